@@ -1,0 +1,147 @@
+# make          build build/gpuwire
+# make demo     serve one request and block another, through the daemon
+# make test     run the tests
+# docs/development.md lists the other targets and variables.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+CFLAGS ?= -O2 -g
+CLANG ?= clang
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+ifeq ($(origin NVCC),undefined)
+NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+endif
+
+PACKAGES := yaml-0.1 libbpf libxdp libsystemd libmicrohttpd libcurl jansson zlib libidn2
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers \
+            $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
+STEER_OBJECT := $(BUILD)/steer.bpf.o
+SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -DSTEER_OBJECT_PATH='"$(STEER_OBJECT)"' \
+               $(shell pkg-config --silence-errors --cflags $(PACKAGES)) $(CUDA_INCLUDES)
+BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -I. -idirafter /usr/include/$(shell $(CC) -dumpmachine)
+LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) $(CUDA_LIBRARIES) -pthread
+
+CUDA_SOURCES := $(wildcard daemon/engine/cuda/*.c)
+SOURCES := $(filter-out %.bpf.c daemon/cli/% daemon/engine/without_cuda.c $(CUDA_SOURCES), \
+                        $(sort $(shell find daemon -name '*.c')))
+ifneq ($(NVCC),)
+CUDA_HOME ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
+CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include, \
+                   $(wildcard $(CUDA_HOME)/include $(CUDA_HOME)/targets/*-linux/include)))
+CUDA_LIBRARIES := -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib -lcudart_static -ldl -lrt
+NVCC_FLAGS := -O3 -std=c++17 -lineinfo -I. -gencode arch=compute_80,code=sm_80 \
+              -gencode 'arch=compute_90,code=[sm_90,compute_90]' -gencode arch=compute_80,code=compute_80 \
+              -Xcompiler -Wall,-Wextra,-fno-exceptions,-fno-threadsafe-statics \
+              $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror)
+SOURCES += $(CUDA_SOURCES) $(wildcard kernels/*.cu)
+else
+SOURCES += daemon/engine/without_cuda.c
+endif
+
+OBJECTS := $(SOURCES:%=$(BUILD)/objects/%.o)
+CLI_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard daemon/cli/*.c))
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+UNIT_SUPPORT := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/support/*.c))
+LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+AGAIN = $(MAKE) --no-print-directory -j$(JOBS)
+
+.PHONY: all programs demo test test-sanitized lint tidy format gpu-bundle install clean FORCE
+.SECONDARY:
+
+# The goals that people type install what is missing first, and so build in a second make.
+all:
+	@scripts/install-deps build
+	@$(AGAIN) $(BUILD)/gpuwire
+ifeq ($(NVCC),)
+	@echo "nvcc was not found, so this gpuwire has the CPU engine alone. For the GPU engine, install"
+	@echo "CUDA 12 or later from https://developer.nvidia.com/cuda-downloads and run make again."
+endif
+
+programs: $(BUILD)/gpuwire $(UNIT_TESTS)
+
+demo: all
+	@scripts/install-deps demo
+	@scripts/demo $(BUILD)/gpuwire
+
+test:
+	@scripts/install-deps build test
+	@$(AGAIN) programs
+	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-sanitized:
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized SANITIZE=1 NVCC=
+
+lint:
+	@scripts/install-deps build lint
+	@scripts/lint $(BUILD)
+
+format:
+	@scripts/install-deps lint
+	@scripts/lint $(BUILD) --fix
+
+gpu-bundle:
+	@test -n "$(NVCC)" || { echo "A GPU bundle needs nvcc, which was not found." >&2; exit 1; }
+	@scripts/install-deps build test bundle
+	@$(AGAIN) programs
+	@scripts/gpu-bundle $(BUILD)
+
+install: all
+	install -D $(BUILD)/gpuwire $(DESTDIR)$(PREFIX)/bin/gpuwire
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/gpuwire/pipelines pipelines/*
+	install -d $(DESTDIR)$(PREFIX)/lib/systemd/system
+	sed 's|/usr/local|$(PREFIX)|' systemd/gpuwire.service \
+	    >$(DESTDIR)$(PREFIX)/lib/systemd/system/gpuwire.service
+	test -e $(DESTDIR)/etc/gpuwire/gpuwire.yaml || \
+	    install -D -m 644 config/gpuwire.yaml $(DESTDIR)/etc/gpuwire/gpuwire.yaml
+
+clean:
+	rm -rf $(BUILD)
+
+$(BUILD)/gpuwire: $(CLI_OBJECTS) $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(LINK)
+
+$(BUILD)/tests/%: $(BUILD)/objects/tests/unit/%.c.o $(UNIT_SUPPORT) $(OBJECTS)
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -lcmocka
+
+# Rewritten only when it would change, so that other flags, or a new nvcc, rebuild everything.
+$(BUILD)/flags: FORCE
+	@mkdir -p $(@D)
+	@echo '$(CC) $(CFLAGS) $(WARNINGS) $(SANITIZERS) $(NVCC)' >$@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+$(BUILD)/objects/%.c.o: %.c $(BUILD)/flags
+	@mkdir -p $(@D)
+	@echo "  CC    $<"
+	@$(CC) $(SOURCE_FLAGS) $(CPPFLAGS) $(CFLAGS) $(WARNINGS) $(SANITIZERS) -MMD -MP -c $< -o $@
+
+$(BUILD)/objects/%.cu.o: %.cu $(BUILD)/flags
+	@mkdir -p $(@D)
+	@echo "  NVCC  $<"
+	@$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+
+$(STEER_OBJECT): daemon/ports/xdp/steer.bpf.c $(BUILD)/flags
+	@echo "  BPF   $<"
+	@$(CLANG) $(BPF_FLAGS) -O2 -g -fdebug-prefix-map=$(CURDIR)=. $(WARNINGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/objects/daemon/ports/xdp/steering.c.o: $(STEER_OBJECT)
+
+# scripts/lint runs these, with CLANG_TIDY set.
+TIDY_C := $(filter-out %.bpf.c $(if $(NVCC),,$(CUDA_SOURCES)),$(shell find daemon tests -name '*.c'))
+tidy: $(addprefix tidy/,$(TIDY_C) daemon/ports/xdp/steer.bpf.c $(if $(NVCC),$(wildcard kernels/*.cu)))
+
+tidy/%.bpf.c: FORCE
+	@$(CLANG_TIDY) --quiet $*.bpf.c -- $(BPF_FLAGS)
+
+tidy/%.c: FORCE
+	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS)
+
+tidy/%.cu: FORCE
+	@$(CLANG_TIDY) --quiet $*.cu -- -xcuda -std=c++17 -I. --cuda-path=$(CUDA_HOME) --cuda-host-only \
+	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version
+
+-include $(shell find $(BUILD)/objects $(STEER_OBJECT:.o=.d) -name '*.d' 2>/dev/null)

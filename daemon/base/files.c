@@ -1,0 +1,31 @@
+#include "daemon/base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool file_read_all(const char *path, struct vector *contents) {
+    enum { PIECE = 64 * 1024, MOST_BYTES = 1 << 30 };
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t got;
+    do {
+        got = read(fd, vector_extend(contents, PIECE), PIECE);
+        contents->length -= PIECE - (got > 0 ? (size_t)got : 0);
+    } while (got > 0 && contents->length < MOST_BYTES);
+    int cause = got > 0 ? EFBIG : errno;
+    close(fd);
+    errno = cause;
+    return got == 0;
+}
+
+bool files_are_same(const char *a, const char *b) {
+    struct stat first;
+    struct stat second;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0)
+        return strcmp(a, b) == 0;
+    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}

@@ -1,0 +1,100 @@
+#include "daemon/base/memory.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static void *or_exit(void *block) {
+    if (!block) {
+        log_info("out of memory");
+        _exit(EXIT_RUNTIME);
+    }
+    return block;
+}
+
+void *allocate(size_t count, size_t size) {
+    return or_exit(calloc(count ? count : 1, size ? size : 1));
+}
+
+void *allocate_lines(size_t count, size_t size) {
+    enum { LINE_PAIR = 128 };
+    size_t bytes = round_up(count * size + 1, LINE_PAIR);
+    return memset(or_exit(aligned_alloc(LINE_PAIR, bytes)), 0, bytes);
+}
+
+void *vector_extend(struct vector *vector, size_t bytes) {
+    if (!vector->data || vector->length + bytes > vector->capacity) {
+        vector->capacity = 2 * (vector->length + bytes) + 64;
+        vector->data = or_exit(realloc(vector->data, vector->capacity));
+    }
+    char *fresh = (char *)vector->data + vector->length;
+    vector->length += bytes;
+    return memset(fresh, 0, bytes);
+}
+
+void vector_append(struct vector *vector, const void *data, size_t bytes) {
+    if (bytes)
+        memcpy(vector_extend(vector, bytes), data, bytes);
+}
+
+void vector_free(struct vector *vector) {
+    free(vector->data);
+    *vector = (struct vector){0};
+}
+
+void *arena_adopt(struct arena *arena, void *block) {
+    *(void **)vector_extend(&arena->blocks, sizeof block) = block;
+    return block;
+}
+
+void *arena_allocate(struct arena *arena, size_t bytes) {
+    return arena_adopt(arena, allocate(1, bytes));
+}
+
+char *arena_format(struct arena *arena, const char *format, ...) {
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return arena_adopt(arena, or_exit(length < 0 ? NULL : text));
+}
+
+void arena_free(struct arena *arena) {
+    void **blocks = (void **)arena->blocks.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&arena->blocks, void *); i++)
+        free(blocks[i]);
+    vector_free(&arena->blocks);
+}
+
+bool region_map(struct region *region, size_t bytes, struct error *error) {
+    bytes = round_up(bytes ? bytes : 1, (size_t)getpagesize());
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return fail(error, "cannot map %zu MiB: %s", bytes >> 20, strerror(errno));
+    // Only advice: huge pages spare the IOMMU and the GPU most of their address translations.
+    madvise(start, bytes, MADV_HUGEPAGE);
+    *region = (struct region){start, bytes};
+    return true;
+}
+
+void region_unmap(struct region *region) {
+    if (region->start)
+        munmap(region->start, region->bytes);
+    *region = (struct region){0};
+}
+
+size_t round_up(size_t value, size_t multiple) {
+    return (value + multiple - 1) / multiple * multiple;
+}
+
+size_t power_of_two_from(size_t value) {
+    size_t power = 1;
+    while (power < value)
+        power *= 2;
+    return power;
+}

@@ -1,0 +1,50 @@
+// Allocation. Running out of heap ends the process; large mappings fail with an error instead.
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/base/error.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+// Cleared, and never NULL.
+void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+
+// The same, starting on a pair of cache lines, for what different threads write.
+void *allocate_lines(size_t count, size_t size) __attribute__((returns_nonnull));
+
+// Bytes, or items of one type, that grow at the end. A cleared one is empty.
+struct vector {
+    void *data;
+    size_t length, capacity; // in bytes
+};
+
+#define VECTOR_COUNT(vector, type) ((vector)->length / sizeof(type))
+
+// Returns the new, cleared bytes. Earlier pointers into the vector become invalid.
+void *vector_extend(struct vector *vector, size_t bytes) __attribute__((returns_nonnull));
+void vector_append(struct vector *vector, const void *data, size_t bytes);
+void vector_free(struct vector *vector);
+
+// Allocations that are freed together. A cleared one is empty.
+struct arena {
+    struct vector blocks;
+};
+
+void *arena_allocate(struct arena *arena, size_t bytes) __attribute__((returns_nonnull));
+// Takes over a block from malloc.
+void *arena_adopt(struct arena *arena, void *block);
+PRINTF_LIKE(2) char *arena_format(struct arena *arena, const char *format, ...);
+void arena_free(struct arena *arena);
+
+// Whole pages, of a kind that can be shared with a NIC and a GPU.
+struct region {
+    void *start;
+    size_t bytes;
+};
+
+bool region_map(struct region *region, size_t bytes, struct error *error);
+void region_unmap(struct region *region);
+
+size_t round_up(size_t value, size_t multiple);
+size_t power_of_two_from(size_t value);

@@ -1,0 +1,21 @@
+// A file that the user named, or "-" for standard output. No failure to write goes unreported.
+#pragma once
+
+#include <stdio.h>
+
+#include "daemon/base/error.h"
+
+// A cleared one is closed.
+struct output {
+    FILE *file;
+    const char *path;
+};
+
+bool output_open(struct output *output, const char *path, struct error *error);
+
+// Call it straight after writing, while errno holds the cause.
+bool output_check(const struct output *output, struct error *error);
+
+// These do nothing to a closed one.
+bool output_flush(const struct output *output, struct error *error);
+bool output_close(struct output *output, struct error *error);

@@ -1,0 +1,34 @@
+// Threads that poll, and the clock they go by.
+#pragma once
+
+#include <pthread.h>
+
+#include "daemon/base/error.h"
+#include "kernels/platform/types.h"
+
+#define NS_PER_US 1000ULL
+#define NS_PER_MS 1000000ULL
+#define NS_PER_S 1000000000ULL
+
+u64 monotonic_ns(void);
+void sleep_ns(u64 duration);
+
+// Keeps a polling loop hot while there is work, and cheap while there is none.
+struct backoff {
+    u64 idle_since_ns;
+};
+
+void backoff_after(struct backoff *backoff, bool worked);
+
+// A cleared one is not running.
+struct thread {
+    pthread_t id;
+    bool running;
+};
+
+// The thread has all signals blocked.
+bool thread_start(struct thread *thread, const char *name, void *(*body)(void *), void *argument,
+                  struct error *error);
+void thread_join(struct thread *thread);
+
+u32 usable_cpu_count(void);

@@ -1,0 +1,185 @@
+#include "daemon/bench/bench.h"
+
+#include <stdlib.h>
+
+#include "daemon/base/threads.h"
+#include "daemon/engine/gpu.h"
+#include "daemon/stats/snapshot.h"
+
+enum { GPU_QUEUES = 48, MAX_TRIALS = 24 };
+
+struct bench {
+    const struct bench_request *request;
+    const struct program *program;
+    struct traffic_model model;
+    struct load load;
+    u64 *lap_counts; // for each queue, what one lap adds to each counter
+    struct bench_result result;
+};
+
+// Every load thread and every CPU worker spins, so each needs a core of its own.
+static void choose_counts(struct bench *bench) {
+    const struct device *device = &bench->result.device;
+    struct load *load = &bench->load;
+    u32 cpus = usable_cpu_count();
+    bool gpu = device->kind == DEVICE_GPU;
+    load->queue_count = bench->request->queues;
+    if (!load->queue_count)
+        load->queue_count = gpu ? min_u32(GPU_QUEUES, device->max_workers) : max_u32(cpus / 2, 1);
+    u32 taken = gpu ? 2 : load->queue_count;
+    u32 spare = cpus > taken ? cpus - taken : 1;
+    u32 queues_each = (load->queue_count + spare - 1) / spare;
+    load->thread_count = (load->queue_count + queues_each - 1) / queues_each;
+    bench->result.queues = load->queue_count;
+    bench->result.threads = load->thread_count;
+}
+
+static bool run_to_end_of_lap(struct bench *bench, struct engine *engine, struct error *error) {
+    struct trial trial = {PACE_LAP};
+    if (!load_run(&bench->load, engine, &trial, error))
+        return false;
+    engine_stop(engine);
+    return engine_check(engine, error);
+}
+
+// The CPU engine judges two laps. The first lets stages repair what they will, and the second then
+// shows what every later one must count.
+static bool count_one_lap(struct bench *bench, struct error *error) {
+    struct load *load = &bench->load;
+    u32 counters = bench->program->counter_count;
+    struct device cpu;
+    bool sound = device_choose((struct device_request){DEVICE_CPU}, &cpu, error);
+    bench->lap_counts = allocate((size_t)load->queue_count * counters, sizeof(u64));
+    for (u32 lap = 0; sound && lap < 2; lap++) {
+        struct engine *engine = engine_start(&cpu, bench->program, &load->wiring, error);
+        sound = engine && run_to_end_of_lap(bench, engine, error);
+        for (u32 i = 0; sound && i < load->queue_count * counters; i++)
+            bench->lap_counts[i] = engine_worker_count_of(engine, i / counters, i % counters);
+        engine_free(engine);
+    }
+    load->time_returns = true;
+    for (u32 i = 0; i < load->queue_count; i++) {
+        struct load_queue *queue = &load->queues[i];
+        load->time_returns &= queue->sent == 0;
+        queue->offered = queue->sent = queue->returned = 0;
+    }
+    return sound;
+}
+
+static bool measure_ceiling(struct bench *bench, struct error *error) {
+    const struct load *load = &bench->load;
+    u32 each = load->queues[0].traffic.count;
+    u32 count = each * load->queue_count;
+    struct frame_extent *frames = allocate(count, sizeof *frames);
+    for (u32 i = 0; i < count; i++) {
+        struct plain_descriptor frame = load->queues[i / each].traffic.descriptors[i % each];
+        frames[i] = (struct frame_extent){frame.buffer, frame.length};
+    }
+    double seconds;
+    bool sound = gpu_time_reading(&bench->result.device, load->buffers, frames, count, &seconds, error);
+    bench->result.ceiling_rate = sound ? count / seconds : 0;
+    free(frames);
+    return sound;
+}
+
+// Starts a little below what the rings take flat out, and steps down until a trial loses nothing.
+static bool search_rate(struct bench *bench, struct engine *engine, struct error *error) {
+    struct bench_result *result = &bench->result;
+    struct trial *trial = &result->trial;
+    *trial = (struct trial){PACE_FLAT_OUT, .seconds = 0.3};
+    if (!load_run(&bench->load, engine, trial, error))
+        return false;
+    double rate = result->flat_out_rate = (double)trial->packets / trial->elapsed;
+    do {
+        rate *= result->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
+        result->trials++;
+        *trial = (struct trial){PACE_CLOCK, rate, bench->request->seconds, result->trials < MAX_TRIALS};
+        if (!load_run(&bench->load, engine, trial, error))
+            return false;
+    } while (trial->lost && trial->stop_at_loss);
+    return true;
+}
+
+static bool offer_given_rate(struct bench *bench, struct engine *engine, struct error *error) {
+    const struct bench_request *request = bench->request;
+    struct bench_result *result = &bench->result;
+    double rate = request->rate / (request->rate_in_bits ? 8 * result->mean_frame_bytes : 1);
+    result->trial = (struct trial){PACE_CLOCK, rate, request->seconds};
+    result->trials = 1;
+    return load_run(&bench->load, engine, &result->trial, error);
+}
+
+static bool verify_queue(struct bench *bench, const struct engine *engine, u32 index,
+                         struct error *error) {
+    const struct load_queue *queue = &bench->load.queues[index];
+    const struct program *program = bench->program;
+    u64 laps = queue->offered / queue->traffic.count;
+    for (u32 i = 0; i < program->counter_count; i++) {
+        u64 counted = engine_worker_count_of(engine, index, i);
+        u64 expected = laps * bench->lap_counts[(size_t)index * program->counter_count + i];
+        const struct sample *name = &bench->request->spec->counters[i];
+        if (counted != expected)
+            return fail(error, "queue %u counted %llu for %s %s, where %llu laps should give %llu",
+                        index, counted, name->metric->name, name->labels[0], laps, expected);
+    }
+    u64 received =
+        engine_worker_count_of(engine, index, program->ports[bench->load.port].counters + PORT_RECEIVED);
+    u64 forwarded = engine_worker_count_of(engine, index, COUNTER_VERDICTS + VERDICT_FORWARD - 1);
+    if (received != queue->offered || forwarded != queue->sent)
+        return fail(error, "queue %u took %llu frames and sent %llu, but counted %llu and %llu", index,
+                    queue->offered, queue->sent, received, forwarded);
+    bench->result.packets += queue->offered;
+    bench->result.requests_generated += laps * queue->traffic.requests;
+    return true;
+}
+
+static bool measure(struct bench *bench, struct error *error) {
+    struct bench_result *result = &bench->result;
+    struct engine *engine = engine_start(&result->device, bench->program, &bench->load.wiring, error);
+    bool sound = engine &&
+                 (bench->request->rate ? offer_given_rate : search_rate)(bench, engine, error) &&
+                 run_to_end_of_lap(bench, engine, error);
+    for (u32 i = 0; sound && i < bench->load.queue_count; i++)
+        sound = verify_queue(bench, engine, i, error) || fail_within(error, "the counts are wrong");
+    if (sound) {
+        struct snapshot snapshot = snapshot_take(bench->request->spec, engine, NULL);
+        result->stats = snapshot_json(&snapshot);
+        snapshot_free(&snapshot);
+    }
+    engine_free(engine);
+    return sound;
+}
+
+static bool prepare(struct bench *bench, struct error *error) {
+    const struct bench_request *request = bench->request;
+    struct bench_result *result = &bench->result;
+    bench->model.frame_size = request->frame_size;
+    if (!device_choose(request->device, &result->device, error) ||
+        (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
+        return false;
+    device_announce(&result->device);
+    bench->load = (struct load){&bench->model, .port = request->spec->pipelines[0].from};
+    choose_counts(bench);
+    if (!device_has_room(&result->device, result->queues, error) || !load_create(&bench->load, error))
+        return false;
+    const struct traffic *traffic = &bench->load.queues[0].traffic;
+    result->mean_frame_bytes = (double)traffic->bytes / traffic->count;
+    return count_one_lap(bench, error) &&
+           (result->device.kind != DEVICE_GPU || measure_ceiling(bench, error));
+}
+
+int bench_run(const struct bench_request *request) {
+    struct bench *bench = allocate(1, sizeof *bench);
+    struct error error;
+    bench->request = request;
+    bench->program = request->spec->program;
+    bool sound = prepare(bench, &error) && measure(bench, &error);
+    if (sound)
+        bench_print(request, &bench->result);
+    json_decref(bench->result.stats);
+    free(bench->lap_counts);
+    load_free(&bench->load);
+    traffic_model_free(&bench->model);
+    free(bench);
+    return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);
+}

@@ -1,0 +1,244 @@
+#include "daemon/bench/load.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/threads.h"
+
+enum { BURST = 512, LEAD_MS = 5, STALL_S = 10 };
+
+// What the threads of one trial share.
+struct run {
+    struct load *load;
+    const struct trial *trial;
+    u64 start_ns, end_ns;
+    double interval_ns; // between two frames of one queue
+    u64 ticks;          // for each queue
+    atomic_bool loss, give_up;
+    atomic_uint finished;
+};
+
+struct __attribute__((aligned(128))) player {
+    struct thread thread;
+    struct run *run;
+    u32 index;
+    _Atomic u64 returned;
+    u64 packets, bytes, lost, finished_ns;
+    struct histogram latency;
+};
+
+static u64 *due_time(const struct load_queue *queue, u64 buffer) {
+    return &queue->due_ns[(buffer - (u64)queue->traffic.buffers) / TRAFFIC_SLOT_BYTES];
+}
+
+static void offer(struct player *player, struct load_queue *queue, u32 count, double first_due_ns) {
+    const struct run *run = player->run;
+    const struct traffic *traffic = &queue->traffic;
+    for (u32 i = 0; i < count; i++) {
+        struct plain_descriptor descriptor = traffic->descriptors[queue->cursor];
+        *due_time(queue, descriptor.buffer) = run->start_ns + (u64)(first_due_ns + i * run->interval_ns);
+        host_end_offer(&queue->end, descriptor, &traffic->origins[queue->cursor]);
+        player->bytes += descriptor.length;
+        queue->cursor = queue->cursor + 1 < traffic->count ? queue->cursor + 1 : 0;
+    }
+    host_end_publish_offers(&queue->end);
+    queue->offered += count;
+    player->packets += count;
+}
+
+// A lost frame is a tick that passes unused, so the frames that do go in stay in their order.
+static bool offer_on_clock(struct player *player, struct load_queue *queue, u64 now) {
+    struct run *run = player->run;
+    if (queue->ticks == run->ticks || (run->trial->stop_at_loss && run->loss))
+        return false;
+    // The queues' ticks are spread over the interval.
+    double phase = (double)(queue - run->load->queues) / run->load->queue_count;
+    double passed = ((double)now - (double)run->start_ns) / run->interval_ns - phase;
+    u64 reached = passed < 0 ? 0 : (u64)passed + 1;
+    u64 due = (reached < run->ticks ? reached : run->ticks) - queue->ticks;
+    u32 burst = due < BURST ? (u32)due : BURST;
+    if (!burst)
+        return true;
+    u32 taken = min_u32(burst, ring_room(&queue->end.rx));
+    offer(player, queue, taken, ((double)queue->ticks + phase) * run->interval_ns);
+    queue->ticks += burst;
+    if (taken < burst) {
+        player->lost += burst - taken;
+        run->loss = true;
+    }
+    return true;
+}
+
+// Returns whether the queue has more to offer.
+static bool offer_next(struct player *player, struct load_queue *queue) {
+    const struct run *run = player->run;
+    u64 now = monotonic_ns();
+    if (run->trial->pace == PACE_CLOCK)
+        return offer_on_clock(player, queue, now);
+    if (now < run->start_ns)
+        return true;
+    u32 wanted = BURST;
+    if (run->trial->pace == PACE_LAP ? queue->ticks && !queue->cursor : now > run->end_ns)
+        return false;
+    if (run->trial->pace == PACE_LAP)
+        wanted = min_u32(wanted, queue->traffic.count - queue->cursor);
+    u32 taken = min_u32(wanted, ring_room(&queue->end.rx));
+    offer(player, queue, taken, (double)(now - run->start_ns));
+    queue->ticks += taken;
+    return true;
+}
+
+// The slots of both rings start with the buffer's address.
+static u32 take(struct player *player, struct load_queue *queue, struct ring *ring, size_t slot_words,
+                bool timed) {
+    u32 count = ring_filled(ring);
+    if (!count)
+        return 0;
+    u64 now = timed ? monotonic_ns() : 0;
+    for (u32 i = 0; timed && i < count; i++) {
+        u64 due = *due_time(queue, ((u64 *)ring->slots)[((ring->next + i) & ring->mask) * slot_words]);
+        histogram_add(&player->latency, now > due ? now - due : 0);
+    }
+    host_consume(ring, count);
+    return count;
+}
+
+static void *play(void *argument) {
+    struct player *player = argument;
+    struct run *run = player->run;
+    const struct load *load = run->load;
+    for (bool busy = true; busy && !run->give_up;) {
+        busy = false;
+        u64 returned = 0;
+        for (u32 i = player->index; i < load->queue_count; i += load->thread_count) {
+            struct load_queue *queue = &load->queues[i];
+            struct host_end *end = &queue->end;
+            queue->sent += take(player, queue, &end->tx, sizeof(struct plain_descriptor) / sizeof(u64),
+                                !load->time_returns);
+            queue->returned += take(player, queue, &end->free, 1, load->time_returns);
+            busy |= offer_next(player, queue) || queue->returned != queue->offered;
+            returned += queue->returned;
+        }
+        atomic_store_explicit(&player->returned, returned, memory_order_relaxed);
+    }
+    player->finished_ns = monotonic_ns();
+    run->finished++;
+    return NULL;
+}
+
+static bool supervise(struct run *run, const struct player *players, struct engine *engine,
+                      struct error *error) {
+    u64 returned = 0;
+    u64 progress_ns = monotonic_ns();
+    while (run->finished < run->load->thread_count) {
+        sleep_ns(10 * NS_PER_MS);
+        u64 total = 0;
+        for (u32 i = 0; i < run->load->thread_count; i++)
+            total += players[i].returned;
+        if (total != returned)
+            progress_ns = monotonic_ns();
+        returned = total;
+        if (!engine_check(engine, error))
+            return false;
+        if (monotonic_ns() - progress_ns > STALL_S * NS_PER_S)
+            return fail(error, "no buffer has come back for %d s", STALL_S);
+    }
+    return true;
+}
+
+bool load_run(struct load *load, struct engine *engine, struct trial *trial, struct error *error) {
+    struct run run = {load, trial, monotonic_ns() + LEAD_MS * NS_PER_MS};
+    run.end_ns = run.start_ns + (u64)(trial->seconds * NS_PER_S);
+    if (trial->pace == PACE_CLOCK) {
+        run.interval_ns = NS_PER_S * (double)load->queue_count / trial->rate;
+        run.ticks = (u64)(trial->seconds * NS_PER_S / run.interval_ns) + 1;
+    }
+    for (u32 i = 0; i < load->queue_count; i++)
+        load->queues[i].ticks = 0;
+
+    struct player *players = allocate_lines(load->thread_count, sizeof *players);
+    bool sound = true;
+    for (u32 i = 0; sound && i < load->thread_count; i++) {
+        players[i].run = &run;
+        players[i].index = i;
+        sound = thread_start(&players[i].thread, "gw-load", play, &players[i], error);
+    }
+    sound = sound && supervise(&run, players, engine, error);
+    run.give_up = true;
+
+    u64 finished_ns = run.start_ns + 1;
+    for (u32 i = 0; i < load->thread_count; i++) {
+        thread_join(&players[i].thread);
+        trial->packets += players[i].packets;
+        trial->bytes += players[i].bytes;
+        trial->lost += players[i].lost;
+        histogram_merge(&trial->latency, &players[i].latency);
+        if (players[i].finished_ns > finished_ns)
+            finished_ns = players[i].finished_ns;
+    }
+    trial->elapsed = (double)(finished_ns - run.start_ns) / NS_PER_S;
+    free(players);
+    return sound;
+}
+
+struct builder_thread {
+    struct thread thread;
+    struct load *load;
+    u32 index;
+};
+
+static void *build_traffic(void *argument) {
+    const struct builder_thread *self = argument;
+    struct load *load = self->load;
+    for (u32 i = self->index; i < load->queue_count; i += load->thread_count)
+        traffic_build(&load->queues[i].traffic, load->model, i, load->port);
+    return NULL;
+}
+
+static bool build_all_traffic(struct load *load, struct error *error) {
+    struct builder_thread *builders = allocate(load->thread_count, sizeof *builders);
+    bool sound = true;
+    for (u32 i = 0; sound && i < load->thread_count; i++) {
+        builders[i] = (struct builder_thread){.load = load, .index = i};
+        sound = thread_start(&builders[i].thread, "gw-load", build_traffic, &builders[i], error);
+    }
+    for (u32 i = 0; i < load->thread_count; i++)
+        thread_join(&builders[i].thread);
+    free(builders);
+    return sound;
+}
+
+bool load_create(struct load *load, struct error *error) {
+    struct plain_shape shape = {LOAD_RX_SLOTS, LOAD_TX_SLOTS, power_of_two_from(TRAFFIC_FRAMES),
+                                load->model->needs_origins};
+    size_t queue_bytes = traffic_buffer_bytes(load->model);
+    wiring_init(&load->wiring, load->queue_count);
+    load->queues = allocate_lines(load->queue_count, sizeof *load->queues);
+    load->buffers.bytes = queue_bytes * load->queue_count;
+    load->buffers.start = wiring_map(&load->wiring, load->buffers.bytes, error);
+    if (!load->buffers.start)
+        return false;
+    for (u32 i = 0; i < load->queue_count; i++) {
+        struct load_queue *own = &load->queues[i];
+        own->traffic.buffers = (u8 *)load->buffers.start + i * queue_bytes;
+        own->due_ns = allocate(queue_bytes / TRAFFIC_SLOT_BYTES, sizeof *own->due_ns);
+        struct queue queue;
+        if (!host_end_create(&own->end, &queue, shape, &load->wiring, error))
+            return false;
+        queue.buffers_begin = (u64)own->traffic.buffers;
+        queue.buffers_end = queue.buffers_begin + queue_bytes;
+        if (wiring_add_queue(&load->wiring, i, &queue, error) < 0)
+            return false;
+    }
+    return build_all_traffic(load, error);
+}
+
+void load_free(struct load *load) {
+    for (u32 i = 0; load->queues && i < load->queue_count; i++) {
+        traffic_free(&load->queues[i].traffic);
+        free(load->queues[i].due_ns);
+    }
+    free(load->queues);
+    wiring_free(&load->wiring);
+}

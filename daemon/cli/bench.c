@@ -1,0 +1,69 @@
+#include "daemon/bench/bench.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/cli/command.h"
+
+static bool read_seconds(const char *text, struct bench_request *request, struct error *error) {
+    if (!text)
+        return true;
+    char *end;
+    request->seconds = strtod(text, &end);
+    return (!*end && request->seconds >= 0.01 && request->seconds <= 86400) ||
+           fail(error, "--seconds cannot be %s; allowed: 0.01 to 86400", quoted(text).text);
+}
+
+static bool read_rate(const char *text, struct bench_request *request, struct error *error) {
+    static const double scales[] = {1, 1e3, 1e6, 1e9};
+    if (!text)
+        return true;
+    char *end;
+    double number = strtod(text, &end);
+    int unit = word_index(end, WORDS("pps", "kpps", "Mpps", "Gpps", "bit", "kbit", "Mbit", "Gbit"));
+    request->rate = unit < 0 ? 0 : number * scales[unit % 4];
+    request->rate_in_bits = unit >= 4;
+    double least = request->rate_in_bits ? 1e7 : 1e3;
+    double most = request->rate_in_bits ? 1e13 : 1e10;
+    return (request->rate >= least && request->rate <= most) ||
+           fail(error, "--rate cannot be %s; allowed: 1kpps to 10Gpps, or 10Mbit to 10000Gbit",
+                quoted(text).text);
+}
+
+static bool read_request(struct bench_request *request, const struct arguments *arguments,
+                         struct error *error) {
+    enum { MOST_QUEUES = 256 };
+    const char *memory = option_value(arguments, "memory");
+    if (memory && word_index(memory, WORDS("host")) < 0)
+        return fail(error, "--memory cannot be %s; allowed: host", quoted(memory).text);
+    if (request->capture && option_value(arguments, "frame-size"))
+        return fail(error, "--frame-size is for generated frames, and cannot go with a capture");
+    return option_device(arguments, request->spec, &request->device, error) &&
+           option_number(arguments, "frame-size", LEAST_FRAME_SIZE, MOST_FRAME_SIZE,
+                         &request->frame_size, error) &&
+           option_number(arguments, "queues", 1, MOST_QUEUES, &request->queues, error) &&
+           read_seconds(option_value(arguments, "seconds"), request, error) &&
+           read_rate(option_value(arguments, "rate"), request, error);
+}
+
+static int bench(const struct spec *spec, const struct arguments *arguments) {
+    struct bench_request request = {
+        .spec = spec,
+        .capture = arguments->operand_count > 1 ? arguments->operands[1] : NULL,
+        .frame_size = 1514,
+        .seconds = 2,
+        .json = option_value(arguments, "json"),
+    };
+    struct error error;
+    return read_request(&request, arguments, &error) ? bench_run(&request) : report(&error, EXIT_USAGE);
+}
+
+const struct command bench_command = {
+    "bench", " SPEC [CAPTURE]", 1, 2, "Measure what this machine sustains with the spec.",
+    OPTIONS({"frame-size", "N", "bytes in a generated frame, without the FCS (default: 1514)"},
+            {"memory", "host", "where the frames and rings are"},
+            {"queues", "N", "queues, each with a worker (default: what suits the device)"},
+            {"seconds", "N", "the length of a trial (default: 2)"},
+            {"rate", "R", "offer this rate, such as 10Mpps or 40Gbit, and do not search"},
+            DEVICE_OPTION, {"json", NULL, "print one JSON object"}),
+    bench};

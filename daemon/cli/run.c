@@ -1,0 +1,15 @@
+#include "daemon/cli/command.h"
+#include "daemon/supervisor/daemon.h"
+#include "daemon/supervisor/runtime_dir.h"
+
+static int run(const struct spec *spec, const struct arguments *arguments) {
+    struct device_request device;
+    struct error error;
+    if (!option_device(arguments, spec, &device, &error))
+        return report(&error, EXIT_USAGE);
+    return daemon_run(spec, device, runtime_dir_path(option_value(arguments, "runtime-dir")));
+}
+
+const struct command run_command = {
+    "run", " SPEC", 1, 1, "Run the daemon in the foreground.", OPTIONS(DEVICE_OPTION, RUNTIME_DIR_OPTION),
+    run};

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "daemon/base/memory.h"
+
+// `step` completes "cannot ...".
+static inline bool cuda_ok(cudaError_t status, const char *step, struct error *error) {
+    return status == cudaSuccess ||
+           fail(error, "cannot %s: %s", step, cudaGetErrorString(status));
+}
+
+// Makes host pages visible to kernels at their own address.
+static inline bool cuda_pin(struct region region, struct error *error) {
+    return cuda_ok(cudaHostRegister(region.start, region.bytes, cudaHostRegisterMapped),
+                   "pin host memory for the GPU", error);
+}

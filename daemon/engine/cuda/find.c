@@ -1,0 +1,49 @@
+#include <stdio.h>
+
+#include "daemon/base/words.h"
+#include "daemon/engine/cuda/calls.h"
+#include "daemon/engine/gpu.h"
+
+static bool probe(int number, struct device *device, struct error *error) {
+    struct cudaDeviceProp properties;
+    if (!cuda_ok(cudaGetDeviceProperties(&properties, number), "query the GPU", error))
+        return false;
+    if (properties.major < 8)
+        return fail(error, "%s has compute capability %d.%d, and 8.0 is needed", properties.name,
+                    properties.major, properties.minor);
+    if (!properties.canUseHostPointerForRegisteredMem)
+        return fail(error, "%s cannot address host memory by its host address", properties.name);
+    int has_watchdog = 0;
+    cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, number);
+    if (has_watchdog)
+        return fail(error, "%s drives a display, whose watchdog would end a persistent kernel",
+                    properties.name);
+    // Waiting for a kernel that never ends must not spin a core.
+    if (!cuda_ok(cudaInitDevice(number, cudaDeviceScheduleBlockingSync, cudaInitDeviceFlagsAreValid),
+                 "open the GPU", error))
+        return false;
+    device->kind = DEVICE_GPU;
+    device->number = (u32)number;
+    device->max_workers = (u32)properties.multiProcessorCount;
+    snprintf(device->name, sizeof device->name, "%s", properties.name);
+    return true;
+}
+
+bool gpu_find(struct device_request request, struct device *device, struct error *error) {
+    int driver_version = 0;
+    int count = 0;
+    if (cudaDriverGetVersion(&driver_version) != cudaSuccess || driver_version == 0)
+        return fail(error, "no NVIDIA driver is installed");
+    if (!cuda_ok(cudaGetDeviceCount(&count), "list the GPUs", error))
+        return false;
+    if (request.numbered && request.number >= (u32)count)
+        return fail(error, "there is no gpu:%u among %d GPU%s", request.number, count,
+                    plural((u64)count));
+    if (request.numbered)
+        return probe((int)request.number, device, error);
+    fail(error, "the NVIDIA driver lists no GPU");
+    for (int number = 0; number < count; number++)
+        if (probe(number, device, error))
+            return true;
+    return false;
+}

@@ -1,0 +1,67 @@
+#include "daemon/engine/device.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/base/words.h"
+#include "daemon/engine/gpu.h"
+
+const char *const device_kind_names[] = {
+    [DEVICE_AUTO] = "auto", [DEVICE_CPU] = "cpu", [DEVICE_GPU] = "gpu", NULL};
+
+bool device_parse(const char *text, struct device_request *request, struct error *error) {
+    int kind = word_index(text, device_kind_names);
+    u64 number;
+    if (kind >= 0)
+        *request = (struct device_request){.kind = (enum device_kind)kind};
+    else if (strncasecmp(text, "gpu:", 4) == 0 && parse_number(text + 4, &number) && number < 1024)
+        *request = (struct device_request){DEVICE_GPU, true, (u32)number};
+    else
+        return fail(error, "device cannot be %s; allowed: auto, cpu, gpu or gpu:N", quoted(text).text);
+    return true;
+}
+
+static void describe_cpu(struct device *device) {
+    enum { MAX_CPU_WORKERS = 256 };
+    device->kind = DEVICE_CPU;
+    device->max_workers = MAX_CPU_WORKERS;
+    snprintf(device->name, sizeof device->name, "CPU");
+    FILE *info = fopen("/proc/cpuinfo", "re");
+    if (!info)
+        return;
+    for (char line[512]; fgets(line, sizeof line, info);)
+        if (sscanf(line, "model name : %255[^\n]", device->name) == 1)
+            break;
+    fclose(info);
+}
+
+bool device_choose(struct device_request request, struct device *device, struct error *error) {
+    *device = (struct device){0};
+    if (request.kind != DEVICE_CPU && gpu_find(request, device, error)) {
+        fail(&device->why, request.kind == DEVICE_GPU ? "as asked" : "auto found a usable GPU");
+        return true;
+    }
+    if (request.kind == DEVICE_GPU)
+        return fail_within(error, "no usable GPU");
+    describe_cpu(device);
+    if (request.kind == DEVICE_CPU)
+        fail(&device->why, "as asked");
+    else
+        fail(&device->why, "auto found no usable GPU: %s", error->text);
+    return true;
+}
+
+bool device_has_room(const struct device *device, u32 workers, struct error *error) {
+    return workers <= device->max_workers ||
+           fail(error, "%u queues need as many workers, but this %s can run %u", workers,
+                device_kind_name(device), device->max_workers);
+}
+
+const char *device_kind_name(const struct device *device) {
+    return device_kind_names[device->kind];
+}
+
+void device_announce(const struct device *device) {
+    log_info("device %s (%s): %s", device_kind_name(device), device->name, device->why.text);
+}

@@ -1,0 +1,38 @@
+// Which processor runs the data plane.
+#pragma once
+
+#include "daemon/base/error.h"
+#include "kernels/platform/types.h"
+
+enum device_kind { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU };
+
+extern const char *const device_kind_names[];
+
+// A cleared one is `auto`.
+struct device_request {
+    enum device_kind kind;
+    bool numbered;
+    u32 number;
+};
+
+struct device {
+    enum device_kind kind; // never DEVICE_AUTO
+    u32 number;
+    u32 max_workers;
+    char name[256];
+    struct error why; // it was chosen
+};
+
+bool device_parse(const char *text, struct device_request *request, struct error *error);
+
+// A request for a GPU fails where there is no usable one; only `auto` falls back.
+bool device_choose(struct device_request request, struct device *device, struct error *error);
+
+// A GPU must hold all workers at once, since none of them ever ends to make room.
+bool device_has_room(const struct device *device, u32 workers, struct error *error);
+
+// "cpu" or "gpu"
+const char *device_kind_name(const struct device *device);
+
+// Logs the choice and its reason.
+void device_announce(const struct device *device);

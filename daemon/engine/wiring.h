@@ -1,0 +1,30 @@
+// What ports hand to an engine: each worker's queues, and the host memory that they live in.
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "kernels/worker_plan.h"
+
+struct wiring {
+    u32 worker_count;
+    struct worker_plan *plans;
+    struct vector shared; // of struct region: all that workers may touch
+    struct vector owned;  // the ones among them that were mapped here
+
+    // The CPU's duties for one worker's queues, if any, such as wake-up calls. It must not block,
+    // and returns whether there was work.
+    bool (*serve)(void *context, u32 worker);
+    void *serve_context;
+};
+
+void wiring_init(struct wiring *wiring, u32 worker_count);
+void wiring_free(struct wiring *wiring);
+
+// Maps cleared memory that workers may touch. Returns NULL on failure.
+void *wiring_map(struct wiring *wiring, size_t bytes, struct error *error);
+
+// Lets workers touch the pages that hold [start, start + bytes), which someone else has mapped.
+void wiring_share(struct wiring *wiring, void *start, size_t bytes);
+
+// Returns the queue's index within the worker, or -1.
+int wiring_add_queue(struct wiring *wiring, u32 worker, const struct queue *queue,
+                     struct error *error);

@@ -1,0 +1,64 @@
+// What a port driver provides. The optional functions may be NULL.
+#pragma once
+
+#include "daemon/ports/ports.h"
+
+// Unmatched packets that a driver left to the host, so that no worker counted them.
+struct port_bypass {
+    u64 packets, bytes;
+};
+
+struct driver {
+    const char *name;
+    const char *const *keys;
+
+    // Reads its keys into port->options and port->summary. `spec` holds the earlier ports.
+    void (*read)(struct reader *reader, const struct node *node, const struct spec *spec,
+                 struct port_spec *port);
+    // Optional: warnings that depend on the pipelines.
+    void (*warn)(struct reader *reader, const struct port_spec *port);
+
+    // Sets the port's state, and what it needs and offers.
+    bool (*prepare)(struct port *port, struct error *error);
+    // Adds the queues of all its ports to the wiring. They may share things, hence one call.
+    bool (*open)(struct ports *ports, struct error *error);
+    // Lets packets in, now that the workers run.
+    bool (*start)(struct port *port, struct error *error);
+    // Optional: see struct wiring.
+    bool (*serve)(struct port *port, u32 worker);
+    // Optional: a port without it is always PORT_RUNNING.
+    enum port_progress (*check)(struct port *port, struct error *error);
+    // Optional: adds its own samples.
+    struct port_bypass (*report)(const struct port *port, struct vector *samples);
+    // Lets no more packets in.
+    void (*stop)(struct port *port);
+    // Undoes whatever was done to all its ports, from any point. The workers have ended.
+    bool (*close)(struct ports *ports, struct error *error);
+};
+
+#define DRIVERS(X) X(xdp) X(pcap)
+
+#define X(name) DRIVER_##name,
+enum { DRIVERS(X) DRIVER_COUNT };
+#undef X
+
+#define X(name) extern const struct driver name##_driver;
+DRIVERS(X)
+#undef X
+
+extern const struct driver *const drivers[DRIVER_COUNT];
+
+// Visits the ports of one driver that have been prepared, at least in part.
+#define FOR_EACH_PORT(port, ports, its_driver) \
+    for (struct port *port = next_port(ports, its_driver, NULL); port; \
+         (port) = next_port(ports, its_driver, port))
+
+struct port *next_port(struct ports *ports, const struct driver *driver, struct port *after);
+
+// Gives the port's queue number `index` to a worker. The first to reach a worker also sends for it.
+bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
+                    const struct queue *queue, struct error *error);
+
+// Adds a sample for packets lost before a worker saw them, or after it sent them.
+void port_report_loss(const struct port *port, const char *cause, u64 packets,
+                      struct vector *samples);

@@ -1,0 +1,212 @@
+#include "daemon/ports/interface.h"
+
+#include <errno.h>
+#include <linux/if_packet.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+// Offloads that would strip or filter tags, merge segments, or append the FCS to what is forwarded.
+static const char *const harmful_features[MAX_CHANGED_FEATURES] = {
+    "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse", "rx-lro", "rx-gro-hw", "rx-fcs"};
+
+void read_interface(struct reader *reader, const struct node *node, const struct spec *spec,
+                    struct port_spec *port) {
+    const struct node *value = read_required(reader, node, "interface", "this port");
+    const char *name = port->interface = read_name(reader, value, "interface");
+    if (!name)
+        return;
+    if (strlen(name) >= IFNAMSIZ || strpbrk(name, "/: "))
+        reader_fail(reader, value->place,
+                    "interface cannot be %s; allowed: a name of up to %d bytes, as 'ip link' shows",
+                    quoted(name).text, IFNAMSIZ - 1);
+    for (const struct port_spec *other = spec->ports; other < port; other++)
+        if (other->interface && strcmp(other->interface, name) == 0)
+            reader_fail(reader, value->place,
+                        "port '%s' already has interface '%s'; a pipeline may forward to the port "
+                        "that it is from",
+                        other->name, name);
+    port->summary = arena_format(reader->arena, "interface %s", name);
+}
+
+static bool control(const struct interface *interface, unsigned long call, struct ifreq *request) {
+    snprintf(request->ifr_name, sizeof request->ifr_name, "%s", interface->name);
+    return ioctl(interface->socket, call, request) >= 0;
+}
+
+static bool ethtool(const struct interface *interface, void *command) {
+    return control(interface, SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
+}
+
+static bool set_up(const struct interface *interface, bool up, bool *was_down) {
+    struct ifreq request = {0};
+    if (!control(interface, SIOCGIFFLAGS, &request))
+        return false;
+    *was_down = !(request.ifr_flags & IFF_UP);
+    request.ifr_flags = (short)(up ? request.ifr_flags | IFF_UP : request.ifr_flags & ~IFF_UP);
+    return *was_down != up || control(interface, SIOCSIFFLAGS, &request);
+}
+
+static bool set_mtu(const struct interface *interface, u32 mtu) {
+    return control(interface, SIOCSIFMTU, &(struct ifreq){.ifr_mtu = (int)mtu});
+}
+
+static bool set_channels(const struct interface *interface, struct ethtool_channels channels) {
+    channels.cmd = ETHTOOL_SCHANNELS;
+    return ethtool(interface, &channels);
+}
+
+static u32 feature_blocks(const struct interface *interface) {
+    return (interface->feature_count + 31) / 32;
+}
+
+static bool feature_is_on(const struct interface *interface, u32 bit) {
+    u32 blocks = feature_blocks(interface);
+    struct ethtool_gfeatures *get = allocate(1, sizeof *get + blocks * sizeof get->features[0]);
+    get->cmd = ETHTOOL_GFEATURES;
+    get->size = blocks;
+    bool on = ethtool(interface, get) && get->features[bit / 32].active >> bit % 32 & 1;
+    free(get);
+    return on;
+}
+
+// The call succeeds even where the driver keeps the feature as it was, so the result is read back.
+static bool set_feature(const struct interface *interface, u32 bit, bool on) {
+    u32 blocks = feature_blocks(interface);
+    struct ethtool_sfeatures *set = allocate(1, sizeof *set + blocks * sizeof set->features[0]);
+    set->cmd = ETHTOOL_SFEATURES;
+    set->size = blocks;
+    set->features[bit / 32].valid = 1U << bit % 32;
+    set->features[bit / 32].requested = (u32)on << bit % 32;
+    ethtool(interface, set);
+    free(set);
+    return feature_is_on(interface, bit) == on;
+}
+
+// Returns NULL on failure.
+static struct ethtool_gstrings *feature_names(struct interface *interface) {
+    struct ethtool_sset_info *info = allocate(1, sizeof *info + sizeof info->data[0]);
+    info->cmd = ETHTOOL_GSSET_INFO;
+    info->sset_mask = 1ULL << ETH_SS_FEATURES;
+    interface->feature_count = ethtool(interface, info) ? info->data[0] : 0;
+    free(info);
+
+    struct ethtool_gstrings *names =
+        allocate(1, sizeof *names + (size_t)interface->feature_count * ETH_GSTRING_LEN);
+    names->cmd = ETHTOOL_GSTRINGS;
+    names->string_set = ETH_SS_FEATURES;
+    names->len = interface->feature_count;
+    if (interface->feature_count && ethtool(interface, names))
+        return names;
+    free(names);
+    return NULL;
+}
+
+static bool disable_harmful_features(struct interface *interface, struct error *error) {
+    struct ethtool_gstrings *names = feature_names(interface);
+    if (!names)
+        return fail(error, "cannot read the offloads of %s: %s", interface->name, strerror(errno));
+    bool sound = true;
+    for (u32 bit = 0; sound && bit < interface->feature_count; bit++) {
+        const char *name = (const char *)names->data + (size_t)bit * ETH_GSTRING_LEN;
+        if (word_index(name, harmful_features) < 0 || !feature_is_on(interface, bit))
+            continue;
+        interface->disabled[interface->disabled_count++] = bit;
+        sound = set_feature(interface, bit, false) ||
+                fail(error,
+                     "cannot turn off %s on %s, which would alter forwarded frames; run with "
+                     "CAP_NET_ADMIN, or try 'ethtool -K %s %s off'",
+                     name, interface->name, interface->name, name);
+    }
+    free(names);
+    return sound;
+}
+
+// Every receive queue must be bound, or its packets would bypass the daemon.
+static bool set_queues(struct interface *interface, u32 queues, struct error *error) {
+    struct ethtool_channels channels = interface->old_channels;
+    if (channels.max_combined) {
+        channels.combined_count = queues;
+        channels.rx_count = 0;
+    } else {
+        channels.rx_count = channels.tx_count = queues;
+    }
+    if (!set_channels(interface, channels))
+        return fail(error,
+                    "%s has %u receive queue%s and cannot be set to %u (%s); leave 'queues' out, or "
+                    "see 'ethtool -l %s'",
+                    interface->name, interface->queues, plural(interface->queues), queues,
+                    strerror(errno), interface->name);
+    interface->channels_changed = true;
+    interface->queues = queues;
+    return true;
+}
+
+bool interface_open(struct interface *interface, const char *name, struct error *error) {
+    *interface = (struct interface){name, if_nametoindex(name), .socket = -1};
+    if (!interface->index)
+        return fail(error, "there is no interface %s; 'ip link' lists them", quoted(name).text);
+    interface->socket = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0); // protocol 0 receives nothing
+    if (interface->socket < 0)
+        return fail(error,
+                    "cannot open %s: %s; run as root, or with CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF "
+                    "and CAP_IPC_LOCK",
+                    name, strerror(errno));
+    struct ifreq address = {0};
+    struct ifreq mtu = {0};
+    if (!control(interface, SIOCGIFHWADDR, &address) || !control(interface, SIOCGIFMTU, &mtu))
+        return fail(error, "cannot query %s: %s", name, strerror(errno));
+    if (address.ifr_hwaddr.sa_family != ARPHRD_ETHER)
+        return fail(error, "%s is not an Ethernet interface", name);
+    interface->mtu = (u32)mtu.ifr_mtu;
+
+    struct ethtool_channels *channels = &interface->old_channels;
+    channels->cmd = ETHTOOL_GCHANNELS;
+    ethtool(interface, channels); // a driver without channels has one queue
+    interface->queues = max_u32(1, channels->combined_count + channels->rx_count);
+    return true;
+}
+
+bool interface_configure(struct interface *interface, u32 mtu, u32 queues, struct error *error) {
+    if (mtu && mtu != interface->mtu) {
+        if (!set_mtu(interface, mtu))
+            return fail(error, "cannot set the MTU of %s to %u: %s", interface->name, mtu,
+                        strerror(errno));
+        interface->old_mtu = interface->mtu;
+        interface->mtu = mtu;
+    }
+    if (queues && queues != interface->queues && !set_queues(interface, queues, error))
+        return false;
+    if (!disable_harmful_features(interface, error))
+        return false;
+    // Unlike the interface flag, a membership ends with the process.
+    struct packet_mreq promiscuous = {(int)interface->index, PACKET_MR_PROMISC};
+    if (setsockopt(interface->socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous,
+                   sizeof promiscuous) != 0 ||
+        !set_up(interface, true, &interface->was_down))
+        return fail(error, "cannot set %s up and promiscuous: %s", interface->name, strerror(errno));
+    return true;
+}
+
+void interface_close(struct interface *interface) {
+    if (interface->socket < 0)
+        return;
+    bool restored = true;
+    for (u32 i = 0; i < interface->disabled_count; i++)
+        restored &= set_feature(interface, interface->disabled[i], true);
+    if (interface->channels_changed)
+        restored &= set_channels(interface, interface->old_channels);
+    if (interface->old_mtu)
+        restored &= set_mtu(interface, interface->old_mtu);
+    if (interface->was_down)
+        restored &= set_up(interface, false, &interface->was_down);
+    if (!restored)
+        log_warning("could not restore every setting of %s", interface->name);
+    close(interface->socket);
+    interface->socket = -1;
+}

@@ -1,0 +1,37 @@
+// A Linux interface made fit for inline use, and put back afterwards.
+#pragma once
+
+#include <linux/ethtool.h>
+
+#include "daemon/spec/spec.h"
+
+enum { MAX_CHANGED_FEATURES = 8 };
+
+struct interface {
+    const char *name;
+    u32 index;
+    u32 mtu;
+    u32 queues; // that receive
+    int socket; // for ioctls; while it is open, the interface is promiscuous
+
+    // What to restore.
+    bool was_down;
+    u32 old_mtu;
+    bool channels_changed;
+    struct ethtool_channels old_channels;
+    u32 feature_count; // all that the kernel knows
+    u32 disabled_count;
+    u32 disabled[MAX_CHANGED_FEATURES];
+};
+
+// Looks the interface up, and changes nothing. Call interface_close even after a failure.
+bool interface_open(struct interface *interface, const char *name, struct error *error);
+
+// Sets it up and promiscuous, with offloads that alter frames off. Zero keeps the MTU or the queues.
+bool interface_configure(struct interface *interface, u32 mtu, u32 queues, struct error *error);
+
+void interface_close(struct interface *interface);
+
+// Reads a port's `interface` key into port->interface, which no earlier port may share.
+void read_interface(struct reader *reader, const struct node *node, const struct spec *spec,
+                    struct port_spec *port);

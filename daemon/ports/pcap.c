@@ -1,0 +1,206 @@
+// The pcap port: one thread reads a capture in, and another writes what is sent.
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/files.h"
+#include "daemon/ports/driver.h"
+#include "daemon/ports/plain/files.h"
+
+struct pcap_options {
+    const char *read, *write;
+    u64 laps;
+};
+
+struct pcap_port {
+    const struct port *port;
+    struct host_end *ends; // one for each worker
+    u32 end_count;
+    struct file_source source;
+    struct capture_writer writer;
+    struct thread sink;
+    atomic_bool workers_ended, sink_failed;
+    struct error sink_failure;
+};
+
+static const char *read_file_key(struct reader *reader, const struct node *node, const char *key) {
+    const char *text = read_text(reader, node_get(node, key), key);
+    return text && strcmp(text, "-") == 0 ? text : read_path(reader, node_get(node, key), key);
+}
+
+static u64 read_laps(struct reader *reader, const struct node *node) {
+    const struct node *loop = node_get(node, "loop");
+    const char *text = read_text(reader, loop, "loop");
+    u64 laps = 1;
+    if (text && parse_bool(text) >= 0)
+        return !parse_bool(text);
+    if (text && (!parse_number(text, &laps) || laps == 0))
+        reader_fail(reader, loop->place, "loop cannot be %s; allowed: true, false or a count from 1",
+                    quoted(text).text);
+    return laps;
+}
+
+static bool clobbers(const char *written, const char *other, bool other_is_read) {
+    if (!written || !other)
+        return false;
+    return strcmp(written, "-") == 0 ? !other_is_read && strcmp(other, "-") == 0
+                                     : files_are_same(written, other);
+}
+
+static void pcap_read(struct reader *reader, const struct node *node, const struct spec *spec,
+                      struct port_spec *port) {
+    struct pcap_options *options = port->options = arena_allocate(reader->arena, sizeof *options);
+    options->read = read_file_key(reader, node, "read");
+    options->write = read_file_key(reader, node, "write");
+    options->laps = read_laps(reader, node);
+    if (options->laps != 1 && (!options->read || strcmp(options->read, "-") == 0))
+        reader_fail(reader, node_get(node, "loop")->place, "loop needs a file to 'read'");
+    for (const struct port_spec *other = spec->ports; other <= port; other++) {
+        const struct pcap_options *theirs = other->options;
+        if (other->driver == &pcap_driver &&
+            (clobbers(options->write, theirs->read, true) ||
+             clobbers(theirs->write, options->read, true) ||
+             (other != port && clobbers(options->write, theirs->write, false))))
+            reader_fail(reader, node->place,
+                        "ports '%s' and '%s' use the same file, and writing would destroy it",
+                        other->name, port->name);
+    }
+    port->receives = options->read;
+    port->summary = arena_format(reader->arena, "reads %s%s, writes %s",
+                                 options->read ? options->read : "nothing",
+                                 options->laps == 1 ? "" : " in a loop",
+                                 options->write ? options->write : "nothing");
+}
+
+static void pcap_warn(struct reader *reader, const struct port_spec *port) {
+    const struct pcap_options *options = port->options;
+    if (port->is_egress && !options->write)
+        reader_warn(reader, port->place,
+                    "port '%s' has no file to 'write', so 'run' discards what is forwarded to it",
+                    port->name);
+}
+
+// Both directions of a conversation, and all its fragments, take the same queue.
+static struct destination route_by_addresses(const void *context, const struct frame *frame) {
+    const struct pcap_port *self = context;
+    u32 queues = min_u32(self->port->queues, self->end_count);
+    u32 sum = 0;
+    if (queues > 1) {
+        struct headers headers = frame_headers(frame);
+        for (u32 i = 0; headers.flags & HAS_ADDRESSES && i < 2 * address_bytes(&headers); i += 4)
+            sum += frame_u32(frame->bytes, src_address_offset(&headers) + i);
+    }
+    return (struct destination){(sum * 0x9e3779b1U >> 16) % queues, self->port->index};
+}
+
+static bool pcap_prepare(struct port *port, struct error *error) {
+    const struct pcap_options *options = port->config->options;
+    struct pcap_port *self = port->state = allocate(1, sizeof *self);
+    struct capture_reader *reader = &self->source.reader;
+    self->port = port;
+    port->queues = max_u32(port->config->queues, 1);
+    port->mtu = port->config->mtu ? port->config->mtu : NO_MTU;
+    port->least_chunk_bytes = 2048;
+    port->chunk_count = options->read ? FILE_CHUNKS : 0;
+    // A file's header is checked now; a pipe's may be long in coming.
+    return !options->read || (capture_open(reader, options->read, &self->source.cancel, error) &&
+                              (!input_is_file(reader->input) || capture_begin(reader, error)));
+}
+
+static bool pcap_open(struct ports *ports, struct error *error) {
+    FOR_EACH_PORT (port, ports, &pcap_driver) {
+        const struct pcap_options *options = port->config->options;
+        struct pcap_port *self = port->state;
+        struct file_source *source = &self->source;
+        source->end_count = self->end_count = ports->wiring.worker_count;
+        source->ends = self->ends = allocate(self->end_count, sizeof *self->ends);
+        source->laps = options->laps;
+        source->buffers = port->buffers;
+        source->chunk_bytes = ports->chunk_bytes;
+        source->route = route_by_addresses;
+        source->route_context = self;
+        for (u32 i = 0; i < self->end_count; i++) {
+            struct queue queue;
+            if (!host_end_create(&self->ends[i], &queue, file_queue_shape, &ports->wiring, error))
+                return false;
+            queue.buffers_begin = (u64)port->buffers;
+            queue.buffers_end = queue.buffers_begin + (u64)port->chunk_count * ports->chunk_bytes;
+            if (!port_add_queue(ports, port, i, &queue, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static void *write_frames(void *argument) {
+    struct pcap_port *self = argument;
+    struct capture_writer *writer = self->writer.output.file ? &self->writer : NULL;
+    for (struct backoff backoff = {0}; !self->sink_failed;) {
+        bool last_look = self->workers_ended;
+        bool worked = false;
+        for (u32 i = 0; i < self->end_count && !self->sink_failed; i++) {
+            int taken = file_sink_take(&self->ends[i], writer, &self->sink_failure);
+            self->sink_failed = taken < 0;
+            worked |= taken != 0;
+        }
+        if (!worked && last_look)
+            break;
+        if (!worked)
+            self->sink_failed = !output_flush(&self->writer.output, &self->sink_failure);
+        backoff_after(&backoff, worked);
+    }
+    return NULL;
+}
+
+// The file is created only now, so that a start that fails leaves an earlier one alone.
+static bool pcap_start(struct port *port, struct error *error) {
+    const struct pcap_options *options = port->config->options;
+    struct pcap_port *self = port->state;
+    self->source.ended = !options->read;
+    return (!options->write || capture_create(&self->writer, options->write, error)) &&
+           (!port->config->is_egress || thread_start(&self->sink, "gw-writer", write_frames, self, error)) &&
+           (!options->read || file_source_start(&self->source, error));
+}
+
+static enum port_progress pcap_check(struct port *port, struct error *error) {
+    struct pcap_port *self = port->state;
+    bool ended = self->source.ended;
+    if (self->sink_failed || (ended && self->source.failed)) {
+        *error = self->sink_failed ? self->sink_failure : self->source.failure;
+        return PORT_FAILED;
+    }
+    return ended ? PORT_FINISHED : PORT_RUNNING;
+}
+
+static void pcap_stop(struct port *port) {
+    file_source_stop(&((struct pcap_port *)port->state)->source);
+}
+
+static bool pcap_close(struct ports *ports, struct error *error) {
+    bool sound = true;
+    FOR_EACH_PORT (port, ports, &pcap_driver) {
+        struct pcap_port *self = port->state;
+        self->workers_ended = true;
+        thread_join(&self->sink);
+        sound &= capture_finish(&self->writer, error);
+        if (self->sink_failed)
+            sound = fail(error, "%s", self->sink_failure.text);
+        capture_close(&self->source.reader);
+        free(self->ends);
+        free(self);
+        port->state = NULL;
+    }
+    return sound;
+}
+
+const struct driver pcap_driver = {
+    .name = "pcap",
+    .keys = WORDS("read", "write", "loop"),
+    .read = pcap_read,
+    .warn = pcap_warn,
+    .prepare = pcap_prepare,
+    .open = pcap_open,
+    .start = pcap_start,
+    .check = pcap_check,
+    .stop = pcap_stop,
+    .close = pcap_close,
+};

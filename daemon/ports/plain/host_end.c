@@ -1,0 +1,64 @@
+#include "daemon/ports/plain/host_end.h"
+
+// Each index has its own pair of cache lines, since each has a different writer.
+enum { INDEX_BYTES = 128 };
+
+static void *carve(u8 **space, size_t bytes) {
+    void *start = *space;
+    *space += round_up(bytes, INDEX_BYTES);
+    return start;
+}
+
+static u32 *carve_index(u8 **space, u32 first) {
+    u32 *index = carve(space, sizeof *index);
+    *index = first;
+    return index;
+}
+
+static struct ring carve_ring(u8 **space, u32 slots, size_t slot_bytes, u32 first) {
+    struct ring ring = {.mask = slots - 1, .next = first, .published = first};
+    ring.producer = carve_index(space, first);
+    ring.consumer = carve_index(space, first);
+    ring.slots = carve(space, slots * slot_bytes);
+    return ring;
+}
+
+struct ring host_ring_create(struct wiring *wiring, u32 slots, size_t slot_bytes,
+                             struct error *error) {
+    u8 *space = wiring_map(wiring, 2UL * INDEX_BYTES + slots * slot_bytes, error);
+    return space ? carve_ring(&space, slots, slot_bytes, 0) : (struct ring){0};
+}
+
+bool host_end_create(struct host_end *end, struct queue *queue, struct plain_shape shape,
+                     struct wiring *wiring, struct error *error) {
+    enum { PIECES = 12 };
+    size_t descriptor_bytes = sizeof(struct plain_descriptor);
+    size_t origin_bytes = shape.origins ? shape.rx_slots * sizeof(struct plain_origin) : 0;
+    size_t sent_origin_bytes = shape.sent_origins ? shape.tx_slots * sizeof(struct plain_origin) : 0;
+    u8 *space = wiring_map(wiring,
+                           (shape.rx_slots + shape.tx_slots) * descriptor_bytes +
+                               shape.free_slots * sizeof(u64) + origin_bytes + sent_origin_bytes +
+                               (size_t)PIECES * INDEX_BYTES,
+                           error);
+    if (!space)
+        return false;
+    end->rx = carve_ring(&space, shape.rx_slots, descriptor_bytes, shape.first_index);
+    end->tx = carve_ring(&space, shape.tx_slots, descriptor_bytes, shape.first_index);
+    end->free = carve_ring(&space, shape.free_slots, sizeof(u64), shape.first_index);
+    end->origins = shape.origins ? carve(&space, origin_bytes) : NULL;
+    end->sent_origins = shape.sent_origins ? carve(&space, sent_origin_bytes) : NULL;
+
+    struct ring done = end->tx;
+    done.producer = end->tx.consumer;
+    done.consumer = carve_index(&space, shape.first_index);
+    *queue = (struct queue){.format = QUEUE_PLAIN, .can_wait = true};
+    queue->plain =
+        (struct plain_queue){{end->rx, end->tx, done, end->free}, end->origins, end->sent_origins};
+    return true;
+}
+
+struct frame host_end_sent_frame(const struct host_end *end, u32 i) {
+    const struct plain_descriptor *sent = RING_SLOT(&end->tx, struct plain_descriptor, i);
+    return (struct frame){(const u8 *)sent->buffer, sent->length,
+                          end->sent_origins[(end->tx.next + i) & end->tx.mask]};
+}

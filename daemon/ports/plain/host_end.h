@@ -1,0 +1,50 @@
+// The CPU's end of a plain queue. One thread may offer and take back buffers while another takes
+// what was sent.
+#pragma once
+
+#include "daemon/capture/frame.h"
+#include "daemon/engine/wiring.h"
+
+// Slot counts are powers of two. No more than `free_slots` buffers may be out at once.
+struct plain_shape {
+    u32 rx_slots, tx_slots, free_slots;
+    bool origins, sent_origins;
+    u32 first_index;
+};
+
+struct host_end {
+    struct ring rx, tx, free;
+    struct plain_origin *origins, *sent_origins;
+};
+
+// Maps the rings, and makes `queue` the worker's end, without its buffer range.
+bool host_end_create(struct host_end *end, struct queue *queue, struct plain_shape shape,
+                     struct wiring *wiring, struct error *error);
+
+// Fills the next slot of `rx`, which must have room. `origin` matters only if the queue has them.
+static inline void host_end_offer(struct host_end *end, struct plain_descriptor descriptor,
+                                  const struct plain_origin *origin) {
+    *RING_SLOT(&end->rx, struct plain_descriptor, 0) = descriptor;
+    if (end->origins)
+        end->origins[end->rx.next & end->rx.mask] = *origin;
+    end->rx.next++;
+}
+
+static inline void host_end_publish_offers(struct host_end *end) {
+    outside_release_fence();
+    ring_publish(&end->rx, end->rx.producer);
+}
+
+// The i-th waiting frame of a queue that has sent origins.
+struct frame host_end_sent_frame(const struct host_end *end, u32 i);
+
+// Gives `count` slots of a ring that the host consumes back to the worker.
+static inline void host_consume(struct ring *ring, u32 count) {
+    ring->next += count;
+    outside_release_fence();
+    ring_publish(ring, ring->consumer);
+}
+
+// Maps a ring of its own, for either end. Returns one without slots on failure.
+struct ring host_ring_create(struct wiring *wiring, u32 slots, size_t slot_bytes,
+                             struct error *error);

@@ -1,0 +1,134 @@
+#include "daemon/ports/driver.h"
+
+#define X(name) &name##_driver,
+const struct driver *const drivers[DRIVER_COUNT] = {DRIVERS(X)};
+#undef X
+
+struct port *next_port(struct ports *ports, const struct driver *driver, struct port *after) {
+    for (u32 i = after ? after->index + 1 : 0; i < ports->count; i++)
+        if (ports->all[i].config->driver == driver && ports->all[i].state)
+            return &ports->all[i];
+    return NULL;
+}
+
+bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
+                    const struct queue *queue, struct error *error) {
+    struct wiring *wiring = &ports->wiring;
+    int added = wiring_add_queue(wiring, index % wiring->worker_count, queue, error);
+    if (added >= 0 && index < wiring->worker_count)
+        wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
+    return added >= 0;
+}
+
+void port_report_loss(const struct port *port, const char *cause, u64 packets,
+                      struct vector *samples) {
+    static const struct metric metric = {"port_lost_packets_total",
+                                         "Packets that a port's driver lost.",
+                                         "ports/*/lost/*",
+                                         {"port", "cause"}};
+    struct sample sample = {&metric, {port->config->name, cause}, packets};
+    vector_append(samples, &sample, sizeof sample);
+}
+
+// A ring has one writer, so there can be no more workers than an egress port has queues. The other
+// ports' queues fold onto those workers.
+static u32 count_workers(const struct ports *ports, u32 max_workers) {
+    u32 wanted = 1;
+    u32 possible = max_workers;
+    for (u32 i = 0; i < ports->count; i++) {
+        const struct port *port = &ports->all[i];
+        wanted = max_u32(wanted, port->queues);
+        if (port->config->is_egress && port->queues_fixed)
+            possible = min_u32(possible, port->queues);
+    }
+    return min_u32(wanted, possible);
+}
+
+static bool map_pool(struct ports *ports, struct error *error) {
+    size_t chunks = 0;
+    for (u32 i = 0; i < ports->count; i++) {
+        chunks += ports->all[i].chunk_count;
+        ports->chunk_bytes = max_u32(ports->chunk_bytes, ports->all[i].least_chunk_bytes);
+    }
+    ports->pool.bytes = chunks * ports->chunk_bytes;
+    u8 *next = ports->pool.start = wiring_map(&ports->wiring, ports->pool.bytes, error);
+    for (u32 i = 0; next && i < ports->count; i++) {
+        ports->all[i].buffers = next;
+        next += (size_t)ports->all[i].chunk_count * ports->chunk_bytes;
+    }
+    return ports->pool.start;
+}
+
+static bool serve(void *context, u32 worker) {
+    struct ports *ports = context;
+    bool worked = false;
+    for (u32 i = 0; i < ports->count; i++)
+        if (ports->all[i].config->driver->serve)
+            worked |= ports->all[i].config->driver->serve(&ports->all[i], worker);
+    return worked;
+}
+
+static bool fail_in_port(const struct port *port, struct error *error) {
+    return fail_within(error, "port '%s'", port->config->name);
+}
+
+bool ports_open(struct ports *ports, const struct spec *spec, u32 max_workers, struct error *error) {
+    *ports = (struct ports){0};
+    for (u32 i = 0; i < spec->port_count; i++) {
+        struct port *port = &ports->all[ports->count++];
+        *port = (struct port){&spec->ports[i], spec, i};
+        if (!port->config->driver->prepare(port, error))
+            return fail_in_port(port, error);
+    }
+    wiring_init(&ports->wiring, count_workers(ports, max_workers));
+    if (!map_pool(ports, error))
+        return false;
+    for (size_t i = 0; i < DRIVER_COUNT; i++) {
+        if (!next_port(ports, drivers[i], NULL))
+            continue;
+        if (!drivers[i]->open(ports, error))
+            return false;
+        if (drivers[i]->serve) {
+            ports->wiring.serve = serve;
+            ports->wiring.serve_context = ports;
+        }
+    }
+    return true;
+}
+
+bool ports_start(struct ports *ports, struct error *error) {
+    for (u32 i = 0; i < ports->count; i++)
+        if (!ports->all[i].config->driver->start(&ports->all[i], error))
+            return fail_in_port(&ports->all[i], error);
+    return true;
+}
+
+enum port_progress ports_check(struct ports *ports, struct error *error) {
+    bool finished = true;
+    for (u32 i = 0; i < ports->count; i++) {
+        struct port *port = &ports->all[i];
+        const struct driver *driver = port->config->driver;
+        enum port_progress progress = driver->check ? driver->check(port, error) : PORT_RUNNING;
+        if (progress == PORT_FAILED) {
+            fail_in_port(port, error);
+            return PORT_FAILED;
+        }
+        finished &= progress == PORT_FINISHED;
+    }
+    return finished ? PORT_FINISHED : PORT_RUNNING;
+}
+
+void ports_stop(struct ports *ports) {
+    for (u32 i = 0; i < ports->count; i++)
+        if (ports->all[i].state)
+            ports->all[i].config->driver->stop(&ports->all[i]);
+}
+
+bool ports_close(struct ports *ports, struct error *error) {
+    bool sound = true;
+    ports_stop(ports);
+    for (size_t i = 0; i < DRIVER_COUNT; i++)
+        sound &= drivers[i]->close(ports, error);
+    wiring_free(&ports->wiring);
+    return sound;
+}

@@ -1,0 +1,40 @@
+// The ports of a running daemon.
+#pragma once
+
+#include "daemon/engine/wiring.h"
+#include "daemon/spec/spec.h"
+
+enum port_progress { PORT_RUNNING, PORT_FINISHED, PORT_FAILED };
+
+struct port {
+    const struct port_spec *config;
+    const struct spec *spec;
+    u32 index;
+
+    // Set by the driver's `prepare`.
+    void *state;
+    u32 queues;
+    bool queues_fixed; // it cannot add a send queue for every worker
+    u32 mtu;
+    u32 least_chunk_bytes;
+    u32 chunk_count;
+
+    u8 *buffers; // its chunks
+};
+
+struct ports {
+    u32 count;
+    struct port all[MAX_PORTS];
+    struct wiring wiring;
+    // Every port's buffers lie in one mapping, so a frame can leave on any port without a copy.
+    struct region pool;
+    u32 chunk_bytes;
+};
+
+// Call ports_close even after a failure.
+bool ports_open(struct ports *ports, const struct spec *spec, u32 max_workers, struct error *error);
+bool ports_start(struct ports *ports, struct error *error);
+// PORT_FINISHED once every port has.
+enum port_progress ports_check(struct ports *ports, struct error *error);
+void ports_stop(struct ports *ports);
+bool ports_close(struct ports *ports, struct error *error);

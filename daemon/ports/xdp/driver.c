@@ -1,0 +1,195 @@
+// The xdp port: an AF_XDP socket on every receive queue of a Linux interface.
+#include "daemon/ports/driver.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xdp/libxdp.h>
+
+#include "daemon/base/threads.h"
+#include "daemon/ports/xdp/socket.h"
+#include "daemon/ports/xdp/steering.h"
+
+// A frame with two tags must fit in one chunk, behind the headroom that Linux keeps.
+enum {
+    SMALL_CHUNK = 2048,
+    LARGE_CHUNK = 4096,
+    CHUNK_OVERHEAD = XDP_PACKET_HEADROOM + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES,
+    MOST_MTU = LARGE_CHUNK - CHUNK_OVERHEAD,
+};
+
+struct xdp_port {
+    struct interface interface;
+    struct steering steering;
+    struct xdp_socket *sockets; // one for each queue
+    u32 worker_count;
+    struct umem umem; // only the first port's is used
+};
+
+static void xdp_read(struct reader *reader, const struct node *node, const struct spec *spec,
+                     struct port_spec *port) {
+    read_interface(reader, node, spec, port);
+    if (port->mtu > MOST_MTU)
+        reader_fail(reader, node_get(node, "mtu")->place,
+                    "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MOST_MTU);
+}
+
+static bool xdp_prepare(struct port *port, struct error *error) {
+    const struct port_spec *config = port->config;
+    struct xdp_port *self = port->state = allocate(1, sizeof *self);
+    struct interface *interface = &self->interface;
+    if (!interface_open(interface, config->interface, error) || !steering_check_free(interface, error))
+        return false;
+    if (!config->mtu && interface->mtu > MOST_MTU)
+        return fail(error,
+                    "%s has MTU %u, but an xdp port carries at most %d; set 'mtu' on the port, or "
+                    "run 'ip link set %s mtu 1500', and lower it on the peers too",
+                    interface->name, interface->mtu, MOST_MTU, interface->name);
+    if (!interface_configure(interface, config->mtu, config->queues, error))
+        return false;
+    port->queues = interface->queues;
+    port->queues_fixed = true;
+    port->mtu = interface->mtu;
+    port->least_chunk_bytes = port->mtu + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
+    port->chunk_count = port->queues * XDP_QUEUE_CHUNKS;
+    self->sockets = allocate(port->queues, sizeof *self->sockets);
+    return steering_load(&self->steering, port, error);
+}
+
+static struct umem *shared_umem(struct ports *ports) {
+    return &((struct xdp_port *)next_port(ports, &xdp_driver, NULL)->state)->umem;
+}
+
+static void close_sockets(struct ports *ports) {
+    FOR_EACH_PORT (port, ports, &xdp_driver) {
+        struct xdp_port *self = port->state;
+        for (u32 queue = 0; self->sockets && queue < port->queues; queue++)
+            xdp_socket_close(&self->sockets[queue]);
+    }
+    umem_close(shared_umem(ports));
+}
+
+static const char *bind_remedy(int cause) {
+    if (cause == ENOBUFS || cause == ENOMEM)
+        return "; run with CAP_IPC_LOCK, or raise the locked-memory limit";
+    if (cause == EBUSY)
+        return "; another process has an AF_XDP socket there";
+    return cause == EAFNOSUPPORT ? "; this kernel lacks CONFIG_XDP_SOCKETS" : "";
+}
+
+// Opens all sockets or none, and returns 0 or an errno.
+static int open_sockets(struct ports *ports, bool zero_copy, struct error *error) {
+    struct umem *umem = shared_umem(ports);
+    *umem = (struct umem){NULL, ports->pool, ports->chunk_bytes, zero_copy};
+    FOR_EACH_PORT (port, ports, &xdp_driver) {
+        struct xdp_port *self = port->state;
+        for (u32 queue = 0; queue < port->queues; queue++) {
+            int cause = xdp_socket_open(&self->sockets[queue], umem, self->interface.name, queue);
+            if (!cause)
+                continue;
+            fail(error, "port '%s': cannot bind an AF_XDP socket to queue %u of %s: %s%s",
+                 port->config->name, queue, self->interface.name, strerror(cause), bind_remedy(cause));
+            close_sockets(ports);
+            return cause;
+        }
+    }
+    return 0;
+}
+
+// Linux frees a queue some time after its last socket has closed.
+static bool open_sockets_patiently(struct ports *ports, bool zero_copy, struct error *error) {
+    u64 deadline = monotonic_ns() + 3 * NS_PER_S;
+    int cause;
+    while ((cause = open_sockets(ports, zero_copy, error)) == EBUSY && monotonic_ns() < deadline)
+        sleep_ns(50 * NS_PER_MS);
+    return cause == 0;
+}
+
+static bool xdp_open(struct ports *ports, struct error *error) {
+    libxdp_set_print(NULL);
+    // Sockets that share a UMEM share its mode, so one driver without zero copy decides for all.
+    if (!open_sockets_patiently(ports, true, error) && !open_sockets_patiently(ports, false, error))
+        return false;
+    FOR_EACH_PORT (port, ports, &xdp_driver) {
+        struct xdp_port *self = port->state;
+        self->worker_count = ports->wiring.worker_count;
+        for (u32 i = 0; i < port->queues; i++) {
+            struct xdp_socket *socket = &self->sockets[i];
+            const u8 *buffers = port->buffers + (size_t)i * XDP_QUEUE_CHUNKS * ports->chunk_bytes;
+            struct queue queue =
+                xdp_socket_export(socket, shared_umem(ports), buffers, port->index, &ports->wiring);
+            if (!port_add_queue(ports, port, i, &queue, error) ||
+                !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool xdp_start(struct port *port, struct error *error) {
+    struct xdp_port *self = port->state;
+    bool zero_copy = self->sockets[0].zero_copy;
+    if (!steering_attach(&self->steering, &self->interface, zero_copy, error))
+        return false;
+    log_info("port %s: %s, %u queue%s, mtu %u, %s XDP, %s mode", port->config->name,
+             self->interface.name, port->queues, plural(port->queues), port->mtu,
+             self->steering.generic ? "generic" : "native", zero_copy ? "zero-copy" : "copy");
+    return true;
+}
+
+static bool xdp_serve(struct port *port, u32 worker) {
+    struct xdp_port *self = port->state;
+    bool worked = false;
+    for (u32 queue = worker; queue < port->queues; queue += self->worker_count)
+        worked |= xdp_socket_wake(&self->sockets[queue]);
+    return worked;
+}
+
+static struct port_bypass xdp_report(const struct port *port, struct vector *samples) {
+    const struct xdp_port *self = port->state;
+    u64 no_buffer = 0;
+    u64 send_failed = 0;
+    for (u32 queue = 0; queue < port->queues; queue++) {
+        struct xdp_statistics statistics = xdp_socket_statistics(&self->sockets[queue]);
+        no_buffer += statistics.rx_dropped + statistics.rx_ring_full;
+        send_failed += statistics.tx_invalid_descs + self->sockets[queue].send_failures;
+    }
+    port_report_loss(port, "no_buffer", no_buffer, samples);
+    port_report_loss(port, "unbound_queue", steering_count_of(&self->steering, STEERING_NO_SOCKET),
+                     samples);
+    port_report_loss(port, "send_failed", send_failed, samples);
+    return (struct port_bypass){steering_count_of(&self->steering, STEERING_TO_HOST),
+                                steering_count_of(&self->steering, STEERING_TO_HOST_BYTES)};
+}
+
+static void xdp_stop(struct port *port) {
+    steering_detach(&((struct xdp_port *)port->state)->steering);
+}
+
+static bool xdp_close(struct ports *ports, struct error *error) {
+    (void)error;
+    if (next_port(ports, &xdp_driver, NULL))
+        close_sockets(ports);
+    FOR_EACH_PORT (port, ports, &xdp_driver) {
+        struct xdp_port *self = port->state;
+        steering_unload(&self->steering);
+        interface_close(&self->interface);
+        free(self->sockets);
+        free(self);
+        port->state = NULL;
+    }
+    return true;
+}
+
+const struct driver xdp_driver = {
+    .name = "xdp",
+    .keys = WORDS("interface"),
+    .read = xdp_read,
+    .prepare = xdp_prepare,
+    .open = xdp_open,
+    .start = xdp_start,
+    .serve = xdp_serve,
+    .report = xdp_report,
+    .stop = xdp_stop,
+    .close = xdp_close,
+};

@@ -1,0 +1,28 @@
+// Loads and attaches one port's XDP program.
+#pragma once
+
+#include "daemon/ports/interface.h"
+#include "daemon/ports/ports.h"
+#include "daemon/ports/xdp/steering_layout.h"
+
+// A cleared one is not loaded.
+struct steering {
+    struct bpf_object *object;
+    bool attached;
+    int link;
+    bool generic; // the driver has no XDP of its own
+};
+
+// Fails if the interface has an XDP program already.
+bool steering_check_free(const struct interface *interface, struct error *error);
+
+bool steering_load(struct steering *steering, const struct port *port, struct error *error);
+bool steering_add_socket(struct steering *steering, u32 queue, int socket, struct error *error);
+
+// Attaches by a link, so the program goes when the process does.
+bool steering_attach(struct steering *steering, const struct interface *interface, bool native_only,
+                     struct error *error);
+void steering_detach(struct steering *steering);
+void steering_unload(struct steering *steering);
+
+u64 steering_count_of(const struct steering *steering, enum steering_counter counter);

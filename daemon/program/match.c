@@ -1,0 +1,219 @@
+#include "daemon/program/match.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/program/names.h"
+#include "daemon/program/prefix.h"
+#include "daemon/spec/values.h"
+
+const char *const match_keys[MATCH_KEY_COUNT + 1] = {
+    [MATCH_PROTOCOL] = "protocol",   [MATCH_SRC] = "src",
+    [MATCH_DST] = "dst",             [MATCH_SRC_PORT] = "src_port",
+    [MATCH_DST_PORT] = "dst_port",   [MATCH_VLAN] = "vlan",
+    [MATCH_ETHERTYPE] = "ethertype", [MATCH_TCP_FLAGS] = "tcp_flags",
+    [MATCH_FRAGMENT] = "fragment",
+};
+
+struct ranges {
+    const char *key;
+    struct vector narrow, ipv6; // of struct range
+};
+
+static void add_range(struct ranges *ranges, u64 first, u64 last) {
+    struct range range = {.first_low = first, .last_low = last};
+    vector_append(&ranges->narrow, &range, sizeof range);
+}
+
+// Reads "N" or "N-M", and returns whether it is within bounds.
+static bool take_numbers(struct ranges *ranges, const char *text, u64 least, u64 most) {
+    char first_text[24];
+    char last_text[24];
+    int end = 0;
+    if (sscanf(text, "%23[^- ] - %23s%n", first_text, last_text, &end) != 2 || text[end])
+        end = 0;
+    u64 first;
+    u64 last;
+    if (!parse_number(end ? first_text : text, &first) ||
+        !parse_number(end ? last_text : text, &last) || first < least || last < first || last > most)
+        return false;
+    add_range(ranges, first, last);
+    return true;
+}
+
+static void fail_value(struct reader *reader, const struct node *value, const struct ranges *ranges,
+                       const char *const *names, const char *numbers) {
+    reader_fail(reader, value->place,
+                "%s cannot be %s; %sallowed: %s%sa number or a rising range within %s, without "
+                "leading zeros",
+                ranges->key, quoted(value->text).text, suggestion(value->text, names).text,
+                alternatives(names).text, names[0] ? ", or " : "", numbers);
+}
+
+static void take_protocol(struct reader *reader, const struct node *value, void *ranges) {
+    const char *names[32] = {0};
+    size_t count = 0;
+    for (u32 protocol = 0; protocol <= 0xff; protocol++) {
+        const char *name = protocol_name(protocol);
+        if (!name)
+            continue;
+        names[count++] = name;
+        if (strcasecmp(name, value->text) == 0) {
+            add_range(ranges, protocol, protocol);
+            return;
+        }
+    }
+    if (!take_numbers(ranges, value->text, 0, 0xff))
+        fail_value(reader, value, ranges, names, "0-255");
+}
+
+static void take_address(struct reader *reader, const struct node *value, void *context) {
+    struct ranges *ranges = context;
+    struct prefix prefix;
+    struct error error;
+    if (prefix_parse(value->text, &prefix, &error))
+        vector_append(prefix.ip_version == 4 ? &ranges->narrow : &ranges->ipv6, &prefix.range,
+                      sizeof prefix.range);
+    else
+        reader_fail(reader, value->place, "%s", error.text);
+}
+
+static void take_port(struct reader *reader, const struct node *value, void *ranges) {
+    if (!take_numbers(ranges, value->text, 0, 0xffff))
+        fail_value(reader, value, ranges, (const char *const[]){NULL}, "0-65535");
+}
+
+static void take_vlan(struct reader *reader, const struct node *value, void *ranges) {
+    if (strcasecmp(value->text, "none") == 0)
+        add_range(ranges, VLAN_NONE, VLAN_NONE);
+    else if (!take_numbers(ranges, value->text, 0, VLAN_NONE - 1))
+        fail_value(reader, value, ranges, WORDS("none"), "0-4095");
+}
+
+static void take_ethertype(struct reader *reader, const struct node *value, void *ranges) {
+    const char *const *names = WORDS("ipv4", "ipv6", "arp", "mpls", "pppoe", "lldp", "ptp", "ecpri");
+    static const u32 types[] = {TYPE_IPV4,  TYPE_IPV6, 0x0806, TYPE_MPLS,
+                                TYPE_PPPOE, 0x88cc,    0x88f7, 0xaefe};
+    int index = word_index(value->text, names);
+    u64 type;
+    if (index >= 0)
+        add_range(ranges, types[index], types[index]);
+    else if (parse_number(value->text, &type) && is_vlan_type(type))
+        reader_fail(reader, value->place,
+                    "ethertype is the type after the tags, so %s never matches; use 'vlan'",
+                    quoted(value->text).text);
+    else if (!take_numbers(ranges, value->text, TYPE_LOWEST, 0xffff))
+        fail_value(reader, value, ranges, names, "0x0600-0xffff");
+}
+
+static void take_fragment(struct reader *reader, const struct node *value, void *ranges) {
+    int fragment = parse_bool(value->text);
+    if (fragment >= 0)
+        add_range(ranges, (u64)fragment, (u64)fragment);
+    else
+        reader_fail(reader, value->place, "fragment cannot be %s; allowed: true or false",
+                    quoted(value->text).text);
+}
+
+// Adds every value of the flags byte that agrees with the map.
+static void read_flag_map(struct builder *builder, const struct node *map, struct ranges *ranges,
+                          const char **words) {
+    struct reader *reader = builder->reader;
+    const char *const *flags = WORDS("fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr");
+    u32 tested = 0;
+    u32 wanted = 0;
+    read_keys(reader, map, "tcp_flags", flags, NULL);
+    for (u32 bit = 0; flags[bit]; bit++) {
+        if (!node_get(map, flags[bit]))
+            continue;
+        bool set = read_bool(reader, map, flags[bit], false);
+        *words = arena_format(reader->arena, "%s%s%c%s", *words, **words && !tested ? " or " : "",
+                              set ? '+' : '-', flags[bit]);
+        tested |= 1U << bit;
+        wanted |= (u32)set << bit;
+    }
+    if (!tested)
+        reader_fail(reader, map->place, "tcp_flags needs a flag, as in {syn: true, ack: false}");
+    for (u32 value = 0; value <= 0xff; value++)
+        if ((value & tested) == wanted)
+            add_range(ranges, value, value);
+}
+
+static const char *read_tcp_flags(struct builder *builder, const struct node *node,
+                                  struct ranges *ranges) {
+    const char *words = "";
+    if (node->kind != NODE_LIST)
+        read_flag_map(builder, node, ranges, &words);
+    else if (node->count == 0)
+        reader_warn(builder->reader, node->place, "tcp_flags is an empty list, which matches nothing");
+    for (u32 i = 0; node->kind == NODE_LIST && i < node->count; i++)
+        read_flag_map(builder, node->items[i], ranges, &words);
+    return words;
+}
+
+static int compare_starts(const void *left, const void *right) {
+    const struct range *a = left;
+    const struct range *b = right;
+    return wide_at_most(b->first_high, b->first_low, a->first_high, a->first_low) -
+           wide_at_most(a->first_high, a->first_low, b->first_high, b->first_low);
+}
+
+// Sorts the ranges and joins those that overlap, as the binary search needs.
+static u32 add_set(struct builder *builder, struct vector *vector) {
+    struct range *ranges = vector->data;
+    size_t total = VECTOR_COUNT(vector, struct range);
+    struct range_set set = {0};
+    if (total)
+        qsort(ranges, total, sizeof *ranges, compare_starts);
+    for (size_t i = 0; i < total; i++) {
+        struct range next = ranges[i];
+        struct range *last = set.count ? &ranges[set.count - 1] : NULL;
+        if (!last || !wide_at_most(next.first_high, next.first_low, last->last_high, last->last_low)) {
+            ranges[set.count++] = next;
+        } else if (wide_at_most(last->last_high, last->last_low, next.last_high, next.last_low)) {
+            last->last_high = next.last_high;
+            last->last_low = next.last_low;
+        }
+    }
+    u32 offset = builder_add(builder, &set, sizeof set);
+    builder_add(builder, ranges, set.count * sizeof *ranges);
+    vector_free(vector);
+    return offset;
+}
+
+void describe_condition(struct builder *builder, const char **words, const char *key,
+                        const char *value) {
+    *words = arena_format(builder->reader->arena, "%s%s%s %s", *words, **words ? " and " : "", key,
+                          value);
+}
+
+u32 match_compile(struct builder *builder, const struct node *map, const char **words) {
+    static value_taker *const takers[MATCH_KEY_COUNT] = {
+        [MATCH_PROTOCOL] = take_protocol,   [MATCH_SRC] = take_address,
+        [MATCH_DST] = take_address,         [MATCH_SRC_PORT] = take_port,
+        [MATCH_DST_PORT] = take_port,       [MATCH_VLAN] = take_vlan,
+        [MATCH_ETHERTYPE] = take_ethertype, [MATCH_FRAGMENT] = take_fragment,
+    };
+    struct condition conditions[MATCH_KEY_COUNT];
+    struct match match = {0};
+    for (u32 key = 0; key < MATCH_KEY_COUNT; key++) {
+        const struct node *node = node_get(map, match_keys[key]);
+        if (!node)
+            continue;
+        struct ranges ranges = {.key = match_keys[key]};
+        describe_condition(builder, words, ranges.key,
+                           key == MATCH_TCP_FLAGS
+                               ? read_tcp_flags(builder, node, &ranges)
+                               : read_values(builder->reader, node, ranges.key, takers[key], &ranges));
+        struct condition *condition = &conditions[match.count++];
+        condition->key = key;
+        condition->set = add_set(builder, &ranges.narrow);
+        condition->ipv6_set = add_set(builder, &ranges.ipv6);
+    }
+    if (!match.count)
+        return 0;
+    u32 offset = builder_add(builder, &match, sizeof match);
+    builder_add(builder, conditions, match.count * sizeof *conditions);
+    return offset;
+}

@@ -1,0 +1,25 @@
+#include "daemon/program/names.h"
+
+#define X(constant, name, count_name) [VERDICT_##constant] = (name),
+const char *const verdict_names[VERDICT_END] = {VERDICTS(X)};
+#undef X
+
+#define X(constant, name, count_name) [VERDICT_##constant] = (count_name),
+const char *const verdict_count_names[VERDICT_END] = {VERDICTS(X)};
+#undef X
+
+#define X(constant, name) [REASON_##constant] = (name),
+const char *const reason_names[REASON_END] = {DROP_REASONS(X)};
+#undef X
+
+#define X(constant, name) [CHECKSUM_##constant] = (name),
+const char *const checksum_status_names[CHECKSUM_END] = {CHECKSUM_STATUSES(X)};
+#undef X
+
+const char *protocol_name(u32 protocol) {
+    static const char *const names[256] = {
+        [1] = "icmp", [2] = "igmp",    [6] = "tcp",   [17] = "udp",   [47] = "gre",   [50] = "esp",
+        [51] = "ah",  [58] = "icmpv6", [89] = "ospf", [112] = "vrrp", [132] = "sctp",
+    };
+    return names[protocol & 0xff];
+}

@@ -1,0 +1,12 @@
+// The names of the data plane's constants.
+#pragma once
+
+#include "kernels/verdict.h"
+
+extern const char *const verdict_names[VERDICT_END];
+extern const char *const verdict_count_names[VERDICT_END];
+extern const char *const reason_names[REASON_END];
+extern const char *const checksum_status_names[CHECKSUM_END];
+
+// NULL for a protocol that has only a number.
+const char *protocol_name(u32 protocol);

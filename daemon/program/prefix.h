@@ -1,0 +1,15 @@
+// IP addresses and prefixes as ranges.
+#pragma once
+
+#include "daemon/base/error.h"
+#include "kernels/match.h"
+
+struct prefix {
+    u32 ip_version;
+    struct range range;
+};
+
+// Reads "address", "address/length" or "address-address".
+bool prefix_parse(const char *text, struct prefix *prefix, struct error *error);
+
+bool prefix_holds(const struct prefix *prefix, u32 ip_version, const u8 *address);

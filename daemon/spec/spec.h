@@ -1,0 +1,62 @@
+// A spec, read, checked and compiled.
+#pragma once
+
+#include "daemon/engine/device.h"
+#include "daemon/spec/reader.h"
+#include "daemon/stats/sample.h"
+#include "kernels/program.h"
+
+struct port_spec {
+    const char *name;
+    struct place place;
+    const struct driver *driver;
+    const char *interface; // for drivers that use one of Linux's
+    void *options;       // the driver's own
+    const char *summary; // of those, for the plan
+    u32 queues, mtu;     // 0 where the spec leaves them to the driver
+    bool drop_unmatched;
+    bool unmatched_stated;
+    bool receives;   // as far as its driver's options go
+    bool is_egress;  // a pipeline forwards to it
+    bool takes_all;  // a pipeline from it has no `match`
+};
+
+// The names behind the numbers in a packet's outcome.
+struct stage_names {
+    const char *label;
+    const char **rules;
+};
+
+struct pipeline_names {
+    const char *name;
+    u32 from;
+    struct stage_names stages[MAX_STAGES];
+};
+
+struct spec {
+    struct arena arena;
+    const char *path;
+    struct device_request device;
+    u32 port_count, pipeline_count;
+    struct port_spec ports[MAX_PORTS];
+    struct pipeline_names pipelines[MAX_PIPELINES];
+
+    const struct program *program;
+    u32 steering_bytes;           // the start of the program that holds the pipelines' matches
+    const struct sample *counters; // what each of the program's counters is called
+    const char *plan;             // the pipelines, in words
+    const char **warnings;
+    size_t warning_count;
+};
+
+// Both return NULL on failure. `path` locates list files and names the text in errors.
+struct spec *spec_load(const char *path, struct error *error);
+struct spec *spec_parse(const char *path, const char *text, size_t length, struct error *error);
+void spec_free(struct spec *spec);
+
+// Returns -1, with an error that lists the ports, if there is none of that name.
+int spec_find_port(const struct spec *spec, const char *name, struct error *error);
+
+// Reads the name of a port.
+u32 read_port(struct reader *reader, const struct spec *spec, const struct node *node,
+              const char *what);

@@ -1,0 +1,11 @@
+// A value to match: one value, a list, or {file: PATH} with one value a line.
+#pragma once
+
+#include "daemon/spec/reader.h"
+
+// Takes one scalar, or calls reader_fail. A node from a file does not outlast the call.
+typedef void value_taker(struct reader *reader, const struct node *value, void *context);
+
+// Hands every value to `take`, warns if there is none, and returns a summary for the plan.
+const char *read_values(struct reader *reader, const struct node *node, const char *what,
+                        value_taker *take, void *context);

@@ -1,0 +1,29 @@
+// All the statistics at one moment, and their three forms.
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "daemon/engine/engine.h"
+#include "daemon/ports/ports.h"
+
+struct snapshot {
+    const struct device *device;
+    u32 workers;
+    struct vector samples;
+};
+
+// `ports` may be NULL.
+struct snapshot snapshot_take(const struct spec *spec, const struct engine *engine,
+                              const struct ports *ports);
+void snapshot_free(struct snapshot *snapshot);
+
+void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out);
+json_t *snapshot_json(const struct snapshot *snapshot);
+
+// For people, from the JSON form, which is all that a client has.
+void stats_print_text(json_t *stats, FILE *out);
+
+// Takes a snapshot and prints it as text on standard error.
+void snapshot_print_summary(const struct spec *spec, const struct engine *engine,
+                            const struct ports *ports);

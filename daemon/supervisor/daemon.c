@@ -1,0 +1,150 @@
+#include "daemon/supervisor/daemon.h"
+
+#include <signal.h>
+#include <string.h>
+#include <systemd/sd-daemon.h>
+#include <systemd/sd-event.h>
+#include <unistd.h>
+
+#include "daemon/base/threads.h"
+#include "daemon/stats/snapshot.h"
+#include "daemon/supervisor/runtime_dir.h"
+#include "daemon/supervisor/stats_server.h"
+
+enum { TICK_US = 50 * 1000, DRAIN_MS = 200 };
+
+struct supervisor {
+    struct daemon daemon;
+    sd_event *loop;
+    int runtime_dir;
+    struct stats_server *server;
+    bool failed;
+    struct error error; // the first
+};
+
+static void note_failure(struct supervisor *self, const struct error *error) {
+    if (!self->failed)
+        self->error = *error;
+    self->failed = true;
+}
+
+// Files that have been read to their end are drained however long that takes.
+static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
+    struct supervisor *self = context;
+    struct daemon *daemon = &self->daemon;
+    struct error error;
+    enum port_progress progress = ports_check(&daemon->ports, &error);
+    if (progress == PORT_FAILED || !engine_check(daemon->engine, &error)) {
+        note_failure(self, &error);
+        return sd_event_exit(self->loop, 0);
+    }
+    if (progress == PORT_FINISHED)
+        engine_drain(daemon->engine);
+    if (engine_drained(daemon->engine))
+        return sd_event_exit(self->loop, 0);
+    stats_server_run(self->server); // for its timeouts
+    sd_event_source_set_time(source, now_us + TICK_US);
+    return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+}
+
+static int on_request(sd_event_source *source, int fd, uint32_t events, void *server) {
+    (void)source;
+    (void)fd;
+    (void)events;
+    stats_server_run(server);
+    return 0;
+}
+
+// From here on they wait for the loop, so that set-up is never cut short and always undone.
+static void block_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+}
+
+static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *signal, void *context) {
+    (void)source;
+    (void)signal;
+    (void)context;
+    log_warning("SIGHUP changes nothing; restart the daemon to apply a changed spec");
+    return 0;
+}
+
+// A signal without a handler ends the loop.
+static bool make_loop(struct supervisor *self, struct error *error) {
+    int status = sd_event_new(&self->loop);
+    if (status >= 0)
+        status = sd_event_add_signal(self->loop, NULL, SIGTERM, NULL, NULL);
+    if (status >= 0)
+        status = sd_event_add_signal(self->loop, NULL, SIGINT, NULL, NULL);
+    if (status >= 0)
+        status = sd_event_add_signal(self->loop, NULL, SIGHUP, on_hangup, NULL);
+    if (status >= 0)
+        status = sd_event_add_time_relative(self->loop, NULL, CLOCK_MONOTONIC, 0, 1000, on_tick, self);
+    if (status >= 0)
+        status = sd_event_add_io(self->loop, NULL, stats_server_fd(self->server), EPOLLIN, on_request,
+                                 self->server);
+    return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
+}
+
+static bool start(struct supervisor *self, struct device_request request, const char *runtime_dir,
+                  struct error *error) {
+    struct daemon *daemon = &self->daemon;
+    if (!device_choose(request, &daemon->device, error))
+        return false;
+    device_announce(&daemon->device);
+    self->runtime_dir = runtime_dir_claim(runtime_dir, error);
+    if (self->runtime_dir < 0 ||
+        !ports_open(&daemon->ports, daemon->spec, daemon->device.max_workers, error))
+        return false;
+    daemon->engine = engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
+    if (!daemon->engine || !ports_start(&daemon->ports, error))
+        return false;
+    self->server = stats_server_start(daemon, runtime_dir, error); // last, so that it means "ready"
+    return self->server && make_loop(self, error);
+}
+
+static void drain(struct supervisor *self) {
+    struct daemon *daemon = &self->daemon;
+    struct error error;
+    ports_stop(&daemon->ports);
+    engine_drain(daemon->engine);
+    u64 deadline = monotonic_ns() + DRAIN_MS * NS_PER_MS;
+    while (!engine_drained(daemon->engine) && engine_check(daemon->engine, &error)) {
+        if (monotonic_ns() > deadline) {
+            log_warning("packets were still waiting after %d ms, and are given up", DRAIN_MS);
+            break;
+        }
+        sleep_ns(NS_PER_MS);
+    }
+    engine_stop(daemon->engine);
+    snapshot_print_summary(daemon->spec, daemon->engine, &daemon->ports);
+}
+
+int daemon_run(const struct spec *spec, struct device_request device, const char *runtime_dir) {
+    struct supervisor self = {.daemon = {spec}, .runtime_dir = -1};
+    struct error error;
+    block_signals();
+    if (start(&self, device, runtime_dir, &error)) {
+        u32 workers = engine_worker_count(self.daemon.engine);
+        log_info("ready, with %u worker%s", workers, plural(workers));
+        sd_notifyf(0, "READY=1\nSTATUS=Running on the %s", device_kind_name(&self.daemon.device));
+        sd_event_loop(self.loop);
+        sd_notify(0, "STOPPING=1");
+        drain(&self);
+    } else {
+        note_failure(&self, &error);
+    }
+
+    sd_event_unref(self.loop);
+    stats_server_stop(self.server);
+    engine_free(self.daemon.engine);
+    if (!ports_close(&self.daemon.ports, &error))
+        note_failure(&self, &error);
+    if (self.runtime_dir >= 0)
+        close(self.runtime_dir);
+    return self.failed ? report(&self.error, EXIT_RUNTIME) : EXIT_OK;
+}

@@ -1,0 +1,28 @@
+// The CUDA kernels, as the host code that launches them sees them.
+#pragma once
+
+#include "kernels/platform/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The persistent kernel: a block of GPU_LANES threads for each worker. Its arguments are
+// `const struct worker_plan *plans` and `u32 shared_bytes`, the dynamic shared memory it was given.
+const void *gpu_worker_kernel(void);
+
+// The shared memory that a worker needs before it can stage any frame.
+u32 gpu_worker_state_bytes(void);
+
+struct frame_extent {
+    u64 buffer;
+    u64 length;
+};
+
+// Reads frames and does nothing with them, to measure what PCIe allows. Its arguments are
+// `const struct frame_extent *frames`, `u32 count`, `u32 lanes_per_frame` and `u32 *sink`.
+const void *gpu_read_kernel(void);
+
+#ifdef __cplusplus
+}
+#endif

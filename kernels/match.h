@@ -1,0 +1,133 @@
+// A `match`: conditions that must all hold, each a sorted set of ranges. The XDP program runs this
+// same code, so it steers exactly the packets that a pipeline takes.
+#pragma once
+
+#include "kernels/parse.h"
+
+enum match_key {
+    MATCH_PROTOCOL,
+    MATCH_SRC,
+    MATCH_DST,
+    MATCH_SRC_PORT,
+    MATCH_DST_PORT,
+    MATCH_VLAN,
+    MATCH_ETHERTYPE,
+    MATCH_TCP_FLAGS,
+    MATCH_FRAGMENT,
+    MATCH_KEY_COUNT,
+};
+
+enum { VLAN_NONE = 4096 };
+
+// Wide enough for an IPv6 address. Ranges in a set are sorted and do not overlap.
+struct range {
+    u64 first_high, first_low;
+    u64 last_high, last_low;
+};
+
+// Followed by its ranges.
+struct range_set {
+    u64 count;
+};
+
+struct condition {
+    u64 key;
+    u64 set;      // offset of a range_set
+    u64 ipv6_set; // for addresses, where `set` holds the IPv4 ones
+};
+
+// Followed by its conditions. Offset 0 stands for a match that takes everything.
+struct match {
+    u64 count;
+};
+
+DEVICE bool wide_at_most(u64 high, u64 low, u64 bound_high, u64 bound_low) {
+    return high < bound_high || (high == bound_high && low <= bound_low);
+}
+
+DEVICE_CALL int range_set_contains(tables_ref tables, u32 set, u64 high, u64 low) {
+    u32 count = TABLE_FIELD(tables, set, struct range_set, count);
+    u32 range = set + sizeof(struct range_set);
+    if (count == 0)
+        return false;
+    for (u32 step = 0; step < 32 && count > 1; step++) { // bounded for the BPF verifier
+        u32 middle = range + count / 2 * (u32)sizeof(struct range);
+        if (wide_at_most(TABLE_FIELD(tables, middle, struct range, first_high),
+                         TABLE_FIELD(tables, middle, struct range, first_low), high, low))
+            range = middle;
+        count -= count / 2;
+    }
+    return wide_at_most(TABLE_FIELD(tables, range, struct range, first_high),
+                        TABLE_FIELD(tables, range, struct range, first_low), high, low) &&
+           wide_at_most(high, low, TABLE_FIELD(tables, range, struct range, last_high),
+                        TABLE_FIELD(tables, range, struct range, last_low));
+}
+
+DEVICE u64 frame_u64(frame_ref frame, u32 offset) {
+    return (u64)frame_u32(frame, offset) << 32 | frame_u32(frame, offset + 4);
+}
+
+DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
+                            const struct headers *headers) {
+    u32 key = TABLE_FIELD(tables, condition, struct condition, key);
+    u32 set = TABLE_FIELD(tables, condition, struct condition, set);
+    u32 flags = headers->flags;
+    u64 high = 0;
+    u64 low = 0;
+    bool present = true;
+    switch (key) {
+    case MATCH_PROTOCOL:
+        if (flags & HAS_AH && range_set_contains(tables, set, 0, PROTOCOL_AH))
+            return true;
+        present = flags & HAS_PROTOCOL;
+        low = headers->protocol;
+        break;
+    case MATCH_SRC:
+    case MATCH_DST: {
+        if (!(flags & HAS_ADDRESSES))
+            return false;
+        u32 offset = key == MATCH_SRC ? src_address_offset(headers) : dst_address_offset(headers);
+        if (headers->ip_version == 4) {
+            low = frame_u32(frame, offset);
+        } else {
+            set = TABLE_FIELD(tables, condition, struct condition, ipv6_set);
+            high = frame_u64(frame, offset);
+            low = frame_u64(frame, offset + 8);
+        }
+        break;
+    }
+    case MATCH_SRC_PORT:
+    case MATCH_DST_PORT:
+        present = flags & HAS_PORTS;
+        low = key == MATCH_SRC_PORT ? headers->src_port : headers->dst_port;
+        break;
+    case MATCH_VLAN:
+        low = headers->tags ? headers->vlan : (u32)VLAN_NONE;
+        break;
+    case MATCH_ETHERTYPE:
+        present = flags & HAS_ETHERTYPE;
+        low = headers->ethertype;
+        break;
+    case MATCH_TCP_FLAGS:
+        present = flags & HAS_TCP_FLAGS;
+        low = headers->tcp_flags;
+        break;
+    default:
+        present = flags & HAS_ADDRESSES;
+        low = (flags & IS_FRAGMENT) != 0;
+    }
+    return present && range_set_contains(tables, set, high, low);
+}
+
+DEVICE bool match_holds(tables_ref tables, u32 match, frame_ref frame,
+                        const struct headers *headers) {
+    if (!match)
+        return true;
+    u32 count = TABLE_FIELD(tables, match, struct match, count);
+    for (u32 i = 0; i < MATCH_KEY_COUNT && i < count; i++) {
+        u32 condition = match + sizeof(struct match) + i * sizeof(struct condition);
+        if (!condition_holds(tables, condition, frame, headers))
+            return false;
+    }
+    return true;
+}

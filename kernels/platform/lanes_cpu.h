@@ -1,0 +1,92 @@
+// The CPU's side of lanes.h, which describes these functions' use: one lane does everything.
+#pragma once
+
+#include <string.h>
+#include <time.h>
+
+enum { LANE_COUNT = 1, TEAM_MAX_WIDTH = 1, BATCH_SIZE = 64 };
+
+DEVICE u32 lane_index(void) {
+    return 0;
+}
+
+DEVICE void lanes_sync(void) {
+}
+
+DEVICE struct team team_of_width(u32 width) {
+    return (struct team){.width = width, .mask = 1, .count = 1};
+}
+
+DEVICE void team_sync(struct team team) {
+    (void)team;
+}
+
+DEVICE u32 team_sum(struct team team, u32 value) {
+    (void)team;
+    return value;
+}
+
+DEVICE u32 lanes_claim(u32 *next, u32 amount) {
+    *next += amount;
+    return *next - amount;
+}
+
+DEVICE void lanes_set_bit(u32 *bits, u32 bit) {
+    bits[bit / 32] |= 1U << bit % 32;
+}
+
+DEVICE void lanes_count(u64 *counter, u32 amount) {
+    *counter += amount;
+}
+
+DEVICE u64 lanes_read_count(const u64 *counter) {
+    return *counter;
+}
+
+DEVICE u32 lanes_prefix_sum(u32 *values, u32 count) {
+    u32 total = 0;
+    for (u32 i = 0; i < count; i++)
+        values[i] = lanes_claim(&total, values[i]);
+    return total;
+}
+
+DEVICE u32 outside_acquire(const u32 *word) {
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+DEVICE void outside_release_fence(void) {
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+}
+
+DEVICE void outside_store(u32 *word, u32 value) {
+    __atomic_store_n(word, value, __ATOMIC_RELAXED);
+}
+
+DEVICE void outside_store_u64(u64 *word, u64 value) {
+    __atomic_store_n(word, value, __ATOMIC_RELAXED);
+}
+
+DEVICE u64 outside_load_u64(const u64 *word) {
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+
+DEVICE struct granule outside_load_granule(const void *address) {
+    struct granule granule;
+    memcpy(&granule, address, sizeof granule);
+    return granule;
+}
+
+DEVICE void outside_store_granule(void *address, struct granule granule) {
+    memcpy(address, &granule, sizeof granule);
+}
+
+DEVICE u64 lane_clock_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
+}
+
+DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
+    const u8 *found = memchr(bytes, wanted, length);
+    return found ? (u32)(found - bytes) : length;
+}

@@ -1,0 +1,144 @@
+// The GPU's side of lanes.h: a lane is a thread of the worker's block.
+#pragma once
+
+enum { LANE_COUNT = GPU_LANES, TEAM_MAX_WIDTH = 32, BATCH_SIZE = GPU_LANES };
+
+DEVICE u32 lane_index(void) {
+    return threadIdx.x;
+}
+
+DEVICE void lanes_sync(void) {
+    __syncthreads();
+}
+
+DEVICE struct team team_of_width(u32 width) {
+    u32 shift = __ffs((int)width) - 1;
+    struct team team;
+    team.lane = threadIdx.x & (width - 1);
+    team.width = width;
+    team.mask = (~0U >> (32 - width)) << (threadIdx.x % 32 - team.lane);
+    team.index = threadIdx.x >> shift;
+    team.count = (u32)LANE_COUNT >> shift;
+    return team;
+}
+
+DEVICE void team_sync(struct team team) {
+    if (team.width > 1)
+        __syncwarp(team.mask);
+}
+
+DEVICE u32 team_sum(struct team team, u32 value) {
+    for (u32 distance = team.width / 2; distance; distance /= 2)
+        value += __shfl_xor_sync(team.mask, value, (int)distance);
+    return value;
+}
+
+// Reserves `amount` at *next for this lane, in no particular order, and returns its start.
+DEVICE u32 lanes_claim(u32 *next, u32 amount) {
+    return atomicAdd(next, amount);
+}
+
+DEVICE void lanes_set_bit(u32 *bits, u32 bit) {
+    atomicOr(&bits[bit / 32], 1U << bit % 32);
+}
+
+// Most lanes of a warp count the same thing, so they pool their amounts into one atomic.
+DEVICE void lanes_count(u64 *counter, u32 amount) {
+    u32 peers = __match_any_sync(__activemask(), (u32)(u64)counter);
+    u32 total = __reduce_add_sync(peers, amount);
+    if (threadIdx.x % 32 == __ffs((int)peers) - 1U)
+        atomicAdd(counter, (u64)total);
+}
+
+// Atomics land in L2, so the read must not be served from L1.
+DEVICE u64 lanes_read_count(const u64 *counter) {
+    return __ldcg(counter);
+}
+
+DEVICE u32 warp_inclusive_sum(u32 value) {
+    for (u32 distance = 1; distance < 32; distance *= 2) {
+        u32 below = __shfl_up_sync(~0U, value, distance);
+        if (threadIdx.x % 32 >= distance)
+            value += below;
+    }
+    return value;
+}
+
+// Replaces each value by the sum of those before it, and returns the total. Lane i must be the one
+// that wrote values[i]; every lane may read every result.
+DEVICE u32 lanes_prefix_sum(u32 *values, u32 count) {
+    enum { WARPS = LANE_COUNT / 32 };
+    __shared__ u32 warp_totals[WARPS];
+    u32 lane = threadIdx.x % 32;
+    u32 warp = threadIdx.x / 32;
+    u32 own = threadIdx.x < count ? values[threadIdx.x] : 0;
+    u32 inclusive = warp_inclusive_sum(own);
+    if (lane == 31)
+        warp_totals[warp] = inclusive;
+    __syncthreads();
+    u32 warp_total = lane < WARPS ? warp_totals[lane] : 0;
+    u32 before = __reduce_add_sync(~0U, lane < warp ? warp_total : 0);
+    u32 total = __reduce_add_sync(~0U, warp_total);
+    if (threadIdx.x < count)
+        values[threadIdx.x] = before + inclusive - own;
+    __syncthreads();
+    return total;
+}
+
+// Reads an index. After a barrier, every lane sees what its writer stored before it.
+DEVICE u32 outside_acquire(const u32 *word) {
+    u32 value;
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+}
+
+// After a barrier, orders what every lane did before it ahead of this lane's next stores.
+DEVICE void outside_release_fence(void) {
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+DEVICE void outside_store(u32 *word, u32 value) {
+    asm volatile("st.relaxed.sys.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
+}
+
+DEVICE void outside_store_u64(u64 *word, u64 value) {
+    asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+DEVICE u64 outside_load_u64(const u64 *word) {
+    return __ldcv(word);
+}
+
+DEVICE struct granule outside_load_granule(const void *address) {
+    ulonglong2 words = __ldcv((const ulonglong2 *)address);
+    return {words.x, words.y};
+}
+
+DEVICE void outside_store_granule(void *address, struct granule granule) {
+    *(ulonglong2 *)address = make_ulonglong2(granule.low, granule.high);
+}
+
+DEVICE u64 lane_clock_ns(void) {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+// Returns `length` where the byte is absent. Each dependent load costs some 30 cycles, so the
+// search takes eight bytes at a time.
+DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
+    const u64 ones = 0x0101010101010101;
+    u32 at = 0;
+    for (; at < length && (u64)(bytes + at) % 8; at++)
+        if (bytes[at] == wanted)
+            return at;
+    for (; at + 8 <= length; at += 8) {
+        u64 differing = *(const u64 *)(bytes + at) ^ (ones * wanted);
+        u64 equal = (differing - ones) & ~differing & (ones << 7);
+        if (equal)
+            return at + (__ffsll((long long)equal) - 1) / 8;
+    }
+    while (at < length && bytes[at] != wanted)
+        at++;
+    return at;
+}

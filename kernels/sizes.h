@@ -1,0 +1,12 @@
+// Sizes that the data plane is built for. The daemon refuses whatever exceeds them.
+#pragma once
+
+enum {
+    GPU_LANES = 512, // threads in a worker's block, and packets in its batch
+    MAX_PORTS = 16,
+    MAX_PIPELINES = 64,
+    MAX_STAGES = 32,  // in a pipeline
+    MAX_RULES = 4096, // in a stage; each may hold lists of any length
+    MAX_WORKER_QUEUES = 64,
+    MAX_FRAME_BYTES = 256 * 1024,
+};

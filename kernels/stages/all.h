@@ -1,0 +1,26 @@
+// Every stage. Each has NAME_run here and NAME_type in daemon/stages/.
+#pragma once
+
+#include "kernels/stages/checksum.h"
+#include "kernels/stages/drop.h"
+#include "kernels/stages/forward.h"
+#include "kernels/stages/http_filter.h"
+
+#define STAGES(X) X(checksum) X(http_filter) X(forward) X(drop)
+
+#define X(name) STAGE_##name,
+enum stage_kind { STAGES(X) STAGE_KIND_COUNT };
+#undef X
+
+DEVICE void stage_run(const struct stage_call *call) {
+    switch (call->stage->kind) {
+#define X(name) \
+    case STAGE_##name: \
+        name##_run(call); \
+        break;
+        STAGES(X)
+#undef X
+    default:
+        break;
+    }
+}

@@ -1,0 +1,122 @@
+// Verifies the IPv4 header checksum and that of TCP, UDP, ICMP or ICMPv6, and can repair them.
+#pragma once
+
+#include "kernels/pseudo_header.h"
+#include "kernels/stages/stage.h"
+
+struct checksum_options {
+    u32 on_bad, on_offloaded;     // each an enum action
+    u32 ip_counters, l4_counters; // plus (status - 1)
+    u32 fixed_counter;
+};
+
+struct checksum_finding {
+    u32 status;
+    u32 field; // its offset
+    u32 sum;   // of everything covered, the field included
+};
+
+DEVICE struct checksum_finding checksum_check_ip(const struct packet *packet) {
+    const struct headers *headers = &packet->headers;
+    struct checksum_finding finding = {CHECKSUM_NONE, headers->l3 + 10U, 0};
+    if (headers->ip_version != 4)
+        return finding;
+    finding.status = CHECKSUM_UNVERIFIABLE;
+    if (!(headers->flags & HAS_ADDRESSES))
+        return finding;
+    u32 length = (packet->data[headers->l3] & 0xf) * 4;
+    if (headers->l3 + length <= packet->length) {
+        finding.sum = sum_header(packet->data + headers->l3, length);
+        finding.status = finding.sum == 0xffff ? CHECKSUM_GOOD : CHECKSUM_BAD;
+    }
+    return finding;
+}
+
+// The offset of the checksum within the transport header, or 0 where there is none to check.
+DEVICE u32 checksum_l4_field(const struct headers *headers) {
+    if ((headers->flags & (HAS_PROTOCOL | IS_LATER_FRAGMENT)) != HAS_PROTOCOL)
+        return 0;
+    if (headers->protocol == PROTOCOL_TCP)
+        return 16;
+    if (headers->protocol == PROTOCOL_UDP)
+        return 6;
+    return headers_are_icmp(headers) ? 2 : 0;
+}
+
+// Every lane of the team calls it, and gets the same answer.
+DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, struct team team) {
+    const struct headers *headers = &packet->headers;
+    u32 field = checksum_l4_field(headers);
+    struct checksum_finding finding = {CHECKSUM_NONE, headers->l4 + field, 0};
+    if (!field)
+        return finding;
+    finding.status = CHECKSUM_UNVERIFIABLE;
+    if (!(headers->flags & HAS_L4_HEADER) || headers->defect)
+        return finding;
+
+    u32 stated = frame_u16(packet->data, finding.field);
+    bool omitted = headers->protocol == PROTOCOL_UDP && stated == 0;
+    if (omitted && headers->ip_version == 4) { // RFC 768; RFC 8200 forbids it over IPv6
+        finding.status = CHECKSUM_NONE;
+        return finding;
+    }
+    u32 length = headers->end - headers->l4;
+    u32 addresses = 0;
+    bool has_pseudo_header = headers->protocol != PROTOCOL_ICMP;
+    if (headers->flags & IS_FRAGMENT || headers->end > packet->length ||
+        (has_pseudo_header && !pseudo_header_sum(packet->data, headers, &addresses)))
+        return finding;
+
+    u32 pseudo = has_pseudo_header ? sum_fold((u64)addresses + length) : 0;
+    finding.sum = sum_fold(pseudo + sum_bytes(team, packet->data + headers->l4, length));
+    // For segmentation offload, some senders leave the length out of the partial sum.
+    bool partial = stated == pseudo || (stated == addresses && headers->protocol == PROTOCOL_TCP);
+    if (finding.sum == 0xffff && !omitted)
+        finding.status = CHECKSUM_GOOD;
+    else
+        finding.status = has_pseudo_header && partial ? CHECKSUM_OFFLOADED : CHECKSUM_BAD;
+    return finding;
+}
+
+// Takes the old field out of the sum (RFC 1624). UDP sends a checksum of zero as 0xffff.
+DEVICE void checksum_repair(struct packet *packet, struct checksum_finding finding, bool udp) {
+    u32 stated = frame_u16(packet->data, finding.field);
+    u32 right = ~sum_fold(finding.sum + (~stated & 0xffff)) & 0xffff;
+    packet_store_u16(packet, finding.field, udp && !right ? 0xffff : right);
+}
+
+DEVICE u32 checksum_action(const struct checksum_options *options, u32 status) {
+    if (status == CHECKSUM_BAD)
+        return options->on_bad;
+    return status == CHECKSUM_OFFLOADED ? options->on_offloaded : (u32)ACTION_PASS;
+}
+
+DEVICE void checksum_run(const struct stage_call *call) {
+    struct packet *packet = call->packet;
+    struct checksum_finding l4 = checksum_check_l4(packet, call->team);
+    team_sync(call->team);
+    if (!team_leads(call->team))
+        return;
+
+    const struct checksum_options *options = STAGE_OPTIONS(call, struct checksum_options);
+    struct checksum_finding ip = checksum_check_ip(packet);
+    packet->ip_checksum = ip.status;
+    packet->l4_checksum = l4.status;
+    stage_count(call, options->ip_counters + ip.status - 1);
+    stage_count(call, options->l4_counters + l4.status - 1);
+
+    u32 ip_action = checksum_action(options, ip.status);
+    u32 l4_action = checksum_action(options, l4.status);
+    if (ip_action == ACTION_DROP) {
+        stage_drop(call, REASON_BAD_IP_CHECKSUM);
+    } else if (l4_action == ACTION_DROP) {
+        bool bad = l4.status == CHECKSUM_BAD;
+        stage_drop(call, bad ? REASON_BAD_L4_CHECKSUM : REASON_OFFLOADED_CHECKSUM);
+    } else if (call->stage->enforce && (ip_action == ACTION_FIX || l4_action == ACTION_FIX)) {
+        if (ip_action == ACTION_FIX)
+            checksum_repair(packet, ip, false);
+        if (l4_action == ACTION_FIX)
+            checksum_repair(packet, l4, packet->headers.protocol == PROTOCOL_UDP);
+        stage_count(call, options->fixed_counter);
+    }
+}

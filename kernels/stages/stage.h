@@ -1,0 +1,54 @@
+// What a stage is given, and how it decides.
+//
+// A stage is a function `NAME_run(const struct stage_call *)` that every lane of the packet's team
+// enters. All of them may read the packet; only the leader may change it, count or decide, and
+// only after a team_sync if the others have been reading.
+#pragma once
+
+#include "kernels/events.h"
+#include "kernels/program.h"
+
+struct stage_context {
+    const struct program *program;
+    u64 *counters;
+    struct event_rings *events;
+    u8 *scratch;
+};
+
+struct stage_call {
+    const struct stage_context *context;
+    const struct stage *stage;
+    u32 number; // of the stage in its pipeline, from 1
+    struct packet *packet;
+    struct team team;
+};
+
+enum action { ACTION_PASS, ACTION_DROP, ACTION_COUNT, ACTION_FIX };
+
+#define STAGE_OPTIONS(call, type) PROGRAM_AT((call)->context->program, type, (call)->stage->options)
+
+DEVICE void stage_count(const struct stage_call *call, u32 counter) {
+    lanes_count(&call->context->counters[counter], 1);
+}
+
+// As many bytes as the packet has, for this packet alone, until the stage returns.
+DEVICE u8 *stage_scratch(const struct stage_call *call) {
+    return call->context->scratch + call->packet->scratch;
+}
+
+// Ends the packet's way through the pipeline, or in a dry run records that it would have.
+// `rule` counts from 1, and 0 is none.
+DEVICE void stage_decide_by_rule(const struct stage_call *call, enum verdict verdict,
+                                 enum reason reason, u32 rule, bool rule_enforced) {
+    struct outcome outcome = {(u8)verdict, (u8)reason, (u8)call->number, (u16)rule};
+    if (call->stage->enforce && rule_enforced) {
+        call->packet->outcome = outcome;
+    } else if (!call->packet->would.verdict) {
+        call->packet->would = outcome;
+        stage_count(call, call->stage->would_counter);
+    }
+}
+
+DEVICE void stage_drop(const struct stage_call *call, enum reason reason) {
+    stage_decide_by_rule(call, VERDICT_DROP, reason, 0, true);
+}

@@ -1,0 +1,111 @@
+// Brings a batch's frames to where the stages read them, and takes back what they changed.
+//
+// The CPU works on the buffers in place. The GPU copies each frame across PCIe once, into shared
+// memory, because every dependent read of host memory would cost it over a microsecond.
+#pragma once
+
+#include "kernels/batch.h"
+
+#ifdef __CUDACC__
+#include <cuda_pipeline_primitives.h>
+#endif
+
+struct staging {
+    u8 *area; // in shared memory
+    u32 area_bytes;
+    u8 *spill;
+};
+
+#ifdef __CUDACC__
+
+enum { GRANULE_BYTES = sizeof(struct granule) };
+
+DEVICE u32 staging_granules(const struct packet *packet) {
+    return ((u32)packet->buffer % GRANULE_BYTES + packet->length + GRANULE_BYTES - 1) / GRANULE_BYTES;
+}
+
+// An odd number of granules, so that equal frames do not all start in the same bank.
+DEVICE u32 staging_bytes(const struct packet *packet) {
+    return (staging_granules(packet) | 1) * GRANULE_BYTES;
+}
+
+DEVICE const struct granule *staging_source(const struct packet *packet) {
+    return (const struct granule *)(packet->buffer - packet->buffer % GRANULE_BYTES);
+}
+
+DEVICE void staging_place(struct packet *packet, u8 *space, u32 offset) {
+    packet->data = space + offset + packet->buffer % GRANULE_BYTES;
+    packet->scratch = offset;
+}
+
+DEVICE void staging_spill(const struct staging *staging, struct packet *packet) {
+    FOR_EACH_LANE (i, staging_granules(packet))
+        ((struct granule *)staging->spill)[i] = outside_load_granule(staging_source(packet) + i);
+    if (lane_leads())
+        staging_place(packet, staging->spill, 0);
+}
+
+// A team takes a frame, so that neighbouring lanes read neighbouring granules and PCIe sees long
+// requests. The copies are asynchronous: the whole batch is in flight at once.
+DEVICE void staging_copy(const struct staging *staging, struct batch *batch, u32 count,
+                         u32 mean_bytes) {
+    u32 width = 4;
+    while (width < TEAM_MAX_WIDTH && (width + 1) * GRANULE_BYTES < mean_bytes)
+        width *= 2;
+    struct team team = team_of_width(width);
+    FOR_EACH_TEAM (team, i, count) {
+        struct packet *packet = &batch->packets[i];
+        struct granule *target = (struct granule *)(staging->area + batch->sums[i]);
+        const struct granule *source = staging_source(packet);
+        u32 granules = staging_granules(packet);
+        for (u32 g = team.lane; g < granules; g += team.width)
+            __pipeline_memcpy_async(target + g, source + g, GRANULE_BYTES);
+        if (team_leads(team))
+            staging_place(packet, staging->area, batch->sums[i]);
+    }
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+}
+
+// Returns how many packets, at least one, were brought in. Lane i must have received packet i.
+DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count) {
+    u32 i = lane_index();
+    u32 bytes = i < count ? staging_bytes(&batch->packets[i]) : 0;
+    batch->sums[i] = bytes;
+    u32 total = lanes_prefix_sum(batch->sums, count);
+    u32 fitted = __syncthreads_count(i < count && batch->sums[i] + bytes <= staging->area_bytes);
+    if (fitted)
+        staging_copy(staging, batch, fitted, total / count);
+    else
+        staging_spill(staging, &batch->packets[0]);
+    lanes_sync();
+    return max_u32(fitted, 1);
+}
+
+DEVICE void staging_write_back(const struct packet *packet) {
+    if (!packet->changed_end)
+        return;
+    u32 skew = packet->buffer % GRANULE_BYTES;
+    const struct granule *copy = (const struct granule *)(packet->data - skew);
+    struct granule *buffer = (struct granule *)(packet->buffer - skew);
+    for (u32 g = (skew + packet->changed_begin) / GRANULE_BYTES;
+         g * GRANULE_BYTES < skew + packet->changed_end; g++)
+        outside_store_granule(buffer + g, copy[g]);
+}
+
+#else
+
+DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count) {
+    (void)staging;
+    for (u32 i = 0; i < count; i++) {
+        batch->packets[i].data = (u8 *)batch->packets[i].buffer;
+        __builtin_prefetch(batch->packets[i].data);
+    }
+    return count;
+}
+
+DEVICE void staging_write_back(const struct packet *packet) {
+    (void)packet;
+}
+
+#endif

@@ -1,0 +1,61 @@
+// A hash set of host names. Names hash from their last byte backwards, so one pass over a name
+// yields the hash of each of its parent domains, and a look-up costs one probe a label.
+#pragma once
+
+#include "kernels/text/patterns.h"
+
+enum { NAME_ITSELF = 1, NAME_BELOW = 2 };
+
+// Open addressing, a power of two of these, at most half of them in use.
+struct name_slot {
+    u32 hash;
+    u32 name; // offset of its bytes; 0 in an empty slot
+    u16 length;
+    u16 covers;
+};
+
+#define NAME_HASH_START 0x811c9dc5U
+
+DEVICE u32 name_hash_step(u32 hash, u8 byte) { // FNV-1a
+    return (hash ^ byte_lower(byte)) * 0x01000193U;
+}
+
+// The slot that holds the name, or the empty one where it belongs.
+DEVICE u32 name_set_find(const struct program *program, struct table set, u32 hash,
+                         struct text name) {
+    const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
+    for (u32 i = (hash ^ hash >> 15) & (set.count - 1);; i = (i + 1) & (set.count - 1)) {
+        struct name_slot slot = slots[i];
+        if (!slot.name ||
+            (slot.hash == hash &&
+             text_equal_nocase(text_of(PROGRAM_AT(program, u8, slot.name), slot.length), name)))
+            return i;
+    }
+}
+
+DEVICE bool name_set_contains(const struct program *program, struct table set, struct text name) {
+    const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
+    u32 hash = NAME_HASH_START;
+    for (u32 start = name.length; start-- > 0;) {
+        hash = name_hash_step(hash, name.bytes[start]);
+        if (start && name.bytes[start - 1] != '.')
+            continue;
+        u32 slot = name_set_find(program, set, hash, text_from(name, start));
+        if (slots[slot].covers & (start ? NAME_BELOW : NAME_ITSELF))
+            return true;
+    }
+    return false;
+}
+
+// A host without its port, blanks, final dot or the brackets of an IPv6 address.
+DEVICE struct text name_of_host(struct text host) {
+    host = text_trim(host);
+    if (host.length && host.bytes[0] == '[') {
+        host = text_from(host, 1);
+        return text_before(host, text_find(host, ']'));
+    }
+    host = text_trim(text_before(host, text_find(host, ':')));
+    if (host.length && host.bytes[host.length - 1] == '.')
+        host.length--;
+    return host;
+}

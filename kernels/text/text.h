@@ -1,0 +1,84 @@
+// Runs of bytes from the wire or from a program's tables.
+#pragma once
+
+#include "kernels/platform/lanes.h"
+
+struct text {
+    const u8 *bytes; // NULL where absent, which differs from empty
+    u32 length;
+};
+
+DEVICE struct text text_of(const u8 *bytes, u32 length) {
+    struct text text = {bytes, length};
+    return text;
+}
+
+#define TEXT(literal) text_of((const u8 *)(literal), sizeof(literal) - 1)
+
+DEVICE struct text text_before(struct text text, u32 end) {
+    return text_of(text.bytes, end);
+}
+
+DEVICE struct text text_from(struct text text, u32 start) {
+    return text_of(text.bytes + start, text.length - start);
+}
+
+// Returns the text's length where the byte is absent.
+DEVICE u32 text_find(struct text text, u8 wanted) {
+    return bytes_find(text.bytes, text.length, wanted);
+}
+
+DEVICE u8 byte_lower(u8 byte) {
+    return byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte;
+}
+
+DEVICE bool byte_is_blank(u8 byte) {
+    return byte == ' ' || byte == '\t';
+}
+
+DEVICE bool byte_is_digit(u8 byte) {
+    return byte >= '0' && byte <= '9';
+}
+
+DEVICE bool byte_is_letter(u8 byte) {
+    return byte_lower(byte) >= 'a' && byte_lower(byte) <= 'z';
+}
+
+// Returns 16 for anything but a hexadecimal digit.
+DEVICE u32 byte_hex_value(u8 byte) {
+    if (byte_is_digit(byte))
+        return byte - '0';
+    byte = byte_lower(byte);
+    return byte >= 'a' && byte <= 'f' ? byte - 'a' + 10 : 16;
+}
+
+DEVICE struct text text_skip_blanks(struct text text) {
+    while (text.length && byte_is_blank(text.bytes[0]))
+        text = text_from(text, 1);
+    return text;
+}
+
+DEVICE struct text text_trim(struct text text) {
+    text = text_skip_blanks(text);
+    while (text.length && byte_is_blank(text.bytes[text.length - 1]))
+        text.length--;
+    return text;
+}
+
+DEVICE bool text_equal_nocase(struct text a, struct text b) {
+    if (a.length != b.length)
+        return false;
+    for (u32 i = 0; i < a.length; i++)
+        if (byte_lower(a.bytes[i]) != byte_lower(b.bytes[i]))
+            return false;
+    return true;
+}
+
+DEVICE bool text_starts_with(struct text text, struct text start) {
+    if (text.length < start.length)
+        return false;
+    for (u32 i = 0; i < start.length; i++)
+        if (text.bytes[i] != start.bytes[i])
+            return false;
+    return true;
+}

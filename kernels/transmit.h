@@ -1,0 +1,76 @@
+// Puts a judged batch on the send rings, in order, and returns buffers to the queues that own them.
+#pragma once
+
+#include "kernels/staging.h"
+#include "kernels/worker_plan.h"
+
+struct queue_bits {
+    u32 words[MAX_WORKER_QUEUES / 32];
+};
+
+DEVICE bool queue_bit(const struct queue_bits *bits, u32 queue) {
+    return bits->words[queue / 32] >> queue % 32 & 1;
+}
+
+DEVICE enum reason transmit_obstacle(const struct worker_plan *plan, const struct packet *packet) {
+    struct egress egress = plan->egress[packet->egress];
+    u32 link_bytes = packet->link.foreign ? packet->link.bytes : (u32)ETHERNET_BYTES;
+    if (plan->queues[egress.queue].ethernet_only && !packet_is_ethernet(packet))
+        return REASON_NOT_ETHERNET;
+    if (packet->length > egress.mtu + link_bytes + packet->headers.tags * VLAN_TAG_BYTES)
+        return REASON_TOO_BIG;
+    return REASON_NONE;
+}
+
+// Drops a forwarded packet that its port cannot carry, or else marks its queue as wanted.
+DEVICE void transmit_admit(const struct worker_plan *plan, struct packet *packet,
+                           struct queue_bits *wanted) {
+    if (packet->outcome.verdict != VERDICT_FORWARD)
+        return;
+    enum reason obstacle = transmit_obstacle(plan, packet);
+    if (obstacle)
+        packet_drop(packet, obstacle);
+    else
+        lanes_set_bit(wanted->words, plan->egress[packet->egress].queue);
+}
+
+DEVICE bool transmit_takes(const struct worker_plan *plan, const struct packet *packet, u32 queue) {
+    return packet->outcome.verdict == VERDICT_FORWARD &&
+           plan->egress[packet->egress].queue == queue;
+}
+
+// A packet's slot is the number of earlier packets for the same queue, which keeps their order.
+DEVICE void transmit_on(struct worker_plan *plan, u32 index, struct batch *batch, u32 count) {
+    struct queue *queue = &plan->queues[index];
+    u32 room = queue_send_room(queue);
+    FOR_EACH_LANE (i, count)
+        batch->sums[i] = transmit_takes(plan, &batch->packets[i], index);
+    u32 total = lanes_prefix_sum(batch->sums, count);
+    FOR_EACH_LANE (i, count) {
+        struct packet *packet = &batch->packets[i];
+        if (!transmit_takes(plan, packet, index))
+            continue;
+        if (batch->sums[i] < room) {
+            staging_write_back(packet);
+            queue_send(queue, batch->sums[i], packet);
+        } else {
+            packet_drop(packet, REASON_TX_FULL);
+        }
+    }
+    if (lane_leads())
+        queue->moves.sent = min_u32(total, room);
+}
+
+DEVICE void transmit_reclaim(struct worker_plan *plan, const struct queue *sender) {
+    u32 owner = 0;
+    FOR_EACH_LANE (i, sender->moves.reclaimed) {
+        u64 buffer = queue_sent_buffer(sender, i);
+        for (u32 tries = 0; tries < plan->queue_count; tries++) {
+            if (queue_owns(&plan->queues[owner], buffer)) {
+                queue_release(&plan->queues[owner], buffer);
+                break;
+            }
+            owner = owner + 1 < plan->queue_count ? owner + 1 : 0;
+        }
+    }
+}

@@ -1,0 +1,85 @@
+"""A running daemon, and what its socket says."""
+
+import json
+import signal
+import subprocess
+import time
+
+from support.program import DEVICE, GPUWIRE, TIMEOUT
+
+
+def wait_until(probe, patience=30):
+    """Returns the probe's first true result."""
+    deadline = time.monotonic() + patience
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return result
+
+
+class Daemon:
+    def __init__(self, folder, spec, prefix=(), env=None, device=DEVICE):
+        self.spec = folder / "spec.yaml"
+        self.spec.write_text(spec)
+        self.runtime_dir = folder / "run"
+        self.socket = self.runtime_dir / "stats.sock"
+        self._log = folder / "log"
+        options = ["--device", device, "--runtime-dir", self.runtime_dir]
+        with self._log.open("w") as log:
+            command = [*prefix, GPUWIRE, "run", self.spec, *options]
+            self.process = subprocess.Popen(command, stderr=log, env=env)
+
+    def __enter__(self):
+        try:
+            wait_until(lambda: "gpuwire: ready" in self.log or self.process.poll() is not None)
+            assert "gpuwire: ready" in self.log, self.log
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, failure, *_):
+        try:
+            if not failure and self.process.returncode is None:
+                self.stop()
+        finally:
+            self.kill()
+            print(self.log)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        assert self.process.wait(TIMEOUT) == 0, self.log
+
+    def request(self, path, *options):
+        """Returns the status and the body."""
+        command = ["curl", "-sS", "--noproxy", "*", "--max-time", "20", "-w", "%{http_code}"]
+        command += ["--unix-socket", self.socket, *options, f"http://localhost{path}"]
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return int(output[-3:]), output[:-3]
+
+    def stats(self):
+        return json.loads(self.request("/stats")[1])
+
+    def stats_at_rest(self, received=1):
+        """Waits for at least that many packets, and then for the counters to stand still."""
+
+        def settled():
+            before = self.stats()
+            time.sleep(0.1)
+            return before["packets"]["received"] >= received and before == self.stats() and before
+
+        stats = wait_until(settled)
+        packets = stats["packets"]
+        verdicts = ("forwarded", "responded", "dropped", "unmatched")
+        assert packets["received"] == sum(packets[verdict] for verdict in verdicts)
+        assert packets["dropped"] == sum(stats["drops"].values())
+        assert packets["forwarded"] == sum(port["sent"] for port in stats["ports"].values())
+        return stats

@@ -1,0 +1,146 @@
+"""Client, box and server in network namespaces of their own: c0 - b0, b1 - s0."""
+
+import ctypes
+import itertools
+import os
+import socket
+import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from support.daemon import wait_until
+
+CLIENT_IP = "10.77.0.1"
+SERVER_IP = "10.77.0.2"
+CLONE_NEWNET = 0x40000000
+SOL_PACKET = 263
+PACKET_AUXDATA = 8
+PACKET_IGNORE_OUTGOING = 23
+SO_RCVBUFFORCE = 33
+VLAN_VALID = 0x10
+
+serial = itertools.count()
+
+
+class Host:
+    def __init__(self, role):
+        self.name = f"gpuwire-{os.getpid()}-{next(serial)}-{role}"
+        self.prefix = ["ip", "netns", "exec", self.name]
+        subprocess.run(["ip", "netns", "add", self.name], check=True)
+
+    def run(self, command, check=True):
+        words = command.split() if isinstance(command, str) else command
+        done = subprocess.run([*self.prefix, *words], capture_output=True, text=True, timeout=80)
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def call(self, function):
+        """Calls the function on a thread that has entered the namespace."""
+
+        def inside():
+            with open(f"/run/netns/{self.name}") as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
+            return function()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
+
+    def disable_ipv6(self):
+        """So that the host says nothing by itself."""
+
+        def write():
+            with open("/proc/sys/net/ipv6/conf/default/disable_ipv6", "w") as setting:
+                setting.write("1")
+
+        if os.path.exists("/proc/sys/net/ipv6"):
+            self.call(write)
+
+
+class Tap:
+    """Sends and receives raw frames on one of a host's interfaces."""
+
+    def __init__(self, host, interface):
+        self.socket = host.call(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
+        self.socket.setsockopt(SOL_PACKET, PACKET_AUXDATA, 1)
+        self.socket.setsockopt(SOL_PACKET, PACKET_IGNORE_OUTGOING, 1)
+        self.socket.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 64 << 20)
+        self.socket.bind((interface, 3))
+        self.socket.settimeout(20)
+
+    def send(self, frames):
+        for frame in frames:
+            self.socket.send(bytes(frame))
+
+    def receive(self, count):
+        return [self._receive_one() for _ in range(count)]
+
+    def _receive_one(self):
+        frame, ancillary, _, _ = self.socket.recvmsg(65536, 64)
+        status, tag, tag_type = struct.unpack("I12xHH", ancillary[0][2])
+        if status & VLAN_VALID:  # Linux has taken the outer tag off
+            return frame[:12] + struct.pack("!HH", tag_type, tag) + frame[12:]
+        return frame
+
+
+class Network:
+    def __init__(self):
+        self.hosts = []
+        self.taps = []
+
+    def build(self, queues):
+        for role in ("client", "box", "server"):
+            self.hosts.append(Host(role))
+            self.hosts[-1].disable_ipv6()
+        self.client, self.box, self.server = self.hosts
+        self._connect(self.client, "c0", CLIENT_IP, "b0", queues[0])
+        self._connect(self.server, "s0", SERVER_IP, "b1", queues[1])
+
+    def _connect(self, host, end, address, box_end, queues):
+        counts = f"numrxqueues {queues} numtxqueues {queues}"
+        peer = f"peer name {box_end} {counts} netns {self.box.name}"
+        host.run(f"ip link add {end} {counts} type veth {peer}")
+        host.run(f"ip address add {address}/24 dev {end}")
+        host.run(f"ethtool -K {end} tx off")
+        host.run(f"ip link set {end} up")
+        self.box.run(f"ip link set {box_end} up")
+
+    def tap(self, host, interface):
+        self.taps.append(Tap(host, interface))
+        return self.taps[-1]
+
+    def curl(self, path, *options, seconds=70, check=True):
+        command = ["curl", "-sS", "--fail", "--noproxy", "*", "--max-time", str(seconds), *options]
+        return self.client.run([*command, f"http://{SERVER_IP}:8000{path}"], check=check)
+
+    @contextmanager
+    def web_server(self, folder):
+        """Serves the folder, and yields the path of its request log."""
+        log = folder / "requests.log"
+        command = [sys.executable, "-u", "-c", WEB_SERVER, SERVER_IP]
+        with log.open("w") as output:
+            server = subprocess.Popen(
+                [*self.server.prefix, *command], cwd=folder, stdout=output, stderr=output
+            )
+        try:
+            wait_until(lambda: "listening" in log.read_text())
+            yield log
+        finally:
+            server.kill()
+            server.wait()
+
+    def remove(self):
+        for tap in self.taps:
+            tap.socket.close()
+        for host in self.hosts:
+            subprocess.run(["ip", "netns", "delete", host.name], check=True)
+
+
+# Unlike `python -m http.server`, it looks up no name.
+WEB_SERVER = """
+import http.server, socketserver, sys
+server = socketserver.ThreadingTCPServer((sys.argv[1], 8000), http.server.SimpleHTTPRequestHandler)
+print("listening")
+server.serve_forever()
+"""

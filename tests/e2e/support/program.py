@@ -1,0 +1,93 @@
+"""Runs the built program, on the device that GPUWIRE_DEVICE names."""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from support import pcaps
+
+ROOT = Path(__file__).parents[3]
+BUILD = ROOT / os.environ.get("GPUWIRE_BUILD", "build")
+GPUWIRE = BUILD / "gpuwire"
+DEVICE = os.environ.get("GPUWIRE_DEVICE", "cpu")
+ON_GPU = DEVICE != "cpu"
+TIMEOUT = 90
+
+os.environ["GPUWIRE_WORKER_LIFETIME"] = str(TIMEOUT)
+
+PORTS = """version: 1
+ports:
+  outside: {driver: xdp, interface: b0, unmatched: host}
+  inside: {driver: xdp, interface: b1, unmatched: host}
+"""
+
+
+def pipeline(*stages, **keys):
+    """A spec with one pipeline, which ends by forwarding from outside to inside."""
+    only = {"name": "main", "from": "outside", **keys}
+    only["stages"] = [*stages, {"forward": {"to": "inside"}}]
+    return f"{PORTS}pipelines: [{json.dumps(only)}]\n"
+
+
+def gpuwire(*arguments, status=0, prefix=(), text=True, **options):
+    done = subprocess.run(
+        [*prefix, GPUWIRE, *map(str, arguments)],
+        capture_output=True,
+        text=text,
+        timeout=TIMEOUT,
+        **options,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+@dataclass
+class Replay:
+    verdicts: list
+    records: list
+    stderr: str
+    raw: tuple
+
+    @property
+    def frames(self):
+        return [record.data for record in self.records]
+
+    def column(self, key):
+        return [verdict.get(key) for verdict in self.verdicts]
+
+
+def replay_on(device, spec, capture, *options, status=0, out="out.pcapng", prefix=()):
+    """`spec` is text or a path, and `capture` a path or a list of frames."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if isinstance(spec, str):
+            (folder / "spec.yaml").write_text(spec)
+            spec = folder / "spec.yaml"
+        if isinstance(capture, list):
+            (folder / "in.pcap").write_bytes(pcaps.pcap(capture))
+            capture = folder / "in.pcap"
+        outputs = ["--out", folder / out, "--verdicts", "-", "--device", device]
+        done = gpuwire("replay", spec, capture, *outputs, *options, status=status, prefix=prefix)
+        written = (folder / out).read_bytes()
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    assert f"engine: {device[:3]}" in done.stderr
+    return Replay(lines, pcaps.read(written), done.stderr, (done.stdout, written))
+
+
+def replay(*arguments, **options):
+    """On a GPU, the CPU engine must agree byte for byte."""
+    result = replay_on(DEVICE, *arguments, **options)
+    if ON_GPU:
+        reference = replay_on("cpu", *arguments, **options)
+        assert result.verdicts == reference.verdicts
+        assert result.raw == reference.raw
+        assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]
+    return result
+
+
+def judge(spec, cases):
+    """Replays a dictionary of frames in one go, and returns their verdicts under the same keys."""
+    return dict(zip(cases, replay(spec, list(cases.values())).verdicts, strict=True))

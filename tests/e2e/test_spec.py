@@ -1,0 +1,208 @@
+"""`check`, and the command line."""
+
+import re
+
+import pytest
+
+from support.program import ON_GPU, ROOT, gpuwire
+
+SPEC = """\
+version: 1
+ports:
+  a: {driver: xdp, interface: eth1}
+pipelines:
+  - name: web
+    from: a
+    match: {dst_port: 80}
+    stages:
+      - checksum
+      - http_filter:
+          rules:
+            - {name: one, host: example.com, action: drop}
+      - forward: {to: a}
+  - {name: rest, from: a, stages: [drop]}
+"""
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(text, status=0):
+        (tmp_path / "s.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return gpuwire("check", "s.yaml", status=status, cwd=tmp_path)
+
+    return run
+
+
+def changed(old, new):
+    assert old in SPEC
+    return SPEC.replace(old, new, 1)
+
+
+ERRORS = [
+    ("version: 1", "version: 2", "1:10", "version cannot be '2'; this release reads version 1"),
+    ("version: 1\n", "", "1:1", "needs 'version: 1'"),
+    ("pipelines", "pipeline", "4:1", "unknown key 'pipeline' in the spec; did you mean 'pipelines'?"),
+    ("interface", "inteface", "3:20", "did you mean 'interface'? allowed: driver, queues, mtu,"),
+    ("dst_port", "dport", "7:13", "did you mean 'dst_port'?"),
+    ("from: a", "From: a", "6:5", "did you mean 'from'?"),
+    ("driver: xdp", "driver: xpd", "3:15", "driver cannot be 'xpd'; did you mean 'xdp'?"),
+    ("eth1", "eth1, queues: 0", "3:45", "queues cannot be '0'; allowed: a number from 1 to 256"),
+    ("eth1", "eth1, mtu: 9000", "3:42", "on an xdp port; allowed: up to 3818"),
+    ("eth1}", "eth1}\n  b: {driver: xdp, interface: eth1}", "4:31", "port 'a' already has"),
+    ("from: a", "from: a\n    from: a", "7:5", "duplicate key 'from'; it is already on line 6"),
+    ("from: a", "from: b", "6:11", "no port is named 'b'; allowed: a"),
+    ("name: rest", "name: web", "14:12", "two pipelines are named 'web'"),
+    ("80", "080", "7:23", "dst_port cannot be '080'; allowed: a number or a rising range within"),
+    ("80", "65536", "7:23", "0-65535"),
+    ("80", "90-80", "7:23", "cannot be '90-80'"),
+    ("80", "18446744073709551696", "7:23", "cannot be"),
+    ("80", "~", "7:23", "dst_port must be a single value, but is nothing"),
+    ("dst_port: 80", "src: ! 10.0.0.0/8", "7:18", "'!' is a YAML tag"),
+    ("dst_port: 80", "src: 10.0.0.1/8", "7:18", "has bits set beyond its prefix length"),
+    ("dst_port: 80", "src: 10.0.0.0/33", "7:18", "must be from 0 to 32"),
+    ("dst_port: 80", "src: 010.0.0.1", "7:18", "'010.0.0.1' is not an address"),
+    ("dst_port: 80", "protocol: tpc", "7:23", "did you mean 'tcp'?"),
+    ("dst_port: 80", "ethertype: 0x8100", "7:24", "never matches; use 'vlan'"),
+    ("dst_port: 80", "tcp_flags: {syn: maybe}", "7:30", "allowed: true or false"),
+    ("example.com", "*.example.com", "12:33", "YAML needs quotes around '*.example.com'"),
+    ("example.com", "*example", "12:33", "if *example is a pattern, it needs quotes"),
+    ("example.com", "||example.com^", "12:33", "YAML needs quotes around '||example.com^'"),
+    ("example.com", "'http://example.com/'", "12:33", "is not a host pattern"),
+    ("example.com", "'a*.example.com'", "12:33", "is not a host pattern"),
+    ("example.com", "{file: nowhere}", "12:40", "cannot read 'nowhere': No such file"),
+    ("host: example.com", "path: admin", "12:33", "must start with '/' or '*'"),
+    ("host: example.com", "path: '/a?b'", "12:33", "matched without the query"),
+    (", action: drop", "", "12:15", "a rule needs 'action'"),
+    ("name: one", 'name: "a\\nb"', "12:22", "visible text, but is 'a\\x0ab'"),
+    ("- checksum", "- chekcsum", "9:9", "unknown stage 'chekcsum'; did you mean 'checksum'?"),
+    ("- checksum", "- checksum:\n        on_bad: fix", "10:9", "indent an option further"),
+    ("- checksum", "- drop", "10:9", "no stage can follow drop"),
+    ("[drop]", "[checksum]", "14:36", "pipeline 'rest' must end in forward or drop"),
+    ("[drop]", "[drop: {enforce: false}]", "14:36", "not as a dry run"),
+    ("{to: a}", "{}", "13:18", "forward needs 'to'"),
+    ("{to: a}", "{to: a, dst_mac: 02:00}", "13:35", "dst_mac cannot be '02:00'"),
+    ("  a: {", "\ta: {", "3:1", "indent with spaces"),
+    ("[drop]}\n", "[drop]}\n---\nversion: 1\n", "16:1", "a second YAML document"),
+    (SPEC, "# nothing\n", "1:1", "the spec is empty"),
+    (SPEC, "[" * 100, "1:34", "nested more than 32 deep"),
+]
+
+
+@pytest.mark.parametrize(("old", "new", "place", "message"), ERRORS, ids=[e[3] for e in ERRORS])
+def test_an_error_names_its_place_and_cause(check, old, new, place, message):
+    stderr = check(changed(old, new), status=2).stderr
+    assert stderr.startswith(f"gpuwire: s.yaml:{place}: ")
+    assert message in stderr
+
+
+def test_the_plan(check):
+    done = check(SPEC)
+    assert done.stderr == ""
+    assert done.stdout == (
+        "device: auto\n"
+        "port a: xdp, interface eth1\n"
+        "pipeline web: from a, dst_port 80\n"
+        "  1. checksum, on_bad: drop, on_offloaded: fix\n"
+        "  2. http_filter, default: pass, on_undecided: drop\n"
+        "       one: drop if host example.com\n"
+        "  3. forward to a\n"
+        "pipeline rest: from a, everything\n"
+        "  1. drop\n"
+        "s.yaml is valid\n"
+    )
+
+
+MERGED = """x-rules:
+  - &base {name: other, action: drop}
+  - &host {host: example.com, action: pass}
+""" + changed("{name: one, host: example.com, action: drop}", "{<<: [*base, *host], name: one}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + SPEC.replace("\n", "\r\n"),
+        SPEC.encode("utf-16"),
+        "---\n" + SPEC + "...\n---\n",
+        changed("80", "'80'").replace("version: 1", 'version: "1"'),
+        changed("xdp", "XDP").replace("action: drop", "action: Drop"),
+        changed("- checksum", "- checksum:"),
+        changed("from: a", "from: &port a").replace("to: a", "to: *port"),
+        MERGED,
+    ],
+    ids=["bom", "utf-16", "markers", "quotes", "case", "no options", "alias", "merge"],
+)
+def test_other_spellings_give_the_same_plan(check, text):
+    assert check(text).stdout == check(SPEC).stdout
+
+
+def test_bytes_that_are_not_utf8(check):
+    assert "s.yaml:2:" in check(b"version: 1\n# caf\xe9 \n", status=2).stderr
+
+
+def test_aliases_cannot_blow_up(check):
+    levels = [f"x-{n}: &l{n} [{f'*l{n - 1}, ' * 10}]" for n in range(1, 12)]
+    text = "\n".join(["x-0: &l0 []", *levels, changed("80", "*l11")])
+    assert "too many nested values" in check(text, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("rest, from: a", "rest, from: a, match: {vlan: 1}", "3:3: port 'a' has no catch-all"),
+        ("80", "[]", "7:23: dst_port is an empty list, which matches nothing"),
+        ("match: {dst_port: 80}", "", "14:5: pipeline 'rest' is never reached"),
+    ],
+)
+def test_warnings(check, old, new, warning):
+    assert f"gpuwire: warning: s.yaml:{warning}" in check(changed(old, new)).stderr
+
+
+def test_a_bad_line_in_a_list_file(check, tmp_path):
+    (tmp_path / "list").write_text("# hosts\none.example\n  0.0.0.0 a.example b/c\ntwo.example")
+    stderr = check(changed("example.com", "{file: list}"), status=2).stderr
+    assert "list:3:3: '0.0.0.0 a.example b/c' is not a host pattern" in stderr
+    done = check(changed("example.com", "{file: list, on_bad_line: skip}"))
+    assert re.search(r"warning: list:3:3: .*\(line skipped\)", done.stderr)
+    assert "host [2 from list]" in done.stdout
+
+
+def test_a_list_file_is_found_beside_the_spec_and_may_be_empty(tmp_path):
+    (tmp_path / "list").write_text("# nothing yet\n")
+    (tmp_path / "s.yaml").write_text(changed("80", "{file: list}"))
+    assert "matches nothing" in gpuwire("check", tmp_path / "s.yaml", cwd="/").stderr
+
+
+EXAMPLE = ROOT / "pipelines/checksum-gate.yaml"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Usage: gpuwire COMMAND"),
+        (["chek"], "did you mean 'check'?"),
+        (["check"], "an argument is missing"),
+        (["check", EXAMPLE, "more"], "unexpected argument 'more'"),
+        (["check", "/nowhere"], "cannot read the spec '/nowhere'"),
+        (["stats", "--jsno"], "did you mean 'json'?"),
+        (["run", EXAMPLE, "--device"], "--device needs a value"),
+        (["run", EXAMPLE, "--device", "tpu"], "allowed: auto, cpu, gpu or gpu:N"),
+        (["replay", EXAMPLE, "-", "--port", "lefty"], "did you mean 'left'?"),
+        (["replay", EXAMPLE, "-", "--out", "-", "--verdicts", "-"], "cannot both go to"),
+        (["bench", EXAMPLE, "--frame-size", "63"], "a number from 64 to 9216"),
+        (["bench", EXAMPLE, "--rate", "1000"], "--rate cannot be '1000'"),
+    ],
+)
+def test_bad_usage(arguments, message):
+    assert message in gpuwire(*arguments, status=2).stderr
+
+
+def test_help():
+    assert "--verdicts FILE" in gpuwire("replay", "--help").stdout
+
+
+def test_a_gpu_that_is_asked_for_is_never_replaced():
+    device = "gpu:99" if ON_GPU else "gpu"
+    hidden = {} if ON_GPU else {"CUDA_VISIBLE_DEVICES": ""}
+    done = gpuwire("bench", EXAMPLE, "--device", device, status=1, env=hidden or None)
+    assert "no usable GPU: " in done.stderr
