@@ -50,7 +50,10 @@ DEVICE_CALL int range_set_contains(tables_ref tables, u32 set, u64 high, u64 low
     u32 range = set + sizeof(struct range_set);
     if (count == 0)
         return false;
-    for (u32 step = 0; step < 32 && count > 1; step++) { // bounded for the BPF verifier
+    BOUNDED for (u32 step = 0; step < 32; step++) {
+        count = untracked(count);
+        if (count <= 1)
+            break;
         u32 middle = range + count / 2 * (u32)sizeof(struct range);
         if (wide_at_most(TABLE_FIELD(tables, middle, struct range, first_high),
                          TABLE_FIELD(tables, middle, struct range, first_low), high, low))
@@ -124,7 +127,9 @@ DEVICE bool match_holds(tables_ref tables, u32 match, frame_ref frame,
     if (!match)
         return true;
     u32 count = TABLE_FIELD(tables, match, struct match, count);
-    for (u32 i = 0; i < MATCH_KEY_COUNT && i < count; i++) {
+    BOUNDED for (u32 i = 0; i < MATCH_KEY_COUNT; i++) {
+        if (i == untracked(count))
+            break;
         u32 condition = match + sizeof(struct match) + i * sizeof(struct condition);
         if (!condition_holds(tables, condition, frame, headers))
             return false;

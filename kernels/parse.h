@@ -137,7 +137,7 @@ DEVICE bool headers_are_icmp(const struct headers *headers) {
 
 DEVICE void parse_transport(struct parser *parser) {
     struct headers *headers = parser->headers;
-    headers->l4 = parser->at;
+    headers->l4 = parser->at = untracked(parser->at);
     if (headers->protocol == PROTOCOL_TCP || headers->protocol == PROTOCOL_UDP) {
         if (!parser_has(parser, 4, REASON_MALFORMED_L4))
             return;
@@ -175,7 +175,8 @@ DEVICE u32 extension_header_bytes(u32 protocol, u32 length_field) {
 // Returns whether the transport header comes next.
 DEVICE bool parse_extension_headers(struct parser *parser, u32 protocol) {
     struct headers *headers = parser->headers;
-    for (u32 count = 0; count <= MAX_EXTENSION_HEADERS; count++) {
+    BOUNDED for (u32 count = 0; count <= MAX_EXTENSION_HEADERS; count++) {
+        parser->at = untracked(parser->at);
         bool later = headers->flags & IS_LATER_FRAGMENT;
         if (later || !is_extension_header(headers->ip_version, protocol)) {
             headers->protocol = protocol;
@@ -204,6 +205,7 @@ DEVICE bool parse_extension_headers(struct parser *parser, u32 protocol) {
 DEVICE bool parse_ip(struct parser *parser, u32 version, u32 *protocol) {
     struct headers *headers = parser->headers;
     u32 header_bytes = version == 4 ? IPV4_BYTES : IPV6_BYTES;
+    parser->at = untracked(parser->at);
     headers->ip_version = version;
     headers->l3 = parser->at;
     if (!parser_has(parser, header_bytes, REASON_MALFORMED_IP))
@@ -229,7 +231,8 @@ DEVICE bool parse_ip(struct parser *parser, u32 version, u32 *protocol) {
 
 // Returns the IP version that the first nibble after the label stack suggests, or 0.
 DEVICE u32 parse_mpls(struct parser *parser) {
-    for (u32 count = 0; count < MAX_MPLS_LABELS; count++) {
+    BOUNDED for (u32 count = 0; count < MAX_MPLS_LABELS; count++) {
+        parser->at = untracked(parser->at);
         if (!parser_has(parser, 4, REASON_MALFORMED_LINK))
             return 0;
         bool bottom = parser_u8(parser, 2) & 1;
@@ -262,7 +265,8 @@ DEVICE bool is_vlan_type(u64 type) {
 
 DEVICE bool parse_tags(struct parser *parser, u32 type) {
     struct headers *headers = parser->headers;
-    for (u32 count = 0; count <= MAX_VLAN_TAGS; count++) {
+    BOUNDED for (u32 count = 0; count <= MAX_VLAN_TAGS; count++) {
+        parser->at = untracked(parser->at);
         if (!is_vlan_type(type)) {
             headers->ethertype = type;
             headers->flags |= type >= TYPE_LOWEST ? HAS_ETHERTYPE : 0;

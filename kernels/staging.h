@@ -6,10 +6,6 @@
 
 #include "kernels/batch.h"
 
-#ifdef __CUDACC__
-#include <cuda_pipeline_primitives.h>
-#endif
-
 struct staging {
     u8 *area; // in shared memory
     u32 area_bytes;
@@ -46,25 +42,36 @@ DEVICE void staging_spill(const struct staging *staging, struct packet *packet) 
 }
 
 // A team takes a frame, so that neighbouring lanes read neighbouring granules and PCIe sees long
-// requests. The copies are asynchronous: the whole batch is in flight at once.
-DEVICE void staging_copy(const struct staging *staging, struct batch *batch, u32 count,
+// requests. Each lane starts several loads, across frames, before it waits for the first.
+DEVICE void staging_copy(const struct staging *staging, const struct batch *batch, u32 count,
                          u32 mean_bytes) {
+    enum { LOADS_IN_FLIGHT = 4 };
     u32 width = 4;
     while (width < TEAM_MAX_WIDTH && (width + 1) * GRANULE_BYTES < mean_bytes)
         width *= 2;
     struct team team = team_of_width(width);
-    FOR_EACH_TEAM (team, i, count) {
-        struct packet *packet = &batch->packets[i];
-        struct granule *target = (struct granule *)(staging->area + batch->sums[i]);
-        const struct granule *source = staging_source(packet);
-        u32 granules = staging_granules(packet);
-        for (u32 g = team.lane; g < granules; g += team.width)
-            __pipeline_memcpy_async(target + g, source + g, GRANULE_BYTES);
-        if (team_leads(team))
-            staging_place(packet, staging->area, batch->sums[i]);
+    for (u32 i = team.index, first = 0; i < count;) {
+        struct granule loaded[LOADS_IN_FLIGHT];
+        u32 targets[LOADS_IN_FLIGHT];
+#pragma unroll
+        for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
+            targets[load] = ~0U;
+            if (i >= count)
+                continue;
+            u32 granules = staging_granules(&batch->packets[i]);
+            u32 g = first + team.lane;
+            if (g < granules) {
+                loaded[load] = outside_load_granule(staging_source(&batch->packets[i]) + g);
+                targets[load] = batch->sums[i] + g * GRANULE_BYTES;
+            }
+            first = first + width < granules ? first + width : 0;
+            i += first ? 0 : team.count;
+        }
+#pragma unroll
+        for (u32 load = 0; load < LOADS_IN_FLIGHT; load++)
+            if (targets[load] != ~0U)
+                *(struct granule *)(staging->area + targets[load]) = loaded[load];
     }
-    __pipeline_commit();
-    __pipeline_wait_prior(0);
 }
 
 // Returns how many packets, at least one, were brought in. Lane i must have received packet i.
@@ -74,6 +81,8 @@ DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count)
     batch->sums[i] = bytes;
     u32 total = lanes_prefix_sum(batch->sums, count);
     u32 fitted = __syncthreads_count(i < count && batch->sums[i] + bytes <= staging->area_bytes);
+    if (i < fitted)
+        staging_place(&batch->packets[i], staging->area, batch->sums[i]);
     if (fitted)
         staging_copy(staging, batch, fitted, total / count);
     else

@@ -6,6 +6,14 @@
 
 #ifndef __bpf__
 
+// Marks a loop with a constant bound, which the XDP program unrolls.
+#define BOUNDED
+
+// Returns the value, in a way that makes the BPF verifier forget how it came about.
+DEVICE u32 untracked(u32 value) {
+    return value;
+}
+
 typedef const u8 *frame_ref;
 typedef const struct program *tables_ref;
 

@@ -41,6 +41,16 @@ struct {
 typedef struct xdp_md *frame_ref;
 typedef u32 tables_ref;
 
+// Linux 6.1 takes a loop whose counter is spilled to the stack for an endless one.
+#define BOUNDED _Pragma("unroll")
+
+// A global function's result is unknown to the verifier. Paths that differ only in the offset they
+// have reached then look alike to it, and it follows one instead of all their combinations.
+DEVICE_CALL u32 untracked(u32 value) {
+    __asm__ volatile("" : "+r"(value));
+    return value;
+}
+
 DEVICE u32 frame_u8(frame_ref frame, u32 offset) {
     u8 value = 0;
     bpf_xdp_load_bytes(frame, offset, &value, sizeof value);
@@ -84,8 +94,8 @@ DEVICE_CALL int steer_match(struct xdp_md *frame, const struct headers *headers,
 DEVICE bool pipeline_takes(struct xdp_md *frame, const struct steering_rules *own) {
     struct headers headers = {0};
     steer_parse(frame, &headers);
-    for (u32 i = 0; i < MAX_PIPELINES && i < own->count; i++)
-        if (steer_match(frame, &headers, own->matches[i]))
+    BOUNDED for (u32 i = 0; i < MAX_PIPELINES; i++)
+        if (i < own->count && steer_match(frame, &headers, own->matches[i]))
             return true;
     return false;
 }
