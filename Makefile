@@ -47,7 +47,7 @@ UNIT_SUPPORT := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/support/
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 AGAIN = $(MAKE) --no-print-directory -j$(JOBS)
 
-.PHONY: all programs demo test test-sanitized lint tidy format gpu-bundle install clean FORCE
+.PHONY: all programs demo test test-sanitized test-old-kernel lint tidy format gpu-bundle install clean FORCE
 .SECONDARY:
 
 # The goals that people type install what is missing first, and so build in a second make.
@@ -72,6 +72,12 @@ test:
 
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized SANITIZE=1 NVCC=
+
+test-old-kernel:
+	@scripts/install-deps build test qemu
+	@$(AGAIN) programs
+	@scripts/in-qemu $(BUILD)/qemu \
+	    'modprobe veth && GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest tests/e2e/test_xdp.py -k "not download"'
 
 lint:
 	@scripts/install-deps build lint
@@ -140,8 +146,10 @@ tidy/%.bpf.c: FORCE
 tidy/%.c: FORCE
 	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS)
 
+# The analyser does not know that threadIdx is less than the block's size.
 tidy/%.cu: FORCE
-	@$(CLANG_TIDY) --quiet $*.cu -- -xcuda -std=c++17 -I. --cuda-path=$(CUDA_HOME) --cuda-host-only \
+	@$(CLANG_TIDY) --quiet --checks=-clang-analyzer-security.ArrayBound $*.cu -- \
+	    -xcuda -std=c++17 -I. --cuda-path=$(CUDA_HOME) --cuda-host-only \
 	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version
 
 -include $(shell find $(BUILD)/objects $(STEER_OBJECT:.o=.d) -name '*.d' 2>/dev/null)

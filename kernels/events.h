@@ -54,8 +54,8 @@ DEVICE u32 events_put_bytes(struct event_rings *events, u32 at, const u8 *bytes,
     return at + length;
 }
 
-DEVICE_CALL void events_note(struct event_rings *events, struct packet *packet,
-                             enum note_kind kind, const struct text *fields) {
+DEVICE_CALL void events_note(struct event_rings *events, struct packet *packet, enum note_kind kind,
+                             const struct text *fields) {
     struct note note = {packet->last_note, (u16)kind, {0, 0, 0}};
     u32 size = sizeof note;
     for (u32 i = 0; i < NOTE_FIELDS; i++) {

@@ -7,8 +7,9 @@ static constexpr u32 WORKER_STATE_BYTES = (sizeof(struct worker) + 127) / 128 * 
 
 static __global__ void __launch_bounds__(GPU_LANES, 1)
     run_workers(const struct worker_plan *plans, u32 shared_bytes) {
-    extern __shared__ __align__(128) u32 shared[];
-    struct worker *worker = (struct worker *)shared;
+    extern __shared__ __align__(128) struct worker workers[];
+    struct worker *worker = workers;
+    u32 *shared = (u32 *)worker;
     static_assert(offsetof(struct worker, plan) == 0, "the plan is copied to the start");
     const u32 *plan = (const u32 *)&plans[blockIdx.x];
     FOR_EACH_LANE (i, WORKER_STATE_BYTES / sizeof(u32))

@@ -14,9 +14,10 @@ struct link {
 };
 
 struct packet {
-    u64 buffer;  // where the frame lies in its queue's memory
-    u8 *data;    // the bytes that stages work on: the buffer itself, or a copy
-    u64 time_ns; // of arrival, since the epoch
+    u64 buffer;       // where the frame lies in its queue's memory
+    u8 *data;         // the bytes that stages work on: the buffer itself, or a copy
+    u64 time_ns;      // of arrival, since the epoch
+    u64 send_time_ns; // 0 for at once; only a queue that sends on time heeds it
     u32 length;
     u32 wire_length;                // greater than `length` if a capture cut the frame
     u32 changed_begin, changed_end; // the bytes to write back
@@ -29,6 +30,7 @@ struct packet {
     struct outcome would; // the first decision that a dry run held back
     u8 port, egress, pipeline;
     u8 ip_checksum, l4_checksum;
+    u8 copied; // a copy was sent, so the buffer is free
     u8 notes_lost;
     u8 requests_noted;
 };

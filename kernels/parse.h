@@ -221,7 +221,8 @@ DEVICE bool parse_ip(struct parser *parser, u32 version, u32 *protocol) {
         parser->at + length > parser->limit)
         return parser_reject(parser, REASON_MALFORMED_IP);
     if (version == 4)
-        headers->flags |= fragment_flags(parser_u16(parser, 6) & 0x1fff, parser_u8(parser, 6) & 0x20);
+        headers->flags |=
+            fragment_flags(parser_u16(parser, 6) & 0x1fff, parser_u8(parser, 6) & 0x20);
     *protocol = parser_u8(parser, version == 4 ? 9 : 6);
     headers->flags |= HAS_ADDRESSES;
     headers->end = parser->limit = parser->at + length;

@@ -14,7 +14,7 @@ struct table {
 
 // The first counters of every program. Ports, pipelines and stages hold the index of their own.
 enum {
-    COUNTER_VERDICTS = 0, // plus (verdict - 1)
+    COUNTER_VERDICTS = 0,                                 // plus (verdict - 1)
     COUNTER_REASONS = COUNTER_VERDICTS + VERDICT_END - 1, // plus (reason - 1)
 };
 

@@ -14,10 +14,9 @@ struct staging {
 
 #ifdef __CUDACC__
 
-enum { GRANULE_BYTES = sizeof(struct granule) };
-
 DEVICE u32 staging_granules(const struct packet *packet) {
-    return ((u32)packet->buffer % GRANULE_BYTES + packet->length + GRANULE_BYTES - 1) / GRANULE_BYTES;
+    return ((u32)packet->buffer % GRANULE_BYTES + packet->length + GRANULE_BYTES - 1) /
+           GRANULE_BYTES;
 }
 
 // An odd number of granules, so that equal frames do not all start in the same bank.
@@ -102,6 +101,14 @@ DEVICE void staging_write_back(const struct packet *packet) {
         outside_store_granule(buffer + g, copy[g]);
 }
 
+// The frame keeps its offset within a granule.
+DEVICE void staging_copy_out(const struct packet *packet, u64 slot, struct team team) {
+    const struct granule *copy =
+        (const struct granule *)(packet->data - packet->buffer % GRANULE_BYTES);
+    for (u32 g = team.lane; g < staging_granules(packet); g += team.width)
+        outside_store_granule((struct granule *)slot + g, copy[g]);
+}
+
 #else
 
 DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count) {
@@ -115,6 +122,11 @@ DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count)
 
 DEVICE void staging_write_back(const struct packet *packet) {
     (void)packet;
+}
+
+DEVICE void staging_copy_out(const struct packet *packet, u64 slot, struct team team) {
+    (void)team;
+    memcpy((u8 *)slot + packet->buffer % GRANULE_BYTES, packet->data, packet->length);
 }
 
 #endif

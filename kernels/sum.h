@@ -56,9 +56,9 @@ DEVICE u32 sum_bytes(struct team team, const u8 *bytes, u32 length) {
 typedef u32 sum_vector __attribute__((vector_size(32)));
 
 #ifdef __x86_64__
-#define SUM_TARGETS __attribute__((target_clones("avx2", "default"), unused))
+#define SUM_TARGETS __attribute__((target_clones("avx2", "default")))
 #else
-#define SUM_TARGETS __attribute__((unused))
+#define SUM_TARGETS
 #endif
 
 // An element gains under 2^17 a round, and the longest frame takes 2^13 rounds: no overflow.

@@ -15,9 +15,12 @@ DEVICE bool queue_bit(const struct queue_bits *bits, u32 queue) {
 DEVICE enum reason transmit_obstacle(const struct worker_plan *plan, const struct packet *packet) {
     struct egress egress = plan->egress[packet->egress];
     u32 link_bytes = packet->link.foreign ? packet->link.bytes : (u32)ETHERNET_BYTES;
-    if (plan->queues[egress.queue].ethernet_only && !packet_is_ethernet(packet))
+    const struct queue *queue = &plan->queues[egress.queue];
+    if (queue->least_frame && (packet->link.foreign || packet->length < queue->least_frame))
         return REASON_NOT_ETHERNET;
-    if (packet->length > egress.mtu + link_bytes + packet->headers.tags * VLAN_TAG_BYTES)
+    if (packet->length > egress.mtu + link_bytes + packet->headers.tags * VLAN_TAG_BYTES ||
+        (queue_must_copy(queue, packet) &&
+         packet->length + GRANULE_BYTES > queue->reach.slot_bytes))
         return REASON_TOO_BIG;
     return REASON_NONE;
 }
@@ -39,28 +42,49 @@ DEVICE bool transmit_takes(const struct worker_plan *plan, const struct packet *
            plan->egress[packet->egress].queue == queue;
 }
 
+DEVICE void transmit_copies(const struct worker_plan *plan, u32 index, const struct batch *batch,
+                            u32 count, u32 sent) {
+    const struct queue *queue = &plan->queues[index];
+    struct team team = team_of_width(TEAM_MAX_WIDTH);
+    FOR_EACH_TEAM (team, i, count) {
+        const struct packet *packet = &batch->packets[i];
+        if (transmit_takes(plan, packet, index) && batch->sums[i] < sent &&
+            queue_must_copy(queue, packet))
+            staging_copy_out(packet, queue_bounce_slot(queue, batch->sums[i]), team);
+    }
+    lanes_sync();
+}
+
+DEVICE void transmit_packet(const struct queue *queue, u32 slot, u32 sent, struct packet *packet) {
+    u64 buffer = packet->buffer;
+    if (slot >= sent) {
+        packet_drop(packet, REASON_TX_FULL);
+        return;
+    }
+    packet->copied = queue_must_copy(queue, packet);
+    if (packet->copied)
+        buffer = queue_bounce_slot(queue, slot) + buffer % GRANULE_BYTES;
+    else
+        staging_write_back(packet);
+    queue_send(queue, slot, packet, buffer);
+}
+
 // A packet's slot is the number of earlier packets for the same queue, which keeps their order.
 DEVICE void transmit_on(struct worker_plan *plan, u32 index, struct batch *batch, u32 count) {
     struct queue *queue = &plan->queues[index];
-    u32 room = queue_send_room(queue);
     FOR_EACH_LANE (i, count)
         batch->sums[i] = transmit_takes(plan, &batch->packets[i], index);
-    u32 total = lanes_prefix_sum(batch->sums, count);
-    FOR_EACH_LANE (i, count) {
-        struct packet *packet = &batch->packets[i];
-        if (!transmit_takes(plan, packet, index))
-            continue;
-        if (batch->sums[i] < room) {
-            staging_write_back(packet);
-            queue_send(queue, batch->sums[i], packet);
-        } else {
-            packet_drop(packet, REASON_TX_FULL);
-        }
-    }
+    u32 sent = min_u32(lanes_prefix_sum(batch->sums, count), queue_send_room(queue));
+    if (queue->reach.bounce)
+        transmit_copies(plan, index, batch, count, sent);
+    FOR_EACH_LANE (i, count)
+        if (transmit_takes(plan, &batch->packets[i], index))
+            transmit_packet(queue, batch->sums[i], sent, &batch->packets[i]);
     if (lane_leads())
-        queue->moves.sent = min_u32(total, room);
+        queue->moves.sent = sent;
 }
 
+// A bounce slot has no owner, and is free as soon as its send has completed.
 DEVICE void transmit_reclaim(struct worker_plan *plan, const struct queue *sender) {
     u32 owner = 0;
     FOR_EACH_LANE (i, sender->moves.reclaimed) {

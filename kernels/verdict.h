@@ -4,37 +4,37 @@
 #include "kernels/platform/types.h"
 
 // X(constant, name in verdict lines, name in the statistics)
-#define VERDICTS(X) \
+#define VERDICTS(X)                    \
     X(FORWARD, "forward", "forwarded") \
     X(RESPOND, "respond", "responded") \
-    X(DROP, "drop", "dropped") \
+    X(DROP, "drop", "dropped")         \
     X(UNMATCHED, "unmatched", "unmatched")
 
 // X(constant, name)
-#define DROP_REASONS(X) \
-    X(MALFORMED_LINK, "malformed_link") \
-    X(MALFORMED_IP, "malformed_ip") \
-    X(MALFORMED_L4, "malformed_l4") \
-    X(TOO_MANY_HEADERS, "too_many_headers") \
-    X(BAD_IP_CHECKSUM, "bad_ip_checksum") \
-    X(BAD_L4_CHECKSUM, "bad_l4_checksum") \
-    X(OFFLOADED_CHECKSUM, "offloaded_checksum") \
-    X(RULE, "rule") \
-    X(DEFAULT, "default") \
-    X(UNDECIDED_FRAGMENT, "undecided_fragment") \
+#define DROP_REASONS(X)                             \
+    X(MALFORMED_LINK, "malformed_link")             \
+    X(MALFORMED_IP, "malformed_ip")                 \
+    X(MALFORMED_L4, "malformed_l4")                 \
+    X(TOO_MANY_HEADERS, "too_many_headers")         \
+    X(BAD_IP_CHECKSUM, "bad_ip_checksum")           \
+    X(BAD_L4_CHECKSUM, "bad_l4_checksum")           \
+    X(OFFLOADED_CHECKSUM, "offloaded_checksum")     \
+    X(RULE, "rule")                                 \
+    X(DEFAULT, "default")                           \
+    X(UNDECIDED_FRAGMENT, "undecided_fragment")     \
     X(UNDECIDED_INCOMPLETE, "undecided_incomplete") \
-    X(UNDECIDED_AMBIGUOUS, "undecided_ambiguous") \
-    X(DROP_STAGE, "drop_stage") \
-    X(GROUP_ADDRESS, "group_address") \
-    X(TOO_BIG, "too_big") \
-    X(NOT_ETHERNET, "not_ethernet") \
+    X(UNDECIDED_AMBIGUOUS, "undecided_ambiguous")   \
+    X(DROP_STAGE, "drop_stage")                     \
+    X(GROUP_ADDRESS, "group_address")               \
+    X(TOO_BIG, "too_big")                           \
+    X(NOT_ETHERNET, "not_ethernet")                 \
     X(TX_FULL, "tx_full")
 
-#define CHECKSUM_STATUSES(X) \
-    X(GOOD, "good") \
-    X(BAD, "bad") \
+#define CHECKSUM_STATUSES(X)  \
+    X(GOOD, "good")           \
+    X(BAD, "bad")             \
     X(OFFLOADED, "offloaded") \
-    X(NONE, "none") \
+    X(NONE, "none")           \
     X(UNVERIFIABLE, "unverifiable")
 
 // Zero means "nothing yet" in each of these, so a cleared record is a fresh one.

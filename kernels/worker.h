@@ -75,7 +75,8 @@ DEVICE void worker_choose_source(struct worker *worker, u32 least_room) {
     for (u32 tries = 0; tries < plan->queue_count && !agenda->count; tries++) {
         agenda->source = agenda->source + 1 < plan->queue_count ? agenda->source + 1 : 0;
         const struct queue *queue = &plan->queues[agenda->source];
-        agenda->count = min_u32(queue->arrived, queue->can_wait ? min_u32(limit, least_room) : limit);
+        agenda->count =
+            min_u32(queue->arrived, queue->can_wait ? min_u32(limit, least_room) : limit);
     }
 }
 
@@ -164,7 +165,7 @@ DEVICE void worker_handle_batch(struct worker *worker) {
         const struct packet *packet = &batch->packets[i];
         if (events_wanted(&plan->events))
             events_record(&plan->events, i, packet);
-        if (packet->outcome.verdict != VERDICT_FORWARD)
+        if (packet->outcome.verdict != VERDICT_FORWARD || packet->copied)
             queue_release(source, packet->buffer);
         count_packet(&worker->context, packet);
     }

@@ -8,7 +8,8 @@
 static bool fail_writing(const struct output *output, struct error *error) {
     const char *cause = strerror(errno);
     return fail(error, "cannot write %s: %s",
-                strcmp(output->path, "-") == 0 ? "standard output" : quoted(output->path).text, cause);
+                strcmp(output->path, "-") == 0 ? "standard output" : quoted(output->path).text,
+                cause);
 }
 
 bool output_open(struct output *output, const char *path, struct error *error) {

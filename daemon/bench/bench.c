@@ -76,7 +76,8 @@ static bool measure_ceiling(struct bench *bench, struct error *error) {
         frames[i] = (struct frame_extent){frame.buffer, frame.length};
     }
     double seconds;
-    bool sound = gpu_time_reading(&bench->result.device, load->buffers, frames, count, &seconds, error);
+    bool sound =
+        gpu_time_reading(&bench->result.device, load->buffers, frames, count, &seconds, error);
     bench->result.ceiling_rate = sound ? count / seconds : 0;
     free(frames);
     return sound;
@@ -93,7 +94,8 @@ static bool search_rate(struct bench *bench, struct engine *engine, struct error
     do {
         rate *= result->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
         result->trials++;
-        *trial = (struct trial){PACE_CLOCK, rate, bench->request->seconds, result->trials < MAX_TRIALS};
+        *trial =
+            (struct trial){PACE_CLOCK, rate, bench->request->seconds, result->trials < MAX_TRIALS};
         if (!load_run(&bench->load, engine, trial, error))
             return false;
     } while (trial->lost && trial->stop_at_loss);
@@ -122,12 +124,12 @@ static bool verify_queue(struct bench *bench, const struct engine *engine, u32 i
             return fail(error, "queue %u counted %llu for %s %s, where %llu laps should give %llu",
                         index, counted, name->metric->name, name->labels[0], laps, expected);
     }
-    u64 received =
-        engine_worker_count_of(engine, index, program->ports[bench->load.port].counters + PORT_RECEIVED);
+    u64 received = engine_worker_count_of(
+        engine, index, program->ports[bench->load.port].counters + PORT_RECEIVED);
     u64 forwarded = engine_worker_count_of(engine, index, COUNTER_VERDICTS + VERDICT_FORWARD - 1);
     if (received != queue->offered || forwarded != queue->sent)
-        return fail(error, "queue %u took %llu frames and sent %llu, but counted %llu and %llu", index,
-                    queue->offered, queue->sent, received, forwarded);
+        return fail(error, "queue %u took %llu frames and sent %llu, but counted %llu and %llu",
+                    index, queue->offered, queue->sent, received, forwarded);
     bench->result.packets += queue->offered;
     bench->result.requests_generated += laps * queue->traffic.requests;
     return true;
@@ -135,7 +137,8 @@ static bool verify_queue(struct bench *bench, const struct engine *engine, u32 i
 
 static bool measure(struct bench *bench, struct error *error) {
     struct bench_result *result = &bench->result;
-    struct engine *engine = engine_start(&result->device, bench->program, &bench->load.wiring, error);
+    struct engine *engine =
+        engine_start(&result->device, bench->program, &bench->load.wiring, error);
     bool sound = engine &&
                  (bench->request->rate ? offer_given_rate : search_rate)(bench, engine, error) &&
                  run_to_end_of_lap(bench, engine, error);
@@ -160,7 +163,8 @@ static bool prepare(struct bench *bench, struct error *error) {
     device_announce(&result->device);
     bench->load = (struct load){&bench->model, .port = request->spec->pipelines[0].from};
     choose_counts(bench);
-    if (!device_has_room(&result->device, result->queues, error) || !load_create(&bench->load, error))
+    if (!device_has_room(&result->device, result->queues, error) ||
+        !load_create(&bench->load, error))
         return false;
     const struct traffic *traffic = &bench->load.queues[0].traffic;
     result->mean_frame_bytes = (double)traffic->bytes / traffic->count;

@@ -45,9 +45,10 @@ static void put_u32(u8 *at, u32 value) {
 // The length has a fixed width, so that the head's own length does not depend on it.
 static u32 write_head(char *head, u32 request, u32 total_bytes, u32 segment_bytes) {
     static const char length_field[] = "Content-Length:%6u\r\n\r\n";
-    u32 length = (u32)snprintf(head, HEAD_MAX_BYTES, "POST /%s%u HTTP/1.1\r\nHost: w%u.example\r\n%s",
-                               request % 100 == 0 ? "admin" : "p", request % 10000, request % 1000,
-                               segment_bytes >= HEAD_MAX_BYTES ? browser_fields : "");
+    u32 length =
+        (u32)snprintf(head, HEAD_MAX_BYTES, "POST /%s%u HTTP/1.1\r\nHost: w%u.example\r\n%s",
+                      request % 100 == 0 ? "admin" : "p", request % 10000, request % 1000,
+                      segment_bytes >= HEAD_MAX_BYTES ? browser_fields : "");
     u32 head_bytes = length + (u32)snprintf(NULL, 0, length_field, 0U);
     snprintf(head + length, HEAD_MAX_BYTES - length, length_field, total_bytes - head_bytes);
     return head_bytes;
@@ -72,9 +73,12 @@ static void write_payload(u8 *payload, u32 segment_bytes, u32 number, u32 step) 
 
 u32 connection_frame(u8 *frame, u32 frame_size, u32 number, u32 step) {
     static const u8 headers[PAYLOAD_AT] = {
-        2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x08, 0x00,                           // Ethernet
-        0x45, 0, 0, 0, 0, 0, 0x40, 0, 64, PROTOCOL_TCP, 0, 0, 0, 0, 0, 0, 198, 19, 0, 1, // IPv4
-        0, 0, 0, 80, 0, 0, 0, 0, 0, 0, 0, 0, 0x50, 0, 0xff, 0xff, 0, 0, 0, 0,     // TCP
+        2,    0, 0,    0,    0,    2,    2,    0,  0,  0,
+        0,    1, 0x08, 0x00, // Ethernet
+        0x45, 0, 0,    0,    0,    0,    0x40, 0,  64, PROTOCOL_TCP,
+        0,    0, 0,    0,    0,    0,    198,  19, 0,  1, // IPv4
+        0,    0, 0,    80,   0,    0,    0,    0,  0,  0,
+        0,    0, 0x50, 0,    0xff, 0xff, 0,    0,  0,  0, // TCP
     };
     u32 segment_bytes = frame_size - PAYLOAD_AT;
     u32 payload_bytes = step ? segment_bytes : 0;

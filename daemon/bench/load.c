@@ -37,7 +37,8 @@ static void offer(struct player *player, struct load_queue *queue, u32 count, do
     const struct traffic *traffic = &queue->traffic;
     for (u32 i = 0; i < count; i++) {
         struct plain_descriptor descriptor = traffic->descriptors[queue->cursor];
-        *due_time(queue, descriptor.buffer) = run->start_ns + (u64)(first_due_ns + i * run->interval_ns);
+        *due_time(queue, descriptor.buffer) =
+            run->start_ns + (u64)(first_due_ns + i * run->interval_ns);
         host_end_offer(&queue->end, descriptor, &traffic->origins[queue->cursor]);
         player->bytes += descriptor.length;
         queue->cursor = queue->cursor + 1 < traffic->count ? queue->cursor + 1 : 0;
@@ -90,14 +91,15 @@ static bool offer_next(struct player *player, struct load_queue *queue) {
 }
 
 // The slots of both rings start with the buffer's address.
-static u32 take(struct player *player, struct load_queue *queue, struct ring *ring, size_t slot_words,
-                bool timed) {
+static u32 take(struct player *player, struct load_queue *queue, struct ring *ring,
+                size_t slot_words, bool timed) {
     u32 count = ring_filled(ring);
     if (!count)
         return 0;
     u64 now = timed ? monotonic_ns() : 0;
     for (u32 i = 0; timed && i < count; i++) {
-        u64 due = *due_time(queue, ((u64 *)ring->slots)[((ring->next + i) & ring->mask) * slot_words]);
+        u64 due =
+            *due_time(queue, ((u64 *)ring->slots)[((ring->next + i) & ring->mask) * slot_words]);
         histogram_add(&player->latency, now > due ? now - due : 0);
     }
     host_consume(ring, count);
@@ -114,8 +116,8 @@ static void *play(void *argument) {
         for (u32 i = player->index; i < load->queue_count; i += load->thread_count) {
             struct load_queue *queue = &load->queues[i];
             struct host_end *end = &queue->end;
-            queue->sent += take(player, queue, &end->tx, sizeof(struct plain_descriptor) / sizeof(u64),
-                                !load->time_returns);
+            queue->sent += take(player, queue, &end->tx,
+                                sizeof(struct plain_descriptor) / sizeof(u64), !load->time_returns);
             queue->returned += take(player, queue, &end->free, 1, load->time_returns);
             busy |= offer_next(player, queue) || queue->returned != queue->offered;
             returned += queue->returned;

@@ -11,8 +11,8 @@ enum { LOAD_RX_SLOTS = 16384, LOAD_TX_SLOTS = 8192 };
 struct __attribute__((aligned(128))) load_queue {
     struct traffic traffic;
     struct host_end end;
-    u64 *due_ns; // for each slot of the buffers, when its frame was meant to arrive
-    u32 cursor;  // the next frame to offer
+    u64 *due_ns;                 // for each slot of the buffers, when its frame was meant to arrive
+    u32 cursor;                  // the next frame to offer
     u64 offered, sent, returned; // since the start, without the lost
     u64 ticks;                   // of the clock, in this trial
 };

@@ -48,9 +48,9 @@ static void print_json(const struct bench_request *request, const struct bench_r
                                  latency_us(result, 0.99), "p999", latency_us(result, 0.999))},
         {"flat_out", rate_json(result, result->flat_out_rate)},
         {"pcie_ceiling", rate_json(result, result->ceiling_rate)},
-        {"checked", json_pack("{s:I, s:I, s:O}", "packets", (json_int_t)result->packets,
-                              "requests_generated", (json_int_t)result->requests_generated, "stats",
-                              result->stats)},
+        {"checked",
+         json_pack("{s:I, s:I, s:O}", "packets", (json_int_t)result->packets, "requests_generated",
+                   (json_int_t)result->requests_generated, "stats", result->stats)},
     };
     json_t *root = json_object();
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -71,7 +71,8 @@ static void print_text(const struct bench_result *result) {
            result->device.name, result->queues, plural(result->queues));
     printf("frames        %.0f bytes on average, from %s\n", result->mean_frame_bytes, source);
     printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost (trial %u)\n",
-           packet_rate(trial) / 1e6, gigabit_rate(trial), trial->elapsed, trial->lost, result->trials);
+           packet_rate(trial) / 1e6, gigabit_rate(trial), trial->elapsed, trial->lost,
+           result->trials);
     printf("latency       p50 %.1f us, p99 %.1f us, p99.9 %.1f us\n", latency_us(result, 0.5),
            latency_us(result, 0.99), latency_us(result, 0.999));
     print_rate("flat out", result, result->flat_out_rate);

@@ -24,9 +24,11 @@ bool traffic_model_load(struct traffic_model *model, const char *capture, struct
             log_warning("only the first %llu frames of the capture are used", reader.frames - 1);
             break;
         }
-        frame.bytes = memcpy(arena_allocate(&model->arena, frame.length), frame.bytes, frame.length);
+        frame.bytes =
+            memcpy(arena_allocate(&model->arena, frame.length), frame.bytes, frame.length);
         vector_append(&model->frames, &frame, sizeof frame);
-        model->needs_origins |= frame.origin.link.foreign || frame.origin.wire_length > frame.length;
+        model->needs_origins |=
+            frame.origin.link.foreign || frame.origin.wire_length > frame.length;
     }
     capture_close(&reader);
     return result != CAPTURE_FAILED &&
@@ -46,7 +48,8 @@ static u32 frame_count(const struct traffic_model *model) {
 
 static const struct frame *captured_frame(const struct traffic_model *model, u32 i) {
     size_t captured = VECTOR_COUNT(&model->frames, struct frame);
-    return captured ? (const struct frame *)model->frames.data + i % captured : NULL;
+    const struct frame *frames = model->frames.data;
+    return frames && captured ? &frames[i % captured] : NULL;
 }
 
 static size_t slot_bytes_of(const struct traffic_model *model, u32 i) {
@@ -70,7 +73,8 @@ static u32 generate(struct traffic *traffic, u8 *buffer, u32 frame_size, u32 que
     return connection_frame(buffer, frame_size, queue * CONNECTIONS + connection, step);
 }
 
-void traffic_build(struct traffic *traffic, const struct traffic_model *model, u32 queue, u32 port) {
+void traffic_build(struct traffic *traffic, const struct traffic_model *model, u32 queue,
+                   u32 port) {
     traffic->count = frame_count(model);
     traffic->descriptors = allocate(traffic->count, sizeof *traffic->descriptors);
     traffic->origins = allocate(traffic->count, sizeof *traffic->origins);

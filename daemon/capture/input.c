@@ -30,7 +30,8 @@ struct input {
 };
 
 struct input *input_open(const char *path, const atomic_bool *cancel, struct error *error) {
-    int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int fd =
+        strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0) {
         fail(error, "cannot read %s: %s", quoted(path).text, strerror(errno));

@@ -76,7 +76,8 @@ static enum capture_result read_packet(struct capture_reader *reader, struct blo
         u32 snap_length = interface->snap_length ? interface->snap_length : ~0U;
         frame->length = min_u32(frame->origin.wire_length, snap_length);
     } else {
-        u64 ticks = (u64)capture_u32(reader, block.body + 4) << 32 | capture_u32(reader, block.body + 8);
+        u64 ticks =
+            (u64)capture_u32(reader, block.body + 4) << 32 | capture_u32(reader, block.body + 8);
         frame->origin.time_ns = time_in_ns(interface, ticks);
         frame->length = capture_u32(reader, block.body + 12);
     }
@@ -94,6 +95,20 @@ static bool begin_section(struct capture_reader *reader, const u8 *start) {
     return capture_u32(reader, start + 8) == PCAPNG_BYTE_ORDER;
 }
 
+// Brings in a whole block whose length is known. Returns CAPTURE_FRAME on success.
+static enum capture_result load_block(struct capture_reader *reader, u32 total, struct block *block,
+                                      struct error *error) {
+    if (total > INPUT_MAX_PEEK)
+        return capture_too_long(reader, total, error);
+    const u8 *start = input_peek(reader->input, total);
+    if (!start)
+        return capture_cut_off(reader, error);
+    *block = (struct block){capture_u32(reader, start), start + 8, total - BLOCK_FRAMING_BYTES};
+    if (capture_u32(reader, start + total - 4) != total)
+        return capture_damaged(reader, "a block's two lengths differ", error);
+    return CAPTURE_FRAME;
+}
+
 enum capture_result pcapng_next(struct capture_reader *reader, struct frame *frame,
                                 struct error *error) {
     for (const u8 *start; (start = input_peek(reader->input, BLOCK_FRAMING_BYTES));) {
@@ -104,23 +119,18 @@ enum capture_result pcapng_next(struct capture_reader *reader, struct frame *fra
         if (total < BLOCK_FRAMING_BYTES || total % 4)
             return capture_damaged(reader, "a block has an impossible length", error);
 
-        bool packet = type == PCAPNG_PACKET || type == PCAPNG_OLD_PACKET || type == PCAPNG_SIMPLE_PACKET;
-        if (packet || type == PCAPNG_INTERFACE) {
-            if (total > INPUT_MAX_PEEK)
-                return capture_too_long(reader, total, error);
-            start = input_peek(reader->input, total);
-            if (!start)
-                return capture_cut_off(reader, error);
-            if (capture_u32(reader, start + total - 4) != total)
-                return capture_damaged(reader, "a block's two lengths differ", error);
-            struct block block = {type, start + 8, total - BLOCK_FRAMING_BYTES};
-            if (packet) {
-                reader->held_bytes = total;
-                return read_packet(reader, block, frame, error);
-            }
-            if (!add_interface(reader, block))
-                return capture_damaged(reader, "an interface block cannot be used", error);
+        bool packet =
+            type == PCAPNG_PACKET || type == PCAPNG_OLD_PACKET || type == PCAPNG_SIMPLE_PACKET;
+        struct block block = {0};
+        if ((packet || type == PCAPNG_INTERFACE) &&
+            load_block(reader, total, &block, error) != CAPTURE_FRAME)
+            return CAPTURE_FAILED;
+        if (packet) {
+            reader->held_bytes = total;
+            return read_packet(reader, block, frame, error);
         }
+        if (type == PCAPNG_INTERFACE && !add_interface(reader, block))
+            return capture_damaged(reader, "an interface block cannot be used", error);
         if (!input_skip(reader->input, total))
             return capture_cut_off(reader, error);
     }

@@ -7,7 +7,8 @@
 enum { PCAP_HEADER_BYTES = 24, PCAP_RECORD_BYTES = 16 };
 
 static struct phrase name_of(const struct capture_reader *reader) {
-    return strcmp(reader->path, "-") == 0 ? (struct phrase){"standard input"} : quoted(reader->path);
+    return strcmp(reader->path, "-") == 0 ? (struct phrase){"standard input"}
+                                          : quoted(reader->path);
 }
 
 u32 capture_u16(const struct capture_reader *reader, const u8 *bytes) {
@@ -52,7 +53,8 @@ enum capture_result capture_deliver(struct capture_reader *reader, struct frame 
                                     u32 link_type, struct error *error) {
     if (!frame_set_link(frame, link_type)) {
         fail(error,
-             "frame %llu of %s has link type %u; allowed: Ethernet, Linux cooked, raw IP or loopback",
+             "frame %llu of %s has link type %u; allowed: Ethernet, Linux cooked, raw IP or "
+             "loopback",
              reader->frames + 1, name_of(reader).text, link_type);
         return CAPTURE_FAILED;
     }
@@ -75,7 +77,8 @@ static enum capture_result pcap_next(struct capture_reader *reader, struct frame
     reader->held_bytes = PCAP_RECORD_BYTES + length;
     u64 time = capture_u32(reader, record) * NS_PER_S +
                capture_u32(reader, record + 4) * (reader->microseconds ? NS_PER_US : 1);
-    *frame = (struct frame){record + PCAP_RECORD_BYTES, length, {time, capture_u32(reader, record + 12)}};
+    *frame = (struct frame){
+        record + PCAP_RECORD_BYTES, length, {time, capture_u32(reader, record + 12)}};
     return capture_deliver(reader, frame, reader->link_type, error);
 }
 
@@ -83,8 +86,13 @@ static bool fail_unknown_format(const struct capture_reader *reader, const u8 *s
                                 struct error *error) {
     static const struct {
         const char *magic, *name;
-    } packers[] = {{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd" "7zX", "xz"}, {"BZh", "bzip2"},
-                   {"\x04\x22\x4d\x18", "lz4"},  {"PK\x03\x04", "zip"}};
+    } packers[] = {{"\x28\xb5\x2f\xfd", "zstd"},
+                   {"\xfd"
+                    "7zX",
+                    "xz"},
+                   {"BZh", "bzip2"},
+                   {"\x04\x22\x4d\x18", "lz4"},
+                   {"PK\x03\x04", "zip"}};
     for (size_t i = 0; start && i < COUNT_OF(packers); i++)
         if (memcmp(start, packers[i].magic, strlen(packers[i].magic)) == 0)
             return fail(error, "%s is packed with %s; unpack it, or pipe it in and name it '-'",
@@ -96,12 +104,13 @@ static bool fail_unknown_format(const struct capture_reader *reader, const u8 *s
 bool capture_begin(struct capture_reader *reader, struct error *error) {
     const u8 *start = input_peek(reader->input, sizeof(u32));
     if (!start && input_failure(reader->input))
-        return fail(error, "cannot read %s: %s", name_of(reader).text, input_failure(reader->input));
+        return fail(error, "cannot read %s: %s", name_of(reader).text,
+                    input_failure(reader->input));
     u32 magic = start ? capture_u32(reader, start) : 0;
-    if (magic == PCAPNG_SECTION) {
-        reader->next = pcapng_next;
+    reader->begun = true;
+    reader->pcapng = magic == PCAPNG_SECTION;
+    if (reader->pcapng)
         return true;
-    }
     reader->swapped = magic != PCAP_MAGIC_MICROSECONDS && magic != PCAP_MAGIC_NANOSECONDS;
     magic = start ? capture_u32(reader, start) : 0;
     if (magic != PCAP_MAGIC_MICROSECONDS && magic != PCAP_MAGIC_NANOSECONDS)
@@ -114,7 +123,7 @@ bool capture_begin(struct capture_reader *reader, struct error *error) {
     reader->microseconds = magic == PCAP_MAGIC_MICROSECONDS;
     reader->link_type = capture_u32(reader, header + 20) & 0xffff; // the rest describes the FCS
     reader->held_bytes = PCAP_HEADER_BYTES;
-    reader->next = pcap_next;
+
     return true;
 }
 
@@ -127,11 +136,11 @@ bool capture_open(struct capture_reader *reader, const char *path, const atomic_
 
 enum capture_result capture_next(struct capture_reader *reader, struct frame *frame,
                                  struct error *error) {
-    if (!reader->next && !capture_begin(reader, error))
+    if (!reader->begun && !capture_begin(reader, error))
         return CAPTURE_FAILED;
     input_skip(reader->input, reader->held_bytes);
     reader->held_bytes = 0;
-    return reader->next(reader, frame, error);
+    return (reader->pcapng ? pcapng_next : pcap_next)(reader, frame, error);
 }
 
 void capture_close(struct capture_reader *reader) {

@@ -1,7 +1,8 @@
 // Reads pcap and pcapng in constant memory.
 //
-// libpcap cannot do this job: it refuses a pcapng file whose interfaces differ in link type or whose
-// sections differ in byte order, and it shortens frames to the snap length in the file's header.
+// libpcap cannot do this job: it refuses a pcapng file whose interfaces differ in link type or
+// whose sections differ in byte order, and it shortens frames to the snap length in the file's
+// header.
 #pragma once
 
 #include "daemon/base/memory.h"
@@ -17,8 +18,7 @@ struct capture_reader {
     u32 link_type;     // of a pcap file; Ethernet for pcapng, where each frame has its own
     bool microseconds; // its times are no finer
 
-    enum capture_result (*next)(struct capture_reader *, struct frame *, struct error *);
-    bool swapped;
+    bool begun, pcapng, swapped;
     size_t held_bytes;        // of the frame last returned
     struct vector interfaces; // of the current pcapng section
 };

@@ -55,11 +55,16 @@ static int bench(const struct spec *spec, const struct arguments *arguments) {
         .json = option_value(arguments, "json"),
     };
     struct error error;
-    return read_request(&request, arguments, &error) ? bench_run(&request) : report(&error, EXIT_USAGE);
+    return read_request(&request, arguments, &error) ? bench_run(&request)
+                                                     : report(&error, EXIT_USAGE);
 }
 
 const struct command bench_command = {
-    "bench", " SPEC [CAPTURE]", 1, 2, "Measure what this machine sustains with the spec.",
+    "bench",
+    " SPEC [CAPTURE]",
+    1,
+    2,
+    "Measure what this machine sustains with the spec.",
     OPTIONS({"frame-size", "N", "bytes in a generated frame, without the FCS (default: 1514)"},
             {"memory", "host", "where the frames and rings are"},
             {"queues", "N", "queues, each with a worker (default: what suits the device)"},

@@ -46,8 +46,8 @@ bool arguments_parse(const struct command *command, int argc, char **argv,
     for (int i = 0; command->options && command->options[i].name; i++) {
         const struct option_spec *option = &command->options[i];
         names[i] = option->name;
-        table[i + 1] = (struct option){option->name, option->value ? required_argument : no_argument,
-                                       NULL, FIRST_CODE + i};
+        table[i + 1] = (struct option){
+            option->name, option->value ? required_argument : no_argument, NULL, FIRST_CODE + i};
     }
     for (int code; (code = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
         if (code == ':')
@@ -69,7 +69,8 @@ bool arguments_parse(const struct command *command, int argc, char **argv,
                     quoted(arguments->operands[command->most_operands]).text, command->name,
                     command->operands);
     return arguments->operand_count >= command->least_operands ||
-           fail(error, "an argument is missing; usage: gpuwire %s%s", command->name, command->operands);
+           fail(error, "an argument is missing; usage: gpuwire %s%s", command->name,
+                command->operands);
 }
 
 void command_print_help(const struct command *command) {

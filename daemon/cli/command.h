@@ -34,7 +34,8 @@ struct command {
 #define RUNTIME_DIR_OPTION \
     {"runtime-dir", "DIR", "where the sockets are (default: $RUNTIME_DIRECTORY, or /run/gpuwire)"}
 
-extern const struct command run_command, check_command, replay_command, bench_command, stats_command;
+extern const struct command run_command, check_command, replay_command, bench_command,
+    stats_command;
 
 // The last value given, "" for a switch, or NULL.
 const char *option_value(const struct arguments *arguments, const char *name);

@@ -15,7 +15,8 @@ static void print_help(FILE *out) {
         int width = fprintf(out, "  %s%s", commands[i]->name, commands[i]->operands);
         fprintf(out, "%*s%s\n", 26 - width, "", commands[i]->summary);
     }
-    fputs("\n'gpuwire COMMAND --help' lists a command's options; --version prints the version.\n", out);
+    fputs("\n'gpuwire COMMAND --help' lists a command's options; --version prints the version.\n",
+          out);
 }
 
 static int run_with_spec(const struct command *command, const struct arguments *arguments) {

@@ -8,10 +8,12 @@
 #include "daemon/cli/command.h"
 
 // NAME, or NAME=PREFIX.
-static bool read_port_option(struct replay_request *request, const char *value, struct error *error) {
+static bool read_port_option(struct replay_request *request, const char *value,
+                             struct error *error) {
     const char *equals = strrchr(value, '=');
     char name[256];
-    snprintf(name, sizeof name, "%.*s", (int)(equals ? (size_t)(equals - value) : strlen(value)), value);
+    snprintf(name, sizeof name, "%.*s", (int)(equals ? (size_t)(equals - value) : strlen(value)),
+             value);
     int port = spec_find_port(request->spec, name, error);
     struct port_by_source rule = {.port = (u32)port};
     if (port < 0 || (equals && !prefix_parse(equals + 1, &rule.prefix, error)))
@@ -27,9 +29,11 @@ static bool check_outputs(const struct replay_request *request, struct error *er
     const char *outputs[] = {request->out, request->verdicts};
     for (size_t i = 0; i < COUNT_OF(outputs); i++)
         if (outputs[i] && strcmp(outputs[i], "-") != 0 &&
-            (files_are_same(outputs[i], strcmp(request->capture, "-") ? request->capture : "/dev/stdin") ||
+            (files_are_same(outputs[i],
+                            strcmp(request->capture, "-") ? request->capture : "/dev/stdin") ||
              files_are_same(outputs[i], request->spec->path)))
-            return fail(error, "%s is an input, and writing would destroy it", quoted(outputs[i]).text);
+            return fail(error, "%s is an input, and writing would destroy it",
+                        quoted(outputs[i]).text);
     if (request->out && request->verdicts && files_are_same(request->out, request->verdicts))
         return fail(error, "--out and --verdicts cannot both go to %s", quoted(request->out).text);
     if (request->out && strcmp(request->out, "-") == 0 && isatty(STDOUT_FILENO))
@@ -41,7 +45,8 @@ static bool read_request(struct replay_request *request, const struct arguments 
                          struct error *error) {
     const struct given_option *options = arguments->options.data;
     for (size_t i = 0; i < VECTOR_COUNT(&arguments->options, struct given_option); i++)
-        if (strcmp(options[i].name, "port") == 0 && !read_port_option(request, options[i].value, error))
+        if (strcmp(options[i].name, "port") == 0 &&
+            !read_port_option(request, options[i].value, error))
             return false;
     return option_device(arguments, request->spec, &request->device, error) &&
            check_outputs(request, error);
@@ -61,7 +66,11 @@ static int replay(const struct spec *spec, const struct arguments *arguments) {
 }
 
 const struct command replay_command = {
-    "replay", " SPEC CAPTURE", 2, 2, "Put a capture through the spec's pipelines.",
+    "replay",
+    " SPEC CAPTURE",
+    2,
+    2,
+    "Put a capture through the spec's pipelines.",
     OPTIONS({"port", "NAME[=PREFIX]", "the port that frames, or those from PREFIX, arrive on"},
             {"out", "FILE", "write the frames sent, as pcap, or pcapng if the name ends so"},
             {"verdicts", "FILE", "write a JSON line for each packet ('-' is standard output)"},

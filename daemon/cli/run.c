@@ -10,6 +10,10 @@ static int run(const struct spec *spec, const struct arguments *arguments) {
     return daemon_run(spec, device, runtime_dir_path(option_value(arguments, "runtime-dir")));
 }
 
-const struct command run_command = {
-    "run", " SPEC", 1, 1, "Run the daemon in the foreground.", OPTIONS(DEVICE_OPTION, RUNTIME_DIR_OPTION),
-    run};
+const struct command run_command = {"run",
+                                    " SPEC",
+                                    1,
+                                    1,
+                                    "Run the daemon in the foreground.",
+                                    OPTIONS(DEVICE_OPTION, RUNTIME_DIR_OPTION),
+                                    run};

@@ -27,7 +27,8 @@ static bool fetch(const char *socket_path, struct vector *body, struct error *er
     curl_easy_cleanup(curl);
     return status == CURLE_OK ||
            fail(error, "no answer on %s: %s; is gpuwire running, and with this --runtime-dir?",
-                quoted(socket_path).text, cause ? strerror((int)cause) : curl_easy_strerror(status));
+                quoted(socket_path).text,
+                cause ? strerror((int)cause) : curl_easy_strerror(status));
 }
 
 static json_t *fetch_stats(const char *runtime_dir, struct error *error) {
@@ -61,5 +62,10 @@ static int show_stats(const struct spec *spec, const struct arguments *arguments
 }
 
 const struct command stats_command = {
-    "stats", "", 0, 0, "Print the counters of a running daemon.",
-    OPTIONS({"json", NULL, "print them as JSON"}, RUNTIME_DIR_OPTION), show_stats};
+    "stats",
+    "",
+    0,
+    0,
+    "Print the counters of a running daemon.",
+    OPTIONS({"json", NULL, "print them as JSON"}, RUNTIME_DIR_OPTION),
+    show_stats};

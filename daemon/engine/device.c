@@ -18,7 +18,8 @@ bool device_parse(const char *text, struct device_request *request, struct error
     else if (strncasecmp(text, "gpu:", 4) == 0 && parse_number(text + 4, &number) && number < 1024)
         *request = (struct device_request){DEVICE_GPU, true, (u32)number};
     else
-        return fail(error, "device cannot be %s; allowed: auto, cpu, gpu or gpu:N", quoted(text).text);
+        return fail(error, "device cannot be %s; allowed: auto, cpu, gpu or gpu:N",
+                    quoted(text).text);
     return true;
 }
 

@@ -45,7 +45,8 @@ static bool await_workers(struct engine *engine, struct error *error) {
         if (!engine_check(engine, error))
             return false;
         if (monotonic_ns() > deadline)
-            return fail(error, "%u workers did not start within %d s; is something else using the GPU?",
+            return fail(error,
+                        "%u workers did not start within %d s; is something else using the GPU?",
                         workers_in_state(engine, WORKER_STARTING), PATIENCE_S);
         sleep_ns(100 * NS_PER_US);
     }

@@ -11,6 +11,7 @@ struct port_bypass {
 struct driver {
     const char *name;
     const char *const *keys;
+    bool in_pool; // its buffers are chunks of the ports' common pool, and not memory of its own
 
     // Reads its keys into port->options and port->summary. `spec` holds the earlier ports.
     void (*read)(struct reader *reader, const struct node *node, const struct spec *spec,
@@ -49,15 +50,21 @@ DRIVERS(X)
 extern const struct driver *const drivers[DRIVER_COUNT];
 
 // Visits the ports of one driver that have been prepared, at least in part.
-#define FOR_EACH_PORT(port, ports, its_driver) \
+// NOLINTBEGIN(bugprone-macro-parentheses): `port` is being declared
+#define FOR_EACH_PORT(port, ports, its_driver)                         \
     for (struct port *port = next_port(ports, its_driver, NULL); port; \
          (port) = next_port(ports, its_driver, port))
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct port *next_port(struct ports *ports, const struct driver *driver, struct port *after);
 
 // Gives the port's queue number `index` to a worker. The first to reach a worker also sends for it.
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error);
+
+// For a queue that sends from the pool. `bounce` may be NULL.
+struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes);
 
 // Adds a sample for packets lost before a worker saw them, or after it sent them.
 void port_report_loss(const struct port *port, const char *cause, u64 packets,

@@ -137,11 +137,12 @@ static bool set_queues(struct interface *interface, u32 queues, struct error *er
         channels.rx_count = channels.tx_count = queues;
     }
     if (!set_channels(interface, channels))
-        return fail(error,
-                    "%s has %u receive queue%s and cannot be set to %u (%s); leave 'queues' out, or "
-                    "see 'ethtool -l %s'",
-                    interface->name, interface->queues, plural(interface->queues), queues,
-                    strerror(errno), interface->name);
+        return fail(
+            error,
+            "%s has %u receive queue%s and cannot be set to %u (%s); leave 'queues' out, or "
+            "see 'ethtool -l %s'",
+            interface->name, interface->queues, plural(interface->queues), queues, strerror(errno),
+            interface->name);
     interface->channels_changed = true;
     interface->queues = queues;
     return true;
@@ -151,7 +152,8 @@ bool interface_open(struct interface *interface, const char *name, struct error 
     *interface = (struct interface){name, if_nametoindex(name), .socket = -1};
     if (!interface->index)
         return fail(error, "there is no interface %s; 'ip link' lists them", quoted(name).text);
-    interface->socket = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0); // protocol 0 receives nothing
+    interface->socket =
+        socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0); // protocol 0 receives nothing
     if (interface->socket < 0)
         return fail(error,
                     "cannot open %s: %s; run as root, or with CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF "
@@ -189,7 +191,8 @@ bool interface_configure(struct interface *interface, u32 mtu, u32 queues, struc
     if (setsockopt(interface->socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous,
                    sizeof promiscuous) != 0 ||
         !set_up(interface, true, &interface->was_down))
-        return fail(error, "cannot set %s up and promiscuous: %s", interface->name, strerror(errno));
+        return fail(error, "cannot set %s up and promiscuous: %s", interface->name,
+                    strerror(errno));
     return true;
 }
 

@@ -27,7 +27,8 @@ struct interface {
 // Looks the interface up, and changes nothing. Call interface_close even after a failure.
 bool interface_open(struct interface *interface, const char *name, struct error *error);
 
-// Sets it up and promiscuous, with offloads that alter frames off. Zero keeps the MTU or the queues.
+// Sets it up and promiscuous, with offloads that alter frames off. Zero keeps the MTU or the
+// queues.
 bool interface_configure(struct interface *interface, u32 mtu, u32 queues, struct error *error);
 
 void interface_close(struct interface *interface);

@@ -34,8 +34,8 @@ static u64 read_laps(struct reader *reader, const struct node *node) {
     if (text && parse_bool(text) >= 0)
         return !parse_bool(text);
     if (text && (!parse_number(text, &laps) || laps == 0))
-        reader_fail(reader, loop->place, "loop cannot be %s; allowed: true, false or a count from 1",
-                    quoted(text).text);
+        reader_fail(reader, loop->place,
+                    "loop cannot be %s; allowed: true, false or a count from 1", quoted(text).text);
     return laps;
 }
 
@@ -65,10 +65,9 @@ static void pcap_read(struct reader *reader, const struct node *node, const stru
                         other->name, port->name);
     }
     port->receives = options->read;
-    port->summary = arena_format(reader->arena, "reads %s%s, writes %s",
-                                 options->read ? options->read : "nothing",
-                                 options->laps == 1 ? "" : " in a loop",
-                                 options->write ? options->write : "nothing");
+    port->summary = arena_format(
+        reader->arena, "reads %s%s, writes %s", options->read ? options->read : "nothing",
+        options->laps == 1 ? "" : " in a loop", options->write ? options->write : "nothing");
 }
 
 static void pcap_warn(struct reader *reader, const struct port_spec *port) {
@@ -106,6 +105,21 @@ static bool pcap_prepare(struct port *port, struct error *error) {
                               (!input_is_file(reader->input) || capture_begin(reader, error)));
 }
 
+static bool add_queue(struct ports *ports, const struct port *port, u32 index,
+                      struct error *error) {
+    struct pcap_port *self = port->state;
+    struct queue queue;
+    size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * port->bounce_slot_bytes;
+    const u8 *bounce = bounce_bytes ? wiring_map(&ports->wiring, bounce_bytes, error) : NULL;
+    if ((bounce_bytes && !bounce) ||
+        !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->wiring, error))
+        return false;
+    queue.buffers_begin = (u64)port->buffers;
+    queue.buffers_end = queue.buffers_begin + (u64)port->chunk_count * ports->chunk_bytes;
+    queue.reach = ports_reach_of_pool(ports, bounce, port->bounce_slot_bytes);
+    return port_add_queue(ports, port, index, &queue, error);
+}
+
 static bool pcap_open(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &pcap_driver) {
         const struct pcap_options *options = port->config->options;
@@ -118,15 +132,9 @@ static bool pcap_open(struct ports *ports, struct error *error) {
         source->chunk_bytes = ports->chunk_bytes;
         source->route = route_by_addresses;
         source->route_context = self;
-        for (u32 i = 0; i < self->end_count; i++) {
-            struct queue queue;
-            if (!host_end_create(&self->ends[i], &queue, file_queue_shape, &ports->wiring, error))
+        for (u32 i = 0; i < self->end_count; i++)
+            if (!add_queue(ports, port, i, error))
                 return false;
-            queue.buffers_begin = (u64)port->buffers;
-            queue.buffers_end = queue.buffers_begin + (u64)port->chunk_count * ports->chunk_bytes;
-            if (!port_add_queue(ports, port, i, &queue, error))
-                return false;
-        }
     }
     return true;
 }
@@ -157,7 +165,8 @@ static bool pcap_start(struct port *port, struct error *error) {
     struct pcap_port *self = port->state;
     self->source.ended = !options->read;
     return (!options->write || capture_create(&self->writer, options->write, error)) &&
-           (!port->config->is_egress || thread_start(&self->sink, "gw-writer", write_frames, self, error)) &&
+           (!port->config->is_egress ||
+            thread_start(&self->sink, "gw-writer", write_frames, self, error)) &&
            (!options->read || file_source_start(&self->source, error));
 }
 
@@ -195,6 +204,7 @@ static bool pcap_close(struct ports *ports, struct error *error) {
 const struct driver pcap_driver = {
     .name = "pcap",
     .keys = WORDS("read", "write", "loop"),
+    .in_pool = true,
     .read = pcap_read,
     .warn = pcap_warn,
     .prepare = pcap_prepare,

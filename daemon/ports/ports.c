@@ -44,6 +44,20 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
     return min_u32(wanted, possible);
 }
 
+static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
+    enum { MOST_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
+    u32 mtu = 0;
+    for (u32 i = 0; i < ports->count; i++)
+        if (port->config->copies_from >> i & 1)
+            mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].mtu, port->mtu), MOST_MTU));
+    return mtu ? round_up(mtu + BEYOND_MTU + GRANULE_BYTES, 128) : 0;
+}
+
+struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes) {
+    u64 begin = (u64)ports->pool.start;
+    return (struct reach){begin, begin + ports->pool.bytes, (u64)bounce, slot_bytes};
+}
+
 static bool map_pool(struct ports *ports, struct error *error) {
     size_t chunks = 0;
     for (u32 i = 0; i < ports->count; i++) {
@@ -72,15 +86,18 @@ static bool fail_in_port(const struct port *port, struct error *error) {
     return fail_within(error, "port '%s'", port->config->name);
 }
 
-bool ports_open(struct ports *ports, const struct spec *spec, u32 max_workers, struct error *error) {
+bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
+                struct error *error) {
     *ports = (struct ports){0};
     for (u32 i = 0; i < spec->port_count; i++) {
         struct port *port = &ports->all[ports->count++];
-        *port = (struct port){&spec->ports[i], spec, i};
+        *port = (struct port){&spec->ports[i], spec, device, i};
         if (!port->config->driver->prepare(port, error))
             return fail_in_port(port, error);
     }
-    wiring_init(&ports->wiring, count_workers(ports, max_workers));
+    for (u32 i = 0; i < ports->count; i++)
+        ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);
+    wiring_init(&ports->wiring, count_workers(ports, device->max_workers));
     if (!map_pool(ports, error))
         return false;
     for (size_t i = 0; i < DRIVER_COUNT; i++) {

@@ -9,6 +9,7 @@ enum port_progress { PORT_RUNNING, PORT_FINISHED, PORT_FAILED };
 struct port {
     const struct port_spec *config;
     const struct spec *spec;
+    const struct device *device;
     u32 index;
 
     // Set by the driver's `prepare`.
@@ -16,23 +17,26 @@ struct port {
     u32 queues;
     bool queues_fixed; // it cannot add a send queue for every worker
     u32 mtu;
-    u32 least_chunk_bytes;
+    u32 least_chunk_bytes; // these two for a driver that is in the pool
     u32 chunk_count;
 
-    u8 *buffers; // its chunks
+    // Set before the driver's `open`.
+    u8 *buffers;           // its chunks
+    u32 bounce_slot_bytes; // for struct reach; 0 if it needs no bounce slots
 };
 
 struct ports {
     u32 count;
     struct port all[MAX_PORTS];
     struct wiring wiring;
-    // Every port's buffers lie in one mapping, so a frame can leave on any port without a copy.
+    // One mapping, so that frames pass between the ports that use it without a copy.
     struct region pool;
     u32 chunk_bytes;
 };
 
 // Call ports_close even after a failure.
-bool ports_open(struct ports *ports, const struct spec *spec, u32 max_workers, struct error *error);
+bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
+                struct error *error);
 bool ports_start(struct ports *ports, struct error *error);
 // PORT_FINISHED once every port has.
 enum port_progress ports_check(struct ports *ports, struct error *error);

@@ -18,11 +18,26 @@ static const struct metric would_metric = {"stage_would_total",
                                            "pipelines/*/stages/*/would",
                                            {"pipeline", "stage"}};
 static const struct metric port_metrics[PORT_COUNTER_COUNT] = {
-    [PORT_RECEIVED] = {"port_received_packets_total", "Packets received.", "ports/*/received", {"port"}},
-    [PORT_RECEIVED_BYTES] = {"port_received_bytes_total", "Bytes received.", "ports/*/received_bytes", {"port"}},
-    [PORT_SENT] = {"port_sent_packets_total", "Packets put on a send ring.", "ports/*/sent", {"port"}},
-    [PORT_SENT_BYTES] = {"port_sent_bytes_total", "Bytes put on a send ring.", "ports/*/sent_bytes", {"port"}},
-    [PORT_UNMATCHED] = {"port_unmatched_packets_total", "Packets that no pipeline took.", "ports/*/unmatched", {"port"}},
+    [PORT_RECEIVED] = {"port_received_packets_total",
+                       "Packets received.",
+                       "ports/*/received",
+                       {"port"}},
+    [PORT_RECEIVED_BYTES] = {"port_received_bytes_total",
+                             "Bytes received.",
+                             "ports/*/received_bytes",
+                             {"port"}},
+    [PORT_SENT] = {"port_sent_packets_total",
+                   "Packets put on a send ring.",
+                   "ports/*/sent",
+                   {"port"}},
+    [PORT_SENT_BYTES] = {"port_sent_bytes_total",
+                         "Bytes put on a send ring.",
+                         "ports/*/sent_bytes",
+                         {"port"}},
+    [PORT_UNMATCHED] = {"port_unmatched_packets_total",
+                        "Packets that no pipeline took.",
+                        "ports/*/unmatched",
+                        {"port"}},
 };
 
 static struct program *header(struct builder *builder) {
@@ -31,14 +46,15 @@ static struct program *header(struct builder *builder) {
 
 static void add_fixed_counters(struct builder *builder) {
     for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
-        builder_add_counter(builder, (struct sample){&verdict_metric, {verdict_count_names[verdict]}});
+        builder_add_counter(builder,
+                            (struct sample){&verdict_metric, {verdict_count_names[verdict]}});
     for (u32 reason = 1; reason < REASON_END; reason++)
         builder_add_counter(builder, (struct sample){&reason_metric, {reason_names[reason]}});
     for (u32 port = 0; port < builder->spec->port_count; port++) {
         header(builder)->ports[port].counters = VECTOR_COUNT(&builder->counters, struct sample);
         for (u32 i = 0; i < PORT_COUNTER_COUNT; i++)
-            builder_add_counter(builder,
-                                (struct sample){&port_metrics[i], {builder->spec->ports[port].name}});
+            builder_add_counter(
+                builder, (struct sample){&port_metrics[i], {builder->spec->ports[port].name}});
     }
 }
 
@@ -51,7 +67,8 @@ static const char *compile_head(struct builder *builder, u32 index, const struct
               NULL);
     const struct node *name = read_required(reader, node, "name", "a pipeline");
     names->name = read_name(reader, name, "a pipeline's name");
-    names->from = read_port(reader, spec, read_required(reader, node, "from", "a pipeline"), "from");
+    names->from =
+        read_port(reader, spec, read_required(reader, node, "from", "a pipeline"), "from");
     read_keys(reader, node_get(node, "match"), "match", match_keys, NULL);
     for (u32 i = 0; i < index && !reader->failed; i++)
         if (strcmp(spec->pipelines[i].name, names->name) == 0)
@@ -124,7 +141,7 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
     struct node no_options = {NODE_EMPTY, node->place};
     read_keys(reader, options, type->name, type->keys, WORDS("enforce"));
 
-    struct stage_build build = {builder, options ? options : &no_options, pipeline->name,
+    struct stage_build build = {builder, options ? options : &no_options, pipeline,
                                 &pipeline->stages[index]};
     stage->kind = (u32)kind;
     stage->enforce = read_bool(reader, options, "enforce", true);
@@ -150,7 +167,8 @@ static void compile_stages(struct builder *builder, u32 index, const struct node
     bool ended = false;
     for (u32 i = 0; i < count && !reader->failed; i++) {
         if (ended)
-            reader_fail(reader, list->items[i]->place, "no stage can follow %s, which ends a pipeline",
+            reader_fail(reader, list->items[i]->place,
+                        "no stage can follow %s, which ends a pipeline",
                         names->stages[i - 1].label);
         else
             ended = compile_stage(builder, names, stages, i, list->items[i]);

@@ -133,7 +133,8 @@ static void take_host(struct reader *reader, const struct node *value, void *con
     reader_fail(reader, value->place,
                 "%s is not a host pattern; allowed: example.com, *.example.com, .example.com%s",
                 quoted(value->text).text,
-                value->from_list_file ? ", ||example.com^ or a hosts-file entry" : " or an address");
+                value->from_list_file ? ", ||example.com^ or a hosts-file entry"
+                                      : " or an address");
 }
 
 struct table host_names_compile(struct builder *builder, const struct node *node, const char *key,

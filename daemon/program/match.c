@@ -9,10 +9,14 @@
 #include "daemon/spec/values.h"
 
 const char *const match_keys[MATCH_KEY_COUNT + 1] = {
-    [MATCH_PROTOCOL] = "protocol",   [MATCH_SRC] = "src",
-    [MATCH_DST] = "dst",             [MATCH_SRC_PORT] = "src_port",
-    [MATCH_DST_PORT] = "dst_port",   [MATCH_VLAN] = "vlan",
-    [MATCH_ETHERTYPE] = "ethertype", [MATCH_TCP_FLAGS] = "tcp_flags",
+    [MATCH_PROTOCOL] = "protocol",
+    [MATCH_SRC] = "src",
+    [MATCH_DST] = "dst",
+    [MATCH_SRC_PORT] = "src_port",
+    [MATCH_DST_PORT] = "dst_port",
+    [MATCH_VLAN] = "vlan",
+    [MATCH_ETHERTYPE] = "ethertype",
+    [MATCH_TCP_FLAGS] = "tcp_flags",
     [MATCH_FRAGMENT] = "fragment",
 };
 
@@ -36,7 +40,8 @@ static bool take_numbers(struct ranges *ranges, const char *text, u64 least, u64
     u64 first;
     u64 last;
     if (!parse_number(end ? first_text : text, &first) ||
-        !parse_number(end ? last_text : text, &last) || first < least || last < first || last > most)
+        !parse_number(end ? last_text : text, &last) || first < least || last < first ||
+        last > most)
         return false;
     add_range(ranges, first, last);
     return true;
@@ -92,7 +97,8 @@ static void take_vlan(struct reader *reader, const struct node *value, void *ran
 }
 
 static void take_ethertype(struct reader *reader, const struct node *value, void *ranges) {
-    const char *const *names = WORDS("ipv4", "ipv6", "arp", "mpls", "pppoe", "lldp", "ptp", "ecpri");
+    const char *const *names =
+        WORDS("ipv4", "ipv6", "arp", "mpls", "pppoe", "lldp", "ptp", "ecpri");
     static const u32 types[] = {TYPE_IPV4,  TYPE_IPV6, 0x0806, TYPE_MPLS,
                                 TYPE_PPPOE, 0x88cc,    0x88f7, 0xaefe};
     int index = word_index(value->text, names);
@@ -146,7 +152,8 @@ static const char *read_tcp_flags(struct builder *builder, const struct node *no
     if (node->kind != NODE_LIST)
         read_flag_map(builder, node, ranges, &words);
     else if (node->count == 0)
-        reader_warn(builder->reader, node->place, "tcp_flags is an empty list, which matches nothing");
+        reader_warn(builder->reader, node->place,
+                    "tcp_flags is an empty list, which matches nothing");
     for (u32 i = 0; node->kind == NODE_LIST && i < node->count; i++)
         read_flag_map(builder, node->items[i], ranges, &words);
     return words;
@@ -169,7 +176,8 @@ static u32 add_set(struct builder *builder, struct vector *vector) {
     for (size_t i = 0; i < total; i++) {
         struct range next = ranges[i];
         struct range *last = set.count ? &ranges[set.count - 1] : NULL;
-        if (!last || !wide_at_most(next.first_high, next.first_low, last->last_high, last->last_low)) {
+        if (!last ||
+            !wide_at_most(next.first_high, next.first_low, last->last_high, last->last_low)) {
             ranges[set.count++] = next;
         } else if (wide_at_most(last->last_high, last->last_low, next.last_high, next.last_low)) {
             last->last_high = next.last_high;
@@ -203,9 +211,9 @@ u32 match_compile(struct builder *builder, const struct node *map, const char **
             continue;
         struct ranges ranges = {.key = match_keys[key]};
         describe_condition(builder, words, ranges.key,
-                           key == MATCH_TCP_FLAGS
-                               ? read_tcp_flags(builder, node, &ranges)
-                               : read_values(builder->reader, node, ranges.key, takers[key], &ranges));
+                           key == MATCH_TCP_FLAGS ? read_tcp_flags(builder, node, &ranges)
+                                                  : read_values(builder->reader, node, ranges.key,
+                                                                takers[key], &ranges));
         struct condition *condition = &conditions[match.count++];
         condition->key = key;
         condition->set = add_set(builder, &ranges.narrow);

@@ -36,10 +36,11 @@ bool prefix_parse(const char *text, struct prefix *prefix, struct error *error) 
     u32 version = parse_address(text, length, &first);
     u128 last = first;
     if (!version || (text[length] == '-' && parse_address(rest, strlen(rest), &last) != version))
-        return fail(error,
-                    "%s is not an address; allowed: IPv4 or IPv6, as in 192.0.2.1, 2001:db8::/32 or "
-                    "192.0.2.1-192.0.2.9",
-                    quoted(text).text);
+        return fail(
+            error,
+            "%s is not an address; allowed: IPv4 or IPv6, as in 192.0.2.1, 2001:db8::/32 or "
+            "192.0.2.1-192.0.2.9",
+            quoted(text).text);
     if (last < first)
         return fail(error, "the range %s ends before it starts", quoted(text).text);
 

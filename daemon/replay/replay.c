@@ -68,7 +68,8 @@ static bool start(struct replay *replay, struct error *error) {
         !wire(replay, error))
         return false;
     replay->engine = engine_start(&replay->device, request->spec->program, &replay->wiring, error);
-    if (!replay->engine || (request->out && !capture_create(&replay->writer, request->out, error)) ||
+    if (!replay->engine ||
+        (request->out && !capture_create(&replay->writer, request->out, error)) ||
         (request->verdicts && !output_open(&replay->verdicts, request->verdicts, error)))
         return false;
     replay->writer.microseconds = reader->microseconds;
@@ -110,8 +111,8 @@ static bool take_results(struct replay *replay, struct error *error) {
         if (!taken && last_look)
             return true;
         // Whoever reads a pipe gets each result as soon as the input pauses.
-        if (!taken &&
-            !(output_flush(&replay->writer.output, error) && output_flush(&replay->verdicts, error)))
+        if (!taken && !(output_flush(&replay->writer.output, error) &&
+                        output_flush(&replay->verdicts, error)))
             return false;
         show_progress(replay);
         backoff_after(&backoff, taken);

@@ -77,7 +77,8 @@ static void print_cause(const struct pipeline_names *pipeline, const char *prefi
     if (outcome.reason)
         print_field(prefix, "reason", reason_names[outcome.reason], out);
     if (outcome.stage && outcome.rule)
-        print_field(prefix, "rule", pipeline->stages[outcome.stage - 1].rules[outcome.rule - 1], out);
+        print_field(prefix, "rule", pipeline->stages[outcome.stage - 1].rules[outcome.rule - 1],
+                    out);
 }
 
 static void print_decision(const struct spec *spec, const struct packet *packet, FILE *out) {
@@ -147,7 +148,8 @@ static void print_event(struct verdict_printer *printer, const struct event *eve
         print_field("", "malformed", reason_names[packet->headers.defect], out);
     if (packet->ip_checksum)
         fprintf(out, ", \"checksum\": {\"ip\": \"%s\", \"l4\": \"%s\"}",
-                checksum_status_names[packet->ip_checksum], checksum_status_names[packet->l4_checksum]);
+                checksum_status_names[packet->ip_checksum],
+                checksum_status_names[packet->l4_checksum]);
     if (packet->note_count)
         print_requests(&printer->notes, packet, out);
     fputs(packet->notes_lost ? ", \"requests_omitted\": true}\n" : "}\n", out);

@@ -119,8 +119,8 @@ const char *read_name(struct reader *reader, const struct node *node, const char
     size_t length = strlen(name);
     // Quoting adds only the quotes to a name that is fit for logs and metric labels.
     if (length == 0 || length > MOST_BYTES || strlen(quoted(name).text) != length + 2)
-        reader_fail(reader, node->place, "%s must be 1 to %d bytes of visible text, but is %s", what,
-                    MOST_BYTES, quoted(name).text);
+        reader_fail(reader, node->place, "%s must be 1 to %d bytes of visible text, but is %s",
+                    what, MOST_BYTES, quoted(name).text);
     return name;
 }
 

@@ -57,7 +57,8 @@ static void read_one_port(struct reader *reader, struct spec *spec, const struct
         reader_fail(reader, key->place, "%s needs 'driver': %s", what,
                     alternatives(driver_names).text);
     port->driver = drivers[read_choice(reader, node, "driver", driver_names, 0)];
-    read_keys(reader, node, what, WORDS("driver", "queues", "mtu", "unmatched"), port->driver->keys);
+    read_keys(reader, node, what, WORDS("driver", "queues", "mtu", "unmatched"),
+              port->driver->keys);
     port->queues = read_number(reader, node, "queues", 1, MAX_PORT_QUEUES, 0);
     port->mtu = read_number(reader, node, "mtu", LEAST_MTU, MOST_MTU, 0);
     port->drop_unmatched = read_choice(reader, node, "unmatched", WORDS("host", "drop"), 0);
@@ -69,10 +70,12 @@ static void read_one_port(struct reader *reader, struct spec *spec, const struct
 }
 
 static void read_ports(struct reader *reader, struct spec *spec, const struct node *ports) {
+    if (!ports)
+        return;
     u32 count = read_map(reader, ports, "ports");
-    if (ports && (count == 0 || count > MAX_PORTS))
-        reader_fail(reader, ports->place, "a spec has 1 to %d ports, but this one has %u", MAX_PORTS,
-                    count);
+    if (count == 0 || count > MAX_PORTS)
+        reader_fail(reader, ports->place, "a spec has 1 to %d ports, but this one has %u",
+                    MAX_PORTS, count);
     for (u32 i = 0; i < count && !reader->failed; i++)
         read_one_port(reader, spec, ports->keys[i], ports->items[i]);
 }
@@ -100,10 +103,11 @@ static void warn_of_ports(struct reader *reader, const struct spec *spec) {
     for (u32 i = 0; i < spec->port_count; i++) {
         const struct port_spec *port = &spec->ports[i];
         if (port->receives && !port->takes_all && !port->unmatched_stated)
-            reader_warn(reader, port->place,
-                        "port '%s' has no catch-all pipeline, so ARP and whatever else is unmatched "
-                        "stops there; add a pipeline without 'match', or set 'unmatched'",
-                        port->name);
+            reader_warn(
+                reader, port->place,
+                "port '%s' has no catch-all pipeline, so ARP and whatever else is unmatched "
+                "stops there; add a pipeline without 'match', or set 'unmatched'",
+                port->name);
         if (port->driver->warn)
             port->driver->warn(reader, port);
     }

@@ -11,13 +11,14 @@ struct port_spec {
     struct place place;
     const struct driver *driver;
     const char *interface; // for drivers that use one of Linux's
-    void *options;       // the driver's own
-    const char *summary; // of those, for the plan
-    u32 queues, mtu;     // 0 where the spec leaves them to the driver
+    void *options;         // the driver's own
+    const char *summary;   // of those, for the plan
+    u32 queues, mtu;       // 0 where the spec leaves them to the driver
     bool drop_unmatched;
     bool unmatched_stated;
     bool receives;   // as far as its driver's options go
     bool is_egress;  // a pipeline forwards to it
+    u32 copies_from; // a bit for each port that forwards to it but cannot share its buffers
     bool takes_all;  // a pipeline from it has no `match`
 };
 
@@ -42,9 +43,9 @@ struct spec {
     struct pipeline_names pipelines[MAX_PIPELINES];
 
     const struct program *program;
-    u32 steering_bytes;           // the start of the program that holds the pipelines' matches
+    u32 steering_bytes;            // the start of the program that holds the pipelines' matches
     const struct sample *counters; // what each of the program's counters is called
-    const char *plan;             // the pipelines, in words
+    const char *plan;              // the pipelines, in words
     const char **warnings;
     size_t warning_count;
 };

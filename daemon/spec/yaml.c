@@ -137,7 +137,8 @@ static void merge_into(struct loader *loader, struct map_builder *builder,
     bool several = merged->kind == NODE_LIST;
     for (u32 i = 0; i < (several ? merged->count : 1); i++) {
         const struct node *source = several ? merged->items[i] : merged;
-        for (u32 k = 0, count = read_map(loader->reader, source, "what '<<' merges"); k < count; k++)
+        for (u32 k = 0, count = read_map(loader->reader, source, "what '<<' merges"); k < count;
+             k++)
             if (!node_key(builder->map, source->keys[k]->text))
                 add_entry(loader, builder, source->keys[k], source->items[k]);
     }
@@ -200,10 +201,11 @@ static const struct node *load_node(struct loader *loader, u32 depth) {
         anchor = arena_format(reader->arena, "%s", anchor);
 
     if (tag)
-        reader_fail(reader, node->place,
-                    "%s is a YAML tag, and a spec has none; '!' does not negate, so put a rule that "
-                    "passes before the one that drops",
-                    quoted(text_at(loader, event->start_mark)).text);
+        reader_fail(
+            reader, node->place,
+            "%s is a YAML tag, and a spec has none; '!' does not negate, so put a rule that "
+            "passes before the one that drops",
+            quoted(text_at(loader, event->start_mark)).text);
     else if (depth > MAX_DEPTH)
         reader_fail(reader, node->place, "nested more than %d deep", MAX_DEPTH);
     else if (event->type == YAML_SCALAR_EVENT)

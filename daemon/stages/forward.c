@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "daemon/ports/driver.h"
 #include "daemon/stages/stage_type.h"
 
 static bool parse_mac(const char *text, u8 *mac) {
@@ -32,12 +33,17 @@ static u32 build_forward(struct stage_build *build) {
     struct builder *builder = build->builder;
     struct reader *reader = builder->reader;
     struct forward_options options = {0};
-    options.port =
-        read_port(reader, builder->spec, read_required(reader, build->options, "to", "forward"), "to");
+    options.port = read_port(reader, builder->spec,
+                             read_required(reader, build->options, "to", "forward"), "to");
     struct port_spec *port = &builder->spec->ports[options.port];
+    const struct driver *source = builder->spec->ports[build->pipeline->from].driver;
+    bool copies = source != port->driver && !(source->in_pool && port->driver->in_pool);
     port->is_egress = true;
+    port->copies_from |= (u32)copies << build->pipeline->from;
     options.swap_mac = read_bool(reader, build->options, "swap_mac", false);
-    fprintf(builder->plan, " to %s%s", port->name, options.swap_mac ? ", swap_mac" : "");
+    fprintf(builder->plan, " to %s%s%s", port->name,
+            copies ? " (a copy: the two drivers cannot share buffers)" : "",
+            options.swap_mac ? ", swap_mac" : "");
     options.set_src_mac = read_mac(build, "src_mac", options.src_mac);
     options.set_dst_mac = read_mac(build, "dst_mac", options.dst_mac);
     if (options.src_mac[0] & 1) {

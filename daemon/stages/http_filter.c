@@ -51,13 +51,15 @@ static void take_path(struct reader *reader, const struct node *value, void *tex
         reader_fail(reader, value->place, "path cannot be %s; it must start with '/' or '*'",
                     quoted(pattern).text);
     } else if (strchr(pattern, '?')) {
-        reader_fail(reader, value->place,
-                    "path cannot be %s: paths are matched without the query; write a '?' within the "
-                    "path as %%3F",
-                    quoted(pattern).text);
+        reader_fail(
+            reader, value->place,
+            "path cannot be %s: paths are matched without the query; write a '?' within the "
+            "path as %%3F",
+            quoted(pattern).text);
     } else {
         u8 *normal = arena_allocate(reader->arena, strlen(pattern) + 1);
-        normal[http_normalise_path(text_of((const u8 *)pattern, strlen(pattern)), normal).length] = 0;
+        normal[http_normalise_path(text_of((const u8 *)pattern, strlen(pattern)), normal).length] =
+            0;
         add_text(texts, (const char *)normal);
     }
 }
@@ -81,8 +83,11 @@ static struct table compile_headers(struct builder *builder, const struct node *
     struct reader *reader = builder->reader;
     struct vector conditions = {0};
     u32 count = read_map(reader, map, "header");
-    if (map && !count)
-        reader_fail(reader, map->place, "header needs a name and a pattern, as in {User-Agent: curl*}");
+    if (!map)
+        return (struct table){0};
+    if (!count)
+        reader_fail(reader, map->place,
+                    "header needs a name and a pattern, as in {User-Agent: curl*}");
     for (u32 i = 0; i < count; i++) {
         const char *name = map->keys[i]->text;
         if (!is_token(name))
@@ -108,7 +113,8 @@ static const char *read_rule_name(struct stage_build *build, const struct node *
     return name;
 }
 
-static struct http_rule compile_rule(struct stage_build *build, const struct node *node, u32 index) {
+static struct http_rule compile_rule(struct stage_build *build, const struct node *node,
+                                     u32 index) {
     struct builder *builder = build->builder;
     struct reader *reader = builder->reader;
     const char *const *actions = WORDS("pass", "drop", "count");
@@ -162,5 +168,5 @@ static u32 build_http_filter(struct stage_build *build) {
     return builder_add(builder, &options, sizeof options);
 }
 
-const struct stage_type http_filter_type = {"http_filter", WORDS("rules", "default", "on_undecided"),
-                                            false, build_http_filter};
+const struct stage_type http_filter_type = {
+    "http_filter", WORDS("rules", "default", "on_undecided"), false, build_http_filter};

@@ -5,8 +5,9 @@ const struct stage_type *const stage_types[STAGE_KIND_COUNT] = {STAGES(X)};
 #undef X
 
 u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label) {
-    return builder_add_counter(build->builder,
-                               (struct sample){metric, {build->pipeline, build->names->label, label}});
+    return builder_add_counter(
+        build->builder,
+        (struct sample){metric, {build->pipeline->name, build->names->label, label}});
 }
 
 u32 action_named(const char *name) {
@@ -19,7 +20,8 @@ u32 action_named(const char *name) {
 }
 
 u32 stage_read_action(struct stage_build *build, const char *key, const char *const *choices) {
-    const char *name = choices[read_choice(build->builder->reader, build->options, key, choices, 0)];
+    const char *name =
+        choices[read_choice(build->builder->reader, build->options, key, choices, 0)];
     fprintf(build->builder->plan, ", %s: %s", key, name);
     return action_named(name);
 }

@@ -7,7 +7,7 @@
 struct stage_build {
     struct builder *builder;
     const struct node *options; // its keys have been checked
-    const char *pipeline;
+    const struct pipeline_names *pipeline;
     struct stage_names *names;
 };
 

@@ -24,10 +24,12 @@ static void print_sample(const struct sample *sample, FILE *out) {
 }
 
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out) {
-    static const struct metric workers = {"engine_workers", "Workers, and the device that they run on.",
+    static const struct metric workers = {"engine_workers",
+                                          "Workers, and the device that they run on.",
                                           .labels = {"device", "name"}, .gauge = true};
     print_heading(&workers, out);
-    print_sample(&(struct sample){&workers, {device_kind_name(snapshot->device), snapshot->device->name},
+    print_sample(&(struct sample){&workers,
+                                  {device_kind_name(snapshot->device), snapshot->device->name},
                                   snapshot->workers},
                  out);
 

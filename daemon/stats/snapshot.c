@@ -27,7 +27,8 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
     const struct program *program = spec->program;
     struct snapshot snapshot = {engine_device(engine), engine_worker_count(engine)};
     vector_append(&snapshot.samples, &(struct sample){&received_metric}, sizeof(struct sample));
-    vector_append(&snapshot.samples, spec->counters, program->counter_count * sizeof(struct sample));
+    vector_append(&snapshot.samples, spec->counters,
+                  program->counter_count * sizeof(struct sample));
     for (u32 i = 0; i < program->counter_count; i++)
         *counter(&snapshot, i) = engine_count_of(engine, i);
     for (u32 i = 0; ports && i < ports->count; i++)
@@ -36,7 +37,8 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
 
     struct sample *samples = snapshot.samples.data;
     for (u32 i = 0; i < spec->port_count; i++)
-        samples[RECEIVED_SAMPLE].value += *counter(&snapshot, program->ports[i].counters + PORT_RECEIVED);
+        samples[RECEIVED_SAMPLE].value +=
+            *counter(&snapshot, program->ports[i].counters + PORT_RECEIVED);
     return snapshot;
 }
 
@@ -52,7 +54,8 @@ static void insert_sample(json_t *object, const struct sample *sample) {
         size_t name_length = *key == '*' ? strlen(name) : length;
         key += length;
         if (!*key) {
-            json_object_setn_new(object, name, name_length, json_integer((json_int_t)sample->value));
+            json_object_setn_new(object, name, name_length,
+                                 json_integer((json_int_t)sample->value));
             return;
         }
         if (!json_object_getn(object, name, name_length))
@@ -63,9 +66,9 @@ static void insert_sample(json_t *object, const struct sample *sample) {
 
 json_t *snapshot_json(const struct snapshot *snapshot) {
     const struct device *device = snapshot->device;
-    json_t *root = json_pack("{s:{s:s, s:s, s:s, s:i}}", "engine", "device", device_kind_name(device),
-                             "name", device->name, "reason", device->why.text, "workers",
-                             (int)snapshot->workers);
+    json_t *root =
+        json_pack("{s:{s:s, s:s, s:s, s:i}}", "engine", "device", device_kind_name(device), "name",
+                  device->name, "reason", device->why.text, "workers", (int)snapshot->workers);
     const struct sample *samples = snapshot->samples.data;
     for (size_t i = 0; i < VECTOR_COUNT(&snapshot->samples, struct sample); i++)
         insert_sample(root, &samples[i]);

@@ -43,7 +43,8 @@ static void print_pipeline(const char *name, json_t *pipeline, FILE *out) {
 void stats_print_text(json_t *stats, FILE *out) {
     json_t *engine = json_object_get(stats, "engine");
     fprintf(out, "engine: %s (%s), workers %lld; %s\n", text_of_key(engine, "device"),
-            text_of_key(engine, "name"), (long long)json_integer_value(json_object_get(engine, "workers")),
+            text_of_key(engine, "name"),
+            (long long)json_integer_value(json_object_get(engine, "workers")),
             text_of_key(engine, "reason"));
     print_line("packets", "", json_object_get(stats, "packets"), true, out);
     print_line("drops", "", json_object_get(stats, "drops"), false, out);

@@ -65,7 +65,8 @@ static void block_signals(void) {
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
-static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *signal, void *context) {
+static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *signal,
+                     void *context) {
     (void)source;
     (void)signal;
     (void)context;
@@ -83,10 +84,11 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     if (status >= 0)
         status = sd_event_add_signal(self->loop, NULL, SIGHUP, on_hangup, NULL);
     if (status >= 0)
-        status = sd_event_add_time_relative(self->loop, NULL, CLOCK_MONOTONIC, 0, 1000, on_tick, self);
+        status =
+            sd_event_add_time_relative(self->loop, NULL, CLOCK_MONOTONIC, 0, 1000, on_tick, self);
     if (status >= 0)
-        status = sd_event_add_io(self->loop, NULL, stats_server_fd(self->server), EPOLLIN, on_request,
-                                 self->server);
+        status = sd_event_add_io(self->loop, NULL, stats_server_fd(self->server), EPOLLIN,
+                                 on_request, self->server);
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
@@ -97,10 +99,10 @@ static bool start(struct supervisor *self, struct device_request request, const 
         return false;
     device_announce(&daemon->device);
     self->runtime_dir = runtime_dir_claim(runtime_dir, error);
-    if (self->runtime_dir < 0 ||
-        !ports_open(&daemon->ports, daemon->spec, daemon->device.max_workers, error))
+    if (self->runtime_dir < 0 || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
         return false;
-    daemon->engine = engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
+    daemon->engine =
+        engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
     if (!daemon->engine || !ports_start(&daemon->ports, error))
         return false;
     self->server = stats_server_start(daemon, runtime_dir, error); // last, so that it means "ready"

@@ -24,7 +24,8 @@ bool runtime_socket_address(const char *directory, const char *name, struct sock
     *address = (struct sockaddr_un){AF_UNIX};
     int length = snprintf(address->sun_path, sizeof address->sun_path, "%s/%s", directory, name);
     return (size_t)length < sizeof address->sun_path ||
-           fail(error, "the runtime directory %s is too long: a socket's path has at most %zu bytes",
+           fail(error,
+                "the runtime directory %s is too long: a socket's path has at most %zu bytes",
                 quoted(directory).text, sizeof address->sun_path - 1);
 }
 

@@ -78,7 +78,8 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     u32 status = reads ? route->serve(server->daemon, body) : MHD_HTTP_METHOD_NOT_ALLOWED;
     fclose(body);
 
-    struct MHD_Response *response = MHD_create_response_from_buffer(length, text, MHD_RESPMEM_MUST_COPY);
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(length, text, MHD_RESPMEM_MUST_COPY);
     free(text);
     if (!response)
         return MHD_NO;
@@ -99,10 +100,10 @@ struct stats_server *stats_server_start(struct daemon *daemon, const char *runti
         return NULL;
     struct stats_server *server = allocate(1, sizeof *server);
     *server = (struct stats_server){daemon, .address = address};
-    server->http = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, answer, server,
-                                    MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
-                                    (unsigned)MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT,
-                                    (unsigned)CLIENT_TIMEOUT_S, MHD_OPTION_END);
+    server->http =
+        MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, answer, server, MHD_OPTION_LISTEN_SOCKET,
+                         listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CLIENTS,
+                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CLIENT_TIMEOUT_S, MHD_OPTION_END);
     if (server->http)
         return server;
     fail(error, "cannot serve HTTP on %s", quoted(address.sun_path).text);

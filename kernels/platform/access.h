@@ -36,4 +36,5 @@ DEVICE u64 table_word(tables_ref tables, u32 offset) {
 #endif
 
 // A u64 field of the `type` that lies at `offset`.
-#define TABLE_FIELD(tables, offset, type, field) table_word(tables, (offset) + offsetof(type, field))
+#define TABLE_FIELD(tables, offset, type, field) \
+    table_word(tables, (offset) + offsetof(type, field))

@@ -24,6 +24,8 @@ struct __attribute__((aligned(16))) granule {
     u64 low, high;
 };
 
+enum { GRANULE_BYTES = sizeof(struct granule) };
+
 #ifdef __CUDACC__
 #include "kernels/platform/lanes_gpu.h"
 #else

@@ -20,6 +20,7 @@ struct plain_origin {
     u64 time_ns;
     u32 wire_length;
     struct link link;
+    u64 send_time_ns;
 };
 
 struct plain_queue {
@@ -37,15 +38,18 @@ DEVICE void plain_receive(const struct plain_queue *queue, u32 i, struct packet 
         packet->time_ns = origin.time_ns;
         packet->wire_length = origin.wire_length;
         packet->link = origin.link;
+        packet->send_time_ns = origin.send_time_ns;
     }
 }
 
-DEVICE void plain_send(const struct plain_queue *queue, u32 i, const struct packet *packet) {
-    struct granule slot = {packet->buffer, (u64)packet->egress << 32 | packet->length};
+DEVICE void plain_send(const struct plain_queue *queue, u32 i, const struct packet *packet,
+                       u64 buffer) {
+    struct granule slot = {buffer, (u64)packet->egress << 32 | packet->length};
     const struct ring *tx = &queue->rings.tx;
     outside_store_granule(RING_SLOT(tx, struct plain_descriptor, i), slot);
     if (queue->sent_origins) {
-        struct plain_origin origin = {packet->time_ns, packet->wire_length, packet->link};
+        struct plain_origin origin = {packet->time_ns, packet->wire_length, packet->link,
+                                      packet->send_time_ns};
         queue->sent_origins[(tx->next + i) & tx->mask] = origin;
     }
 }

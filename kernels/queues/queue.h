@@ -15,11 +15,20 @@ struct queue_moves {
     u32 received, sent, reclaimed, released;
 };
 
+// Where a queue can send from. A frame that lies elsewhere is first copied to the slot of `bounce`
+// that goes with its place in the send ring.
+struct reach {
+    u64 begin, end;
+    u64 bounce;     // 0 where no frame from elsewhere comes its way
+    u32 slot_bytes; // a multiple of a granule, and a granule more than the longest frame
+};
+
 struct queue {
     u32 format;
-    u32 can_wait;      // a source that loses nothing by waiting, so a full egress holds it back
-    u32 ethernet_only; // cannot send a frame of another link type
-    u64 buffers_begin, buffers_end;
+    u32 can_wait;    // a source that loses nothing by waiting, so a full egress holds it back
+    u32 least_frame; // 0 if it takes any link type; or else only Ethernet frames this long
+    u64 buffers_begin, buffers_end; // those that it receives into
+    struct reach reach;
     union {
         struct ring_set rings; // every format starts with these
         struct plain_queue plain;
@@ -58,11 +67,22 @@ DEVICE void queue_receive(const struct queue *queue, u32 i, struct packet *packe
         plain_receive(&queue->plain, i, packet, now);
 }
 
-DEVICE void queue_send(const struct queue *queue, u32 i, const struct packet *packet) {
+DEVICE bool queue_must_copy(const struct queue *queue, const struct packet *packet) {
+    const struct reach *reach = &queue->reach;
+    return reach->bounce && (packet->buffer < reach->begin || packet->buffer >= reach->end);
+}
+
+DEVICE u64 queue_bounce_slot(const struct queue *queue, u32 i) {
+    const struct ring *tx = &queue->rings.tx;
+    return queue->reach.bounce + (u64)((tx->next + i) & tx->mask) * queue->reach.slot_bytes;
+}
+
+// Sends the packet's frame from `buffer`.
+DEVICE void queue_send(const struct queue *queue, u32 i, const struct packet *packet, u64 buffer) {
     if (queue->format == QUEUE_XDP)
-        xdp_send(&queue->xdp, i, packet);
+        xdp_send(&queue->xdp, i, packet, buffer);
     else
-        plain_send(&queue->plain, i, packet);
+        plain_send(&queue->plain, i, packet, buffer);
 }
 
 DEVICE u64 queue_sent_buffer(const struct queue *queue, u32 i) {

@@ -11,7 +11,8 @@ struct ring {
     u32 published; // the last value of `next` that the other end was told
 };
 
-#define RING_SLOT(ring, type, ahead) ((type *)(ring)->slots + (((ring)->next + (ahead)) & (ring)->mask))
+#define RING_SLOT(ring, type, ahead) \
+    ((type *)(ring)->slots + (((ring)->next + (ahead)) & (ring)->mask))
 
 DEVICE void ring_resume(struct ring *ring, const u32 *own_index) {
     ring->next = ring->published = outside_acquire(own_index);

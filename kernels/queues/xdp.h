@@ -16,8 +16,9 @@ DEVICE void xdp_receive(const struct xdp_queue *queue, u32 i, struct packet *pac
     packet_arrive(packet, queue->umem + slot.low, (u32)slot.high, queue->port, now);
 }
 
-DEVICE void xdp_send(const struct xdp_queue *queue, u32 i, const struct packet *packet) {
-    struct granule slot = {packet->buffer - queue->umem, packet->length};
+DEVICE void xdp_send(const struct xdp_queue *queue, u32 i, const struct packet *packet,
+                     u64 buffer) {
+    struct granule slot = {buffer - queue->umem, packet->length};
     outside_store_granule(RING_SLOT(&queue->rings.tx, struct granule, i), slot);
 }
 

@@ -14,8 +14,8 @@ enum stage_kind { STAGES(X) STAGE_KIND_COUNT };
 
 DEVICE void stage_run(const struct stage_call *call) {
     switch (call->stage->kind) {
-#define X(name) \
-    case STAGE_##name: \
+#define X(name)           \
+    case STAGE_##name:    \
         name##_run(call); \
         break;
         STAGES(X)

@@ -1,4 +1,5 @@
-// Judges the HTTP requests that start at the beginning of a TCP segment or follow one another in it.
+// Judges the HTTP requests that start at the beginning of a TCP segment or follow one another in
+// it.
 #pragma once
 
 #include "kernels/stages/http_rules.h"
@@ -91,6 +92,7 @@ DEVICE void http_filter_run(const struct stage_call *call) {
     if (headers->flags & IS_FRAGMENT) {
         http_filter_undecided(call, REASON_UNDECIDED_FRAGMENT);
     } else if (headers->flags & HAS_L4_HEADER && headers->payload < end) {
-        http_filter_requests(*call, text_of(packet->data + headers->payload, end - headers->payload));
+        http_filter_requests(*call,
+                             text_of(packet->data + headers->payload, end - headers->payload));
     }
 }

@@ -37,8 +37,9 @@ DEVICE void http_request_resolve(struct http_request *request, u8 *scratch) {
         struct http_target target = http_split_target(head->method, head->target);
         if (target.authority.bytes) // RFC 9112 section 3.2.2: it overrides the header
             host = target.authority;
-        request->path = http_path_is_normal(target.path) ? target.path
-                                                         : http_normalise_path(target.path, scratch);
+        request->path = http_path_is_normal(target.path)
+                            ? target.path
+                            : http_normalise_path(target.path, scratch);
     }
     request->host = host.bytes ? name_of_host(host) : host;
 }

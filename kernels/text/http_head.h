@@ -50,8 +50,9 @@ DEVICE bool http_looks_like_request(struct text start, struct text target) {
                  text_starts_with(start, TEXT("DELETE ")) ||
                  text_starts_with(start, TEXT("OPTIONS ")) ||
                  text_starts_with(start, TEXT("PATCH ")) || text_starts_with(start, TEXT("TRACE "));
-    return known && (!target.length || target.bytes[0] == '/' ||
-                     text_equal_nocase(text_before(target, min_u32(target.length, 4)), TEXT("http")));
+    return known &&
+           (!target.length || target.bytes[0] == '/' ||
+            text_equal_nocase(text_before(target, min_u32(target.length, 4)), TEXT("http")));
 }
 
 // Cuts a final "HTTP/x.y" off the line, if there is one.

@@ -19,13 +19,24 @@ def test_generated_connections_get_the_verdicts_that_were_built_in():
     assert result["device"] == DEVICE[:3]
     assert (result["packets"], result["lost"]) == (10002, 0)
     assert result["mean_frame_size"] == (19 * 1514 + 64) / 20
-    assert 0 < result["latency_us"]["p50"] <= result["latency_us"]["p99"] <= result["latency_us"]["p999"]
+    assert (
+        0
+        < result["latency_us"]["p50"]
+        <= result["latency_us"]["p99"]
+        <= result["latency_us"]["p999"]
+    )
     assert (result["pcie_ceiling"] is not None) == ON_GPU
 
     checked = result["checked"]
     stages = checked["stats"]["pipelines"]["web"]["stages"]
-    assert stages["checksum"]["ip"]["good"] == stages["checksum"]["l4"]["good"] == checked["packets"]
-    assert stages["http_filter"]["requests"] == checked["requests_generated"] == checked["packets"] / 10
+    assert (
+        stages["checksum"]["ip"]["good"] == stages["checksum"]["l4"]["good"] == checked["packets"]
+    )
+    assert (
+        stages["http_filter"]["requests"]
+        == checked["requests_generated"]
+        == checked["packets"] / 10
+    )
     assert checked["stats"]["packets"]["dropped"] == checked["requests_generated"] / 100
 
 

@@ -62,7 +62,10 @@ def test_forwarding_returns_every_frame_unchanged_and_in_order(replayed, capture
 @pytest.mark.parametrize("name", map(stem, CAPTURES))
 def test_checksums_agree_with_tshark(replayed, name):
     expected = [
-        (row["ip4_csum"], "good" if int(row["frame"]) in GOOD_DESPITE_TSHARK.get(name, ()) else row["l4_csum"])
+        (
+            row["ip4_csum"],
+            "good" if int(row["frame"]) in GOOD_DESPITE_TSHARK.get(name, ()) else row["l4_csum"],
+        )
         for row in table(name)
     ]
     found = replayed(name, "judge").column("checksum")

@@ -43,7 +43,11 @@ GOOD_V6 = {
     "icmp6": ether() / ip6() / ICMPv6EchoRequest(data=DATA),
     "extensions": ether() / ip6() / IPv6ExtHdrHopByHop() / IPv6ExtHdrDestOpt() / tcp() / DATA,
     "routing": ether() / ip6() / IPv6ExtHdrRouting(addresses=["2001:db8::e", FINAL]) / udp() / DATA,
-    "srh": ether() / ip6() / IPv6ExtHdrSegmentRouting(addresses=[FINAL, "2001:db8::2"]) / udp() / DATA,
+    "srh": ether()
+    / ip6()
+    / IPv6ExtHdrSegmentRouting(addresses=[FINAL, "2001:db8::2"])
+    / udp()
+    / DATA,
     "home address": ether() / ip6() / IPv6ExtHdrDestOpt(options=[HAO(hoa=FINAL)]) / udp() / DATA,
     "atomic fragment": ether() / ip6() / IPv6ExtHdrFragment() / tcp() / DATA,
 }
@@ -52,7 +56,9 @@ GOOD = {name: bytes(frame) for name, frame in (GOOD_V4 | GOOD_V6).items()}
 
 def statuses(cases, **options):
     verdicts = judge(pipeline({"checksum": options}), cases)
-    return {n: (v["checksum"]["ip"], v["checksum"]["l4"], v["verdict"]) for n, v in verdicts.items()}
+    return {
+        n: (v["checksum"]["ip"], v["checksum"]["l4"], v["verdict"]) for n, v in verdicts.items()
+    }
 
 
 def expect_all(l4, verdict):
@@ -133,7 +139,10 @@ def test_fragments_are_never_bad():
 
 def test_nothing_to_check():
     cases = {"arp": ether() / arp(), "gre": ether() / ip4(proto=47) / DATA}
-    assert statuses(cases) == {"arp": ("none", "none", "forward"), "gre": ("good", "none", "forward")}
+    assert statuses(cases) == {
+        "arp": ("none", "none", "forward"),
+        "gre": ("good", "none", "forward"),
+    }
 
 
 def test_a_cut_frame_is_marked_and_never_dropped():

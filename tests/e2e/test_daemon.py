@@ -11,7 +11,7 @@ import pytest
 from support import pcaps
 from support.daemon import Daemon
 from support.frames import ether, get, ip4, numbered, segment, udp
-from support.program import DEVICE, gpuwire
+from support.program import DEVICE, ROOT, gpuwire
 
 SPEC = """version: 1
 ports:
@@ -32,7 +32,9 @@ TRAFFIC = [segment(get()), segment(get("/admin")), bytes(ether(type=0x9999))]
 def run_to_end(folder, spec, raw, status=0):
     (folder / "in.pcap").write_bytes(raw)
     (folder / "spec").write_text(spec)
-    done = gpuwire("run", folder / "spec", "--device", DEVICE, "--runtime-dir", folder, status=status)
+    done = gpuwire(
+        "run", folder / "spec", "--device", DEVICE, "--runtime-dir", folder, status=status
+    )
     return done.stderr, pcaps.read((folder / "out.pcap").read_bytes())
 
 
@@ -85,7 +87,13 @@ def test_a_port_never_overwrites_what_another_reads(folder):
 def test_the_socket(daemon):
     stats = daemon.stats()
     assert stats["engine"]["device"] == DEVICE[:3]
-    assert stats["packets"] == dict(received=3, forwarded=1, responded=0, dropped=1, unmatched=1)
+    assert stats["packets"] == {
+        "received": 3,
+        "forwarded": 1,
+        "responded": 0,
+        "dropped": 1,
+        "unmatched": 1,
+    }
     assert stats["pipelines"]['we"b']["stages"]["http_filter"]["rules"] == {"no/admin\\": 1}
     assert stats["ports"]["a"]["received_bytes"] == sum(map(len, TRAFFIC))
     assert daemon.request("/healthz") == (200, "ok\n")
@@ -135,6 +143,12 @@ def test_systemd_is_told_of_readiness(folder):
         manager.settimeout(20)
         with Daemon(folder, SPEC, env=os.environ | {"NOTIFY_SOCKET": str(folder / "notify")}):
             assert manager.recv(200).startswith(b"READY=1")
+
+
+def test_the_manual_lists_every_metric(daemon):
+    names = re.findall(r"^# TYPE (\w+)", daemon.request("/metrics")[1], re.M)
+    manual = (ROOT / "docs/statistics.md").read_text()
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 def test_stats_without_a_daemon(folder):

@@ -54,7 +54,12 @@ def test_pcapng_sections_resolutions_and_blocks(tmp_path):
         pcaps.block("<", 3, struct.pack("<I", len(c)) + c),
     ]
     capture = saved(tmp_path, b"".join(raw))
-    expected = [Record(a, 5000), Record(raw_ip, 101_500_000_000, link=101), Record(b, 7), Record(c, 0)]
+    expected = [
+        Record(a, 5000),
+        Record(raw_ip, 101_500_000_000, link=101),
+        Record(b, 7),
+        Record(c, 0),
+    ]
     assert replay(pipeline(), capture).records == pcaps.records(expected)
     (tmp_path / "spec").write_text(pipeline())
     done = gpuwire("replay", tmp_path / "spec", capture, "--out", tmp_path / "one.pcap", status=1)
@@ -157,7 +162,9 @@ def test_a_capture_without_packets(tmp_path):
 def test_the_input_is_never_overwritten(tmp_path, spec):
     capture = saved(tmp_path, WHOLE)
     (tmp_path / "link").symlink_to(capture)
-    assert "destroy" in gpuwire("replay", spec, capture, "--out", tmp_path / "link", status=2).stderr
+    assert (
+        "destroy" in gpuwire("replay", spec, capture, "--out", tmp_path / "link", status=2).stderr
+    )
     assert capture.read_bytes() == WHOLE
 
 

@@ -41,7 +41,12 @@ def changed(old, new):
 ERRORS = [
     ("version: 1", "version: 2", "1:10", "version cannot be '2'; this release reads version 1"),
     ("version: 1\n", "", "1:1", "needs 'version: 1'"),
-    ("pipelines", "pipeline", "4:1", "unknown key 'pipeline' in the spec; did you mean 'pipelines'?"),
+    (
+        "pipelines",
+        "pipeline",
+        "4:1",
+        "unknown key 'pipeline' in the spec; did you mean 'pipelines'?",
+    ),
     ("interface", "inteface", "3:20", "did you mean 'interface'? allowed: driver, queues, mtu,"),
     ("dst_port", "dport", "7:13", "did you mean 'dst_port'?"),
     ("from: a", "From: a", "6:5", "did you mean 'from'?"),

@@ -184,7 +184,9 @@ pipelines:
     ],
     ids=["missing", "loopback", "mtu", "queues"],
 )
-def test_a_refusal_names_the_cause_and_undoes_the_other_port(network, folder, command, spec, message):
+def test_a_refusal_names_the_cause_and_undoes_the_other_port(
+    network, folder, command, spec, message
+):
     network.box.run(command)
     before = settings(network)
     (folder / "spec").write_text(spec)

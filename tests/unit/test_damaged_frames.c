@@ -36,13 +36,13 @@ struct piece {
 static const struct piece seeds[] = {
     PIECE(ADDRESSES "\x08\0" IPV4("\x45", "\6") TCP REQUEST "GET http://b.example/ HTTP/1.0\n\n"),
     PIECE(ADDRESSES "\x81\0\0\5\x08\0" IPV4("\x47", "\6") "\1\x83\7\4\1\2\3\4" TCP REQUEST),
-    PIECE(ADDRESSES "\x88\xa8\0\1\x81\0\0\2\x86\xdd" IPV6("\x2b") "\x3c\2\0\1\0\0\0\0" IPV6_ADDRESS
-                    "\6\2\1\2\0\0\xc9\x10" IPV6_ADDRESS TCP REQUEST),
+    PIECE(ADDRESSES "\x88\xa8\0\1\x81\0\0\2\x86\xdd" IPV6(
+        "\x2b") "\x3c\2\0\1\0\0\0\0" IPV6_ADDRESS "\6\2\1\2\0\0\xc9\x10" IPV6_ADDRESS TCP REQUEST),
     PIECE(ADDRESSES "\x86\xdd" IPV6("\x2c") "\x11\0\0\0\0\0\0\1"
-                    "\0\x35\0\x35\0\x0c\1\1data"),
+                                            "\0\x35\0\x35\0\x0c\1\1data"),
     PIECE(ADDRESSES "\x88\x47\0\1\0\x40\0\2\1\x40" IPV4("\x45", "\1") "\x08\0\0\0\0\1\0\1ping"),
     PIECE(ADDRESSES "\x88\x64\x11\0\0\1\0\0\0\x57" IPV6("\x33") "\6\1\0\0\0\0\0\1\0\0\0\1" TCP
-                    "GET / HTTP/1.1\r\nX: xy\r\n\r\n"),
+                                                                "GET / HTTP/1.1\r\nX: xy\r\n\r\n"),
 };
 
 // Every seed is cut at every length, and after that also has bytes changed.

@@ -33,7 +33,8 @@ static void the_vector_sum_agrees_with_a_plain_one(void **state) {
             assert_int_equal(sum_bytes(team_of_width(1), bytes + start, length),
                              plain_sum(bytes + start, length));
     memset(bytes + 1, 0xff, sizeof bytes - 1);
-    assert_int_equal(sum_bytes(team_of_width(1), bytes, sizeof bytes), plain_sum(bytes, sizeof bytes));
+    assert_int_equal(sum_bytes(team_of_width(1), bytes, sizeof bytes),
+                     plain_sum(bytes, sizeof bytes));
 }
 
 static void random_word(u64 *random, const char *letters, char *word) {
@@ -47,8 +48,8 @@ static void patterns_agree_with_fnmatch(void **state) {
     (void)state;
     u64 random = 1;
     for (u32 i = 0; i < 100000; i++) {
-        char pattern[8];
-        char value[8];
+        char pattern[8] = "";
+        char value[8] = "";
         random_word(&random, "ab/*", pattern);
         random_word(&random, "aab/*", value);
         assert_int_equal(pattern_matches(text_of_string(pattern), text_of_string(value)),
@@ -59,11 +60,11 @@ static void patterns_agree_with_fnmatch(void **state) {
 static void paths_are_normalised(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"/a/b/c/./../../g", "/a/g"}, {"//a///b", "/a/b"},   {"/..", "/"},
-        {"/../../a", "/a"},           {"/a/..", "/"},        {"/a/b/.", "/a/b/"},
-        {"/a/.../b", "/a/.../b"},     {"/a/..b", "/a/..b"},  {"/x/%2e%2E/a", "/a"},
-        {"/x%2f..%2fa", "/a"},        {"/%2561", "/%61"},    {"/%6", "/%6"},
-        {"/%zz%61", "/%zza"},         {"/a//../b", "/b"},    {"/.git", "/.git"},
+        {"/a/b/c/./../../g", "/a/g"}, {"//a///b", "/a/b"},  {"/..", "/"},
+        {"/../../a", "/a"},           {"/a/..", "/"},       {"/a/b/.", "/a/b/"},
+        {"/a/.../b", "/a/.../b"},     {"/a/..b", "/a/..b"}, {"/x/%2e%2E/a", "/a"},
+        {"/x%2f..%2fa", "/a"},        {"/%2561", "/%61"},   {"/%6", "/%6"},
+        {"/%zz%61", "/%zza"},         {"/a//../b", "/b"},   {"/.git", "/.git"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         u8 out[32];

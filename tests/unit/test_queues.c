@@ -98,7 +98,8 @@ static void stream_both_ways(struct rig_shape shape, u32 count) {
     u32 taken[2] = {0};
     while (taken[IN] < count || taken[OUT] < count) {
         for (u32 port = IN; port <= OUT; port++) {
-            while (offered[port] < count && offer_numbered(rig, port, offered[port], TYPE_TO_OUT, true))
+            while (offered[port] < count &&
+                   offer_numbered(rig, port, offered[port], TYPE_TO_OUT, true))
                 offered[port]++;
             rig_publish(rig, port);
             while (take_numbered(rig, port, taken[port], TYPE_TO_OUT, true))

@@ -31,7 +31,8 @@ static bool pin(struct gpu *gpu, struct region region, struct error *error) {
 }
 
 // Cleared, or a copy of `contents`. Returns NULL on failure.
-static void *gpu_allocate(struct gpu *gpu, const void *contents, size_t bytes, struct error *error) {
+static void *gpu_allocate(struct gpu *gpu, const void *contents, size_t bytes,
+                          struct error *error) {
     void *memory;
     if (!cuda_ok(cudaMalloc(&memory, bytes), "allocate GPU memory", error))
         return NULL;
@@ -47,7 +48,8 @@ static bool upload(struct engine *engine, struct gpu *gpu, struct error *error) 
     size_t space_bytes = round_up(WORKER_SPACE_BYTES, 256);
     size_t worker_bytes = counter_bytes + 2 * space_bytes;
     const void *program = gpu_allocate(gpu, engine->program, engine->program->size, error);
-    u8 *memory = program ? gpu_allocate(gpu, NULL, wiring->worker_count * worker_bytes, error) : NULL;
+    u8 *memory =
+        program ? gpu_allocate(gpu, NULL, wiring->worker_count * worker_bytes, error) : NULL;
     if (!memory)
         return false;
     for (u32 i = 0; i < wiring->worker_count; i++, memory += worker_bytes) {
@@ -62,7 +64,8 @@ static bool upload(struct engine *engine, struct gpu *gpu, struct error *error) 
 }
 
 // A worker takes all the shared memory that a block can have: what its state leaves stages frames.
-static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu, struct error *error) {
+static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu,
+                                  struct error *error) {
     enum { LEAST_STAGING_BYTES = 8 * 1024 };
     int most;
     struct cudaFuncAttributes kernel;

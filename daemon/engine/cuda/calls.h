@@ -6,8 +6,7 @@
 
 // `step` completes "cannot ...".
 static inline bool cuda_ok(cudaError_t status, const char *step, struct error *error) {
-    return status == cudaSuccess ||
-           fail(error, "cannot %s: %s", step, cudaGetErrorString(status));
+    return status == cudaSuccess || fail(error, "cannot %s: %s", step, cudaGetErrorString(status));
 }
 
 // Makes host pages visible to kernels at their own address.

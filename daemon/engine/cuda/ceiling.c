@@ -13,7 +13,8 @@ static bool time_best_read(const struct device *device, void *frames, u32 count,
         void *arguments[] = {(void *)&frames, &count, &lanes, (void *)&sink};
         for (u32 try = 0; try < TRIES; try++) {
             u64 start = monotonic_ns();
-            cudaError_t status = cudaLaunchKernel(gpu_read_kernel(), grid, block, arguments, 0, NULL);
+            cudaError_t status =
+                cudaLaunchKernel(gpu_read_kernel(), grid, block, arguments, 0, NULL);
             // Polled, because waking from a blocking wait would count as reading time.
             if (status == cudaSuccess)
                 do

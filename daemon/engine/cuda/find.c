@@ -19,8 +19,9 @@ static bool probe(int number, struct device *device, struct error *error) {
         return fail(error, "%s drives a display, whose watchdog would end a persistent kernel",
                     properties.name);
     // Waiting for a kernel that never ends must not spin a core.
-    if (!cuda_ok(cudaInitDevice(number, cudaDeviceScheduleBlockingSync, cudaInitDeviceFlagsAreValid),
-                 "open the GPU", error))
+    if (!cuda_ok(
+            cudaInitDevice(number, cudaDeviceScheduleBlockingSync, cudaInitDeviceFlagsAreValid),
+            "open the GPU", error))
         return false;
     device->kind = DEVICE_GPU;
     device->number = (u32)number;

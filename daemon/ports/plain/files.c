@@ -45,7 +45,8 @@ static enum capture_result offer_lap(struct file_source *source) {
         memcpy(buffer, frame.bytes, frame.length);
         struct destination to = source->route(source->route_context, &frame);
         struct host_end *end = &source->ends[to.queue];
-        host_end_offer(end, (struct plain_descriptor){(u64)buffer, frame.length, to.port}, &frame.origin);
+        host_end_offer(end, (struct plain_descriptor){(u64)buffer, frame.length, to.port},
+                       &frame.origin);
         host_end_publish_offers(end);
     }
     return result;

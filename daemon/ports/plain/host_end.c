@@ -34,7 +34,8 @@ bool host_end_create(struct host_end *end, struct queue *queue, struct plain_sha
     enum { PIECES = 12 };
     size_t descriptor_bytes = sizeof(struct plain_descriptor);
     size_t origin_bytes = shape.origins ? shape.rx_slots * sizeof(struct plain_origin) : 0;
-    size_t sent_origin_bytes = shape.sent_origins ? shape.tx_slots * sizeof(struct plain_origin) : 0;
+    size_t sent_origin_bytes =
+        shape.sent_origins ? shape.tx_slots * sizeof(struct plain_origin) : 0;
     u8 *space = wiring_map(wiring,
                            (shape.rx_slots + shape.tx_slots) * descriptor_bytes +
                                shape.free_slots * sizeof(u64) + origin_bytes + sent_origin_bytes +

@@ -34,11 +34,17 @@ static void xdp_read(struct reader *reader, const struct node *node, const struc
                     "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MOST_MTU);
 }
 
+// Its receive buffers, and then its bounce slots if it needs any.
+static u32 chunks_of_queue(const struct port *port) {
+    return XDP_QUEUE_CHUNKS + (port->config->copies_from ? XDP_TX_SLOTS : 0);
+}
+
 static bool xdp_prepare(struct port *port, struct error *error) {
     const struct port_spec *config = port->config;
     struct xdp_port *self = port->state = allocate(1, sizeof *self);
     struct interface *interface = &self->interface;
-    if (!interface_open(interface, config->interface, error) || !steering_check_free(interface, error))
+    if (!interface_open(interface, config->interface, error) ||
+        !steering_check_free(interface, error))
         return false;
     if (!config->mtu && interface->mtu > MOST_MTU)
         return fail(error,
@@ -51,7 +57,7 @@ static bool xdp_prepare(struct port *port, struct error *error) {
     port->queues_fixed = true;
     port->mtu = interface->mtu;
     port->least_chunk_bytes = port->mtu + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
-    port->chunk_count = port->queues * XDP_QUEUE_CHUNKS;
+    port->chunk_count = port->queues * chunks_of_queue(port);
     self->sockets = allocate(port->queues, sizeof *self->sockets);
     return steering_load(&self->steering, port, error);
 }
@@ -88,7 +94,8 @@ static int open_sockets(struct ports *ports, bool zero_copy, struct error *error
             if (!cause)
                 continue;
             fail(error, "port '%s': cannot bind an AF_XDP socket to queue %u of %s: %s%s",
-                 port->config->name, queue, self->interface.name, strerror(cause), bind_remedy(cause));
+                 port->config->name, queue, self->interface.name, strerror(cause),
+                 bind_remedy(cause));
             close_sockets(ports);
             return cause;
         }
@@ -115,9 +122,13 @@ static bool xdp_open(struct ports *ports, struct error *error) {
         self->worker_count = ports->wiring.worker_count;
         for (u32 i = 0; i < port->queues; i++) {
             struct xdp_socket *socket = &self->sockets[i];
-            const u8 *buffers = port->buffers + (size_t)i * XDP_QUEUE_CHUNKS * ports->chunk_bytes;
+            const u8 *buffers =
+                port->buffers + (size_t)i * chunks_of_queue(port) * ports->chunk_bytes;
             struct queue queue =
                 xdp_socket_export(socket, shared_umem(ports), buffers, port->index, &ports->wiring);
+            if (port->config->copies_from)
+                queue.reach =
+                    ports_reach_of_pool(ports, (const u8 *)queue.buffers_end, ports->chunk_bytes);
             if (!port_add_queue(ports, port, i, &queue, error) ||
                 !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))
                 return false;
@@ -184,6 +195,7 @@ static bool xdp_close(struct ports *ports, struct error *error) {
 const struct driver xdp_driver = {
     .name = "xdp",
     .keys = WORDS("interface"),
+    .in_pool = true,
     .read = xdp_read,
     .prepare = xdp_prepare,
     .open = xdp_open,

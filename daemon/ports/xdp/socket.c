@@ -8,7 +8,8 @@ _Static_assert(sizeof(struct xdp_desc) == sizeof(struct granule) &&
                    offsetof(struct xdp_desc, len) == offsetof(struct granule, high),
                "kernels/queues/xdp.h reads a descriptor as one granule");
 
-int xdp_socket_open(struct xdp_socket *socket, struct umem *umem, const char *interface, u32 queue) {
+int xdp_socket_open(struct xdp_socket *socket, struct umem *umem, const char *interface,
+                    u32 queue) {
     // Linux publishes its position in the fill ring late, so that ring has slots to spare.
     struct xsk_umem_config umem_config = {.fill_size = 2 * XDP_QUEUE_CHUNKS,
                                           .comp_size = XDP_TX_SLOTS,
@@ -20,12 +21,14 @@ int xdp_socket_open(struct xdp_socket *socket, struct umem *umem, const char *in
         .bind_flags = XDP_USE_NEED_WAKEUP | (umem->zero_copy ? XDP_ZEROCOPY : XDP_COPY),
     };
     socket->zero_copy = umem->zero_copy;
-    int status = umem->handle ? 0
-                              : xsk_umem__create(&umem->handle, umem->memory.start, umem->memory.bytes,
-                                                 &socket->fill, &socket->completion, &umem_config);
+    int status = umem->handle
+                     ? 0
+                     : xsk_umem__create(&umem->handle, umem->memory.start, umem->memory.bytes,
+                                        &socket->fill, &socket->completion, &umem_config);
     if (status == 0)
-        status = xsk_socket__create_shared(&socket->handle, interface, queue, umem->handle, &socket->rx,
-                                           &socket->tx, &socket->fill, &socket->completion, &config);
+        status =
+            xsk_socket__create_shared(&socket->handle, interface, queue, umem->handle, &socket->rx,
+                                      &socket->tx, &socket->fill, &socket->completion, &config);
     return -status;
 }
 
@@ -46,11 +49,12 @@ static struct ring share_ring(struct wiring *wiring, struct ring ring, size_t sl
     return ring;
 }
 
-#define RING_OF(theirs) ((struct ring){(theirs).producer, (theirs).consumer, (theirs).ring, (theirs).mask})
+#define RING_OF(theirs) \
+    ((struct ring){(theirs).producer, (theirs).consumer, (theirs).ring, (theirs).mask})
 
-struct queue xdp_socket_export(struct xdp_socket *socket, const struct umem *umem, const u8 *buffers,
-                               u32 port, struct wiring *wiring) {
-    struct queue queue = {.format = QUEUE_XDP, .ethernet_only = true};
+struct queue xdp_socket_export(struct xdp_socket *socket, const struct umem *umem,
+                               const u8 *buffers, u32 port, struct wiring *wiring) {
+    struct queue queue = {.format = QUEUE_XDP, .least_frame = ETHERNET_BYTES};
     queue.buffers_begin = (u64)buffers;
     queue.buffers_end = queue.buffers_begin + (u64)XDP_QUEUE_CHUNKS * umem->chunk_bytes;
     queue.xdp = (struct xdp_queue){.umem = (u64)umem->memory.start, .port = port};
@@ -72,7 +76,8 @@ static u32 unsent(const struct xdp_socket *socket) {
 
 // In zero-copy mode the driver polls the rings by itself until it raises a flag.
 static bool wake_driver(struct xdp_socket *socket, int fd) {
-    bool in_flight = outside_acquire(socket->tx.producer) != outside_acquire(socket->completion.producer);
+    bool in_flight =
+        outside_acquire(socket->tx.producer) != outside_acquire(socket->completion.producer);
     if (in_flight && xsk_ring_prod__needs_wakeup(&socket->tx))
         sendto(fd, NULL, 0, MSG_DONTWAIT, NULL, 0);
     if (xsk_ring_prod__needs_wakeup(&socket->fill))

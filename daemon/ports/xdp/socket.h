@@ -34,8 +34,8 @@ void xdp_socket_close(struct xdp_socket *socket);
 void umem_close(struct umem *umem);
 
 // Posts the socket's buffers, lets workers touch its rings, and returns the worker's end.
-struct queue xdp_socket_export(struct xdp_socket *socket, const struct umem *umem, const u8 *buffers,
-                               u32 port, struct wiring *wiring);
+struct queue xdp_socket_export(struct xdp_socket *socket, const struct umem *umem,
+                               const u8 *buffers, u32 port, struct wiring *wiring);
 
 // Makes the system calls that the rings ask for, and returns whether there was work.
 bool xdp_socket_wake(struct xdp_socket *socket);

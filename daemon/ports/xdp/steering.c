@@ -9,15 +9,17 @@
 #include <unistd.h>
 
 // steer.bpf.c, compiled. The build says where it is.
-extern const char steer_object[], steer_object_end[];
+extern const char steer_object[];
+extern const u32 steer_object_bytes;
 __asm__(".pushsection .rodata\n.balign 8\n"
         "steer_object: .incbin \"" STEER_OBJECT_PATH "\"\n"
-        "steer_object_end:\n.popsection");
+        "1: .balign 4\nsteer_object_bytes: .long 1b - steer_object\n.popsection");
 
 // libbpf's warnings hold the verifier's log, which matters in a bug report but would bury a plain
 // lack of privileges.
 static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments) {
-    return level == LIBBPF_WARN && getenv("GPUWIRE_BPF_LOG") ? vfprintf(stderr, format, arguments) : 0;
+    return level == LIBBPF_WARN && getenv("GPUWIRE_BPF_LOG") ? vfprintf(stderr, format, arguments)
+                                                             : 0;
 }
 
 static int map_fd(const struct steering *steering, const char *name) {
@@ -26,7 +28,8 @@ static int map_fd(const struct steering *steering, const char *name) {
 
 bool steering_check_free(const struct interface *interface, struct error *error) {
     LIBBPF_OPTS(bpf_xdp_query_opts, query);
-    if (bpf_xdp_query((int)interface->index, 0, &query) != 0 || query.attach_mode == XDP_ATTACHED_NONE)
+    if (bpf_xdp_query((int)interface->index, 0, &query) != 0 ||
+        query.attach_mode == XDP_ATTACHED_NONE)
         return true;
     return fail(error,
                 "%s already has an XDP program; stop the process that owns it, or run "
@@ -59,15 +62,16 @@ bool steering_load(struct steering *steering, const struct port *port, struct er
     u32 word_count = rules.take_all ? 1 : port->spec->steering_bytes / sizeof(u64);
     libbpf_set_print(print_libbpf);
     struct bpf_object *object = steering->object =
-        bpf_object__open_mem(steer_object, (size_t)(steer_object_end - steer_object), NULL);
+        bpf_object__open_mem(steer_object, steer_object_bytes, NULL);
     if (!object ||
         bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "sockets"), port->queues) ||
         bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "words"), word_count) ||
         bpf_object__load(object) || upload_words(steering, port->spec->program, word_count) ||
         bpf_map_update_elem(map_fd(steering, "rules"), &(u32){0}, &rules, BPF_ANY))
         return fail(error, "cannot load the XDP program: %s; %s", strerror(errno),
-                    errno == EPERM ? "run as root, or with CAP_BPF and CAP_NET_ADMIN"
-                                   : "it needs Linux 5.18, and GPUWIRE_BPF_LOG=1 shows the details");
+                    errno == EPERM
+                        ? "run as root, or with CAP_BPF and CAP_NET_ADMIN"
+                        : "it needs Linux 5.18, and GPUWIRE_BPF_LOG=1 shows the details");
     return true;
 }
 
@@ -78,7 +82,8 @@ bool steering_add_socket(struct steering *steering, u32 queue, int socket, struc
 
 static bool attach_in_mode(struct steering *steering, const struct interface *interface, u32 mode) {
     LIBBPF_OPTS(bpf_link_create_opts, options, .flags = mode);
-    int program = bpf_program__fd(bpf_object__find_program_by_name(steering->object, "gpuwire_steer"));
+    int program =
+        bpf_program__fd(bpf_object__find_program_by_name(steering->object, "gpuwire_steer"));
     steering->link = bpf_link_create(program, (int)interface->index, BPF_XDP, &options);
     steering->attached = steering->link >= 0;
     steering->generic = mode == XDP_FLAGS_SKB_MODE;

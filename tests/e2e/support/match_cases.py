@@ -35,7 +35,10 @@ FRAMES = {
 MATCHES = [
     ({"protocol": "UDP"}, "dns, v6 far, v6 mapped, pppoe, first, later"),
     ({"protocol": ["icmp", "ah"]}, "icmp, ah"),
-    ({"protocol": 6, "dst_port": [80, "8000-8099"]}, "syn, syn-ack, options, vlan, mpls, ah, malformed"),
+    (
+        {"protocol": 6, "dst_port": [80, "8000-8099"]},
+        "syn, syn-ack, options, vlan, mpls, ah, malformed",
+    ),
     ({"dst_port": 53}, "dns, pppoe, first"),
     ({"src_port": "0x50"}, "syn-ack"),
     ({"src": ["10.0.0.128/25", "10.0.0.0/24", "10.0.0.7"]}, "syn, syn-ack"),

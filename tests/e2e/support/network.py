@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from support.daemon import wait_until
+from support.program import ROOT
 
 CLIENT_IP = "10.77.0.1"
 SERVER_IP = "10.77.0.2"
@@ -118,11 +119,9 @@ class Network:
     def web_server(self, folder):
         """Serves the folder, and yields the path of its request log."""
         log = folder / "requests.log"
-        command = [sys.executable, "-u", "-c", WEB_SERVER, SERVER_IP]
+        command = [sys.executable, ROOT / "scripts/web_server.py", SERVER_IP, "8000", folder]
         with log.open("w") as output:
-            server = subprocess.Popen(
-                [*self.server.prefix, *command], cwd=folder, stdout=output, stderr=output
-            )
+            server = subprocess.Popen([*self.server.prefix, *command], stdout=output, stderr=output)
         try:
             wait_until(lambda: "listening" in log.read_text())
             yield log
@@ -135,12 +134,3 @@ class Network:
             tap.socket.close()
         for host in self.hosts:
             subprocess.run(["ip", "netns", "delete", host.name], check=True)
-
-
-# Unlike `python -m http.server`, it looks up no name.
-WEB_SERVER = """
-import http.server, socketserver, sys
-server = socketserver.ThreadingTCPServer((sys.argv[1], 8000), http.server.SimpleHTTPRequestHandler)
-print("listening")
-server.serve_forever()
-"""

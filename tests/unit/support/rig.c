@@ -21,8 +21,9 @@ static struct queue make_xdp_queue(struct rig *rig, u32 port) {
     own->tx = make_ring(rig, rig->shape.tx_slots, sizeof(struct granule));
     own->done = make_ring(rig, rig->shape.tx_slots, sizeof(u64));
     own->free = make_ring(rig, rig->shape.buffers, sizeof(u64));
-    return (struct queue){.format = QUEUE_XDP,
-                          .xdp = {{own->rx, own->tx, own->done, own->free}, (u64)rig->memory, port}};
+    return (struct queue){
+        .format = QUEUE_XDP,
+        .xdp = {{own->rx, own->tx, own->done, own->free}, (u64)rig->memory, port}};
 }
 
 static struct queue make_plain_queue(struct rig *rig, u32 port) {
@@ -40,7 +41,8 @@ static struct queue make_plain_queue(struct rig *rig, u32 port) {
 static void add_queue(struct rig *rig, u32 port) {
     struct rig_queue *own = &rig->queues[port];
     size_t bytes = (size_t)rig->shape.buffers * RIG_BUFFER_BYTES;
-    struct queue queue = (rig->shape.format == QUEUE_XDP ? make_xdp_queue : make_plain_queue)(rig, port);
+    struct queue queue =
+        (rig->shape.format == QUEUE_XDP ? make_xdp_queue : make_plain_queue)(rig, port);
     own->buffers = rig->memory + port * bytes;
     own->idle = allocate(rig->shape.buffers, sizeof *own->idle);
     for (; own->idle_count < rig->shape.buffers; own->idle_count++)
@@ -57,15 +59,16 @@ struct rig *rig_start(const char *spec, struct rig_shape shape) {
     struct rig *rig = allocate(1, sizeof *rig);
     struct error error;
     struct device_request request;
-    const char *device = getenv("GPUWIRE_DEVICE");
     setenv("GPUWIRE_WORKER_LIFETIME", "60", true);
+    const char *device = getenv("GPUWIRE_DEVICE");
     rig->shape = shape;
     rig->spec = spec_from(spec);
     rig->deadline_ns = monotonic_ns() + 60 * NS_PER_S;
     assert_ok(device_parse(device ? device : "cpu", &request, &error), error);
     assert_ok(device_choose(request, &rig->device, &error), error);
     wiring_init(&rig->wiring, 1);
-    rig->memory = wiring_map(&rig->wiring, (size_t)RIG_PORTS * shape.buffers * RIG_BUFFER_BYTES, &error);
+    rig->memory =
+        wiring_map(&rig->wiring, (size_t)RIG_PORTS * shape.buffers * RIG_BUFFER_BYTES, &error);
     assert_ok(rig->memory, error);
     for (u32 port = 0; port < rig->spec->port_count; port++)
         add_queue(rig, port);
@@ -115,7 +118,8 @@ u8 *rig_buffer(struct rig *rig, u32 port) {
 void rig_offer(struct rig *rig, u32 port, const u8 *frame, u32 length) {
     struct ring *rx = &rig->queues[port].rx;
     u64 tag = rig->shape.format == QUEUE_XDP ? 0 : port;
-    *RING_SLOT(rx, struct granule, 0) = (struct granule){(u64)frame - base_of(rig), tag << 32 | length};
+    *RING_SLOT(rx, struct granule, 0) =
+        (struct granule){(u64)frame - base_of(rig), tag << 32 | length};
     rx->next++;
 }
 
