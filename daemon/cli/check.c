@@ -21,8 +21,11 @@ static int check(const struct spec *spec, const struct arguments *arguments) {
     if (spec->device.numbered)
         printf(":%u", spec->device.number);
     putchar('\n');
-    for (u32 i = 0; i < spec->port_count; i++)
+    for (u32 i = 0; i < spec->port_count; i++) {
         print_port(&spec->ports[i]);
+        if (spec->ports[i].driver->describe)
+            spec->ports[i].driver->describe(spec, i, stdout);
+    }
     printf("%s%s is valid\n", spec->plan, spec->path);
     return EXIT_OK;
 }

@@ -1,6 +1,8 @@
 // What a port driver provides. The optional functions may be NULL.
 #pragma once
 
+#include <stdio.h>
+
 #include "daemon/ports/ports.h"
 
 // Unmatched packets that a driver left to the host, so that no worker counted them.
@@ -18,6 +20,9 @@ struct driver {
                  struct port_spec *port);
     // Optional: warnings that depend on the pipelines.
     void (*warn)(struct reader *reader, const struct port_spec *port);
+
+    // Optional: adds lines about the port to the plan.
+    void (*describe)(const struct spec *spec, u32 port, FILE *out);
 
     // Sets the port's state, and what it needs and offers.
     bool (*prepare)(struct port *port, struct error *error);

@@ -6,8 +6,6 @@
 
 #include "daemon/base/words.h"
 
-__extension__ typedef unsigned __int128 u128;
-
 static u128 address_value(u32 ip_version, const u8 *address) {
     u128 value = 0;
     for (u32 i = 0; i < (ip_version == 4 ? 4U : 16U); i++)

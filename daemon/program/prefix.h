@@ -4,6 +4,8 @@
 #include "daemon/base/error.h"
 #include "kernels/match.h"
 
+__extension__ typedef unsigned __int128 u128;
+
 struct prefix {
     u32 ip_version;
     struct range range;

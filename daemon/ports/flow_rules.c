@@ -1,0 +1,243 @@
+#include "daemon/ports/flow_rules.h"
+
+#include <string.h>
+
+#include "daemon/program/match.h"
+
+// For each pipeline and IP version. Beyond it, the key with the most values is left to the engine.
+enum { MAX_COMBINATIONS = 128 };
+
+struct derivation {
+    const struct program *program;
+    const struct condition *conditions[MATCH_KEY_COUNT]; // NULL where the match has none
+    u32 left_to_engine;                                  // a bit for each match key
+    struct vector *rules;
+};
+
+// The alternatives for one field. There are none if nothing can match.
+struct choices {
+    u32 count;
+    struct flow_field fields[MAX_COMBINATIONS + 1];
+};
+
+static const struct {
+    enum match_key match;
+    enum flow_key flow;
+} combined[] = {{MATCH_PROTOCOL, FLOW_PROTOCOL},
+                {MATCH_SRC, FLOW_SRC},
+                {MATCH_DST, FLOW_DST},
+                {MATCH_SRC_PORT, FLOW_SRC_PORT},
+                {MATCH_DST_PORT, FLOW_DST_PORT}};
+
+void flow_rules_add(struct vector *rules, const struct flow_rule *rule) {
+    const struct flow_rule *known = rules->data;
+    for (size_t i = 0; i < VECTOR_COUNT(rules, struct flow_rule); i++)
+        if (memcmp(&known[i], rule, sizeof *rule) == 0)
+            return;
+    vector_append(rules, rule, sizeof *rule);
+}
+
+static bool allows(const struct derivation *self, enum match_key key, u32 value) {
+    const struct condition *condition = self->conditions[key];
+    return !condition || range_set_contains(self->program, condition->set, 0, value);
+}
+
+static void choose(struct choices *choices, u128 value, u128 mask) {
+    if (choices->count <= MAX_COMBINATIONS)
+        choices->fields[choices->count++] = (struct flow_field){value, mask};
+}
+
+// Covers the range with the fewest aligned blocks.
+static void choose_range(struct choices *choices, u128 first, u128 last, u128 all) {
+    for (;;) {
+        u128 low = 0;
+        while (low != all && !(first & (low + 1)) && (first | low << 1 | 1) <= last)
+            low = low << 1 | 1;
+        choose(choices, first, all & ~low);
+        if ((first | low) == last)
+            return;
+        first = (first | low) + 1;
+    }
+}
+
+static void choose_set(const struct derivation *self, enum match_key key, u32 ip_version,
+                       struct choices *choices) {
+    const struct condition *condition = self->conditions[key];
+    bool address = key == MATCH_SRC || key == MATCH_DST;
+    choices->count = 0;
+    if (!condition) {
+        choose(choices, 0, 0);
+        return;
+    }
+    u128 all = address ? 0xffffffff : 0xffff;
+    const struct range_set *set = PROGRAM_AT(self->program, struct range_set, condition->set);
+    if (address && ip_version == 6) {
+        all = ~(u128)0;
+        set = PROGRAM_AT(self->program, struct range_set, condition->ipv6_set);
+    }
+    const struct range *ranges = (const struct range *)(set + 1);
+    for (u64 i = 0; i < set->count && choices->count <= MAX_COMBINATIONS; i++)
+        choose_range(choices, (u128)ranges[i].first_high << 64 | ranges[i].first_low,
+                     (u128)ranges[i].last_high << 64 | ranges[i].last_low, all);
+}
+
+static bool has_ports(const struct derivation *self) {
+    return self->conditions[MATCH_SRC_PORT] || self->conditions[MATCH_DST_PORT];
+}
+
+static void choose_protocols(const struct derivation *self, struct choices *choices) {
+    bool only_tcp = self->conditions[MATCH_TCP_FLAGS];
+    choices->count = 0;
+    if (!only_tcp && !has_ports(self) && !self->conditions[MATCH_PROTOCOL]) {
+        choose(choices, 0, 0);
+        return;
+    }
+    for (u32 protocol = 0; protocol <= 0xff; protocol++) {
+        bool possible = protocol == PROTOCOL_TCP ||
+                        (!only_tcp && (protocol == PROTOCOL_UDP || !has_ports(self)));
+        if (possible && allows(self, MATCH_PROTOCOL, protocol))
+            choose(choices, protocol, 0xff);
+    }
+}
+
+// Returns the number of combinations that remain.
+static u64 fit_budget(struct derivation *self, struct choices *choices) {
+    for (;;) {
+        u64 product = 1;
+        size_t largest = 0;
+        for (size_t i = 0; i < COUNT_OF(combined); i++) {
+            product *= choices[i].count;
+            if (choices[i].count >= choices[largest].count)
+                largest = i;
+        }
+        if (product <= MAX_COMBINATIONS)
+            return product;
+        choices[largest].count = 0;
+        choose(&choices[largest], 0, 0);
+        self->left_to_engine |= 1U << combined[largest].match;
+    }
+}
+
+static void add_ip_rules(struct derivation *self, u32 version) {
+    // Hardware may stop at these, where our parser looks through them.
+    static const u8 extensions[] = {PROTOCOL_AH, PROTOCOL_HOP_BY_HOP, PROTOCOL_ROUTING,
+                                    PROTOCOL_FRAGMENT, PROTOCOL_DESTINATION};
+    static const struct flow_field fragment = {1, 1};
+    struct choices choices[COUNT_OF(combined)];
+    choose_protocols(self, &choices[0]);
+    for (size_t i = 1; i < COUNT_OF(combined); i++)
+        choose_set(self, combined[i].match, version, &choices[i]);
+    bool addresses_possible = choices[1].count && choices[2].count;
+    bool only_fragments = !allows(self, MATCH_FRAGMENT, 0);
+    bool looks_past_ip = only_fragments || has_ports(self) || self->conditions[MATCH_PROTOCOL] ||
+                         self->conditions[MATCH_TCP_FLAGS];
+
+    for (u64 n = 0, total = fit_budget(self, choices); n < total; n++) {
+        struct flow_rule rule = {.fields[FLOW_IP_VERSION] = {version, 0xf}};
+        for (size_t i = 0, rest = n; i < COUNT_OF(combined); rest /= choices[i++].count)
+            rule.fields[combined[i].flow] = choices[i].fields[rest % choices[i].count];
+        if (!only_fragments)
+            flow_rules_add(self->rules, &rule);
+        // A first fragment has ports for us, but not for hardware.
+        rule.fields[FLOW_SRC_PORT] = rule.fields[FLOW_DST_PORT] = (struct flow_field){0};
+        rule.fields[FLOW_FRAGMENT] = fragment;
+        if (only_fragments || (has_ports(self) && allows(self, MATCH_FRAGMENT, 1)))
+            flow_rules_add(self->rules, &rule);
+    }
+    for (size_t i = 0; addresses_possible && looks_past_ip && i < COUNT_OF(extensions); i++)
+        if (is_extension_header(version, extensions[i]))
+            flow_rules_add(self->rules,
+                           &(struct flow_rule){.fields[FLOW_IP_VERSION] = {version, 0xf},
+                                               .fields[FLOW_PROTOCOL] = {extensions[i], 0xff}});
+}
+
+static void add_ethertype_rule(struct derivation *self, struct flow_field type) {
+    flow_rules_add(self->rules, &(struct flow_rule){.fields[FLOW_ETHERTYPE] = type});
+}
+
+static void add_link_rules(struct derivation *self) {
+    struct choices types;
+    choose_set(self, MATCH_ETHERTYPE, 0, &types);
+    if (types.count > MAX_COMBINATIONS) {
+        self->left_to_engine |= 1U << MATCH_ETHERTYPE;
+        add_ethertype_rule(self, (struct flow_field){0});
+        return;
+    }
+    for (u32 i = 0; i < types.count; i++)
+        add_ethertype_rule(self, types.fields[i]);
+}
+
+static struct derivation derive(const struct program *program, u32 match, struct vector *rules) {
+    static const u16 carriers_of_ip[] = {TYPE_MPLS, TYPE_MPLS_MULTICAST, TYPE_PPPOE};
+    static const u16 tags[] = {TYPE_VLAN, TYPE_QINQ, TYPE_QINQ_LEGACY}; // more than hardware parses
+    struct derivation self = {program, .rules = rules};
+    const struct match *head = PROGRAM_AT(program, struct match, match);
+    const struct condition *conditions = (const struct condition *)(head + 1);
+    bool needs_ip = false;
+    for (u64 i = 0; match && i < head->count; i++) {
+        u64 key = conditions[i].key;
+        self.conditions[key] = &conditions[i];
+        needs_ip |= key != MATCH_VLAN && key != MATCH_ETHERTYPE;
+    }
+    self.left_to_engine = 1U << MATCH_VLAN | 1U << MATCH_TCP_FLAGS |
+                          (u32)allows(&self, MATCH_FRAGMENT, 0) << MATCH_FRAGMENT;
+
+    if (!needs_ip)
+        add_link_rules(&self);
+    if (needs_ip && allows(&self, MATCH_ETHERTYPE, TYPE_IPV4))
+        add_ip_rules(&self, 4);
+    if (needs_ip && allows(&self, MATCH_ETHERTYPE, TYPE_IPV6))
+        add_ip_rules(&self, 6);
+    for (size_t i = 0; needs_ip && i < COUNT_OF(carriers_of_ip); i++)
+        if (allows(&self, MATCH_ETHERTYPE, carriers_of_ip[i]))
+            add_ethertype_rule(&self, (struct flow_field){carriers_of_ip[i], 0xffff});
+    for (size_t i = 0; i < COUNT_OF(tags); i++)
+        add_ethertype_rule(&self, (struct flow_field){tags[i], 0xffff});
+    return self;
+}
+
+struct vector flow_rules_of_port(const struct spec *spec, u32 port) {
+    const struct program *program = spec->program;
+    const struct program_port *from = &program->ports[port];
+    struct vector rules = {0};
+    // To drop what is unmatched, the workers take it, so that they count it.
+    if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched) {
+        vector_extend(&rules, sizeof(struct flow_rule));
+        return rules;
+    }
+    for (u32 i = 0; i < from->pipeline_count; i++)
+        derive(program, program->pipelines[from->pipelines[i]].match, &rules);
+    return rules;
+}
+
+static void print_keys(const struct derivation *self, bool engine, FILE *out) {
+    u32 printed = 0;
+    for (u32 key = 0; key < MATCH_KEY_COUNT; key++)
+        if (self->conditions[key] && (self->left_to_engine >> key & 1) == engine)
+            fprintf(out, "%s%s", printed++ ? ", " : "", match_keys[key]);
+    fputs(printed ? "" : "no key", out);
+}
+
+void flow_rules_describe(const struct spec *spec, u32 port, FILE *out) {
+    const struct program_port *from = &spec->program->ports[port];
+    if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched) {
+        fputs("  the NIC steers everything to the engine\n", out);
+        return;
+    }
+    for (u32 i = 0; i < from->pipeline_count; i++) {
+        u32 index = from->pipelines[i];
+        struct vector rules = {0};
+        struct derivation self =
+            derive(spec->program, spec->program->pipelines[index].match, &rules);
+        fprintf(out, "  for %s, the NIC applies ", spec->pipelines[index].name);
+        print_keys(&self, false, out);
+        fputs(", and the engine alone ", out);
+        print_keys(&self, true, out);
+        fputc('\n', out);
+        vector_free(&rules);
+    }
+    if (from->pipeline_count)
+        fputs("  the engine also gets what the NIC cannot parse; what it gets never reaches the "
+              "host\n",
+              out);
+}

@@ -1,0 +1,40 @@
+// A port's pipelines as the value-and-mask rules that a NIC can apply.
+//
+// The rules take every packet that a pipeline matches, and more where hardware cannot tell: the
+// engine has the last word, so verdicts do not depend on them.
+#pragma once
+
+#include <stdio.h>
+
+#include "daemon/program/prefix.h"
+#include "daemon/spec/spec.h"
+
+enum flow_key {
+    FLOW_ETHERTYPE, // after the tags; never together with the other keys
+    FLOW_IP_VERSION,
+    FLOW_FRAGMENT, // only ever 1
+    FLOW_PROTOCOL, // only ever exact, and TCP or UDP if there are ports
+    FLOW_SRC,
+    FLOW_DST,
+    FLOW_SRC_PORT,
+    FLOW_DST_PORT,
+    FLOW_KEY_COUNT,
+};
+
+// A mask of 0 takes anything. An IPv4 address is in the low 32 bits.
+struct flow_field {
+    u128 value, mask;
+};
+
+struct flow_rule {
+    struct flow_field fields[FLOW_KEY_COUNT];
+};
+
+// Returns distinct rules in no order. One that is all clear takes everything.
+struct vector flow_rules_of_port(const struct spec *spec, u32 port);
+
+// Adds the rule unless it is there.
+void flow_rules_add(struct vector *rules, const struct flow_rule *rule);
+
+// Says for each pipeline which keys the NIC applies, and which only the engine.
+void flow_rules_describe(const struct spec *spec, u32 port, FILE *out);
