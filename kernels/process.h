@@ -27,7 +27,7 @@ DEVICE void classify(const struct program *program, struct packet *packet) {
 DEVICE void process_packet(const struct stage_context *context, struct packet *packet,
                            struct team team) {
     const struct program *program = context->program;
-    if (team_leads(team))
+    if (team_leads(team) && !packet->outcome.verdict) // a queue may have dropped it
         classify(program, packet);
     for (u32 number = 1;; number++) {
         team_sync(team);
@@ -49,12 +49,11 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     lanes_count(&ingress[PORT_RECEIVED], 1);
     lanes_count(&ingress[PORT_RECEIVED_BYTES], packet->length);
     lanes_count(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
+    if (packet->pipeline != NO_PIPELINE)
+        lanes_count(&counters[program->pipelines[packet->pipeline].counter], 1);
     if (packet->outcome.verdict == VERDICT_UNMATCHED) {
         lanes_count(&ingress[PORT_UNMATCHED], 1);
-        return;
-    }
-    lanes_count(&counters[program->pipelines[packet->pipeline].counter], 1);
-    if (packet->outcome.verdict == VERDICT_DROP) {
+    } else if (packet->outcome.verdict == VERDICT_DROP) {
         lanes_count(&counters[COUNTER_REASONS + packet->outcome.reason - 1], 1);
     } else {
         u64 *egress = counters + program->ports[packet->egress].counters;

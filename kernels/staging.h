@@ -44,16 +44,16 @@ DEVICE void staging_spill(const struct staging *staging, struct packet *packet) 
 // requests. Each lane starts several loads, across frames, before it waits for the first.
 DEVICE void staging_copy(const struct staging *staging, const struct batch *batch, u32 count,
                          u32 mean_bytes) {
-    enum { LOADS_IN_FLIGHT = 4 };
+
     u32 width = 4;
     while (width < TEAM_MAX_WIDTH && (width + 1) * GRANULE_BYTES < mean_bytes)
         width *= 2;
     struct team team = team_of_width(width);
     for (u32 i = team.index, first = 0; i < count;) {
-        struct granule loaded[LOADS_IN_FLIGHT];
-        u32 targets[LOADS_IN_FLIGHT];
+        struct granule loaded[TEAM_LOADS];
+        u32 targets[TEAM_LOADS];
 #pragma unroll
-        for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
+        for (u32 load = 0; load < TEAM_LOADS; load++) {
             targets[load] = ~0U;
             if (i >= count)
                 continue;
@@ -67,7 +67,7 @@ DEVICE void staging_copy(const struct staging *staging, const struct batch *batc
             i += first ? 0 : team.count;
         }
 #pragma unroll
-        for (u32 load = 0; load < LOADS_IN_FLIGHT; load++)
+        for (u32 load = 0; load < TEAM_LOADS; load++)
             if (targets[load] != ~0U)
                 *(struct granule *)(staging->area + targets[load]) = loaded[load];
     }

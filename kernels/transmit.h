@@ -66,7 +66,7 @@ DEVICE void transmit_packet(const struct queue *queue, u32 slot, u32 sent, struc
         buffer = queue_bounce_slot(queue, slot) + buffer % GRANULE_BYTES;
     else
         staging_write_back(packet);
-    queue_send(queue, slot, packet, buffer);
+    queue_send(queue, slot, sent, packet, buffer);
 }
 
 // A packet's slot is the number of earlier packets for the same queue, which keeps their order.
@@ -74,7 +74,8 @@ DEVICE void transmit_on(struct worker_plan *plan, u32 index, struct batch *batch
     struct queue *queue = &plan->queues[index];
     FOR_EACH_LANE (i, count)
         batch->sums[i] = transmit_takes(plan, &batch->packets[i], index);
-    u32 sent = min_u32(lanes_prefix_sum(batch->sums, count), queue_send_room(queue));
+    u32 sent = min_u32(lanes_prefix_sum(batch->sums, count),
+                       queue_send_room(queue, queue->moves.reclaimed));
     if (queue->reach.bounce)
         transmit_copies(plan, index, batch, count, sent);
     FOR_EACH_LANE (i, count)

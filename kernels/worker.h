@@ -30,7 +30,7 @@ struct worker {
     u32 order;
     u32 batch_limit;
     bool counters_changed;
-    u64 now_ns, started_ns, published_ns;
+    u64 now_ns, started_ns, order_read_ns, published_ns;
     struct batch batch;
 };
 
@@ -42,25 +42,30 @@ DEVICE void worker_begin(struct worker *worker) {
     worker->batch_limit = BATCH_SIZE;
     worker->started_ns = lane_clock_ns();
     for (u32 i = 0; i < plan->queue_count; i++)
-        queue_resume(&plan->queues[i]);
+        queue_begin(&plan->queues[i]);
     if (events_wanted(&plan->events))
         events_resume(&plan->events);
     outside_store(&plan->link->state, WORKER_RUNNING);
 }
 
-// Each word has a warp of its own, so all of them cost one trip across PCIe.
+// Each poll has a warp of its own, so together they cost one trip to memory. The order lies across
+// PCIe even when the queues do not, and can wait a little.
 DEVICE void worker_poll(struct worker *worker) {
+    enum { OWN_POLLS = 2, ORDER_INTERVAL_NS = 1000000 };
     struct worker_plan *plan = &worker->plan;
     struct team team = team_of_width(TEAM_MAX_WIDTH);
-    FOR_EACH_TEAM (team, task, 2 + 2 * plan->queue_count) {
-        if (task >= 2 && task % 2 == 0)
-            queue_poll_arrivals(&plan->queues[task / 2 - 1], team);
-        else if (task >= 2)
-            queue_poll_completions(&plan->queues[task / 2 - 1], team);
-        else if (task == 0 && team_leads(team))
+    FOR_EACH_TEAM (team, task, OWN_POLLS + POLL_COUNT * plan->queue_count) {
+        if (task >= OWN_POLLS) {
+            u32 poll = task - OWN_POLLS;
+            queue_poll(&plan->queues[poll / POLL_COUNT], poll % POLL_COUNT, team);
+        } else if (!team_leads(team)) {
+            continue;
+        } else if (task == 0 && worker->now_ns - worker->order_read_ns >= ORDER_INTERVAL_NS) {
             worker->order = outside_acquire(&plan->link->order);
-        else if (task == 1 && team_leads(team) && events_wanted(&plan->events))
+            worker->order_read_ns = worker->now_ns;
+        } else if (task == 1 && events_wanted(&plan->events)) {
             events_poll(&plan->events);
+        }
     }
 }
 
@@ -88,7 +93,7 @@ DEVICE bool worker_choose_reclaim(struct worker *worker) {
     bool any = false;
     for (u32 i = 0; i < plan->queue_count; i++) {
         struct queue *queue = &plan->queues[i];
-        if (!count || queue->completed >= BATCH_SIZE / 2 || queue_send_room(queue) < count)
+        if (!count || queue->completed >= BATCH_SIZE / 2 || queue_send_room(queue, 0) < count)
             queue->moves.reclaimed = queue->completed;
         any |= queue->moves.reclaimed != 0;
     }
@@ -107,12 +112,13 @@ DEVICE void worker_set_agenda(struct worker *worker, bool drain_ordered) {
     struct agenda *agenda = &worker->agenda;
     u32 least_room = BATCH_SIZE;
     bool drained = true;
+    worker->now_ns = lane_clock_ns();
     for (u32 i = 0; i < plan->queue_count; i++) {
-        const struct queue *queue = &plan->queues[i];
-        least_room = min_u32(least_room, queue_send_room(queue) + queue->completed);
+        struct queue *queue = &plan->queues[i];
+        queue_attend(queue, worker->now_ns);
+        least_room = min_u32(least_room, queue_send_room(queue, queue->completed));
         drained &= !queue->arrived && !queue_in_flight(queue);
     }
-    worker->now_ns = lane_clock_ns();
     worker_choose_source(worker, least_room);
     agenda->reclaim = worker_choose_reclaim(worker);
     for (u32 i = 0; i < MAX_WORKER_QUEUES / 32; i++)
@@ -140,7 +146,8 @@ DEVICE u32 worker_next_batch_limit(u32 limit, u32 offered, u32 taken) {
     return min_u32(basis + basis / 8 + 1, BATCH_SIZE);
 }
 
-DEVICE void worker_handle_batch(struct worker *worker) {
+// Returns the number of packets.
+DEVICE u32 worker_handle_batch(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
     struct agenda *agenda = &worker->agenda;
     struct batch *batch = &worker->batch;
@@ -167,12 +174,12 @@ DEVICE void worker_handle_batch(struct worker *worker) {
             events_record(&plan->events, i, packet);
         if (packet->outcome.verdict != VERDICT_FORWARD || packet->copied)
             queue_release(source, packet->buffer);
-        count_packet(&worker->context, packet);
     }
     if (lane_leads()) {
         source->moves.received = count;
         worker->batch_limit = worker_next_batch_limit(worker->batch_limit, agenda->count, count);
     }
+    return count;
 }
 
 DEVICE void worker_publish_moves(struct worker *worker) {
@@ -204,11 +211,13 @@ DEVICE enum step worker_step(struct worker *worker) {
     if (agenda->reclaim || agenda->count) {
         for (u32 i = 0; agenda->reclaim && i < plan->queue_count; i++)
             transmit_reclaim(plan, &plan->queues[i]);
-        if (agenda->count)
-            worker_handle_batch(worker);
+        u32 count = agenda->count ? worker_handle_batch(worker) : 0;
         lanes_sync();
         if (lane_leads())
             worker_publish_moves(worker);
+        // Counting comes after the doorbell, where no packet waits for it.
+        FOR_EACH_LANE (i, count)
+            count_packet(&worker->context, &worker->batch.packets[i]);
         lanes_sync();
     }
     if (agenda->publish_counters)

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { LANE_COUNT = 1, TEAM_MAX_WIDTH = 1, BATCH_SIZE = 64 };
+enum { LANE_COUNT = 1, TEAM_MAX_WIDTH = 1, BATCH_SIZE = 64, TEAM_LOADS = 1 };
 
 DEVICE u32 lane_index(void) {
     return 0;
@@ -22,6 +22,11 @@ DEVICE void team_sync(struct team team) {
 }
 
 DEVICE u32 team_sum(struct team team, u32 value) {
+    (void)team;
+    return value;
+}
+
+DEVICE u32 team_min(struct team team, u32 value) {
     (void)team;
     return value;
 }
@@ -56,6 +61,35 @@ DEVICE u32 outside_acquire(const u32 *word) {
 
 DEVICE void outside_release_fence(void) {
     __atomic_thread_fence(__ATOMIC_RELEASE);
+}
+
+DEVICE u32 outside_load(const u32 *word) {
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+
+DEVICE void outside_acquire_fence(void) {
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+}
+
+DEVICE void device_release_fence(void) {
+    outside_release_fence();
+}
+
+// The register may be mapped write-combining, which only a store fence orders and flushes.
+DEVICE void device_store_fence(void) {
+#ifdef __x86_64__
+    __asm__ volatile("sfence" ::: "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("dsb st" ::: "memory");
+#else
+    __sync_synchronize();
+#endif
+}
+
+DEVICE void outside_ring_doorbell(u64 *doorbell, u64 value) {
+    device_store_fence();
+    *(volatile u64 *)doorbell = value;
+    device_store_fence();
 }
 
 DEVICE void outside_store(u32 *word, u32 value) {

@@ -3,6 +3,9 @@
 
 enum { LANE_COUNT = GPU_LANES, TEAM_MAX_WIDTH = 32, BATCH_SIZE = GPU_LANES };
 
+// How many loads a lane should start before it waits for the first.
+enum { TEAM_LOADS = 4 };
+
 DEVICE u32 lane_index(void) {
     return threadIdx.x;
 }
@@ -31,6 +34,10 @@ DEVICE u32 team_sum(struct team team, u32 value) {
     for (u32 distance = team.width / 2; distance; distance /= 2)
         value += __shfl_xor_sync(team.mask, value, (int)distance);
     return value;
+}
+
+DEVICE u32 team_min(struct team team, u32 value) {
+    return __reduce_min_sync(team.mask, value);
 }
 
 // Reserves `amount` at *next for this lane, in no particular order, and returns its start.
@@ -92,9 +99,38 @@ DEVICE u32 outside_acquire(const u32 *word) {
     return value;
 }
 
+DEVICE u32 outside_load(const u32 *word) {
+    u32 value;
+    asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(value) : "l"(word));
+    return value;
+}
+
+// One-sided fences spare a release the emptying of L1, and an acquire the wait for stores.
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 8)
+#define FENCE(side, scope) asm volatile("fence." side "." scope ";" ::: "memory")
+#else
+#define FENCE(side, scope) asm volatile("fence.acq_rel." scope ";" ::: "memory")
+#endif
+
+// Gives the loads before it the effect of outside_acquire.
+DEVICE void outside_acquire_fence(void) {
+    FENCE("acquire", "sys");
+}
+
 // After a barrier, orders what every lane did before it ahead of this lane's next stores.
 DEVICE void outside_release_fence(void) {
-    asm volatile("fence.acq_rel.sys;" ::: "memory");
+    FENCE("release", "sys");
+}
+
+// The same towards other workers and kernels of this device, which costs less.
+DEVICE void device_release_fence(void) {
+    FENCE("release", "gpu");
+}
+
+// One store to a device's register, after all stores before it.
+DEVICE void outside_ring_doorbell(u64 *doorbell, u64 value) {
+    outside_release_fence();
+    asm volatile("st.mmio.relaxed.sys.global.u64 [%0], %1;" ::"l"(doorbell), "l"(value) : "memory");
 }
 
 DEVICE void outside_store(u32 *word, u32 value) {

@@ -5,10 +5,12 @@
 // relative to the queue's position; queue_advance then moves the position.
 #pragma once
 
+#include "kernels/queues/mlx5/receive.h"
+#include "kernels/queues/mlx5/send.h"
 #include "kernels/queues/plain.h"
 #include "kernels/queues/xdp.h"
 
-enum queue_format { QUEUE_PLAIN, QUEUE_XDP };
+enum queue_format { QUEUE_PLAIN, QUEUE_XDP, QUEUE_MLX5 };
 
 // What the current step has taken from, and put on, a queue.
 struct queue_moves {
@@ -30,7 +32,8 @@ struct queue {
     u64 buffers_begin, buffers_end; // those that it receives into
     struct reach reach;
     union {
-        struct ring_set rings; // every format starts with these
+        struct mlx5_queue mlx5;
+        struct ring_set rings; // the other two formats start with these
         struct plain_queue plain;
         struct xdp_queue xdp;
     };
@@ -38,30 +41,67 @@ struct queue {
     struct queue_moves moves;
 };
 
-DEVICE void queue_resume(struct queue *queue) {
-    ring_set_resume(&queue->rings);
+DEVICE bool queue_is_mlx5(const struct queue *queue) {
+    return queue->format == QUEUE_MLX5;
+}
+
+DEVICE void queue_begin(struct queue *queue) {
+    if (queue_is_mlx5(queue))
+        mlx5_post_receives(&queue->mlx5.rx);
+    else
+        ring_set_resume(&queue->rings);
 }
 
 DEVICE u32 queue_in_flight(const struct queue *queue) {
-    return ring_set_in_flight(&queue->rings);
+    return queue_is_mlx5(queue) ? queue->mlx5.tx.posted - queue->mlx5.tx.reclaimed
+                                : ring_set_in_flight(&queue->rings);
 }
 
-DEVICE u32 queue_send_room(const struct queue *queue) {
-    return queue->rings.tx.mask + 1 - queue_in_flight(queue) + queue->moves.reclaimed;
+// The room that there is once that many completed sends have been reclaimed.
+DEVICE u32 queue_send_room(const struct queue *queue, u32 reclaiming) {
+    return queue_is_mlx5(queue) ? mlx5_send_room(&queue->mlx5.tx, reclaiming)
+                                : queue->rings.tx.mask + 1 - queue_in_flight(queue) + reclaiming;
 }
 
-DEVICE void queue_poll_arrivals(struct queue *queue, struct team team) {
+// A queue's polls do not depend on each other, so different teams make them at the same time.
+enum queue_poll { POLL_ARRIVALS, POLL_COMPLETIONS, POLL_RELEASES, POLL_COUNT };
+
+DEVICE void queue_poll_mlx5(struct queue *queue, u32 poll, struct team team) {
+    if (poll == POLL_RELEASES) {
+        mlx5_repost(&queue->mlx5.rx, team);
+        return;
+    }
+    u32 found = poll == POLL_ARRIVALS ? mlx5_poll_arrivals(&queue->mlx5.rx, team)
+                                      : mlx5_poll_completions(&queue->mlx5.tx, team);
     if (team_leads(team))
+        *(poll == POLL_ARRIVALS ? &queue->arrived : &queue->completed) = found;
+}
+
+DEVICE void queue_poll(struct queue *queue, u32 poll, struct team team) {
+    if (queue_is_mlx5(queue))
+        queue_poll_mlx5(queue, poll, team);
+    else if (team_leads(team) && poll == POLL_ARRIVALS)
         queue->arrived = ring_filled(&queue->rings.rx);
-}
-
-DEVICE void queue_poll_completions(struct queue *queue, struct team team) {
-    if (team_leads(team))
+    else if (team_leads(team) && poll == POLL_COMPLETIONS)
         queue->completed = queue_in_flight(queue) ? ring_filled(&queue->rings.done) : 0;
 }
 
+// The rare work of a queue, on one lane, after the polls of every step.
+DEVICE void queue_attend(struct queue *queue, u64 now_ns) {
+    struct mlx5_queue *mlx5 = &queue->mlx5;
+    if (!queue_is_mlx5(queue))
+        return;
+    mlx5_refresh_clock(mlx5, now_ns);
+    if (mlx5->rx.error_next)
+        mlx5_recover_receiver(&mlx5->rx, &mlx5->link->receive);
+    if (mlx5->tx.error_next)
+        mlx5_recover_sender(&mlx5->tx, &mlx5->link->send);
+}
+
 DEVICE void queue_receive(const struct queue *queue, u32 i, struct packet *packet, u64 now) {
-    if (queue->format == QUEUE_XDP)
+    if (queue_is_mlx5(queue))
+        mlx5_receive(&queue->mlx5, i, packet, now);
+    else if (queue->format == QUEUE_XDP)
         xdp_receive(&queue->xdp, i, packet, now);
     else
         plain_receive(&queue->plain, i, packet, now);
@@ -73,19 +113,25 @@ DEVICE bool queue_must_copy(const struct queue *queue, const struct packet *pack
 }
 
 DEVICE u64 queue_bounce_slot(const struct queue *queue, u32 i) {
-    const struct ring *tx = &queue->rings.tx;
-    return queue->reach.bounce + (u64)((tx->next + i) & tx->mask) * queue->reach.slot_bytes;
+    u32 slot = queue_is_mlx5(queue) ? mlx5_send_slot(&queue->mlx5.tx, i)
+                                    : (queue->rings.tx.next + i) & queue->rings.tx.mask;
+    return queue->reach.bounce + (u64)slot * queue->reach.slot_bytes;
 }
 
-// Sends the packet's frame from `buffer`.
-DEVICE void queue_send(const struct queue *queue, u32 i, const struct packet *packet, u64 buffer) {
-    if (queue->format == QUEUE_XDP)
+// Sends the i-th of this step's `count` packets, with its frame from `buffer`.
+DEVICE void queue_send(const struct queue *queue, u32 i, u32 count, const struct packet *packet,
+                       u64 buffer) {
+    if (queue_is_mlx5(queue))
+        mlx5_send(&queue->mlx5, i, count, packet, buffer);
+    else if (queue->format == QUEUE_XDP)
         xdp_send(&queue->xdp, i, packet, buffer);
     else
         plain_send(&queue->plain, i, packet, buffer);
 }
 
 DEVICE u64 queue_sent_buffer(const struct queue *queue, u32 i) {
+    if (queue_is_mlx5(queue))
+        return mlx5_sent_buffer(&queue->mlx5.tx, i);
     return queue->format == QUEUE_XDP ? xdp_sent_buffer(&queue->xdp, i)
                                       : plain_sent_buffer(&queue->plain, i);
 }
@@ -96,7 +142,9 @@ DEVICE bool queue_owns(const struct queue *queue, u64 buffer) {
 
 DEVICE void queue_release(struct queue *queue, u64 buffer) {
     u32 i = lanes_claim(&queue->moves.released, 1);
-    if (queue->format == QUEUE_XDP)
+    if (queue_is_mlx5(queue))
+        mlx5_release(&queue->mlx5.rx, buffer);
+    else if (queue->format == QUEUE_XDP)
         xdp_release(&queue->xdp, i, buffer);
     else
         plain_release(&queue->plain, i, buffer);
@@ -106,10 +154,15 @@ DEVICE void queue_release(struct queue *queue, u64 buffer) {
 // fence.
 DEVICE void queue_advance(struct queue *queue) {
     struct queue_moves *moves = &queue->moves;
-    queue->rings.rx.next += moves->received;
-    queue->rings.tx.next += moves->sent;
-    queue->rings.done.next += moves->reclaimed;
-    queue->rings.free.next += moves->released;
+    if (queue_is_mlx5(queue)) {
+        mlx5_advance_sender(&queue->mlx5.tx, moves->sent, moves->reclaimed);
+        mlx5_advance_receiver(&queue->mlx5.rx, moves->received, moves->released);
+    } else {
+        queue->rings.rx.next += moves->received;
+        queue->rings.tx.next += moves->sent;
+        queue->rings.done.next += moves->reclaimed;
+        queue->rings.free.next += moves->released;
+        ring_set_publish(&queue->rings);
+    }
     moves->received = moves->sent = moves->reclaimed = moves->released = 0;
-    ring_set_publish(&queue->rings);
 }

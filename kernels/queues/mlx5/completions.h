@@ -1,0 +1,93 @@
+// Reading a completion queue. The NIC writes a CQE's last word last, and we never write a CQE.
+#pragma once
+
+#include "kernels/queues/mlx5/layout.h"
+
+// A CQE's last granule: the time or the error, then the queue, the counter and the opcode.
+struct cqe_tail {
+    u64 time_or_error;
+    u32 wqe_counter;
+    u32 opcode; // CQE_INVALID unless the CQE is ours to read
+};
+
+DEVICE const struct cqe *cq_entry(const struct completion_queue *cq, u32 ahead) {
+    return &cq->entries[(cq->next + ahead) & cq->mask];
+}
+
+// The owner bit flips with every lap, which tells a new CQE from the last lap's.
+DEVICE u32 cq_opcode(const struct completion_queue *cq, u32 ahead, u32 last_word) {
+    u32 lap_parity = ((cq->next + ahead) & (cq->mask + 1)) != 0;
+    return (last_word >> 24 & 1) == lap_parity ? last_word >> 28 : (u32)CQE_INVALID;
+}
+
+DEVICE u32 cq_peek(const struct completion_queue *cq, u32 ahead) {
+    return cq_opcode(cq, ahead, outside_load((const u32 *)&cq_entry(cq, ahead)->wqe_counter));
+}
+
+// Only after cq_peek has found it, and an acquire fence.
+DEVICE struct cqe_tail cq_read(const struct completion_queue *cq, u32 ahead) {
+    struct granule last = outside_load_granule(&cq_entry(cq, ahead)->time);
+    u32 last_word = last.high >> 32;
+    struct cqe_tail tail = {last.low, big_endian_32(last_word) >> 16, last_word >> 28};
+    return tail;
+}
+
+DEVICE u32 cqe_syndrome(struct cqe_tail tail) {
+    return tail.time_or_error >> 56;
+}
+
+// The first CQE in [from, limit) that lacks the opcode, or `limit`. A lane's loads do not depend on
+// each other, so a round costs one trip to memory.
+DEVICE u32 cq_find_other(const struct completion_queue *cq, u32 opcode, u32 from, u32 limit,
+                         struct team team) {
+    u32 found = limit;
+    for (u32 start = from; start < limit && found == limit; start += team.width * TEAM_LOADS) {
+        for (u32 load = 0; load < TEAM_LOADS; load++) {
+            u32 ahead = start + load * team.width + team.lane;
+            if (ahead < limit && cq_peek(cq, ahead) != opcode)
+                found = min_u32(found, ahead);
+        }
+        found = team_min(team, found);
+    }
+    return found;
+}
+
+// With overrun ignored and a CQ as long as its work queue, the NIC never waits for this.
+DEVICE void cq_consume(struct completion_queue *cq, u32 count) {
+    cq->next += count;
+    outside_store(&cq->record[RECORD_CQ], big_endian_32(cq->next & 0xffffff));
+}
+
+// Skips what a queue that is now in reset has left.
+DEVICE void cq_drain(struct completion_queue *cq) {
+    u32 count = 0;
+    while (count <= cq->mask && cq_peek(cq, count) != CQE_INVALID)
+        count++;
+    cq_consume(cq, count);
+}
+
+DEVICE u32 recovery_step(u32 count) {
+    return count % RECOVERY_STEPS;
+}
+
+// Publishes the worker's next step, with all that it wrote before.
+DEVICE void recovery_advance(struct recovery *shared, u32 *own) {
+    outside_release_fence();
+    outside_store(&shared->by_worker, ++*own);
+}
+
+DEVICE void recovery_begin(struct recovery *shared, u32 *own, const struct completion_queue *cq) {
+    outside_store_u64(&shared->cqe_error, cq_read(cq, 0).time_or_error);
+    recovery_advance(shared, own);
+}
+
+DEVICE void recovery_count_lost(struct recovery *shared, u32 packets) {
+    outside_store_u64(&shared->lost, outside_load_u64(&shared->lost) + packets);
+}
+
+// Takes the host's next step if it has made it.
+DEVICE bool recovery_follow(const struct recovery *shared, u32 *own) {
+    bool made = outside_acquire(&shared->by_host) == *own + 1;
+    *own += made;
+    return made;
+}
