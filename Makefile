@@ -13,7 +13,8 @@ ifeq ($(origin NVCC),undefined)
 NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 endif
 
-PACKAGES := yaml-0.1 libbpf libxdp libsystemd libmicrohttpd libcurl jansson zlib libidn2
+PACKAGES := yaml-0.1 libbpf libxdp libsystemd libmicrohttpd libcurl jansson zlib libidn2 \
+            libibverbs libmlx5
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers \
             $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
@@ -44,10 +45,13 @@ OBJECTS := $(SOURCES:%=$(BUILD)/objects/%.o)
 CLI_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard daemon/cli/*.c))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/support/*.c))
+FAULTY_PROGRAMS := $(patsubst tests/mlx5/faults/%.sed,$(BUILD)/tests/gpuwire-%, \
+                              $(wildcard tests/mlx5/faults/*.sed))
+CPU_ENGINE := $(BUILD)/objects/daemon/engine/cpu.c.o
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 AGAIN = $(MAKE) --no-print-directory -j$(JOBS)
 
-.PHONY: all programs demo test test-sanitized test-old-kernel lint tidy format gpu-bundle install clean FORCE
+.PHONY: all programs demo test test-mlx5 test-sanitized test-old-kernel lint tidy format gpu-bundle install clean FORCE
 .SECONDARY:
 
 # The goals that people type install what is missing first, and so build in a second make.
@@ -59,7 +63,7 @@ ifeq ($(NVCC),)
 	@echo "CUDA 12 or later from https://developer.nvidia.com/cuda-downloads and run make again."
 endif
 
-programs: $(BUILD)/gpuwire $(UNIT_TESTS)
+programs: $(BUILD)/gpuwire $(UNIT_TESTS) $(BUILD)/tests/mlx5-model.so $(FAULTY_PROGRAMS)
 
 demo: all
 	@scripts/install-deps demo
@@ -69,6 +73,9 @@ test:
 	@scripts/install-deps build test
 	@$(AGAIN) programs
 	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-mlx5:
+	@$(MAKE) --no-print-directory test PYTEST_FLAGS='tests/e2e/mlx5 $(PYTEST_FLAGS)'
 
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized SANITIZE=1 NVCC=
@@ -113,6 +120,21 @@ $(BUILD)/tests/%: $(BUILD)/objects/tests/unit/%.c.o $(UNIT_SUPPORT) $(OBJECTS)
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(LINK) -lcmocka
+
+$(BUILD)/tests/mlx5-model.so: $(wildcard tests/mlx5/model/*.[ch]) $(BUILD)/flags
+	@mkdir -p $(@D)
+	@echo "  CC    $@"
+	@$(CC) $(SOURCE_FLAGS) $(CFLAGS) $(WARNINGS) $(SANITIZERS) -fPIC -shared -o $@ \
+	    $(filter %.c,$^) -pthread -ldl -ljansson
+
+# The program with a fault planted in its CPU engine's ConnectX code, for the model to catch.
+$(BUILD)/tests/gpuwire-%: tests/mlx5/faults/%.sed $(CLI_OBJECTS) $(OBJECTS)
+	@echo "  CC    $@"
+	@rm -rf $(BUILD)/faults/$* && mkdir -p $(@D) $(BUILD)/faults/$*
+	@cp --parents kernels/queues/mlx5/*.h $(BUILD)/faults/$*
+	@sed -i -f $< $(BUILD)/faults/$*/kernels/queues/mlx5/*.h
+	@$(CC) -I$(BUILD)/faults/$* $(SOURCE_FLAGS) -O1 $(SANITIZERS) -s -o $@ daemon/engine/cpu.c \
+	    $(filter-out $< $(CPU_ENGINE),$^) $(LIBRARIES)
 
 # Rewritten only when it would change, so that other flags, or a new nvcc, rebuild everything.
 $(BUILD)/flags: FORCE

@@ -23,6 +23,11 @@ struct frame_extent {
 // `const struct frame_extent *frames`, `u32 count`, `u32 lanes_per_frame` and `u32 *sink`.
 const void *gpu_read_kernel(void);
 
+// Plays the NIC for the benchmark: a block of GPU_LANES threads for each queue. Its argument is
+// `struct nic_play *plays`.
+struct nic_play;
+const void *gpu_nic_kernel(void);
+
 #ifdef __cplusplus
 }
 #endif

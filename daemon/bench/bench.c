@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/threads.h"
+#include "daemon/bench/played_nic.h"
 #include "daemon/engine/gpu.h"
 #include "daemon/stats/snapshot.h"
 
@@ -13,7 +14,8 @@ struct bench {
     const struct program *program;
     struct traffic_model model;
     struct load load;
-    u64 *lap_counts; // for each queue, what one lap adds to each counter
+    struct played_nic nic; // takes over from the load's own rings once it is made
+    u64 *lap_counts;       // for each queue, what one lap adds to each counter
     struct bench_result result;
 };
 
@@ -25,18 +27,30 @@ static void choose_counts(struct bench *bench) {
     bool gpu = device->kind == DEVICE_GPU;
     load->queue_count = bench->request->queues;
     if (!load->queue_count)
-        load->queue_count = gpu ? min_u32(GPU_QUEUES, device->max_workers) : max_u32(cpus / 2, 1);
+        load->queue_count =
+            gpu ? min_u32(GPU_QUEUES, device->max_workers >> bench->request->gpu_memory)
+                : max_u32(cpus / 2, 1);
     u32 taken = gpu ? 2 : load->queue_count;
     u32 spare = cpus > taken ? cpus - taken : 1;
     u32 queues_each = (load->queue_count + spare - 1) / spare;
     load->thread_count = (load->queue_count + queues_each - 1) / queues_each;
     bench->result.queues = load->queue_count;
     bench->result.threads = load->thread_count;
+    if (bench->request->mlx5_rings)
+        bench->result.threads = bench->request->gpu_memory ? 0 : load->queue_count;
+}
+
+static bool run_trial(struct bench *bench, struct engine *engine, struct trial *trial,
+                      struct error *error) {
+    if (!bench->nic.load)
+        return load_run(&bench->load, engine, trial, error);
+    bool sound = played_nic_run(&bench->nic, trial, error);
+    return engine_check(engine, error) && sound;
 }
 
 static bool run_to_end_of_lap(struct bench *bench, struct engine *engine, struct error *error) {
     struct trial trial = {PACE_LAP};
-    if (!load_run(&bench->load, engine, &trial, error))
+    if (!run_trial(bench, engine, &trial, error))
         return false;
     engine_stop(engine);
     return engine_check(engine, error);
@@ -88,7 +102,7 @@ static bool search_rate(struct bench *bench, struct engine *engine, struct error
     struct bench_result *result = &bench->result;
     struct trial *trial = &result->trial;
     *trial = (struct trial){PACE_FLAT_OUT, .seconds = 0.3};
-    if (!load_run(&bench->load, engine, trial, error))
+    if (!run_trial(bench, engine, trial, error))
         return false;
     double rate = result->flat_out_rate = (double)trial->packets / trial->elapsed;
     do {
@@ -96,7 +110,7 @@ static bool search_rate(struct bench *bench, struct engine *engine, struct error
         result->trials++;
         *trial =
             (struct trial){PACE_CLOCK, rate, bench->request->seconds, result->trials < MAX_TRIALS};
-        if (!load_run(&bench->load, engine, trial, error))
+        if (!run_trial(bench, engine, trial, error))
             return false;
     } while (trial->lost && trial->stop_at_loss);
     return true;
@@ -108,7 +122,7 @@ static bool offer_given_rate(struct bench *bench, struct engine *engine, struct 
     double rate = request->rate / (request->rate_in_bits ? 8 * result->mean_frame_bytes : 1);
     result->trial = (struct trial){PACE_CLOCK, rate, request->seconds};
     result->trials = 1;
-    return load_run(&bench->load, engine, &result->trial, error);
+    return run_trial(bench, engine, &result->trial, error);
 }
 
 static bool verify_queue(struct bench *bench, const struct engine *engine, u32 index,
@@ -137,8 +151,8 @@ static bool verify_queue(struct bench *bench, const struct engine *engine, u32 i
 
 static bool measure(struct bench *bench, struct error *error) {
     struct bench_result *result = &bench->result;
-    struct engine *engine =
-        engine_start(&result->device, bench->program, &bench->load.wiring, error);
+    struct wiring *wiring = bench->nic.load ? &bench->nic.wiring : &bench->load.wiring;
+    struct engine *engine = engine_start(&result->device, bench->program, wiring, error);
     bool sound = engine &&
                  (bench->request->rate ? offer_given_rate : search_rate)(bench, engine, error) &&
                  run_to_end_of_lap(bench, engine, error);
@@ -163,13 +177,21 @@ static bool prepare(struct bench *bench, struct error *error) {
     device_announce(&result->device);
     bench->load = (struct load){&bench->model, .port = request->spec->pipelines[0].from};
     choose_counts(bench);
-    if (!device_has_room(&result->device, result->queues, error) ||
+    if (request->gpu_memory && result->device.kind != DEVICE_GPU)
+        return fail(error, "--memory gpu needs the GPU engine");
+    // In GPU memory, each queue also has a block that plays its NIC.
+    if (!device_has_room(&result->device, result->queues << request->gpu_memory, error) ||
         !load_create(&bench->load, error))
         return false;
     const struct traffic *traffic = &bench->load.queues[0].traffic;
     result->mean_frame_bytes = (double)traffic->bytes / traffic->count;
-    return count_one_lap(bench, error) &&
-           (result->device.kind != DEVICE_GPU || measure_ceiling(bench, error));
+    if (!count_one_lap(bench, error))
+        return false;
+    if (result->device.kind == DEVICE_GPU && !request->gpu_memory && !measure_ceiling(bench, error))
+        return false;
+    return !request->mlx5_rings ||
+           played_nic_create(&bench->nic, &bench->load,
+                             request->gpu_memory ? &result->device : NULL, error);
 }
 
 int bench_run(const struct bench_request *request) {
@@ -182,6 +204,7 @@ int bench_run(const struct bench_request *request) {
         bench_print(request, &bench->result);
     json_decref(bench->result.stats);
     free(bench->lap_counts);
+    played_nic_free(&bench->nic);
     load_free(&bench->load);
     traffic_model_free(&bench->model);
     free(bench);

@@ -15,6 +15,8 @@ struct bench_request {
     double seconds;
     double rate; // to offer instead of searching, or 0
     bool rate_in_bits;
+    bool gpu_memory; // only with mlx5 rings
+    bool mlx5_rings;
     bool json;
 };
 

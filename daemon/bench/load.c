@@ -11,11 +11,9 @@ enum { BURST = 512, LEAD_MS = 5, STALL_S = 10 };
 // What the threads of one trial share.
 struct run {
     struct load *load;
-    const struct trial *trial;
-    u64 start_ns, end_ns;
-    double interval_ns; // between two frames of one queue
-    u64 ticks;          // for each queue
-    atomic_bool loss, give_up;
+    u64 start_ns;
+    atomic_bool abandoned; // at a loss, where that ends the trial
+    atomic_bool give_up;
     atomic_uint finished;
 };
 
@@ -24,7 +22,7 @@ struct __attribute__((aligned(128))) player {
     struct run *run;
     u32 index;
     _Atomic u64 returned;
-    u64 packets, bytes, lost, finished_ns;
+    u64 packets, bytes, finished_ns;
     struct histogram latency;
 };
 
@@ -32,62 +30,28 @@ static u64 *due_time(const struct load_queue *queue, u64 buffer) {
     return &queue->due_ns[(buffer - (u64)queue->traffic.buffers) / TRAFFIC_SLOT_BYTES];
 }
 
-static void offer(struct player *player, struct load_queue *queue, u32 count, double first_due_ns) {
-    const struct run *run = player->run;
+// Returns whether the queue has more to offer.
+static bool offer_next(struct player *player, struct load_queue *queue) {
+    struct run *run = player->run;
     const struct traffic *traffic = &queue->traffic;
-    for (u32 i = 0; i < count; i++) {
+    u64 now = monotonic_ns();
+    if (now < run->start_ns || run->abandoned)
+        return !run->abandoned;
+    struct offer offer = pace_next(&queue->pace, now - run->start_ns, ring_room(&queue->end.rx),
+                                   BURST, traffic->count - queue->cursor, traffic->count);
+    for (u32 i = 0; i < offer.count; i++) {
         struct plain_descriptor descriptor = traffic->descriptors[queue->cursor];
-        *due_time(queue, descriptor.buffer) =
-            run->start_ns + (u64)(first_due_ns + i * run->interval_ns);
+        *due_time(queue, descriptor.buffer) = run->start_ns + offer_due_ns(&queue->pace, offer, i);
         host_end_offer(&queue->end, descriptor, &traffic->origins[queue->cursor]);
         player->bytes += descriptor.length;
         queue->cursor = queue->cursor + 1 < traffic->count ? queue->cursor + 1 : 0;
     }
     host_end_publish_offers(&queue->end);
-    queue->offered += count;
-    player->packets += count;
-}
-
-// A lost frame is a tick that passes unused, so the frames that do go in stay in their order.
-static bool offer_on_clock(struct player *player, struct load_queue *queue, u64 now) {
-    struct run *run = player->run;
-    if (queue->ticks == run->ticks || (run->trial->stop_at_loss && run->loss))
-        return false;
-    // The queues' ticks are spread over the interval.
-    double phase = (double)(queue - run->load->queues) / run->load->queue_count;
-    double passed = ((double)now - (double)run->start_ns) / run->interval_ns - phase;
-    u64 reached = passed < 0 ? 0 : (u64)passed + 1;
-    u64 due = (reached < run->ticks ? reached : run->ticks) - queue->ticks;
-    u32 burst = due < BURST ? (u32)due : BURST;
-    if (!burst)
-        return true;
-    u32 taken = min_u32(burst, ring_room(&queue->end.rx));
-    offer(player, queue, taken, ((double)queue->ticks + phase) * run->interval_ns);
-    queue->ticks += burst;
-    if (taken < burst) {
-        player->lost += burst - taken;
-        run->loss = true;
-    }
-    return true;
-}
-
-// Returns whether the queue has more to offer.
-static bool offer_next(struct player *player, struct load_queue *queue) {
-    const struct run *run = player->run;
-    u64 now = monotonic_ns();
-    if (run->trial->pace == PACE_CLOCK)
-        return offer_on_clock(player, queue, now);
-    if (now < run->start_ns)
-        return true;
-    u32 wanted = BURST;
-    if (run->trial->pace == PACE_LAP ? queue->ticks && !queue->cursor : now > run->end_ns)
-        return false;
-    if (run->trial->pace == PACE_LAP)
-        wanted = min_u32(wanted, queue->traffic.count - queue->cursor);
-    u32 taken = min_u32(wanted, ring_room(&queue->end.rx));
-    offer(player, queue, taken, (double)(now - run->start_ns));
-    queue->ticks += taken;
-    return true;
+    queue->offered += offer.count;
+    player->packets += offer.count;
+    if (queue->pace.lost && queue->pace.stop_at_loss)
+        run->abandoned = true;
+    return offer.more;
 }
 
 // The slots of both rings start with the buffer's address.
@@ -150,14 +114,9 @@ static bool supervise(struct run *run, const struct player *players, struct engi
 }
 
 bool load_run(struct load *load, struct engine *engine, struct trial *trial, struct error *error) {
-    struct run run = {load, trial, monotonic_ns() + LEAD_MS * NS_PER_MS};
-    run.end_ns = run.start_ns + (u64)(trial->seconds * NS_PER_S);
-    if (trial->pace == PACE_CLOCK) {
-        run.interval_ns = NS_PER_S * (double)load->queue_count / trial->rate;
-        run.ticks = (u64)(trial->seconds * NS_PER_S / run.interval_ns) + 1;
-    }
+    struct run run = {load, monotonic_ns() + LEAD_MS * NS_PER_MS};
     for (u32 i = 0; i < load->queue_count; i++)
-        load->queues[i].ticks = 0;
+        load->queues[i].pace = trial_pace(trial, i, load->queue_count);
 
     struct player *players = allocate_lines(load->thread_count, sizeof *players);
     bool sound = true;
@@ -174,11 +133,13 @@ bool load_run(struct load *load, struct engine *engine, struct trial *trial, str
         thread_join(&players[i].thread);
         trial->packets += players[i].packets;
         trial->bytes += players[i].bytes;
-        trial->lost += players[i].lost;
+
         histogram_merge(&trial->latency, &players[i].latency);
         if (players[i].finished_ns > finished_ns)
             finished_ns = players[i].finished_ns;
     }
+    for (u32 i = 0; i < load->queue_count; i++)
+        trial->lost += load->queues[i].pace.lost;
     trial->elapsed = (double)(finished_ns - run.start_ns) / NS_PER_S;
     free(players);
     return sound;

@@ -1,8 +1,8 @@
 // Threads that play the NIC: they offer frames, take what is sent, and time the difference.
 #pragma once
 
-#include "daemon/bench/histogram.h"
 #include "daemon/bench/traffic.h"
+#include "daemon/bench/trial.h"
 #include "daemon/engine/engine.h"
 #include "daemon/ports/plain/host_end.h"
 
@@ -14,7 +14,7 @@ struct __attribute__((aligned(128))) load_queue {
     u64 *due_ns;                 // for each slot of the buffers, when its frame was meant to arrive
     u32 cursor;                  // the next frame to offer
     u64 offered, sent, returned; // since the start, without the lost
-    u64 ticks;                   // of the clock, in this trial
+    struct pace pace;            // in this trial
 };
 
 struct load {
@@ -25,23 +25,6 @@ struct load {
     u32 queue_count, thread_count;
     struct load_queue *queues;
     bool time_returns; // nothing is sent, so a packet's way ends when its buffer returns
-};
-
-enum pace {
-    PACE_CLOCK,    // at `rate`, for `seconds`; a frame that finds the ring full is lost
-    PACE_FLAT_OUT, // whenever there is room, for `seconds`
-    PACE_LAP,      // whenever there is room, to the end of the lap
-};
-
-struct trial {
-    enum pace pace;
-    double rate; // packets a second, over all queues
-    double seconds;
-    bool stop_at_loss;
-
-    u64 packets, bytes, lost;
-    double elapsed; // until the last buffer returned
-    struct histogram latency;
 };
 
 // With the model, the port and the counts set. Call load_free even after a failure.

@@ -1,6 +1,13 @@
 #include "daemon/bench/bench.h"
 
-static const char source[] = "rings in host memory, with no NIC in the path";
+static const char *source_of(const struct bench_request *request) {
+    if (request->gpu_memory)
+        return "ConnectX rings in GPU memory, played by other multiprocessors, with no NIC in the "
+               "path";
+    return request->mlx5_rings
+               ? "ConnectX rings in host memory, played by CPU threads, with no NIC in the path"
+               : "rings in host memory, with no NIC in the path";
+}
 
 static double gigabits(const struct bench_result *result, double packets_per_second) {
     return packets_per_second * result->mean_frame_bytes * 8 / 1e9;
@@ -31,8 +38,9 @@ static void print_json(const struct bench_request *request, const struct bench_r
     } fields[] = {
         {"device", json_string(device_kind_name(&result->device))},
         {"device_name", json_string(result->device.name)},
-        {"source", json_string(source)},
-        {"memory", json_string("host")},
+        {"source", json_string(source_of(request))},
+        {"memory", json_string(request->gpu_memory ? "gpu" : "host")},
+        {"rings", json_string(request->mlx5_rings ? "mlx5" : "plain")},
         {"queues", json_integer(result->queues)},
         {"load_threads", json_integer(result->threads)},
         {"frame_size", request->capture ? json_null() : json_integer(request->frame_size)},
@@ -65,11 +73,12 @@ static void print_rate(const char *name, const struct bench_result *result, doub
         printf("%-14s%.2f Mpps, %.2f Gbit/s\n", name, rate / 1e6, gigabits(result, rate));
 }
 
-static void print_text(const struct bench_result *result) {
+static void print_text(const struct bench_request *request, const struct bench_result *result) {
     const struct trial *trial = &result->trial;
     printf("device        %s (%s), %u queue%s\n", device_kind_name(&result->device),
            result->device.name, result->queues, plural(result->queues));
-    printf("frames        %.0f bytes on average, from %s\n", result->mean_frame_bytes, source);
+    printf("frames        %.0f bytes on average, from %s\n", result->mean_frame_bytes,
+           source_of(request));
     printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost (trial %u)\n",
            packet_rate(trial) / 1e6, gigabit_rate(trial), trial->elapsed, trial->lost,
            result->trials);
@@ -90,5 +99,5 @@ void bench_print(const struct bench_request *request, const struct bench_result 
     if (request->json)
         print_json(request, result);
     else
-        print_text(result);
+        print_text(request, result);
 }

@@ -33,9 +33,17 @@ static bool read_rate(const char *text, struct bench_request *request, struct er
 static bool read_request(struct bench_request *request, const struct arguments *arguments,
                          struct error *error) {
     enum { MOST_QUEUES = 256 };
-    const char *memory = option_value(arguments, "memory");
-    if (memory && word_index(memory, WORDS("host")) < 0)
-        return fail(error, "--memory cannot be %s; allowed: host", quoted(memory).text);
+    u32 gpu_memory = false;
+    if (!option_choice(arguments, "memory", WORDS("host", "gpu"), &gpu_memory, error))
+        return false;
+    u32 mlx5_rings = gpu_memory;
+    if (!option_choice(arguments, "rings", WORDS("plain", "mlx5"), &mlx5_rings, error))
+        return false;
+    if (gpu_memory && !mlx5_rings)
+        return fail(error,
+                    "only mlx5 rings can be in GPU memory, since CPU threads serve plain ones");
+    request->gpu_memory = gpu_memory;
+    request->mlx5_rings = mlx5_rings;
     if (request->capture && option_value(arguments, "frame-size"))
         return fail(error, "--frame-size is for generated frames, and cannot go with a capture");
     return option_device(arguments, request->spec, &request->device, error) &&
@@ -66,7 +74,8 @@ const struct command bench_command = {
     2,
     "Measure what this machine sustains with the spec.",
     OPTIONS({"frame-size", "N", "bytes in a generated frame, without the FCS (default: 1514)"},
-            {"memory", "host", "where the frames and rings are"},
+            {"memory", "host|gpu", "where the frames and rings are (default: host)"},
+            {"rings", "plain|mlx5", "the ring format (default: mlx5 in GPU memory, else plain)"},
             {"queues", "N", "queues, each with a worker (default: what suits the device)"},
             {"seconds", "N", "the length of a trial (default: 2)"},
             {"rate", "R", "offer this rate, such as 10Mpps or 40Gbit, and do not search"},

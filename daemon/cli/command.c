@@ -25,10 +25,21 @@ bool option_number(const struct arguments *arguments, const char *name, u32 leas
     return true;
 }
 
+bool option_choice(const struct arguments *arguments, const char *name, const char *const *choices,
+                   u32 *value, struct error *error) {
+    const char *text = option_value(arguments, name);
+    int index = text ? word_index(text, choices) : (int)*value;
+    if (index < 0)
+        return fail(error, "--%s cannot be %s; allowed: %s", name, quoted(text).text,
+                    alternatives(choices).text);
+    *value = (u32)index;
+    return true;
+}
+
 bool option_device(const struct arguments *arguments, const struct spec *spec,
                    struct device_request *device, struct error *error) {
     const char *text = option_value(arguments, "device");
-    *device = spec->device;
+    *device = spec ? spec->device : (struct device_request){0};
     return !text || device_parse(text, device, error);
 }
 

@@ -25,7 +25,7 @@ struct command {
     u32 least_operands, most_operands;
     const char *summary;
     const struct option_spec *options; // ends with a cleared one
-    // `spec` is the first operand, loaded, for commands that have operands.
+    // `spec` is the first operand, loaded, where the usage calls that SPEC.
     int (*run)(const struct spec *spec, const struct arguments *arguments);
 };
 
@@ -35,7 +35,7 @@ struct command {
     {"runtime-dir", "DIR", "where the sockets are (default: $RUNTIME_DIRECTORY, or /run/gpuwire)"}
 
 extern const struct command run_command, check_command, replay_command, bench_command,
-    stats_command;
+    stats_command, bringup_command;
 
 // The last value given, "" for a switch, or NULL.
 const char *option_value(const struct arguments *arguments, const char *name);
@@ -44,7 +44,11 @@ const char *option_value(const struct arguments *arguments, const char *name);
 bool option_number(const struct arguments *arguments, const char *name, u32 least, u32 most,
                    u32 *value, struct error *error);
 
-// --device, or else the spec's.
+// The same, for the index of one of the choices.
+bool option_choice(const struct arguments *arguments, const char *name, const char *const *choices,
+                   u32 *value, struct error *error);
+
+// --device, or else the spec's, if there is a spec.
 bool option_device(const struct arguments *arguments, const struct spec *spec,
                    struct device_request *device, struct error *error);
 

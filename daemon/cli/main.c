@@ -3,11 +3,10 @@
 
 #include "daemon/base/output.h"
 #include "daemon/cli/command.h"
+#include "daemon/version.h"
 
-#define VERSION "0.1.0"
-
-static const struct command *const commands[] = {&run_command, &check_command, &replay_command,
-                                                 &bench_command, &stats_command};
+static const struct command *const commands[] = {&run_command,   &check_command, &replay_command,
+                                                 &bench_command, &stats_command, &bringup_command};
 
 static void print_help(FILE *out) {
     fputs("Usage: gpuwire COMMAND [ARGUMENT...]\n\n", out);
@@ -40,8 +39,8 @@ static int run_command_line(const struct command *command, int argc, char **argv
     else if (option_value(&arguments, "help"))
         command_print_help(command);
     else
-        status = command->least_operands ? run_with_spec(command, &arguments)
-                                         : command->run(NULL, &arguments);
+        status = strstr(command->operands, "SPEC") ? run_with_spec(command, &arguments)
+                                                   : command->run(NULL, &arguments);
     vector_free(&arguments.options);
     return status;
 }
@@ -56,7 +55,7 @@ static int dispatch(int argc, char **argv) {
         return EXIT_OK;
     }
     if (strcmp(argv[1], "--version") == 0) {
-        puts("gpuwire " VERSION);
+        puts("gpuwire " GPUWIRE_VERSION);
         return EXIT_OK;
     }
     const char *names[COUNT_OF(commands) + 1] = {0};

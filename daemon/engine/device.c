@@ -55,8 +55,8 @@ bool device_choose(struct device_request request, struct device *device, struct 
 
 bool device_has_room(const struct device *device, u32 workers, struct error *error) {
     return workers <= device->max_workers ||
-           fail(error, "%u queues need as many workers, but this %s can run %u", workers,
-                device_kind_name(device), device->max_workers);
+           fail(error, "the queues need %u %s at once, but this device can run %u", workers,
+                device->kind == DEVICE_GPU ? "blocks" : "threads", device->max_workers);
 }
 
 const char *device_kind_name(const struct device *device) {

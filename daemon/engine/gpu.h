@@ -14,3 +14,23 @@ bool gpu_find(struct device_request request, struct device *device, struct error
 bool gpu_time_reading(const struct device *device, struct region memory,
                       const struct frame_extent *frames, u32 count, double *seconds,
                       struct error *error);
+
+// Whether a running kernel sees another device's writes to GPU memory in the order they were made.
+bool gpu_orders_device_writes(const struct device *device);
+
+// Cleared memory that a NIC may be given. Free it even after a failure, and never beside an engine.
+bool gpu_memory_allocate(const struct device *device, size_t bytes, struct region *memory,
+                         struct error *error);
+bool gpu_memory_write(void *target, const void *source, size_t bytes, struct error *error);
+// Returns a dmabuf, or -1 where the driver has none.
+int gpu_memory_export(struct region memory);
+void gpu_memory_free(struct region *memory);
+
+// Returns the address at which kernels reach a device's register, or NULL.
+u64 *gpu_map_register(const struct device *device, void *address, struct error *error);
+void gpu_unmap_register(void *address);
+
+// Runs the benchmark's NIC kernel to its end, beside the engine. Loading it must come before the
+// engine starts.
+bool gpu_nic_load(const struct device *device, struct error *error);
+bool gpu_nic_play(struct nic_play *plays, u32 count, struct error *error);

@@ -174,7 +174,12 @@ bool interface_open(struct interface *interface, const char *name, struct error 
     return true;
 }
 
-bool interface_configure(struct interface *interface, u32 mtu, u32 queues, struct error *error) {
+bool interface_take_queues(struct interface *interface, u32 queues, struct error *error) {
+    return (!queues || queues == interface->queues || set_queues(interface, queues, error)) &&
+           disable_harmful_features(interface, error);
+}
+
+bool interface_bring_up(struct interface *interface, u32 mtu, struct error *error) {
     if (mtu && mtu != interface->mtu) {
         if (!set_mtu(interface, mtu))
             return fail(error, "cannot set the MTU of %s to %u: %s", interface->name, mtu,
@@ -182,10 +187,6 @@ bool interface_configure(struct interface *interface, u32 mtu, u32 queues, struc
         interface->old_mtu = interface->mtu;
         interface->mtu = mtu;
     }
-    if (queues && queues != interface->queues && !set_queues(interface, queues, error))
-        return false;
-    if (!disable_harmful_features(interface, error))
-        return false;
     // Unlike the interface flag, a membership ends with the process.
     struct packet_mreq promiscuous = {(int)interface->index, PACKET_MR_PROMISC};
     if (setsockopt(interface->socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous,

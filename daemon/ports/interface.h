@@ -27,9 +27,12 @@ struct interface {
 // Looks the interface up, and changes nothing. Call interface_close even after a failure.
 bool interface_open(struct interface *interface, const char *name, struct error *error);
 
-// Sets it up and promiscuous, with offloads that alter frames off. Zero keeps the MTU or the
-// queues.
-bool interface_configure(struct interface *interface, u32 mtu, u32 queues, struct error *error);
+// For a driver that uses the kernel's own queues: sets their number, unless that is 0, and turns
+// off the offloads that alter frames.
+bool interface_take_queues(struct interface *interface, u32 queues, struct error *error);
+
+// Sets it up and promiscuous, with this MTU unless that is 0.
+bool interface_bring_up(struct interface *interface, u32 mtu, struct error *error);
 
 void interface_close(struct interface *interface);
 

@@ -16,10 +16,11 @@ struct port_spec {
     u32 queues, mtu;       // 0 where the spec leaves them to the driver
     bool drop_unmatched;
     bool unmatched_stated;
-    bool receives;   // as far as its driver's options go
-    bool is_egress;  // a pipeline forwards to it
-    u32 copies_from; // a bit for each port that forwards to it but cannot share its buffers
-    bool takes_all;  // a pipeline from it has no `match`
+    bool receives;      // as far as its driver's options go
+    bool is_egress;     // a pipeline forwards to it
+    bool sends_on_time; // its packets may carry a send time
+    u32 copies_from;    // a bit for each port that forwards to it but cannot share its buffers
+    bool takes_all;     // a pipeline from it has no `match`
 };
 
 // The names behind the numbers in a packet's outcome.

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support import pcaps
 from support.frames import get, segment
 from support.program import DEVICE, ON_GPU, PORTS, ROOT, gpuwire
@@ -59,3 +61,13 @@ def test_a_capture_through_a_spec_that_sends_nothing(tmp_path):
     result = bench(tmp_path / "in", "--rate", "1Gbit", spec=tmp_path / "spec")
     assert result["checked"]["stats"]["drops"]["drop_stage"] == result["checked"]["packets"]
     assert result["latency_us"]["p50"] > 0
+
+
+@pytest.mark.parametrize("rate", [["--rate", "200kpps"], []], ids=["given", "searched"])
+def test_connectx_rings(rate):
+    memory = "gpu" if ON_GPU else "host"
+    result = bench("--rings", "mlx5", "--memory", memory, "--queues", "2" if ON_GPU else "1", *rate)
+    assert (result["memory"], result["lost"]) == (memory, 0)
+    assert "no NIC" in result["source"] and result["latency_us"]["p50"] > 0
+    checked = result["checked"]
+    assert checked["stats"]["packets"]["dropped"] == checked["requests_generated"] / 100 > 0

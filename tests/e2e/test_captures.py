@@ -8,15 +8,12 @@ import csv
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from support import pcaps
-from support.program import ROOT, pipeline, replay
+from support.program import CAPTURE_FOLDER, CAPTURES, pipeline, replay
 
-FOLDER = Path(os.environ.get("GPUWIRE_CAPTURES", ROOT / "../shared/captures"))
-CAPTURES = sorted(FOLDER.glob("*.pcap*"))
 SPECS = {
     "forward": pipeline(),
     "judge": pipeline(
@@ -33,7 +30,7 @@ NOT_PACKETS = {"form-sections": {1, 7, 10}}
 WHOLE_HEADS = ["http-get", "http-post", "http-browse", "http-pipelined-one-segment", "offload-tso"]
 WHOLE_HEADS += ["http-ipv6-1000", "http-ipv6-rawip", "http-fast-open", "http-websocket"]
 
-pytestmark = pytest.mark.skipif(not CAPTURES, reason=f"there are no captures in {FOLDER}")
+pytestmark = pytest.mark.skipif(not CAPTURES, reason=f"there are no captures in {CAPTURE_FOLDER}")
 
 
 def stem(capture):
@@ -41,7 +38,7 @@ def stem(capture):
 
 
 def table(name):
-    with (FOLDER / f"{name}.tsv").open(encoding="utf-8") as rows:
+    with (CAPTURE_FOLDER / f"{name}.tsv").open(encoding="utf-8") as rows:
         rows = csv.DictReader(rows, delimiter="\t", quoting=csv.QUOTE_NONE)
         return [row for row in rows if int(row["frame"]) not in NOT_PACKETS.get(name, ())]
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/bench/histogram.h"
+#include "daemon/bench/quantiles.h"
 #include "kernels/sum.h"
 #include "kernels/text/http_head.h"
 #include "kernels/text/http_target.h"

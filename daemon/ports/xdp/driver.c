@@ -51,7 +51,8 @@ static bool xdp_prepare(struct port *port, struct error *error) {
                     "%s has MTU %u, but an xdp port carries at most %d; set 'mtu' on the port, or "
                     "run 'ip link set %s mtu 1500', and lower it on the peers too",
                     interface->name, interface->mtu, MOST_MTU, interface->name);
-    if (!interface_configure(interface, config->mtu, config->queues, error))
+    if (!interface_take_queues(interface, config->queues, error) ||
+        !interface_bring_up(interface, config->mtu, error))
         return false;
     port->queues = interface->queues;
     port->queues_fixed = true;

@@ -66,10 +66,6 @@ DEVICE void cq_drain(struct completion_queue *cq) {
     cq_consume(cq, count);
 }
 
-DEVICE u32 recovery_step(u32 count) {
-    return count % RECOVERY_STEPS;
-}
-
 // Publishes the worker's next step, with all that it wrote before.
 DEVICE void recovery_advance(struct recovery *shared, u32 *own) {
     outside_release_fence();

@@ -50,6 +50,8 @@ enum {
     WQE_WAIT_CYCLIC_SMALLER = 5,
     WQE_SIGNALLED = 0x08,
     WQE_INLINE_BYTES = 18,
+    WQE_FLAGS_BYTE = 11,         // of the control segment
+    WQE_INLINE_LENGTH_BYTE = 12, // of the Ethernet segment; the bytes themselves follow
 };
 
 // The words of a doorbell record.
@@ -70,6 +72,10 @@ enum recovery_step {
     RECOVERY_CLEARED, // its CQ is drained, and its record and counters are zero
     RECOVERY_STEPS,   // the queue is ready, which is RECOVERY_NONE of the next round
 };
+
+DEVICE u32 recovery_step(u32 count) {
+    return count % RECOVERY_STEPS;
+}
 
 // In host memory. Both counts only rise, and their remainder by RECOVERY_STEPS is the step.
 struct recovery {

@@ -72,11 +72,12 @@ DEVICE void mlx5_send(const struct mlx5_queue *queue, u32 i, u32 count, const st
         mlx5_write_wait(queue, block - 1, packet->send_time_ns);
 
     wqe_store(tx, block, 0, mlx5_send_heading(tx, block),
-              big_endian_pair(signalled ? WQE_SIGNALLED : 0, 0));
+              signalled ? (u64)WQE_SIGNALLED << 8 * (WQE_FLAGS_BYTE - 8) : 0);
     if (inlined) {
         const u8 *frame = packet->data;
         wqe_store(tx, block, 1, 0,
-                  big_endian_pair(0, inlined << 16) | bytes_as_word(frame, 2) << 48);
+                  (bytes_as_word(frame, 2) << 16 | inlined << 8)
+                      << 8 * (WQE_INLINE_LENGTH_BYTE - 8));
         wqe_store(tx, block, 2, bytes_as_word(frame + 2, 8), bytes_as_word(frame + 10, 8));
     } else {
         wqe_store(tx, block, 1, 0, 0);

@@ -18,7 +18,7 @@ def wait_until(probe, patience=30):
 
 
 class Daemon:
-    def __init__(self, folder, spec, prefix=(), env=None, device=DEVICE):
+    def __init__(self, folder, spec, prefix=(), env=None, device=DEVICE, program=GPUWIRE):
         self.spec = folder / "spec.yaml"
         self.spec.write_text(spec)
         self.runtime_dir = folder / "run"
@@ -26,12 +26,12 @@ class Daemon:
         self._log = folder / "log"
         options = ["--device", device, "--runtime-dir", self.runtime_dir]
         with self._log.open("w") as log:
-            command = [*prefix, GPUWIRE, "run", self.spec, *options]
+            command = [*prefix, program, "run", self.spec, *options]
             self.process = subprocess.Popen(command, stderr=log, env=env)
 
     def __enter__(self):
         try:
-            wait_until(lambda: "gpuwire: ready" in self.log or self.process.poll() is not None)
+            self._await_start()
             assert "gpuwire: ready" in self.log, self.log
         except BaseException:
             self.kill()
@@ -45,6 +45,18 @@ class Daemon:
         finally:
             self.kill()
             print(self.log)
+
+    def _await_start(self):
+        wait_until(lambda: "gpuwire: ready" in self.log or self.process.poll() is not None)
+
+    def start_and_stop(self):
+        """Returns the exit status, whether or not the start succeeds."""
+        try:
+            self._await_start()
+            self.process.terminate()
+            return self.process.wait(TIMEOUT)
+        finally:
+            self.kill()
 
     @property
     def log(self):

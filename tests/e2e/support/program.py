@@ -15,8 +15,11 @@ GPUWIRE = BUILD / "gpuwire"
 DEVICE = os.environ.get("GPUWIRE_DEVICE", "cpu")
 ON_GPU = DEVICE != "cpu"
 TIMEOUT = 90
+CAPTURE_FOLDER = Path(os.environ.get("GPUWIRE_CAPTURES", ROOT / "../shared/captures"))
+CAPTURES = sorted(CAPTURE_FOLDER.glob("*.pcap*"))
 
-os.environ["GPUWIRE_WORKER_LIFETIME"] = str(TIMEOUT)
+if ON_GPU:
+    os.environ["GPUWIRE_WORKER_LIFETIME"] = str(TIMEOUT)
 
 PORTS = """version: 1
 ports:

@@ -26,31 +26,10 @@ static __global__ void __launch_bounds__(GPU_LANES, 1)
     worker_end(worker);
 }
 
-static __global__ void read_frames(const struct frame_extent *frames, u32 count,
-                                   u32 lanes_per_frame, u32 *sink) {
-    u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
-    u32 teams = gridDim.x * blockDim.x / lanes_per_frame;
-    u32 sum = 0;
-    for (u32 i = thread / lanes_per_frame; i < count; i += teams) {
-        const uint4 *words = (const uint4 *)frames[i].buffer;
-        u32 granules = (frames[i].length + sizeof(uint4) - 1) / sizeof(uint4);
-#pragma unroll 4
-        for (u32 g = thread % lanes_per_frame; g < granules; g += lanes_per_frame) {
-            uint4 word = __ldcv(words + g);
-            sum += word.x + word.y + word.z + word.w;
-        }
-    }
-    atomicAdd(sink, sum); // or the compiler would drop the reads
-}
-
 const void *gpu_worker_kernel(void) {
     return (const void *)run_workers;
 }
 
 u32 gpu_worker_state_bytes(void) {
     return WORKER_STATE_BYTES;
-}
-
-const void *gpu_read_kernel(void) {
-    return (const void *)read_frames;
 }

@@ -1,4 +1,4 @@
-#include "daemon/bench/histogram.h"
+#include "daemon/bench/quantiles.h"
 
 void histogram_merge(struct histogram *into, const struct histogram *from) {
     for (u32 i = 0; i < HISTOGRAM_BUCKETS; i++)

@@ -1,0 +1,79 @@
+// GPU memory that a NIC can reach, and a NIC's registers that the GPU can.
+#include <cuda.h>
+
+#include "daemon/engine/cuda/calls.h"
+#include "daemon/engine/gpu.h"
+
+// Through the runtime, so that the program needs no libcuda to start. Returns NULL if it is absent.
+static void *driver_function(const char *name) {
+    void *function = NULL;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);
+#else
+    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, NULL);
+#endif
+    return function;
+}
+
+bool gpu_orders_device_writes(const struct device *device) {
+    int ordering = 0;
+    cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, (int)device->number);
+    return ordering >= cudaGPUDirectRDMAWritesOrderingOwner;
+}
+
+// A block this large starts on a GPU page and shares none, as registering it requires.
+bool gpu_memory_allocate(const struct device *device, size_t bytes, struct region *memory,
+                         struct error *error) {
+    enum { LARGE_PAGE_BYTES = 2 << 20 };
+    __typeof__(cuPointerSetAttribute) *set_attribute = driver_function("cuPointerSetAttribute");
+    *memory = (struct region){.bytes = round_up(bytes, LARGE_PAGE_BYTES)};
+    if (!cuda_ok(cudaSetDevice((int)device->number), "open the GPU", error) ||
+        !cuda_ok(cudaMalloc(&memory->start, memory->bytes), "allocate GPU memory", error))
+        return false;
+    // So that a copy has arrived when its call returns, before any NIC is told of it.
+    if (!set_attribute ||
+        set_attribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, (CUdeviceptr)memory->start))
+        return fail(error, "cannot prepare GPU memory for a NIC; update the NVIDIA driver");
+    return cuda_ok(cudaMemset(memory->start, 0, memory->bytes), "fill GPU memory", error) &&
+           cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error);
+}
+
+bool gpu_memory_write(void *target, const void *source, size_t bytes, struct error *error) {
+    return cuda_ok(cudaMemcpy(target, source, bytes, cudaMemcpyHostToDevice), "fill GPU memory",
+                   error);
+}
+
+int gpu_memory_export(struct region memory) {
+    __typeof__(cuMemGetHandleForAddressRange) *get_handle =
+        driver_function("cuMemGetHandleForAddressRange");
+    int fd = -1;
+    if (!get_handle || get_handle(&fd, (CUdeviceptr)memory.start, memory.bytes,
+                                  CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0))
+        return -1;
+    return fd;
+}
+
+void gpu_memory_free(struct region *memory) {
+    cudaFree(memory->start);
+    *memory = (struct region){0};
+}
+
+// A software device's register is ordinary memory, which CUDA will not take as I/O memory.
+u64 *gpu_map_register(const struct device *device, void *address, struct error *error) {
+    unsigned flags = cudaHostRegisterPortable | cudaHostRegisterMapped;
+    void *mapped = NULL;
+    if (!cuda_ok(cudaSetDevice((int)device->number), "open the GPU", error) ||
+        (!cuda_ok(cudaHostRegister(address, sizeof(u64), flags | cudaHostRegisterIoMemory),
+                  "map the doorbell into the GPU", error) &&
+         cudaHostRegister(address, sizeof(u64), flags) != cudaSuccess))
+        return NULL;
+    if (cuda_ok(cudaHostGetDevicePointer(&mapped, address, 0), "map the doorbell into the GPU",
+                error))
+        return mapped;
+    cudaHostUnregister(address);
+    return NULL;
+}
+
+void gpu_unmap_register(void *address) {
+    cudaHostUnregister(address);
+}

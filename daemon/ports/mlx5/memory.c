@@ -1,0 +1,161 @@
+#include "daemon/ports/mlx5/memory.h"
+
+#include <infiniband/mlx5dv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/engine/gpu.h"
+
+#define SAME_PLACE(ours, our_field, theirs, their_field)                                     \
+    _Static_assert(offsetof(struct ours, our_field) == offsetof(struct theirs, their_field), \
+                   #ours "." #our_field)
+#define SAME_VALUE(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #ours)
+
+SAME_VALUE(sizeof(struct cqe), sizeof(struct mlx5_cqe64));
+SAME_PLACE(cqe, byte_count, mlx5_cqe64, byte_cnt);
+SAME_PLACE(cqe, time, mlx5_cqe64, timestamp);
+SAME_PLACE(cqe, wqe_counter, mlx5_cqe64, wqe_counter);
+SAME_PLACE(cqe, opcode_owner, mlx5_cqe64, op_own);
+SAME_PLACE(cqe, error.vendor_syndrome, mlx5_err_cqe, vendor_err_synd);
+SAME_PLACE(cqe, error.syndrome, mlx5_err_cqe, syndrome);
+SAME_PLACE(cqe, wqe_counter, mlx5_err_cqe, wqe_counter);
+SAME_VALUE(sizeof(struct data_segment), sizeof(struct mlx5_wqe_data_seg));
+SAME_PLACE(data_segment, lkey, mlx5_wqe_data_seg, lkey);
+SAME_PLACE(data_segment, address, mlx5_wqe_data_seg, addr);
+SAME_VALUE(sizeof(struct send_block), MLX5_SEND_WQE_BB);
+SAME_VALUE(GRANULE_BYTES, sizeof(struct mlx5_wqe_ctrl_seg));
+SAME_VALUE(WQE_FLAGS_BYTE, offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se));
+SAME_VALUE(WQE_INLINE_LENGTH_BYTE, offsetof(struct mlx5_wqe_eth_seg, inline_hdr_sz));
+SAME_VALUE(WQE_INLINE_BYTES, sizeof(struct mlx5_wqe_eth_seg) - offsetof(struct mlx5_wqe_eth_seg, inline_hdr_start));
+SAME_VALUE(WQE_SIGNALLED, MLX5_WQE_CTRL_CQ_UPDATE);
+SAME_VALUE(WQE_NOP, MLX5_OPCODE_NOP);
+SAME_VALUE(WQE_SEND, MLX5_OPCODE_SEND);
+SAME_VALUE(CQE_SENT, MLX5_CQE_REQ);
+SAME_VALUE(CQE_RECEIVED, MLX5_CQE_RESP_SEND);
+SAME_VALUE(CQE_SEND_ERROR, MLX5_CQE_REQ_ERR);
+SAME_VALUE(CQE_RECEIVE_ERROR, MLX5_CQE_RESP_ERR);
+SAME_VALUE(CQE_INVALID, MLX5_CQE_INVALID);
+SAME_VALUE(SYNDROME_TOO_LONG, MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+SAME_VALUE(SYNDROME_FLUSHED, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+SAME_VALUE(RECORD_RECEIVE, MLX5_RCV_DBR);
+SAME_VALUE(RECORD_SEND, MLX5_SND_DBR);
+
+enum { GPU_PAGE_BYTES = 64 * 1024, RECORD_BYTES = 64 };
+
+u32 queue_buffer_bytes(u32 frame_bytes) {
+    return power_of_two_from(max_u32(frame_bytes, 2048));
+}
+
+size_t queue_memory_rounded(size_t bytes) {
+    return round_up(bytes, GPU_PAGE_BYTES);
+}
+
+struct region queue_memory_take(struct queue_memory *memory, size_t bytes) {
+    struct region part = {(void *)((u64)memory->region.start + memory->used),
+                          queue_memory_rounded(bytes)};
+    memory->used += part.bytes;
+    return part;
+}
+
+bool queue_memory_write(const struct queue_memory *memory, void *target, const void *source,
+                        size_t bytes, struct error *error) {
+    if (memory->on_gpu)
+        return gpu_memory_write(target, source, bytes, error);
+    memcpy(target, source, bytes);
+    return true;
+}
+
+static struct ring_area take_ring(struct queue_memory *memory, u32 entries, u32 entry_bytes) {
+    return (struct ring_area){queue_memory_take(memory, entries * entry_bytes + RECORD_BYTES),
+                              (u32)__builtin_ctz(entries), entries * entry_bytes};
+}
+
+static u32 *record_of(struct ring_area area) {
+    return (u32 *)((u64)area.region.start + area.record_offset);
+}
+
+static struct completion_queue cq_in(struct ring_area area) {
+    return (struct completion_queue){area.region.start, record_of(area),
+                                     (1U << area.log_entries) - 1};
+}
+
+static struct queue take_queue(struct queue_memory *memory, struct queue_shape shape,
+                               struct queue_areas *areas) {
+    u32 blocks = shape.slots << shape.timed;
+    areas->receive_cq = take_ring(memory, shape.slots, sizeof(struct cqe));
+    areas->rq = take_ring(memory, shape.slots, sizeof(struct data_segment));
+    areas->send_cq = take_ring(memory, blocks, sizeof(struct cqe));
+    areas->sq = take_ring(memory, blocks, sizeof(struct send_block));
+
+    struct queue queue = {.format = QUEUE_MLX5, .least_frame = ETHERNET_BYTES};
+    struct region buffers = queue_memory_take(memory, (size_t)shape.slots * shape.buffer_bytes);
+    struct region bounce = queue_memory_take(memory, (size_t)shape.slots * shape.bounce_slot_bytes);
+    queue.buffers_begin = (u64)buffers.start;
+    queue.buffers_end = queue.buffers_begin + buffers.bytes;
+    queue.reach =
+        (struct reach){(u64)memory->region.start, (u64)memory->region.start + memory->region.bytes,
+                       bounce.bytes ? (u64)bounce.start : 0, shape.bounce_slot_bytes};
+    queue.mlx5.rx =
+        (struct mlx5_receiver){cq_in(areas->receive_cq), record_of(areas->rq), queue.buffers_begin,
+                               (u32)__builtin_ctz(shape.buffer_bytes),
+                               queue_memory_take(memory, shape.slots * sizeof(u32)).start};
+    queue.mlx5.tx = (struct mlx5_sender){cq_in(areas->send_cq), areas->sq.region.start,
+                                         record_of(areas->sq), .blocks_shift = shape.timed};
+    queue.mlx5.tx.buffers = queue_memory_take(memory, shape.slots * sizeof(u64)).start;
+    return queue;
+}
+
+size_t queue_memory_needed(struct queue_shape shape) {
+    struct queue_memory nowhere = {0};
+    struct queue_areas areas;
+    take_queue(&nowhere, shape, &areas);
+    return nowhere.used;
+}
+
+bool queue_memory_create(struct queue_memory *memory, const struct device *gpu, size_t bytes,
+                         struct wiring *wiring, struct error *error) {
+    *memory = (struct queue_memory){.on_gpu = gpu};
+    if (gpu)
+        return gpu_memory_allocate(gpu, bytes, &memory->region, error);
+    memory->region = (struct region){wiring_map(wiring, bytes, error), bytes};
+    return memory->region.start;
+}
+
+void queue_memory_free(struct queue_memory *memory) {
+    if (memory->on_gpu)
+        gpu_memory_free(&memory->region);
+    *memory = (struct queue_memory){0};
+}
+
+// Takes `entries` over.
+static bool fill_ring(const struct queue_memory *memory, struct ring_area area, void *entries,
+                      struct error *error) {
+    bool sound = queue_memory_write(memory, area.region.start, entries, area.record_offset, error);
+    free(entries);
+    return sound;
+}
+
+// The first lap's owner bit is 0, so these read as not yet written twice over.
+static struct cqe *invalid_cqes(struct ring_area area) {
+    struct cqe *entries = allocate_lines(1, area.record_offset);
+    for (u32 i = 0; i < 1U << area.log_entries; i++)
+        entries[i].opcode_owner = CQE_INVALID << 4 | 1;
+    return entries;
+}
+
+static struct data_segment *receive_wqes(struct queue_shape shape, u64 buffers, u32 lkey) {
+    struct data_segment *wqes = allocate(shape.slots, sizeof *wqes);
+    for (u64 i = 0; i < shape.slots; i++)
+        wqes[i] = (struct data_segment){big_endian_32(shape.buffer_bytes), big_endian_32(lkey),
+                                        big_endian_64(buffers + i * shape.buffer_bytes)};
+    return wqes;
+}
+
+bool queue_memory_lay_out(struct queue_memory *memory, struct queue_shape shape, u32 lkey,
+                          struct queue *queue, struct queue_areas *areas, struct error *error) {
+    *queue = take_queue(memory, shape, areas);
+    queue->mlx5.tx.lkey = lkey;
+    return fill_ring(memory, areas->receive_cq, invalid_cqes(areas->receive_cq), error) &&
+           fill_ring(memory, areas->send_cq, invalid_cqes(areas->send_cq), error) &&
+           fill_ring(memory, areas->rq, receive_wqes(shape, queue->buffers_begin, lkey), error);
+}

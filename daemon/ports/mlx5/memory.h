@@ -1,0 +1,51 @@
+// The memory of ConnectX queues, on the host or the GPU, and where each part of a queue lies in it.
+#pragma once
+
+#include "daemon/engine/device.h"
+#include "daemon/engine/wiring.h"
+
+// A cleared one holds nothing.
+struct queue_memory {
+    struct region region;
+    bool on_gpu;
+    size_t used;
+};
+
+struct queue_shape {
+    u32 slots;        // packets in each direction; a power of two
+    u32 buffer_bytes; // a power of two
+    u32 bounce_slot_bytes;
+    bool timed; // each send is preceded by a WAIT
+};
+
+// Entries, and then their doorbell record. Each area is registered with the NIC on its own.
+struct ring_area {
+    struct region region;
+    u32 log_entries;
+    u32 record_offset;
+};
+
+struct queue_areas {
+    struct ring_area receive_cq, rq, send_cq, sq;
+};
+
+// The size of buffer that holds a frame of this length.
+u32 queue_buffer_bytes(u32 frame_bytes);
+
+size_t queue_memory_needed(struct queue_shape shape);
+
+// Cleared memory that workers may touch. `gpu` is NULL for host memory.
+bool queue_memory_create(struct queue_memory *memory, const struct device *gpu, size_t bytes,
+                         struct wiring *wiring, struct error *error);
+void queue_memory_free(struct queue_memory *memory);
+
+// Parts are whole GPU pages.
+size_t queue_memory_rounded(size_t bytes);
+struct region queue_memory_take(struct queue_memory *memory, size_t bytes);
+bool queue_memory_write(const struct queue_memory *memory, void *target, const void *source,
+                        size_t bytes, struct error *error);
+
+// Takes the next part of the memory for one queue, and writes its first contents. The caller adds
+// the link, the send queue's number and its doorbell.
+bool queue_memory_lay_out(struct queue_memory *memory, struct queue_shape shape, u32 lkey,
+                          struct queue *queue, struct queue_areas *areas, struct error *error);

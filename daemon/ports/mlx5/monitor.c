@@ -1,0 +1,112 @@
+#include "daemon/ports/mlx5/monitor.h"
+
+#include <stdlib.h>
+
+enum { WATCH_INTERVAL_MS = 5, ALERT_MS = 100 };
+
+static const char *syndrome_in_words(u32 syndrome) {
+    switch (syndrome) {
+    case MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR:
+        return "a frame was too long";
+    case MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR:
+        return "the NIC could not make sense of a WQE";
+    case MLX5_CQE_SYNDROME_LOCAL_PROT_ERR:
+        return "the NIC could not reach a buffer (check the IOMMU and ACS settings)";
+    case MLX5_CQE_SYNDROME_WR_FLUSH_ERR:
+        return "the NIC flushed the queue";
+    case MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR:
+        return "the NIC was denied access to a buffer";
+    default:
+        return "an error of an unknown kind";
+    }
+}
+
+// At most one line a second, since a queue that fails again at once would flood the log.
+static void log_failure(struct monitor *monitor, u32 index, const struct work_queue *queue,
+                        const struct recovery *recovery) {
+    struct cqe cqe = {.time = outside_load_u64(&recovery->cqe_error)};
+    if (monotonic_ns() < monitor->next_log_ns)
+        return;
+    monitor->next_log_ns = monotonic_ns() + NS_PER_S;
+    log_warning(
+        "port %s: restarting %s queue %u: %s (syndrome 0x%02x, vendor 0x%02x, hardware 0x%02x)",
+        monitor->port_name, queue->sends ? "send" : "receive", index,
+        syndrome_in_words(cqe.error.syndrome), cqe.error.syndrome, cqe.error.vendor_syndrome,
+        cqe.error.hardware_syndrome);
+}
+
+// Makes the host's move if it is its turn, and returns whether a recovery is under way.
+static bool recover(struct monitor *monitor, u32 index, bool sends) {
+    const struct queue_pair *pair = &monitor->pairs[index];
+    const struct work_queue *queue = sends ? &pair->sq : &pair->rq;
+    struct recovery *recovery =
+        sends ? &monitor->links[index].send : &monitor->links[index].receive;
+    struct error *error = &monitor->failure;
+    u32 asked = outside_acquire(&recovery->by_worker);
+    if (asked != recovery->by_host + 1)
+        return recovery_step(recovery->by_host) != RECOVERY_NONE;
+
+    bool moved;
+    if (recovery_step(asked) == RECOVERY_FAILED) {
+        log_failure(monitor, index, queue, recovery);
+        // Not every error CQE takes its queue out of the ready state.
+        moved = work_queue_move(queue, monitor->nic, STATE_ERROR, STATE_RESET, error) ||
+                work_queue_move(queue, monitor->nic, STATE_READY, STATE_RESET, error);
+    } else {
+        if (sends && pair->proxy_record)
+            outside_store(&pair->proxy_record[RECORD_SEND], monitor->last_rung[index] = 0);
+        moved = work_queue_move(queue, monitor->nic, STATE_RESET, STATE_READY, error);
+    }
+    outside_release_fence();
+    if (moved)
+        outside_store(&recovery->by_host, asked + 1);
+    else
+        monitor->failed = true;
+    return true;
+}
+
+// The worker leaves the heading of its last WQE, which holds that WQE's index.
+static bool ring_for_worker(struct monitor *monitor, u32 index) {
+    const struct mlx5_link *link = &monitor->links[index];
+    u64 heading = outside_load_u64(&link->proxy_doorbell);
+    if (heading == monitor->last_rung[index] || recovery_step(link->send.by_host) != RECOVERY_NONE)
+        return false;
+    outside_acquire_fence();
+    u32 posted = (big_endian_32((u32)heading) >> 8) + 1;
+    outside_store(&monitor->pairs[index].proxy_record[RECORD_SEND], big_endian_32(posted & 0xffff));
+    outside_ring_doorbell(monitor->nic->uar->reg_addr, heading);
+    monitor->last_rung[index] = heading;
+    return true;
+}
+
+static void *watch(void *argument) {
+    struct monitor *monitor = argument;
+    struct backoff backoff = {0};
+    for (u64 alert_until_ns = 0; !monitor->stop && !monitor->failed;) {
+        bool rang = false;
+        bool recovering = false;
+        for (u32 i = 0; i < monitor->count && !monitor->failed; i++) {
+            rang |= monitor->proxies && ring_for_worker(monitor, i);
+            recovering |= recover(monitor, i, false);
+            recovering |= !monitor->failed && recover(monitor, i, true);
+        }
+        if (recovering)
+            alert_until_ns = monotonic_ns() + ALERT_MS * NS_PER_MS;
+        if (monitor->proxies || monotonic_ns() < alert_until_ns)
+            backoff_after(&backoff, rang);
+        else
+            sleep_ns(WATCH_INTERVAL_MS * NS_PER_MS);
+    }
+    return NULL;
+}
+
+bool monitor_start(struct monitor *monitor, struct error *error) {
+    monitor->last_rung = allocate(monitor->count, sizeof *monitor->last_rung);
+    return thread_start(&monitor->thread, "gw-mlx5", watch, monitor, error);
+}
+
+void monitor_stop(struct monitor *monitor) {
+    monitor->stop = true;
+    thread_join(&monitor->thread);
+    free(monitor->last_rung);
+}

@@ -1,0 +1,277 @@
+#include "daemon/ports/mlx5/nic.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct resource {
+    enum resource_kind kind;
+    void *handle;
+};
+
+void *nic_hold(struct nic *nic, enum resource_kind kind, void *resource) {
+    if (resource)
+        vector_append(&nic->held, &(struct resource){kind, resource}, sizeof(struct resource));
+    return resource;
+}
+
+size_t nic_held_count(const struct nic *nic) {
+    return VECTOR_COUNT(&nic->held, struct resource);
+}
+
+static int release(struct resource resource) {
+    switch (resource.kind) {
+    case HELD_CONTEXT:
+        return ibv_close_device(resource.handle);
+    case HELD_PD:
+        return ibv_dealloc_pd(resource.handle);
+    case HELD_MR:
+        return ibv_dereg_mr(resource.handle);
+    case HELD_UAR:
+        mlx5dv_devx_free_uar(resource.handle);
+        return 0;
+    case HELD_UMEM:
+        return mlx5dv_devx_umem_dereg(resource.handle);
+    case HELD_OBJECT:
+        return mlx5dv_devx_obj_destroy(resource.handle);
+    case HELD_MATCHER:
+        return mlx5dv_destroy_flow_matcher(resource.handle);
+    default:
+        return ibv_destroy_flow(resource.handle);
+    }
+}
+
+void nic_release_to(struct nic *nic, size_t count) {
+    const struct resource *held = nic->held.data;
+    for (size_t i = nic_held_count(nic); i-- > count; nic->held.length -= sizeof *held)
+        if (release(held[i]) != 0)
+            log_warning("%s did not release an object; Linux will when the process ends",
+                        nic->name);
+}
+
+void nic_close(struct nic *nic) {
+    nic_release_to(nic, 0);
+    vector_free(&nic->held);
+}
+
+static const char *remedy_for(int cause) {
+    switch (cause) {
+    case EPERM:
+    case EACCES:
+        return "run as root, or with CAP_NET_RAW and access to /dev/infiniband";
+    case ENOMEM:
+        return "raise the locked-memory limit, or lower 'queues' or 'ring_size'";
+    case EOPNOTSUPP:
+    case EPROTONOSUPPORT:
+        return "this needs a ConnectX-5 or later whose firmware has DEVX on (UCTX_EN in mlxconfig)";
+    default:
+        return "see dmesg, update the firmware, and attach the output of 'gpuwire bringup' to a "
+               "report";
+    }
+}
+
+bool nic_fail(const struct nic *nic, const char *step, const u8 *output, struct error *error) {
+    int cause = errno;
+    char answer[80] = "";
+    if (output && field_get(output, OUT_STATUS))
+        snprintf(answer, sizeof answer, " (firmware status 0x%02llx, syndrome 0x%08llx)",
+                 field_get(output, OUT_STATUS), field_get(output, OUT_SYNDROME));
+    return fail(error, "cannot %s on %s: %s%s; %s", step, nic->name, strerror(cause), answer,
+                remedy_for(cause));
+}
+
+bool nic_succeeded(int status) {
+    if (status > 0)
+        errno = status;
+    return status == 0;
+}
+
+bool nic_create(struct nic *nic, const char *step, enum opcode opcode, u8 *command, size_t bytes,
+                struct object *object, struct error *error) {
+    u8 output[OUTPUT_BYTES] = {0};
+    field_set(command, IN_OPCODE, opcode);
+    object->handle =
+        nic_hold(nic, HELD_OBJECT,
+                 mlx5dv_devx_obj_create(nic->context, command, bytes, output, sizeof output));
+    object->number = field_get(output, OUT_NUMBER);
+    return object->handle || nic_fail(nic, step, output, error);
+}
+
+static bool serves_interface(const struct ibv_device *device, const char *interface) {
+    char path[IBV_SYSFS_PATH_MAX + 64];
+    snprintf(path, sizeof path, "%s/device/net/%s", device->ibdev_path, interface);
+    return access(path, F_OK) == 0;
+}
+
+static bool open_context(struct nic *nic, const char *interface, struct error *error) {
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    if (!devices)
+        return fail(error, "cannot list RDMA devices: %s; run 'modprobe mlx5_ib ib_uverbs'",
+                    strerror(errno));
+    struct ibv_device **device = devices;
+    while (*device && !serves_interface(*device, interface))
+        device++;
+    if (*device && mlx5dv_is_supported(*device)) {
+        struct mlx5dv_context_attr attributes = {.flags = MLX5DV_CONTEXT_FLAGS_DEVX};
+        snprintf(nic->name, sizeof nic->name, "%s", ibv_get_device_name(*device));
+        nic->context = nic_hold(nic, HELD_CONTEXT, mlx5dv_open_device(*device, &attributes));
+        if (!nic->context)
+            nic_fail(nic, "open the device with DEVX", NULL, error);
+    } else {
+        fail(error,
+             "%s has no mlx5 RDMA device; for a ConnectX run 'modprobe mlx5_ib ib_uverbs', and for "
+             "any other NIC use 'driver: xdp'",
+             interface);
+    }
+    ibv_free_device_list(devices);
+    return nic->context;
+}
+
+static bool query(const struct nic *nic, u32 which, u8 *output, struct error *error) {
+    u8 command[SHORT_COMMAND_BYTES] = {0};
+    field_set(command, IN_OPCODE, QUERY_HCA_CAP);
+    field_set(command, IN_MODIFIER, which);
+    return nic_succeeded(mlx5dv_devx_general_cmd(nic->context, command, sizeof command, output,
+                                                 CAPABILITY_OUTPUT_BYTES)) ||
+           nic_fail(nic, "query the capabilities", output, error);
+}
+
+static bool query_capabilities(struct nic *nic, struct error *error) {
+    u8 general[CAPABILITY_OUTPUT_BYTES] = {0};
+    u8 ethernet[CAPABILITY_OUTPUT_BYTES] = {0};
+    if (!query(nic, CAPABILITIES_GENERAL, general, error) ||
+        !query(nic, CAPABILITIES_ETHERNET, ethernet, error))
+        return false;
+    nic->can = (struct capabilities){
+        .log_max_ring =
+            min_u32(field_get(general, CAP_LOG_MAX_CQ), field_get(general, CAP_LOG_MAX_WQ)),
+        .log_max_rqt = field_get(general, CAP_LOG_MAX_RQT),
+        .ignores_overrun = field_get(general, CAP_CQ_IGNORES_OVERRUN),
+        // The capability alone does not show that the firmware's real-time clock is on.
+.real_time = field_get(general, CAP_RQ_TIME_FORMAT) && field_get(general, CAP_CLOCK_KHZ) == REAL_TIME_KHZ,
+.waits_on_time = field_get(general, CAP_WAIT_ON_TIME),
+        .needs_inline = field_get(ethernet, CAP_INLINE_MODE) != INLINE_NOT_NEEDED,
+    };
+    return true;
+}
+
+static bool allocate_protection_domain(struct nic *nic, struct error *error) {
+    struct mlx5dv_pd details = {0};
+    nic->pd = nic_hold(nic, HELD_PD, ibv_alloc_pd(nic->context));
+    struct mlx5dv_obj object = {.pd = {nic->pd, &details}};
+    if (!nic->pd || !nic_succeeded(mlx5dv_init_obj(&object, MLX5DV_OBJ_PD)))
+        return nic_fail(nic, "allocate a protection domain", NULL, error);
+    nic->pd_number = details.pdn;
+    return true;
+}
+
+// An uncached page is preferred, since write combining could delay or merge doorbells.
+static bool allocate_doorbell(struct nic *nic, struct error *error) {
+    struct mlx5dv_devx_uar *uar = mlx5dv_devx_alloc_uar(nic->context, MLX5DV_UAR_ALLOC_TYPE_NC);
+    if (!uar)
+        uar = mlx5dv_devx_alloc_uar(nic->context, MLX5DV_UAR_ALLOC_TYPE_BF);
+    nic->uar = nic_hold(nic, HELD_UAR, uar);
+    return nic->uar || nic_fail(nic, "allocate a doorbell page", NULL, error);
+}
+
+static bool create_transport(struct nic *nic, struct error *error) {
+    u8 domain[SHORT_COMMAND_BYTES] = {0};
+    u8 tis[TIS_COMMAND_BYTES] = {0};
+    if (!nic_create(nic, "allocate a transport domain", ALLOC_TRANSPORT_DOMAIN, domain,
+                    sizeof domain, &nic->domain, error))
+        return false;
+    field_set(tis, TIS_DOMAIN, nic->domain.number);
+    return nic_create(nic, "create a TIS", CREATE_TIS, tis, sizeof tis, &nic->tis, error);
+}
+
+bool nic_open(struct nic *nic, const char *interface, struct error *error) {
+    if (!open_context(nic, interface, error) || !query_capabilities(nic, error) ||
+        !allocate_protection_domain(nic, error) || !allocate_doorbell(nic, error) ||
+        !create_transport(nic, error))
+        return false;
+    // A CQ must name an event queue, though ours are never armed.
+    if (!nic_succeeded(mlx5dv_devx_query_eqn(nic->context, 0, &nic->event_queue)))
+        return nic_fail(nic, "find an event queue", NULL, error);
+    u8 command[SHORT_COMMAND_BYTES] = {0};
+    struct error refusal;
+    if (!nic_create(nic, "allocate a queue counter", ALLOC_Q_COUNTER, command, sizeof command,
+                    &nic->counter, &refusal))
+        log_warning("packets lost for want of a buffer will go uncounted: %s", refusal.text);
+    return true;
+}
+
+static bool fail_registering(const struct nic *nic, const struct queue_memory *memory,
+                             const char *step, struct error *error) {
+    if (!memory || !memory->on_gpu)
+        return nic_fail(nic, step, NULL, error);
+    return fail(
+        error,
+        "cannot %s in GPU memory on %s, by dmabuf or by nvidia-peermem: %s; use NVIDIA's open "
+        "kernel module on Linux 6.1 or later, or 'modprobe nvidia-peermem', or set "
+        "'memory: host'",
+        step, nic->name, strerror(errno));
+}
+
+// With the GPU's own address as the IOVA, WQEs hold the pointers that kernels use.
+bool nic_register_packets(struct nic *nic, const struct queue_memory *memory, int dmabuf,
+                          struct error *error) {
+    struct region all = memory->region;
+    struct ibv_mr *mr = NULL;
+    if (dmabuf >= 0)
+        mr = ibv_reg_dmabuf_mr(nic->pd, 0, all.bytes, (u64)all.start, dmabuf,
+                               IBV_ACCESS_LOCAL_WRITE);
+    nic->by_dmabuf = mr;
+    if (!mr)
+        mr = ibv_reg_mr(nic->pd, all.start, all.bytes, IBV_ACCESS_LOCAL_WRITE);
+    if (!mr)
+        return fail_registering(nic, memory, "register the packet buffers", error);
+    nic_hold(nic, HELD_MR, mr);
+    nic->lkey = mr->lkey;
+    return true;
+}
+
+bool nic_register_ring(struct nic *nic, const struct queue_memory *memory, int dmabuf,
+                       struct region ring, u32 *umem, struct error *error) {
+    struct mlx5dv_devx_umem *made = NULL;
+    if (memory && nic->by_dmabuf) {
+        struct mlx5dv_devx_umem_in request = {
+            .addr =
+                (void *)((u64)ring.start - (u64)memory->region.start), // an offset in the dmabuf
+            .size = ring.bytes,
+            .access = IBV_ACCESS_LOCAL_WRITE,
+            .pgsz_bitmap = (u64)getpagesize(),
+            .comp_mask = MLX5DV_UMEM_MASK_DMABUF,
+            .dmabuf_fd = dmabuf,
+        };
+        made = mlx5dv_devx_umem_reg_ex(nic->context, &request);
+    }
+    if (!made)
+        made = mlx5dv_devx_umem_reg(nic->context, ring.start, ring.bytes, IBV_ACCESS_LOCAL_WRITE);
+    if (!made)
+        return fail_registering(nic, memory, "register a ring", error);
+    nic_hold(nic, HELD_UMEM, made);
+    *umem = made->umem_id;
+    return true;
+}
+
+bool nic_read_out_of_buffer(const struct nic *nic, u32 *count) {
+    u8 command[COUNTER_COMMAND_BYTES] = {0};
+    u8 output[COUNTER_OUTPUT_BYTES] = {0};
+    field_set(command, IN_OPCODE, QUERY_Q_COUNTER);
+    field_set(command, COUNTER_ID, nic->counter.number);
+    if (!nic->counter.handle ||
+        mlx5dv_devx_obj_query(nic->counter.handle, command, sizeof command, output, sizeof output))
+        return false;
+    *count = field_get(output, COUNTER_OUT_OF_BUFFER);
+    return true;
+}
+
+bool nic_read_clock(const struct nic *nic, struct clock_reading *reading, struct error *error) {
+    struct mlx5dv_clock_info info;
+    if (!nic_succeeded(mlx5dv_get_clock_info(nic->context, &info)))
+        return nic_fail(nic, "read the clock", NULL, error);
+    *reading = (struct clock_reading){info.last_cycles, info.nsec,
+                                      (double)info.mult / (double)(1ULL << info.shift)};
+    return true;
+}

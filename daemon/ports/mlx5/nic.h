@@ -1,0 +1,79 @@
+// One ConnectX port, opened through DEVX. All that is created on it is remembered, and released in
+// reverse order, so that a start can be given up at any point.
+#pragma once
+
+#include <infiniband/mlx5dv.h>
+
+#include "daemon/ports/mlx5/command.h"
+#include "daemon/ports/mlx5/memory.h"
+
+struct capabilities {
+    u32 log_max_ring, log_max_rqt;
+    bool ignores_overrun;
+    bool real_time; // or else its clock runs freely
+    bool waits_on_time;
+    bool needs_inline;
+};
+
+// What the firmware created.
+struct object {
+    struct mlx5dv_devx_obj *handle;
+    u32 number;
+};
+
+enum resource_kind {
+    HELD_CONTEXT,
+    HELD_PD,
+    HELD_MR,
+    HELD_UAR,
+    HELD_UMEM,
+    HELD_OBJECT,
+    HELD_MATCHER,
+    HELD_FLOW
+};
+
+// A cleared one is closed.
+struct nic {
+    char name[IBV_SYSFS_NAME_MAX];
+    struct ibv_context *context;
+    struct capabilities can;
+    struct ibv_pd *pd;
+    u32 pd_number, event_queue;
+    struct mlx5dv_devx_uar *uar;
+    struct object domain, tis;
+    struct object counter; // no handle if the firmware gave none
+    u32 lkey;
+    bool by_dmabuf; // is how GPU memory was registered
+    struct vector held;
+};
+
+// Finds the device behind the interface, and creates what its queues have in common.
+bool nic_open(struct nic *nic, const char *interface, struct error *error);
+
+// Returns `resource`. If that is NULL, errno is left as it was.
+void *nic_hold(struct nic *nic, enum resource_kind kind, void *resource);
+// Releases what was created since the count of held things was `count`.
+void nic_release_to(struct nic *nic, size_t count);
+size_t nic_held_count(const struct nic *nic);
+void nic_close(struct nic *nic);
+
+// `step` completes "cannot ...". It adds errno, the firmware's answer in `output` unless that is
+// NULL, and a remedy.
+bool nic_fail(const struct nic *nic, const char *step, const u8 *output, struct error *error);
+
+// For calls that return their errno, which this then sets.
+bool nic_succeeded(int status);
+
+bool nic_create(struct nic *nic, const char *step, enum opcode opcode, u8 *command, size_t bytes,
+                struct object *object, struct error *error);
+
+// Lets the NIC reach all of `memory`, and sets the lkey. `dmabuf` is that memory's, or -1.
+bool nic_register_packets(struct nic *nic, const struct queue_memory *memory, int dmabuf,
+                          struct error *error);
+// For a ring within `memory`, or with `memory` NULL for one anywhere in host memory.
+bool nic_register_ring(struct nic *nic, const struct queue_memory *memory, int dmabuf,
+                       struct region ring, u32 *umem, struct error *error);
+
+// A 32-bit count of packets that found no buffer. Fails without a counter.
+bool nic_read_out_of_buffer(const struct nic *nic, u32 *count);
+bool nic_read_clock(const struct nic *nic, struct clock_reading *reading, struct error *error);

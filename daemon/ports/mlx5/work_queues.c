@@ -1,0 +1,104 @@
+#include "daemon/ports/mlx5/work_queues.h"
+
+enum { LOG_RECEIVE_STRIDE = 4, LOG_SEND_STRIDE = 6 };
+
+static bool register_area(struct nic *nic, const struct queue_placement *placement,
+                          struct ring_area area, u32 *umem, struct error *error) {
+    return nic_register_ring(nic, placement->memory, placement->dmabuf, area.region, umem, error);
+}
+
+static bool create_cq(struct nic *nic, const struct queue_placement *placement,
+                      struct ring_area area, struct object *cq, struct error *error) {
+    u8 command[LONG_COMMAND_BYTES] = {0};
+    u32 umem = 0;
+    if (!register_area(nic, placement, area, &umem, error))
+        return false;
+    field_set(command, CQ_UMEM_VALID, true);
+    field_set(command, CQ_UMEM, umem);
+    field_set(command, CQ_RECORD_UMEM_VALID, true);
+    field_set(command, CQ_RECORD_UMEM, umem);
+    field_set(command, CQ_RECORD_OFFSET, area.record_offset);
+    field_set(command, CQ_IGNORE_OVERRUN, nic->can.ignores_overrun);
+    field_set(command, CQ_LOG_SIZE, area.log_entries);
+    field_set(command, CQ_UAR_PAGE, nic->uar->page_id);
+    field_set(command, CQ_EVENT_QUEUE, nic->event_queue);
+    return nic_create(nic, "create a completion queue", CREATE_CQ, command, sizeof command, cq,
+                      error);
+}
+
+// Fills in what both kinds of queue have: their CQ, their ring and their doorbell record.
+static bool describe_queue(u8 *command, struct nic *nic, const struct queue_placement *placement,
+                           bool sends, struct error *error) {
+    const struct queue_areas *areas = &placement->areas;
+    struct ring_area area = sends ? areas->sq : areas->rq;
+    bool proxied = sends && placement->proxy_page.start;
+    struct object cq = {0};
+    u32 umem = 0;
+    u32 record_umem = 0;
+    if (!create_cq(nic, placement, sends ? areas->send_cq : areas->receive_cq, &cq, error) ||
+        !register_area(nic, placement, area, &umem, error) ||
+        (proxied && !nic_register_ring(nic, NULL, -1, placement->proxy_page, &record_umem, error)))
+        return false;
+    field_set(command, QUEUE_CQ, cq.number);
+    field_set(command, QUEUE_TIME_FORMAT,
+              nic->can.real_time);
+    field_set(command, WQ_TYPE, WQ_CYCLIC);
+    field_set(command, WQ_PROTECTION_DOMAIN, nic->pd_number);
+    field_set(command, WQ_LOG_STRIDE, sends ? LOG_SEND_STRIDE : LOG_RECEIVE_STRIDE);
+    field_set(command, WQ_LOG_SIZE, area.log_entries);
+    field_set(command, WQ_UMEM_VALID, true);
+    field_set(command, WQ_UMEM, umem);
+    field_set(command, WQ_RECORD_UMEM_VALID, true);
+    field_set(command, WQ_RECORD_UMEM, proxied ? record_umem : umem);
+    field_set(command, WQ_RECORD_OFFSET, proxied ? 0 : area.record_offset);
+    return true;
+}
+
+static bool create_rq(struct work_queue *rq, struct nic *nic,
+                      const struct queue_placement *placement, struct error *error) {
+    u8 command[LONG_COMMAND_BYTES] = {0};
+    field_set(command, RQ_KEEP_TAGS, true);
+    field_set(command, RQ_FLUSH_IN_ERROR, true);
+    field_set(command, RQ_COUNTER, nic->counter.handle ? nic->counter.number : 0);
+    return describe_queue(command, nic, placement, false, error) &&
+           nic_create(nic, "create a receive queue", CREATE_RQ, command, sizeof command,
+                      &rq->object, error);
+}
+
+static bool create_sq(struct work_queue *sq, struct nic *nic,
+                      const struct queue_placement *placement, struct error *error) {
+    u8 command[LONG_COMMAND_BYTES] = {0};
+    sq->sends = true;
+    field_set(command, SQ_FLUSH_IN_ERROR, true);
+    field_set(command, SQ_INLINE_MODE, nic->can.needs_inline);
+    field_set(command, SQ_TIS_COUNT, 1);
+    field_set(command, SQ_TIS, nic->tis.number);
+    field_set(command, WQ_UAR_PAGE, nic->uar->page_id);
+    return describe_queue(command, nic, placement, true, error) &&
+           nic_create(nic, "create a send queue", CREATE_SQ, command, sizeof command, &sq->object,
+                      error);
+}
+
+bool work_queue_move(const struct work_queue *queue, const struct nic *nic, enum queue_state from,
+                     enum queue_state to, struct error *error) {
+    static const char *const steps[2][2] = {{"reset a receive queue", "start a receive queue"},
+                                            {"reset a send queue", "start a send queue"}};
+    u8 command[LONG_COMMAND_BYTES] = {0};
+    u8 output[OUTPUT_BYTES] = {0};
+    field_set(command, IN_OPCODE, queue->sends ? MODIFY_SQ : MODIFY_RQ);
+    field_set(command, MODIFY_CURRENT_STATE, from);
+    field_set(command, MODIFY_NUMBER, queue->object.number);
+    field_set(command, QUEUE_STATE, to);
+    return nic_succeeded(mlx5dv_devx_obj_modify(queue->object.handle, command, sizeof command,
+                                                output, sizeof output)) ||
+           nic_fail(nic, steps[queue->sends][to == STATE_READY], output, error);
+}
+
+bool queue_pair_create(struct queue_pair *pair, struct nic *nic,
+                       const struct queue_placement *placement, struct error *error) {
+    pair->proxy_record = placement->proxy_page.start;
+    return create_rq(&pair->rq, nic, placement, error) &&
+           work_queue_move(&pair->rq, nic, STATE_RESET, STATE_READY, error) &&
+           create_sq(&pair->sq, nic, placement, error) &&
+           work_queue_move(&pair->sq, nic, STATE_RESET, STATE_READY, error);
+}

@@ -1,0 +1,38 @@
+#include "kernels/gpu_kernels.h"
+
+#include "kernels/bench/nic_play.h"
+
+static __global__ void read_frames(const struct frame_extent *frames, u32 count,
+                                   u32 lanes_per_frame, u32 *sink) {
+    u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
+    u32 teams = gridDim.x * blockDim.x / lanes_per_frame;
+    u32 sum = 0;
+    for (u32 i = thread / lanes_per_frame; i < count; i += teams) {
+        const uint4 *words = (const uint4 *)frames[i].buffer;
+        u32 granules = (frames[i].length + sizeof(uint4) - 1) / sizeof(uint4);
+#pragma unroll 4
+        for (u32 g = thread % lanes_per_frame; g < granules; g += lanes_per_frame) {
+            uint4 word = __ldcv(words + g);
+            sum += word.x + word.y + word.z + word.w;
+        }
+    }
+    atomicAdd(sink, sum); // or the compiler would drop the reads
+}
+
+static __global__ void __launch_bounds__(GPU_LANES) play_nic(struct nic_play *plays) {
+    __shared__ struct nic_player player;
+    if (lane_leads())
+        player = {plays[blockIdx.x]};
+    lanes_sync();
+    player_run(&player);
+    if (lane_leads())
+        plays[blockIdx.x] = player.play;
+}
+
+const void *gpu_read_kernel(void) {
+    return (const void *)read_frames;
+}
+
+const void *gpu_nic_kernel(void) {
+    return (const void *)play_nic;
+}
