@@ -1,0 +1,63 @@
+// Send queues. A WQE is fetched at its doorbell, executed, and then covered by a CQE.
+#pragma once
+
+#include "tests/mlx5/model/buffer.h"
+#include "tests/mlx5/model/queue.h"
+
+#pragma GCC visibility push(hidden)
+
+enum { BLOCK_BYTES = 64 };
+enum wqe_opcode { WQE_NOP = 0x00, WQE_SEND = 0x0a, WQE_WAIT = 0x0f };
+enum completion_mode { CQE_ON_ERROR = 0, CQE_ON_FIRST_ERROR = 4, CQE_ALWAYS = 8 };
+
+struct tis {
+    struct object object;
+    struct object *domain;
+};
+
+struct wqe {
+    uint64_t start, end; // block counters
+    uint8_t opcode, units, mode;
+    enum syndrome syndrome;
+    uint64_t wait_until;
+
+    // SEND only. `frame` has `length` bytes, and then room for a second look at the buffer.
+    uint8_t checksum_flags;
+    uint8_t *frame;
+    uint32_t length, inline_length;
+    struct buffer buffer;
+};
+
+struct sq {
+    struct queue queue;
+    struct object *uar;
+    struct tis *tis;
+    bool needs_inline, has_reported_error;
+    struct wqe *wqes;  // by first block
+    uint64_t executed; // in blocks
+    uint64_t wqes_executed, execute_paused_until, complete_paused_until;
+    unsigned signalled; // WQEs that wait for the CQE they asked for
+};
+
+static inline struct wqe *sq_wqe(const struct sq *sq, uint64_t counter) {
+    return &sq->wqes[counter & (sq->queue.size - 1)];
+}
+
+struct object *sq_create(struct command *command, struct object *context);
+
+// Acts on a freshly read doorbell record.
+void sq_fetch(struct sq *sq);
+
+// Executes and completes some WQEs. False if there was nothing it could do.
+bool sq_work(struct sq *sq);
+
+void sq_release_buffers(struct sq *sq);
+
+// Forgets all WQEs, for a reset.
+void sq_discard(struct sq *sq);
+
+// Judges the WQE at `wqe->start` and queues a read of its frame.
+void wqe_decode(struct sq *sq, struct wqe *wqe, const uint8_t *bytes);
+void wqe_release(struct wqe *wqe);
+
+#pragma GCC visibility pop
