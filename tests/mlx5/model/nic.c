@@ -110,12 +110,20 @@ void nic_start(void) {
     is_running = true;
 }
 
+// Frames still on a cable must be counted at its far end. With no flow left, none can be held up.
+static void drain_wires(void) {
+    FOR_EACH_DEVICE (device)
+        while (wire_peek(device, 0))
+            receive_burst(device);
+}
+
 static bool dismiss_if_unused(pthread_t *dismissed) {
     LOCKED;
     if (!is_running || objects[CONTEXT])
         return false;
     is_running = false;
     *dismissed = thread;
+    drain_wires();
     nic_publish();
     return true;
 }
