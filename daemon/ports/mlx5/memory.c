@@ -26,7 +26,8 @@ SAME_VALUE(sizeof(struct send_block), MLX5_SEND_WQE_BB);
 SAME_VALUE(GRANULE_BYTES, sizeof(struct mlx5_wqe_ctrl_seg));
 SAME_VALUE(WQE_FLAGS_BYTE, offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se));
 SAME_VALUE(WQE_INLINE_LENGTH_BYTE, offsetof(struct mlx5_wqe_eth_seg, inline_hdr_sz));
-SAME_VALUE(WQE_INLINE_BYTES, sizeof(struct mlx5_wqe_eth_seg) - offsetof(struct mlx5_wqe_eth_seg, inline_hdr_start));
+SAME_VALUE(WQE_INLINE_BYTES,
+           sizeof(struct mlx5_wqe_eth_seg) - offsetof(struct mlx5_wqe_eth_seg, inline_hdr_start));
 SAME_VALUE(WQE_SIGNALLED, MLX5_WQE_CTRL_CQ_UPDATE);
 SAME_VALUE(WQE_NOP, MLX5_OPCODE_NOP);
 SAME_VALUE(WQE_SEND, MLX5_OPCODE_SEND);

@@ -149,8 +149,9 @@ static bool query_capabilities(struct nic *nic, struct error *error) {
         .log_max_rqt = field_get(general, CAP_LOG_MAX_RQT),
         .ignores_overrun = field_get(general, CAP_CQ_IGNORES_OVERRUN),
         // The capability alone does not show that the firmware's real-time clock is on.
-.real_time = field_get(general, CAP_RQ_TIME_FORMAT) && field_get(general, CAP_CLOCK_KHZ) == REAL_TIME_KHZ,
-.waits_on_time = field_get(general, CAP_WAIT_ON_TIME),
+        .real_time = field_get(general, CAP_RQ_TIME_FORMAT) &&
+                     field_get(general, CAP_CLOCK_KHZ) == REAL_TIME_KHZ,
+        .waits_on_time = field_get(general, CAP_WAIT_ON_TIME),
         .needs_inline = field_get(ethernet, CAP_INLINE_MODE) != INLINE_NOT_NEEDED,
     };
     return true;

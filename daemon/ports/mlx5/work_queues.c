@@ -40,8 +40,7 @@ static bool describe_queue(u8 *command, struct nic *nic, const struct queue_plac
         (proxied && !nic_register_ring(nic, NULL, -1, placement->proxy_page, &record_umem, error)))
         return false;
     field_set(command, QUEUE_CQ, cq.number);
-    field_set(command, QUEUE_TIME_FORMAT,
-              nic->can.real_time);
+    field_set(command, QUEUE_TIME_FORMAT, nic->can.real_time);
     field_set(command, WQ_TYPE, WQ_CYCLIC);
     field_set(command, WQ_PROTECTION_DOMAIN, nic->pd_number);
     field_set(command, WQ_LOG_STRIDE, sends ? LOG_SEND_STRIDE : LOG_RECEIVE_STRIDE);

@@ -14,8 +14,14 @@ def assert_losses_agree(nics, stats):
     outside, inside = nics.report()["devices"].values()
     assert stats["ports"]["outside"]["lost"]["receive_failed"] == outside["rx_errors"] > 0
     assert stats["ports"]["inside"]["lost"]["send_failed"] >= inside["tx_errors"] > 0
-    assert stats["ports"]["outside"]["queue_recoveries"] == outside["recoveries"] == outside["rx_errors"]
-    assert stats["ports"]["inside"]["queue_recoveries"] == inside["recoveries"] == inside["tx_errors"]
+    assert (
+        stats["ports"]["outside"]["queue_recoveries"]
+        == outside["recoveries"]
+        == outside["rx_errors"]
+    )
+    assert (
+        stats["ports"]["inside"]["queue_recoveries"] == inside["recoveries"] == inside["tx_errors"]
+    )
     lost = [port["lost"][cause] for port in stats["ports"].values() for cause in port["lost"]]
     assert outside["arrived"] == inside["sent"] + stats["packets"]["dropped"] + sum(lost)
 
@@ -29,7 +35,9 @@ def test_failed_queues_recover_and_every_packet_is_accounted_for(nics, doorbell)
     assert_losses_agree(nics, stats)
     sent = nics.sent()
     assert sent == sorted(set(sent)) and set(sent) <= set(frames)
-    assert re.search(r"restarting receive queue 0: the NIC could not .*\(syndrome 0x0[24]", daemon.log)
+    assert re.search(
+        r"restarting receive queue 0: the NIC could not .*\(syndrome 0x0[24]", daemon.log
+    )
 
 
 @pytest.mark.skipif(ON_GPU, reason="the model takes too long over this many copies to a GPU")
@@ -37,7 +45,8 @@ def test_tiny_rings_run_past_the_24_bits_of_a_cq(nics):
     """Nine in ten are dropped, so that the NIC's receive side does most of the work."""
     frames = numbered(100) + [frame[:12] + b"\x88\xb6" + frame[14:] for frame in numbered(900)]
     spec = ports(ring_size=64) + WIRE.replace(
-        "pipelines:", "pipelines:\n  - {name: a, from: outside, match: {ethertype: 0x88b6}, stages: [drop]}"
+        "pipelines:",
+        "pipelines:\n  - {name: a, from: outside, match: {ethertype: 0x88b6}, stages: [drop]}",
     )
     outside = {"read": frames, "laps": 17000, "rx_error_every": 3_000_001}
     inside = {"write": None, "tx_error_every": 300_001}
@@ -50,7 +59,9 @@ def test_tiny_rings_run_past_the_24_bits_of_a_cq(nics):
 
 def test_tiny_rings_run_past_the_16_bits_of_a_wqe(nics):
     frames = numbered(1000)
-    with nics.daemon(ports(ring_size=32) + WIRE, {"read": frames, "laps": 67}, delays=False) as daemon:
+    with nics.daemon(
+        ports(ring_size=32) + WIRE, {"read": frames, "laps": 67}, delays=False
+    ) as daemon:
         nics.settle(daemon, 67000)
     assert nics.sent() == frames * 67
 
@@ -100,7 +111,9 @@ def test_failing_each_set_up_call_in_turn_leaks_nothing(nics):
         if status == 0:
             survived.add(report["failed_call"])
         else:
-            assert status == 1 and re.search(r"port '\w+': cannot .+: .+; \w+", daemon.log), daemon.log
+            assert status == 1 and re.search(r"port '\w+': cannot .+: .+; \w+", daemon.log), (
+                daemon.log
+            )
             assert "Remote I/O" not in daemon.log or "syndrome 0x" in daemon.log
     # The other kind of doorbell page is tried, and the queue counter is optional.
     assert survived == {"mlx5dv_devx_alloc_uar", "mlx5dv_devx_obj_create"}
@@ -130,7 +143,9 @@ def test_gpu_memory_that_cannot_be_registered_names_the_remedies(nics):
 def test_the_model_catches_a_planted_fault(nics, fault, rule):
     prefix = nics.configure({"read": numbered(5000)})
     program = BUILD / f"tests/gpuwire-{fault}"
-    with Daemon(nics.folder, ports(ring_size=8) + WIRE, prefix, device="cpu", program=program) as daemon:
+    with Daemon(
+        nics.folder, ports(ring_size=8) + WIRE, prefix, device="cpu", program=program
+    ) as daemon:
         nics.start_reading()
         assert daemon.process.wait(30) == 70
     assert re.search(f"mlx5 model: rule {rule}: ", daemon.log)

@@ -83,11 +83,21 @@ def test_both_directions_of_a_flow_take_the_same_queue(nics):
     def flows(reverse):
         for n in range(200):
             ends = [(f"10.0.0.{n}", 1000 + n), ("10.9.9.9", 80)][:: -1 if reverse else 1]
-            yield ether() / ip4(src=ends[0][0], dst=ends[1][0]) / tcp(sport=ends[0][1], dport=ends[1][1])
-            yield ether() / ip6(src="::1", dst="::1") / udp(sport=3 * ends[0][1], dport=3 * ends[1][1])
+            yield (
+                ether()
+                / ip4(src=ends[0][0], dst=ends[1][0])
+                / tcp(sport=ends[0][1], dport=ends[1][1])
+            )
+            yield (
+                ether()
+                / ip6(src="::1", dst="::1")
+                / udp(sport=3 * ends[0][1], dport=3 * ends[1][1])
+            )
 
     there, back = [bytes(f) for f in flows(False)], [bytes(f) for f in flows(True)]
-    with nics.daemon(ports(queues=3, ring_size=64) + WIRE, {"read": there}, {"read": back}) as daemon:
+    with nics.daemon(
+        ports(queues=3, ring_size=64) + WIRE, {"read": there}, {"read": back}
+    ) as daemon:
         nics.settle(daemon, 800)
     spread = [nic["delivered_by_queue"] for nic in nics.report()["devices"].values()]
     assert spread[0] == spread[1] and min(spread[0]) > 50
