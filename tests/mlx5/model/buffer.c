@@ -63,7 +63,7 @@ void buffer_hold(struct buffer *buffer, enum purpose purpose, const uint8_t *seg
     REQUIRE(purpose == TO_SEND || buffer->mr->writable, 6,
             "RQ %#x uses lkey %#x, which has no write access", queue->number, buffer->mr->mr.lkey);
     check_not_shared(buffer, purpose);
-    struct index *index = &held[purpose];
+    struct index *index = purpose == TO_SEND ? &held[TO_SEND] : &held[TO_RECEIVE];
     if (reach(buffer) > index->longest)
         index->longest = reach(buffer);
     size_t bucket = buffer->place.address / BYTES_PER_BUCKET % BUCKETS;

@@ -5,7 +5,7 @@
 #include <net/if.h>
 
 // Never released: the settings point into it.
-static json_t *document;
+__attribute__((used)) static json_t *document;
 
 static const struct device defaults = {
     .laps = 1,

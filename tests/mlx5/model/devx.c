@@ -104,7 +104,7 @@ struct mlx5dv_devx_obj *mlx5dv_devx_obj_create(struct ibv_context *handle, const
     const struct creator *creator = creator_for(command.opcode);
     struct object *object =
         call_fails(__func__, EREMOTEIO) ? NULL : creator->create(&command, context);
-    if (command_end(&command, object ? STATUS_OK : NO_RESOURCES) != 0)
+    if (command_end(&command, object ? STATUS_OK : NO_RESOURCES) != 0 || !object)
         return NULL;
     set_bits(command.output, 0x48, 24, object->number);
     return object->handle;

@@ -52,8 +52,10 @@ struct model {
 
 extern struct model model;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared
 #define FOR_EACH_DEVICE(name) \
     for (struct device *name = model.devices; name < model.devices + model.device_count; name++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // One lock covers everything. LOCKED holds it until the end of the enclosing block.
 int model_lock(void);

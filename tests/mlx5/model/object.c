@@ -35,7 +35,8 @@ void *object_create(enum kind kind, size_t size, struct object *context) {
 }
 
 void *object_needs(struct object *object, void *needed) {
-    object->needs = reallocarray(object->needs, object->need_count + 1, sizeof *object->needs);
+    object->needs = (struct object **)reallocarray((void *)object->needs, object->need_count + 1,
+                                                   sizeof *object->needs);
     if (!object->needs)
         fatal("out of memory");
     object->needs[object->need_count++] = needed;
@@ -80,6 +81,6 @@ void object_destroy(struct object *object) {
         link = &(*link)->next;
     *link = object->next;
     model.live_objects--;
-    free(object->needs);
+    free((void *)object->needs);
     free(object);
 }

@@ -40,8 +40,10 @@ struct object {
 extern struct object *objects[KINDS];
 extern const char *const kind_names[KINDS];
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared
 #define FOR_EACH_OBJECT(type, name, kind) \
     for (type *name = (type *)objects[kind]; name; name = (type *)((struct object *)name)->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The handle starts as the object's own address. Lists and contexts have no `context`.
 void *object_create(enum kind kind, size_t size, struct object *context);

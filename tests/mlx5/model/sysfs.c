@@ -34,7 +34,7 @@ void sysfs_create(void) {
     snprintf(path, sizeof path, "%s/mlx5-model-XXXXXX", parent);
     if (!mkdtemp(path))
         fatal("cannot create a directory in %s: %m", parent);
-    strcpy(root, path);
+    snprintf(root, sizeof root, "%s", path);
     FOR_EACH_DEVICE (device)
         describe_device(device);
 }

@@ -56,12 +56,13 @@ struct ibv_device **ibv_get_device_list(int *count) {
         list->devices[i] = &model.devices[i].verbs;
     if (count)
         *count = model.device_count;
-    return list->object.handle = list->devices;
+    list->object.handle = (void *)list->devices;
+    return list->devices;
 }
 
 void ibv_free_device_list(struct ibv_device **list) {
     LOCKED;
-    object_destroy(object_of(LIST, list));
+    object_destroy(object_of(LIST, (void *)list));
 }
 
 // A device that is not open lasts only as long as a list that holds it.
