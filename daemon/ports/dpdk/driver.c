@@ -1,0 +1,200 @@
+// The dpdk port: CPU threads run a DPDK driver, and workers read its mbufs in place.
+#include "daemon/ports/driver.h"
+
+#include <stdlib.h>
+
+#include "daemon/ports/dpdk/eal.h"
+#include "daemon/ports/dpdk/ethdev.h"
+#include "daemon/ports/dpdk/flows.h"
+#include "daemon/ports/dpdk/options.h"
+#include "daemon/ports/dpdk/relay.h"
+
+struct dpdk_port {
+    struct ethdev device;
+    struct pool_shape pool_shape;
+    struct relay *relays; // one for each queue
+    u32 worker_count;
+    atomic_bool serving; // the workers run before the device does
+};
+
+static u32 count_egress_ports(const struct spec *spec) {
+    u32 count = 0;
+    for (u32 i = 0; i < spec->port_count; i++)
+        count += spec->ports[i].driver == &dpdk_driver && spec->ports[i].is_egress;
+    return count;
+}
+
+static bool dpdk_prepare(struct port *port, struct error *error) {
+    struct dpdk_port *self = port->state = allocate(1, sizeof *self);
+    port->queues = max_u32(port->config->queues, 1);
+    port->queues_fixed = true;
+    port->mtu = port->config->mtu ? port->config->mtu : RTE_ETHER_MTU;
+    self->pool_shape =
+        pool_shape_for(relay_mbufs_in_use(count_egress_ports(port->spec)), port->mtu);
+    self->relays = allocate_lines(port->queues, sizeof *self->relays);
+    return ethdev_check_present(port, error);
+}
+
+static size_t bytes_of_all_pools(struct ports *ports) {
+    size_t bytes = 0;
+    FOR_EACH_PORT (port, ports, &dpdk_driver)
+        bytes += port->queues * pool_bytes(((struct dpdk_port *)port->state)->pool_shape);
+    return bytes;
+}
+
+// Makes the relay's rings, and gives their other end to a worker.
+static bool wire_relay(struct ports *ports, const struct port *port, struct relay *relay,
+                       const u8 *pool_start, struct error *error) {
+    const struct dpdk_port *self = port->state;
+    struct plain_shape shape = {RELAY_RX_SLOTS, RELAY_TX_SLOTS,
+                                power_of_two_from(self->pool_shape.mbufs)};
+    struct queue queue;
+    if (!host_end_create(&relay->end, &queue, shape, &ports->wiring, error))
+        return false;
+    relay->reach.slot_bytes = port->bounce_slot_bytes;
+    if (port->bounce_slot_bytes) {
+        relay->reach.bounce =
+            (u64)wiring_map(&ports->wiring, RELAY_TX_SLOTS * port->bounce_slot_bytes, error);
+        if (!relay->reach.bounce)
+            return false;
+    }
+    queue.can_wait = dpdk_reads_file(port->config->options);
+    queue.least_frame = ETHERNET_BYTES;
+    queue.buffers_begin = (u64)pool_start;
+    queue.buffers_end = queue.buffers_begin + pool_bytes(self->pool_shape);
+    queue.reach = relay->reach;
+    return port_add_queue(ports, port, relay->queue, &queue, error);
+}
+
+// Takes its pools from `*space`, within the zone.
+static bool open_port(struct ports *ports, const struct port *port, const struct rte_memzone *zone,
+                      u8 **space, struct error *error) {
+    struct dpdk_port *self = port->state;
+    self->worker_count = ports->wiring.worker_count;
+    flows_isolate(&self->device, port);
+    if (!ethdev_configure(&self->device, port, error))
+        return false;
+    for (u32 i = 0; i < port->queues; i++, *space += pool_bytes(self->pool_shape)) {
+        struct relay *relay = &self->relays[i];
+        *relay = (struct relay){.pool = pool_create(self->pool_shape, zone, *space, error),
+                                .reach = {zone->addr_64, zone->addr_64 + zone->len},
+                                .frame_bytes = self->pool_shape.frame_bytes,
+                                .device = self->device.id,
+                                .queue = i,
+                                .port = port->index,
+                                .open = true};
+        if (!relay->pool || !ethdev_add_queue(&self->device, i, relay->pool, error) ||
+            !wire_relay(ports, port, relay, *space, error))
+            return false;
+    }
+    return true;
+}
+
+// All pools share one zone, so that a frame passes between dpdk ports without a copy. It lies on
+// the NUMA node of the first device that has one.
+static bool dpdk_open(struct ports *ports, struct error *error) {
+    if (!eal_start(ports, bytes_of_all_pools(ports), error))
+        return false;
+    int node = SOCKET_ID_ANY;
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        struct ethdev *device = &((struct dpdk_port *)port->state)->device;
+        if (!ethdev_find(device, port, error))
+            return fail_within(error, "port '%s'", port->config->name);
+        if (node == SOCKET_ID_ANY)
+            node = rte_eth_dev_socket_id(device->id);
+    }
+    const struct rte_memzone *zone = pool_reserve_zone(bytes_of_all_pools(ports), node, error);
+    if (!zone)
+        return false;
+    wiring_share(&ports->wiring, zone->addr, zone->len);
+    u8 *space = zone->addr;
+    FOR_EACH_PORT (port, ports, &dpdk_driver)
+        if (!open_port(ports, port, zone, &space, error))
+            return fail_within(error, "port '%s'", port->config->name);
+    return true;
+}
+
+static bool dpdk_start(struct port *port, struct error *error) {
+    const struct dpdk_options *options = port->config->options;
+    struct dpdk_port *self = port->state;
+    if (!ethdev_start(&self->device, error) || !flows_install(&self->device, port, error) || !ethdev_take_all(&self->device, error))
+        return false;
+    self->serving = true;
+    log_info("port %s: %s (%s), %u queue%s%s, mtu %u", port->config->name, options->name,
+             self->device.info.driver_name, port->queues, plural(port->queues),
+             self->device.rss.rss_hf ? " with symmetric RSS" : "", port->mtu);
+    if (self->device.isolated)
+        log_info("port %s: the device passes on only what %u flow rules take", port->config->name,
+                 self->device.flow_count);
+    return true;
+}
+
+static bool dpdk_serve(struct port *port, u32 worker) {
+    struct dpdk_port *self = port->state;
+    bool worked = false;
+    if (!self->serving)
+        return false;
+    eal_adopt_thread();
+    for (u32 queue = worker; queue < port->queues; queue += self->worker_count)
+        worked |= relay_serve(&self->relays[queue]);
+    return worked;
+}
+
+static void report_link(const struct port *port, u16 device, struct vector *samples) {
+    static const struct metric metric = {
+        "port_link_up", "1 while a port's link is up.", "ports/*/link_up", {"port"}, true};
+    struct rte_eth_link link = {0};
+    bool up = rte_eth_link_get_nowait(device, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+    struct sample sample = {&metric, {port->config->name}, up};
+    vector_append(samples, &sample, sizeof sample);
+}
+
+static struct port_bypass dpdk_report(const struct port *port, struct vector *samples) {
+    const struct dpdk_port *self = port->state;
+    struct rte_eth_stats stats = {0};
+    rte_eth_stats_get(self->device.id, &stats);
+    u64 no_buffer = stats.imissed;
+    u64 too_big = 0;
+    for (u32 queue = 0; queue < port->queues; queue++) {
+        no_buffer += self->relays[queue].no_buffer;
+        too_big += self->relays[queue].too_big;
+    }
+    port_report_loss(port, "no_buffer", no_buffer, samples);
+    port_report_loss(port, "too_big", too_big, samples);
+    port_report_loss(port, "receive_failed", stats.ierrors, samples);
+    port_report_loss(port, "send_failed", stats.oerrors, samples);
+    report_link(port, self->device.id, samples);
+    return (struct port_bypass){0};
+}
+
+static void dpdk_stop(struct port *port) {
+    struct dpdk_port *self = port->state;
+    for (u32 queue = 0; queue < port->queues; queue++)
+        relay_shut(&self->relays[queue]);
+}
+
+static bool dpdk_close(struct ports *ports, struct error *error) {
+    (void)error;
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        struct dpdk_port *self = port->state;
+        ethdev_close(&self->device);
+        free(self->relays);
+        free(self);
+        port->state = NULL;
+    }
+    eal_stop();
+    return true;
+}
+
+const struct driver dpdk_driver = {
+    .name = "dpdk",
+    .keys = WORDS("device", "memory", "eal_args"),
+    .read = dpdk_read,
+    .prepare = dpdk_prepare,
+    .open = dpdk_open,
+    .start = dpdk_start,
+    .serve = dpdk_serve,
+    .report = dpdk_report,
+    .stop = dpdk_stop,
+    .close = dpdk_close,
+};

@@ -1,0 +1,170 @@
+#include "daemon/ports/dpdk/eal.h"
+
+#include <glob.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+#include <rte_version.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/files.h"
+#include "daemon/ports/dpdk/options.h"
+#include "daemon/ports/driver.h"
+
+// For descriptor rings, the pools' own rings, and whatever else drivers allocate.
+enum { SPARE_MIB = 64 };
+
+struct arguments {
+    struct vector words; // of char *
+    struct arena arena;
+};
+
+// The EAL keeps pointers into its arguments.
+static struct arguments arguments;
+static bool started;
+
+static void add(const char *word) {
+    *(char **)vector_extend(&arguments.words, sizeof word) =
+        arena_format(&arguments.arena, "%s", word);
+}
+
+static bool spec_gives(struct ports *ports, const char *const *prefixes) {
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        const struct dpdk_options *options = port->config->options;
+        for (u32 i = 0; i < options->eal_arg_count; i++)
+            for (const char *const *prefix = prefixes; *prefix; prefix++)
+                if (strncmp(options->eal_args[i], *prefix, strlen(*prefix)) == 0)
+                    return true;
+    }
+    return false;
+}
+
+static size_t number_in_file(const char *path) {
+    struct vector text = {0};
+    bool found = file_read_all(path, &text);
+    vector_extend(&text, 1);
+    size_t number = found ? strtoull(text.data, NULL, 10) : 0;
+    vector_free(&text);
+    return number;
+}
+
+// The pools are one piece, and so come from one NUMA node and one size of page.
+static size_t free_hugepage_mib(void) {
+    size_t most = 0;
+    glob_t found = {0};
+    if (glob("/sys/devices/system/node/node*/hugepages/*/free_hugepages", 0, NULL, &found) != 0)
+        glob("/sys/kernel/mm/hugepages/*/free_hugepages", 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        size_t page_kib = strtoull(strrchr(found.gl_pathv[i], '-') + 1, NULL, 10);
+        most = RTE_MAX(most, number_in_file(found.gl_pathv[i]) * page_kib / 1024);
+    }
+    globfree(&found);
+    return most;
+}
+
+// Returns the first port that is on PCI, if any.
+static const struct port *add_pci_devices(struct ports *ports) {
+    const struct port *first = NULL;
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        const struct dpdk_options *options = port->config->options;
+        if (!options->on_pci)
+            continue;
+        add("-a");
+        add(options->device);
+        first = first ? first : port;
+    }
+    if (!first && !spec_gives(ports, WORDS("-a", "--allow")))
+        add("--no-pci");
+    return first;
+}
+
+// Neither way leaves files behind, or gets in the way of another DPDK process.
+static bool add_memory(struct ports *ports, size_t mib, const struct port *on_pci,
+                       struct error *error) {
+    bool declined = spec_gives(ports, WORDS("--no-huge"));
+    size_t free_mib = free_hugepage_mib();
+    if (!declined && free_mib >= mib) {
+        add("--in-memory");
+        return true;
+    }
+    if (!declined && on_pci)
+        return fail(error,
+                    "port '%s': a PCI device needs hugepages, %zu MiB on one NUMA node, but %zu MiB "
+                    "are free; reserve them with 'dpdk-hugepages.py -p 2M --reserve %zuM'",
+                    on_pci->config->name, mib, free_mib, round_up(mib, 256));
+    if (!declined)
+        add("--no-huge");
+    add("--no-shconf");
+    add("-m");
+    add(arena_format(&arguments.arena, "%zu", mib));
+    return true;
+}
+
+static bool derive_arguments(struct ports *ports, size_t pool_bytes, struct error *error) {
+    add("gpuwire");
+    add("--no-telemetry");
+    add("--log-level=*:warning");
+    // The engine's threads do the polling, so the EAL needs no core but the one it is called on.
+    if (!spec_gives(ports, WORDS("-l", "-c", "--lcores")))
+        add(arena_format(&arguments.arena, "--lcores=0@%d", sched_getcpu()));
+    if (!add_memory(ports, (pool_bytes >> 20) + SPARE_MIB, add_pci_devices(ports), error))
+        return false;
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        const struct dpdk_options *options = port->config->options;
+        for (u32 i = 0; i < options->eal_arg_count; i++)
+            add(options->eal_args[i]);
+    }
+    return true;
+}
+
+static void log_arguments(void) {
+    char **words = (char **)arguments.words.data;
+    const char *line = "";
+    for (size_t i = 1; i < VECTOR_COUNT(&arguments.words, char *); i++)
+        line = arena_format(&arguments.arena, "%s %s", line, words[i]);
+    log_info("%s, EAL arguments:%s", rte_version(), line);
+}
+
+bool eal_start(struct ports *ports, size_t pool_bytes, struct error *error) {
+    if (!derive_arguments(ports, pool_bytes, error))
+        return false;
+    log_arguments();
+    rte_openlog_stream(stderr); // or else it logs to syslog as well
+
+    // The EAL pins its caller to one core, and every later thread would inherit that.
+    cpu_set_t cpus;
+    bool cpus_known = sched_getaffinity(0, sizeof cpus, &cpus) == 0;
+    int count = (int)VECTOR_COUNT(&arguments.words, char *);
+    vector_extend(&arguments.words, sizeof(char *));
+    int parsed = rte_eal_init(count, (char **)arguments.words.data);
+    if (cpus_known)
+        sched_setaffinity(0, sizeof cpus, &cpus);
+
+    started = parsed >= 0;
+    if (!started)
+        return fail(error,
+                    "cannot start DPDK: %s; its own messages are above. Check 'eal_args', and that "
+                    "this user may use the hugepages and /dev/vfio",
+                    rte_strerror(rte_errno));
+    return parsed == count - 1 ||
+           fail(error, "DPDK did not understand %s in 'eal_args'",
+                quoted(((char **)arguments.words.data)[parsed + 1]).text);
+}
+
+void eal_stop(void) {
+    if (started)
+        rte_eal_cleanup();
+    started = false;
+    vector_free(&arguments.words);
+    arena_free(&arguments.arena);
+}
+
+void eal_adopt_thread(void) {
+    static _Thread_local bool tried;
+    if (!tried)
+        rte_thread_register(); // beyond RTE_MAX_LCORE it fails, and the thread does without caches
+    tried = true;
+}

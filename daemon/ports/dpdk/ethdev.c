@@ -1,0 +1,147 @@
+#include "daemon/ports/dpdk/ethdev.h"
+
+#include <net/if.h>
+#include <rte_dev.h>
+#include <rte_errno.h>
+#include <rte_flow.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "daemon/ports/dpdk/options.h"
+#include "daemon/ports/dpdk/relay.h"
+
+static bool succeeded(int status, const char *action, struct error *error) {
+    return status >= 0 || fail(error, "DPDK cannot %s: %s", action, rte_strerror(-status));
+}
+
+bool ethdev_check_present(const struct port *port, struct error *error) {
+    const struct dpdk_options *options = port->config->options;
+    char path[64];
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s", options->name);
+    return !options->on_pci || access(path, F_OK) == 0 ||
+           fail(error, "there is no PCI device %s; 'dpdk-devbind.py --status' lists them",
+                options->name);
+}
+
+// A driver that stands on a Linux interface sets that one's flag, without looking at it first.
+static bool interface_is_promiscuous(u32 index) {
+    struct ifreq request = {0};
+    int any_socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (any_socket < 0)
+        return false;
+    bool known =
+        if_indextoname(index, request.ifr_name) && ioctl(any_socket, SIOCGIFFLAGS, &request) == 0;
+    close(any_socket);
+    return known && request.ifr_flags & IFF_PROMISC;
+}
+
+static bool query(struct ethdev *device, struct error *error) {
+    if (!succeeded(rte_eth_dev_info_get(device->id, &device->info), "query the device", error))
+        return false;
+    device->was_promiscuous = interface_is_promiscuous(device->info.if_index);
+    return true;
+}
+
+// The EAL has probed the PCI devices. Virtual ones are probed here, so that a failure has a name.
+bool ethdev_find(struct ethdev *device, const struct port *port, struct error *error) {
+    const struct dpdk_options *options = port->config->options;
+    if (options->on_pci || rte_dev_probe(options->device) == 0)
+        device->found = rte_eth_dev_get_port_by_name(options->name, &device->id) == 0;
+    if (device->found)
+        return query(device, error);
+    if (options->on_pci)
+        return fail(error,
+                    "no DPDK driver took %s; bind it with 'dpdk-devbind.py --bind vfio-pci %s', "
+                    "and check that its librte-net package is installed",
+                    options->name, options->name);
+    return fail(error,
+                "DPDK cannot create the Ethernet device %s; check its arguments, and that its "
+                "librte-net package is installed",
+                quoted(options->device).text);
+}
+
+// A Toeplitz key that repeats every 16 bits hashes both directions of a flow alike.
+static struct rte_eth_rss_conf symmetric_rss(const struct rte_eth_dev_info *info) {
+    enum { USUAL_KEY_BYTES = 40 };
+    static u8 key[UINT8_MAX];
+    for (size_t i = 0; i < sizeof key; i++)
+        key[i] = i % 2 ? 0x5a : 0x6d;
+    return (struct rte_eth_rss_conf){
+        .rss_key = key,
+        .rss_key_len = info->hash_key_size ? info->hash_key_size : USUAL_KEY_BYTES,
+        .rss_hf = info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP),
+    };
+}
+
+static u32 most_mtu(const struct rte_eth_dev_info *info) {
+    return min_u32(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+}
+
+// No offloads are asked for, so frames keep their tags and come in one piece.
+bool ethdev_configure(struct ethdev *device, const struct port *port, struct error *error) {
+    const struct dpdk_options *options = port->config->options;
+    const struct rte_eth_dev_info *info = &device->info;
+    u32 most_queues = min_u32(info->max_rx_queues, info->max_tx_queues);
+    if (port->queues > most_queues)
+        return fail(error, "%s has %u queue%s, not %u; lower 'queues'%s", options->name,
+                    most_queues, plural(most_queues), port->queues,
+                    options->on_pci ? "" : ", or ask for more in the device's arguments");
+    // Virtual devices such as memif claim 1500 bytes, but carry whatever their peer sends.
+    if (options->on_pci && port->mtu > most_mtu(info))
+        return fail(error, "%s carries an MTU of at most %u, not %u; lower 'mtu'", options->name,
+                    most_mtu(info), port->mtu);
+
+    struct rte_eth_conf conf = {.rxmode.mtu = min_u32(port->mtu, most_mtu(info))};
+    if (port->queues > 1)
+        device->rss = symmetric_rss(info);
+    if (device->rss.rss_hf) {
+        conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+        conf.rx_adv_conf.rss_conf = device->rss;
+    }
+    return succeeded(rte_eth_dev_configure(device->id, port->queues, port->queues, &conf),
+                     "configure the device", error);
+}
+
+bool ethdev_add_queue(struct ethdev *device, u16 queue, struct rte_mempool *pool,
+                      struct error *error) {
+    u16 rx_slots = DEVICE_RX_SLOTS;
+    u16 tx_slots = DEVICE_TX_SLOTS;
+    int node = rte_eth_dev_socket_id(device->id);
+    return succeeded(rte_eth_dev_adjust_nb_rx_tx_desc(device->id, &rx_slots, &tx_slots),
+                     "size the device's rings", error) &&
+           succeeded(rte_eth_rx_queue_setup(device->id, queue, rx_slots, node, NULL, pool),
+                     "set up a receive queue", error) &&
+           succeeded(rte_eth_tx_queue_setup(device->id, queue, tx_slots, node, NULL),
+                     "set up a send queue", error);
+}
+
+bool ethdev_start(struct ethdev *device, struct error *error) {
+    device->started = succeeded(rte_eth_dev_start(device->id), "start the device", error);
+    return device->started;
+}
+
+void ethdev_stop(struct ethdev *device) {
+    if (device->started)
+        rte_eth_dev_stop(device->id);
+    device->started = false;
+}
+
+bool ethdev_take_all(struct ethdev *device, struct error *error) {
+    int status = rte_eth_promiscuous_enable(device->id);
+    device->undo_promiscuous = status == 0 && !device->was_promiscuous;
+    return status == -ENOTSUP || // it has no address filter
+           succeeded(status, "make the device promiscuous", error);
+}
+
+void ethdev_close(struct ethdev *device) {
+    if (device->undo_promiscuous)
+        rte_eth_promiscuous_disable(device->id);
+    if (device->flow_count)
+        rte_flow_flush(device->id, &(struct rte_flow_error){0});
+    ethdev_stop(device);
+    if (device->found)
+        rte_eth_dev_close(device->id);
+    *device = (struct ethdev){0};
+}

@@ -1,0 +1,159 @@
+#include "daemon/ports/dpdk/flows.h"
+
+#include <rte_flow.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/ports/flow_rules.h"
+#include "kernels/parse.h"
+
+// The values or the masks of a pattern.
+struct headers_of_flow {
+    struct rte_flow_item_eth eth;
+    struct rte_flow_item_ipv4 ipv4;
+    struct rte_flow_item_ipv6 ipv6;
+    struct rte_flow_item_tcp tcp;
+    struct rte_flow_item_udp udp;
+};
+
+struct pattern {
+    struct headers_of_flow values, masks;
+    struct rte_flow_item_ipv4 last_ipv4;
+    struct rte_flow_item items[4]; // a cleared one is the end
+};
+
+static void put_ipv6_address(void *address, u128 number) {
+    rte_be64_t halves[] = {rte_cpu_to_be_64((u64)(number >> 64)), rte_cpu_to_be_64((u64)number)};
+    memcpy(address, halves, sizeof halves);
+}
+
+static void fill_headers(struct headers_of_flow *headers, const struct flow_rule *rule, bool masks) {
+    u128 of[FLOW_KEY_COUNT];
+    for (u32 key = 0; key < FLOW_KEY_COUNT; key++)
+        of[key] = masks ? rule->fields[key].mask : rule->fields[key].value;
+    headers->eth.hdr.ether_type = rte_cpu_to_be_16((u16)of[FLOW_ETHERTYPE]);
+    headers->ipv4.hdr.next_proto_id = headers->ipv6.hdr.proto = (u8)of[FLOW_PROTOCOL];
+    headers->ipv4.hdr.src_addr = rte_cpu_to_be_32((u32)of[FLOW_SRC]);
+    headers->ipv4.hdr.dst_addr = rte_cpu_to_be_32((u32)of[FLOW_DST]);
+    put_ipv6_address(&headers->ipv6.hdr.src_addr, of[FLOW_SRC]);
+    put_ipv6_address(&headers->ipv6.hdr.dst_addr, of[FLOW_DST]);
+    headers->ipv6.has_frag_ext = of[FLOW_FRAGMENT] != 0;
+    headers->tcp.hdr.src_port = headers->udp.hdr.src_port = rte_cpu_to_be_16((u16)of[FLOW_SRC_PORT]);
+    headers->tcp.hdr.dst_port = headers->udp.hdr.dst_port = rte_cpu_to_be_16((u16)of[FLOW_DST_PORT]);
+}
+
+// An IPv4 fragment is a packet whose offset and "more fragments" bit are not all clear.
+static void require_ipv4_fragment(struct pattern *pattern, struct rte_flow_item *item) {
+    rte_be16_t bits = rte_cpu_to_be_16(RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK);
+    pattern->last_ipv4 = pattern->values.ipv4;
+    pattern->values.ipv4.hdr.fragment_offset = rte_cpu_to_be_16(1);
+    pattern->last_ipv4.hdr.fragment_offset = pattern->masks.ipv4.hdr.fragment_offset = bits;
+    item->last = &pattern->last_ipv4;
+}
+
+#define ITEM(pattern, kind, header)                                                \
+    ((struct rte_flow_item){RTE_FLOW_ITEM_TYPE_##kind, &(pattern)->values.header, \
+                            .mask = &(pattern)->masks.header})
+
+static void make_pattern(struct pattern *pattern, const struct flow_rule *rule) {
+    const struct flow_field *fields = rule->fields;
+    struct rte_flow_item *items = pattern->items;
+    memset(pattern, 0, sizeof *pattern);
+    fill_headers(&pattern->values, rule, false);
+    fill_headers(&pattern->masks, rule, true);
+    items[0] = ITEM(pattern, ETH, eth);
+    if (!fields[FLOW_IP_VERSION].mask)
+        return;
+    bool ipv4 = fields[FLOW_IP_VERSION].value == 4;
+    items[1] = ipv4 ? ITEM(pattern, IPV4, ipv4) : ITEM(pattern, IPV6, ipv6);
+    if (ipv4 && fields[FLOW_FRAGMENT].mask)
+        require_ipv4_fragment(pattern, &items[1]);
+    if (fields[FLOW_SRC_PORT].mask || fields[FLOW_DST_PORT].mask)
+        items[2] = fields[FLOW_PROTOCOL].value == PROTOCOL_TCP ? ITEM(pattern, TCP, tcp)
+                                                               : ITEM(pattern, UDP, udp);
+}
+
+struct installer {
+    u16 device;
+    struct rte_flow_action actions[2];
+    struct vector installed; // of struct flow_rule
+    struct rte_flow_error refusal;
+};
+
+static bool install(struct installer *self, const struct flow_rule *rule) {
+    static const struct rte_flow_attr ingress = {.ingress = 1};
+    struct pattern pattern;
+    size_t before = self->installed.length;
+    flow_rules_add(&self->installed, rule);
+    if (self->installed.length == before)
+        return true;
+    make_pattern(&pattern, rule);
+    if (rte_flow_create(self->device, &ingress, pattern.items, self->actions, &self->refusal))
+        return true;
+    self->installed.length = before;
+    return false;
+}
+
+// Many drivers know no fragments or ranges of ports. A wider rule will do: the engine decides.
+static bool install_or_widen(struct installer *self, struct flow_rule rule) {
+    if (install(self, &rule))
+        return true;
+    rule.fields[FLOW_FRAGMENT] = rule.fields[FLOW_SRC_PORT] = rule.fields[FLOW_DST_PORT] =
+        (struct flow_field){0};
+    return install(self, &rule);
+}
+
+static bool install_all(struct ethdev *device, const struct port *port, struct error *refusal) {
+    u16 *queues = allocate(port->queues, sizeof *queues);
+    for (u32 i = 0; i < port->queues; i++)
+        queues[i] = i;
+    struct rte_flow_action_queue only_queue = {0};
+    struct rte_flow_action_rss spread = {.types = device->rss.rss_hf,
+                                         .key_len = device->rss.rss_key_len,
+                                         .queue_num = port->queues,
+                                         .key = device->rss.rss_key,
+                                         .queue = queues};
+    struct installer self = {device->id, {{RTE_FLOW_ACTION_TYPE_QUEUE, &only_queue}}};
+    if (port->queues > 1)
+        self.actions[0] = (struct rte_flow_action){RTE_FLOW_ACTION_TYPE_RSS, &spread};
+
+    struct vector rules = flow_rules_of_port(port->spec, port->index);
+    bool taken = true;
+    for (size_t i = 0; taken && i < VECTOR_COUNT(&rules, struct flow_rule); i++)
+        taken = install_or_widen(&self, ((struct flow_rule *)rules.data)[i]);
+    if (taken)
+        device->flow_count = VECTOR_COUNT(&self.installed, struct flow_rule);
+    else
+        fail(refusal, "%s", self.refusal.message ? self.refusal.message : "no reason given");
+    vector_free(&rules);
+    vector_free(&self.installed);
+    free(queues);
+    return taken;
+}
+
+// To drop what is unmatched, the workers take it, so that they count it.
+void flows_isolate(struct ethdev *device, const struct port *port) {
+    struct rte_flow_error refusal;
+    if (port->config->takes_all || port->config->drop_unmatched)
+        return;
+    device->isolated = rte_flow_isolate(device->id, true, &refusal) == 0;
+    if (!device->isolated)
+        log_info("port %s: %s cannot be limited to flow rules, so the engine sees all traffic",
+                 port->config->name, device->info.driver_name);
+}
+
+bool flows_install(struct ethdev *device, const struct port *port, struct error *error) {
+    struct rte_flow_error cause;
+    struct error refusal;
+    if (!device->isolated || install_all(device, port, &refusal))
+        return true;
+    log_info("port %s: %s refuses a flow rule (%s), so the engine sees all traffic",
+             port->config->name, device->info.driver_name, refusal.text);
+    rte_flow_flush(device->id, &cause);
+    ethdev_stop(device);
+    device->isolated = rte_flow_isolate(device->id, false, &cause) != 0;
+    if (device->isolated)
+        return fail(error, "the device neither takes the flow rules nor does without them; set "
+                           "'unmatched: drop' on the port");
+    return ethdev_start(device, error);
+}

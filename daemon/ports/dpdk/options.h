@@ -1,0 +1,18 @@
+// What a spec says of a dpdk port. Nothing here starts DPDK.
+#pragma once
+
+#include "daemon/spec/spec.h"
+
+struct dpdk_options {
+    const char *name;   // a PCI address in full, or a virtual device's name
+    const char *device; // the name, and then the driver's own arguments
+    bool on_pci;
+    u32 eal_arg_count;
+    const char **eal_args;
+};
+
+void dpdk_read(struct reader *reader, const struct node *node, const struct spec *spec,
+               struct port_spec *port);
+
+// Whether it is a capture file, which unlike a wire loses nothing by waiting.
+bool dpdk_reads_file(const struct dpdk_options *options);

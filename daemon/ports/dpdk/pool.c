@@ -1,0 +1,68 @@
+#include "daemon/ports/dpdk/pool.h"
+
+#include <rte_errno.h>
+#include <rte_ether.h>
+#include <rte_memzone.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "kernels/parse.h"
+
+enum { CACHE_MBUFS = RTE_MEMPOOL_CACHE_MAX_SIZE };
+
+struct pool_shape pool_shape_for(u32 in_use, u32 mtu) {
+    // NICs count a buffer's room in whole KiB, and a cache overfills by half before it is flushed.
+    u32 longest = mtu + ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES + RTE_ETHER_CRC_LEN;
+    return (struct pool_shape){in_use + 2 * CACHE_MBUFS,
+                               max_u32(round_up(longest, 1024), RTE_MBUF_DEFAULT_DATAROOM)};
+}
+
+static u32 mbuf_bytes(struct pool_shape shape) {
+    return sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + shape.frame_bytes;
+}
+
+// No mbuf crosses from one hugepage into the next, so each page may waste the room of one.
+size_t pool_bytes(struct pool_shape shape) {
+    size_t each = rte_mempool_calc_obj_size(mbuf_bytes(shape), 0, NULL);
+    size_t pages = shape.mbufs / (RTE_PGSIZE_2M / each) + 2;
+    return round_up((shape.mbufs + pages) * each, (size_t)getpagesize());
+}
+
+const struct rte_memzone *pool_reserve_zone(size_t bytes, int node, struct error *error) {
+    const struct rte_memzone *zone =
+        rte_memzone_reserve_aligned("gpuwire", bytes, node, 0, getpagesize());
+    if (!zone)
+        zone = rte_memzone_reserve_aligned("gpuwire", bytes, SOCKET_ID_ANY, 0, getpagesize());
+    if (!zone)
+        fail(error,
+             "DPDK cannot allocate %zu MiB for packets: %s; reserve more hugepages, or lower "
+             "'queues' or 'mtu'",
+             bytes >> 20, rte_strerror(rte_errno));
+    return zone;
+}
+
+// rte_pktmbuf_pool_create would be free to scatter the mbufs over several zones.
+struct rte_mempool *pool_create(struct pool_shape shape, const struct rte_memzone *zone, u8 *start,
+                                struct error *error) {
+    char name[RTE_MEMPOOL_NAMESIZE];
+    snprintf(name, sizeof name, "gpuwire_%tx", start - (u8 *)zone->addr);
+    // Without hugepages devices go by virtual addresses, so an mbuf may cross small pages.
+    unsigned flags = rte_eal_has_hugepages() ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG;
+    struct rte_mempool *pool =
+        rte_mempool_create_empty(name, shape.mbufs, mbuf_bytes(shape), CACHE_MBUFS,
+                                 sizeof(struct rte_pktmbuf_pool_private), zone->socket_id, flags);
+    int status = pool ? rte_mempool_set_ops_byname(pool, "ring_mp_mc", NULL) : -rte_errno;
+    if (pool && status == 0) {
+        rte_pktmbuf_pool_init(pool, NULL);
+        status = rte_mempool_populate_virt(pool, (char *)start, pool_bytes(shape),
+                                           zone->hugepage_sz, NULL, NULL);
+    }
+    if (status == (int)shape.mbufs) {
+        rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+        return pool;
+    }
+    fail(error, "cannot make a pool of %u mbufs: %s; is DPDK's mempool_ring driver installed?",
+         shape.mbufs, rte_strerror(status < 0 ? -status : ENOMEM));
+    rte_mempool_free(pool);
+    return NULL;
+}

@@ -1,0 +1,131 @@
+#include "daemon/ports/dpdk/relay.h"
+
+#include <rte_ethdev.h>
+#include <sched.h>
+#include <string.h>
+
+#include "kernels/sizes.h"
+
+// Vector drivers receive nothing when asked for less than a few frames, so bursts are always whole.
+enum { BURST = 64 };
+
+// Beside the rings: a batch whose release is not yet published, and a burst in either direction.
+u32 relay_mbufs_in_use(u32 egress_ports) {
+    return DEVICE_RX_SLOTS + RELAY_RX_SLOTS + egress_ports * (RELAY_TX_SLOTS + DEVICE_TX_SLOTS) +
+           GPU_LANES + 2 * BURST;
+}
+
+// Workers know a frame by its address. Drivers differ in where they put it within the mbuf, so the
+// way back is written just ahead of it.
+static u64 frame_of(struct rte_mbuf *mbuf) {
+    u8 *frame = rte_pktmbuf_mtod(mbuf, u8 *);
+    memcpy(frame - sizeof(void *), (const void *)&mbuf, sizeof(void *));
+    return (u64)frame;
+}
+
+static struct rte_mbuf *mbuf_of(u64 frame) {
+    struct rte_mbuf *mbuf;
+    memcpy((void *)&mbuf, (const u8 *)frame - sizeof(void *), sizeof(void *));
+    return mbuf;
+}
+
+static bool is_usable_in_place(const struct relay *relay, const struct rte_mbuf *mbuf) {
+    return mbuf->pool == relay->pool && RTE_MBUF_DIRECT(mbuf) && rte_pktmbuf_is_contiguous(mbuf) &&
+           rte_pktmbuf_headroom(mbuf) >= sizeof(void *);
+}
+
+// For a frame that came in pieces or in another pool's memory. Returns NULL if it is lost.
+static struct rte_mbuf *move_to_own_mbuf(struct relay *relay, struct rte_mbuf *mbuf) {
+    struct rte_mbuf *own = NULL;
+    if (mbuf->pkt_len > relay->frame_bytes)
+        relay->too_big++;
+    else if (!(own = rte_pktmbuf_copy(mbuf, relay->pool, 0, UINT32_MAX)))
+        relay->no_buffer++;
+    rte_pktmbuf_free(mbuf);
+    return own;
+}
+
+// What the ring has no room for stays with the device.
+static bool receive(struct relay *relay) {
+    struct rte_mbuf *mbufs[BURST];
+    if (ring_room(&relay->end.rx) < BURST)
+        return false;
+    u32 count = rte_eth_rx_burst(relay->device, relay->queue, mbufs, BURST);
+    for (u32 i = 0; i < count; i++) {
+        struct rte_mbuf *mbuf =
+            is_usable_in_place(relay, mbufs[i]) ? mbufs[i] : move_to_own_mbuf(relay, mbufs[i]);
+        if (mbuf)
+            host_end_offer(&relay->end,
+                           (struct plain_descriptor){frame_of(mbuf), mbuf->data_len, relay->port},
+                           NULL);
+    }
+    host_end_publish_offers(&relay->end);
+    return count;
+}
+
+// A frame in a bounce slot moves to an mbuf, since the slot is reused before a NIC has read it. The
+// descriptor follows, in case the device does not take the frame this time.
+static struct rte_mbuf *mbuf_to_send(struct relay *relay, struct plain_descriptor *sent) {
+    struct rte_mbuf *mbuf;
+    if (sent->buffer >= relay->reach.begin && sent->buffer < relay->reach.end) {
+        mbuf = mbuf_of(sent->buffer);
+    } else {
+        mbuf = rte_pktmbuf_alloc(relay->pool);
+        if (!mbuf)
+            return NULL;
+        memcpy(rte_pktmbuf_mtod(mbuf, void *), (const void *)sent->buffer, sent->length);
+        sent->buffer = frame_of(mbuf);
+    }
+    mbuf->pkt_len = mbuf->data_len = sent->length;
+    return mbuf;
+}
+
+static u32 send_burst(struct relay *relay, u32 most) {
+    struct ring *tx = &relay->end.tx;
+    struct rte_mbuf *mbufs[BURST];
+    u32 count = 0;
+    for (; count < most; count++) {
+        mbufs[count] = mbuf_to_send(relay, RING_SLOT(tx, struct plain_descriptor, count));
+        if (!mbufs[count])
+            break;
+    }
+    u32 taken = rte_eth_tx_burst(relay->device, relay->queue, mbufs, count);
+    for (u32 i = 0; i < taken; i++)
+        RING_SLOT(tx, struct plain_descriptor, i)->buffer = 0;
+    host_consume(tx, taken);
+    return taken;
+}
+
+// What the device has no room for stays on the ring.
+static bool send_waiting(struct relay *relay) {
+    u32 waiting = ring_filled(&relay->end.tx);
+    u32 sent = 0;
+    for (u32 taken = BURST; sent < waiting && taken == BURST; sent += taken)
+        taken = send_burst(relay, min_u32(waiting - sent, BURST));
+    return sent;
+}
+
+static bool free_released(struct relay *relay) {
+    struct ring *released = &relay->end.free;
+    u32 count = ring_filled(released);
+    for (u32 i = 0; i < count; i++)
+        rte_pktmbuf_free(mbuf_of(*RING_SLOT(released, u64, i)));
+    host_consume(released, count);
+    return count;
+}
+
+bool relay_serve(struct relay *relay) {
+    bool worked = free_released(relay);
+    worked |= send_waiting(relay);
+    relay->receiving = true;
+    worked |= relay->open && receive(relay);
+    atomic_store_explicit(&relay->receiving, false, memory_order_release);
+    return worked;
+}
+
+// Each side sets its own flag before it reads the other's, so one of them sees the other.
+void relay_shut(struct relay *relay) {
+    relay->open = false;
+    while (relay->receiving)
+        sched_yield();
+}

@@ -1,0 +1,106 @@
+"""The daemon's rate over memif, beside that of testpmd's io forwarding in the same place.
+
+One testpmd sends HTTP requests as fast as it can, and counts those that come back. Each queue takes
+three cores: one sends, one is measured, and one counts.
+"""
+
+import argparse
+import json
+import logging
+import tempfile
+import time
+from pathlib import Path
+
+logging.getLogger("scapy").setLevel(logging.ERROR)
+
+from support import dpdk, pcaps  # noqa: E402
+from support.daemon import Daemon  # noqa: E402
+from support.frames import get, segment  # noqa: E402
+from support.program import DEVICE, ROOT  # noqa: E402
+
+FLOWS = 64
+RING_BITS = 11
+
+
+def request(number, frame_size):
+    """A browser's head of a few fields, and then a body that fills the frame."""
+    fields = "User-Agent: Mozilla/5.0 (X11; Linux x86_64)\r\nAccept: */*\r\n"
+    room = frame_size - len(segment(b""))
+    head = get(f"/shop/item/{number}", "www.example.org", f"{fields}Content-Length: 0000\r\n")
+    head = head.replace(b"GET", b"PUT").replace(b"0000", b"%04d" % max(room - len(head), 0))
+    return segment(head.ljust(room, b"x")[:room], sport=40000 + number)
+
+
+def testpmd(devices, queues, cores, *options):
+    """It uses hugepages if there are enough for both processes."""
+    free = int(Path("/proc/meminfo").read_text().partition("HugePages_Free:")[2].split()[0])
+    memory = ["--in-memory"] if free >= 512 else ["--no-huge", "-m", "1024"]
+    options = [f"--rxq={queues}", f"--txq={queues}", "--burst=64", "--no-flush-rx", *options]
+    options.append(f"--total-num-mbufs={4096 * queues}")
+    return dpdk.Testpmd(devices, *options, cores=cores, memory=memory)
+
+
+def measure(folder, options, finish):
+    """Returns packets a second. `finish` stops the measured side while its peer is still there."""
+    source = f"net_pcap0{f',rx_pcap={folder}/in.pcap' * options.queues},infinite_rx=1"
+    devices = [dpdk.memif(folder, "client", RING_BITS), source]
+    with testpmd(devices, options.queues, 2 * options.queues) as peer:
+        peer.await_link()
+        peer.ask("start")
+        time.sleep(1)
+        before, began = peer.packets()[0], time.monotonic()
+        time.sleep(options.seconds)
+        rate = (peer.packets()[0] - before) / (time.monotonic() - began)
+        peer.ask("stop")
+        finish()
+    return rate
+
+
+def rate_of_testpmd(folder, options):
+    devices = [dpdk.memif(folder, "server")]
+    with testpmd(devices, options.queues, options.queues, "--port-topology=loop") as middle:
+        middle.ask("start")
+        rate = measure(folder, options, lambda: middle.ask("stop"))
+    (folder / "memif").unlink(missing_ok=True)
+    return rate
+
+
+def rate_of_daemon(folder, options):
+    """With the stages of pipelines/benchmark.yaml, which must have judged every frame."""
+    pipelines = (ROOT / "pipelines/benchmark.yaml").read_text().partition("pipelines:")[2]
+    pipelines = pipelines.partition("  - {name: back")[0].replace("to: inside", "to: outside")
+    pipelines = pipelines.replace("file: ", f"file: {ROOT}/pipelines/")
+    port = {"device": dpdk.memif(folder, "server"), "queues": options.queues}
+    daemon = Daemon(folder, dpdk.spec({"outside": port}, pipelines), device=options.device)
+
+    def finish():
+        stats = daemon.stats_at_rest()
+        checksums = stats["pipelines"]["web"]["stages"]["checksum"]
+        assert checksums["l4"]["good"] == stats["packets"]["received"], stats
+        assert stats["packets"]["dropped"] == stats["drops"]["tx_full"], stats
+        daemon.stop()
+
+    with daemon:
+        return measure(folder, options, finish)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default=DEVICE)
+    parser.add_argument("--queues", type=int, default=4)
+    parser.add_argument("--frame-size", type=int, default=1514)
+    parser.add_argument("--seconds", type=float, default=5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        frames = [request(number, options.frame_size) for number in range(FLOWS)]
+        (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
+        rates = {"gpuwire": rate_of_daemon(folder, options)}
+        rates["testpmd io"] = rate_of_testpmd(folder, options)
+    print(json.dumps(vars(options)))
+    for who, rate in rates.items():
+        print(f"{who:10} {rate / 1e6:7.2f} Mpps {rate * options.frame_size * 8 / 1e9:7.1f} Gbit/s")
+
+
+if __name__ == "__main__":
+    main()

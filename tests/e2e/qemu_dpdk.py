@@ -1,0 +1,108 @@
+"""What needs a PCI NIC, hugepages or tc's flower. `make test-dpdk-qemu` runs it in an emulated
+machine, where the e1000 in slots 5 and 6 are wired to those in slots 7 and 8."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import dpdk
+from support.daemon import Daemon
+from support.frames import ether, get, ip4, numbered, patched, segment, udp
+from support.match_cases import FRAMES, MATCHES
+from support.network import Host, Tap
+from support.program import gpuwire
+
+OUTSIDE, INSIDE, CLIENT, SERVER = (f"0000:00:0{slot}.0" for slot in (5, 6, 7, 8))
+PCI = Path("/sys/bus/pci")
+HUGEPAGES = Path("/proc/sys/vm/nr_hugepages")
+
+pytestmark = pytest.mark.skipif(
+    "GPUWIRE_IN_QEMU" not in os.environ, reason="it takes over NICs; run 'make test-dpdk-qemu'"
+)
+
+
+def bind(address, driver):
+    (PCI / "devices" / address / "driver_override").write_text(driver)
+    (PCI / "drivers_probe").write_text(address)
+
+
+@pytest.fixture(scope="module")
+def ends():
+    """Taps on the client's and the server's NIC."""
+    bind(OUTSIDE, "vfio-pci")
+    bind(INSIDE, "vfio-pci")
+    (PCI / "drivers_autoprobe").write_text("0")
+    subprocess.run(["modprobe", "e1000"], check=True)
+    host = Host("ends")
+    host.disable_ipv6()
+    taps = []
+    for address in (CLIENT, SERVER):
+        bind(address, "e1000")
+        (name,) = os.listdir(PCI / "devices" / address / "net")
+        subprocess.run(["ip", "link", "set", name, "netns", host.name], check=True)
+        host.run(f"ip link set {name} mtu 9000 up")
+        taps.append(Tap(host, name))
+    return taps
+
+
+def refusal(folder, spec):
+    (folder / "spec").write_text(spec)
+    return gpuwire("run", folder / "spec", "--runtime-dir", folder, status=1).stderr
+
+
+@pytest.mark.usefixtures("ends")
+def test_what_a_nic_lacks_is_named(folder):
+    HUGEPAGES.write_text("0")
+    assert "a PCI device needs hugepages" in refusal(folder, dpdk.example(OUTSIDE, INSIDE))
+    HUGEPAGES.write_text("256")
+    assert f"--bind vfio-pci {CLIENT}" in refusal(folder, dpdk.example(OUTSIDE, CLIENT))
+
+
+def test_the_daemon_forwards_between_two_vfio_nics(ends, folder):
+    HUGEPAGES.write_text("256")
+    client, server = ends
+    frames = numbered(20000, length=200)
+    spec = dpdk.example(OUTSIDE, INSIDE).replace("queues: 1", "mtu: 9000")
+    with Daemon(folder, spec) as daemon:
+        assert "--in-memory" in daemon.log
+        for at in range(0, len(frames), 100):
+            for sender, receiver in ((client, server), (server, client)):
+                sender.send(frames[at : at + 100])
+                assert receiver.receive(100) == frames[at : at + 100]
+        passing = [segment(get()), *numbered(1, length=9014)]
+        client.send([segment(get("/admin")), patched(passing[0], 50, b"\1\2"), *passing])
+        assert server.receive(2) == passing
+        stats = daemon.stats_at_rest(40004)
+    assert stats["packets"]["forwarded"] == 40002 and stats["packets"]["dropped"] == 2
+    assert stats["ports"]["outside"]["link_up"] == 1 and not dpdk.losses(stats)
+
+
+def through_tap(network, folder, match, frames, taken):
+    """net_tap turns rte_flow rules into tc filters on b0. Returns the stats and the log."""
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    ports = {"outside": "net_tap0,iface=tap0,remote=b0", "inside": "net_af_packet0,iface=b1"}
+    pipelines = f"[{{name: main, from: outside, match: {match}, stages: [forward: {{to: inside}}]}}]"
+    with Daemon(folder, dpdk.spec(ports, pipelines), network.box.prefix) as daemon:
+        client.send(frames)
+        assert server.receive(len(taken)) == taken
+        stats = daemon.stats_at_rest(len(taken))
+    assert stats["packets"]["forwarded"] == len(taken)
+    return stats, daemon.log
+
+
+def test_rules_leave_other_traffic_to_linux(network, folder):
+    wanted = [bytes(ether() / ip4(src=f"10.0.0.{n}") / udp()) for n in range(10)]
+    others = [bytes(ether() / ip4(src=f"10.0.1.{n}") / udp()) for n in range(10)]
+    others += [segment(get()), *numbered(10)]
+    match = {"protocol": "udp", "src": "10.0.0.0/24"}
+    stats, log = through_tap(network, folder, match, others + wanted, wanted)
+    assert "passes on only what" in log and stats["packets"]["received"] == len(wanted)
+
+
+@pytest.mark.parametrize(("match", "taken"), MATCHES[:-1], ids=[str(m) for m, _ in MATCHES[:-1]])
+def test_rules_change_no_verdict(network, folder, match, taken):
+    frames = {name: bytes(frame) for name, frame in FRAMES.items()}
+    expected = [frame for name, frame in frames.items() if name in taken.split(", ")]
+    through_tap(network, folder, match, frames.values(), expected)

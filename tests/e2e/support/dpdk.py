@@ -1,0 +1,92 @@
+"""Specs with dpdk ports, and dpdk-testpmd as their peer."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+import threading
+
+from support.daemon import wait_until
+from support.program import ROOT, TIMEOUT
+
+
+def spec(ports, pipelines):
+    """`ports` has a device, or a port's keys, under each name."""
+    keyed = {name: {"device": p} if isinstance(p, str) else p for name, p in ports.items()}
+    keyed = {name: {"driver": "dpdk", **keys} for name, keys in keyed.items()}
+    return f"version: 1\nports: {json.dumps(keyed)}\npipelines: {pipelines}\n"
+
+
+def example(outside, inside, queues=1):
+    """The shipped spec, on other devices."""
+    text = (ROOT / "pipelines/dpdk.yaml").read_text().replace("queues: 4", f"queues: {queues}")
+    return text.replace("0000:3b:00.0", f"'{outside}'").replace("0000:3b:00.1", f"'{inside}'")
+
+
+def memif(folder, role, ring_bits=10):
+    device = f"net_memif0,role={role},socket={folder}/memif,socket-abstract=no"
+    return f"{device},rsize={ring_bits}" if role == "client" else device
+
+
+def losses(stats):
+    ports = stats["ports"].items()
+    return {(name, c): n for name, port in ports for c, n in port.get("lost", {}).items() if n}
+
+
+class Testpmd:
+    """Runs on a terminal, where it does not hold its output back. `cores` forward."""
+
+    __test__ = False
+    PROMPT = "testpmd> "
+
+    def __init__(self, devices, *options, cores=1, memory=("--no-huge", "-m", "256")):
+        cpus = ",".join(map(str, os.sched_getaffinity(0)))
+        command = ["dpdk-testpmd", f"--lcores=(0-{cores})@({cpus})", *memory, "--no-pci"]
+        command += ["--no-shconf", "--no-telemetry", *(f"--vdev={device}" for device in devices)]
+        command += ["--", "-i", f"--nb-cores={cores}", "--no-mlockall", *options]
+        self._terminal, theirs = pty.openpty()
+        self.process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        self.output = ""
+        self._reader = threading.Thread(target=self._read)
+        self._reader.start()
+
+    def _read(self):
+        try:
+            while chunk := os.read(self._terminal, 65536):
+                self.output += chunk.decode(errors="replace")
+        except OSError:  # the other end has closed
+            pass
+
+    def _answer_from(self, start):
+        wait_until(lambda: self.PROMPT in self.output[start:] or not self._reader.is_alive())
+        assert self.PROMPT in self.output[start:], self.output
+        return self.output[start:]
+
+    def __enter__(self):
+        try:
+            self._answer_from(0)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait(TIMEOUT)
+        self._reader.join()
+        os.close(self._terminal)
+
+    def ask(self, command):
+        start = len(self.output)
+        os.write(self._terminal, f"{command}\n".encode())
+        return self._answer_from(start)
+
+    def await_link(self, port=0):
+        wait_until(lambda: "Link status: up" in self.ask(f"show port info {port}"))
+
+    def packets(self, port=0):
+        """Received and sent."""
+        answer = self.ask(f"show port stats {port}")
+        return tuple(int(re.search(rf"{way}-packets: *(\d+)", answer)[1]) for way in ("RX", "TX"))
