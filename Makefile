@@ -79,6 +79,12 @@ test-old-kernel:
 	@scripts/in-qemu $(BUILD)/qemu \
 	    'modprobe veth && GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest tests/e2e/test_xdp.py -k "not download"'
 
+.PHONY: test-dpdk-qemu
+test-dpdk-qemu:
+	@scripts/install-deps build test qemu
+	@$(AGAIN) programs
+	@scripts/dpdk-in-qemu $(BUILD) $(PYTEST_FLAGS)
+
 lint:
 	@scripts/install-deps build lint
 	@scripts/lint $(BUILD)
@@ -135,6 +141,11 @@ $(STEER_OBJECT): daemon/ports/xdp/steer.bpf.c $(BUILD)/flags
 	@$(CLANG) $(BPF_FLAGS) -O2 -g -fdebug-prefix-map=$(CURDIR)=. $(WARNINGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/objects/daemon/ports/xdp/steering.c.o: $(STEER_OBJECT)
+
+# DPDK's flags choose an instruction set and force a header, so only its own folder gets them.
+$(BUILD)/objects/daemon/ports/dpdk/% tidy/daemon/ports/dpdk/%: SOURCE_FLAGS += \
+    $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libdpdk))
+LIBRARIES += $(shell pkg-config --libs libdpdk)
 
 # scripts/lint runs these, with CLANG_TIDY set.
 TIDY_C := $(filter-out %.bpf.c $(if $(NVCC),,$(CUDA_SOURCES)),$(shell find daemon tests -name '*.c'))

@@ -42,7 +42,7 @@ struct driver {
     bool (*close)(struct ports *ports, struct error *error);
 };
 
-#define DRIVERS(X) X(xdp) X(pcap)
+#define DRIVERS(X) X(xdp) X(dpdk) X(pcap)
 
 #define X(name) DRIVER_##name,
 enum { DRIVERS(X) DRIVER_COUNT };
