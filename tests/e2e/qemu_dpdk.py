@@ -6,13 +6,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from scapy.layers.ppp import PPPoE
 
 from support import dpdk
-from support.daemon import Daemon
+from support.daemon import Daemon, wait_until
 from support.frames import ether, get, ip4, numbered, patched, segment, udp
 from support.match_cases import FRAMES, MATCHES
 from support.network import Host, Tap
-from support.program import gpuwire
+from support.program import gpuwire, replay
 
 OUTSIDE, INSIDE, CLIENT, SERVER = (f"0000:00:0{slot}.0" for slot in (5, 6, 7, 8))
 PCI = Path("/sys/bus/pci")
@@ -38,12 +39,13 @@ def ends():
     host = Host("ends")
     host.disable_ipv6()
     taps = []
-    for address in (CLIENT, SERVER):
+    for address, end in ((CLIENT, "c0"), (SERVER, "s0")):
         bind(address, "e1000")
         (name,) = os.listdir(PCI / "devices" / address / "net")
-        subprocess.run(["ip", "link", "set", name, "netns", host.name], check=True)
-        host.run(f"ip link set {name} mtu 9000 up")
-        taps.append(Tap(host, name))
+        subprocess.run(["ip", "link", "set", name, "netns", host.name, "name", end], check=True)
+        host.run(f"ip link set {end} mtu 9000 promisc on up")
+        wait_until(lambda end=end: "state UP" in host.run(f"ip link show {end}").stdout)
+        taps.append(Tap(host, end))
     return taps
 
 
@@ -67,6 +69,7 @@ def test_the_daemon_forwards_between_two_vfio_nics(ends, folder):
     spec = dpdk.example(OUTSIDE, INSIDE).replace("queues: 1", "mtu: 9000")
     with Daemon(folder, spec) as daemon:
         assert "--in-memory" in daemon.log
+        wait_until(lambda: all(port["link_up"] for port in daemon.stats()["ports"].values()))
         for at in range(0, len(frames), 100):
             for sender, receiver in ((client, server), (server, client)):
                 sender.send(frames[at : at + 100])
@@ -76,33 +79,43 @@ def test_the_daemon_forwards_between_two_vfio_nics(ends, folder):
         assert server.receive(2) == passing
         stats = daemon.stats_at_rest(40004)
     assert stats["packets"]["forwarded"] == 40002 and stats["packets"]["dropped"] == 2
-    assert stats["ports"]["outside"]["link_up"] == 1 and not dpdk.losses(stats)
+    assert not dpdk.losses(stats)
 
 
-def through_tap(network, folder, match, frames, taken):
-    """net_tap turns rte_flow rules into tc filters on b0. Returns the stats and the log."""
+def through_tap(network, folder, match, frames):
+    """net_tap turns rte_flow rules into tc filters on b0. The outcome must be that of `replay`."""
     client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
     ports = {"outside": "net_tap0,iface=tap0,remote=b0", "inside": "net_af_packet0,iface=b1"}
-    pipelines = f"[{{name: main, from: outside, match: {match}, stages: [forward: {{to: inside}}]}}]"
-    with Daemon(folder, dpdk.spec(ports, pipelines), network.box.prefix) as daemon:
+    spec = dpdk.spec(ports, dpdk.one_way(match=match))
+    expected = replay(spec, frames)
+    matched = expected.column("pipeline").count("main")
+    with Daemon(folder, spec, network.box.prefix) as daemon:
         client.send(frames)
-        assert server.receive(len(taken)) == taken
-        stats = daemon.stats_at_rest(len(taken))
-    assert stats["packets"]["forwarded"] == len(taken)
-    return stats, daemon.log
+        assert server.receive(len(expected.frames)) == expected.frames
+        wait_until(lambda: daemon.stats()["pipelines"]["main"]["packets"] == matched)
+        stats = daemon.stats_at_rest(matched)
+    assert stats["packets"]["forwarded"] == len(expected.frames)
+    return stats["packets"], daemon.log
 
 
-def test_rules_leave_other_traffic_to_linux(network, folder):
+def test_rules_keep_other_traffic_from_the_daemon(network, folder):
     wanted = [bytes(ether() / ip4(src=f"10.0.0.{n}") / udp()) for n in range(10)]
     others = [bytes(ether() / ip4(src=f"10.0.1.{n}") / udp()) for n in range(10)]
     others += [segment(get()), *numbered(10)]
     match = {"protocol": "udp", "src": "10.0.0.0/24"}
-    stats, log = through_tap(network, folder, match, others + wanted, wanted)
-    assert "passes on only what" in log and stats["packets"]["received"] == len(wanted)
+    packets, log = through_tap(network, folder, match, others + wanted)
+    assert "passes on only what" in log and packets["received"] == packets["forwarded"] == 10
 
 
-@pytest.mark.parametrize(("match", "taken"), MATCHES[:-1], ids=[str(m) for m, _ in MATCHES[:-1]])
-def test_rules_change_no_verdict(network, folder, match, taken):
-    frames = {name: bytes(frame) for name, frame in FRAMES.items()}
-    expected = [frame for name, frame in frames.items() if name in taken.split(", ")]
-    through_tap(network, folder, match, frames.values(), expected)
+def test_a_refused_rule_leaves_the_matching_to_the_engine(network, folder):
+    """tc cannot mask an EtherType."""
+    frames = [segment(get()), *numbered(10)]
+    packets, log = through_tap(network, folder, {"ethertype": "0x88b0-0x88bf"}, frames)
+    assert "refuses a flow rule" in log and (packets["unmatched"], packets["forwarded"]) == (1, 10)
+
+
+@pytest.mark.parametrize("match", [match for match, _ in MATCHES], ids=str)
+def test_rules_change_no_verdict(network, folder, match):
+    """tc does not recognise PPPoE whose protocol field is compressed, so here it has two bytes."""
+    pppoe = ether() / PPPoE() / (b"\0\x21" + bytes(ip4() / udp(dport=53)))
+    through_tap(network, folder, match, [bytes(f) for f in (FRAMES | {"pppoe": pppoe}).values()])

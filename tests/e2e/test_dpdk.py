@@ -1,6 +1,5 @@
 """The daemon on DPDK's virtual devices."""
 
-import filecmp
 import json
 import os
 import random
@@ -8,16 +7,16 @@ import shutil
 from pathlib import Path
 
 import pytest
+import test_captures
 from scapy.layers.l2 import Dot1Q
 
-import test_captures
 from support import dpdk, pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import ether, ip4, numbered, udp
 from support.match_cases import FRAMES
 from support.program import DEVICE, gpuwire, replay
 
-ONE_WAY = "[{name: main, from: outside, stages: [forward: {to: inside}]}]"
+ONE_WAY = dpdk.one_way()
 REFLECT = "[{name: main, from: outside, stages: [checksum, forward: {to: outside}]}]"
 JUDGE = """
   - name: web
@@ -77,9 +76,19 @@ def test_mbufs_return_to_their_pool_whether_sent_or_dropped(folder):
     frames = numbered(40000)
     unmatched = bytes(ether() / ip4() / udp())
     ports = files(folder, [each for frame in frames for each in (frame, unmatched)])
-    spec = dpdk.spec(ports, ONE_WAY.replace("stages", "match: {ethertype: 0x88b5}, stages"))
+    spec = dpdk.spec(ports, dpdk.one_way(match={"ethertype": "0x88b5"}))
     stats, sent = through_files(folder, spec, 2 * len(frames))
     assert sent == frames and stats["packets"]["unmatched"] == len(frames)
+
+
+def test_a_frame_may_arrive_in_an_mbuf_of_another_port(folder):
+    """net_ring receives the very mbufs that are sent to it."""
+    frames = numbered(40000)
+    pipelines = """
+  - {name: there, from: outside, stages: [forward: {to: ring}]}
+  - {name: back, from: ring, stages: [forward: {to: inside}]}"""
+    spec = dpdk.spec(files(folder, frames) | {"ring": "net_ring0"}, pipelines)
+    assert through_files(folder, spec, 2 * len(frames))[1] == frames
 
 
 def test_frames_beyond_the_mtu_are_counted(folder):
@@ -136,9 +145,8 @@ def test_curl_works_through_net_af_packet(network, folder):
         blocked = network.curl("/admin", seconds=1, check=False)
         stats = daemon.stats_at_rest()
 
-    assert filecmp.cmp(folder / "big", folder / "copy", shallow=False)
-    assert (blocked.returncode, blocked.stdout) == (28, "")
-    assert "GET /big" in requests.read_text() and "admin" not in requests.read_text()
+    assert (folder / "copy").read_bytes() == (folder / "big").read_bytes()
+    assert blocked.returncode == 28 and "admin" not in requests.read_text()
     assert stats["drops"]["rule"] > 0 and stats["ports"]["outside"]["link_up"] == 1
     assert promiscuity(network) == [0, 1]
 

@@ -117,7 +117,8 @@ static bool dpdk_open(struct ports *ports, struct error *error) {
 static bool dpdk_start(struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     struct dpdk_port *self = port->state;
-    if (!ethdev_start(&self->device, error) || !flows_install(&self->device, port, error) || !ethdev_take_all(&self->device, error))
+    if (!ethdev_start(&self->device, error) || !flows_install(&self->device, port, error) ||
+        !ethdev_take_all(&self->device, error))
         return false;
     self->serving = true;
     log_info("port %s: %s (%s), %u queue%s%s, mtu %u", port->config->name, options->name,
@@ -182,7 +183,6 @@ static bool dpdk_close(struct ports *ports, struct error *error) {
         free(self);
         port->state = NULL;
     }
-    eal_stop();
     return true;
 }
 

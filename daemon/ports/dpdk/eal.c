@@ -24,7 +24,6 @@ struct arguments {
 
 // The EAL keeps pointers into its arguments.
 static struct arguments arguments;
-static bool started;
 
 static void add(const char *word) {
     *(char **)vector_extend(&arguments.words, sizeof word) =
@@ -91,10 +90,11 @@ static bool add_memory(struct ports *ports, size_t mib, const struct port *on_pc
         return true;
     }
     if (!declined && on_pci)
-        return fail(error,
-                    "port '%s': a PCI device needs hugepages, %zu MiB on one NUMA node, but %zu MiB "
-                    "are free; reserve them with 'dpdk-hugepages.py -p 2M --reserve %zuM'",
-                    on_pci->config->name, mib, free_mib, round_up(mib, 256));
+        return fail(
+            error,
+            "port '%s': a PCI device needs hugepages, %zu MiB on one NUMA node, but %zu MiB "
+            "are free; reserve them with 'dpdk-hugepages.py -p 2M --reserve %zuM'",
+            on_pci->config->name, mib, free_mib, round_up(mib, 256));
     if (!declined)
         add("--no-huge");
     add("--no-shconf");
@@ -143,23 +143,13 @@ bool eal_start(struct ports *ports, size_t pool_bytes, struct error *error) {
     if (cpus_known)
         sched_setaffinity(0, sizeof cpus, &cpus);
 
-    started = parsed >= 0;
-    if (!started)
+    if (parsed < 0)
         return fail(error,
                     "cannot start DPDK: %s; its own messages are above. Check 'eal_args', and that "
                     "this user may use the hugepages and /dev/vfio",
                     rte_strerror(rte_errno));
-    return parsed == count - 1 ||
-           fail(error, "DPDK did not understand %s in 'eal_args'",
-                quoted(((char **)arguments.words.data)[parsed + 1]).text);
-}
-
-void eal_stop(void) {
-    if (started)
-        rte_eal_cleanup();
-    started = false;
-    vector_free(&arguments.words);
-    arena_free(&arguments.arena);
+    return parsed == count - 1 || fail(error, "DPDK did not understand %s in 'eal_args'",
+                                       quoted(((char **)arguments.words.data)[parsed + 1]).text);
 }
 
 void eal_adopt_thread(void) {

@@ -71,7 +71,8 @@ static struct rte_eth_rss_conf symmetric_rss(const struct rte_eth_dev_info *info
     return (struct rte_eth_rss_conf){
         .rss_key = key,
         .rss_key_len = info->hash_key_size ? info->hash_key_size : USUAL_KEY_BYTES,
-        .rss_hf = info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP),
+        .rss_hf =
+            info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP),
     };
 }
 

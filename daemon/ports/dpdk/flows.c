@@ -27,7 +27,8 @@ static void put_ipv6_address(void *address, u128 number) {
     memcpy(address, halves, sizeof halves);
 }
 
-static void fill_headers(struct headers_of_flow *headers, const struct flow_rule *rule, bool masks) {
+static void fill_headers(struct headers_of_flow *headers, const struct flow_rule *rule,
+                         bool masks) {
     u128 of[FLOW_KEY_COUNT];
     for (u32 key = 0; key < FLOW_KEY_COUNT; key++)
         of[key] = masks ? rule->fields[key].mask : rule->fields[key].value;
@@ -38,8 +39,10 @@ static void fill_headers(struct headers_of_flow *headers, const struct flow_rule
     put_ipv6_address(&headers->ipv6.hdr.src_addr, of[FLOW_SRC]);
     put_ipv6_address(&headers->ipv6.hdr.dst_addr, of[FLOW_DST]);
     headers->ipv6.has_frag_ext = of[FLOW_FRAGMENT] != 0;
-    headers->tcp.hdr.src_port = headers->udp.hdr.src_port = rte_cpu_to_be_16((u16)of[FLOW_SRC_PORT]);
-    headers->tcp.hdr.dst_port = headers->udp.hdr.dst_port = rte_cpu_to_be_16((u16)of[FLOW_DST_PORT]);
+    headers->tcp.hdr.src_port = headers->udp.hdr.src_port =
+        rte_cpu_to_be_16((u16)of[FLOW_SRC_PORT]);
+    headers->tcp.hdr.dst_port = headers->udp.hdr.dst_port =
+        rte_cpu_to_be_16((u16)of[FLOW_DST_PORT]);
 }
 
 // An IPv4 fragment is a packet whose offset and "more fragments" bit are not all clear.
@@ -51,7 +54,7 @@ static void require_ipv4_fragment(struct pattern *pattern, struct rte_flow_item 
     item->last = &pattern->last_ipv4;
 }
 
-#define ITEM(pattern, kind, header)                                                \
+#define ITEM(pattern, kind, header)                                               \
     ((struct rte_flow_item){RTE_FLOW_ITEM_TYPE_##kind, &(pattern)->values.header, \
                             .mask = &(pattern)->masks.header})
 

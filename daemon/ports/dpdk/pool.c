@@ -35,8 +35,8 @@ const struct rte_memzone *pool_reserve_zone(size_t bytes, int node, struct error
         zone = rte_memzone_reserve_aligned("gpuwire", bytes, SOCKET_ID_ANY, 0, getpagesize());
     if (!zone)
         fail(error,
-             "DPDK cannot allocate %zu MiB for packets: %s; reserve more hugepages, or lower "
-             "'queues' or 'mtu'",
+             "DPDK cannot allocate %zu MiB for packets: %s; reserve more hugepages, lower "
+             "'queues' or 'mtu', or do without hugepages by 'eal_args: [--no-huge]'",
              bytes >> 20, rte_strerror(rte_errno));
     return zone;
 }

@@ -36,10 +36,11 @@ static bool is_usable_in_place(const struct relay *relay, const struct rte_mbuf 
 
 // For a frame that came in pieces or in another pool's memory. Returns NULL if it is lost.
 static struct rte_mbuf *move_to_own_mbuf(struct relay *relay, struct rte_mbuf *mbuf) {
-    struct rte_mbuf *own = NULL;
-    if (mbuf->pkt_len > relay->frame_bytes)
+    bool fits = mbuf->pkt_len <= relay->frame_bytes;
+    struct rte_mbuf *own = fits ? rte_pktmbuf_copy(mbuf, relay->pool, 0, UINT32_MAX) : NULL;
+    if (!fits)
         relay->too_big++;
-    else if (!(own = rte_pktmbuf_copy(mbuf, relay->pool, 0, UINT32_MAX)))
+    else if (!own)
         relay->no_buffer++;
     rte_pktmbuf_free(mbuf);
     return own;

@@ -1,7 +1,7 @@
 // Moves mbufs between one of a device's queue pairs and a worker's plain queue, without a copy.
 //
-// An mbuf has one owner at a time. The worker has it from the offer until it releases it, or puts it
-// on a send ring. Once a device has taken it, the driver frees it; the relay then blanks its
+// An mbuf has one owner at a time. The worker has it from the offer until it releases it, or puts
+// it on a send ring. Once a device has taken it, the driver frees it; the relay then blanks its
 // descriptor, so that the worker finds no owner to release it to. All of a worker's relays run on
 // one thread.
 #pragma once
@@ -13,7 +13,8 @@
 
 enum { DEVICE_RX_SLOTS = 2048, DEVICE_TX_SLOTS = 1024, RELAY_RX_SLOTS = 1024 };
 
-// All that waits to be judged fits on the send ring, beside as much again that waits for the device.
+// All that waits to be judged fits on the send ring, beside as much again that waits for the
+// device.
 enum { RELAY_TX_SLOTS = 2 * RELAY_RX_SLOTS };
 
 struct __attribute__((aligned(128))) relay {

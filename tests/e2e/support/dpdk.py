@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import subprocess
 import threading
@@ -16,6 +15,11 @@ def spec(ports, pipelines):
     keyed = {name: {"device": p} if isinstance(p, str) else p for name, p in ports.items()}
     keyed = {name: {"driver": "dpdk", **keys} for name, keys in keyed.items()}
     return f"version: 1\nports: {json.dumps(keyed)}\npipelines: {pipelines}\n"
+
+
+def one_way(**keys):
+    stages = [{"forward": {"to": "inside"}}]
+    return json.dumps([{"name": "main", "from": "outside", **keys, "stages": stages}])
 
 
 def example(outside, inside, queues=1):
@@ -35,29 +39,25 @@ def losses(stats):
 
 
 class Testpmd:
-    """Runs on a terminal, where it does not hold its output back. `cores` forward."""
+    """Takes commands at its prompt, and forwards on `cores` threads."""
 
     __test__ = False
     PROMPT = "testpmd> "
 
     def __init__(self, devices, *options, cores=1, memory=("--no-huge", "-m", "256")):
         cpus = ",".join(map(str, os.sched_getaffinity(0)))
-        command = ["dpdk-testpmd", f"--lcores=(0-{cores})@({cpus})", *memory, "--no-pci"]
-        command += ["--no-shconf", "--no-telemetry", *(f"--vdev={device}" for device in devices)]
-        command += ["--", "-i", f"--nb-cores={cores}", "--no-mlockall", *options]
-        self._terminal, theirs = pty.openpty()
-        self.process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
-        os.close(theirs)
+        command = ["stdbuf", "-oL", "dpdk-testpmd", f"--lcores=(0-{cores})@({cpus})", *memory]
+        command += ["--no-pci", "--no-shconf", "--no-telemetry", *(f"--vdev={d}" for d in devices)]
+        command += ["--", "-i", f"--nb-cores={cores}", "--no-mlockall", "--no-numa", *options]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process = subprocess.Popen(command, bufsize=0, **pipes)
         self.output = ""
         self._reader = threading.Thread(target=self._read)
         self._reader.start()
 
     def _read(self):
-        try:
-            while chunk := os.read(self._terminal, 65536):
-                self.output += chunk.decode(errors="replace")
-        except OSError:  # the other end has closed
-            pass
+        while chunk := self.process.stdout.read(65536):
+            self.output += chunk.decode(errors="replace")
 
     def _answer_from(self, start):
         wait_until(lambda: self.PROMPT in self.output[start:] or not self._reader.is_alive())
@@ -76,11 +76,12 @@ class Testpmd:
         self.process.kill()
         self.process.wait(TIMEOUT)
         self._reader.join()
-        os.close(self._terminal)
+        self.process.stdin.close()
+        self.process.stdout.close()
 
     def ask(self, command):
         start = len(self.output)
-        os.write(self._terminal, f"{command}\n".encode())
+        self.process.stdin.write(f"{command}\n".encode())
         return self._answer_from(start)
 
     def await_link(self, port=0):
