@@ -11,7 +11,7 @@ static void print_port(const struct port_spec *port) {
         printf(", mtu %u", port->mtu);
     if (port->receives && !port->takes_all)
         printf(", unmatched traffic %s",
-               port->drop_unmatched || !port->interface ? "is discarded" : "goes to the host");
+               port->drop_unmatched ? "is discarded" : port->driver->unmatched_fate);
     putchar('\n');
 }
 

@@ -13,6 +13,7 @@ struct port_bypass {
 struct driver {
     const char *name;
     const char *const *keys;
+    const char *unmatched_fate; // under `unmatched: host`; it completes "unmatched traffic ..."
     bool in_pool; // its buffers are chunks of the ports' common pool, and not memory of its own
 
     // Reads its keys into port->options and port->summary. `spec` holds the earlier ports.

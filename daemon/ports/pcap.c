@@ -205,6 +205,7 @@ const struct driver pcap_driver = {
     .name = "pcap",
     .keys = WORDS("read", "write", "loop"),
     .in_pool = true,
+    .unmatched_fate = "is discarded",
     .read = pcap_read,
     .warn = pcap_warn,
     .prepare = pcap_prepare,

@@ -189,6 +189,7 @@ static bool dpdk_close(struct ports *ports, struct error *error) {
 const struct driver dpdk_driver = {
     .name = "dpdk",
     .keys = WORDS("device", "memory", "eal_args"),
+    .unmatched_fate = "is discarded, unless Linux shares the device",
     .read = dpdk_read,
     .prepare = dpdk_prepare,
     .open = dpdk_open,

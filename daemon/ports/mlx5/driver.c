@@ -314,6 +314,7 @@ static bool mlx5_close(struct ports *ports, struct error *error) {
 const struct driver mlx5_driver = {
     .name = "mlx5",
     .keys = WORDS("interface", "memory", "doorbell", "ring_size"),
+    .unmatched_fate = "goes to the host",
     .read = mlx5_read,
     .describe = flow_rules_describe,
     .prepare = mlx5_prepare,

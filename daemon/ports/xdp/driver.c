@@ -197,6 +197,7 @@ const struct driver xdp_driver = {
     .name = "xdp",
     .keys = WORDS("interface"),
     .in_pool = true,
+    .unmatched_fate = "goes to the host",
     .read = xdp_read,
     .prepare = xdp_prepare,
     .open = xdp_open,
