@@ -52,6 +52,16 @@ static const char *text_at(const struct loader *loader, yaml_mark_t mark) {
     return arena_format(loader->reader->arena, "%.*s", length, at);
 }
 
+// Text pasted from a web page has these. One derails the parser on its own line or the next.
+static const char *find_no_break_space(const struct loader *loader, u32 failed_line) {
+    u32 line = 1;
+    for (const char *at = loader->text; at + 1 < loader->text + loader->length;
+         line += *at++ == '\n')
+        if (line <= failed_line && line + 1 >= failed_line && memcmp(at, "\xc2\xa0", 2) == 0)
+            return at;
+    return NULL;
+}
+
 static void fail_syntax(struct loader *loader) {
     const yaml_parser_t *parser = &loader->parser;
     struct reader *reader = loader->reader;
@@ -63,12 +73,18 @@ static void fail_syntax(struct loader *loader) {
     yaml_mark_t start = parser->context ? parser->context_mark : parser->problem_mark;
     const char *word = text_at(loader, start);
     struct place place = place_of(loader, parser->problem_mark);
+    const char *no_break_space = find_no_break_space(loader, place.line);
     if (*word && strchr("*|>@`%&", *word))
         reader_fail(reader, place_of(loader, start),
                     "YAML needs quotes around %s, because it starts with '%c'", quoted(word).text,
                     *word);
     else if (*text_at(loader, parser->problem_mark) == '\t')
         reader_fail(reader, place, "YAML allows no tab here; indent with spaces");
+    else if (no_break_space)
+        reader_fail(reader, place_of_offset(loader, (size_t)(no_break_space - loader->text)),
+                    "this is a no-break space, which YAML does not take for a space; line %u then "
+                    "fails with: %s",
+                    place.line, parser->problem);
     else if (parser->problem && strstr(parser->problem, "unexpected ':'"))
         reader_fail(reader, place_of(loader, start),
                     "YAML needs quotes around %s, or a space after the ':'", quoted(word).text);
