@@ -24,8 +24,8 @@ SPEC = f"""{PORTS}pipelines:
 """
 
 
-@pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 @pytest.mark.parametrize(
     ("tool", "clean"),
     [("memcheck", "ERROR SUMMARY: 0 errors"), ("racecheck", "0 hazards displayed (0 errors")],
