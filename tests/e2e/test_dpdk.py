@@ -7,14 +7,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-import test_captures
 from scapy.layers.l2 import Dot1Q
 
 from support import dpdk, pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import ether, ip4, numbered, udp
 from support.match_cases import FRAMES
-from support.program import DEVICE, gpuwire, replay
+from support.program import CAPTURE_FOLDER, CAPTURES, DEVICE, gpuwire, replay
 
 ONE_WAY = dpdk.one_way()
 REFLECT = "[{name: main, from: outside, stages: [checksum, forward: {to: outside}]}]"
@@ -50,9 +49,9 @@ def through_files(folder, spec, received):
 
 
 def captured_frames():
-    records = [r for capture in test_captures.CAPTURES for r in pcaps.read(capture.read_bytes())]
+    records = [r for capture in CAPTURES for r in pcaps.read(capture.read_bytes())]
     if not records:
-        pytest.skip(f"there are no captures in {test_captures.FOLDER}")
+        pytest.skip(f"there are no captures in {CAPTURE_FOLDER}")
     return [r.data for r in records if r.link == pcaps.ETHERNET and len(r.data) <= 9014]
 
 
