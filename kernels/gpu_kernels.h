@@ -7,9 +7,10 @@
 extern "C" {
 #endif
 
-// The persistent kernel: a block of GPU_LANES threads for each worker. Its arguments are
-// `const struct worker_plan *plans` and `u32 shared_bytes`, the dynamic shared memory it was given.
-const void *gpu_worker_kernel(void);
+// The persistent kernel: a block of GPU_LANES threads for each worker, or for each part. Its
+// arguments are `const struct worker_plan *plans` and `u32 shared_bytes`, its dynamic shared
+// memory.
+const void *gpu_worker_kernel(bool in_parts);
 
 // The shared memory that a worker needs before it can stage any frame.
 u32 gpu_worker_state_bytes(void);

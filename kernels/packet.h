@@ -30,7 +30,8 @@ struct packet {
     struct outcome would; // the first decision that a dry run held back
     u8 port, egress, pipeline;
     u8 ip_checksum, l4_checksum;
-    u8 copied; // a copy was sent, so the buffer is free
+    u8 copied;    // a copy was sent, so the buffer is free
+    u8 processor; // in a worker that has several
     u8 notes_lost;
     u8 requests_noted;
 };

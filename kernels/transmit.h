@@ -85,17 +85,24 @@ DEVICE void transmit_on(struct worker_plan *plan, u32 index, struct batch *batch
         queue->moves.sent = sent;
 }
 
-// A bounce slot has no owner, and is free as soon as its send has completed.
+DEVICE bool transmit_keeps_buffer(const struct packet *packet) {
+    return packet->outcome.verdict == VERDICT_FORWARD && !packet->copied;
+}
+
+// The search starts at `*owner`, the last buffer's. A bounce slot has no owner, and neither has a
+// buffer that a driver has taken over and blanked.
+DEVICE void release_to_owner(struct worker_plan *plan, u64 buffer, u32 *owner) {
+    for (u32 tries = 0; tries < plan->queue_count; tries++) {
+        if (queue_owns(&plan->queues[*owner], buffer)) {
+            queue_release(&plan->queues[*owner], buffer);
+            return;
+        }
+        *owner = *owner + 1 < plan->queue_count ? *owner + 1 : 0;
+    }
+}
+
 DEVICE void transmit_reclaim(struct worker_plan *plan, const struct queue *sender) {
     u32 owner = 0;
-    FOR_EACH_LANE (i, sender->moves.reclaimed) {
-        u64 buffer = queue_sent_buffer(sender, i);
-        for (u32 tries = 0; tries < plan->queue_count; tries++) {
-            if (queue_owns(&plan->queues[owner], buffer)) {
-                queue_release(&plan->queues[owner], buffer);
-                break;
-            }
-            owner = owner + 1 < plan->queue_count ? owner + 1 : 0;
-        }
-    }
+    FOR_EACH_LANE (i, sender->moves.reclaimed)
+        release_to_owner(plan, queue_sent_buffer(sender, i), &owner);
 }

@@ -1,5 +1,5 @@
-// A worker's loop: poll, receive a batch from one queue, judge it, send it, publish the indices.
-// It is a thread block of the persistent kernel, or a thread of the CPU engine.
+// A worker's state, and the pieces of a step that a fused worker and the parts of any other share.
+// Each is a thread block of a persistent kernel, or a CPU thread.
 #pragma once
 
 #include "kernels/process.h"
@@ -14,9 +14,10 @@ enum step {
 // The leader's choices for one step, which all lanes then follow.
 struct agenda {
     u32 step;
-    u32 source; // the queue to receive from
+    u32 source; // the queue, or the input, to take from
     u32 count;  // at most this many packets
     bool reclaim;
+    bool ends; // a part passes on that it has drained
     bool publish_counters;
     struct queue_bits egress;
 };
@@ -30,6 +31,7 @@ struct worker {
     u32 order;
     u32 batch_limit;
     bool counters_changed;
+    bool ended; // a part has done so
     u64 now_ns, started_ns, order_read_ns, published_ns;
     struct batch batch;
 };
@@ -42,40 +44,66 @@ DEVICE void worker_begin(struct worker *worker) {
     worker->batch_limit = BATCH_SIZE;
     worker->started_ns = lane_clock_ns();
     for (u32 i = 0; i < plan->queue_count; i++)
-        queue_begin(&plan->queues[i]);
+        queue_begin(&plan->queues[i], plan->role != ROLE_SENDER);
     if (events_wanted(&plan->events))
         events_resume(&plan->events);
     outside_store(&plan->link->state, WORKER_RUNNING);
 }
 
-// Each poll has a warp of its own, so together they cost one trip to memory. The order lies across
-// PCIe even when the queues do not, and can wait a little.
+// The order lies across PCIe even when the queues do not, and can wait a little.
+DEVICE void worker_poll_host(struct worker *worker, u32 task) {
+    enum { ORDER_INTERVAL_NS = 1000000 };
+    if (task == 0 && worker->now_ns - worker->order_read_ns >= ORDER_INTERVAL_NS) {
+        worker->order = outside_acquire(&worker->plan.link->order);
+        worker->order_read_ns = worker->now_ns;
+    } else if (task == 1 && events_wanted(&worker->plan.events)) {
+        events_poll(&worker->plan.events);
+    }
+}
+
+DEVICE bool role_makes_poll(u32 role, u32 poll) {
+    return role == ROLE_FUSED || (role == ROLE_SENDER) == (poll == POLL_COMPLETIONS);
+}
+
+// Each poll has a warp of its own, so together they cost one trip to memory.
 DEVICE void worker_poll(struct worker *worker) {
-    enum { OWN_POLLS = 2, ORDER_INTERVAL_NS = 1000000 };
+    enum { FIRST_INPUT = 2 };
     struct worker_plan *plan = &worker->plan;
     struct team team = team_of_width(TEAM_MAX_WIDTH);
-    FOR_EACH_TEAM (team, task, OWN_POLLS + POLL_COUNT * plan->queue_count) {
-        if (task >= OWN_POLLS) {
-            u32 poll = task - OWN_POLLS;
-            queue_poll(&plan->queues[poll / POLL_COUNT], poll % POLL_COUNT, team);
-        } else if (!team_leads(team)) {
+    u32 first_output = FIRST_INPUT + plan->input_count;
+    u32 first_queue = first_output + plan->output_count;
+    FOR_EACH_TEAM (team, task, first_queue + POLL_COUNT * plan->queue_count) {
+        u32 poll = (task - first_queue) % POLL_COUNT;
+        if (task >= first_queue && role_makes_poll(plan->role, poll))
+            queue_poll(&plan->queues[(task - first_queue) / POLL_COUNT], poll, team);
+        if (task >= first_queue || !team_leads(team))
             continue;
-        } else if (task == 0 && worker->now_ns - worker->order_read_ns >= ORDER_INTERVAL_NS) {
-            worker->order = outside_acquire(&plan->link->order);
-            worker->order_read_ns = worker->now_ns;
-        } else if (task == 1 && events_wanted(&plan->events)) {
-            events_poll(&plan->events);
-        }
+        if (task >= first_output)
+            channel_poll_output(&plan->outputs[task - first_output]);
+        else if (task >= FIRST_INPUT)
+            channel_poll_input(&plan->inputs[task - FIRST_INPUT]);
+        else
+            worker_poll_host(worker, task);
     }
+}
+
+DEVICE void worker_attend(struct worker *worker) {
+    worker->now_ns = lane_clock_ns();
+    for (u32 i = 0; i < worker->plan.queue_count; i++)
+        queue_attend(&worker->plan.queues[i], worker->now_ns);
+}
+
+DEVICE u32 worker_batch_limit(const struct worker *worker) {
+    const struct event_rings *events = &worker->plan.events;
+    return events_wanted(events) ? min_u32(worker->batch_limit, events->record_room)
+                                 : worker->batch_limit;
 }
 
 // Takes the queues in turn, so that a flooded one cannot starve the others.
 DEVICE void worker_choose_source(struct worker *worker, u32 least_room) {
     const struct worker_plan *plan = &worker->plan;
     struct agenda *agenda = &worker->agenda;
-    u32 limit = worker->batch_limit;
-    if (events_wanted(&plan->events))
-        limit = min_u32(limit, plan->events.record_room);
+    u32 limit = worker_batch_limit(worker);
     agenda->count = 0;
     for (u32 tries = 0; tries < plan->queue_count && !agenda->count; tries++) {
         agenda->source = agenda->source + 1 < plan->queue_count ? agenda->source + 1 : 0;
@@ -85,47 +113,22 @@ DEVICE void worker_choose_source(struct worker *worker, u32 least_room) {
     }
 }
 
-// Reclaiming costs a trip across PCIe, which waiting packets pay only if there is much to reclaim
-// or they need the room.
-DEVICE bool worker_choose_reclaim(struct worker *worker) {
-    struct worker_plan *plan = &worker->plan;
-    u32 count = worker->agenda.count;
-    bool any = false;
-    for (u32 i = 0; i < plan->queue_count; i++) {
-        struct queue *queue = &plan->queues[i];
-        if (!count || queue->completed >= BATCH_SIZE / 2 || queue_send_room(queue, 0) < count)
-            queue->moves.reclaimed = queue->completed;
-        any |= queue->moves.reclaimed != 0;
-    }
-    return any;
-}
-
 DEVICE bool worker_expired(const struct worker *worker) {
     u64 lifetime = worker->plan.lifetime_ns;
     return lifetime && worker->now_ns > worker->started_ns + lifetime;
 }
 
-// `drain_ordered` must date from before the poll, or a packet that arrived just ahead of the order
-// could be missed.
-DEVICE void worker_set_agenda(struct worker *worker, bool drain_ordered) {
-    struct worker_plan *plan = &worker->plan;
+DEVICE bool agenda_has_work(const struct agenda *agenda) {
+    return agenda->count || agenda->reclaim || agenda->ends;
+}
+
+DEVICE void worker_conclude_agenda(struct worker *worker, bool drained) {
+    const struct worker_plan *plan = &worker->plan;
     struct agenda *agenda = &worker->agenda;
-    u32 least_room = BATCH_SIZE;
-    bool drained = true;
-    worker->now_ns = lane_clock_ns();
-    for (u32 i = 0; i < plan->queue_count; i++) {
-        struct queue *queue = &plan->queues[i];
-        queue_attend(queue, worker->now_ns);
-        least_room = min_u32(least_room, queue_send_room(queue, queue->completed));
-        drained &= !queue->arrived && !queue_in_flight(queue);
-    }
-    worker_choose_source(worker, least_room);
-    agenda->reclaim = worker_choose_reclaim(worker);
     for (u32 i = 0; i < MAX_WORKER_QUEUES / 32; i++)
         agenda->egress.words[i] = 0;
-
-    agenda->step = agenda->count || agenda->reclaim ? STEP_BUSY : STEP_IDLE;
-    if (worker->order == ORDER_STOP || (drain_ordered && drained) || worker_expired(worker))
+    agenda->step = agenda_has_work(agenda) ? STEP_BUSY : STEP_IDLE;
+    if (worker->order == ORDER_STOP || drained || worker_expired(worker))
         agenda->step = STEP_LAST;
 
     // Once a millisecond, and more rarely for programs with very many counters.
@@ -146,40 +149,11 @@ DEVICE u32 worker_next_batch_limit(u32 limit, u32 offered, u32 taken) {
     return min_u32(basis + basis / 8 + 1, BATCH_SIZE);
 }
 
-// Returns the number of packets.
-DEVICE u32 worker_handle_batch(struct worker *worker) {
-    struct worker_plan *plan = &worker->plan;
-    struct agenda *agenda = &worker->agenda;
-    struct batch *batch = &worker->batch;
-    struct queue *source = &plan->queues[agenda->source];
-
-    FOR_EACH_LANE (i, agenda->count)
-        queue_receive(source, i, &batch->packets[i], worker->now_ns);
-    u32 count = staging_load(&worker->staging, batch, agenda->count);
-
-    struct team team = team_for_each_of(count);
-    FOR_EACH_TEAM (team, i, count) {
-        process_packet(&worker->context, &batch->packets[i], team);
-        if (team_leads(team))
-            transmit_admit(plan, &batch->packets[i], &agenda->egress);
-    }
-    lanes_sync();
-
-    for (u32 queue = 0; queue < plan->queue_count; queue++)
-        if (queue_bit(&agenda->egress, queue))
-            transmit_on(plan, queue, batch, count);
-    FOR_EACH_LANE (i, count) {
-        const struct packet *packet = &batch->packets[i];
-        if (events_wanted(&plan->events))
-            events_record(&plan->events, i, packet);
-        if (packet->outcome.verdict != VERDICT_FORWARD || packet->copied)
-            queue_release(source, packet->buffer);
-    }
-    if (lane_leads()) {
-        source->moves.received = count;
-        worker->batch_limit = worker_next_batch_limit(worker->batch_limit, agenda->count, count);
-    }
-    return count;
+// For a batch whose packets have all been admitted.
+DEVICE void worker_transmit(struct worker *worker, u32 count) {
+    for (u32 queue = 0; queue < worker->plan.queue_count; queue++)
+        if (queue_bit(&worker->agenda.egress, queue))
+            transmit_on(&worker->plan, queue, &worker->batch, count);
 }
 
 DEVICE void worker_publish_moves(struct worker *worker) {
@@ -194,35 +168,6 @@ DEVICE void worker_publish_moves(struct worker *worker) {
 DEVICE void worker_publish_counters(const struct worker_plan *plan) {
     FOR_EACH_LANE (i, plan->program->counter_count)
         outside_store_u64(&plan->published_counters[i], lanes_read_count(&plan->counters[i]));
-}
-
-// Every lane calls it, and gets the same answer.
-DEVICE enum step worker_step(struct worker *worker) {
-    struct worker_plan *plan = &worker->plan;
-    const struct agenda *agenda = &worker->agenda;
-    bool drain_ordered = lane_leads() && worker->order == ORDER_DRAIN;
-    worker_poll(worker);
-    lanes_sync();
-    if (lane_leads())
-        worker_set_agenda(worker, drain_ordered);
-    lanes_sync();
-
-    enum step step = (enum step)agenda->step;
-    if (agenda->reclaim || agenda->count) {
-        for (u32 i = 0; agenda->reclaim && i < plan->queue_count; i++)
-            transmit_reclaim(plan, &plan->queues[i]);
-        u32 count = agenda->count ? worker_handle_batch(worker) : 0;
-        lanes_sync();
-        if (lane_leads())
-            worker_publish_moves(worker);
-        // Counting comes after the doorbell, where no packet waits for it.
-        FOR_EACH_LANE (i, count)
-            count_packet(&worker->context, &worker->batch.packets[i]);
-        lanes_sync();
-    }
-    if (agenda->publish_counters)
-        worker_publish_counters(plan);
-    return step;
 }
 
 DEVICE void worker_end(struct worker *worker) {

@@ -1,10 +1,13 @@
 #include "kernels/gpu_kernels.h"
 
-#include "kernels/worker.h"
+#include "kernels/fused.h"
+#include "kernels/parts/part.h"
 
 // Frames are staged from a 128-byte boundary.
 static constexpr u32 WORKER_STATE_BYTES = (sizeof(struct worker) + 127) / 128 * 128;
 
+// Two kernels, so that neither has its registers allotted for the other.
+template <bool IN_PARTS>
 static __global__ void __launch_bounds__(GPU_LANES, 1)
     run_workers(const struct worker_plan *plans, u32 shared_bytes) {
     extern __shared__ __align__(128) struct worker workers[];
@@ -21,13 +24,13 @@ static __global__ void __launch_bounds__(GPU_LANES, 1)
         worker_begin(worker);
     }
     lanes_sync();
-    while (worker_step(worker) != STEP_LAST) {
+    while ((IN_PARTS ? part_step(worker) : fused_step(worker)) != STEP_LAST) {
     }
     worker_end(worker);
 }
 
-const void *gpu_worker_kernel(void) {
-    return (const void *)run_workers;
+const void *gpu_worker_kernel(bool in_parts) {
+    return in_parts ? (const void *)run_workers<true> : (const void *)run_workers<false>;
 }
 
 u32 gpu_worker_state_bytes(void) {

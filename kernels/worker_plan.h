@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/events.h"
+#include "kernels/parts/channel.h"
 #include "kernels/program.h"
 #include "kernels/queues/queue.h"
 
@@ -29,12 +30,21 @@ struct egress {
     u32 mtu;
 };
 
+// A fused worker does everything. See parts/channel.h for the others.
+enum role { ROLE_FUSED, ROLE_RECEIVER, ROLE_PROCESSOR, ROLE_SENDER };
+
 struct worker_plan {
     // From the ports.
     u32 queue_count;
     struct queue queues[MAX_WORKER_QUEUES];
     struct egress egress[MAX_PORTS];
     struct event_rings events;
+
+    // From the layout.
+    u32 worker; // that it is, or is a part of
+    u32 role;
+    u32 input_count, output_count;
+    struct channel inputs[MAX_PROCESSORS], outputs[MAX_PROCESSORS];
 
     // From the engine, in the memory nearest to the worker.
     const struct program *program;

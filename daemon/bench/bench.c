@@ -25,12 +25,13 @@ static void choose_counts(struct bench *bench) {
     struct load *load = &bench->load;
     u32 cpus = usable_cpu_count();
     bool gpu = device->kind == DEVICE_GPU;
+    u32 parts = layout_parts(device->layout);
+    u32 threads_each = gpu ? parts - layout_parts_on_device(device->layout) : parts;
+    u32 usual = threads_each ? max_u32(cpus / (threads_each + 1), 1) : GPU_QUEUES;
     load->queue_count = bench->request->queues;
     if (!load->queue_count)
-        load->queue_count =
-            gpu ? min_u32(GPU_QUEUES, device->max_workers >> bench->request->gpu_memory)
-                : max_u32(cpus / 2, 1);
-    u32 taken = gpu ? 2 : load->queue_count;
+        load->queue_count = min_u32(usual, device->max_workers >> bench->request->gpu_memory);
+    u32 taken = threads_each ? threads_each * load->queue_count : 2;
     u32 spare = cpus > taken ? cpus - taken : 1;
     u32 queues_each = (load->queue_count + spare - 1) / spare;
     load->thread_count = (load->queue_count + queues_each - 1) / queues_each;
@@ -177,8 +178,9 @@ static bool prepare(struct bench *bench, struct error *error) {
     device_announce(&result->device);
     bench->load = (struct load){&bench->model, .port = request->spec->pipelines[0].from};
     choose_counts(bench);
-    if (request->gpu_memory && result->device.kind != DEVICE_GPU)
-        return fail(error, "--memory gpu needs the GPU engine");
+    if (request->gpu_memory &&
+        (result->device.kind != DEVICE_GPU || result->device.layout.kind == LAYOUT_CPU_RECEIVE))
+        return fail(error, "--memory gpu needs the GPU engine, and a layout in which it receives");
     // In GPU memory, each queue also has a block that plays its NIC.
     if (!device_has_room(&result->device, result->queues << request->gpu_memory, error) ||
         !load_create(&bench->load, error))

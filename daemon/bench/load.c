@@ -37,8 +37,10 @@ static bool offer_next(struct player *player, struct load_queue *queue) {
     u64 now = monotonic_ns();
     if (now < run->start_ns || run->abandoned)
         return !run->abandoned;
-    struct offer offer = pace_next(&queue->pace, now - run->start_ns, ring_room(&queue->end.rx),
-                                   BURST, traffic->count - queue->cursor, traffic->count);
+    u32 at_home = traffic->count - (u32)(queue->offered - queue->returned);
+    struct offer offer =
+        pace_next(&queue->pace, now - run->start_ns, min_u32(ring_room(&queue->end.rx), at_home),
+                  BURST, traffic->count - queue->cursor, traffic->count);
     for (u32 i = 0; i < offer.count; i++) {
         struct plain_descriptor descriptor = traffic->descriptors[queue->cursor];
         *due_time(queue, descriptor.buffer) = run->start_ns + offer_due_ns(&queue->pace, offer, i);

@@ -38,6 +38,7 @@ static void print_json(const struct bench_request *request, const struct bench_r
     } fields[] = {
         {"device", json_string(device_kind_name(&result->device))},
         {"device_name", json_string(result->device.name)},
+        {"layout", json_string(layout_names[result->device.layout.kind])},
         {"source", json_string(source_of(request))},
         {"memory", json_string(request->gpu_memory ? "gpu" : "host")},
         {"rings", json_string(request->mlx5_rings ? "mlx5" : "plain")},

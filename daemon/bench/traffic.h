@@ -6,7 +6,7 @@
 
 enum {
     TRAFFIC_SLOT_BYTES = 2048, // frames start on these boundaries, as in a NIC's buffers
-    TRAFFIC_FRAMES = 32000,    // at most; more than the rings hold, so none is in flight twice
+    TRAFFIC_FRAMES = 32000,    // at most
     LEAST_FRAME_SIZE = 64,
     MOST_FRAME_SIZE = 9216,
 };

@@ -20,6 +20,10 @@ static int check(const struct spec *spec, const struct arguments *arguments) {
     printf("device: %s", device_kind_names[spec->device.kind]);
     if (spec->device.numbered)
         printf(":%u", spec->device.number);
+    struct layout layout = spec->device.layout;
+    if (layout.kind != LAYOUT_FUSED)
+        printf(", layout %s with %u processor%s a queue", layout_names[layout.kind],
+               layout.processors, plural(layout.processors));
     putchar('\n');
     for (u32 i = 0; i < spec->port_count; i++) {
         print_port(&spec->ports[i]);

@@ -6,24 +6,40 @@
 #include "daemon/base/threads.h"
 #include "daemon/engine/engine.h"
 
+// The plans that one backend runs.
+struct crew {
+    const struct backend *backend; // NULL unless it has been started
+    void *state;                   // the backend's own
+    struct engine *engine;
+    struct worker_plan *plans;
+    u32 count;
+};
+
 struct engine {
-    const struct backend *backend;
-    void *state; // the backend's own
     const struct device *device;
     const struct program *program;
     struct wiring *wiring;
-    struct region supervision; // the links, then the published counters
+    struct worker_plan *plans; // of every worker, or of every part
+    u32 plan_count;
+    struct crew gpu, cpu;
+    struct region supervision;    // each plan's link and published counters, then any semaphores
+    struct region gpu_semaphores; // where all parts are on the GPU
     atomic_bool failed;
     struct error failure; // written before `failed`
 };
 
 struct backend {
-    // Completes the wiring's plans and starts the workers.
-    bool (*start)(struct engine *engine, struct error *error);
-    // Waits for the workers, which have been ordered to stop, and frees its state. It also follows
-    // a failed start.
-    void (*finish)(struct engine *engine);
+    // Completes the plans and starts them.
+    bool (*start)(struct crew *crew, struct error *error);
+    // Waits for them, once they have been ordered to stop, and frees its state. It also follows a
+    // failed start.
+    void (*finish)(struct crew *crew);
 };
+
+// Whether the CPU's duties for the worker's queues go with this plan.
+static inline bool plan_is_served(const struct crew *crew, const struct worker_plan *plan) {
+    return crew->engine->wiring->serve && (plan->role == ROLE_FUSED || plan->role == ROLE_SENDER);
+}
 
 extern const struct backend cpu_backend;
 extern const struct backend gpu_backend;

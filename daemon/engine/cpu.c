@@ -1,51 +1,53 @@
-// The CPU engine: the data plane compiled by the C compiler, with a thread for each worker.
+// The CPU engine: the data plane compiled by the C compiler, with a thread for each plan.
 #include <stdlib.h>
 
 #include "daemon/engine/backend.h"
-#include "kernels/worker.h"
+#include "kernels/fused.h"
+#include "kernels/parts/part.h"
 
 struct cpu_worker {
     struct thread thread;
-    const struct wiring *wiring;
-    u32 index;
+    const struct crew *crew;
     struct worker worker;
     u8 scratch[WORKER_SPACE_BYTES];
 };
 
 static void *run_worker(void *argument) {
     struct cpu_worker *self = argument;
-    const struct wiring *wiring = self->wiring;
+    struct worker *worker = &self->worker;
+    const struct wiring *wiring = self->crew->engine->wiring;
+    bool fused = worker->plan.role == ROLE_FUSED;
+    bool serves = plan_is_served(self->crew, &worker->plan);
     struct backoff backoff = {0};
-    worker_begin(&self->worker);
-    for (enum step step; (step = worker_step(&self->worker)) != STEP_LAST;) {
-        bool served = wiring->serve && wiring->serve(wiring->serve_context, self->index);
+    worker_begin(worker);
+    for (enum step step; (step = fused ? fused_step(worker) : part_step(worker)) != STEP_LAST;) {
+        bool served = serves && wiring->serve(wiring->serve_context, worker->plan.worker);
         backoff_after(&backoff, served || step == STEP_BUSY);
     }
-    worker_end(&self->worker);
+    worker_end(worker);
     return NULL;
 }
 
-static bool cpu_start(struct engine *engine, struct error *error) {
-    struct cpu_worker *workers = allocate(engine->wiring->worker_count, sizeof *workers);
-    engine->state = workers;
-    for (u32 i = 0; i < engine->wiring->worker_count; i++) {
+static bool cpu_start(struct crew *crew, struct error *error) {
+    const struct program *program = crew->engine->program;
+    struct cpu_worker *workers = crew->state = allocate(crew->count, sizeof *workers);
+    for (u32 i = 0; i < crew->count; i++) {
         struct cpu_worker *self = &workers[i];
         struct worker_plan *plan = &self->worker.plan;
-        self->wiring = engine->wiring;
-        self->index = i;
-        *plan = engine->wiring->plans[i];
-        plan->program = engine->program;
+        self->crew = crew;
+        *plan = crew->plans[i];
+        plan->program = program;
         plan->scratch = self->scratch;
-        plan->counters = allocate_lines(engine->program->counter_count, sizeof(u64));
+        plan->counters = allocate_lines(program->counter_count, sizeof(u64));
         if (!thread_start(&self->thread, "gw-worker", run_worker, self, error))
             return false;
     }
     return true;
 }
 
-static void cpu_finish(struct engine *engine) {
-    struct cpu_worker *workers = engine->state;
-    for (u32 i = 0; i < engine->wiring->worker_count; i++) {
+static void cpu_finish(struct crew *crew) {
+    struct cpu_worker *workers = crew->state;
+    for (u32 i = 0; i < crew->count; i++) {
         thread_join(&workers[i].thread);
         free(workers[i].worker.plan.counters);
     }

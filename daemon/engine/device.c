@@ -14,9 +14,9 @@ bool device_parse(const char *text, struct device_request *request, struct error
     int kind = word_index(text, device_kind_names);
     u64 number;
     if (kind >= 0)
-        *request = (struct device_request){.kind = (enum device_kind)kind};
+        *request = (struct device_request){(enum device_kind)kind, .layout = request->layout};
     else if (strncasecmp(text, "gpu:", 4) == 0 && parse_number(text + 4, &number) && number < 1024)
-        *request = (struct device_request){DEVICE_GPU, true, (u32)number};
+        *request = (struct device_request){DEVICE_GPU, true, (u32)number, request->layout};
     else
         return fail(error, "device cannot be %s; allowed: auto, cpu, gpu or gpu:N",
                     quoted(text).text);
@@ -24,9 +24,9 @@ bool device_parse(const char *text, struct device_request *request, struct error
 }
 
 static void describe_cpu(struct device *device) {
-    enum { MAX_CPU_WORKERS = 256 };
+    enum { MAX_THREADS = 1024 };
     device->kind = DEVICE_CPU;
-    device->max_workers = MAX_CPU_WORKERS;
+    device->places = MAX_THREADS;
     snprintf(device->name, sizeof device->name, "CPU");
     FILE *info = fopen("/proc/cpuinfo", "re");
     if (!info)
@@ -37,7 +37,7 @@ static void describe_cpu(struct device *device) {
     fclose(info);
 }
 
-bool device_choose(struct device_request request, struct device *device, struct error *error) {
+static bool find_device(struct device_request request, struct device *device, struct error *error) {
     *device = (struct device){0};
     if (request.kind != DEVICE_CPU && gpu_find(request, device, error)) {
         fail(&device->why, request.kind == DEVICE_GPU ? "as asked" : "auto found a usable GPU");
@@ -53,10 +53,19 @@ bool device_choose(struct device_request request, struct device *device, struct 
     return true;
 }
 
+bool device_choose(struct device_request request, struct device *device, struct error *error) {
+    if (!find_device(request, device, error))
+        return false;
+    device->layout = request.layout;
+    device->max_workers = device->places / layout_parts_on_device(request.layout);
+    return device_has_room(device, 1, error);
+}
+
 bool device_has_room(const struct device *device, u32 workers, struct error *error) {
     return workers <= device->max_workers ||
-           fail(error, "the queues need %u %s at once, but this device can run %u", workers,
-                device->kind == DEVICE_GPU ? "blocks" : "threads", device->max_workers);
+           fail(error, "the queues need %u %s at once, but this device can run %u",
+                workers * layout_parts_on_device(device->layout),
+                device->kind == DEVICE_GPU ? "blocks" : "threads", device->places);
 }
 
 const char *device_kind_name(const struct device *device) {

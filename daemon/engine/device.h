@@ -1,8 +1,7 @@
 // Which processor runs the data plane.
 #pragma once
 
-#include "daemon/base/error.h"
-#include "kernels/platform/types.h"
+#include "daemon/engine/layout.h"
 
 enum device_kind { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU };
 
@@ -13,16 +12,20 @@ struct device_request {
     enum device_kind kind;
     bool numbered;
     u32 number;
+    struct layout layout;
 };
 
 struct device {
     enum device_kind kind; // never DEVICE_AUTO
     u32 number;
+    struct layout layout;
+    u32 places; // for blocks or threads that never end
     u32 max_workers;
     char name[256];
     struct error why; // it was chosen
 };
 
+// Leaves the layout as it is.
 bool device_parse(const char *text, struct device_request *request, struct error *error);
 
 // A request for a GPU fails where there is no usable one; only `auto` falls back.

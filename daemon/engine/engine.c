@@ -2,6 +2,7 @@
 
 #include "daemon/base/words.h"
 #include "daemon/engine/backend.h"
+#include "daemon/engine/gpu.h"
 
 // Tests set this, so that no kernel outlives a test that hangs.
 static u64 worker_lifetime_ns(void) {
@@ -10,32 +11,65 @@ static u64 worker_lifetime_ns(void) {
     return text && parse_number(text, &seconds) ? seconds * NS_PER_S : 0;
 }
 
-static bool map_supervision(struct engine *engine, struct error *error) {
-    struct wiring *wiring = engine->wiring;
+static bool make_plans(struct engine *engine, struct error *error) {
+    const struct device *device = engine->device;
+    u32 workers = engine->wiring->worker_count;
+    u32 count = workers * layout_parts(device->layout);
     size_t counter_bytes = round_up(engine->program->counter_count * sizeof(u64), 128);
-    size_t worker_bytes = sizeof(struct worker_link) + counter_bytes;
-    if (!region_map(&engine->supervision, wiring->worker_count * worker_bytes, error))
+    size_t plan_bytes = sizeof(struct worker_link) + counter_bytes;
+    size_t semaphore_bytes = layout_semaphore_bytes(device->layout, workers);
+    bool on_gpu = device->kind == DEVICE_GPU && device->layout.kind == LAYOUT_SPLIT;
+    if (!region_map(&engine->supervision, count * plan_bytes + (on_gpu ? 0 : semaphore_bytes),
+                    error) ||
+        (on_gpu && !gpu_memory_allocate(device, semaphore_bytes, &engine->gpu_semaphores, error)))
         return false;
-    for (u32 i = 0; i < wiring->worker_count; i++) {
-        struct worker_plan *plan = &wiring->plans[i];
-        plan->link = (struct worker_link *)((char *)engine->supervision.start + i * worker_bytes);
+
+    u8 *next = engine->supervision.start;
+    engine->plans = allocate(count, sizeof *engine->plans);
+    engine->plan_count = count;
+    layout_make_plans(device->layout, engine->wiring,
+                      on_gpu ? engine->gpu_semaphores.start : next + count * plan_bytes,
+                      engine->plans);
+    for (u32 i = 0; i < count; i++, next += plan_bytes) {
+        struct worker_plan *plan = &engine->plans[i];
+        plan->link = (struct worker_link *)next;
         plan->published_counters = (u64 *)(plan->link + 1);
         plan->lifetime_ns = worker_lifetime_ns();
     }
     return true;
 }
 
+static bool start_crews(struct engine *engine, struct error *error) {
+    const struct device *device = engine->device;
+    u32 on_gpu = 0;
+    if (device->kind == DEVICE_GPU) {
+        on_gpu = engine->wiring->worker_count * layout_parts_on_device(device->layout);
+        engine->gpu = (struct crew){&gpu_backend, NULL, engine, engine->plans, on_gpu};
+        if (!gpu_backend.start(&engine->gpu, error))
+            return false;
+    }
+    engine->cpu = (struct crew){&cpu_backend, NULL, engine, engine->plans + on_gpu,
+                                engine->plan_count - on_gpu};
+    return cpu_backend.start(&engine->cpu, error);
+}
+
+static void finish_crew(struct crew *crew) {
+    if (crew->backend)
+        crew->backend->finish(crew);
+    crew->backend = NULL;
+}
+
 static u32 workers_in_state(const struct engine *engine, enum worker_state state) {
     u32 count = 0;
-    for (u32 i = 0; i < engine->wiring->worker_count; i++)
-        count += outside_acquire(&engine->wiring->plans[i].link->state) == state;
+    for (u32 i = 0; i < engine->plan_count; i++)
+        count += outside_acquire(&engine->plans[i].link->state) == state;
     return count;
 }
 
 static void order_workers(struct engine *engine, enum worker_order order) {
     outside_release_fence();
-    for (u32 i = 0; i < engine->wiring->worker_count; i++)
-        outside_store(&engine->wiring->plans[i].link->order, order);
+    for (u32 i = 0; i < engine->plan_count; i++)
+        outside_store(&engine->plans[i].link->order, order);
 }
 
 static bool await_workers(struct engine *engine, struct error *error) {
@@ -61,11 +95,8 @@ struct engine *engine_start(const struct device *device, const struct program *p
     engine->device = device;
     engine->program = program;
     engine->wiring = wiring;
-    if (map_supervision(engine, error)) {
-        engine->backend = device->kind == DEVICE_GPU ? &gpu_backend : &cpu_backend;
-        if (engine->backend->start(engine, error) && await_workers(engine, error))
-            return engine;
-    }
+    if (make_plans(engine, error) && start_crews(engine, error) && await_workers(engine, error))
+        return engine;
     engine_free(engine);
     return NULL;
 }
@@ -83,19 +114,21 @@ void engine_drain(struct engine *engine) {
 }
 
 bool engine_drained(const struct engine *engine) {
-    return workers_in_state(engine, WORKER_STOPPED) == engine->wiring->worker_count;
+    return workers_in_state(engine, WORKER_STOPPED) == engine->plan_count;
 }
 
 void engine_stop(struct engine *engine) {
-    if (!engine->backend)
-        return;
     order_workers(engine, ORDER_STOP);
-    engine->backend->finish(engine);
-    engine->backend = NULL;
+    finish_crew(&engine->cpu);
+    finish_crew(&engine->gpu);
 }
 
+// A worker's parts lie a whole number of workers apart.
 u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter) {
-    return outside_load_u64(&engine->wiring->plans[worker].published_counters[counter]);
+    u64 total = 0;
+    for (u32 i = worker; i < engine->plan_count; i += engine->wiring->worker_count)
+        total += outside_load_u64(&engine->plans[i].published_counters[counter]);
+    return total;
 }
 
 u64 engine_count_of(const struct engine *engine, u32 counter) {
@@ -109,7 +142,10 @@ void engine_free(struct engine *engine) {
     if (!engine)
         return;
     engine_stop(engine);
+    if (engine->gpu_semaphores.start)
+        gpu_memory_free(&engine->gpu_semaphores);
     region_unmap(&engine->supervision);
+    free(engine->plans);
     free(engine);
 }
 

@@ -5,6 +5,7 @@
 #include "daemon/base/files.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/plain/files.h"
+#include "kernels/address_hash.h"
 
 struct pcap_options {
     const char *read, *write;
@@ -82,13 +83,9 @@ static void pcap_warn(struct reader *reader, const struct port_spec *port) {
 static struct destination route_by_addresses(const void *context, const struct frame *frame) {
     const struct pcap_port *self = context;
     u32 queues = min_u32(self->port->queues, self->end_count);
-    u32 sum = 0;
-    if (queues > 1) {
-        struct headers headers = frame_headers(frame);
-        for (u32 i = 0; headers.flags & HAS_ADDRESSES && i < 2 * address_bytes(&headers); i += 4)
-            sum += frame_u32(frame->bytes, src_address_offset(&headers) + i);
-    }
-    return (struct destination){(sum * 0x9e3779b1U >> 16) % queues, self->port->index};
+    struct headers headers = queues > 1 ? frame_headers(frame) : (struct headers){0};
+    return (struct destination){(address_hash(frame->bytes, &headers) >> 16) % queues,
+                                self->port->index};
 }
 
 static bool pcap_prepare(struct port *port, struct error *error) {

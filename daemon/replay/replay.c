@@ -63,8 +63,10 @@ static bool wire(struct replay *replay, struct error *error) {
 static bool start(struct replay *replay, struct error *error) {
     const struct replay_request *request = replay->request;
     struct capture_reader *reader = &replay->source.reader;
+    struct device_request device = request->device;
+    device.layout.processors = 1; // several would keep the order only within each flow
     if (!capture_open(reader, request->capture, &replay->source.cancel, error) ||
-        !capture_begin(reader, error) || !device_choose(request->device, &replay->device, error) ||
+        !capture_begin(reader, error) || !device_choose(device, &replay->device, error) ||
         !wire(replay, error))
         return false;
     replay->engine = engine_start(&replay->device, request->spec->program, &replay->wiring, error);

@@ -33,8 +33,15 @@ u32 read_port(struct reader *reader, const struct spec *spec, const struct node 
 }
 
 static void read_engine(struct reader *reader, struct spec *spec, const struct node *engine) {
-    read_keys(reader, engine, "engine", WORDS("device", "layout"), NULL);
-    read_choice(reader, engine, "layout", WORDS("fused"), 0);
+    read_keys(reader, engine, "engine", WORDS("device", "layout", "processors"), NULL);
+    struct layout *layout = &spec->device.layout;
+    layout->kind = read_choice(reader, engine, "layout", layout_names, LAYOUT_FUSED);
+    if (layout->kind != LAYOUT_FUSED)
+        layout->processors = read_number(reader, engine, "processors", 1, MAX_PROCESSORS, 2);
+    else if (node_get(engine, "processors"))
+        reader_fail(reader, node_key(engine, "processors")->place,
+                    "processors needs layout split or cpu_receive; a fused worker is its own");
+
     const struct node *device = node_get(engine, "device");
     const char *text = read_text(reader, device, "device");
     struct error error;

@@ -67,8 +67,9 @@ static void insert_sample(json_t *object, const struct sample *sample) {
 json_t *snapshot_json(const struct snapshot *snapshot) {
     const struct device *device = snapshot->device;
     json_t *root =
-        json_pack("{s:{s:s, s:s, s:s, s:i}}", "engine", "device", device_kind_name(device), "name",
-                  device->name, "reason", device->why.text, "workers", (int)snapshot->workers);
+        json_pack("{s:{s:s, s:s, s:s, s:s, s:i}}", "engine", "device", device_kind_name(device),
+                  "name", device->name, "reason", device->why.text, "layout",
+                  layout_names[device->layout.kind], "workers", (int)snapshot->workers);
     const struct sample *samples = snapshot->samples.data;
     for (size_t i = 0; i < VECTOR_COUNT(&snapshot->samples, struct sample); i++)
         insert_sample(root, &samples[i]);

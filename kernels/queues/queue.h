@@ -45,11 +45,11 @@ DEVICE bool queue_is_mlx5(const struct queue *queue) {
     return queue->format == QUEUE_MLX5;
 }
 
-DEVICE void queue_begin(struct queue *queue) {
-    if (queue_is_mlx5(queue))
-        mlx5_post_receives(&queue->mlx5.rx);
-    else
+DEVICE void queue_begin(struct queue *queue, bool receives) {
+    if (!queue_is_mlx5(queue))
         ring_set_resume(&queue->rings);
+    else if (receives)
+        mlx5_post_receives(&queue->mlx5.rx);
 }
 
 DEVICE u32 queue_in_flight(const struct queue *queue) {

@@ -30,7 +30,8 @@ SPEC = f"""{PORTS}pipelines:
     ("tool", "clean"),
     [("memcheck", "ERROR SUMMARY: 0 errors"), ("racecheck", "0 hazards displayed (0 errors")],
 )
-def test_kernel_is_clean(tmp_path, tool, clean):
+@pytest.mark.parametrize("layout", ["fused", "split"])
+def test_kernel_is_clean(tmp_path, tool, clean, layout):
     frames = [bytes(frame) for frame in FRAMES.values()]
     frames += [segment(get("/x/../admin")), segment(get("/", "a.evil.example", "A: bc\r\n") * 2)]
     frames += [patched(segment(bytes(1400)), 50, b"\1\2")] * 8
@@ -38,7 +39,7 @@ def test_kernel_is_clean(tmp_path, tool, clean):
     log = tmp_path / "log"
     prefix = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--log-file", log]
     try:
-        result = replay_on(DEVICE, SPEC, frames, prefix=prefix)
+        result = replay_on(DEVICE, f"engine: {{layout: {layout}}}\n{SPEC}", frames, prefix=prefix)
     finally:
         print(log.read_text()[:4000])
     assert clean in log.read_text()

@@ -1,4 +1,5 @@
-// The worker's loop against both ring formats: nothing lost, doubled, reordered or held back.
+// The worker's loop against two ring formats and in every layout:
+// nothing lost, doubled, reordered or held back.
 #include <string.h>
 
 #include "tests/unit/support/rig.h"
@@ -63,12 +64,16 @@ static void assert_nothing_more(struct rig *rig) {
     }
 }
 
-static enum queue_format format_of(void **state) {
-    return *(enum queue_format *)*state;
+// The group's format and layout, with these sizes.
+static struct rig_shape shape_of(void **state, u32 buffers, u32 tx_slots) {
+    struct rig_shape shape = *(struct rig_shape *)*state;
+    shape.buffers = buffers;
+    shape.tx_slots = tx_slots;
+    return shape;
 }
 
 static void a_lone_packet_leaves_without_a_second(void **state) {
-    struct rig *rig = rig_start(spec, (struct rig_shape){format_of(state), 2048, 2048});
+    struct rig *rig = rig_start(spec, shape_of(state, 2048, 2048));
     offer_burst(rig, 7, 1, TYPE_TO_OUT);
     await_burst(rig, OUT, 7, 1, TYPE_TO_OUT);
     assert_nothing_more(rig);
@@ -78,7 +83,7 @@ static void a_lone_packet_leaves_without_a_second(void **state) {
 
 static void bursts_around_a_batch_leave_once_each(void **state) {
     static const u32 batches[] = {BATCH_SIZE, GPU_LANES, 2 * GPU_LANES};
-    struct rig *rig = rig_start(spec, (struct rig_shape){format_of(state), 2048, 2048});
+    struct rig *rig = rig_start(spec, shape_of(state, 2048, 2048));
     u32 next = 0;
     for (size_t i = 0; i < COUNT_OF(batches); i++) {
         for (u32 count = batches[i] - 1; count <= batches[i] + 1; next += count++) {
@@ -114,20 +119,26 @@ static void stream_both_ways(struct rig_shape shape, u32 count) {
 }
 
 static void tiny_rings_wrap_and_so_do_their_indices(void **state) {
-    stream_both_ways((struct rig_shape){format_of(state), 8, 8, UINT32_MAX - 1002}, 3000);
+    struct rig_shape shape = shape_of(state, 8, 8);
+    shape.first_index = UINT32_MAX - 1002;
+    stream_both_ways(shape, 3000);
 }
 
 static void full_batches_straddle_the_index_wrap(void **state) {
-    stream_both_ways((struct rig_shape){format_of(state), 2048, 2048, UINT32_MAX - 300}, 30000);
+    struct rig_shape shape = shape_of(state, 2048, 2048);
+    shape.first_index = UINT32_MAX - 300;
+    stream_both_ways(shape, 30000);
 }
 
 static void a_source_that_can_wait_loses_nothing_to_a_full_ring(void **state) {
-    stream_both_ways((struct rig_shape){format_of(state), 256, 4, .can_wait = true}, 2000);
+    struct rig_shape shape = shape_of(state, 256, 4);
+    shape.can_wait = true;
+    stream_both_ways(shape, 2000);
 }
 
 static void a_full_send_ring_drops_by_name_and_spares_other_ports(void **state) {
     enum { TX_SLOTS = 16, BURST = 100 };
-    struct rig *rig = rig_start(spec, (struct rig_shape){format_of(state), 256, TX_SLOTS});
+    struct rig *rig = rig_start(spec, shape_of(state, 256, TX_SLOTS));
     offer_burst(rig, 0, BURST, TYPE_TO_OUT);
     rig_await_buffers(rig, IN, TX_SLOTS);
     offer_burst(rig, 500, 3, TYPE_TO_SIDE);
@@ -145,7 +156,7 @@ static void a_full_send_ring_drops_by_name_and_spares_other_ports(void **state) 
 
 static void one_batch_splits_over_ports_in_order(void **state) {
     enum { COUNT = 1500 };
-    struct rig *rig = rig_start(spec, (struct rig_shape){format_of(state), 2048, 2048});
+    struct rig *rig = rig_start(spec, shape_of(state, 2048, 2048));
     for (u32 i = 0; i < COUNT; i++)
         assert_true(offer_numbered(rig, IN, i / 3, TYPE_TO_OUT + i % 3, false));
     rig_publish(rig, IN);
@@ -157,7 +168,7 @@ static void one_batch_splits_over_ports_in_order(void **state) {
 }
 
 static void a_drain_waits_for_what_is_in_flight(void **state) {
-    struct rig *rig = rig_start(spec, (struct rig_shape){format_of(state), 2048, 2048});
+    struct rig *rig = rig_start(spec, shape_of(state, 2048, 2048));
     offer_burst(rig, 0, 2000, TYPE_TO_OUT);
     engine_drain(rig->engine);
     await_burst(rig, OUT, 0, 1999, TYPE_TO_OUT);
@@ -170,20 +181,25 @@ static void a_drain_waits_for_what_is_in_flight(void **state) {
     rig_free(rig);
 }
 
-static int run_with(const char *name, enum queue_format format) {
+static int run_with(const char *name, enum queue_format format, struct layout layout) {
+    struct rig_shape shape = {format, .layout = layout};
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(a_lone_packet_leaves_without_a_second, &format),
-        cmocka_unit_test_prestate(bursts_around_a_batch_leave_once_each, &format),
-        cmocka_unit_test_prestate(tiny_rings_wrap_and_so_do_their_indices, &format),
-        cmocka_unit_test_prestate(full_batches_straddle_the_index_wrap, &format),
-        cmocka_unit_test_prestate(a_source_that_can_wait_loses_nothing_to_a_full_ring, &format),
-        cmocka_unit_test_prestate(a_full_send_ring_drops_by_name_and_spares_other_ports, &format),
-        cmocka_unit_test_prestate(one_batch_splits_over_ports_in_order, &format),
-        cmocka_unit_test_prestate(a_drain_waits_for_what_is_in_flight, &format),
+        cmocka_unit_test_prestate(a_lone_packet_leaves_without_a_second, &shape),
+        cmocka_unit_test_prestate(bursts_around_a_batch_leave_once_each, &shape),
+        cmocka_unit_test_prestate(tiny_rings_wrap_and_so_do_their_indices, &shape),
+        cmocka_unit_test_prestate(full_batches_straddle_the_index_wrap, &shape),
+        cmocka_unit_test_prestate(a_source_that_can_wait_loses_nothing_to_a_full_ring, &shape),
+        cmocka_unit_test_prestate(a_full_send_ring_drops_by_name_and_spares_other_ports, &shape),
+        cmocka_unit_test_prestate(one_batch_splits_over_ports_in_order, &shape),
+        cmocka_unit_test_prestate(a_drain_waits_for_what_is_in_flight, &shape),
     };
     return cmocka_run_group_tests_name(name, tests, NULL, NULL);
 }
 
 int main(void) {
-    return run_with("plain", QUEUE_PLAIN) + run_with("xdp", QUEUE_XDP);
+    return run_with("plain", QUEUE_PLAIN, (struct layout){0}) +
+           run_with("xdp", QUEUE_XDP, (struct layout){0}) +
+           run_with("plain, split", QUEUE_PLAIN, (struct layout){LAYOUT_SPLIT, 1}) +
+           run_with("xdp, split", QUEUE_XDP, (struct layout){LAYOUT_SPLIT, 3}) +
+           run_with("xdp, cpu_receive", QUEUE_XDP, (struct layout){LAYOUT_CPU_RECEIVE, 2});
 }

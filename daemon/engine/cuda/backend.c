@@ -1,4 +1,5 @@
-// The GPU engine: one launch of the persistent kernel, with a block for each worker.
+// The GPU engine: one launch of the persistent kernel, with a block for each plan. Being one
+// launch of no more blocks than multiprocessors, all of them are sure to run at once.
 #include "daemon/engine/backend.h"
 
 #include <stdlib.h>
@@ -9,11 +10,12 @@
 // Does for one worker what only a CPU can do.
 struct helper {
     struct thread thread;
-    struct engine *engine;
+    const struct crew *crew;
     u32 worker;
 };
 
 struct gpu {
+    const void *kernel;
     struct vector pinned;      // of struct region
     struct vector allocations; // of void *
     struct worker_plan *plans; // on the GPU
@@ -42,24 +44,23 @@ static void *gpu_allocate(struct gpu *gpu, const void *contents, size_t bytes,
     return cuda_ok(status, "fill GPU memory", error) ? memory : NULL;
 }
 
-static bool upload(struct engine *engine, struct gpu *gpu, struct error *error) {
-    struct wiring *wiring = engine->wiring;
+static bool upload(const struct crew *crew, struct gpu *gpu, struct error *error) {
+    const struct engine *engine = crew->engine;
     size_t counter_bytes = round_up(engine->program->counter_count * sizeof(u64), 256);
     size_t space_bytes = round_up(WORKER_SPACE_BYTES, 256);
     size_t worker_bytes = counter_bytes + 2 * space_bytes;
     const void *program = gpu_allocate(gpu, engine->program, engine->program->size, error);
-    u8 *memory =
-        program ? gpu_allocate(gpu, NULL, wiring->worker_count * worker_bytes, error) : NULL;
+    u8 *memory = program ? gpu_allocate(gpu, NULL, crew->count * worker_bytes, error) : NULL;
     if (!memory)
         return false;
-    for (u32 i = 0; i < wiring->worker_count; i++, memory += worker_bytes) {
-        struct worker_plan *plan = &wiring->plans[i];
+    for (u32 i = 0; i < crew->count; i++, memory += worker_bytes) {
+        struct worker_plan *plan = &crew->plans[i];
         plan->program = program;
         plan->counters = (u64 *)memory;
         plan->scratch = memory + counter_bytes;
         plan->spill = plan->scratch + space_bytes;
     }
-    gpu->plans = gpu_allocate(gpu, wiring->plans, wiring->worker_count * sizeof *gpu->plans, error);
+    gpu->plans = gpu_allocate(gpu, crew->plans, crew->count * sizeof *gpu->plans, error);
     return gpu->plans;
 }
 
@@ -72,14 +73,13 @@ static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu,
     if (!cuda_ok(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin,
                                         (int)engine->device->number),
                  "query the GPU", error) ||
-        !cuda_ok(cudaFuncGetAttributes(&kernel, gpu_worker_kernel()), "load the kernel", error))
+        !cuda_ok(cudaFuncGetAttributes(&kernel, gpu->kernel), "load the kernel", error))
         return false;
     gpu->shared_bytes = min_u32((u32)most - (u32)kernel.sharedSizeBytes, WORKER_SPACE_BYTES);
     if (gpu->shared_bytes < gpu_worker_state_bytes() + LEAST_STAGING_BYTES)
         return fail(error, "a worker needs %u bytes of shared memory, but this GPU offers %u",
                     gpu_worker_state_bytes() + LEAST_STAGING_BYTES, gpu->shared_bytes);
-    return cuda_ok(cudaFuncSetAttribute(gpu_worker_kernel(),
-                                        cudaFuncAttributeMaxDynamicSharedMemorySize,
+    return cuda_ok(cudaFuncSetAttribute(gpu->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                         (int)gpu->shared_bytes),
                    "reserve shared memory", error);
 }
@@ -87,20 +87,21 @@ static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu,
 // Has a thread of its own, which sleeps until the kernel ends and so learns of a fault at once.
 // Under a profiler or sanitizer even the launch may not return before then.
 static void *launch_and_wait(void *argument) {
-    struct engine *engine = argument;
-    struct gpu *gpu = engine->state;
+    const struct crew *crew = argument;
+    struct engine *engine = crew->engine;
+    struct gpu *gpu = crew->state;
     struct error *error = &engine->failure;
     void *arguments[] = {(void *)&gpu->plans, &gpu->shared_bytes};
-    dim3 grid = {engine->wiring->worker_count, 1, 1};
+    dim3 grid = {crew->count, 1, 1};
     dim3 block = {GPU_LANES, 1, 1};
     cudaStream_t stream = NULL;
-    bool sound = cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) &&
-                 cuda_ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
-                         "create a CUDA stream", error) &&
-                 cuda_ok(cudaLaunchKernel(gpu_worker_kernel(), grid, block, arguments,
-                                          gpu->shared_bytes, stream),
-                         "launch the kernel", error) &&
-                 cuda_ok(cudaStreamSynchronize(stream), "keep the kernel running", error);
+    bool sound =
+        cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) &&
+        cuda_ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a CUDA stream",
+                error) &&
+        cuda_ok(cudaLaunchKernel(gpu->kernel, grid, block, arguments, gpu->shared_bytes, stream),
+                "launch the kernel", error) &&
+        cuda_ok(cudaStreamSynchronize(stream), "keep the kernel running", error);
     if (stream)
         cudaStreamDestroy(stream);
     engine->failed = !sound;
@@ -110,17 +111,19 @@ static void *launch_and_wait(void *argument) {
 
 static void *help(void *argument) {
     const struct helper *helper = argument;
-    const struct wiring *wiring = helper->engine->wiring;
-    const struct gpu *gpu = helper->engine->state;
+    const struct wiring *wiring = helper->crew->engine->wiring;
+    const struct gpu *gpu = helper->crew->state;
     for (struct backoff backoff = {0}; !gpu->kernel_ended;)
         backoff_after(&backoff, wiring->serve(wiring->serve_context, helper->worker));
     return NULL;
 }
 
-static bool gpu_start(struct engine *engine, struct error *error) {
+static bool gpu_start(struct crew *crew, struct error *error) {
+    const struct engine *engine = crew->engine;
     const struct wiring *wiring = engine->wiring;
-    struct gpu *gpu = engine->state = allocate(1, sizeof *gpu);
-    gpu->helpers = allocate(wiring->worker_count, sizeof *gpu->helpers);
+    struct gpu *gpu = crew->state = allocate(1, sizeof *gpu);
+    gpu->kernel = gpu_worker_kernel(engine->device->layout.kind != LAYOUT_FUSED);
+    gpu->helpers = allocate(crew->count, sizeof *gpu->helpers);
     if (!cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) ||
         !pin(gpu, engine->supervision, error))
         return false;
@@ -128,23 +131,24 @@ static bool gpu_start(struct engine *engine, struct error *error) {
     for (size_t i = 0; i < VECTOR_COUNT(&wiring->shared, struct region); i++)
         if (!pin(gpu, shared[i], error))
             return false;
-    if (!upload(engine, gpu, error) || !reserve_shared_memory(engine, gpu, error) ||
+    if (!upload(crew, gpu, error) || !reserve_shared_memory(engine, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
-        !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, engine, error))
+        !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, crew, error))
         return false;
-    for (u32 i = 0; wiring->serve && i < wiring->worker_count; i++) {
-        gpu->helpers[i] = (struct helper){.engine = engine, .worker = i};
-        if (!thread_start(&gpu->helpers[i].thread, "gw-helper", help, &gpu->helpers[i], error))
+    for (u32 i = 0; i < crew->count; i++) {
+        gpu->helpers[i] = (struct helper){.crew = crew, .worker = crew->plans[i].worker};
+        if (plan_is_served(crew, &crew->plans[i]) &&
+            !thread_start(&gpu->helpers[i].thread, "gw-helper", help, &gpu->helpers[i], error))
             return false;
     }
     return true;
 }
 
 // Freeing and unpinning block while a kernel runs, so they come last.
-static void gpu_finish(struct engine *engine) {
-    struct gpu *gpu = engine->state;
+static void gpu_finish(struct crew *crew) {
+    struct gpu *gpu = crew->state;
     thread_join(&gpu->launcher);
-    for (u32 i = 0; i < engine->wiring->worker_count; i++)
+    for (u32 i = 0; i < crew->count; i++)
         thread_join(&gpu->helpers[i].thread);
     void **allocations = (void **)gpu->allocations.data;
     for (size_t i = 0; i < VECTOR_COUNT(&gpu->allocations, void *); i++)

@@ -6,7 +6,7 @@
 static bool time_best_read(const struct device *device, void *frames, u32 count, void *sink,
                            double *seconds, struct error *error) {
     enum { TRIES = 3, THREADS = 1024 };
-    dim3 grid = {2 * device->max_workers, 1, 1};
+    dim3 grid = {2 * device->places, 1, 1};
     dim3 block = {THREADS, 1, 1};
     *seconds = 0;
     for (u32 lanes = 4; lanes <= 32; lanes *= 2) {

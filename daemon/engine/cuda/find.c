@@ -25,7 +25,7 @@ static bool probe(int number, struct device *device, struct error *error) {
         return false;
     device->kind = DEVICE_GPU;
     device->number = (u32)number;
-    device->max_workers = (u32)properties.multiProcessorCount;
+    device->places = (u32)properties.multiProcessorCount;
     snprintf(device->name, sizeof device->name, "%s", properties.name);
     return true;
 }

@@ -29,8 +29,9 @@ static bool dpdk_prepare(struct port *port, struct error *error) {
     port->queues = max_u32(port->config->queues, 1);
     port->queues_fixed = true;
     port->mtu = port->config->mtu ? port->config->mtu : RTE_ETHER_MTU;
-    self->pool_shape =
-        pool_shape_for(relay_mbufs_in_use(count_egress_ports(port->spec)), port->mtu);
+    self->pool_shape = pool_shape_for(relay_mbufs_in_use(count_egress_ports(port->spec),
+                                                         layout_buffers_held(port->device->layout)),
+                                      port->mtu);
     self->relays = allocate_lines(port->queues, sizeof *self->relays);
     return ethdev_check_present(port, error);
 }

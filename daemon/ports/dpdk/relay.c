@@ -9,10 +9,10 @@
 // Vector drivers receive nothing when asked for less than a few frames, so bursts are always whole.
 enum { BURST = 64 };
 
-// Beside the rings: a batch whose release is not yet published, and a burst in either direction.
-u32 relay_mbufs_in_use(u32 egress_ports) {
+// Beside the rings: what the worker holds, and a burst in either direction.
+u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker) {
     return DEVICE_RX_SLOTS + RELAY_RX_SLOTS + egress_ports * (RELAY_TX_SLOTS + DEVICE_TX_SLOTS) +
-           GPU_LANES + 2 * BURST;
+           held_by_worker + 2 * BURST;
 }
 
 // Workers know a frame by its address. Drivers differ in where they put it within the mbuf, so the

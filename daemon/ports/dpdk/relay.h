@@ -29,7 +29,7 @@ struct __attribute__((aligned(128))) relay {
 };
 
 // The most mbufs of one relay that can be out at once, if it may forward to that many dpdk ports.
-u32 relay_mbufs_in_use(u32 egress_ports);
+u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker);
 
 // One turn in each direction. Returns whether anything moved.
 bool relay_serve(struct relay *relay);

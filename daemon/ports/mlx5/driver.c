@@ -58,9 +58,13 @@ static void mlx5_read(struct reader *reader, const struct node *node, const stru
                          options->ring_size, options->host_memory ? "host" : "the engine's");
 }
 
+static bool driven_by_gpu(const struct port *port) {
+    return port->device->kind == DEVICE_GPU && port->device->layout.kind != LAYOUT_CPU_RECEIVE;
+}
+
 static bool uses_gpu_memory(const struct port *port) {
     const struct mlx5_options *options = port->config->options;
-    return port->device->kind == DEVICE_GPU && !options->host_memory;
+    return driven_by_gpu(port) && !options->host_memory;
 }
 
 static struct queue_shape shape_of(const struct port *port) {
@@ -93,7 +97,7 @@ static void choose_doorbell(const struct port *port, struct mlx5_port *self) {
     if (options->cpu_doorbell)
         return;
     self->doorbell = self->nic.uar->reg_addr;
-    if (port->device->kind != DEVICE_GPU)
+    if (!driven_by_gpu(port))
         return;
     self->doorbell = gpu_map_register(port->device, self->nic.uar->reg_addr, &refusal);
     self->doorbell_on_gpu = self->doorbell;
@@ -111,8 +115,7 @@ static bool mlx5_prepare(struct port *port, struct error *error) {
         !nic_open(&self->nic, config->interface, error) ||
         !interface_bring_up(&self->interface, config->mtu, error))
         return false;
-    u32 usual = port->device->kind == DEVICE_GPU ? DEFAULT_QUEUES
-                                                 : min_u32(DEFAULT_QUEUES, usable_cpu_count());
+    u32 usual = driven_by_gpu(port) ? DEFAULT_QUEUES : min_u32(DEFAULT_QUEUES, usable_cpu_count());
     port->queues = config->queues ? config->queues : usual;
     port->queues_fixed = true;
     port->mtu = self->interface.mtu;

@@ -58,7 +58,7 @@ static void add_queue(struct rig *rig, u32 port) {
 struct rig *rig_start(const char *spec, struct rig_shape shape) {
     struct rig *rig = allocate(1, sizeof *rig);
     struct error error;
-    struct device_request request;
+    struct device_request request = {.layout = shape.layout};
     setenv("GPUWIRE_WORKER_LIFETIME", "60", true);
     const char *device = getenv("GPUWIRE_DEVICE");
     rig->shape = shape;

@@ -13,6 +13,7 @@ struct rig_shape {
     u32 tx_slots;
     u32 first_index;
     bool can_wait;
+    struct layout layout;
 };
 
 struct rig_queue {

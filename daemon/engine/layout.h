@@ -1,0 +1,28 @@
+// How a worker's job is divided, and the parts that result.
+#pragma once
+
+#include "daemon/engine/wiring.h"
+
+enum layout_kind { LAYOUT_FUSED, LAYOUT_SPLIT, LAYOUT_CPU_RECEIVE };
+
+extern const char *const layout_names[];
+
+// A cleared one is fused.
+struct layout {
+    enum layout_kind kind;
+    u32 processors; // for each worker, unless it is fused
+};
+
+u32 layout_parts(struct layout layout);
+// Those of a worker's parts that run on the engine's device. The others are CPU threads.
+u32 layout_parts_on_device(struct layout layout);
+
+// The most buffers that one worker holds outside its queues' rings.
+u32 layout_buffers_held(struct layout layout);
+
+size_t layout_semaphore_bytes(struct layout layout, u32 workers);
+
+// Makes a plan for every part of every worker, with those on the device first, and joins them
+// through `semaphores`, which is cleared memory.
+void layout_make_plans(struct layout layout, const struct wiring *wiring, u8 *semaphores,
+                       struct worker_plan *plans);

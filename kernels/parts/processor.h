@@ -1,0 +1,61 @@
+// The part that runs the stages. It sees records and frames, and never a ring.
+#pragma once
+
+#include "kernels/worker.h"
+
+DEVICE void processor_set_agenda(struct worker *worker) {
+    const struct worker_plan *plan = &worker->plan;
+    const struct channel *input = &plan->inputs[0];
+    struct agenda *agenda = &worker->agenda;
+    bool ready = input->open && plan->outputs[0].open;
+    worker->now_ns = lane_clock_ns();
+    agenda->count = ready ? min_u32(channel_left(input), worker_batch_limit(worker)) : 0;
+    agenda->ends = ready && !channel_left(input); // a parcel with nothing but its label
+    worker_conclude_agenda(worker, worker->ended);
+}
+
+// Returns the number of packets.
+DEVICE u32 processor_judge(struct worker *worker) {
+    struct worker_plan *plan = &worker->plan;
+    struct batch *batch = &worker->batch;
+    u32 taken = plan->inputs[0].taken;
+    copy_packets(batch->packets, channel_parcel(&plan->inputs[0])->packets + taken,
+                 worker->agenda.count);
+    u32 count = staging_load(&worker->staging, batch, worker->agenda.count);
+    struct team team = team_for_each_of(count);
+    FOR_EACH_TEAM (team, i, count)
+        process_packet(&worker->context, &batch->packets[i], team);
+    lanes_sync();
+    FOR_EACH_LANE (i, count) {
+        struct packet *packet = &batch->packets[i];
+        if (events_wanted(&plan->events))
+            events_record(&plan->events, i, packet);
+        if (packet->outcome.verdict == VERDICT_FORWARD)
+            staging_write_back(packet);
+        packet->data = (u8 *)packet->buffer;
+        packet->changed_end = 0;
+    }
+    lanes_sync();
+    copy_packets(channel_parcel(&plan->outputs[0])->packets + taken, batch->packets, count);
+    return count;
+}
+
+// Each parcel that comes in goes out as one, with the same label.
+DEVICE void processor_work(struct worker *worker) {
+    struct worker_plan *plan = &worker->plan;
+    struct channel *input = &plan->inputs[0];
+    struct channel *output = &plan->outputs[0];
+    u32 count = worker->agenda.count ? processor_judge(worker) : 0;
+    if (!lane_leads())
+        return;
+    worker->batch_limit = worker_next_batch_limit(worker->batch_limit, worker->agenda.count, count);
+    output->label = input->label;
+    channel_seal(output);
+    outside_release_fence();
+    if (events_wanted(&plan->events))
+        events_advance(&plan->events, count);
+    if (channel_take(input, count)) {
+        channel_post(output);
+        worker->ended = output->label.last;
+    }
+}
