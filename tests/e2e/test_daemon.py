@@ -11,7 +11,7 @@ import pytest
 from support import pcaps
 from support.daemon import Daemon
 from support.frames import ether, get, ip4, numbered, segment, udp
-from support.program import DEVICE, ROOT, gpuwire
+from support.program import DEVICE, ROOT, gpuwire, in_layout
 
 SPEC = """version: 1
 ports:
@@ -31,7 +31,7 @@ TRAFFIC = [segment(get()), segment(get("/admin")), bytes(ether(type=0x9999))]
 
 def run_to_end(folder, spec, raw, status=0):
     (folder / "in.pcap").write_bytes(raw)
-    (folder / "spec").write_text(spec)
+    (folder / "spec").write_text(in_layout(spec))
     done = gpuwire(
         "run", folder / "spec", "--device", DEVICE, "--runtime-dir", folder, status=status
     )

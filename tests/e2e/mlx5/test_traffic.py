@@ -8,7 +8,7 @@ import pytest
 from support import pcaps
 from support.connectx import WIRE, ports
 from support.frames import ether, get, ip4, ip6, numbered, patched, segment, tcp, udp
-from support.program import CAPTURES, ON_GPU, replay_on
+from support.program import CAPTURES, QUEUES_ON_GPU, replay_on
 
 FILTER = """pipelines:
   - name: web
@@ -39,8 +39,8 @@ def test_real_captures_get_the_verdicts_of_replay(nics):
     frames = [frame for frame in whole if len(frame) <= 9014]
     assert len(frames) > 5000
     stats = assert_same_as_replay(nics, ports(mtu=9000, ring_size=256) + FILTER, frames)
-    assert stats["ports"]["outside"]["gpu_memory"] == ON_GPU
-    assert nics.report()["devices"]["n0"]["gpu_memory"] == ON_GPU
+    assert stats["ports"]["outside"]["gpu_memory"] == QUEUES_ON_GPU
+    assert nics.report()["devices"]["n0"]["gpu_memory"] == QUEUES_ON_GPU
 
 
 MIX = [segment(get()), segment(get("/admin")), patched(segment(b"x"), 50, b"\1\2")]

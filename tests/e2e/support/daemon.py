@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from support.program import DEVICE, GPUWIRE, TIMEOUT
+from support.program import DEVICE, GPUWIRE, TIMEOUT, in_layout
 
 
 def wait_until(probe, patience=30):
@@ -20,7 +20,7 @@ def wait_until(probe, patience=30):
 class Daemon:
     def __init__(self, folder, spec, prefix=(), env=None, device=DEVICE, program=GPUWIRE):
         self.spec = folder / "spec.yaml"
-        self.spec.write_text(spec)
+        self.spec.write_text(in_layout(spec))
         self.runtime_dir = folder / "run"
         self.socket = self.runtime_dir / "stats.sock"
         self._log = folder / "log"

@@ -14,6 +14,8 @@ BUILD = ROOT / os.environ.get("GPUWIRE_BUILD", "build")
 GPUWIRE = BUILD / "gpuwire"
 DEVICE = os.environ.get("GPUWIRE_DEVICE", "cpu")
 ON_GPU = DEVICE != "cpu"
+LAYOUT = os.environ.get("GPUWIRE_LAYOUT", "fused")
+QUEUES_ON_GPU = ON_GPU and LAYOUT != "cpu_receive"
 TIMEOUT = 90
 CAPTURE_FOLDER = Path(os.environ.get("GPUWIRE_CAPTURES", ROOT / "../shared/captures"))
 CAPTURES = sorted(CAPTURE_FOLDER.glob("*.pcap*"))
@@ -26,6 +28,13 @@ ports:
   outside: {driver: xdp, interface: b0, unmatched: host}
   inside: {driver: xdp, interface: b1, unmatched: host}
 """
+
+
+def in_layout(spec):
+    """Puts the spec in the layout that GPUWIRE_LAYOUT names, unless it has its own."""
+    if LAYOUT == "fused" or "engine:" in spec:
+        return spec
+    return f"engine: {{layout: {LAYOUT}, processors: 1}}\n{spec}"
 
 
 def pipeline(*stages, **keys):
@@ -67,7 +76,7 @@ def replay_on(device, spec, capture, *options, status=0, out="out.pcapng", prefi
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if isinstance(spec, str):
-            (folder / "spec.yaml").write_text(spec)
+            (folder / "spec.yaml").write_text(in_layout(spec) if device == DEVICE else spec)
             spec = folder / "spec.yaml"
         if isinstance(capture, list):
             (folder / "in.pcap").write_bytes(pcaps.pcap(capture))
