@@ -72,6 +72,11 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
 // For a queue that sends from the pool. `bounce` may be NULL.
 struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes);
 
+// Fails if the engine is a GPU that a NIC must not write to while a kernel runs.
+bool port_check_gpu_memory(const struct port *port, struct error *error);
+
+void port_report_gpu_memory(const struct port *port, bool in_use, struct vector *samples);
+
 // Adds a sample for packets lost before a worker saw them, or after it sent them.
 void port_report_loss(const struct port *port, const char *cause, u64 packets,
                       struct vector *samples);

@@ -1,5 +1,7 @@
 #include "daemon/ports/driver.h"
 
+#include "daemon/engine/gpu.h"
+
 #define X(name) &name##_driver,
 const struct driver *const drivers[DRIVER_COUNT] = {DRIVERS(X)};
 #undef X
@@ -18,6 +20,24 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
     if (added >= 0 && index < wiring->worker_count)
         wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
     return added >= 0;
+}
+
+bool port_check_gpu_memory(const struct port *port, struct error *error) {
+    return port->device->kind != DEVICE_GPU || gpu_orders_device_writes(port->device) ||
+           fail(error,
+                "%s may show a running kernel a NIC's writes out of order, as GPUs before Hopper "
+                "do; set 'memory: host'",
+                port->device->name);
+}
+
+void port_report_gpu_memory(const struct port *port, bool in_use, struct vector *samples) {
+    static const struct metric metric = {"port_gpu_memory",
+                                         "1 where a port receives into GPU memory.",
+                                         "ports/*/gpu_memory",
+                                         {"port"},
+                                         .gauge = true};
+    struct sample sample = {&metric, {port->config->name}, in_use};
+    vector_append(samples, &sample, sizeof sample);
 }
 
 void port_report_loss(const struct port *port, const char *cause, u64 packets,

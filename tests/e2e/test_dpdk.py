@@ -13,7 +13,7 @@ from support import dpdk, pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import ether, ip4, numbered, udp
 from support.match_cases import FRAMES
-from support.program import CAPTURE_FOLDER, CAPTURES, DEVICE, gpuwire, replay
+from support.program import CAPTURE_FOLDER, CAPTURES, DEVICE, LAYOUT, ON_GPU, gpuwire, replay
 
 ONE_WAY = dpdk.one_way()
 REFLECT = "[{name: main, from: outside, stages: [checksum, forward: {to: outside}]}]"
@@ -192,6 +192,37 @@ def test_a_port_that_cannot_send_holds_up_neither_the_others_nor_the_end(folder)
     assert "are given up" in daemon.log and not (folder / "memif").exists()
 
 
+@pytest.mark.skipif(LAYOUT == "cpu_receive", reason="that layout refuses GPU memory")
+def test_frames_in_the_engines_memory(folder):
+    """net_null hands its cleared buffers over untouched. On a GPU, a CPU access would crash."""
+    (folder / "in.pcap").write_bytes(pcaps.pcap(numbered(20000)))
+    spec = """version: 1
+ports:
+  a: {driver: dpdk, device: 'net_null0,size=100', memory: gpu}
+  b: {driver: dpdk, device: 'net_null1,no-rx=1', memory: gpu, mtu: 3000}
+  c: {driver: dpdk, device: 'net_null2,size=70', memory: gpu}
+  file: {driver: pcap, read: in.pcap, write: out.pcap}
+pipelines:
+  - {name: across, from: a, stages: [forward: {to: b, src_mac: '02:00:00:00:00:07'}]}
+  - {name: record, from: c, stages: [forward: {to: file, dst_mac: '02:00:00:00:00:08'}]}
+  - {name: play, from: file, stages: [forward: {to: b}]}
+  - {name: none, from: b, stages: [drop]}
+"""
+    with Daemon(folder, spec) as daemon:
+
+        def pools_lapped():
+            ports = daemon.stats()["ports"]
+            sent = ports["b"]["sent"] > 120_000 and ports["file"]["sent"] > 1000
+            return ports["file"]["received"] == 20000 and ports["c"]["received"] > 100_000 and sent
+
+        wait_until(pools_lapped)
+        stats = daemon.stats()
+    assert stats["ports"]["a"]["gpu_memory"] == ON_GPU and not dpdk.losses(stats)
+    with (folder / "out.pcap").open("rb") as out:
+        recorded = pcaps.read(out.read(24 + 1000 * (16 + 70)))
+    assert {record.data for record in recorded} == {bytes.fromhex("020000000008") + bytes(64)}
+
+
 def test_threads_may_use_every_core(folder):
     with Daemon(folder, dpdk.spec(files(folder, []), ONE_WAY)) as daemon:
         tasks = Path(f"/proc/{daemon.process.pid}/task").iterdir()
@@ -211,10 +242,11 @@ def check(folder, spec, status=0):
         ("eth1", "allowed: a PCI address"),
         ("3b:00.0,x=1", "port 'outside' already has the device '0000:3b:00.0'"),
         ({"device": "net_null0", "mtu": 65000}, "allowed: up to 64000"),
-        ({"device": "net_null0", "memory": "gpu"}, "allowed: host"),
+        ({"device": "net_memif0", "memory": "gpu"}, "net_memif0, whose driver touches frames"),
+        ({"device": "net_null0", "memory": "gpu"}, "differ in 'memory'"),
         ({"device": "net_null0", "eal_args": [["-v"]]}, "an item of eal_args"),
     ],
-    ids=["no device", "interface", "twice", "mtu", "memory", "eal_args"],
+    ids=["no device", "interface", "twice", "mtu", "touches", "memories", "eal_args"],
 )
 def test_a_bad_port_is_a_spec_error(folder, inside, message):
     spec = dpdk.spec({"outside": "0000:3B:00.0", "inside": inside}, ONE_WAY)

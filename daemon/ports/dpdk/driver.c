@@ -11,8 +11,9 @@
 
 struct dpdk_port {
     struct ethdev device;
-    struct pool_shape pool_shape;
-    struct relay *relays; // one for each queue
+    struct pool_shape received, host; // the pools that frames arrive in, and that lie in the zone
+    struct external external;         // of all dpdk ports; the first's
+    struct relay *relays;             // one for each queue
     u32 worker_count;
     atomic_bool serving; // the workers run before the device does
 };
@@ -24,31 +25,42 @@ static u32 count_egress_ports(const struct spec *spec) {
     return count;
 }
 
+static bool uses_external(const struct port *port) {
+    return ((const struct dpdk_options *)port->config->options)->gpu_memory;
+}
+
+static struct external *shared_external(struct ports *ports) {
+    return &((struct dpdk_port *)next_port(ports, &dpdk_driver, NULL)->state)->external;
+}
+
 static bool dpdk_prepare(struct port *port, struct error *error) {
     struct dpdk_port *self = port->state = allocate(1, sizeof *self);
     port->queues = max_u32(port->config->queues, 1);
     port->queues_fixed = true;
     port->mtu = port->config->mtu ? port->config->mtu : RTE_ETHER_MTU;
-    self->pool_shape = pool_shape_for(relay_mbufs_in_use(count_egress_ports(port->spec),
-                                                         layout_buffers_held(port->device->layout)),
-                                      port->mtu);
+    self->received = pool_shape_for(relay_mbufs_in_use(count_egress_ports(port->spec),
+                                                       layout_buffers_held(port->device->layout)),
+                                    port->mtu);
+    self->host = uses_external(port) ? pool_shape_for(RELAY_TX_SLOTS + DEVICE_TX_SLOTS, port->mtu)
+                                     : self->received;
     self->relays = allocate_lines(port->queues, sizeof *self->relays);
-    return ethdev_check_present(port, error);
+    return ethdev_check_present(port, error) &&
+           (!uses_external(port) || external_check(port, error));
 }
 
 static size_t bytes_of_all_pools(struct ports *ports) {
     size_t bytes = 0;
     FOR_EACH_PORT (port, ports, &dpdk_driver)
-        bytes += port->queues * pool_bytes(((struct dpdk_port *)port->state)->pool_shape);
+        bytes += port->queues * pool_bytes(((struct dpdk_port *)port->state)->host);
     return bytes;
 }
 
 // Makes the relay's rings, and gives their other end to a worker.
 static bool wire_relay(struct ports *ports, const struct port *port, struct relay *relay,
-                       const u8 *pool_start, struct error *error) {
+                       struct region frames, struct error *error) {
     const struct dpdk_port *self = port->state;
     struct plain_shape shape = {RELAY_RX_SLOTS, RELAY_TX_SLOTS,
-                                power_of_two_from(self->pool_shape.mbufs)};
+                                power_of_two_from(self->received.mbufs)};
     struct queue queue;
     if (!host_end_create(&relay->end, &queue, shape, &ports->wiring, error))
         return false;
@@ -61,9 +73,13 @@ static bool wire_relay(struct ports *ports, const struct port *port, struct rela
     }
     queue.can_wait = dpdk_reads_file(port->config->options);
     queue.least_frame = ETHERNET_BYTES;
-    queue.buffers_begin = (u64)pool_start;
-    queue.buffers_end = queue.buffers_begin + pool_bytes(self->pool_shape);
+    queue.buffers_begin = (u64)frames.start;
+    queue.buffers_end = queue.buffers_begin + frames.bytes;
     queue.reach = relay->reach;
+    if (relay->external) {
+        queue.reach.begin = (u64)relay->external->frames.start;
+        queue.reach.end = queue.reach.begin + relay->external->frames.bytes;
+    }
     return port_add_queue(ports, port, relay->queue, &queue, error);
 }
 
@@ -73,28 +89,53 @@ static bool open_port(struct ports *ports, const struct port *port, const struct
     struct dpdk_port *self = port->state;
     self->worker_count = ports->wiring.worker_count;
     flows_isolate(&self->device, port);
-    if (!ethdev_configure(&self->device, port, error))
+    struct external *external = uses_external(port) ? shared_external(ports) : NULL;
+    bool maps = external && ((const struct dpdk_options *)port->config->options)->on_pci;
+    if (!ethdev_configure(&self->device, port, error) ||
+        (maps && !external_map(external, &self->device.info, error)))
         return false;
-    for (u32 i = 0; i < port->queues; i++, *space += pool_bytes(self->pool_shape)) {
+    for (u32 i = 0; i < port->queues; i++, *space += pool_bytes(self->host)) {
         struct relay *relay = &self->relays[i];
-        *relay = (struct relay){.pool = pool_create(self->pool_shape, zone, *space, error),
+        *relay = (struct relay){.pool = pool_create(self->host, zone, *space, error),
+                                .external = external,
                                 .reach = {zone->addr_64, zone->addr_64 + zone->len},
-                                .frame_bytes = self->pool_shape.frame_bytes,
+                                .frame_bytes = self->host.frame_bytes,
                                 .device = self->device.id,
                                 .queue = i,
                                 .port = port->index,
                                 .open = true};
-        if (!relay->pool || !ethdev_add_queue(&self->device, i, relay->pool, error) ||
-            !wire_relay(ports, port, relay, *space, error))
+        struct region frames = {*space, pool_bytes(self->host)};
+        struct rte_mempool *receiving =
+            relay->pool && external ? external_add_pool(external, zone->socket_id, &frames, error)
+                                    : relay->pool;
+        if (!receiving || !ethdev_add_queue(&self->device, i, receiving, error) ||
+            !wire_relay(ports, port, relay, frames, error))
             return false;
     }
     return true;
 }
 
+// External pools all have the largest shape, so that an address gives its mbuf by one division.
+static u32 count_external_pools(struct ports *ports, struct pool_shape *shape) {
+    u32 pools = 0;
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        const struct dpdk_port *self = port->state;
+        pools += uses_external(port) ? port->queues : 0;
+        shape->mbufs = max_u32(shape->mbufs, self->received.mbufs);
+        shape->frame_bytes = max_u32(shape->frame_bytes, self->received.frame_bytes);
+    }
+    return pools;
+}
+
 // All pools share one zone, so that a frame passes between dpdk ports without a copy. It lies on
 // the NUMA node of the first device that has one.
 static bool dpdk_open(struct ports *ports, struct error *error) {
-    if (!eal_start(ports, bytes_of_all_pools(ports), error))
+    struct pool_shape shape = {0};
+    u32 external_pools = count_external_pools(ports, &shape);
+    if (!eal_start(ports, bytes_of_all_pools(ports) + external_header_bytes(shape, external_pools),
+                   error) ||
+        (external_pools && !external_create(shared_external(ports), shape, external_pools,
+                                            ports->all[0].device, &ports->wiring, error)))
         return false;
     int node = SOCKET_ID_ANY;
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
@@ -166,6 +207,7 @@ static struct port_bypass dpdk_report(const struct port *port, struct vector *sa
     port_report_loss(port, "receive_failed", stats.ierrors, samples);
     port_report_loss(port, "send_failed", stats.oerrors, samples);
     report_link(port, self->device.id, samples);
+    port_report_gpu_memory(port, uses_external(port) && port->device->kind == DEVICE_GPU, samples);
     return (struct port_bypass){0};
 }
 
@@ -177,9 +219,11 @@ static void dpdk_stop(struct port *port) {
 
 static bool dpdk_close(struct ports *ports, struct error *error) {
     (void)error;
+    FOR_EACH_PORT (port, ports, &dpdk_driver)
+        ethdev_close(&((struct dpdk_port *)port->state)->device);
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
         struct dpdk_port *self = port->state;
-        ethdev_close(&self->device);
+        external_free(&self->external);
         free(self->relays);
         free(self);
         port->state = NULL;

@@ -7,6 +7,7 @@ struct dpdk_options {
     const char *name;   // a PCI address in full, or a virtual device's name
     const char *device; // the name, and then the driver's own arguments
     bool on_pci;
+    bool gpu_memory; // the same on all dpdk ports
     u32 eal_arg_count;
     const char **eal_args;
 };

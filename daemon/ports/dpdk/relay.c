@@ -46,6 +46,26 @@ static struct rte_mbuf *move_to_own_mbuf(struct relay *relay, struct rte_mbuf *m
     return own;
 }
 
+// Returns 0 if the frame is lost.
+static u64 frame_to_offer(struct relay *relay, struct rte_mbuf *mbuf) {
+    if (!relay->external) {
+        mbuf = is_usable_in_place(relay, mbuf) ? mbuf : move_to_own_mbuf(relay, mbuf);
+        return mbuf ? frame_of(mbuf) : 0;
+    }
+    if (rte_pktmbuf_is_contiguous(mbuf))
+        return (u64)rte_pktmbuf_mtod(mbuf, void *);
+    relay->too_big++;
+    rte_pktmbuf_free(mbuf);
+    return 0;
+}
+
+// NULL for a frame in a bounce slot.
+static struct rte_mbuf *find_mbuf(const struct relay *relay, u64 frame) {
+    if (frame >= relay->reach.begin && frame < relay->reach.end)
+        return mbuf_of(frame);
+    return relay->external ? external_mbuf_of(relay->external, frame) : NULL;
+}
+
 // What the ring has no room for stays with the device.
 static bool receive(struct relay *relay) {
     struct rte_mbuf *mbufs[BURST];
@@ -53,11 +73,10 @@ static bool receive(struct relay *relay) {
         return false;
     u32 count = rte_eth_rx_burst(relay->device, relay->queue, mbufs, BURST);
     for (u32 i = 0; i < count; i++) {
-        struct rte_mbuf *mbuf =
-            is_usable_in_place(relay, mbufs[i]) ? mbufs[i] : move_to_own_mbuf(relay, mbufs[i]);
-        if (mbuf)
-            host_end_offer(&relay->end,
-                           (struct plain_descriptor){frame_of(mbuf), mbuf->data_len, relay->port},
+        u32 length = mbufs[i]->pkt_len;
+        u64 frame = frame_to_offer(relay, mbufs[i]);
+        if (frame)
+            host_end_offer(&relay->end, (struct plain_descriptor){frame, length, relay->port},
                            NULL);
     }
     host_end_publish_offers(&relay->end);
@@ -67,10 +86,8 @@ static bool receive(struct relay *relay) {
 // A frame in a bounce slot moves to an mbuf, since the slot is reused before a NIC has read it. The
 // descriptor follows, in case the device does not take the frame this time.
 static struct rte_mbuf *mbuf_to_send(struct relay *relay, struct plain_descriptor *sent) {
-    struct rte_mbuf *mbuf;
-    if (sent->buffer >= relay->reach.begin && sent->buffer < relay->reach.end) {
-        mbuf = mbuf_of(sent->buffer);
-    } else {
+    struct rte_mbuf *mbuf = find_mbuf(relay, sent->buffer);
+    if (!mbuf) {
         mbuf = rte_pktmbuf_alloc(relay->pool);
         if (!mbuf)
             return NULL;
@@ -110,7 +127,7 @@ static bool free_released(struct relay *relay) {
     struct ring *released = &relay->end.free;
     u32 count = ring_filled(released);
     for (u32 i = 0; i < count; i++)
-        rte_pktmbuf_free(mbuf_of(*RING_SLOT(released, u64, i)));
+        rte_pktmbuf_free(find_mbuf(relay, *RING_SLOT(released, u64, i)));
     host_consume(released, count);
     return count;
 }

@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-#include "daemon/ports/dpdk/pool.h"
+#include "daemon/ports/dpdk/external.h"
 #include "daemon/ports/plain/host_end.h"
 
 enum { DEVICE_RX_SLOTS = 2048, DEVICE_TX_SLOTS = 1024, RELAY_RX_SLOTS = 1024 };
@@ -19,7 +19,8 @@ enum { RELAY_TX_SLOTS = 2 * RELAY_RX_SLOTS };
 
 struct __attribute__((aligned(128))) relay {
     struct host_end end;
-    struct rte_mempool *pool;
+    struct rte_mempool *pool;        // with `external`, only for frames of other drivers
+    const struct external *external; // NULL unless frames are received there
     struct reach reach; // all the pools, and the bounce slots for frames of other drivers
     u32 frame_bytes;
     u16 device, queue; // DPDK's numbers

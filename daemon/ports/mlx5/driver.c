@@ -82,13 +82,7 @@ static bool check_abilities(const struct port *port, const struct nic *nic, stru
     if (shape.timed && !nic->can.waits_on_time)
         return fail(error, "%s cannot send at a given time, which needs a ConnectX-7 or later",
                     nic->name);
-    if (uses_gpu_memory(port) && !gpu_orders_device_writes(port->device))
-        return fail(
-            error,
-            "%s may show a running kernel a NIC's writes out of order, as GPUs before Hopper "
-            "do; set 'memory: host'",
-            port->device->name);
-    return true;
+    return !uses_gpu_memory(port) || port_check_gpu_memory(port, error);
 }
 
 static void choose_doorbell(const struct port *port, struct mlx5_port *self) {
@@ -259,11 +253,6 @@ static struct port_bypass mlx5_report(const struct port *port, struct vector *sa
                                         "ports/*/doorbell_proxy",
                                         {"port"},
                                         .gauge = true};
-    static const struct metric on_gpu = {"port_gpu_memory",
-                                         "1 where packets and rings are in GPU memory.",
-                                         "ports/*/gpu_memory",
-                                         {"port"},
-                                         .gauge = true};
     struct mlx5_port *self = port->state;
     u64 receive_failed = 0;
     u64 send_failed = 0;
@@ -280,10 +269,9 @@ static struct port_bypass mlx5_report(const struct port *port, struct vector *sa
     port_report_loss(port, "receive_failed", receive_failed, samples);
     port_report_loss(port, "send_failed", send_failed, samples);
     const char *name = port->config->name;
-    struct sample own[] = {{&recoveries, {name}, restarts},
-                           {&proxy, {name}, !self->doorbell},
-                           {&on_gpu, {name}, uses_gpu_memory(port)}};
+    struct sample own[] = {{&recoveries, {name}, restarts}, {&proxy, {name}, !self->doorbell}};
     vector_append(samples, own, sizeof own);
+    port_report_gpu_memory(port, uses_gpu_memory(port), samples);
     return (struct port_bypass){0};
 }
 
