@@ -141,7 +141,7 @@ def test_gpu_memory_that_cannot_be_registered_names_the_remedies(nics):
     [("wrong-word", 3), ("unswapped-field", "[67]"), ("early-repost", 8), ("stale-owner", 3)],
 )
 def test_the_model_catches_a_planted_fault(nics, fault, rule):
-    prefix = nics.configure({"read": numbered(5000)})
+    prefix = nics.configure({"read": numbered(5000), "laps": 1000}, {"write": None})
     program = BUILD / f"tests/gpuwire-{fault}"
     with Daemon(
         nics.folder, ports(ring_size=8) + WIRE, prefix, device="cpu", program=program
