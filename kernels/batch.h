@@ -1,10 +1,10 @@
 // The packets that a worker handles in one step.
 #pragma once
 
-#include "kernels/packet.h"
-#include "kernels/platform/lanes.h"
+#include "kernels/flows/turn.h"
 
 struct batch {
     struct packet packets[BATCH_SIZE];
+    struct turn turns[BATCH_SIZE];
     u32 sums[BATCH_SIZE]; // working space for lanes_prefix_sum
 };

@@ -8,7 +8,10 @@
 
 enum { NOTE_FIELDS = 3, NOTE_FIELD_MAX_BYTES = 2048 };
 
-enum note_kind { NOTE_HTTP_REQUEST }; // method, host, URI
+enum note_kind {
+    NOTE_HTTP_REQUEST, // method, host, URI
+    NOTE_SERVER_NAME,
+};
 
 enum { NOTE_FIELD_ABSENT = 0xffff };
 

@@ -12,7 +12,8 @@ DEVICE bool fused_choose_reclaim(struct worker *worker) {
     bool any = false;
     for (u32 i = 0; i < plan->queue_count; i++) {
         struct queue *queue = &plan->queues[i];
-        if (!count || queue->completed >= BATCH_SIZE / 2 || queue_send_room(queue, 0) < count)
+        if (!count || queue->completed >= BATCH_SIZE / 2 ||
+            worker_packets_for_room(worker, queue_send_room(queue, 0)) < count)
             queue->moves.reclaimed = queue->completed;
         any |= queue->moves.reclaimed != 0;
     }
@@ -23,7 +24,7 @@ DEVICE bool fused_choose_reclaim(struct worker *worker) {
 // could be missed.
 DEVICE void fused_set_agenda(struct worker *worker, bool drain_ordered) {
     const struct worker_plan *plan = &worker->plan;
-    u32 least_room = BATCH_SIZE;
+    u32 least_room = ~0U;
     bool drained = drain_ordered;
     worker_attend(worker);
     for (u32 i = 0; i < plan->queue_count; i++) {
@@ -31,7 +32,7 @@ DEVICE void fused_set_agenda(struct worker *worker, bool drain_ordered) {
         least_room = min_u32(least_room, queue_send_room(queue, queue->completed));
         drained &= !queue->arrived && !queue_in_flight(queue);
     }
-    worker_choose_source(worker, least_room);
+    worker_choose_source(worker, worker_packets_for_room(worker, least_room));
     worker->agenda.reclaim = fused_choose_reclaim(worker);
     worker_conclude_agenda(worker, drained);
 }
@@ -47,12 +48,9 @@ DEVICE u32 fused_handle_batch(struct worker *worker) {
         queue_receive(source, i, &batch->packets[i], worker->now_ns);
     u32 count = staging_load(&worker->staging, batch, agenda->count);
 
-    struct team team = team_for_each_of(count);
-    FOR_EACH_TEAM (team, i, count) {
-        process_packet(&worker->context, &batch->packets[i], team);
-        if (team_leads(team))
-            transmit_admit(plan, &batch->packets[i], &agenda->egress);
-    }
+    process_batch(&worker->context, batch, count);
+    FOR_EACH_LANE (i, count)
+        transmit_admit(plan, &batch->packets[i], &agenda->egress);
     lanes_sync();
 
     worker_transmit(worker, count);

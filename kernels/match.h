@@ -66,10 +66,6 @@ DEVICE_CALL int range_set_contains(tables_ref tables, u32 set, u64 high, u64 low
                         TABLE_FIELD(tables, range, struct range, last_low));
 }
 
-DEVICE u64 frame_u64(frame_ref frame, u32 offset) {
-    return (u64)frame_u32(frame, offset) << 32 | frame_u32(frame, offset + 4);
-}
-
 DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
                             const struct headers *headers) {
     u32 key = TABLE_FIELD(tables, condition, struct condition, key);

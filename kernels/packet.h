@@ -5,6 +5,9 @@
 
 enum { NO_PIPELINE = 0xff };
 
+// The ends of a dropped segment.
+enum { RESET_SENDER = 1, RESET_RECEIVER = 2 };
+
 // What stands before the network layer. Only captures have anything but Ethernet.
 struct link {
     u16 foreign;   // not Ethernet, so the other fields apply
@@ -33,7 +36,8 @@ struct packet {
     u8 copied;    // a copy was sent, so the buffer is free
     u8 processor; // in a worker that has several
     u8 notes_lost;
-    u8 requests_noted;
+    u8 resets;        // to send, and later those that were sent
+    u16 reset_offset; // of the first byte that the receiver lacks
 };
 
 // Queues call this, and then override what they know better.
@@ -48,6 +52,10 @@ DEVICE void packet_arrive(struct packet *packet, u64 buffer, u32 length, u32 por
     packet->length = packet->wire_length = length;
     packet->port = port;
     packet->pipeline = NO_PIPELINE;
+}
+
+DEVICE u32 packet_seconds(const struct packet *packet) {
+    return packet->time_ns / 1000000000;
 }
 
 DEVICE bool packet_truncated(const struct packet *packet) {

@@ -54,6 +54,10 @@ enum {
     IS_FRAGMENT = IS_FIRST_FRAGMENT | IS_LATER_FRAGMENT,
 };
 
+DEVICE u64 frame_u64(frame_ref frame, u32 offset) {
+    return (u64)frame_u32(frame, offset) << 32 | frame_u32(frame, offset + 4);
+}
+
 struct headers {
     u32 end;             // of the IP packet; beyond the bytes at hand if a capture cut it
     u16 l3, l4, payload; // offsets in the frame
@@ -181,6 +185,8 @@ DEVICE bool parse_extension_headers(struct parser *parser, u32 protocol) {
         if (later || !is_extension_header(headers->ip_version, protocol)) {
             headers->protocol = protocol;
             headers->flags |= HAS_PROTOCOL;
+            if (later)
+                headers->payload = parser->at;
             return !later;
         }
         // RFC 8200 section 4.5: even a first fragment must hold all of these headers.

@@ -1,7 +1,12 @@
-// Takes a packet from its bytes to its verdict: parse, choose the pipeline, run the stages.
+// Takes a batch from its bytes to its verdicts: parse, choose the pipeline, run the stages.
+//
+// The stages from a pipeline's first filter with flow state to its last run in the packet's turn:
+// on one lane, with the flow locked. Those before and after have the packet's whole team.
 #pragma once
 
-#include "kernels/match.h"
+#include "kernels/batch.h"
+#include "kernels/flows/connection.h"
+#include "kernels/reset.h"
 #include "kernels/stages/all.h"
 
 DEVICE u32 choose_pipeline(const struct program *program, const struct packet *packet) {
@@ -23,41 +28,146 @@ DEVICE void classify(const struct program *program, struct packet *packet) {
         packet_drop(packet, (enum reason)packet->headers.defect);
 }
 
-// Every lane of the team calls it. A pipeline's last stage always decides.
-DEVICE void process_packet(const struct stage_context *context, struct packet *packet,
-                           struct team team) {
-    const struct program *program = context->program;
-    if (team_leads(team) && !packet->outcome.verdict) // a queue may have dropped it
-        classify(program, packet);
-    for (u32 number = 1;; number++) {
-        team_sync(team);
-        bool decided = packet->outcome.verdict;
-        team_sync(team); // all have read the verdict before the leader may set it
-        if (decided)
-            return;
-        u32 stages = program->pipelines[packet->pipeline].stages.offset;
-        struct stage_call call = {context, PROGRAM_AT(program, struct stage, stages) + number - 1,
-                                  number, packet, team};
-        stage_run(&call);
+// Every lane of the team calls it, and gets the same answer.
+DEVICE bool team_finds_decided(const struct packet *packet, struct team team) {
+    team_sync(team);
+    bool decided = packet->outcome.verdict;
+    team_sync(team); // all have read the verdict before the leader may set it
+    return decided;
+}
+
+DEVICE const struct pipeline *pipeline_of(const struct stage_call *call) {
+    return &call->context->program->pipelines[call->packet->pipeline];
+}
+
+// Runs the stages [begin, end), and returns whether the packet is decided.
+DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
+    const struct stage *stages =
+        PROGRAM_AT(call->context->program, struct stage, pipeline_of(call)->stages.offset);
+    for (u32 i = begin; i < end; i++) {
+        call->stage = stages + i;
+        call->number = i + 1;
+        stage_run(call);
+        if (team_finds_decided(call->packet, call->team))
+            return true;
+    }
+    return false;
+}
+
+DEVICE void process_before_turn(const struct stage_context *context, struct packet *packet,
+                                struct turn *turn, struct team team) {
+    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL};
+    if (team_leads(team)) {
+        turn->waits = false;
+        if (!packet->outcome.verdict) // a queue may have dropped it
+            classify(context->program, packet);
+    }
+    if (team_finds_decided(packet, team) || run_stages(&call, 0, pipeline_of(&call)->turn_begin))
+        return;
+    if (pipeline_of(&call)->content_filters)
+        content_presearch(context->program, packet, team, turn);
+    if (team_leads(team)) {
+        struct connection_key none = {0, 0};
+        turn->waits = true;
+        turn->has_key = packet_is_segment(packet);
+        turn->key = turn->has_key ? connection_key_of(context->common->flows.secret, packet) : none;
     }
 }
 
-DEVICE void count_packet(const struct stage_context *context, const struct packet *packet) {
+// Only a SYN or payload adds a flow, and a SYN never at the cost of an established one.
+DEVICE u32 process_find_flow(const struct flow_table *table, const struct packet *packet,
+                             struct connection_key key, struct flow **flow) {
+    u32 now_s = packet_seconds(packet);
+    u32 result = flow_find(table, key, packet->port, now_s, flow);
+    bool syn = packet->headers.tcp_flags & TCP_SYN;
+    if (result == FLOW_ABSENT && (syn || packet_segment(packet).text.length))
+        return flow_add(table, key, packet->port, now_s, syn ? RANK_HALF_OPEN : RANK_UNRECOGNISED,
+                        flow);
+    return result;
+}
+
+// Returns false, with nothing done, if another lane or worker has the flow.
+DEVICE_CALL bool process_in_turn(const struct stage_context *context, struct packet *packet,
+                                 const struct turn *turn) {
+    const struct flow_table *table = &context->common->flows;
+    struct flow *flow = NULL;
+    if (turn->has_key && process_find_flow(table, packet, turn->key, &flow) == FLOW_BUSY)
+        return false;
+    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), flow, turn};
+    const struct pipeline *pipeline = pipeline_of(&call);
+    if (!flow || connection_admit(context, flow, packet)) {
+        struct connection_mark mark = {0, false};
+        if (flow)
+            mark = connection_mark_of(flow);
+        run_stages(&call, pipeline->turn_begin, pipeline->turn_end);
+        if (flow)
+            connection_review(&call, mark);
+    }
+    if (!flow)
+        return true;
+    if (pipeline->content_filters && !packet->outcome.verdict && packet_segment(packet).text.length)
+        content_keep_tail(table, min_u32(context->program->tail_bytes, table->tail_bytes), flow,
+                          packet_segment(packet));
+    connection_leave(context, flow, packet_seconds(packet));
+    common_unlock(&flow->lock);
+    return true;
+}
+
+// A pipeline's last stage always decides.
+DEVICE void process_after_turn(const struct stage_context *context, struct packet *packet,
+                               struct team team) {
     const struct program *program = context->program;
-    u64 *counters = context->counters;
-    u64 *ingress = counters + program->ports[packet->port].counters;
-    lanes_count(&ingress[PORT_RECEIVED], 1);
-    lanes_count(&ingress[PORT_RECEIVED_BYTES], packet->length);
-    lanes_count(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
-    if (packet->pipeline != NO_PIPELINE)
-        lanes_count(&counters[program->pipelines[packet->pipeline].counter], 1);
-    if (packet->outcome.verdict == VERDICT_UNMATCHED) {
-        lanes_count(&ingress[PORT_UNMATCHED], 1);
-    } else if (packet->outcome.verdict == VERDICT_DROP) {
-        lanes_count(&counters[COUNTER_REASONS + packet->outcome.reason - 1], 1);
-    } else {
-        u64 *egress = counters + program->ports[packet->egress].counters;
-        lanes_count(&egress[PORT_SENT], 1);
-        lanes_count(&egress[PORT_SENT_BYTES], packet->length);
+    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL};
+    if (!team_finds_decided(packet, team))
+        run_stages(&call, pipeline_of(&call)->turn_end, pipeline_of(&call)->stages.count);
+    if (team_leads(team) && packet->resets) {
+        u32 forward = pipeline_of(&call)->forward;
+        packet->resets &= resets_possible(pipeline_of(&call), packet);
+        packet->egress = forward ? PROGRAM_AT(program, struct forward_options, forward)->port : 0;
     }
 }
+
+#ifdef __CUDACC__
+
+// Every lane calls it. The leader of a connection's first packet takes all of that one's turns.
+DEVICE void process_batch(const struct stage_context *context, struct batch *batch, u32 count) {
+    struct team team = team_for_each_of(count);
+    u32 own = team.index;
+    if (own < count)
+        process_before_turn(context, &batch->packets[own], &batch->turns[own], team);
+    bool waits = own < count && team_leads(team) && batch->turns[own].waits;
+    if (lanes_any(waits)) {
+        u32 i = turns_link(batch->turns, waits ? own : (u32)NO_TURN) ? own : (u32)NO_TURN;
+        do {
+            while (i != NO_TURN && process_in_turn(context, &batch->packets[i], &batch->turns[i]))
+                i = batch->turns[i].next;
+        } while (lanes_any(i != NO_TURN));
+    }
+    if (own < count)
+        process_after_turn(context, &batch->packets[own], team);
+    lanes_sync();
+}
+
+#else
+
+// The buckets and the flows are fetched while other packets are worked on.
+DEVICE void process_batch(const struct stage_context *context, struct batch *batch, u32 count) {
+    const struct flow_table *table = &context->common->flows;
+    struct team team = team_of_width(1);
+    for (u32 i = 0; i < count; i++) {
+        process_before_turn(context, &batch->packets[i], &batch->turns[i], team);
+        if (batch->turns[i].waits && batch->turns[i].has_key)
+            flow_prefetch_bucket(table, batch->turns[i].key);
+    }
+    for (u32 i = 0; i < count; i++)
+        if (batch->turns[i].waits && batch->turns[i].has_key)
+            flow_prefetch(table, batch->turns[i].key);
+    for (u32 i = 0; i < count; i++) {
+        while (batch->turns[i].waits &&
+               !process_in_turn(context, &batch->packets[i], &batch->turns[i]))
+            sched_yield();
+        process_after_turn(context, &batch->packets[i], team);
+    }
+}
+
+#endif

@@ -24,6 +24,7 @@ enum port_counter {
     PORT_SENT,
     PORT_SENT_BYTES,
     PORT_UNMATCHED,
+    PORT_RESETS,
     PORT_COUNTER_COUNT,
 };
 
@@ -39,6 +40,14 @@ struct pipeline {
     u32 counter;
     struct table stages;
     u32 pass_malformed;
+    u32 forward; // offset of the last stage's options, unless that drops
+
+    // The stages with flow state: a bit for each, and the range that holds them.
+    u32 flow_stages, content_filters;
+    u32 stream_filters[3]; // for each kind of message, and for an unknown one all
+    u32 turn_begin, turn_end;
+    u32 max_head[3];
+    u32 enforces, drops_other; // any of them
 };
 
 struct program_port {
@@ -50,6 +59,11 @@ struct program_port {
 struct program {
     u32 size;
     u32 counter_count;
+    u32 needs_flows, flow_timeout_s;
+    u32 flow_capacity; // 0 for the engine's default
+    u32 tail_bytes;    // that content filters need of earlier segments
+    u32 rate_count;
+    u32 resets;
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];
 };

@@ -5,9 +5,13 @@ enum {
     GPU_LANES = 512, // threads in a worker's block, and packets in its batch
     MAX_PORTS = 16,
     MAX_PIPELINES = 64,
-    MAX_STAGES = 32,  // in a pipeline
-    MAX_RULES = 4096, // in a stage; each may hold lists of any length
+    MAX_STAGES = 32,   // in a pipeline
+    MAX_RULES = 65535, // in a stage; each may hold lists of any length
+    MAX_RATES = 1024,  // rules with `over`
     MAX_WORKER_QUEUES = 64,
     MAX_PROCESSORS = 8, // of a worker that is not fused
     MAX_FRAME_BYTES = 256 * 1024,
+    OWN_FRAME_BYTES = 256,           // of a frame that the data plane builds
+    STREAM_WINDOW_BYTES = 64 * 1024, // held of a stream beyond what has been read
+    MAX_LITERAL_BYTES = 1024,
 };

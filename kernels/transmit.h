@@ -1,6 +1,7 @@
 // Puts a judged batch on the send rings, in order, and returns buffers to the queues that own them.
 #pragma once
 
+#include "kernels/reset.h"
 #include "kernels/staging.h"
 #include "kernels/worker_plan.h"
 
@@ -25,9 +26,40 @@ DEVICE enum reason transmit_obstacle(const struct worker_plan *plan, const struc
     return REASON_NONE;
 }
 
+DEVICE u32 transmit_reset_queue(const struct worker_plan *plan, const struct packet *packet,
+                                u32 target) {
+    return plan->egress[target == RESET_SENDER ? packet->port : packet->egress].queue;
+}
+
+// Those of the packet's resets that go on this queue.
+DEVICE u32 transmit_resets_on(const struct worker_plan *plan, const struct packet *packet,
+                              u32 queue) {
+    u32 targets = 0;
+    for (u32 target = RESET_SENDER; packet->resets && target <= RESET_RECEIVER; target *= 2)
+        if (packet->resets & target && transmit_reset_queue(plan, packet, target) == queue)
+            targets |= target;
+    return targets;
+}
+
+DEVICE void transmit_admit_resets(const struct worker_plan *plan, struct packet *packet,
+                                  struct queue_bits *wanted) {
+    for (u32 target = RESET_SENDER; target <= RESET_RECEIVER; target *= 2) {
+        if (!(packet->resets & target))
+            continue;
+        u32 index = transmit_reset_queue(plan, packet, target);
+        const struct queue *queue = &plan->queues[index];
+        if (queue->reach.bounce && !(queue->least_frame && packet->link.foreign))
+            lanes_set_bit(wanted->words, index);
+        else
+            packet->resets &= ~target;
+    }
+}
+
 // Drops a forwarded packet that its port cannot carry, or else marks its queue as wanted.
 DEVICE void transmit_admit(const struct worker_plan *plan, struct packet *packet,
                            struct queue_bits *wanted) {
+    if (packet->resets)
+        transmit_admit_resets(plan, packet, wanted);
     if (packet->outcome.verdict != VERDICT_FORWARD)
         return;
     enum reason obstacle = transmit_obstacle(plan, packet);
@@ -69,18 +101,49 @@ DEVICE void transmit_packet(const struct queue *queue, u32 slot, u32 sent, struc
     queue_send(queue, slot, sent, packet, buffer);
 }
 
-// A packet's slot is the number of earlier packets for the same queue, which keeps their order.
+DEVICE_CALL void transmit_resets(const struct worker_plan *plan, u32 index, u32 slot, u32 sent,
+                                 struct packet *packet) {
+    const struct queue *queue = &plan->queues[index];
+    for (u32 targets = transmit_resets_on(plan, packet, index); targets;
+         targets &= targets - 1, slot++) {
+        u32 target = 1U << lowest_bit(targets);
+        if (slot >= sent) {
+            packet->resets &= ~target;
+            continue;
+        }
+        struct granule frame[OWN_FRAME_BYTES / GRANULE_BYTES];
+        struct packet reset;
+        u64 buffer = queue_bounce_slot(queue, slot);
+        bytes_clear(frame, sizeof frame);
+        reset_build(plan->program, packet, target, &reset, (u8 *)frame);
+        for (u32 g = 0; g * GRANULE_BYTES < reset.length; g++)
+            outside_store_granule((struct granule *)buffer + g, frame[g]);
+        queue_send(queue, slot, sent, &reset, buffer);
+    }
+}
+
+DEVICE u32 transmit_frames_on(const struct worker_plan *plan, const struct packet *packet,
+                              u32 queue) {
+    u32 targets = transmit_resets_on(plan, packet, queue);
+    return transmit_takes(plan, packet, queue) + targets % 2 + targets / 2;
+}
+
+// A frame's slot is the number of earlier frames for the same queue, which keeps their order.
 DEVICE void transmit_on(struct worker_plan *plan, u32 index, struct batch *batch, u32 count) {
     struct queue *queue = &plan->queues[index];
     FOR_EACH_LANE (i, count)
-        batch->sums[i] = transmit_takes(plan, &batch->packets[i], index);
+        batch->sums[i] = transmit_frames_on(plan, &batch->packets[i], index);
     u32 sent = min_u32(lanes_prefix_sum(batch->sums, count),
                        queue_send_room(queue, queue->moves.reclaimed));
-    if (queue->reach.bounce)
+    if (queue->reach.copies)
         transmit_copies(plan, index, batch, count, sent);
-    FOR_EACH_LANE (i, count)
-        if (transmit_takes(plan, &batch->packets[i], index))
-            transmit_packet(queue, batch->sums[i], sent, &batch->packets[i]);
+    FOR_EACH_LANE (i, count) {
+        struct packet *packet = &batch->packets[i];
+        if (transmit_takes(plan, packet, index))
+            transmit_packet(queue, batch->sums[i], sent, packet);
+        else if (packet->resets)
+            transmit_resets(plan, index, batch->sums[i], sent, packet);
+    }
     if (lane_leads())
         queue->moves.sent = sent;
 }

@@ -21,6 +21,11 @@
     X(OFFLOADED_CHECKSUM, "offloaded_checksum")     \
     X(RULE, "rule")                                 \
     X(DEFAULT, "default")                           \
+    X(OTHER, "other")                               \
+    X(CONNECTION_BLOCKED, "connection_blocked")     \
+    X(TABLE_FULL, "table_full")                     \
+    X(UNDECIDED_GAP, "undecided_gap")               \
+    X(UNDECIDED_TOO_LONG, "undecided_too_long")     \
     X(UNDECIDED_FRAGMENT, "undecided_fragment")     \
     X(UNDECIDED_INCOMPLETE, "undecided_incomplete") \
     X(UNDECIDED_AMBIGUOUS, "undecided_ambiguous")   \

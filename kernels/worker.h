@@ -2,6 +2,7 @@
 // Each is a thread block of a persistent kernel, or a CPU thread.
 #pragma once
 
+#include "kernels/counting.h"
 #include "kernels/process.h"
 #include "kernels/transmit.h"
 
@@ -39,7 +40,8 @@ struct worker {
 // The leader calls it, with `plan` and `staging` set and the rest cleared.
 DEVICE void worker_begin(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
-    struct stage_context context = {plan->program, plan->counters, &plan->events, plan->scratch};
+    struct stage_context context = {plan->program, plan->counters, &plan->events, plan->scratch,
+                                    &plan->common};
     worker->context = context;
     worker->batch_limit = BATCH_SIZE;
     worker->started_ns = lane_clock_ns();
@@ -95,8 +97,15 @@ DEVICE void worker_attend(struct worker *worker) {
 
 DEVICE u32 worker_batch_limit(const struct worker *worker) {
     const struct event_rings *events = &worker->plan.events;
-    return events_wanted(events) ? min_u32(worker->batch_limit, events->record_room)
-                                 : worker->batch_limit;
+    // Packets of a batch race for a rate.
+    u32 limit =
+        worker->plan.repeatable && worker->plan.program->rate_count ? 1 : worker->batch_limit;
+    return events_wanted(events) ? min_u32(limit, events->record_room) : limit;
+}
+
+// How many packets are sure to fit in that many slots of a send ring.
+DEVICE u32 worker_packets_for_room(const struct worker *worker, u32 slots) {
+    return min_u32(worker->plan.program->resets ? slots / 2 : slots, BATCH_SIZE);
 }
 
 // Takes the queues in turn, so that a flooded one cannot starve the others.

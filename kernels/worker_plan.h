@@ -1,6 +1,7 @@
 // What the host hands a worker, and the words through which it then supervises it.
 #pragma once
 
+#include "kernels/common.h"
 #include "kernels/events.h"
 #include "kernels/parts/channel.h"
 #include "kernels/program.h"
@@ -39,6 +40,7 @@ struct worker_plan {
     struct queue queues[MAX_WORKER_QUEUES];
     struct egress egress[MAX_PORTS];
     struct event_rings events;
+    u32 repeatable; // the same input must get the same verdicts on any device
 
     // From the layout.
     u32 worker; // that it is, or is a part of
@@ -48,6 +50,7 @@ struct worker_plan {
 
     // From the engine, in the memory nearest to the worker.
     const struct program *program;
+    struct common_state common;
     u64 *counters;
     u8 *scratch; // WORKER_SPACE_BYTES
     u8 *spill;   // the same, for a frame too long to stage in shared memory

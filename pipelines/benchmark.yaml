@@ -11,8 +11,6 @@ pipelines:
     stages:
       - checksum
       - http_filter:
-          # No request head fits in a 64-byte frame. Dropping them all would spare the send path.
-          on_undecided: pass
           rules:
             - {name: office, src: 192.0.2.0/24, action: pass}
             - {name: no-trace, method: [TRACE, CONNECT], action: drop}

@@ -4,10 +4,14 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/bench/played_nic.h"
+#include "daemon/engine/common.h"
 #include "daemon/engine/gpu.h"
 #include "daemon/stats/snapshot.h"
 
 enum { GPU_QUEUES = 48, MAX_TRIALS = 24 };
+
+// Connections are first met in mid-stream, so only from the third lap on are all laps alike.
+enum { WARM_LAPS = 2 };
 
 struct bench {
     const struct bench_request *request;
@@ -15,7 +19,8 @@ struct bench {
     struct traffic_model model;
     struct load load;
     struct played_nic nic; // takes over from the load's own rings once it is made
-    u64 *lap_counts;       // for each queue, what one lap adds to each counter
+    u64 *warm_counts;      // for each queue, each counter after the laps that warm up
+    u64 *lap_counts;       // and what each later lap adds
     struct bench_result result;
 };
 
@@ -49,29 +54,46 @@ static bool run_trial(struct bench *bench, struct engine *engine, struct trial *
     return engine_check(engine, error) && sound;
 }
 
-static bool run_to_end_of_lap(struct bench *bench, struct engine *engine, struct error *error) {
-    struct trial trial = {PACE_LAP};
-    if (!run_trial(bench, engine, &trial, error))
+// The first of them may be the rest of one.
+static bool run_laps(struct bench *bench, struct engine *engine, u32 laps, struct error *error) {
+    for (u32 lap = 0; lap < laps; lap++)
+        if (!run_trial(bench, engine, &(struct trial){PACE_LAP}, error))
+            return false;
+    return true;
+}
+
+static bool finish_laps(struct bench *bench, struct engine *engine, u32 laps, struct error *error) {
+    if (!run_laps(bench, engine, laps, error))
         return false;
     engine_stop(engine);
     return engine_check(engine, error);
 }
 
-// The CPU engine judges two laps. The first lets stages repair what they will, and the second then
-// shows what every later one must count.
-static bool count_one_lap(struct bench *bench, struct error *error) {
-    struct load *load = &bench->load;
+static bool count_on_cpu(struct bench *bench, u32 laps, u64 *counts, struct error *error) {
     u32 counters = bench->program->counter_count;
     struct device cpu;
-    bool sound = device_choose((struct device_request){DEVICE_CPU}, &cpu, error);
-    bench->lap_counts = allocate((size_t)load->queue_count * counters, sizeof(u64));
-    for (u32 lap = 0; sound && lap < 2; lap++) {
-        struct engine *engine = engine_start(&cpu, bench->program, &load->wiring, error);
-        sound = engine && run_to_end_of_lap(bench, engine, error);
-        for (u32 i = 0; sound && i < load->queue_count * counters; i++)
-            bench->lap_counts[i] = engine_worker_count_of(engine, i / counters, i % counters);
-        engine_free(engine);
-    }
+    if (!device_choose((struct device_request){DEVICE_CPU}, &cpu, error))
+        return false;
+    struct engine *engine = engine_start(&cpu, bench->program, &bench->load.wiring, error);
+    bool sound = engine && finish_laps(bench, engine, laps, error);
+    for (u32 i = 0; sound && i < bench->load.queue_count * counters; i++)
+        counts[i] = engine_worker_count_of(engine, i / counters, i % counters);
+    engine_free(engine);
+    return sound;
+}
+
+// The CPU engine shows what the laps must count, after one that lets stages repair what they will.
+static bool count_laps(struct bench *bench, struct error *error) {
+    struct load *load = &bench->load;
+    size_t counters = (size_t)load->queue_count * bench->program->counter_count;
+    load->wiring.flow_capacity = common_flow_capacity(&bench->result.device, bench->program, false);
+    bench->warm_counts = allocate(counters, sizeof(u64));
+    bench->lap_counts = allocate(counters, sizeof(u64));
+    bool sound = count_on_cpu(bench, 1, bench->lap_counts, error) &&
+                 count_on_cpu(bench, WARM_LAPS, bench->warm_counts, error) &&
+                 count_on_cpu(bench, WARM_LAPS + 1, bench->lap_counts, error);
+    for (size_t i = 0; i < counters; i++)
+        bench->lap_counts[i] -= bench->warm_counts[i];
     load->time_returns = true;
     for (u32 i = 0; i < load->queue_count; i++) {
         struct load_queue *queue = &load->queues[i];
@@ -130,14 +152,17 @@ static bool verify_queue(struct bench *bench, const struct engine *engine, u32 i
                          struct error *error) {
     const struct load_queue *queue = &bench->load.queues[index];
     const struct program *program = bench->program;
-    u64 laps = queue->offered / queue->traffic.count;
-    for (u32 i = 0; i < program->counter_count; i++) {
+    u64 laps = queue->offered / queue->traffic.count - WARM_LAPS;
+    // What exceeds a rate depends on the pace.
+    for (u32 i = 0; i < program->counter_count && !program->rate_count; i++) {
+        size_t at = (size_t)index * program->counter_count + i;
         u64 counted = engine_worker_count_of(engine, index, i);
-        u64 expected = laps * bench->lap_counts[(size_t)index * program->counter_count + i];
+        u64 expected = bench->warm_counts[at] + laps * bench->lap_counts[at];
         const struct sample *name = &bench->request->spec->counters[i];
         if (counted != expected)
             return fail(error, "queue %u counted %llu for %s %s, where %llu laps should give %llu",
-                        index, counted, name->metric->name, name->labels[0], laps, expected);
+                        index, counted, name->metric->name, name->labels[0], laps + WARM_LAPS,
+                        expected);
     }
     u64 received = engine_worker_count_of(
         engine, index, program->ports[bench->load.port].counters + PORT_RECEIVED);
@@ -145,7 +170,7 @@ static bool verify_queue(struct bench *bench, const struct engine *engine, u32 i
     if (received != queue->offered || forwarded != queue->sent)
         return fail(error, "queue %u took %llu frames and sent %llu, but counted %llu and %llu",
                     index, queue->offered, queue->sent, received, forwarded);
-    bench->result.packets += queue->offered;
+    bench->result.packets += laps * queue->traffic.count;
     bench->result.requests_generated += laps * queue->traffic.requests;
     return true;
 }
@@ -154,13 +179,16 @@ static bool measure(struct bench *bench, struct error *error) {
     struct bench_result *result = &bench->result;
     struct wiring *wiring = bench->nic.load ? &bench->nic.wiring : &bench->load.wiring;
     struct engine *engine = engine_start(&result->device, bench->program, wiring, error);
-    bool sound = engine &&
+    bool sound = engine && run_laps(bench, engine, WARM_LAPS, error) &&
                  (bench->request->rate ? offer_given_rate : search_rate)(bench, engine, error) &&
-                 run_to_end_of_lap(bench, engine, error);
+                 finish_laps(bench, engine, 1, error);
     for (u32 i = 0; sound && i < bench->load.queue_count; i++)
         sound = verify_queue(bench, engine, i, error) || fail_within(error, "the counts are wrong");
     if (sound) {
         struct snapshot snapshot = snapshot_take(bench->request->spec, engine, NULL);
+        for (u32 i = 0; i < bench->load.queue_count; i++)
+            snapshot_subtract(&snapshot, bench->program,
+                              bench->warm_counts + (size_t)i * bench->program->counter_count);
         result->stats = snapshot_json(&snapshot);
         snapshot_free(&snapshot);
     }
@@ -172,6 +200,7 @@ static bool prepare(struct bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
     struct bench_result *result = &bench->result;
     bench->model.frame_size = request->frame_size;
+    bench->model.kind = request->traffic;
     if (!device_choose(request->device, &result->device, error) ||
         (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
         return false;
@@ -187,7 +216,7 @@ static bool prepare(struct bench *bench, struct error *error) {
         return false;
     const struct traffic *traffic = &bench->load.queues[0].traffic;
     result->mean_frame_bytes = (double)traffic->bytes / traffic->count;
-    if (!count_one_lap(bench, error))
+    if (!count_laps(bench, error))
         return false;
     if (result->device.kind == DEVICE_GPU && !request->gpu_memory && !measure_ceiling(bench, error))
         return false;
@@ -205,6 +234,7 @@ int bench_run(const struct bench_request *request) {
     if (sound)
         bench_print(request, &bench->result);
     json_decref(bench->result.stats);
+    free(bench->warm_counts);
     free(bench->lap_counts);
     played_nic_free(&bench->nic);
     load_free(&bench->load);

@@ -11,7 +11,8 @@ struct bench_request {
     struct device_request device;
     const char *capture; // or NULL to generate frames
     u32 frame_size;
-    u32 queues; // 0 for what suits the device
+    u32 traffic; // an enum traffic_kind
+    u32 queues;  // 0 for what suits the device
     double seconds;
     double rate; // to offer instead of searching, or 0
     bool rate_in_bits;
@@ -29,7 +30,7 @@ struct bench_result {
     u32 trials;
     struct trial trial; // the last
 
-    // Over the whole run, every trial included.
+    // Over every trial, after the laps that warm up.
     u64 packets, requests_generated;
     json_t *stats;
 };

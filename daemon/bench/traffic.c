@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/words.h"
-#include "daemon/bench/connections.h"
+
 #include "daemon/capture/reader.h"
 
 static size_t slot_bytes(u32 length) {
@@ -65,12 +65,14 @@ size_t traffic_buffer_bytes(const struct traffic_model *model) {
 }
 
 // The connections take turns, each at a different step, so every batch holds the whole mix.
-static u32 generate(struct traffic *traffic, u8 *buffer, u32 frame_size, u32 queue, u32 i) {
-    enum { CONNECTIONS = TRAFFIC_FRAMES / CONNECTION_PACKETS };
+static u32 generate(struct traffic *traffic, u8 *buffer, const struct traffic_model *model,
+                    u32 queue, u32 i) {
+    enum { CONNECTIONS = TRAFFIC_FRAMES / ROUND_PACKETS };
     u32 connection = i % CONNECTIONS;
-    u32 step = (i / CONNECTIONS + connection) % CONNECTION_PACKETS;
-    traffic->requests += connection_starts_request(step);
-    return connection_frame(buffer, frame_size, queue * CONNECTIONS + connection, step);
+    u32 step = (i / CONNECTIONS + connection) % ROUND_PACKETS;
+    traffic->requests += connection_starts_message(step);
+    return connection_frame(buffer, model->kind, model->frame_size,
+                            queue * CONNECTIONS + connection, step);
 }
 
 void traffic_build(struct traffic *traffic, const struct traffic_model *model, u32 queue,
@@ -81,7 +83,7 @@ void traffic_build(struct traffic *traffic, const struct traffic_model *model, u
     u8 *buffer = traffic->buffers;
     for (u32 i = 0; i < traffic->count; i++) {
         const struct frame *frame = captured_frame(model, i);
-        u32 length = frame ? frame->length : generate(traffic, buffer, model->frame_size, queue, i);
+        u32 length = frame ? frame->length : generate(traffic, buffer, model, queue, i);
         if (frame) {
             memcpy(buffer, frame->bytes, length);
             traffic->origins[i] = frame->origin;

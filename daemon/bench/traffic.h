@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/base/memory.h"
+#include "daemon/bench/connections.h"
 #include "daemon/capture/frame.h"
 
 enum {
@@ -14,6 +15,7 @@ enum {
 // What every queue's traffic is made from: a frame size, or the start of a capture.
 struct traffic_model {
     u32 frame_size;
+    enum traffic_kind kind;
     struct vector frames; // of struct frame, whose bytes are in `arena`
     struct arena arena;
     bool needs_origins;
@@ -25,7 +27,7 @@ struct traffic {
     struct plain_descriptor *descriptors;
     struct plain_origin *origins;
     u64 bytes;
-    u64 requests;
+    u64 requests; // and ClientHellos
 };
 
 bool traffic_model_load(struct traffic_model *model, const char *capture, struct error *error);

@@ -35,7 +35,8 @@ static bool add_own_queue(struct probe *probe, struct error *error) {
         return false;
     queue.buffers_begin = (u64)probe->buffers;
     queue.buffers_end = queue.buffers_begin + buffer_bytes;
-    queue.reach = (struct reach){.bounce = queue.buffers_end, .slot_bytes = BUFFER_BYTES};
+    queue.reach =
+        (struct reach){.bounce = queue.buffers_end, .slot_bytes = BUFFER_BYTES, .copies = true};
     return port_add_queue(ports, &ports->all[0], 0, &queue, error);
 }
 

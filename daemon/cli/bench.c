@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/units.h"
 #include "daemon/cli/command.h"
 
 static bool read_seconds(const char *text, struct bench_request *request, struct error *error) {
@@ -15,14 +16,11 @@ static bool read_seconds(const char *text, struct bench_request *request, struct
 }
 
 static bool read_rate(const char *text, struct bench_request *request, struct error *error) {
-    static const double scales[] = {1, 1e3, 1e6, 1e9};
+    struct speed speed;
     if (!text)
         return true;
-    char *end;
-    double number = strtod(text, &end);
-    int unit = word_index(end, WORDS("pps", "kpps", "Mpps", "Gpps", "bit", "kbit", "Mbit", "Gbit"));
-    request->rate = unit < 0 ? 0 : number * scales[unit % 4];
-    request->rate_in_bits = unit >= 4;
+    request->rate = parse_speed(text, &speed) ? speed.per_second : 0;
+    request->rate_in_bits = speed.in_bits;
     double least = request->rate_in_bits ? 1e7 : 1e3;
     double most = request->rate_in_bits ? 1e13 : 1e10;
     return (request->rate >= least && request->rate <= most) ||
@@ -44,9 +42,12 @@ static bool read_request(struct bench_request *request, const struct arguments *
                     "only mlx5 rings can be in GPU memory, since CPU threads serve plain ones");
     request->gpu_memory = gpu_memory;
     request->mlx5_rings = mlx5_rings;
-    if (request->capture && option_value(arguments, "frame-size"))
-        return fail(error, "--frame-size is for generated frames, and cannot go with a capture");
-    return option_device(arguments, request->spec, &request->device, error) &&
+    for (const char *const *name = WORDS("frame-size", "traffic"); request->capture && *name;
+         name++)
+        if (option_value(arguments, *name))
+            return fail(error, "--%s is for generated frames, and cannot go with a capture", *name);
+    return option_choice(arguments, "traffic", WORDS("http", "mixed"), &request->traffic, error) &&
+           option_device(arguments, request->spec, &request->device, error) &&
            option_number(arguments, "frame-size", LEAST_FRAME_SIZE, MOST_FRAME_SIZE,
                          &request->frame_size, error) &&
            option_number(arguments, "queues", 1, MOST_QUEUES, &request->queues, error) &&
@@ -74,6 +75,7 @@ const struct command bench_command = {
     2,
     "Measure what this machine sustains with the spec.",
     OPTIONS({"frame-size", "N", "bytes in a generated frame, without the FCS (default: 1514)"},
+            {"traffic", "http|mixed", "generate HTTP alone, or half TLS (default: http)"},
             {"memory", "host|gpu", "where the frames and rings are (default: host)"},
             {"rings", "plain|mlx5", "the ring format (default: mlx5 in GPU memory, else plain)"},
             {"queues", "N", "queues, each with a worker (default: what suits the device)"},

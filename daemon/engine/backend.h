@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/base/threads.h"
+#include "daemon/engine/common.h"
 #include "daemon/engine/engine.h"
 
 // The plans that one backend runs.
@@ -24,6 +25,8 @@ struct engine {
     struct crew gpu, cpu;
     struct region supervision;    // each plan's link and published counters, then any semaphores
     struct region gpu_semaphores; // where all parts are on the GPU
+    struct common_shape common_shape;
+    struct region common_memory; // on the device
     atomic_bool failed;
     struct error failure; // written before `failed`
 };

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "daemon/base/words.h"
 #include "daemon/engine/backend.h"
@@ -9,6 +10,21 @@ static u64 worker_lifetime_ns(void) {
     const char *text = getenv("GPUWIRE_WORKER_LIFETIME");
     u64 seconds;
     return text && parse_number(text, &seconds) ? seconds * NS_PER_S : 0;
+}
+
+static bool make_common(struct engine *engine, struct error *error) {
+    const struct device *device = engine->device;
+    struct region *memory = &engine->common_memory;
+    if (!common_shape_of(device, engine->program, engine->wiring, &engine->common_shape, error))
+        return false;
+    size_t bytes = common_bytes(&engine->common_shape);
+    if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device, bytes, memory, error)
+                                     : region_map(memory, bytes, error)))
+        return fail_within(error, "a table of %u flows needs %zu MiB; set a smaller engine.flows",
+                           engine->common_shape.flows, bytes >> 20);
+    if (device->kind != DEVICE_GPU && engine->wiring->repeatable) // a short capture touches little
+        madvise(memory->start, memory->bytes, MADV_NOHUGEPAGE);
+    return true;
 }
 
 static bool make_plans(struct engine *engine, struct error *error) {
@@ -35,6 +51,8 @@ static bool make_plans(struct engine *engine, struct error *error) {
         plan->link = (struct worker_link *)next;
         plan->published_counters = (u64 *)(plan->link + 1);
         plan->lifetime_ns = worker_lifetime_ns();
+        plan->repeatable = engine->wiring->repeatable;
+        plan->common = common_lay_out(&engine->common_shape, engine->common_memory.start);
     }
     return true;
 }
@@ -95,7 +113,8 @@ struct engine *engine_start(const struct device *device, const struct program *p
     engine->device = device;
     engine->program = program;
     engine->wiring = wiring;
-    if (make_plans(engine, error) && start_crews(engine, error) && await_workers(engine, error))
+    if (make_common(engine, error) && make_plans(engine, error) && start_crews(engine, error) &&
+        await_workers(engine, error))
         return engine;
     engine_free(engine);
     return NULL;
@@ -144,6 +163,9 @@ void engine_free(struct engine *engine) {
     engine_stop(engine);
     if (engine->gpu_semaphores.start)
         gpu_memory_free(&engine->gpu_semaphores);
+    if (engine->device->kind == DEVICE_GPU && engine->common_memory.start)
+        gpu_memory_free(&engine->common_memory);
+    region_unmap(&engine->common_memory);
     region_unmap(&engine->supervision);
     free(engine->plans);
     free(engine);

@@ -10,6 +10,9 @@ struct wiring {
     struct vector shared; // of struct region: all that workers may touch
     struct vector owned;  // the ones among them that were mapped here
 
+    bool repeatable;   // see struct worker_plan
+    u32 flow_capacity; // overrides the program's and the device's, unless it is 0
+
     // The CPU's duties for one worker's queues, if any, such as wake-up calls. It must not block,
     // and returns whether there was work.
     bool (*serve)(void *context, u32 worker);

@@ -69,7 +69,7 @@ struct port *next_port(struct ports *ports, const struct driver *driver, struct 
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error);
 
-// For a queue that sends from the pool. `bounce` may be NULL.
+// For a queue that sends from the pool.
 struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes);
 
 // Fails if the engine is a GPU that a NIC must not write to while a kernel runs.

@@ -73,7 +73,7 @@ static void pcap_read(struct reader *reader, const struct node *node, const stru
 
 static void pcap_warn(struct reader *reader, const struct port_spec *port) {
     const struct pcap_options *options = port->options;
-    if (port->is_egress && !options->write)
+    if (port->forwarded_to && !options->write)
         reader_warn(reader, port->place,
                     "port '%s' has no file to 'write', so 'run' discards what is forwarded to it",
                     port->name);
@@ -107,8 +107,8 @@ static bool add_queue(struct ports *ports, const struct port *port, u32 index,
     struct pcap_port *self = port->state;
     struct queue queue;
     size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * port->bounce_slot_bytes;
-    const u8 *bounce = bounce_bytes ? wiring_map(&ports->wiring, bounce_bytes, error) : NULL;
-    if ((bounce_bytes && !bounce) ||
+    const u8 *bounce = wiring_map(&ports->wiring, bounce_bytes, error);
+    if (!bounce ||
         !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->wiring, error))
         return false;
     queue.buffers_begin = (u64)port->buffers;

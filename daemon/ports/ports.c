@@ -17,9 +17,13 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error) {
     struct wiring *wiring = &ports->wiring;
     int added = wiring_add_queue(wiring, index % wiring->worker_count, queue, error);
-    if (added >= 0 && index < wiring->worker_count)
+    if (added < 0)
+        return false;
+    wiring->plans[index % wiring->worker_count].queues[added].reach.copies |=
+        port->config->copies_from != 0;
+    if (index < wiring->worker_count)
         wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
-    return added >= 0;
+    return true;
 }
 
 bool port_check_gpu_memory(const struct port *port, struct error *error) {
@@ -70,7 +74,7 @@ static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port)
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
             mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].mtu, port->mtu), MOST_MTU));
-    return mtu ? round_up(mtu + BEYOND_MTU + GRANULE_BYTES, 128) : 0;
+    return max_u32(round_up(mtu + BEYOND_MTU + GRANULE_BYTES, 128), OWN_FRAME_BYTES);
 }
 
 struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes) {

@@ -22,7 +22,7 @@ struct port {
 
     // Set before the driver's `open`.
     u8 *buffers;           // its chunks
-    u32 bounce_slot_bytes; // for struct reach; 0 if it needs no bounce slots
+    u32 bounce_slot_bytes; // for struct reach
 };
 
 struct ports {

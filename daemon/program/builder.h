@@ -24,5 +24,9 @@ struct table builder_add_text(struct builder *builder, const char *text);
 // Valid until the next addition.
 #define BUILDER_AT(builder, type, offset) ((type *)((char *)(builder)->bytes.data + (offset)))
 
+static inline struct program *builder_program(const struct builder *builder) {
+    return BUILDER_AT(builder, struct program, 0);
+}
+
 // Returns the new counter's index.
 u32 builder_add_counter(struct builder *builder, struct sample name);

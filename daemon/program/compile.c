@@ -38,11 +38,11 @@ static const struct metric port_metrics[PORT_COUNTER_COUNT] = {
                         "Packets that no pipeline took.",
                         "ports/*/unmatched",
                         {"port"}},
+    [PORT_RESETS] = {"port_resets_total",
+                     "TCP resets put on a send ring.",
+                     "ports/*/resets",
+                     {"port"}},
 };
-
-static struct program *header(struct builder *builder) {
-    return BUILDER_AT(builder, struct program, 0);
-}
 
 static void add_fixed_counters(struct builder *builder) {
     for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
@@ -51,7 +51,8 @@ static void add_fixed_counters(struct builder *builder) {
     for (u32 reason = 1; reason < REASON_END; reason++)
         builder_add_counter(builder, (struct sample){&reason_metric, {reason_names[reason]}});
     for (u32 port = 0; port < builder->spec->port_count; port++) {
-        header(builder)->ports[port].counters = VECTOR_COUNT(&builder->counters, struct sample);
+        builder_program(builder)->ports[port].counters =
+            VECTOR_COUNT(&builder->counters, struct sample);
         for (u32 i = 0; i < PORT_COUNTER_COUNT; i++)
             builder_add_counter(
                 builder, (struct sample){&port_metrics[i], {builder->spec->ports[port].name}});
@@ -88,8 +89,8 @@ static const char *compile_head(struct builder *builder, u32 index, const struct
         .pass_malformed = read_choice(reader, node, "on_malformed", WORDS("drop", "pass"), 0),
     };
     port->takes_all |= !pipeline.match;
-    header(builder)->pipelines[index] = pipeline;
-    struct program_port *from = &header(builder)->ports[names->from];
+    builder_program(builder)->pipelines[index] = pipeline;
+    struct program_port *from = &builder_program(builder)->ports[names->from];
     from->pipelines[from->pipeline_count++] = index;
     return words;
 }
@@ -141,10 +142,14 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
     struct node no_options = {NODE_EMPTY, node->place};
     read_keys(reader, options, type->name, type->keys, WORDS("enforce"));
 
-    struct stage_build build = {builder, options ? options : &no_options, pipeline,
-                                &pipeline->stages[index]};
+    struct stage_build build = {builder,
+                                options ? options : &no_options,
+                                pipeline,
+                                &pipeline->stages[index],
+                                pipeline - builder->spec->pipelines,
+                                index};
     stage->kind = (u32)kind;
-    stage->enforce = read_bool(reader, options, "enforce", true);
+    stage->enforce = build.enforce = read_bool(reader, options, "enforce", true);
     build.names->label = stage_label(builder, stages, index);
     stage->would_counter = stage_add_counter(&build, &would_metric, NULL);
     fprintf(builder->plan, "  %u. %s%s", index + 1, type->name, stage->enforce ? "" : " (dry run)");
@@ -179,7 +184,10 @@ static void compile_stages(struct builder *builder, u32 index, const struct node
         reader_fail(reader, count ? list->items[count - 1]->place : list->place,
                     "pipeline '%s' must end in forward or drop, and not as a dry run", names->name);
     struct table table = {builder_add(builder, stages, count * sizeof *stages), count};
-    header(builder)->pipelines[index].stages = table;
+    struct pipeline *compiled = &builder_program(builder)->pipelines[index];
+    compiled->stages = table;
+    if (!compiled->flow_stages)
+        compiled->turn_begin = compiled->turn_end = count;
 }
 
 static void compile_pipelines(struct builder *builder, const struct node *pipelines) {
@@ -200,7 +208,8 @@ static void compile_pipelines(struct builder *builder, const struct node *pipeli
     for (u32 i = 0; i < count && !reader->failed; i++) {
         fprintf(builder->plan, "pipeline %s: from %s, %s%s\n", spec->pipelines[i].name,
                 spec->ports[spec->pipelines[i].from].name, *matches[i] ? matches[i] : "everything",
-                header(builder)->pipelines[i].pass_malformed ? ", malformed packets too" : "");
+                builder_program(builder)->pipelines[i].pass_malformed ? ", malformed packets too"
+                                                                      : "");
         compile_stages(builder, i, pipelines->items[i]);
     }
 }
@@ -214,10 +223,12 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
         return;
     }
     builder_add(&builder, NULL, sizeof(struct program));
+    builder_program(&builder)->flow_capacity = spec->flows;
+    builder_program(&builder)->flow_timeout_s = spec->flow_timeout_s;
     add_fixed_counters(&builder);
     compile_pipelines(&builder, pipelines);
-    header(&builder)->size = builder.bytes.length;
-    header(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);
+    builder_program(&builder)->size = builder.bytes.length;
+    builder_program(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);
 
     fclose(builder.plan);
     spec->plan = arena_adopt(reader->arena, plan);

@@ -55,10 +55,12 @@ static bool add_ipv6_literal(struct names *names, char *text) {
     if (close)
         *close = '\0';
     struct in6_addr address;
-    char canonical[INET6_ADDRSTRLEN];
-    if (inet_pton(AF_INET6, close ? text + 1 : text, &address) != 1)
+    char plain[IPV6_PLAIN_BYTES + 1] = {0};
+    text += close ? 1 : 0;
+    if (inet_pton(AF_INET6, text, &address) != 1 ||
+        !ipv6_spell_plainly(text_of((u8 *)text, strlen(text)), (u8 *)plain))
         return false;
-    add_name(names, inet_ntop(AF_INET6, &address, canonical, sizeof canonical), NAME_ITSELF);
+    add_name(names, plain, NAME_ITSELF);
     return true;
 }
 

@@ -40,8 +40,10 @@ static bool wire(struct replay *replay, struct error *error) {
     const struct replay_request *request = replay->request;
     struct file_source *source = &replay->source;
     size_t buffer_bytes = (size_t)FILE_CHUNKS * CHUNK_BYTES;
+    size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * OWN_FRAME_BYTES;
     wiring_init(&replay->wiring, 1);
-    source->buffers = wiring_map(&replay->wiring, buffer_bytes, error);
+    replay->wiring.repeatable = true;
+    source->buffers = wiring_map(&replay->wiring, buffer_bytes + bounce_bytes, error);
     source->chunk_bytes = CHUNK_BYTES;
     source->laps = source->end_count = 1;
     source->ends = &replay->end;
@@ -54,6 +56,7 @@ static bool wire(struct replay *replay, struct error *error) {
         return false;
     queue.buffers_begin = (u64)source->buffers;
     queue.buffers_end = queue.buffers_begin + buffer_bytes;
+    queue.reach = (struct reach){.bounce = queue.buffers_end, .slot_bytes = OWN_FRAME_BYTES};
     return wiring_add_queue(&replay->wiring, 0, &queue, error) == 0 &&
            (!request->verdicts ||
             verdict_printer_create(&replay->printer, request->spec, &replay->wiring, error));

@@ -91,6 +91,8 @@ static void print_decision(const struct spec *spec, const struct packet *packet,
     print_cause(pipeline, "", packet->outcome, out);
     if (packet->outcome.verdict == VERDICT_FORWARD)
         print_field("", "to", spec->ports[packet->egress].name, out);
+    if (packet->resets)
+        fputs(", \"reset\": true", out);
     if (packet->would.verdict) {
         print_field("", "would", verdict_names[packet->would.verdict], out);
         print_cause(pipeline, "would_", packet->would, out);
@@ -118,19 +120,33 @@ static void print_request(const struct ring *notes, u32 at, FILE *out) {
     fputc('}', out);
 }
 
-// Notes are linked from the last to the first.
-static void print_requests(const struct ring *notes, const struct packet *packet, FILE *out) {
+static void print_server_name(const struct ring *notes, u32 at, FILE *out) {
+    struct note note;
+    u8 bytes[NOTE_FIELD_MAX_BYTES];
+    at = copy_note_bytes(notes, at, &note, sizeof note);
+    copy_note_bytes(notes, at, bytes, note.lengths[0]);
+    fputs(", \"sni\": ", out);
+    print_string(bytes, note.lengths[0], out);
+}
+
+// Notes are linked from the last to the first, and a stream has nothing after a server name.
+static void print_notes(const struct ring *notes, const struct packet *packet, FILE *out) {
     u32 *starts = allocate(packet->note_count, sizeof *starts);
+    u32 requests = 0;
     struct note note = {.previous = packet->last_note};
-    for (u32 i = packet->note_count; i-- > 0;) {
-        starts[i] = note.previous;
-        copy_note_bytes(notes, starts[i], &note, sizeof note);
-    }
     for (u32 i = 0; i < packet->note_count; i++) {
-        fputs(i ? ", " : ", \"requests\": [", out);
-        print_request(notes, starts[i], out);
+        u32 start = note.previous;
+        copy_note_bytes(notes, start, &note, sizeof note);
+        if (note.kind == NOTE_HTTP_REQUEST)
+            starts[requests++] = start;
+        else if (i == 0)
+            print_server_name(notes, start, out);
     }
-    fputc(']', out);
+    for (u32 i = requests; i-- > 0;) {
+        fputs(i + 1 < requests ? ", " : ", \"requests\": [", out);
+        print_request(notes, starts[i], out);
+        fputs(i ? "" : "]", out);
+    }
     free(starts);
 }
 
@@ -151,7 +167,7 @@ static void print_event(struct verdict_printer *printer, const struct event *eve
                 checksum_status_names[packet->ip_checksum],
                 checksum_status_names[packet->l4_checksum]);
     if (packet->note_count)
-        print_requests(&printer->notes, packet, out);
+        print_notes(&printer->notes, packet, out);
     fputs(packet->notes_lost ? ", \"requests_omitted\": true}\n" : "}\n", out);
 }
 

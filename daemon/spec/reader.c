@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/base/units.h"
+
 bool reader_fail(struct reader *reader, struct place place, const char *format, ...) {
     if (reader->failed)
         return false;
@@ -171,5 +173,23 @@ u64 read_number(struct reader *reader, const struct node *map, const char *key, 
         reader_fail(reader, node->place,
                     "%s cannot be %s; allowed: a number from %llu to %llu, without leading zeros",
                     key, quoted(text).text, least, most);
+    return absent;
+}
+
+u64 read_duration(struct reader *reader, const struct node *map, const char *key, const char *least,
+                  const char *most, u64 absent) {
+    const struct node *node = node_get(map, key);
+    const char *text = read_text(reader, node, key);
+    u64 ns;
+    u64 least_ns;
+    u64 most_ns;
+    if (!text)
+        return absent;
+    if (parse_duration(text, &ns) && parse_duration(least, &least_ns) &&
+        parse_duration(most, &most_ns) && ns >= least_ns && ns <= most_ns)
+        return ns;
+    reader_fail(reader, node->place,
+                "%s cannot be %s; allowed: %s to %s, in ns, us, ms, s, min or h", key,
+                quoted(text).text, least, most);
     return absent;
 }

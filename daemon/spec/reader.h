@@ -65,6 +65,9 @@ u32 read_choice(struct reader *reader, const struct node *map, const char *key,
 bool read_bool(struct reader *reader, const struct node *map, const char *key, bool absent);
 u64 read_number(struct reader *reader, const struct node *map, const char *key, u64 least, u64 most,
                 u64 absent);
+// In nanoseconds. The bounds are written as a spec would have them.
+u64 read_duration(struct reader *reader, const struct node *map, const char *key, const char *least,
+                  const char *most, u64 absent);
 
 // Returns -1 for anything but a YAML 1.1 boolean.
 int parse_bool(const char *text);

@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "daemon/base/files.h"
+#include "daemon/base/threads.h"
 #include "daemon/ports/driver.h"
 #include "daemon/program/compile.h"
 
 enum { SPEC_VERSION = 1, MAX_PORT_QUEUES = 256, LEAST_MTU = 68, MOST_MTU = 65535 };
+enum { LEAST_FLOWS = 16, MOST_FLOWS = 128 << 20 };
 
 int spec_find_port(const struct spec *spec, const char *name, struct error *error) {
     const char *names[MAX_PORTS + 1] = {0};
@@ -33,7 +35,11 @@ u32 read_port(struct reader *reader, const struct spec *spec, const struct node 
 }
 
 static void read_engine(struct reader *reader, struct spec *spec, const struct node *engine) {
-    read_keys(reader, engine, "engine", WORDS("device", "layout", "processors"), NULL);
+    read_keys(reader, engine, "engine",
+              WORDS("device", "layout", "processors", "flows", "flow_timeout"), NULL);
+    spec->flows = read_number(reader, engine, "flows", LEAST_FLOWS, MOST_FLOWS, 0);
+    spec->flow_timeout_s =
+        read_duration(reader, engine, "flow_timeout", "1s", "24h", 600 * NS_PER_S) / NS_PER_S;
     struct layout *layout = &spec->device.layout;
     layout->kind = read_choice(reader, engine, "layout", layout_names, LAYOUT_FUSED);
     if (layout->kind != LAYOUT_FUSED)

@@ -16,8 +16,9 @@ struct port_spec {
     u32 queues, mtu;       // 0 where the spec leaves them to the driver
     bool drop_unmatched;
     bool unmatched_stated;
-    bool receives;      // as far as its driver's options go
-    bool is_egress;     // a pipeline forwards to it
+    bool receives; // as far as its driver's options go
+    bool forwarded_to;
+    bool is_egress;     // a pipeline forwards to it, or answers on it
     bool sends_on_time; // its packets may carry a send time
     u32 copies_from;    // a bit for each port that forwards to it but cannot share its buffers
     bool takes_all;     // a pipeline from it has no `match`
@@ -39,6 +40,8 @@ struct spec {
     struct arena arena;
     const char *path;
     struct device_request device;
+    u32 flows; // 0 where the spec leaves it to the engine
+    u32 flow_timeout_s;
     u32 port_count, pipeline_count;
     struct port_spec ports[MAX_PORTS];
     struct pipeline_names pipelines[MAX_PIPELINES];

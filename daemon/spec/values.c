@@ -13,6 +13,7 @@ struct walk {
     const char *what;
     value_taker *take;
     void *context;
+    bool verbatim;
     u64 taken;
     u32 visited; // aliases can make a short spec stand for an enormous list
     u32 summary_items;
@@ -30,17 +31,17 @@ static bool is_space(char c) {
 }
 
 // Cuts off blanks and comments in place. '#' starts a comment at the start or after a blank, and
-// '!' or an "[Adblock" heading at the start.
-static char *line_content(char *line) {
+// '!' or an "[Adblock" heading at the start. A verbatim line has only the first kind.
+static char *line_content(char *line, bool verbatim) {
     static const char bom[] = "\xef\xbb\xbf"; // on any line, as lists get joined with cat
     if (strncmp(line, bom, strlen(bom)) == 0)
         line += strlen(bom);
     while (is_space(*line))
         line++;
-    if (*line == '!' || strncasecmp(line, "[adblock", strlen("[adblock")) == 0)
+    if (!verbatim && (*line == '!' || strncasecmp(line, "[adblock", strlen("[adblock")) == 0))
         *line = '\0';
     char *end = line;
-    while (*end && !(*end == '#' && (end == line || is_space(end[-1]))))
+    while (*end && !(*end == '#' && (end == line || (!verbatim && is_space(end[-1])))))
         end++;
     while (end > line && is_space(end[-1]))
         end--;
@@ -53,7 +54,7 @@ static void take_line(struct walk *walk, char *line, size_t length, struct place
         reader_fail(walk->reader, place, "the line holds a NUL byte; save the file as UTF-8 text");
         return;
     }
-    const char *content = line_content(line);
+    const char *content = line_content(line, walk->verbatim);
     place.column = (u32)(content - line) + 1;
     struct node value = {NODE_SCALAR, place, .text = content, .from_list_file = true};
     if (!*content)
@@ -125,16 +126,25 @@ static void walk_node(struct walk *walk, const struct node *node, u32 depth) {
     }
 }
 
-const char *read_values(struct reader *reader, const struct node *node, const char *what,
-                        value_taker *take, void *context) {
-    struct walk walk = {reader, what, take, context, .summary = ""};
+static const char *walk_values(struct walk walk, const struct node *node) {
+    struct reader *reader = walk.reader;
     if (!reader->failed)
         walk_node(&walk, node, 0);
     if (!walk.taken && !reader->failed)
-        reader_warn(reader, node->place, "%s is an empty list, which matches nothing", what);
+        reader_warn(reader, node->place, "%s is an empty list, which matches nothing", walk.what);
     if (walk.summary_items > MAX_SUMMARY_ITEMS)
         return arena_format(reader->arena, "[%s and %u more]", walk.summary,
                             walk.summary_items - MAX_SUMMARY_ITEMS);
     return node->kind == NODE_SCALAR ? walk.summary
                                      : arena_format(reader->arena, "[%s]", walk.summary);
+}
+
+const char *read_values(struct reader *reader, const struct node *node, const char *what,
+                        value_taker *take, void *context) {
+    return walk_values((struct walk){reader, what, take, context, .summary = ""}, node);
+}
+
+const char *read_verbatim_values(struct reader *reader, const struct node *node, const char *what,
+                                 value_taker *take, void *context) {
+    return walk_values((struct walk){reader, what, take, context, true, .summary = ""}, node);
 }

@@ -9,3 +9,7 @@ typedef void value_taker(struct reader *reader, const struct node *value, void *
 // Hands every value to `take`, warns if there is none, and returns a summary for the plan.
 const char *read_values(struct reader *reader, const struct node *node, const char *what,
                         value_taker *take, void *context);
+
+// The same for values that may hold any character: only a line that starts with '#' is a comment.
+const char *read_verbatim_values(struct reader *reader, const struct node *node, const char *what,
+                                 value_taker *take, void *context);

@@ -38,7 +38,7 @@ static u32 build_forward(struct stage_build *build) {
     struct port_spec *port = &builder->spec->ports[options.port];
     const struct driver *source = builder->spec->ports[build->pipeline->from].driver;
     bool copies = source != port->driver && !(source->in_pool && port->driver->in_pool);
-    port->is_egress = true;
+    port->is_egress = port->forwarded_to = true;
     port->copies_from |= (u32)copies << build->pipeline->from;
     options.swap_mac = read_bool(reader, build->options, "swap_mac", false);
     fprintf(builder->plan, " to %s%s%s", port->name,
@@ -51,7 +51,10 @@ static u32 build_forward(struct stage_build *build) {
         reader_fail(reader, node->place, "src_mac cannot be %s, which is a group address",
                     quoted(node->text).text);
     }
-    return builder_add(builder, &options, sizeof options);
+    u32 offset = builder_add(builder, &options, sizeof options);
+    if (build->enforce)
+        stage_pipeline(build)->forward = offset;
+    return offset;
 }
 
 const struct stage_type forward_type = {"forward", WORDS("to", "src_mac", "dst_mac", "swap_mac"),

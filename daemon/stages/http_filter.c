@@ -3,20 +3,12 @@
 #include "daemon/program/host_names.h"
 #include "daemon/program/match.h"
 #include "daemon/spec/values.h"
-#include "daemon/stages/stage_type.h"
+#include "daemon/stages/filter.h"
 
 static const struct metric request_metric = {"http_requests_total",
                                              "HTTP requests seen.",
                                              "pipelines/*/stages/*/requests",
                                              {"pipeline", "stage"}};
-static const struct metric undecided_metric = {"undecided_total",
-                                               "Requests and fragments that could not be judged.",
-                                               "pipelines/*/stages/*/undecided",
-                                               {"pipeline", "stage"}};
-static const struct metric rule_metric = {"rule_hits_total",
-                                          "Times that a rule matched.",
-                                          "pipelines/*/stages/*/rules/*",
-                                          {"pipeline", "stage", "rule"}};
 
 struct texts {
     struct builder *builder;
@@ -101,72 +93,31 @@ static struct table compile_headers(struct builder *builder, const struct node *
     return builder_add_table(builder, &conditions, sizeof(struct header_condition));
 }
 
-static const char *read_rule_name(struct stage_build *build, const struct node *rule, u32 index) {
-    struct reader *reader = build->builder->reader;
-    const struct node *node = node_get(rule, "name");
-    const char *name = read_name(reader, node, "a rule's name");
-    if (!name)
-        name = arena_format(reader->arena, "rule-%u", index + 1);
-    for (u32 i = 0; i < index; i++)
-        if (strcmp(build->names->rules[i], name) == 0)
-            reader_fail(reader, (node ? node : rule)->place, "two rules are named '%s'", name);
-    return name;
-}
-
-static struct http_rule compile_rule(struct stage_build *build, const struct node *node,
-                                     u32 index) {
+static u32 compile_conditions(struct stage_build *build, const struct node *rule, u32 index,
+                              const char **words, void *context) {
+    (void)index;
+    (void)context;
     struct builder *builder = build->builder;
-    struct reader *reader = builder->reader;
-    const char *const *actions = WORDS("pass", "drop", "count");
-    read_keys(reader, node, "a rule",
-              WORDS("name", "action", "enforce", "method", "host", "path", "header"), match_keys);
-    if (!node_get(node, "action"))
-        reader_fail(reader, node->place, "a rule needs 'action': %s", alternatives(actions).text);
-    const char *name = build->names->rules[index] = read_rule_name(build, node, index);
-    const char *action = actions[read_choice(reader, node, "action", actions, 0)];
-
-    const char *words = "";
-    struct http_rule rule = {.action = action_named(action)};
-    rule.enforce = read_bool(reader, node, "enforce", true);
-    rule.counter = stage_add_counter(build, &rule_metric, name);
-    rule.match = match_compile(builder, node, &words);
-    rule.methods = compile_texts(builder, node_get(node, "method"), "method", take_method, &words);
-    if (node_get(node, "host")) {
+    struct http_conditions conditions = {
+        compile_texts(builder, node_get(rule, "method"), "method", take_method, words)};
+    if (node_get(rule, "host")) {
         const char *summary;
-        rule.hosts = host_names_compile(builder, node_get(node, "host"), "host", &summary);
-        describe_condition(builder, &words, "host", summary);
+        conditions.hosts = host_names_compile(builder, node_get(rule, "host"), "host", &summary);
+        describe_condition(builder, words, "host", summary);
     }
-    rule.paths = compile_texts(builder, node_get(node, "path"), "path", take_path, &words);
-    rule.headers = compile_headers(builder, node_get(node, "header"), &words);
-    fprintf(builder->plan, "\n       %s: %s%s %s%s", name, action, rule.enforce ? "" : " (dry run)",
-            *words ? "if " : "every request", words);
-    return rule;
+    conditions.paths = compile_texts(builder, node_get(rule, "path"), "path", take_path, words);
+    conditions.headers = compile_headers(builder, node_get(rule, "header"), words);
+    return builder_add(builder, &conditions, sizeof conditions);
 }
 
 static u32 build_http_filter(struct stage_build *build) {
-    struct builder *builder = build->builder;
-    struct reader *reader = builder->reader;
-    struct http_filter_options options;
-    options.default_action = stage_read_action(build, "default", WORDS("pass", "drop"));
-    options.on_undecided = stage_read_action(build, "on_undecided", WORDS("drop", "pass"));
-    options.request_counter = stage_add_counter(build, &request_metric, NULL);
-    options.undecided_counter = stage_add_counter(build, &undecided_metric, NULL);
-
-    const struct node *list = node_get(build->options, "rules");
-    u32 count = read_list(reader, list, "rules");
-    if (count > MAX_RULES)
-        reader_fail(reader, list->place,
-                    "a stage has at most %d rules, but this one has %u; one rule can hold a list",
-                    MAX_RULES, count);
-    struct vector rules = {0};
-    build->names->rules = (const char **)arena_allocate(reader->arena, count * sizeof(char *));
-    for (u32 i = 0; i < count && !reader->failed; i++) {
-        struct http_rule rule = compile_rule(build, list->items[i], i);
-        vector_append(&rules, &rule, sizeof rule);
-    }
-    options.rules = builder_add_table(builder, &rules, sizeof(struct http_rule));
-    return builder_add(builder, &options, sizeof options);
+    struct rule_syntax syntax = {WORDS("method", "host", "path", "header"), "every request",
+                                 compile_conditions};
+    struct filter filter = filter_start(build);
+    filter_read_stream(build, &filter, MESSAGE_HTTP, &request_metric);
+    filter_compile_rules(build, &filter, &syntax, NULL);
+    return builder_add(build->builder, &filter, sizeof filter);
 }
 
-const struct stage_type http_filter_type = {
-    "http_filter", WORDS("rules", "default", "on_undecided"), false, build_http_filter};
+const struct stage_type http_filter_type = {"http_filter", WORDS(STREAM_FILTER_KEYS), false,
+                                            build_http_filter};

@@ -4,6 +4,10 @@
 const struct stage_type *const stage_types[STAGE_KIND_COUNT] = {STAGES(X)};
 #undef X
 
+struct pipeline *stage_pipeline(const struct stage_build *build) {
+    return &builder_program(build->builder)->pipelines[build->pipeline_index];
+}
+
 u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label) {
     return builder_add_counter(
         build->builder,
@@ -11,11 +15,9 @@ u32 stage_add_counter(struct stage_build *build, const struct metric *metric, co
 }
 
 u32 action_named(const char *name) {
-    static const char *const names[] = {[ACTION_PASS] = "pass",
-                                        [ACTION_DROP] = "drop",
-                                        [ACTION_COUNT] = "count",
-                                        [ACTION_FIX] = "fix",
-                                        NULL};
+    static const char *const names[] = {[ACTION_PASS] = "pass",   [ACTION_DROP] = "drop",
+                                        [ACTION_RESET] = "reset", [ACTION_COUNT] = "count",
+                                        [ACTION_FIX] = "fix",     NULL};
     return (u32)word_index(name, names);
 }
 

@@ -9,6 +9,9 @@ struct stage_build {
     const struct node *options; // its keys have been checked
     const struct pipeline_names *pipeline;
     struct stage_names *names;
+    u32 pipeline_index;
+    u32 index; // in its pipeline
+    bool enforce;
 };
 
 struct stage_type {
@@ -24,6 +27,9 @@ STAGES(X)
 #undef X
 
 extern const struct stage_type *const stage_types[STAGE_KIND_COUNT];
+
+// Valid until the next addition to the program.
+struct pipeline *stage_pipeline(const struct stage_build *build);
 
 // The metric's labels are the pipeline, the stage and, unless it is NULL, `label`.
 u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label);

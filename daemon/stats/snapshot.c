@@ -42,6 +42,15 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
     return snapshot;
 }
 
+void snapshot_subtract(struct snapshot *snapshot, const struct program *program,
+                       const u64 *counts) {
+    for (u32 i = 0; i < program->counter_count; i++)
+        *counter(snapshot, i) -= counts[i];
+    for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
+        ((struct sample *)snapshot->samples.data)[RECEIVED_SAMPLE].value -=
+            counts[COUNTER_VERDICTS + verdict - 1];
+}
+
 void snapshot_free(struct snapshot *snapshot) {
     vector_free(&snapshot->samples);
 }

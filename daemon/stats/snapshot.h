@@ -16,6 +16,8 @@ struct snapshot {
 // `ports` may be NULL.
 struct snapshot snapshot_take(const struct spec *spec, const struct engine *engine,
                               const struct ports *ports);
+// Takes off what each of the program's counters had reached earlier.
+void snapshot_subtract(struct snapshot *snapshot, const struct program *program, const u64 *counts);
 void snapshot_free(struct snapshot *snapshot);
 
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out);

@@ -22,10 +22,7 @@ DEVICE u32 processor_judge(struct worker *worker) {
     copy_packets(batch->packets, channel_parcel(&plan->inputs[0])->packets + taken,
                  worker->agenda.count);
     u32 count = staging_load(&worker->staging, batch, worker->agenda.count);
-    struct team team = team_for_each_of(count);
-    FOR_EACH_TEAM (team, i, count)
-        process_packet(&worker->context, &batch->packets[i], team);
-    lanes_sync();
+    process_batch(&worker->context, batch, count);
     FOR_EACH_LANE (i, count) {
         struct packet *packet = &batch->packets[i];
         if (events_wanted(&plan->events))

@@ -4,11 +4,11 @@
 
 #include "kernels/worker.h"
 
-// Reclaims what the parcel of returns can hold beside a batch, and returns the least send room.
+// Reclaims what the parcel of returns can hold beside a batch, and returns how many can be sent.
 DEVICE u32 sender_choose_reclaim(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
     u32 budget = PARCEL_BUFFERS - BATCH_SIZE;
-    u32 least_room = BATCH_SIZE;
+    u32 least_room = ~0U;
     for (u32 i = 0; i < plan->queue_count; i++) {
         struct queue *queue = &plan->queues[i];
         queue->moves.reclaimed = min_u32(queue->completed, budget);
@@ -16,7 +16,7 @@ DEVICE u32 sender_choose_reclaim(struct worker *worker) {
         worker->agenda.reclaim |= queue->moves.reclaimed != 0;
         least_room = min_u32(least_room, queue_send_room(queue, queue->moves.reclaimed));
     }
-    return least_room;
+    return worker_packets_for_room(worker, least_room);
 }
 
 // Takes the processors in turn. A flow has only one, so its packets keep their order.

@@ -5,7 +5,8 @@
 // the team.
 //
 // "Outside" memory is shared with a NIC, the Linux kernel or a host thread. Every outside word has
-// one writer, because PCIe offers no atomics.
+// one writer, because PCIe offers no atomics. "Common" memory is shared by the workers of one
+// device, and has atomics.
 #pragma once
 
 #include "kernels/platform/types.h"
@@ -49,4 +50,12 @@ DEVICE struct team team_for_each_of(u32 items) {
     while (width > 1 && width * items > LANE_COUNT)
         width /= 2;
     return team_of_width(width);
+}
+
+DEVICE void bytes_copy(void *to, const void *from, u32 count) {
+    memcpy(to, from, count);
+}
+
+DEVICE void bytes_clear(void *bytes, u32 count) {
+    memset(bytes, 0, count);
 }

@@ -1,10 +1,13 @@
 // The CPU's side of lanes.h, which describes these functions' use: one lane does everything.
 #pragma once
 
+#include <sched.h>
 #include <string.h>
 #include <time.h>
 
 enum { LANE_COUNT = 1, TEAM_MAX_WIDTH = 1, BATCH_SIZE = 64, TEAM_LOADS = 1 };
+
+#define UNROLLED _Pragma("GCC unroll 8")
 
 DEVICE u32 lane_index(void) {
     return 0;
@@ -123,4 +126,41 @@ DEVICE u64 lane_clock_ns(void) {
 DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
     const u8 *found = memchr(bytes, wanted, length);
     return found ? (u32)(found - bytes) : length;
+}
+
+DEVICE bool lanes_any(bool holds) {
+    return holds;
+}
+
+DEVICE bool common_try_lock(u32 *lock) {
+    return !__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE);
+}
+
+DEVICE void common_unlock(u32 *lock) {
+    __atomic_store_n(lock, 0, __ATOMIC_RELEASE);
+}
+
+DEVICE u32 common_load(const u32 *word) {
+    return outside_load(word);
+}
+
+DEVICE u64 common_load_u64(const u64 *word) {
+    return outside_load_u64(word);
+}
+
+DEVICE void common_store(u32 *word, u32 value) {
+    outside_store(word, value);
+}
+
+DEVICE void common_store_u64(u64 *word, u64 value) {
+    outside_store_u64(word, value);
+}
+
+DEVICE bool common_replace(u64 *word, u64 expected, u64 value) {
+    return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL,
+                                       __ATOMIC_RELAXED);
+}
+
+DEVICE u32 lowest_bit(u64 bits) {
+    return (u32)__builtin_ctzll(bits);
 }

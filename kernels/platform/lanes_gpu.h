@@ -6,6 +6,8 @@ enum { LANE_COUNT = GPU_LANES, TEAM_MAX_WIDTH = 32, BATCH_SIZE = GPU_LANES };
 // How many loads a lane should start before it waits for the first.
 enum { TEAM_LOADS = 4 };
 
+#define UNROLLED _Pragma("unroll")
+
 DEVICE u32 lane_index(void) {
     return threadIdx.x;
 }
@@ -177,4 +179,55 @@ DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
     while (at < length && bytes[at] != wanted)
         at++;
     return at;
+}
+
+// Also a barrier.
+DEVICE bool lanes_any(bool holds) {
+    return __syncthreads_or(holds);
+}
+
+// Whoever fails must go on to a barrier and try again later: the holder may be in the same warp.
+DEVICE bool common_try_lock(u32 *lock) {
+    u32 held;
+    asm volatile("atom.acquire.gpu.exch.b32 %0, [%1], 1;" : "=r"(held) : "l"(lock) : "memory");
+    return !held;
+}
+
+DEVICE void common_unlock(u32 *lock) {
+    asm volatile("st.release.gpu.u32 [%0], 0;" ::"l"(lock) : "memory");
+}
+
+DEVICE u32 common_load(const u32 *word) {
+    u32 value;
+    asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(value) : "l"(word));
+    return value;
+}
+
+DEVICE u64 common_load_u64(const u64 *word) {
+    u64 value;
+    asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(value) : "l"(word));
+    return value;
+}
+
+DEVICE void common_store(u32 *word, u32 value) {
+    asm volatile("st.relaxed.gpu.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
+}
+
+DEVICE void common_store_u64(u64 *word, u64 value) {
+    asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+// Both an acquire and a release.
+DEVICE bool common_replace(u64 *word, u64 expected, u64 value) {
+    u64 found;
+    asm volatile("atom.acq_rel.gpu.cas.b64 %0, [%1], %2, %3;"
+                 : "=l"(found)
+                 : "l"(word), "l"(expected), "l"(value)
+                 : "memory");
+    return found == expected;
+}
+
+// `bits` must not be 0.
+DEVICE u32 lowest_bit(u64 bits) {
+    return __ffsll((long long)bits) - 1;
 }

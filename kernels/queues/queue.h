@@ -18,11 +18,12 @@ struct queue_moves {
 };
 
 // Where a queue can send from. A frame that lies elsewhere is first copied to the slot of `bounce`
-// that goes with its place in the send ring.
+// that goes with its place in the send ring, and one that the data plane makes is built there.
 struct reach {
     u64 begin, end;
-    u64 bounce;     // 0 where no frame from elsewhere comes its way
-    u32 slot_bytes; // a multiple of a granule, and a granule more than the longest frame
+    u64 bounce;     // 0 if there are no slots
+    u32 slot_bytes; // a multiple of a granule, and a granule more than the longest frame to copy
+    u32 copies;     // frames from elsewhere come its way
 };
 
 struct queue {
@@ -109,7 +110,7 @@ DEVICE void queue_receive(const struct queue *queue, u32 i, struct packet *packe
 
 DEVICE bool queue_must_copy(const struct queue *queue, const struct packet *packet) {
     const struct reach *reach = &queue->reach;
-    return reach->bounce && (packet->buffer < reach->begin || packet->buffer >= reach->end);
+    return reach->copies && (packet->buffer < reach->begin || packet->buffer >= reach->end);
 }
 
 DEVICE u64 queue_bounce_slot(const struct queue *queue, u32 i) {

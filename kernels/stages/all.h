@@ -1,12 +1,15 @@
 // Every stage. Each has NAME_run here and NAME_type in daemon/stages/.
 #pragma once
 
+#include "kernels/stages/acl.h"
 #include "kernels/stages/checksum.h"
+#include "kernels/stages/content_filter.h"
 #include "kernels/stages/drop.h"
 #include "kernels/stages/forward.h"
-#include "kernels/stages/http_filter.h"
+#include "kernels/stages/stream_filters.h"
 
-#define STAGES(X) X(checksum) X(http_filter) X(forward) X(drop)
+#define STAGES(X) \
+    X(checksum) X(acl) X(http_filter) X(tls_filter) X(content_filter) X(forward) X(drop)
 
 #define X(name) STAGE_##name,
 enum stage_kind { STAGES(X) STAGE_KIND_COUNT };

@@ -5,7 +5,9 @@
 // only after a team_sync if the others have been reading.
 #pragma once
 
+#include "kernels/common.h"
 #include "kernels/events.h"
+#include "kernels/flows/turn.h"
 #include "kernels/program.h"
 
 struct stage_context {
@@ -13,6 +15,7 @@ struct stage_context {
     u64 *counters;
     struct event_rings *events;
     u8 *scratch;
+    const struct common_state *common;
 };
 
 struct stage_call {
@@ -21,9 +24,16 @@ struct stage_call {
     u32 number; // of the stage in its pipeline, from 1
     struct packet *packet;
     struct team team;
+    // These two only in the packet's turn; see process.h. Not every packet has a flow.
+    struct flow *flow;
+    const struct turn *turn;
 };
 
-enum action { ACTION_PASS, ACTION_DROP, ACTION_COUNT, ACTION_FIX };
+enum action { ACTION_PASS, ACTION_DROP, ACTION_RESET, ACTION_COUNT, ACTION_FIX };
+
+DEVICE bool action_drops(u32 action) {
+    return action == ACTION_DROP || action == ACTION_RESET;
+}
 
 #define STAGE_OPTIONS(call, type) PROGRAM_AT((call)->context->program, type, (call)->stage->options)
 

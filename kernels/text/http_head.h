@@ -8,13 +8,16 @@ enum { HTTP_MAX_METHOD_BYTES = 32 };
 
 struct http_head {
     struct text method;
-    struct text target; // absent if the bytes end within it
-    struct text host;   // the Host header
-    struct text fields; // the whole header lines at hand
-    u32 length;         // with the empty line; 0 if the bytes end first
+    struct text target;     // absent if the bytes end within it
+    struct text host;       // the Host header
+    struct text other_host; // the last one that differs from it
+    struct text fields;     // the whole header lines at hand
+    u32 length;             // with the empty line; 0 if the bytes end first
     u64 body_length;
+    bool has_version;
     bool chunked;
-    bool ambiguous; // servers would disagree on its host, its headers or where it ends
+    bool opens_tunnel; // or asks to: CONNECT, or an upgrade
+    bool ambiguous;    // servers would disagree on its host, its headers or where it ends
 };
 
 DEVICE bool byte_is_token(u8 byte) { // RFC 9110 section 5.6.2
@@ -40,19 +43,32 @@ DEVICE void http_split_field(struct text line, struct text *name, struct text *v
     *value = colon < line.length ? text_trim(text_from(line, colon + 1)) : text_of(NULL, 0);
 }
 
+#define HTTP_USUAL_METHODS \
+    TEXT("GET POST HEAD PUT DELETE OPTIONS PATCH TRACE CONNECT PROPFIND PROPPATCH MKCOL REPORT ")
+
+// Whether a registered method starts with these bytes, which may end in the blank after it.
+DEVICE bool http_starts_usual_method(struct text start) {
+    for (struct text rest = HTTP_USUAL_METHODS; rest.length;
+         rest = text_from(rest, text_find(rest, ' ') + 1))
+        if (text_starts_with(rest, start))
+            return true;
+    return false;
+}
+
 // A line that lacks a version is a request only with a registered method and a fitting target.
 // Otherwise any payload that starts with a word and a blank would be one.
-DEVICE bool http_looks_like_request(struct text start, struct text target) {
-    if (text_starts_with(start, TEXT("CONNECT ")))
-        return true;
-    bool known = text_starts_with(start, TEXT("GET ")) || text_starts_with(start, TEXT("POST ")) ||
-                 text_starts_with(start, TEXT("HEAD ")) || text_starts_with(start, TEXT("PUT ")) ||
-                 text_starts_with(start, TEXT("DELETE ")) ||
-                 text_starts_with(start, TEXT("OPTIONS ")) ||
-                 text_starts_with(start, TEXT("PATCH ")) || text_starts_with(start, TEXT("TRACE "));
-    return known &&
-           (!target.length || target.bytes[0] == '/' ||
-            text_equal_nocase(text_before(target, min_u32(target.length, 4)), TEXT("http")));
+DEVICE_CALL u32 http_likeness_without_version(struct text method, struct text target) {
+    bool usual = http_starts_usual_method(text_of(method.bytes, method.length + 1));
+    u32 scheme_bytes = min_u32(target.length, 4);
+    bool path = target.length && target.bytes[0] == '/';
+    bool absolute = text_equal_nocase(text_before(target, scheme_bytes),
+                                      text_before(TEXT("http"), scheme_bytes));
+    bool authority = text_equal_nocase(method, TEXT("CONNECT")) &&
+                     text_find(target, ':') < target.length && target.bytes[0] != '{';
+    if (usual && (path || authority || (absolute && scheme_bytes == 4)))
+        return LIKE_SURELY;
+    bool may_fit = absolute || target.bytes[0] == '*' || text_equal_nocase(method, TEXT("CONNECT"));
+    return path || (usual && may_fit) ? LIKE_START : LIKE_BARELY;
 }
 
 // Cuts a final "HTTP/x.y" off the line, if there is one.
@@ -78,11 +94,29 @@ DEVICE void http_read_content_length(struct http_head *head, struct text value, 
     head->body_length = length;
 }
 
+// RFC 9112 section 6.3: the last coding must be chunked, and nothing else may give the length.
+DEVICE void http_read_codings(struct http_head *head, struct text value) {
+    u32 start = value.length;
+    while (start && value.bytes[start - 1] != ',')
+        start--;
+    head->ambiguous |= head->chunked;
+    head->chunked = text_equal_nocase(text_trim(text_from(value, start)), TEXT("chunked"));
+    head->ambiguous |= !head->chunked;
+}
+
+DEVICE void http_read_host(struct http_head *head, struct text value) {
+    if (!head->host.bytes) {
+        head->host = value;
+    } else if (!text_equal_nocase(head->host, value)) {
+        head->other_host = value;
+        head->ambiguous = true;
+    }
+}
+
 // Returns whether the empty line was reached.
 DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
     bool has_length = false;
     struct text line;
-    head->fields = text_before(*rest, 0);
     while (http_take_line(rest, &line)) {
         if (!line.length)
             return true;
@@ -96,55 +130,61 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
         if (text_trim(name).length != name.length) {
             head->ambiguous = true;
         } else if (text_equal_nocase(name, TEXT("host"))) {
-            if (head->host.bytes)
-                head->ambiguous |= !text_equal_nocase(head->host, value);
-            else
-                head->host = value;
+            http_read_host(head, value);
         } else if (text_equal_nocase(name, TEXT("content-length"))) {
             http_read_content_length(head, value, has_length);
             has_length = true;
         } else if (text_equal_nocase(name, TEXT("transfer-encoding"))) {
-            head->chunked = true;
+            http_read_codings(head, value);
+        } else if (text_equal_nocase(name, TEXT("upgrade"))) {
+            head->opens_tunnel = true;
         }
+        head->ambiguous |= has_length && head->chunked;
     }
     return false;
 }
 
-// The length of the method that starts `start` and is followed by a blank, or 0.
-DEVICE u32 http_method_length(struct text start) {
-    u32 limit = min_u32(start.length, HTTP_MAX_METHOD_BYTES + 1);
-    u32 length = 0;
-    while (length < limit && byte_is_token(start.bytes[length]))
-        length++;
-    return length < limit && byte_is_blank(start.bytes[length]) ? length : 0;
-}
+// Fills `head` as far as the bytes go, if they surely start a request.
+DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
+    struct text method = text_before(bytes, 0);
+    while (method.length < bytes.length && byte_is_token(bytes.bytes[method.length]))
+        if (++method.length > HTTP_MAX_METHOD_BYTES)
+            return LIKE_NOT;
+    if (method.length == bytes.length)
+        return http_starts_usual_method(method) ? LIKE_START : LIKE_BARELY;
+    if (!method.length || !byte_is_blank(bytes.bytes[method.length]))
+        return LIKE_NOT;
 
-// Returns whether `bytes` start with a request, and then fills `head` as far as they go.
-DEVICE bool http_read_head(struct text bytes, struct http_head *head) {
-    struct text start = bytes;
-    while (start.length && (start.bytes[0] == '\r' || start.bytes[0] == '\n')) // section 2.2
-        start = text_from(start, 1);
-    u32 method_length = http_method_length(start);
-    if (!method_length)
-        return false;
-
-    struct text rest = text_from(start, method_length);
+    struct text rest = text_from(bytes, method.length);
     struct text line = rest;
     bool whole_line = http_take_line(&rest, &line);
     line = text_skip_blanks(line);
     struct text target = text_trim(line);
     bool has_version = whole_line && http_cut_version(&target);
-    if (!has_version && ((whole_line && !target.length) || !http_looks_like_request(start, target)))
-        return false;
+    u32 likeness = has_version ? (u32)LIKE_SURELY : http_likeness_without_version(method, target);
+    if (likeness != LIKE_SURELY)
+        return whole_line ? (u32)LIKE_NOT : likeness;
+    if (text_equal_nocase(method, TEXT("PRI")) && text_equal_nocase(target, TEXT("*")))
+        return LIKE_NOT; // HTTP/2's preface
 
-    struct http_head fresh = {
-        text_before(start, method_length), target, {NULL, 0}, {rest.bytes, 0}, 0, 0, false, false};
-    *head = fresh;
+    struct http_head read = {method,      target, {NULL, 0}, {NULL, 0}, {rest.bytes, 0}, 0, 0,
+                             has_version, false,  false,     false};
+    read.opens_tunnel = text_equal_nocase(method, TEXT("CONNECT"));
     if (!whole_line) {
         u32 end = text_find(line, ' ');
-        head->target = end < line.length ? text_before(line, end) : text_of(NULL, 0);
-    } else if (!has_version || http_read_fields(head, &rest)) { // HTTP/0.9 has no header lines
-        head->length = rest.bytes - bytes.bytes;
+        read.target = end < line.length ? text_before(line, end) : text_of(NULL, 0);
+    } else if (!has_version || http_read_fields(&read, &rest)) { // HTTP/0.9 has no header lines
+        read.length = rest.bytes - bytes.bytes;
     }
-    return true;
+    *head = read;
+    return LIKE_SURELY;
+}
+
+// Whether the bytes from `from` on hold the end of the first line, or else of an empty one.
+DEVICE bool http_head_may_end(struct text head, u32 from, bool first_line_whole) {
+    for (u32 at = from; (at += text_find(text_from(head, at), '\n')) < head.length; at++)
+        if (!first_line_whole || at < 2 ||
+            head.bytes[at - 1 - (head.bytes[at - 1] == '\r')] == '\n')
+            return true;
+    return false;
 }

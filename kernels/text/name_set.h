@@ -2,6 +2,7 @@
 // yields the hash of each of its parent domains, and a look-up costs one probe a label.
 #pragma once
 
+#include "kernels/text/ipv6_text.h"
 #include "kernels/text/patterns.h"
 
 enum { NAME_ITSELF = 1, NAME_BELOW = 2 };
@@ -33,7 +34,11 @@ DEVICE u32 name_set_find(const struct program *program, struct table set, u32 ha
     }
 }
 
-DEVICE bool name_set_contains(const struct program *program, struct table set, struct text name) {
+DEVICE_CALL bool name_set_contains(const struct program *program, struct table set,
+                                   struct text name) {
+    u8 plain[IPV6_PLAIN_BYTES];
+    if (text_find(name, ':') < name.length && ipv6_spell_plainly(name, plain))
+        name = text_of(plain, sizeof plain);
     const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
     u32 hash = NAME_HASH_START;
     for (u32 start = name.length; start-- > 0;) {
@@ -54,7 +59,11 @@ DEVICE struct text name_of_host(struct text host) {
         host = text_from(host, 1);
         return text_before(host, text_find(host, ']'));
     }
-    host = text_trim(text_before(host, text_find(host, ':')));
+    u32 colon = text_find(host, ':');
+    u8 plain[IPV6_PLAIN_BYTES];
+    if (colon < host.length && ipv6_spell_plainly(host, plain))
+        return host;
+    host = text_trim(text_before(host, colon));
     if (host.length && host.bytes[host.length - 1] == '.')
         host.length--;
     return host;

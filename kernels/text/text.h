@@ -8,6 +8,14 @@ struct text {
     u32 length;
 };
 
+// How much some bytes look like the start of a message.
+enum likeness {
+    LIKE_NOT,
+    LIKE_BARELY, // more bytes could still make them one
+    LIKE_START,  // they are how a usual one starts
+    LIKE_SURELY,
+};
+
 DEVICE struct text text_of(const u8 *bytes, u32 length) {
     struct text text = {bytes, length};
     return text;

@@ -1,6 +1,8 @@
 """That `bench` offers what it says and reports what happened. Speed is not tested."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -39,14 +41,27 @@ def test_generated_connections_get_the_verdicts_that_were_built_in():
         == checked["requests_generated"]
         == checked["packets"] / 10
     )
-    assert checked["stats"]["packets"]["dropped"] == checked["requests_generated"] / 100
+    assert checked["stats"]["drops"]["rule"] == checked["requests_generated"] / 100
 
 
 def test_the_search_ends_on_a_trial_without_loss():
     result = bench("--frame-size", "64")
     assert result["lost"] == 0
     assert 0 < result["offered_mpps"] < result["flat_out"]["mpps"]
-    assert result["checked"]["stats"]["packets"]["forwarded"] == result["checked"]["packets"]
+    assert result["checked"]["stats"]["drops"]["rule"] == result["checked"]["packets"] / 1000
+
+
+@pytest.mark.parametrize("size", ["64", "1514"])
+def test_mixed_traffic_meets_every_filter(tmp_path, size):
+    script = [sys.executable, ROOT / "scripts/bench_lists.py", tmp_path, "--entries", "1000"]
+    subprocess.run(script, check=True)
+    options = ["--traffic", "mixed", "--rate", "200kpps", "--frame-size", size]
+    checked = bench(*options, spec=tmp_path / "full.yaml")["checked"]
+    stages = checked["stats"]["pipelines"]["full"]["stages"]
+    messages = checked["requests_generated"]
+    assert stages["http_filter"]["requests"] == stages["tls_filter"]["hellos"] == messages / 2
+    hits = [hits for stage in stages.values() for hits in stage.get("rules", {}).values()]
+    assert hits == [0] + [messages / 400] * 4
 
 
 def test_a_full_ring_is_loss():
@@ -70,4 +85,4 @@ def test_connectx_rings(rate):
     assert (result["memory"], result["lost"]) == (memory, 0)
     assert "no NIC" in result["source"] and result["latency_us"]["p50"] > 0
     checked = result["checked"]
-    assert checked["stats"]["packets"]["dropped"] == checked["requests_generated"] / 100 > 0
+    assert checked["stats"]["drops"]["rule"] == checked["requests_generated"] / 100 > 0

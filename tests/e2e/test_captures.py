@@ -1,7 +1,7 @@
 """Real captures against tshark's answers. They are not part of the project, and may be absent.
 
 Beside each NAME.pcap, NAME.tsv has a row for each frame, with the columns frame, ip4_csum, l4_csum,
-method, host and uri.
+method, host, uri and sni.
 """
 
 import csv
@@ -18,7 +18,13 @@ SPECS = {
     "forward": pipeline(),
     "judge": pipeline(
         {"checksum": {"on_bad": "fix"}},
-        {"http_filter": {"rules": [{"path": "*.png", "action": "drop"}]}},
+        {"http_filter": {"rules": [{"path": "*.png", "action": "count"}]}},
+        "tls_filter",
+        {
+            "content_filter": {
+                "rules": [{"contains": ["GIF89a", "hex:0d0a0d0a"], "action": "count"}]
+            }
+        },
     ),
 }
 
@@ -26,9 +32,10 @@ SPECS = {
 GOOD_DESPITE_TSHARK = {"pppoe-qinq": {19, 33, 41, 47, 63, 81}}
 # tshark numbers custom blocks as frames.
 NOT_PACKETS = {"form-sections": {1, 7, 10}}
-# Here every request has its head within one segment, outside any tunnel.
-WHOLE_HEADS = ["http-get", "http-post", "http-browse", "http-pipelined-one-segment", "offload-tso"]
-WHOLE_HEADS += ["http-ipv6-1000", "http-ipv6-rawip", "http-fast-open", "http-websocket"]
+# tshark ignores tags, or misses a request, where these frames have one.
+MISSED_BY_TSHARK = {"vlan": {9, 20}, "http-retransmit": {19}}
+# A tunnel, and malformed request lines, of which tshark takes a different choice.
+NOT_COMPARABLE = {"vxlan-jumbo", "http-methods"}
 
 pytestmark = pytest.mark.skipif(not CAPTURES, reason=f"there are no captures in {CAPTURE_FOLDER}")
 
@@ -69,14 +76,21 @@ def test_checksums_agree_with_tshark(replayed, name):
     assert [(f["ip"], f["l4"].replace("offloaded", "bad")) for f in found] == expected
 
 
-@pytest.mark.parametrize("name", WHOLE_HEADS)
-def test_requests_agree_with_tshark(replayed, name):
+@pytest.mark.parametrize("name", sorted(set(map(stem, CAPTURES)) - NOT_COMPARABLE))
+def test_requests_and_names_agree_with_tshark(replayed, name):
     keys = ("method", "host", "uri")
-    found = [
-        [" ".join(request.get(key, "-") for request in requests or [{}]) for key in keys]
-        for requests in replayed(name, "judge").column("requests")
-    ]
-    assert found == [[row[key] for key in keys] for row in table(name)]
+    for verdict, row in zip(replayed(name, "judge").verdicts, table(name), strict=True):
+        requests = verdict.get("requests", [{}])
+        found = [" ".join(request.get(key, "-") for request in requests) for key in keys]
+        if int(row["frame"]) in MISSED_BY_TSHARK.get(name, ()):
+            assert row["method"] == "-" != found[0]
+        else:
+            assert [*found, verdict.get("sni", "-")] == [row[key] for key in (*keys, "sni")], row
+
+
+@pytest.mark.parametrize("name", sorted(set(map(stem, CAPTURES)) - {"http-methods"}))
+def test_ordinary_traffic_is_never_undecided(replayed, name):
+    assert set(replayed(name, "judge").column("verdict")) == {"forward"}
 
 
 def test_verdicts_do_not_depend_on_what_buffers_held_before(tmp_path, replayed):

@@ -4,9 +4,10 @@ import pytest
 from scapy.layers.inet import fragment
 from scapy.layers.l2 import Dot1Q
 
-from support.frames import ether, get, ip4, ip6, segment, tcp, udp
+from support.frames import ether, get, ip4, ip6, segment, segments, tcp, udp
 from support.pcaps import Record
 from support.program import judge, pipeline, replay
+from support.streams import Connection
 
 ADMIN = {"name": "admin", "path": "/admin*", "action": "drop"}
 EVIL = {"name": "evil", "host": "evil.example", "action": "drop"}
@@ -18,7 +19,7 @@ def http_filter(*rules, **options):
 
 def assert_outcomes(spec, expected):
     """Keys are payloads; values the dropping rule or reason, or None where the packet passes."""
-    verdicts = judge(spec, {payload: segment(payload) for payload in expected})
+    verdicts = judge(spec, dict(zip(expected, segments(expected), strict=True)))
     assert {payload: v.get("rule", v.get("reason")) for payload, v in verdicts.items()} == expected
 
 
@@ -43,6 +44,7 @@ def test_hosts():
         "m.hotmail.com": None,
         "mail.com.example": None,
         "[2001:db8::e]:8080": "v6",
+        "[2001:DB8:0:0::0.0.0.14]": "v6",
         "[2001:db8::f]": None,
         "192.0.2.7:80": "v4",
         "xn--bcher-kva.example": "idn",
@@ -88,6 +90,12 @@ def test_list_files_as_people_keep_them(tmp_path):
     expected |= {get(host=host): None for host in ("localhost", "x.one.example", "both")}
     rule = {"name": "a", "host": {"file": str(tmp_path / "list")}, "action": "drop"}
     assert_outcomes(http_filter(rule), expected)
+
+
+def test_a_list_of_comments_matches_nothing(tmp_path):
+    (tmp_path / "list").write_text("# example.com\n\n! example.com\n")
+    rule = {"host": {"file": str(tmp_path / "list")}, "action": "drop"}
+    assert_outcomes(http_filter(rule), {get(): None, get(host=""): None, b"GET /\r\n": None})
 
 
 def test_paths():
@@ -156,21 +164,25 @@ def test_an_allow_list_drops_only_http():
     )
 
 
-UNDECIDED = {
-    b"GET /adm": "undecided_incomplete",
-    b"GET / HTTP/1.1\r\nHost: evil.exa": "undecided_incomplete",
-    b"GET / HTTP/1.1\r\nHost: a\r\nHost: evil.example\r\n\r\n": "undecided_ambiguous",
-    b"GET / HTTP/1.1\r\nHost : evil.example\r\n\r\n": "undecided_ambiguous",
-    b"GET / HTTP/1.1\r\nHost:\r\n evil.example\r\n\r\n": "undecided_ambiguous",
-    b"PUT / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n": "undecided_ambiguous",
-}
+AMBIGUOUS = [
+    b"GET / HTTP/1.1\r\nHost: a\r\nHost: b\r\n\r\n",
+    b"GET / HTTP/1.1\r\nHost : evil.example\r\n\r\n",
+    b"GET / HTTP/1.1\r\nHost:\r\n evil.example\r\n\r\n",
+    b"PUT / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+    b"PUT / HTTP/1.1\r\nContent-Length: -1\r\n\r\n",
+    b"PUT / HTTP/1.1\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n",
+    b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked, gzip\r\n\r\n",
+    b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0x5\r\n",
+    b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nab\r\n",
+]
 
 
 @pytest.mark.parametrize("on_undecided", ["drop", "pass"])
-def test_a_partial_head_is_judged_as_far_as_it_goes(on_undecided):
-    expected = dict(UNDECIDED) if on_undecided == "drop" else dict.fromkeys(UNDECIDED)
-    expected[b"GET /admin HTTP/1.1\r\nHo"] = "admin"
-    expected[b"GET / HTTP/1.1\r\nHost: good.example\r\nCookie: long"] = None
+def test_a_request_that_servers_would_read_differently(on_undecided):
+    expected = dict.fromkeys(AMBIGUOUS, "undecided_ambiguous" if on_undecided == "drop" else None)
+    expected[b"GET / HTTP/1.1\r\nHost: a\r\nHost: evil.example\r\n\r\n"] = "evil"
+    expected[b"GET / HTTP/1.1\r\nHost: evil.example\r\nHost: a\r\n\r\n"] = "evil"
+    expected[b"GET / HTTP/1.1\r\nHost: a\r\nHost: A\r\n\r\n"] = None
     assert_outcomes(http_filter(EVIL, ADMIN, on_undecided=on_undecided), expected)
 
 
@@ -184,6 +196,9 @@ def test_the_snap_length_drops_nothing():
     whole = segment(get(host="evil.example"))
     result = replay(http_filter(EVIL), [Record(whole[:-9], wire_length=len(whole))])
     assert result.column("verdict") == ["forward"]
+    whole = segment(get("/admin"))
+    result = replay(http_filter(ADMIN), [Record(whole[:-9], wire_length=len(whole))])
+    assert result.column("rule") == ["admin"]
 
 
 def test_rules_apply_in_order_and_in_any_encapsulation():
@@ -201,7 +216,7 @@ def test_padding_is_not_part_of_the_request():
 
 
 def test_a_dry_rule_leaves_later_rules_in_force():
-    frames = [segment(get("/admin")), segment(get("/admin", "evil.example")), segment(get())]
+    frames = segments([get("/admin"), get("/admin", "evil.example"), get()])
     result = replay(http_filter({**ADMIN, "enforce": False}, EVIL), frames)
     assert result.column("would_rule") == ["admin", "admin", None]
     assert result.column("rule") == [None, "evil", None]
@@ -210,7 +225,7 @@ def test_a_dry_rule_leaves_later_rules_in_force():
 def test_a_dry_stage_and_a_second_filter():
     dry = {"http_filter": {"rules": [ADMIN], "enforce": False}}
     spec = pipeline(dry, {"http_filter": {"rules": [EVIL]}})
-    result = replay(spec, [segment(get("/admin")), segment(get(host="evil.example"))])
+    result = replay(spec, segments([get("/admin"), get(host="evil.example")]))
     assert result.column("would") == ["drop", None]
     assert result.column("stage") == ["forward", "http_filter_2"]
     assert [len(requests) for requests in result.column("requests")] == [1, 1]
@@ -218,7 +233,7 @@ def test_a_dry_stage_and_a_second_filter():
 
 def test_requests_are_reported_as_sent():
     payload = get("/a%20b?c", "A.example:80") + b'GET /\xff\x1b"\xf0\x9f\x98\x80 HTTP/1.0\n\n'
-    result = replay(http_filter(), [segment(payload), segment(get("/" + "x" * 5000))])
+    result = replay(http_filter(), segments([payload, get("/" + "x" * 5000)]))
     assert result.verdicts[0]["requests"] == [
         {"method": "GET", "host": "A.example:80", "uri": "/a%20b?c"},
         {"method": "GET", "uri": '/\xff\x1b"\U0001f600'},
@@ -227,7 +242,6 @@ def test_requests_are_reported_as_sent():
 
 
 def test_reports_survive_the_wrap_of_their_ring():
-    template = segment(get("/000000" + "x" * 1400))
-    frames = [template.replace(b"/000000", b"/%06d" % n) for n in range(9000)]
+    frames = Connection().send(*(get(f"/{n:06}" + "x" * 1400) for n in range(9000)))
     uris = [requests[0]["uri"] for requests in replay(http_filter(), frames).column("requests")]
     assert uris == [f"/{n:06}" + "x" * 1400 for n in range(9000)]

@@ -115,7 +115,7 @@ def test_bench_checks_the_counts_of_all_parts(engine, tmp_path):
     ]
     result = json.loads(gpuwire("bench", tmp_path / "spec", *options).stdout)
     assert result["layout"] in engine
-    assert result["checked"]["stats"]["packets"]["dropped"] == result["checked"]["packets"] / 1000
+    assert result["checked"]["stats"]["drops"]["rule"] == result["checked"]["packets"] / 1000
 
 
 def test_what_cannot_all_run_at_once_is_refused(tmp_path):

@@ -84,7 +84,8 @@ def test_link_types(tmp_path):
     result = replay(spec, saved(tmp_path, raw))
     assert [(record.link, record.data) for record in result.records] == frames
     assert {found["l4"] for found in result.column("checksum")} == {"good"}
-    assert {requests[0]["uri"] for requests in result.column("requests")} == {"/admin"}
+    assert [v["requests"][0]["uri"] for v in result.verdicts[:2]] == ["/admin"] * 2
+    assert set(result.column("dst_port")) == {80}
 
 
 def test_frames_of_every_size_through_many_laps_of_the_buffers():

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/process.h"
 #include "tests/unit/support/rig.h"
+#include "tests/unit/support/solo.h"
 
-enum { FRAMES = 30000, LONGEST = 400 };
+enum { FRAMES = 30000, LONGEST = 400, FLOWS = 2 * FRAMES };
 
 static const char spec[] =
     "version: 1\n"
@@ -51,29 +51,14 @@ static u32 damaged_frame(u32 number, u8 *frame) {
     struct piece seed = seeds[number % COUNT_OF(seeds)];
     u32 round = number / COUNT_OF(seeds);
     memcpy(frame, seed.bytes, seed.length);
+    u8 *tcp = memmem(frame, seed.length, TCP, TCP_BYTES);
+    if (tcp) // a connection of its own
+        put_be(tcp, number, 2);
     if (round < seed.length)
         return round;
     for (u32 changes = round % 4; changes; changes--)
         frame[random_next(&random) % seed.length] = (u8)random_next(&random);
     return round % 3 ? seed.length : (u32)(random_next(&random) % seed.length);
-}
-
-// In a heap block of exactly its size, where AddressSanitizer sees any read beyond it.
-static struct outcome judge_alone(const struct program *program, u8 *frame, u32 length,
-                                  u32 wire_length) {
-    struct event_rings events = {0};
-    struct stage_context context = {program, allocate(program->counter_count, sizeof(u64)), &events,
-                                    allocate(length, 1)};
-    struct packet packet;
-    packet_arrive(&packet, 0, length, 0, 0);
-    packet.wire_length = wire_length;
-    packet.data = memcpy(allocate(length, 1), frame, length);
-    process_packet(&context, &packet, team_of_width(1));
-    memcpy(frame, packet.data, length);
-    free(packet.data);
-    free(context.scratch);
-    free(context.counters);
-    return packet.outcome;
 }
 
 static void a_frame_cut_by_the_snap_length_is_never_malformed(void **state) {
@@ -83,7 +68,9 @@ static void a_frame_cut_by_the_snap_length_is_never_malformed(void **state) {
         for (u32 length = 0; length <= seeds[i].length; length++) {
             u8 frame[LONGEST];
             memcpy(frame, seeds[i].bytes, length);
-            struct outcome outcome = judge_alone(compiled->program, frame, length, seeds[i].length);
+            struct solo *solo = solo_create(compiled->program, 16);
+            struct outcome outcome = solo_judge(solo, frame, length, seeds[i].length, 0).outcome;
+            solo_free(solo);
             assert_true(outcome.verdict == VERDICT_FORWARD || outcome.reason == REASON_RULE);
         }
     }
@@ -91,10 +78,10 @@ static void a_frame_cut_by_the_snap_length_is_never_malformed(void **state) {
 }
 
 // Returns the number of the next frame that is forwarded, and counts the drops before it.
-static u32 next_forwarded(const struct rig *rig, u32 number, u8 *frame, u32 *length, u64 *drops) {
+static u32 next_forwarded(struct solo *solo, u32 number, u8 *frame, u32 *length, u64 *drops) {
     for (; number < FRAMES; number++) {
         *length = damaged_frame(number, frame);
-        struct outcome outcome = judge_alone(rig->spec->program, frame, *length, *length);
+        struct outcome outcome = solo_judge(solo, frame, *length, *length, 0).outcome;
         if (outcome.verdict == VERDICT_FORWARD)
             break;
         drops[outcome.reason]++;
@@ -105,12 +92,13 @@ static u32 next_forwarded(const struct rig *rig, u32 number, u8 *frame, u32 *len
 static void verdicts_ignore_alignment_and_the_bytes_around_a_frame(void **state) {
     (void)state;
     struct rig *rig = rig_start(spec, (struct rig_shape){QUEUE_XDP, 1024, 1024});
+    struct solo *solo = solo_create(rig->spec->program, FLOWS);
     u64 random = 1;
     u64 drops[REASON_END] = {0};
     u8 expected[LONGEST];
     u8 taken[RIG_BUFFER_BYTES];
     u32 length = 0;
-    u32 awaited = next_forwarded(rig, 0, expected, &length, drops);
+    u32 awaited = next_forwarded(solo, 0, expected, &length, drops);
     for (u32 offered = 0; offered < FRAMES || awaited < FRAMES; rig_wait(rig)) {
         for (u8 *buffer; offered < FRAMES && (buffer = rig_buffer(rig, 0)); offered++) {
             random_fill(&random, buffer, LONGEST + 128);
@@ -123,7 +111,7 @@ static void verdicts_ignore_alignment_and_the_bytes_around_a_frame(void **state)
         for (int size; (size = rig_take(rig, 0, taken)) >= 0;) {
             assert_int_equal(size, length);
             assert_memory_equal(taken, expected, length);
-            awaited = next_forwarded(rig, awaited + 1, expected, &length, drops);
+            awaited = next_forwarded(solo, awaited + 1, expected, &length, drops);
         }
     }
     rig_await_buffers(rig, 0, 0);
@@ -132,7 +120,8 @@ static void verdicts_ignore_alignment_and_the_bytes_around_a_frame(void **state)
     // The damage must have reached every layer.
     assert_true(drops[REASON_MALFORMED_LINK] && drops[REASON_MALFORMED_IP] &&
                 drops[REASON_MALFORMED_L4] && drops[REASON_RULE] &&
-                drops[REASON_UNDECIDED_INCOMPLETE] && rig_verdicts(rig, VERDICT_FORWARD));
+                drops[REASON_UNDECIDED_AMBIGUOUS] && rig_verdicts(rig, VERDICT_FORWARD));
+    solo_free(solo);
     rig_free(rig);
 }
 

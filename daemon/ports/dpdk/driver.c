@@ -65,12 +65,10 @@ static bool wire_relay(struct ports *ports, const struct port *port, struct rela
     if (!host_end_create(&relay->end, &queue, shape, &ports->wiring, error))
         return false;
     relay->reach.slot_bytes = port->bounce_slot_bytes;
-    if (port->bounce_slot_bytes) {
-        relay->reach.bounce =
-            (u64)wiring_map(&ports->wiring, RELAY_TX_SLOTS * port->bounce_slot_bytes, error);
-        if (!relay->reach.bounce)
-            return false;
-    }
+    relay->reach.bounce =
+        (u64)wiring_map(&ports->wiring, (size_t)RELAY_TX_SLOTS * port->bounce_slot_bytes, error);
+    if (!relay->reach.bounce)
+        return false;
     queue.can_wait = dpdk_reads_file(port->config->options);
     queue.least_frame = ETHERNET_BYTES;
     queue.buffers_begin = (u64)frames.start;

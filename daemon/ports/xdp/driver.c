@@ -34,9 +34,11 @@ static void xdp_read(struct reader *reader, const struct node *node, const struc
                     "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MOST_MTU);
 }
 
-// Its receive buffers, and then its bounce slots if it needs any.
+// Its receive buffers, and then its bounce slots.
 static u32 chunks_of_queue(const struct port *port) {
-    return XDP_QUEUE_CHUNKS + (port->config->copies_from ? XDP_TX_SLOTS : 0);
+    return XDP_QUEUE_CHUNKS + (port->config->copies_from
+                                   ? XDP_TX_SLOTS
+                                   : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
 }
 
 static bool xdp_prepare(struct port *port, struct error *error) {
@@ -127,9 +129,9 @@ static bool xdp_open(struct ports *ports, struct error *error) {
                 port->buffers + (size_t)i * chunks_of_queue(port) * ports->chunk_bytes;
             struct queue queue =
                 xdp_socket_export(socket, shared_umem(ports), buffers, port->index, &ports->wiring);
-            if (port->config->copies_from)
-                queue.reach =
-                    ports_reach_of_pool(ports, (const u8 *)queue.buffers_end, ports->chunk_bytes);
+            queue.reach = ports_reach_of_pool(ports, (const u8 *)queue.buffers_end,
+                                              port->config->copies_from ? ports->chunk_bytes
+                                                                        : OWN_FRAME_BYTES);
             if (!port_add_queue(ports, port, i, &queue, error) ||
                 !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))
                 return false;

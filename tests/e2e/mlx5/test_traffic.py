@@ -43,7 +43,7 @@ def test_real_captures_get_the_verdicts_of_replay(nics):
     assert nics.report()["devices"]["n0"]["gpu_memory"] == QUEUES_ON_GPU
 
 
-MIX = [segment(get()), segment(get("/admin")), patched(segment(b"x"), 50, b"\1\2")]
+MIX = [segment(get()), segment(get("/admin"), sport=1), patched(segment(b"x"), 50, b"\1\2")]
 MIX += [segment(bytes(range(n % 256)) * 5) for n in range(0, 290, 13)] + numbered(5)
 
 
@@ -60,7 +60,7 @@ MIX += [segment(bytes(range(n % 256)) * 5) for n in range(0, 290, 13)] + numbere
 def test_each_way_of_driving_the_queues(nics, port, nic):
     spec = ports(ring_size=64, **port) + FILTER
     stats = assert_same_as_replay(nics, spec, MIX * 100, inside=nic)
-    assert stats["drops"]["rule"] == stats["drops"]["bad_l4_checksum"] == 100
+    assert (stats["drops"]["connection_blocked"], stats["drops"]["bad_l4_checksum"]) == (99, 100)
     assert stats["ports"]["inside"]["doorbell_proxy"] == ("doorbell" in port)
 
 

@@ -35,6 +35,11 @@ def arp():
     return ARP(hwsrc=CLIENT_MAC, psrc="198.51.100.1", pdst="203.0.113.2")
 
 
+def segments(payloads):
+    """Each in a connection of its own."""
+    return [segment(payload, sport=1024 + n) for n, payload in enumerate(payloads)]
+
+
 def segment(payload, **fields):
     return bytes(ether() / ip4() / tcp(**fields) / payload)
 

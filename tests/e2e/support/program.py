@@ -44,6 +44,11 @@ def pipeline(*stages, **keys):
     return f"{PORTS}pipelines: [{json.dumps(only)}]\n"
 
 
+def with_engine(spec, **keys):
+    layout = {} if LAYOUT == "fused" else {"layout": LAYOUT, "processors": 1}
+    return f"engine: {json.dumps(layout | keys)}\n{spec}"
+
+
 def gpuwire(*arguments, status=0, prefix=(), text=True, **options):
     done = subprocess.run(
         [*prefix, GPUWIRE, *map(str, arguments)],

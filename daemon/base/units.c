@@ -1,0 +1,33 @@
+#include "daemon/base/units.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/words.h"
+
+// Returns the index of the unit that follows a plain decimal number, or -1.
+static int read_amount(const char *text, const char *const *units, double *number) {
+    size_t digits = strspn(text, "0123456789.");
+    char *end;
+    *number = strtod(text, &end);
+    return digits && end == text + digits ? word_index(end + strspn(end, " "), units) : -1;
+}
+
+bool parse_speed(const char *text, struct speed *speed) {
+    static const double scales[] = {1, 1e3, 1e6, 1e9};
+    double number;
+    int unit = read_amount(
+        text, WORDS("pps", "kpps", "Mpps", "Gpps", "bit", "kbit", "Mbit", "Gbit"), &number);
+    *speed = (struct speed){unit < 0 ? 0 : number * scales[unit % 4], unit >= 4};
+    return speed->per_second > 0;
+}
+
+bool parse_duration(const char *text, u64 *ns) {
+    static const double scales[] = {1, 1e3, 1e6, 1e9, 60e9, 3600e9};
+    double number;
+    int unit = read_amount(text, WORDS("ns", "us", "ms", "s", "min", "h"), &number);
+    if (unit < 0 || number * scales[unit] > 1e18)
+        return false;
+    *ns = (u64)(number * scales[unit] + 0.5);
+    return true;
+}

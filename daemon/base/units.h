@@ -1,0 +1,15 @@
+// Rates and times, which carry a unit.
+#pragma once
+
+#include "kernels/platform/types.h"
+
+struct speed {
+    double per_second;
+    bool in_bits; // or else in packets
+};
+
+// Such as 10kpps or 2.5Gbit. It must be above zero.
+bool parse_speed(const char *text, struct speed *speed);
+
+// Such as 250us, 1.5s or 10min.
+bool parse_duration(const char *text, u64 *ns);

@@ -1,0 +1,22 @@
+// Lays out the state that an engine's workers share: the flow table, its buffers and the rates.
+#pragma once
+
+#include "daemon/engine/device.h"
+
+struct common_shape {
+    u32 flows; // 0 for no table
+    u32 tail_bytes;
+    u64 secret[2];
+};
+
+// The spec's number, or else the device's default.
+u32 common_flow_capacity(const struct device *device, const struct program *program,
+                         bool repeatable);
+
+bool common_shape_of(const struct device *device, const struct program *program,
+                     const struct wiring *wiring, struct common_shape *shape, struct error *error);
+
+size_t common_bytes(const struct common_shape *shape);
+
+// `memory` is cleared, and of that size. It is not touched, so it may be a GPU's.
+struct common_state common_lay_out(const struct common_shape *shape, u8 *memory);

@@ -1,0 +1,186 @@
+// The flow table, which all workers share. A flow is used under its own lock; a bucket's lock is
+// only for adding one. Nothing sweeps it: a place is free once its claim has run out.
+#pragma once
+
+#include "kernels/flows/flow.h"
+#include "kernels/flows/key.h"
+
+enum { BUCKET_FLOWS = 32, TAGS_IN_WORD = 4, RANK_BITS = 4 };
+
+enum { MAX_FLOW_TIMEOUT_S = 24 * 3600 };
+
+struct __attribute__((aligned(128))) flow_bucket {
+    u64 tags[BUCKET_FLOWS / TAGS_IN_WORD]; // 16 bits of each flow's ID
+    u32 lock;
+    // The second at which each flow times out, and below it the flow's rank.
+    u32 claims[BUCKET_FLOWS] __attribute__((aligned(128)));
+};
+
+struct flow_table {
+    u64 secret[2];
+    struct flow_bucket *buckets; // NULL where no stage needs flows
+    struct flow *flows;
+    u8 *tails; // `tail_bytes` for each flow
+    u32 bucket_count, tail_bytes;
+    struct buffer_pool pools[POOL_COUNT];
+};
+
+enum flow_search { FLOW_FOUND, FLOW_ABSENT, FLOW_BUSY };
+
+DEVICE u32 flow_bucket_index(const struct flow_table *table, struct connection_key key) {
+    return (u64)(u32)(key.places >> key.id % 2 * 32) * table->bucket_count >> 32;
+}
+
+DEVICE u64 flow_tag(struct connection_key key) {
+    return key.id >> 48 | 1;
+}
+
+DEVICE u32 claim_of(u32 until_s, u32 rank) {
+    return until_s << RANK_BITS | rank;
+}
+
+// 0 once it has run out, or if the clock has been set back by over a day.
+DEVICE u32 claim_seconds_left(u32 claim, u32 now_s) {
+    u32 left = (claim - (now_s << RANK_BITS)) >> RANK_BITS;
+    return claim && left <= 2 * MAX_FLOW_TIMEOUT_S ? left : 0;
+}
+
+DEVICE u32 claim_rank(u32 claim, u32 now_s) {
+    return claim_seconds_left(claim, now_s) ? claim % (1U << RANK_BITS) : 0;
+}
+
+DEVICE u32 *flow_claim(const struct flow_table *table, const struct flow *flow) {
+    u32 index = flow - table->flows;
+    return &table->buckets[index / BUCKET_FLOWS].claims[index % BUCKET_FLOWS];
+}
+
+DEVICE u8 *flow_tail(const struct flow_table *table, const struct flow *flow) {
+    return table->tails + (u64)(flow - table->flows) * table->tail_bytes;
+}
+
+// A bit for each place whose tag is the key's, and rarely for one more.
+DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, struct connection_key key) {
+    const u64 ones = 0x0001000100010001;
+    u32 places = 0;
+    for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i++) {
+        u64 differing = common_load_u64(&bucket->tags[i]) ^ flow_tag(key) * ones;
+        u64 equal = ((differing - ones) & ~differing) >> 15 & ones;
+        places |= (u32)(equal * 0x0001000200040008 >> 48 & 0xf) << i * TAGS_IN_WORD;
+    }
+    return places;
+}
+
+// Clears all but its lock and its identity.
+DEVICE void flow_clear(struct flow *flow) {
+    enum { FIRST = offsetof(struct flow, stream) };
+    flow->opened = flow->established = flow->closed = false;
+    bytes_clear(__builtin_assume_aligned((u8 *)flow + FIRST, FIRST), sizeof *flow - FIRST);
+}
+
+// A flow that is found is locked.
+DEVICE u32 flow_find(const struct flow_table *table, struct connection_key key, u32 port, u32 now_s,
+                     struct flow **found) {
+    u32 index = flow_bucket_index(table, key);
+    struct flow_bucket *bucket = &table->buckets[index];
+    for (u32 places = bucket_candidates(bucket, key); places; places &= places - 1) {
+        u32 place = lowest_bit(places);
+        struct flow *flow = &table->flows[(u64)index * BUCKET_FLOWS + place];
+        if (!common_try_lock(&flow->lock))
+            return FLOW_BUSY;
+        if (flow->id == key.id && flow->port == port) {
+            if (!claim_seconds_left(common_load(&bucket->claims[place]), now_s))
+                flow_clear(flow);
+            *found = flow;
+            return FLOW_FOUND;
+        }
+        common_unlock(&flow->lock);
+    }
+    return FLOW_ABSENT;
+}
+
+// The place of the lowest rank, and of those the nearest to its end.
+DEVICE u32 bucket_weakest(const struct flow_bucket *bucket, u32 now_s) {
+    u32 least = ~0U;
+    for (u32 place = 0; place < BUCKET_FLOWS; place++) {
+        u32 claim = common_load(&bucket->claims[place]);
+        least = min_u32(least, (claim_rank(claim, now_s) << 20 | claim_seconds_left(claim, now_s)) *
+                                       BUCKET_FLOWS +
+                                   place);
+    }
+    return least % BUCKET_FLOWS;
+}
+
+DEVICE u32 flow_displace(const struct flow_table *table, struct connection_key key, u32 port,
+                         u32 now_s, u32 most_rank, struct flow **found) {
+    u32 index = flow_bucket_index(table, key);
+    struct flow_bucket *bucket = &table->buckets[index];
+    u32 place = bucket_weakest(bucket, now_s);
+    struct flow *flow = &table->flows[(u64)index * BUCKET_FLOWS + place];
+    u32 claim = common_load(&bucket->claims[place]);
+    if (claim_rank(claim, now_s) > most_rank)
+        return FLOW_ABSENT;
+    if (!common_try_lock(&flow->lock))
+        return FLOW_BUSY;
+    if (common_load(&bucket->claims[place]) != claim) { // it has just been used
+        common_unlock(&flow->lock);
+        return FLOW_BUSY;
+    }
+    u64 *tags = &bucket->tags[place / TAGS_IN_WORD];
+    u32 shift = place % TAGS_IN_WORD * 16;
+    common_store_u64(tags, (common_load_u64(tags) & ~(0xffffULL << shift)) | flow_tag(key)
+                                                                                 << shift);
+    common_store(&bucket->claims[place], claim_of(now_s + 1, RANK_JUDGED));
+    flow_clear(flow);
+    common_store_u64(&flow->id, key.id);
+    flow->port = port;
+    *found = flow;
+    return FLOW_FOUND;
+}
+
+// Finds or adds the flow, at the cost of one of at most that rank. FLOW_ABSENT means no room.
+DEVICE_CALL u32 flow_add(const struct flow_table *table, struct connection_key key, u32 port,
+                         u32 now_s, u32 most_rank, struct flow **found) {
+    struct flow_bucket *bucket = &table->buckets[flow_bucket_index(table, key)];
+    if (!common_try_lock(&bucket->lock))
+        return FLOW_BUSY;
+    u32 result = flow_find(table, key, port, now_s, found);
+    if (result == FLOW_ABSENT)
+        result = flow_displace(table, key, port, now_s, most_rank, found);
+    common_unlock(&bucket->lock);
+    return result;
+}
+
+// Whether the flow is being judged, on whichever port. It takes no lock, and so is only a hint.
+DEVICE_CALL bool flow_is_judged(const struct flow_table *table, struct connection_key key,
+                                u32 now_s) {
+    u32 index = flow_bucket_index(table, key);
+    const struct flow_bucket *bucket = &table->buckets[index];
+    for (u32 places = bucket_candidates(bucket, key); places; places &= places - 1) {
+        u32 place = lowest_bit(places);
+        if (common_load_u64(&table->flows[(u64)index * BUCKET_FLOWS + place].id) == key.id &&
+            claim_rank(common_load(&bucket->claims[place]), now_s) == RANK_JUDGED)
+            return true;
+    }
+    return false;
+}
+
+#ifndef __CUDACC__
+
+DEVICE void flow_prefetch_bucket(const struct flow_table *table, struct connection_key key) {
+    const struct flow_bucket *bucket = &table->buckets[flow_bucket_index(table, key)];
+    __builtin_prefetch(bucket->tags);
+    __builtin_prefetch(bucket->claims);
+    __builtin_prefetch(bucket->claims + BUCKET_FLOWS / 2);
+}
+
+DEVICE void flow_prefetch(const struct flow_table *table, struct connection_key key) {
+    u32 index = flow_bucket_index(table, key);
+    u32 places = bucket_candidates(&table->buckets[index], key);
+    if (!places)
+        return;
+    const struct flow *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(places)];
+    __builtin_prefetch(flow, 1);
+    __builtin_prefetch((const u8 *)flow + sizeof *flow / 2, 1);
+}
+
+#endif

@@ -1,0 +1,92 @@
+// Builds the TCP resets that end a connection, from the packet that was dropped.
+#pragma once
+
+#include "kernels/flows/segment.h"
+#include "kernels/stages/forward.h"
+#include "kernels/sum.h"
+
+// Never in answer to a reset (RFC 9293 section 3.5.2), nor to a group address. A SYN has left the
+// receiver nothing to end.
+DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet *packet) {
+    const struct headers *headers = &packet->headers;
+    if (!packet_is_segment(packet) || headers->tcp_flags & TCP_RST ||
+        headers->l3 + IPV6_BYTES + TCP_BYTES > OWN_FRAME_BYTES ||
+        (packet_is_ethernet(packet) && (packet->data[0] | packet->data[MAC_BYTES]) & 1))
+        return 0;
+    bool ends_there = pipeline->forward && headers->tcp_flags & TCP_ACK;
+    return ends_there ? RESET_SENDER | RESET_RECEIVER : RESET_SENDER;
+}
+
+DEVICE void put_be(u8 *at, u32 value, u32 bytes) {
+    for (u32 i = 0; i < bytes; i++)
+        at[i] = value >> 8 * (bytes - 1 - i);
+}
+
+// Returns the header's length. `answer` swaps the ends.
+DEVICE u32 reset_write_ip(const struct packet *packet, bool answer, u8 *ip) {
+    enum { HOP_LIMIT = 64, DONT_FRAGMENT = 0x40 };
+    const struct headers *headers = &packet->headers;
+    u32 size = address_bytes(headers);
+    u32 length = headers->ip_version == 4 ? IPV4_BYTES : IPV6_BYTES;
+    u8 *addresses = ip + length - 2 * size;
+    bytes_clear(ip, length);
+    bytes_copy(addresses + (answer ? size : 0), packet->data + src_address_offset(headers), size);
+    bytes_copy(addresses + (answer ? 0 : size), packet->data + dst_address_offset(headers), size);
+    if (headers->ip_version == 6) {
+        ip[0] = 0x60;
+        ip[5] = TCP_BYTES;
+        ip[6] = PROTOCOL_TCP;
+        ip[7] = HOP_LIMIT;
+        return length;
+    }
+    ip[0] = 0x45;
+    ip[3] = IPV4_BYTES + TCP_BYTES;
+    ip[6] = DONT_FRAGMENT;
+    ip[8] = HOP_LIMIT;
+    ip[9] = PROTOCOL_TCP;
+    put_be(ip + 10, ~sum_header(ip, IPV4_BYTES), 2);
+    return length;
+}
+
+// A reset counts only with the very number that its receiver expects (RFC 5961 section 3.2).
+DEVICE void reset_write_tcp(const struct packet *packet, bool answer, u8 *tcp) {
+    const struct headers *headers = &packet->headers;
+    u32 acknowledged = headers->tcp_flags & TCP_ACK ? frame_u32(packet->data, headers->l4 + 8) : 0;
+    u32 sent_end = packet_data_end_seq(packet) + (headers->tcp_flags & TCP_FIN);
+    u32 address_size = 2 * address_bytes(headers);
+    bytes_clear(tcp, TCP_BYTES);
+    put_be(tcp, answer ? headers->dst_port : headers->src_port, 2);
+    put_be(tcp + 2, answer ? headers->src_port : headers->dst_port, 2);
+    put_be(tcp + 4, answer ? acknowledged : packet_first_data_seq(packet) + packet->reset_offset,
+           4);
+    put_be(tcp + 8, answer ? sent_end : acknowledged, 4);
+    tcp[12] = TCP_BYTES / 4 << 4;
+    tcp[13] = TCP_RST | TCP_ACK;
+    u32 sum = sum_header(tcp - address_size, address_size + TCP_BYTES);
+    put_be(tcp + 16, ~sum_fold(sum + PROTOCOL_TCP + TCP_BYTES), 2);
+}
+
+// Makes `reset` a packet whose frame is in `frame`, which holds OWN_FRAME_BYTES. It keeps the tags
+// and labels, and the one for the receiver gets the addresses that `forward` would give it.
+DEVICE void reset_build(const struct program *program, const struct packet *packet, u32 target,
+                        struct packet *reset, u8 *frame) {
+    const struct headers *headers = &packet->headers;
+    bool answer = target == RESET_SENDER;
+    bytes_copy(frame, packet->data, headers->l3);
+    u32 ip_bytes = reset_write_ip(packet, answer, frame + headers->l3);
+    reset_write_tcp(packet, answer, frame + headers->l3 + ip_bytes);
+    *reset = *packet;
+    reset->data = frame;
+    reset->length = reset->wire_length = headers->l3 + ip_bytes + TCP_BYTES;
+    reset->egress = answer ? packet->port : packet->egress;
+    if (headers->ethertype == TYPE_PPPOE) {
+        u32 link_bytes = packet->link.foreign ? packet->link.bytes : (u32)ETHERNET_BYTES;
+        u32 length_field = link_bytes + headers->tags * VLAN_TAG_BYTES + 4;
+        put_be(frame + length_field, reset->length - length_field - 2, 2);
+    }
+    struct forward_options back = {0, true, false, false, {0}, {0}};
+    u32 forward = program->pipelines[packet->pipeline].forward;
+    if (packet_is_ethernet(packet))
+        forward_rewrite(answer ? &back : PROGRAM_AT(program, struct forward_options, forward),
+                        reset);
+}

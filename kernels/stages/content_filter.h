@@ -1,0 +1,112 @@
+// Rules on literal bytes in TCP and UDP payloads, also where a literal starts in earlier segments.
+#pragma once
+
+#include "kernels/stages/filter.h"
+#include "kernels/text/literals.h"
+
+struct content_tables {
+    struct literal_set literals;
+    struct table plain_rules; // of u32, rising: those without `contains`
+};
+
+DEVICE const struct content_tables *content_tables_of(const struct program *program,
+                                                      const struct stage *stage) {
+    const struct filter *filter = PROGRAM_AT(program, struct filter, stage->options);
+    return PROGRAM_AT(program, struct content_tables, filter->tables);
+}
+
+// The stage runs on one lane, in its flow's turn. Before that the whole team searches the payload,
+// and leaves only the stretch in which it found something.
+DEVICE_CALL void content_presearch(const struct program *program, const struct packet *packet,
+                                   struct team team, struct turn *turn) {
+    const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
+    const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
+    struct haystack haystack = {{NULL, 0}, packet_payload(packet)};
+    u32 length = haystack.after.length;
+    u32 share = (length + team.width - 1) / team.width;
+    u32 begin = min_u32(team.lane * share, length);
+    struct literal_search search = literal_search_from(0);
+    for (u32 bits = pipeline->content_filters; bits; bits &= bits - 1)
+        literals_scan(program, &content_tables_of(program, stages + lowest_bit(bits))->literals,
+                      haystack, begin, min_u32(begin + share, length), &search);
+    u32 found_begin = team_min(team, search.begin);
+    u32 found_end = ~team_min(team, ~search.end);
+    if (team_leads(team)) {
+        turn->found_begin = found_begin;
+        turn->found_end = found_end;
+    }
+}
+
+// The flow's last bytes, and those of the segment that follow them. Either may be empty.
+DEVICE struct haystack content_joint(const struct flow_table *table, const struct flow *flow,
+                                     struct segment segment) {
+    struct haystack joint = {text_of(flow_tail(table, flow), 0), segment.text};
+    if (flow->tail_length && segment_covers(segment, flow->tail_end)) {
+        joint.before.length = flow->tail_length;
+        joint.after = segment_from(segment, flow->tail_end).text;
+    }
+    return joint;
+}
+
+// After all of the pipeline's content filters have seen the segment.
+DEVICE_CALL void content_keep_tail(const struct flow_table *table, u32 most, struct flow *flow,
+                                   struct segment segment) {
+    if (flow->tail_length && !seq_before(flow->tail_end, segment_end(segment)))
+        return;
+    struct haystack joint = content_joint(table, flow, segment);
+    u8 *tail = flow_tail(table, flow);
+    u32 total = joint.before.length + joint.after.length;
+    u32 length = min_u32(total, most);
+    for (u32 i = 0; i < length; i++)
+        tail[i] = haystack_byte(joint, total - length + i);
+    flow->tail_length = length;
+    flow->tail_end = segment_end(segment);
+}
+
+// The first rule from `from` on whose literals, if it has any, are in the packet.
+DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
+    const struct program *program = call->context->program;
+    const struct content_tables *tables = content_tables_of(program, call->stage);
+    const struct literal_set *set = &tables->literals;
+    struct literal_search search = literal_search_from(from);
+    struct haystack own = {{NULL, 0}, packet_payload(call->packet)};
+    literals_scan(program, set, own, call->turn->found_begin, call->turn->found_end, &search);
+    if (call->flow && set->longest > 1) {
+        struct haystack joint =
+            content_joint(&call->context->common->flows, call->flow, packet_segment(call->packet));
+        u32 seam = joint.before.length;
+        joint.after.length = min_u32(joint.after.length, set->longest - 1);
+        if (seam)
+            literals_scan(program, set, joint, seam - min_u32(seam, set->longest - 1),
+                          seam + joint.after.length, &search);
+    }
+    const u32 *plain = PROGRAM_AT(program, u32, tables->plain_rules.offset);
+    for (u32 i = 0; i < tables->plain_rules.count && plain[i] < search.rule; i++)
+        if (plain[i] >= from)
+            return plain[i];
+    return search.rule;
+}
+
+DEVICE_CALL void content_filter_judge(struct stage_call call) {
+    struct packet *packet = call.packet;
+    struct judgement judgement = judgement_start(&call, false);
+    lanes_count(&call.context->counters[filter_of(&call)->seen_counter],
+                packet_payload(packet).length);
+    for (u32 i = 0; !judgement.rule && (i = content_next_rule(&call, i)) != NO_RULE; i++)
+        judgement_take(&judgement, &call, i,
+                       fit_if(rule_matches_packet(&call, filter_rule(&call, i))));
+    if (packet_truncated(packet)) // a rule that passes it may lie in what was cut
+        judgement.possible = judgement.rule ? 0 : 1U << ACTION_PASS;
+    judgement_apply(judgement, &call);
+    if (packet->outcome.verdict)
+        return;
+    if (packet_is_tcp_fragment(packet))
+        filter_undecided(&call, REASON_UNDECIDED_FRAGMENT, false);
+    else if (!call.flow && packet_is_segment(packet) && packet_segment(packet).text.length)
+        filter_undecided(&call, REASON_TABLE_FULL, false);
+}
+
+DEVICE void content_filter_run(const struct stage_call *call) {
+    if (call->turn && (packet_payload(call->packet).length || packet_is_tcp_fragment(call->packet)))
+        content_filter_judge(*call);
+}

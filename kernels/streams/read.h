@@ -1,0 +1,158 @@
+// Reads contiguous bytes that start at a stream's `next`, and moves that past all it has
+// understood. A body is skipped at once, before it arrives, so the gaps in it do not matter.
+#pragma once
+
+#include "kernels/streams/reading.h"
+
+DEVICE void stream_skip(struct stream *stream, u64 bytes) {
+    u32 now = bytes < MOST_SKIP_BYTES ? (u32)bytes : (u32)MOST_SKIP_BYTES;
+    stream->next += now;
+    stream->body_left = bytes - now;
+}
+
+DEVICE void stream_follow_from(struct stream *stream, u32 seq) {
+    stream->mode = STREAM_MESSAGES;
+    stream->origin = stream->next = seq;
+    stream->pending = stream->wanted = stream->last_length = stream->carried = 0;
+    stream->body_left = 0;
+}
+
+// Looks for a message at the start of each later segment.
+DEVICE void stream_lose_place(struct stream *stream, bool excused) {
+    stream->mode = STREAM_SEARCHING;
+    stream->excused = excused;
+    stream->searched_long = true;
+    stream->pending = stream->last_length = 0;
+}
+
+// Spares reading a long message again for each of its segments.
+DEVICE bool stream_may_have_message(const struct stream *stream, struct text text) {
+    enum { CHEAP_BYTES = 64 };
+    if (stream->pending < CHEAP_BYTES)
+        return true;
+    if (message_kind_of(text) == MESSAGE_TLS)
+        return text.length >= stream->wanted;
+    return http_head_may_end(text, stream->pending, stream->wanted);
+}
+
+DEVICE void stream_pass_message(struct stream *stream, const struct message *message) {
+    stream->last_start = stream->next;
+    stream->last_length = message->length;
+    stream->last_framing = message_framing(message);
+    stream->next += message->length;
+    stream->pending = stream->wanted = stream->carried = 0;
+    if (message->kind == MESSAGE_TLS) {
+        stream->mode = STREAM_OPAQUE;
+        return;
+    }
+    // Whether the server agreed to a tunnel cannot be seen, so a request may still follow.
+    stream->tunnel = stream->excused = message->head.opens_tunnel;
+    if (message->head.chunked) {
+        stream->mode = STREAM_CHUNKS;
+        stream->chunks.size = 0;
+        stream->chunks.state = CHUNK_SIZE_START;
+    } else {
+        stream_skip(stream, message->head.body_length);
+    }
+}
+
+DEVICE void stream_meet_other(struct reading *reading) {
+    struct stream *stream = reading->stream;
+    if (stream->kind && !stream->tunnel) {
+        stream_lose_place(stream, false);
+    } else {
+        stream->mode = STREAM_OPAQUE;
+        stream->kind = MESSAGE_UNKNOWN;
+        stream->last_start = stream->next;
+        stream->pending = stream->last_length = 0;
+    }
+    reading_other(reading);
+}
+
+DEVICE void stream_meet_limit(struct reading *reading) {
+    const struct message *message = &reading->message;
+    if (message->likeness == LIKE_BARELY) {
+        stream_meet_other(reading);
+        return;
+    }
+    if (message->likeness == LIKE_SURELY)
+        reading_judge(reading, SEEN_FIRST, true);
+    else
+        reading_undecided(reading, message->kind, REASON_UNDECIDED_TOO_LONG, true);
+    stream_lose_place(reading->stream, true);
+}
+
+// Returns whether there may be more to read.
+DEVICE bool stream_read_message(struct reading *reading, struct text text) {
+    struct stream *stream = reading->stream;
+    const struct message *message = &reading->message;
+    u32 limit = reading->pipeline->max_head[message_kind_of(text)];
+    text.length = min_u32(text.length, limit);
+    if (text.length < limit && !stream_may_have_message(stream, text)) {
+        stream->pending = text.length;
+        return false;
+    }
+    message_read(text, &reading->message);
+    if (message->likeness == LIKE_SURELY) {
+        stream->kind = message->kind;
+        if (!reading->pipeline->stream_filters[message->kind])
+            reading_other(reading);
+    }
+    if (message->length) {
+        bool bare = message->kind == MESSAGE_HTTP && !message->head.has_version &&
+                    !message_lead_bytes(text_from(text, message->length));
+        reading_judge(reading, bare ? SEEN_UNFINISHED : SEEN_FIRST, false);
+        stream_pass_message(stream, message);
+    } else if (message->likeness == LIKE_NOT) {
+        stream_meet_other(reading);
+    } else if (text.length == limit) {
+        stream_meet_limit(reading);
+    } else {
+        stream->pending = text.length;
+        if (message->kind == MESSAGE_HTTP)
+            stream->wanted = text_find(text, '\n') < text.length;
+        else if (message->likeness == LIKE_SURELY)
+            stream->wanted = message->hello.wanted;
+        if (message->likeness == LIKE_BARELY)
+            reading_other(reading);
+    }
+    return message->length;
+}
+
+DEVICE void stream_read_chunk_byte(struct reading *reading, u8 byte) {
+    struct stream *stream = reading->stream;
+    stream->next++;
+    stream_skip(stream, chunks_take(&stream->chunks, byte));
+    if (stream->chunks.state == CHUNKS_ENDED) {
+        stream->mode = STREAM_MESSAGES;
+    } else if (stream->chunks.state == CHUNKS_BROKEN) {
+        reading_undecided(reading, MESSAGE_HTTP, REASON_UNDECIDED_AMBIGUOUS, true);
+        stream_lose_place(stream, true);
+    }
+}
+
+DEVICE_CALL void stream_read(struct reading *reading, struct text text) {
+    struct stream *stream = reading->stream;
+    for (u32 start = stream->next;
+         stream_is_followed(stream) && stream->next - start < text.length;) {
+        struct text rest = text_from(text, stream->next - start);
+        if (stream->mode == STREAM_CHUNKS)
+            stream_read_chunk_byte(reading, rest.bytes[0]);
+        else if (message_lead_bytes(text_before(rest, 1)))
+            stream->next++;
+        else if (!stream_read_message(reading, rest))
+            return;
+    }
+}
+
+// Judges the whole messages at the start of bytes whose place in a stream is unknown.
+DEVICE_CALL void stream_glance(struct reading *reading, struct text text) {
+    struct stream *own = reading->stream;
+    struct stream passing;
+    bytes_clear(&passing, sizeof passing);
+    stream_follow_from(&passing, 0);
+    passing.excused = own != NULL;
+    reading->stream = &passing;
+    stream_read(reading, text);
+    reading->stream = own;
+}

@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Writes FOLDER/full.yaml, with every filter, and its lists, for `gpuwire bench --traffic mixed`."""
+
+import argparse
+import random
+import string
+from collections.abc import Callable
+from pathlib import Path
+
+SPEC = """version: 1
+ports:
+  outside: {driver: xdp, interface: eth1}
+  inside: {driver: xdp, interface: eth2}
+pipelines:
+  - name: full
+    from: outside
+    stages:
+      - checksum
+      - acl: {rules: [{name: prefixes, src: {file: prefixes.txt}, action: drop}]}
+      - http_filter:
+          rules:
+            - {name: admin, path: /admin*, action: drop}
+            - {name: names, host: {file: names.txt}, action: drop}
+      - tls_filter: {rules: [{name: names, sni: {file: names.txt}, action: drop}]}
+      - content_filter: {rules: [{name: literals, contains: {file: literals.txt}, action: drop}]}
+      - forward: {to: inside}
+  - {name: back, from: inside, stages: [forward: {to: outside}]}
+"""
+
+rng = random.Random(1)
+
+
+def word(least: int, most: int, letters: str = string.ascii_lowercase) -> str:
+    return "".join(rng.choices(letters, k=rng.randint(least, most)))
+
+
+def prefix() -> str:
+    """The generated sources all have bit 8 clear, so none of them is listed."""
+    length = rng.choice([24, 28, 32, 32])
+    address = (rng.getrandbits(32) | 1 << 8) >> 32 - length << 32 - length
+    return f"{'.'.join(map(str, address.to_bytes(4, 'big')))}/{length}"
+
+
+def name() -> str:
+    return f"{rng.choice(['', '.'])}{word(6, 16)}.{rng.choice(['com', 'net', 'example'])}"
+
+
+def literal() -> str:
+    return word(8, 24, string.ascii_letters + string.digits + "/._-=")
+
+
+def write_list(path: Path, count: int, make: Callable[[], str], *fixed: str) -> None:
+    lines = [*fixed, *(make() for _ in range(count - len(fixed)))]
+    path.write_text("\n".join(lines) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--entries", type=int, default=1_000_000, help="a tenth as many literals")
+    arguments = parser.parse_args()
+    folder, entries = arguments.folder, arguments.entries
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "full.yaml").write_text(SPEC)
+    write_list(folder / "prefixes.txt", entries, prefix)
+    write_list(folder / "names.txt", entries, name, "blocked.example")
+    write_list(folder / "literals.txt", entries // 10, literal, "bad-content")
+
+
+if __name__ == "__main__":
+    main()

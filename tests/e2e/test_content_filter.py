@@ -1,0 +1,173 @@
+import random
+
+import pytest
+from scapy.layers.inet import fragment
+
+from support import hyperscan
+from support.frames import ether, ip4, ip6, segments, tcp, udp
+from support.program import pipeline, replay
+from support.streams import Connection, assert_cases, cut, outcome, pieces, replay_cases
+
+
+def content_filter(*rules, **options):
+    return pipeline({"content_filter": {"rules": list(rules), **options}})
+
+
+def rule(name, contains, action="drop", **keys):
+    return {"name": name, "contains": contains, "action": action, **keys}
+
+
+def list_of(path, literals):
+    path.write_text("".join(f"hex:{literal.hex()}\n" for literal in literals))
+    return {"file": str(path)}
+
+
+def test_literals_of_every_form(tmp_path):
+    (tmp_path / "list").write_text("# a comment\r\n  one # two\r\n!three\r\ntext:#four\r\n")
+    spec = content_filter(
+        rule("text", ["Secret", "text:hex:41", "a|b"]),
+        rule("nocase", "[UNION select", nocase=True),
+        rule("hex", ["hex:00 ff00", "hex:07"]),
+        rule("file", {"file": str(tmp_path / "list")}),
+    )
+    expected = {
+        b"Secret": "text",
+        b"a secret": None,
+        b"Secre": None,
+        b"..hex:41": "text",
+        b"A": None,
+        b"a|b..": "text",
+        b"[union SELECT": "nocase",
+        b"{union select": None,
+        b"\0\xff\0": "hex",
+        b"\x20\xff\x20": None,
+        b"\x07": "hex",
+        b"one": None,
+        b"one # two": "file",
+        b"!three": "file",
+        b"#four": "file",
+        b"# a comment": None,
+    }
+    assert replay(spec, segments(expected)).column("rule") == list(expected.values())
+
+
+def test_the_order_of_rules_decides_and_not_that_of_the_bytes():
+    spec = content_filter(
+        rule("seen", "alpha", "count"),
+        rule("elsewhere", "alpha", dst_port=81),
+        rule("dry", "beta", enforce=False),
+        {"name": "office", "src": "192.0.2.0/24", "action": "pass"},
+        rule("fine", "gamma", "pass"),
+        rule("bad", ["alpha", "delta"]),
+    )
+    frames = segments([b"delta alpha alpha", b"delta gamma", b"beta"])
+    result = replay(spec, [*frames, ether() / ip4(src="192.0.2.1") / tcp() / b"delta"])
+    assert result.column("rule") == ["bad", None, None, None]
+    assert result.column("would_rule") == [None, None, "dry", None]
+    assert (
+        "searched_bytes 37, rules.seen 1, rules.dry 1, rules.office 1, rules.fine 1"
+        in result.stderr
+    )
+
+
+def test_only_payload_is_searched():
+    def datagram(payload, ip=ip4):
+        return ether() / ip() / udp() / payload
+
+    assert_cases(
+        content_filter(rule("bad", ["evil", "hex:cb007102"])),
+        udp=(
+            [datagram(b"an evil one"), datagram(b"fine"), datagram(b"evil", ip6)],
+            "bad",
+            None,
+            "bad",
+        ),
+        two_datagrams=([datagram(b"ev"), datagram(b"il")],),
+        padding=([bytes(datagram(b"ev")) + b"il evil"],),
+        udp_fragments=(
+            [ether() / f for f in fragment(ip4() / udp() / (bytes(70) + b"evil"), 32)],
+            "bad",
+        ),
+        tcp_fragment=([ether() / fragment(ip4() / tcp() / bytes(70), 32)[1]], "undecided_fragment"),
+    )
+
+
+def test_a_literal_across_segments():
+    long = random.Random(1).randbytes(1024)
+    spec = content_filter(rule("bad", ["a secret word", "xy", f"hex:{long.hex()}"]))
+    text = b"..a secret word"
+    a, b, c = Connection(), Connection(), Connection()
+    assert_cases(
+        spec,
+        **{f"at {n}": (Connection().open(*cut(text, n)), "bad") for n in range(1, len(text))},
+        bytewise=(Connection().open(*pieces(text, 1), b"more"), "bad", "rest"),
+        short=(Connection().open(b"...x", b"y..."), "bad"),
+        long=(Connection().open(*pieces(b"." * 500 + long, 300)), "bad"),
+        overlapping=([*a.open(text[:8]), a.frame(5, text[5:])], "bad"),
+        after_a_retransmission=(
+            [*b.open(b"..", text[2:8]), b.frame(0, b".."), b.frame(8, text[8:])],
+            "bad",
+        ),
+        not_adjacent=([*c.open(text[:8]), c.frame(20, text[8:])],),
+    )
+
+
+def naive_rules(rules):
+    def matching(payload):
+        return {
+            n
+            for n, (literals, nocase) in enumerate(rules)
+            for literal in literals
+            if (literal.lower() in payload.lower() if nocase else literal in payload)
+        }
+
+    return matching
+
+
+@pytest.mark.parametrize(
+    ("count", "shortest", "oracle"),
+    [(300, 1, naive_rules), (100_000, 5, hyperscan.matching_rules)],
+    ids=["naive", "hyperscan"],
+)
+def test_matches_agree_with_another_matcher(tmp_path, count, shortest, oracle):
+    if oracle is hyperscan.matching_rules and not hyperscan.LIBRARY:
+        pytest.skip("Hyperscan is not installed")
+    rng = random.Random(count)
+
+    def text(length):
+        return bytes(rng.choices(b"abcdeABCDE/.\0\x20\x80\xa0", k=length))
+
+    def literal():
+        if rng.random() < 0.01:
+            return rng.randbytes(rng.randint(shortest, 3 + shortest))
+        ending = rng.choice([b"", b"", b"", b".common.end"])
+        return rng.choice([b"", b"/common/start/"]) + text(rng.randint(7, 20)) + ending
+
+    rules = [([literal() for _ in range(count // 10)], n % 2 == 1) for n in range(10)]
+
+    def planted():
+        found = bytearray(rng.choice(rng.choice(rules)[0]))
+        found[rng.randrange(len(found))] ^= rng.choice([0, 0, 1, 0x20])
+        return text(rng.randrange(200)) + found
+
+    streams = [
+        planted() + rng.choice([b"", planted()]) + text(rng.randrange(9)) for _ in range(1500)
+    ]
+    parts = [cut(s, *sorted(rng.choices(range(len(s)), k=rng.randrange(4)))) for s in streams]
+    spec = content_filter(
+        *(
+            rule(str(n), list_of(tmp_path / str(n), literals), nocase=nocase)
+            for n, (literals, nocase) in enumerate(rules)
+        )
+    )
+    matching = oracle(rules)
+    found = replay_cases(spec, {n: Connection().send(*part) for n, part in enumerate(parts)})
+    blocked = 0
+    for part, verdicts in zip(parts, found.values(), strict=True):
+        expected = []
+        for end in range(1, len(part) + 1):
+            first = min(matching(b"".join(part[:end])), default=None)
+            expected.append("rest" if any(expected) else None if first is None else str(first))
+        assert [outcome(verdict) for verdict in verdicts] == expected, part
+        blocked += any(expected)
+    assert 500 < blocked < 1400

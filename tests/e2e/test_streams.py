@@ -1,0 +1,238 @@
+"""What the stream filters do with connections that are odd, hostile or beyond their limits."""
+
+import pytest
+
+from support.frames import get
+from support.pcaps import Record
+from support.program import pipeline
+from support.streams import (
+    ACK,
+    FIN,
+    RST,
+    SYN,
+    URG,
+    Connection,
+    assert_cases,
+    client_hello,
+    cut,
+    in_records,
+    pieces,
+)
+
+BAIT = get("/admin")
+HARMLESS = get("/index")
+HALVES = cut(BAIT, 20)
+SSH = b"SSH-2.0-OpenSSH_9.2\r\n"
+
+
+def web(**options):
+    http = {"rules": [{"name": "admin", "path": "/admin*", "action": "drop"}], **options}
+    tls = {"rules": [{"name": "evil", "sni": ".evil.example", "action": "drop"}], **options}
+    return pipeline({"http_filter": http}, {"tls_filter": tls})
+
+
+def post(length):
+    return b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % length
+
+
+def snapped(frame):
+    return Record(frame[:60], wire_length=len(frame))
+
+
+def test_the_rest_of_a_blocked_connection_is_dropped():
+    a, b = Connection(), Connection()
+    later = [a.frame(20, HALVES[1]), a.frame(len(BAIT), HARMLESS), a.frame(99, flags=FIN | ACK)]
+    assert_cases(
+        web(),
+        later=([*a.open(*HALVES), *later], "admin", "rest", "rest", "rest"),
+        in_the_syn=([b.syn(BAIT), b.syn(BAIT), b.frame(0, BAIT)], "admin", "rest", "rest"),
+    )
+
+
+def test_a_retransmission_with_other_bytes():
+    a, b, c, d, e, f, g = (Connection() for _ in range(7))
+    long_post = post(1000).replace(b"/ ", b"/" + b"x" * 10 + b" ")
+    assert_cases(
+        web(),
+        whole=([*a.open(HARMLESS), a.frame(0, BAIT)], "admin"),
+        in_pieces=([*b.open(HARMLESS), *b.send(*HALVES)[::-1]], "admin"),
+        while_held=([*c.open(HARMLESS[:20]), c.frame(0, BAIT)], "undecided_ambiguous"),
+        after_held=([*d.open(*cut(HARMLESS, 20)), d.frame(0, HALVES[0])], "undecided_ambiguous"),
+        ignored_syn_data=([e.syn(long_post), e.frame(0, HARMLESS + BAIT)], "undecided_ambiguous"),
+        over_junk=([f.syn(b"\0" * 50), f.frame(0, BAIT)], "admin"),
+        keep_alive=([*g.open(*cut(HARMLESS, 20)), g.frame(len(HARMLESS) - 1, b"\0")],),
+    )
+
+
+def test_feints_do_not_end_the_watch():
+    a, b, c, d, e, f = (Connection() for _ in range(6))
+    tail = HALVES[1]
+    assert_cases(
+        web(),
+        reset=([*a.open(HALVES[0]), a.frame(20, flags=RST), a.frame(20, tail)], "admin"),
+        syn_ack=([*b.open(HALVES[0]), b.frame(500, flags=SYN | ACK), b.frame(20, tail)], "admin"),
+        syn=(
+            [*c.open(HALVES[0]), c.frame(19, flags=SYN), c.frame(20, tail)],
+            "undecided_ambiguous",
+        ),
+        syn_when_blocked=(
+            [*d.open(*HALVES), d.frame(10, flags=SYN), d.frame(20, tail)],
+            *["admin", None, "rest"],
+        ),
+        urgent=([e.syn(), e.frame(0, get("/adXmin"), ACK | URG, urgent=8)], "undecided_ambiguous"),
+        fin_ends_the_head=([*f.open(BAIT[:-2]), f.frame(len(BAIT) - 2, flags=FIN | ACK)], "admin"),
+    )
+
+
+def test_a_head_that_ends_with_the_connection():
+    spec = pipeline({"http_filter": {"rules": [{"host": "evil.example", "action": "drop"}]}})
+    a, b = Connection(), Connection()
+    assert_cases(
+        spec,
+        open=(
+            [a.syn(), a.frame(0, get(host="evil.example")[:-4], FIN | ACK)],
+            "undecided_incomplete",
+        ),
+        settled=([b.syn(), b.frame(0, HARMLESS[:-2], FIN | ACK)],),
+    )
+
+
+@pytest.mark.parametrize("on_undecided", ["drop", "pass"])
+def test_limits(on_undecided):
+    def undecided(reason):
+        return [f"undecided_{reason}" if on_undecided == "drop" else None]
+
+    def padded(path, length):
+        return get(path, fields=f"X: {'x' * (length - len(get(path)) - 5)}\r\n")
+
+    far = Connection()
+    assert_cases(
+        web(on_undecided=on_undecided),
+        at_the_limit=(Connection().open(*pieces(padded("/", 32768), 1400)),),
+        over_it=(Connection().open(*pieces(padded("/", 32769), 1400)), *undecided("too_long")),
+        over_it_at_once=(Connection().open(padded("/", 40000)), *undecided("too_long")),
+        blocked_anyway=(Connection().open(padded("/admin", 40000)), "admin"),
+        long_hello=(
+            Connection().open(in_records(client_hello("good.example", 6000), 1)),
+            *undecided("too_long"),
+        ),
+        beyond_the_window=([*far.open(HARMLESS), far.frame(70000, b"x")], *undecided("gap")),
+        then_in_order=([far.frame(len(HARMLESS), HARMLESS + BAIT)], "admin"),
+    )
+
+
+def test_max_head():
+    assert_cases(
+        web(max_head=300),
+        short=(Connection().open(HARMLESS),),
+        long=(Connection().open(get("/" + "x" * 300)), "undecided_too_long"),
+    )
+
+
+def test_gaps_in_a_body_do_not_matter_however_long_it_is():
+    a, b = Connection(), Connection()
+    huge = 5 * 2**30
+    steps = [snapped(b.frame(n << 16, bytes(65000))) for n in range(1, 17000)]
+    steps += [b.frame(offset, BAIT) for offset in range(9 * 2**27, huge, 2**27)]
+    assert_cases(
+        web(),
+        gap=(
+            [*a.open(post(10**6)), a.frame(500000, BAIT), a.frame(len(post(10**6)) + 10**6, BAIT)],
+            "admin",
+        ),
+        huge=([*b.open(post(huge)), *steps, b.frame(len(post(huge)) + huge, BAIT)], "admin"),
+    )
+
+
+def test_a_connection_picked_up_in_mid_stream():
+    a, b, c = Connection(), Connection(), Connection()
+    upload = [b"the middle of an upload. " * 50] * 10
+    assert_cases(
+        web(),
+        body=([*a.send(*upload), a.frame(10**6, b"after a gap")],),
+        next_request=(a.send(*cut(BAIT, 1, 2), offset=2 * 10**6), "admin"),
+        far_ahead=(a.send(BAIT, offset=10**9), "rest"),
+        after_a_long_gap=([*b.send(HARMLESS), *b.send(BAIT, offset=10**6)], "admin"),
+        other_bytes=([*c.send(HARMLESS), *c.send(get("/")), *c.send(BAIT + b"..")], "admin"),
+        earlier_request=(Connection().send(BAIT, HARMLESS)[::-1], "admin"),
+    )
+
+
+def test_a_response_is_not_a_request():
+    a = Connection()
+    response = [b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(BAIT), BAIT]
+    frames = [a.syn(), a.frame(-1, flags=SYN | ACK, reply=True), *a.send(HARMLESS)]
+    frames += [a.frame(0, response[0], reply=True), a.frame(len(response[0]), BAIT, reply=True)]
+    assert_cases(web(on_other="drop"), both_ways=(frames,))
+
+
+def test_a_cut_frame_is_never_undecided():
+    a = Connection()
+    first, second = a.send(HARMLESS, BAIT)
+    assert_cases(
+        web(on_other="drop"),
+        cut=([a.syn(), snapped(first), second], "admin"),
+    )
+
+
+def test_client_hellos():
+    evil = client_hello("evil.example")
+    assert_cases(
+        web(),
+        any_case=(Connection().open(evil.replace(b"evil.example", b"EVIL.Example")), "evil"),
+        final_dot=(
+            Connection().open(client_hello("evil.examplex").replace(b"examplex", b"example.")),
+            "evil",
+        ),
+        near_miss=(Connection().open(client_hello("devil.example")),),
+        after_an_alert=(Connection().open(b"\x15\3\1\0\2\1\x5a" + evil), "evil"),
+        large=(Connection().open(*pieces(client_hello("evil.example", 6000), 1400)), "evil"),
+        nul=(
+            Connection().open(evil.replace(b"evil.example", b"evil\0example")),
+            "undecided_ambiguous",
+        ),
+        bad_length=(
+            Connection().open(evil.replace(b"\0\x0cevil.example", b"\1\x0cevil.example")),
+            "undecided_ambiguous",
+        ),
+    )
+
+
+def test_an_allow_list_lets_nothing_else_through():
+    options = {"default": "drop", "on_other": "drop"}
+    http = {"http_filter": {"rules": [{"host": "example.com", "action": "pass"}], **options}}
+    tls = {"tls_filter": {"rules": [{"sni": "example.com", "action": "pass"}], **options}}
+    hello = client_hello("example.com")
+    connect = b"CONNECT example.com:443 HTTP/1.1\r\n\r\n"
+    assert_cases(
+        pipeline(http, tls),
+        request=(
+            Connection().open(
+                *pieces(
+                    HARMLESS + post(3).replace(b"\n", b"\nHost: example.com\n", 1) + b"\0\1\2", 1
+                )
+            ),
+        ),
+        hello=(Connection().open(*pieces(hello, 1), b"\x17\3\3\0\1x"),),
+        other_host=(Connection().open(get(host="a.example")), "default"),
+        other_name=(Connection().open(client_hello("a.example")), "default"),
+        no_name=(Connection().open(client_hello(None)), "default"),
+        tunnelled_name=(Connection().open(connect, client_hello("a.example")), "default"),
+        ssh=(Connection().open(SSH, b"more"), "other", "rest"),
+        words=(Connection().open(b"hello world"), "other"),
+        http2=(Connection().open(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), "other"),
+        after_a_request=(Connection().open(HARMLESS, SSH), "other"),
+        mid_stream=(Connection().send(b"\x17\3\3\0\1x"), "other"),
+    )
+    assert_cases(
+        pipeline(tls),
+        hello=(Connection().open(hello),),
+        http=(Connection().open(HARMLESS), "other"),
+        tunnel=(Connection().open(connect), "other"),
+    )
+
+
+def test_a_dry_run_blocks_nothing_and_goes_on_reading():
+    assert_cases(
+        web(enforce=False, on_other="drop"), twice=(Connection().open(*HALVES, BAIT, SSH),)
+    )

@@ -1,0 +1,33 @@
+#include "tests/unit/support/solo.h"
+
+#include <stdlib.h>
+
+struct solo *solo_create(const struct program *program, u32 flows) {
+    struct solo *solo = allocate_lines(1, sizeof *solo);
+    struct common_shape shape = {flows, program->tail_bytes};
+    solo->memory = allocate(common_bytes(&shape) + 256, 1);
+    solo->common = common_lay_out(&shape, (u8 *)round_up((size_t)solo->memory, 256));
+    solo->context = (struct stage_context){program, allocate(program->counter_count, sizeof(u64)),
+                                           &solo->events, NULL, &solo->common};
+    return solo;
+}
+
+void solo_free(struct solo *solo) {
+    free(solo->context.counters);
+    free(solo->memory);
+    free(solo);
+}
+
+struct packet solo_judge(struct solo *solo, u8 *frame, u32 length, u32 wire_length, u64 time_ns) {
+    struct packet *packet = &solo->batch.packets[0];
+    packet_arrive(packet, 0, length, 0, time_ns);
+    packet->wire_length = wire_length;
+    packet->data = memcpy(allocate(length, 1), frame, length);
+    solo->context.scratch = allocate(length, 1);
+    process_batch(&solo->context, &solo->batch, 1);
+    memcpy(frame, packet->data, length);
+    free(packet->data);
+    free(solo->context.scratch);
+    packet->data = frame;
+    return *packet;
+}
