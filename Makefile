@@ -14,7 +14,7 @@ NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc
 endif
 
 PACKAGES := yaml-0.1 libbpf libxdp libsystemd libmicrohttpd libcurl jansson zlib libidn2 \
-            libibverbs libmlx5
+            libibverbs libmlx5 hwloc
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers \
             $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
@@ -132,6 +132,13 @@ $(BUILD)/tests/mlx5-model.so: $(wildcard tests/mlx5/model/*.[ch]) $(BUILD)/flags
 	@echo "  CC    $@"
 	@$(CC) $(SOURCE_FLAGS) $(CFLAGS) $(WARNINGS) $(SANITIZERS) -fPIC -shared -o $@ \
 	    $(filter %.c,$^) -pthread -ldl -ljansson
+
+# The program with GPUs that a test makes up. They can be listed and chosen, but run nothing.
+programs: $(BUILD)/tests/made-up-gpus
+$(BUILD)/tests/made-up-gpus: $(BUILD)/objects/tests/topology/made_up_gpus.c.o $(CLI_OBJECTS) $(OBJECTS)
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -s -Wl,--wrap=gpu_list,--wrap=gpu_find
 
 # The program with a fault planted in its CPU engine's ConnectX code, for the model to catch.
 $(BUILD)/tests/gpuwire-%: tests/mlx5/faults/%.sed $(CLI_OBJECTS) $(OBJECTS)

@@ -71,7 +71,34 @@ void arena_free(struct arena *arena) {
     vector_free(&arena->blocks);
 }
 
+static size_t hugepage_allowance;
+
+void region_allow_hugepages(size_t bytes) {
+    hugepage_allowance = bytes;
+}
+
+static bool map_hugepages(struct region *region, size_t bytes) {
+    bytes = round_up(bytes, HUGEPAGE_BYTES);
+    if (bytes > hugepage_allowance)
+        return false;
+    int flags =
+        MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | __builtin_ctz(HUGEPAGE_BYTES) << MAP_HUGE_SHIFT;
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (start == MAP_FAILED)
+        return false;
+    // A cgroup's limit shows only when a page is first touched, and a store would get SIGBUS.
+    if (madvise(start, bytes, MADV_POPULATE_WRITE) != 0) {
+        munmap(start, bytes);
+        return false;
+    }
+    hugepage_allowance -= bytes;
+    *region = (struct region){start, bytes};
+    return true;
+}
+
 bool region_map(struct region *region, size_t bytes, struct error *error) {
+    if (bytes >= HUGEPAGE_BYTES && map_hugepages(region, bytes))
+        return true;
     bytes = round_up(bytes ? bytes : 1, (size_t)getpagesize());
     void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)

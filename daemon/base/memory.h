@@ -43,6 +43,12 @@ struct region {
     size_t bytes;
 };
 
+enum { HUGEPAGE_BYTES = 2 << 20 };
+
+// Lets later regions of a hugepage or more take this much of the reserved hugepages between them.
+// Other regions have ordinary pages. Not for use while another thread maps regions.
+void region_allow_hugepages(size_t bytes);
+
 bool region_map(struct region *region, size_t bytes, struct error *error);
 void region_unmap(struct region *region);
 

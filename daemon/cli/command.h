@@ -25,7 +25,7 @@ struct command {
     u32 least_operands, most_operands;
     const char *summary;
     const struct option_spec *options; // ends with a cleared one
-    // `spec` is the first operand, loaded, where the usage calls that SPEC.
+    // `spec` is the first operand, loaded, where the usage calls that SPEC and it was given.
     int (*run)(const struct spec *spec, const struct arguments *arguments);
 };
 
@@ -35,7 +35,7 @@ struct command {
     {"runtime-dir", "DIR", "where the sockets are (default: $RUNTIME_DIRECTORY, or /run/gpuwire)"}
 
 extern const struct command run_command, check_command, replay_command, bench_command,
-    stats_command, bringup_command;
+    stats_command, doctor_command, bringup_command;
 
 // The last value given, "" for a switch, or NULL.
 const char *option_value(const struct arguments *arguments, const char *name);

@@ -5,8 +5,9 @@
 #include "daemon/cli/command.h"
 #include "daemon/version.h"
 
-static const struct command *const commands[] = {&run_command,   &check_command, &replay_command,
-                                                 &bench_command, &stats_command, &bringup_command};
+static const struct command *const commands[] = {&run_command,    &check_command, &replay_command,
+                                                 &bench_command,  &stats_command, &doctor_command,
+                                                 &bringup_command};
 
 static void print_help(FILE *out) {
     fputs("Usage: gpuwire COMMAND [ARGUMENT...]\n\n", out);
@@ -39,8 +40,9 @@ static int run_command_line(const struct command *command, int argc, char **argv
     else if (option_value(&arguments, "help"))
         command_print_help(command);
     else
-        status = strstr(command->operands, "SPEC") ? run_with_spec(command, &arguments)
-                                                   : command->run(NULL, &arguments);
+        status = arguments.operand_count && strstr(command->operands, "SPEC")
+                     ? run_with_spec(command, &arguments)
+                     : command->run(NULL, &arguments);
     vector_free(&arguments.options);
     return status;
 }

@@ -6,6 +6,18 @@
 #include "daemon/engine/device.h"
 #include "kernels/gpu_kernels.h"
 
+struct gpu_facts {
+    u32 number;
+    char name[256];
+    char address[16]; // on PCI, as sysfs writes it
+    bool usable;
+    struct error why_not;
+    bool orders_device_writes, exports_dmabuf;
+};
+
+// Appends a struct gpu_facts for each GPU, and opens none. Fails if there is none.
+bool gpu_list(struct vector *gpus, struct error *error);
+
 // Fills in the requested GPU, or the first usable one.
 bool gpu_find(struct device_request request, struct device *device, struct error *error);
 

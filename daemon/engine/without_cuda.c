@@ -8,6 +8,10 @@ static bool fail_without_cuda(struct error *error) {
     return fail(error, "this gpuwire was built without CUDA; install the CUDA toolkit and rebuild");
 }
 
+bool gpu_list(struct vector *gpus, struct error *error) {
+    return fail_without_cuda(error);
+}
+
 bool gpu_find(struct device_request request, struct device *device, struct error *error) {
     return fail_without_cuda(error);
 }

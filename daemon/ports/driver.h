@@ -10,6 +10,22 @@ struct port_bypass {
     u64 packets, bytes;
 };
 
+// What a port will ask of the machine, as far as can be told without opening it.
+struct port_needs {
+    const char *pci_address; // for a port that names no interface
+    u32 queues;
+    u32 most_mtu;        // that its interface may have, or 0 for any
+    size_t buffer_bytes; // at least
+    bool pins_buffers;   // which counts as locked memory
+    bool hugepages;      // it cannot do without them
+    bool gpu_memory, gpu_doorbell;
+};
+
+// The state in which a port finds its interface.
+struct link_shape {
+    u32 queues, mtu;
+};
+
 struct driver {
     const char *name;
     const char *const *keys;
@@ -24,6 +40,10 @@ struct driver {
 
     // Optional: adds lines about the port to the plan.
     void (*describe)(const struct spec *spec, u32 port, FILE *out);
+
+    // Optional. Only the device's kind and layout count.
+    struct port_needs (*needs)(const struct port_spec *port, const struct device *device,
+                               struct link_shape link);
 
     // Sets the port's state, and what it needs and offers.
     bool (*prepare)(struct port *port, struct error *error);

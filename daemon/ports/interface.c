@@ -127,6 +127,24 @@ static bool disable_harmful_features(struct interface *interface, struct error *
     return sound;
 }
 
+bool interface_harmful_offloads(const char *name, const char *names[MAX_CHANGED_FEATURES]) {
+    struct interface interface = {name, .socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+    if (interface.socket < 0)
+        return false;
+    struct ethtool_gstrings *all = feature_names(&interface);
+    bool known = all;
+    for (u32 bit = 0; known && bit < interface.feature_count; bit++) {
+        int which =
+            word_index((const char *)all->data + (size_t)bit * ETH_GSTRING_LEN, harmful_features);
+        if (which >= 0 && feature_is_on(&interface, bit))
+            *names++ = harmful_features[which];
+    }
+    *names = NULL;
+    free(all);
+    close(interface.socket);
+    return known;
+}
+
 // Every receive queue must be bound, or its packets would bypass the daemon.
 static bool set_queues(struct interface *interface, u32 queues, struct error *error) {
     struct ethtool_channels channels = interface->old_channels;

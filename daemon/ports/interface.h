@@ -31,6 +31,10 @@ bool interface_open(struct interface *interface, const char *name, struct error 
 // off the offloads that alter frames.
 bool interface_take_queues(struct interface *interface, u32 queues, struct error *error);
 
+// Lists the offloads that are on and would alter frames, in `names`, which ends with NULL. It needs
+// no privilege and no open interface, and sets errno on failure.
+bool interface_harmful_offloads(const char *name, const char *names[MAX_CHANGED_FEATURES]);
+
 // Sets it up and promiscuous, with this MTU unless that is 0.
 bool interface_bring_up(struct interface *interface, u32 mtu, struct error *error);
 

@@ -10,6 +10,7 @@
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/supervisor/stats_server.h"
+#include "daemon/topology/placement.h"
 
 enum { TICK_US = 50 * 1000, DRAIN_MS = 200 };
 
@@ -95,9 +96,10 @@ static bool make_loop(struct supervisor *self, struct error *error) {
 static bool start(struct supervisor *self, struct device_request request, const char *runtime_dir,
                   struct error *error) {
     struct daemon *daemon = &self->daemon;
-    if (!device_choose(request, &daemon->device, error))
+    if (!placement_choose_device(daemon->spec, request, &daemon->device, error))
         return false;
     device_announce(&daemon->device);
+    placement_apply(daemon->spec, &daemon->device);
     self->runtime_dir = runtime_dir_claim(runtime_dir, error);
     if (self->runtime_dir < 0 || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
         return false;

@@ -1,23 +1,29 @@
+#include <cuda.h>
 #include <stdio.h>
 
 #include "daemon/base/words.h"
 #include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
 
-static bool probe(int number, struct device *device, struct error *error) {
-    struct cudaDeviceProp properties;
-    if (!cuda_ok(cudaGetDeviceProperties(&properties, number), "query the GPU", error))
-        return false;
-    if (properties.major < 8)
-        return fail(error, "%s has compute capability %d.%d, and 8.0 is needed", properties.name,
-                    properties.major, properties.minor);
-    if (!properties.canUseHostPointerForRegisteredMem)
-        return fail(error, "%s cannot address host memory by its host address", properties.name);
+static bool is_suitable(int number, const struct cudaDeviceProp *properties, struct error *error) {
+    if (properties->major < 8)
+        return fail(error, "%s has compute capability %d.%d, and 8.0 is needed", properties->name,
+                    properties->major, properties->minor);
+    if (!properties->canUseHostPointerForRegisteredMem)
+        return fail(error, "%s cannot address host memory by its host address", properties->name);
     int has_watchdog = 0;
     cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, number);
     if (has_watchdog)
         return fail(error, "%s drives a display, whose watchdog would end a persistent kernel",
-                    properties.name);
+                    properties->name);
+    return true;
+}
+
+static bool probe(int number, struct device *device, struct error *error) {
+    struct cudaDeviceProp properties;
+    if (!cuda_ok(cudaGetDeviceProperties(&properties, number), "query the GPU", error) ||
+        !is_suitable(number, &properties, error))
+        return false;
     // Waiting for a kernel that never ends must not spin a core.
     if (!cuda_ok(
             cudaInitDevice(number, cudaDeviceScheduleBlockingSync, cudaInitDeviceFlagsAreValid),
@@ -30,19 +36,54 @@ static bool probe(int number, struct device *device, struct error *error) {
     return true;
 }
 
-bool gpu_find(struct device_request request, struct device *device, struct error *error) {
+static bool count_gpus(int *count, struct error *error) {
     int driver_version = 0;
-    int count = 0;
     if (cudaDriverGetVersion(&driver_version) != cudaSuccess || driver_version == 0)
         return fail(error, "no NVIDIA driver is installed");
-    if (!cuda_ok(cudaGetDeviceCount(&count), "list the GPUs", error))
+    return cuda_ok(cudaGetDeviceCount(count), "list the GPUs", error) &&
+           (*count || fail(error, "the NVIDIA driver lists no GPU"));
+}
+
+// The runtime has no name for this attribute.
+static bool exports_dmabuf(int number) {
+    __typeof__(cuDeviceGet) *get_device = driver_function("cuDeviceGet");
+    __typeof__(cuDeviceGetAttribute) *get_attribute = driver_function("cuDeviceGetAttribute");
+    CUdevice device;
+    int supported = 0;
+    return get_device && get_attribute && !get_device(&device, number) &&
+           !get_attribute(&supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, device) && supported;
+}
+
+bool gpu_list(struct vector *gpus, struct error *error) {
+    int count = 0;
+    if (!count_gpus(&count, error))
+        return false;
+    for (int number = 0; number < count; number++) {
+        struct cudaDeviceProp properties;
+        if (!cuda_ok(cudaGetDeviceProperties(&properties, number), "query the GPU", error))
+            continue;
+        struct gpu_facts *gpu = vector_extend(gpus, sizeof *gpu);
+        gpu->number = (u32)number;
+        snprintf(gpu->name, sizeof gpu->name, "%s", properties.name);
+        snprintf(gpu->address, sizeof gpu->address, "%04x:%02x:%02x.0", properties.pciDomainID,
+                 properties.pciBusID, properties.pciDeviceID);
+        gpu->usable = is_suitable(number, &properties, &gpu->why_not);
+        gpu->orders_device_writes =
+            gpu_orders_device_writes(&(struct device){.number = gpu->number});
+        gpu->exports_dmabuf = exports_dmabuf(number);
+    }
+    return gpus->length;
+}
+
+bool gpu_find(struct device_request request, struct device *device, struct error *error) {
+    int count = 0;
+    if (!count_gpus(&count, error))
         return false;
     if (request.numbered && request.number >= (u32)count)
         return fail(error, "there is no gpu:%u among %d GPU%s", request.number, count,
                     plural((u64)count));
     if (request.numbered)
         return probe((int)request.number, device, error);
-    fail(error, "the NVIDIA driver lists no GPU");
     for (int number = 0; number < count; number++)
         if (probe(number, device, error))
             return true;

@@ -4,17 +4,6 @@
 #include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
 
-// Through the runtime, so that the program needs no libcuda to start. Returns NULL if it is absent.
-static void *driver_function(const char *name) {
-    void *function = NULL;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);
-#else
-    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, NULL);
-#endif
-    return function;
-}
-
 bool gpu_orders_device_writes(const struct device *device) {
     int ordering = 0;
     cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, (int)device->number);

@@ -2,6 +2,7 @@
 #include "daemon/ports/driver.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/ports/dpdk/eal.h"
 #include "daemon/ports/dpdk/ethdev.h"
@@ -31,6 +32,24 @@ static bool uses_external(const struct port *port) {
 
 static struct external *shared_external(struct ports *ports) {
     return &((struct dpdk_port *)next_port(ports, &dpdk_driver, NULL)->state)->external;
+}
+
+static struct port_needs dpdk_needs(const struct port_spec *port, const struct device *device,
+                                    struct link_shape link) {
+    (void)link;
+    const struct dpdk_options *options = port->options;
+    u32 queues = max_u32(port->queues, 1);
+    struct pool_shape shape =
+        pool_shape_for(relay_mbufs_in_use(0, layout_buffers_held(device->layout)),
+                       port->mtu ? port->mtu : RTE_ETHER_MTU);
+    struct port_needs needs = {options->on_pci ? options->name : NULL, queues,
+                               .buffer_bytes = queues * pool_bytes(shape),
+                               .hugepages = options->on_pci,
+                               .gpu_memory = options->gpu_memory && device->kind == DEVICE_GPU};
+    needs.pins_buffers = options->on_pci && !needs.gpu_memory;
+    for (u32 i = 0; i < options->eal_arg_count; i++)
+        needs.hugepages &= strcmp(options->eal_args[i], "--no-huge") != 0;
+    return needs;
 }
 
 static bool dpdk_prepare(struct port *port, struct error *error) {
@@ -236,6 +255,7 @@ const struct driver dpdk_driver = {
     .keys = WORDS("device", "memory", "eal_args"),
     .unmatched_fate = "is discarded, unless Linux shares the device",
     .read = dpdk_read,
+    .needs = dpdk_needs,
     .prepare = dpdk_prepare,
     .open = dpdk_open,
     .start = dpdk_start,

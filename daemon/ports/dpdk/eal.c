@@ -14,9 +14,6 @@
 #include "daemon/ports/dpdk/options.h"
 #include "daemon/ports/driver.h"
 
-// For descriptor rings, the pools' own rings, and whatever else drivers allocate.
-enum { SPARE_MIB = 64 };
-
 struct arguments {
     struct vector words; // of char *
     struct arena arena;
@@ -110,7 +107,7 @@ static bool derive_arguments(struct ports *ports, size_t pool_bytes, struct erro
     // The engine's threads do the polling, so the EAL needs no core but the one it is called on.
     if (!spec_gives(ports, WORDS("-l", "-c", "--lcores")))
         add(arena_format(&arguments.arena, "--lcores=0@%d", sched_getcpu()));
-    if (!add_memory(ports, (pool_bytes >> 20) + SPARE_MIB, add_pci_devices(ports), error))
+    if (!add_memory(ports, (pool_bytes >> 20) + DPDK_SPARE_MIB, add_pci_devices(ports), error))
         return false;
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
         const struct dpdk_options *options = port->config->options;

@@ -3,6 +3,9 @@
 
 #include "daemon/spec/spec.h"
 
+// For descriptor rings, the pools' own rings, and whatever else drivers allocate.
+enum { DPDK_SPARE_MIB = 64 };
+
 struct dpdk_options {
     const char *name;   // a PCI address in full, or a virtual device's name
     const char *device; // the name, and then the driver's own arguments

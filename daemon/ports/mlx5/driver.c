@@ -74,6 +74,23 @@ static struct queue_shape shape_of(const struct port *port) {
                                 port->bounce_slot_bytes, port->config->sends_on_time};
 }
 
+static u32 queues_of(const struct port *port) {
+    u32 usual = driven_by_gpu(port) ? DEFAULT_QUEUES : min_u32(DEFAULT_QUEUES, usable_cpu_count());
+    return port->config->queues ? port->config->queues : usual;
+}
+
+static struct port_needs mlx5_needs(const struct port_spec *config, const struct device *device,
+                                    struct link_shape link) {
+    const struct mlx5_options *options = config->options;
+    struct port port = {config, .device = device, .mtu = config->mtu ? config->mtu : link.mtu};
+    return (struct port_needs){.queues = queues_of(&port),
+                               .buffer_bytes =
+                                   queues_of(&port) * queue_memory_needed(shape_of(&port)),
+                               .pins_buffers = !uses_gpu_memory(&port),
+                               .gpu_memory = uses_gpu_memory(&port),
+                               .gpu_doorbell = driven_by_gpu(&port) && !options->cpu_doorbell};
+}
+
 static bool check_abilities(const struct port *port, const struct nic *nic, struct error *error) {
     struct queue_shape shape = shape_of(port);
     if (shape.slots << shape.timed > 1U << nic->can.log_max_ring)
@@ -109,8 +126,7 @@ static bool mlx5_prepare(struct port *port, struct error *error) {
         !nic_open(&self->nic, config->interface, error) ||
         !interface_bring_up(&self->interface, config->mtu, error))
         return false;
-    u32 usual = driven_by_gpu(port) ? DEFAULT_QUEUES : min_u32(DEFAULT_QUEUES, usable_cpu_count());
-    port->queues = config->queues ? config->queues : usual;
+    port->queues = queues_of(port);
     port->queues_fixed = true;
     port->mtu = self->interface.mtu;
     self->pairs = allocate(port->queues, sizeof *self->pairs);
@@ -308,6 +324,7 @@ const struct driver mlx5_driver = {
     .unmatched_fate = "goes to the host",
     .read = mlx5_read,
     .describe = flow_rules_describe,
+    .needs = mlx5_needs,
     .prepare = mlx5_prepare,
     .open = mlx5_open,
     .start = mlx5_start,

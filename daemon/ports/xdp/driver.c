@@ -39,6 +39,21 @@ static u32 chunks_of_queue(const struct port *port) {
     return XDP_QUEUE_CHUNKS + (port->config->copies_from ? XDP_TX_SLOTS : 0);
 }
 
+static u32 chunk_bytes_for(u32 mtu) {
+    return mtu + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
+}
+
+static struct port_needs xdp_needs(const struct port_spec *port, const struct device *device,
+                                   struct link_shape link) {
+    (void)device;
+    u32 queues = port->queues ? port->queues : link.queues;
+    size_t chunk_bytes = chunk_bytes_for(port->mtu ? port->mtu : link.mtu);
+    return (struct port_needs){.queues = queues,
+                               .most_mtu = port->mtu ? 0 : MOST_MTU,
+                               .buffer_bytes = chunk_bytes * XDP_QUEUE_CHUNKS * queues,
+                               .pins_buffers = true};
+}
+
 static bool xdp_prepare(struct port *port, struct error *error) {
     const struct port_spec *config = port->config;
     struct xdp_port *self = port->state = allocate(1, sizeof *self);
@@ -57,7 +72,7 @@ static bool xdp_prepare(struct port *port, struct error *error) {
     port->queues = interface->queues;
     port->queues_fixed = true;
     port->mtu = interface->mtu;
-    port->least_chunk_bytes = port->mtu + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
+    port->least_chunk_bytes = chunk_bytes_for(port->mtu);
     port->chunk_count = port->queues * chunks_of_queue(port);
     self->sockets = allocate(port->queues, sizeof *self->sockets);
     return steering_load(&self->steering, port, error);
@@ -199,6 +214,7 @@ const struct driver xdp_driver = {
     .in_pool = true,
     .unmatched_fate = "goes to the host",
     .read = xdp_read,
+    .needs = xdp_needs,
     .prepare = xdp_prepare,
     .open = xdp_open,
     .start = xdp_start,

@@ -1,0 +1,34 @@
+// The NICs behind a spec's ports, and the GPUs nearest to them.
+#pragma once
+
+#include "daemon/engine/gpu.h"
+#include "daemon/ports/driver.h"
+#include "daemon/topology/topology.h"
+
+struct port_site {
+    const struct port_spec *port;
+    struct port_needs needs;
+    struct pci_address address;
+    hwloc_obj_t nic; // NULL if it is virtual, or absent from the topology
+};
+
+struct port_sites {
+    u32 count;
+    struct port_site all[MAX_PORTS];
+};
+
+// Only the device's kind and layout count.
+struct port_sites port_sites_of(hwloc_topology_t topology, const struct spec *spec,
+                                const struct device *device);
+
+// Its interface, or else its PCI address, which may be empty.
+const char *port_site_name(const struct port_site *site);
+
+bool port_sites_use(const struct port_sites *sites, const struct driver *driver);
+
+struct pci_address interface_pci_address(const char *interface);
+
+// Sorts a vector of struct gpu_facts by distance from all the NICs, and else by number. Returns
+// whether distance told any of them apart.
+bool gpus_sort_nearest_first(hwloc_topology_t topology, const struct port_sites *sites,
+                             struct vector *gpus);

@@ -1,0 +1,171 @@
+#include "daemon/topology/placement.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "daemon/topology/system.h"
+
+PRINTF_LIKE(1) static struct phrase say(const char *format, ...) {
+    struct phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}
+
+// The first NIC whose node is known decides, and failing that the GPU.
+static void choose_node(struct placement *plan, hwloc_topology_t topology,
+                        const struct port_sites *sites, hwloc_obj_t gpu) {
+    for (u32 i = 0; i < sites->count; i++) {
+        plan->node = topology_node_of(topology, sites->all[i].nic);
+        if (plan->node != NO_NODE) {
+            plan->anchor =
+                say("NUMA node %d, that of %s", plan->node, port_site_name(&sites->all[i]));
+            return;
+        }
+    }
+    plan->node = topology_node_of(topology, gpu);
+    if (plan->node != NO_NODE)
+        plan->anchor = say("NUMA node %d, that of the GPU", plan->node);
+    else
+        plan->anchor = say("any NUMA node, as %s", topology ? "no port has a NIC on a known one"
+                                                            : "hwloc cannot read the topology");
+}
+
+static u32 count_polling_threads(const struct port_sites *sites, const struct device *device) {
+    u32 workers = 1;
+    bool served = false;
+    for (u32 i = 0; i < sites->count; i++) {
+        workers = max_u32(workers, sites->all[i].needs.queues);
+        served |= sites->all[i].port->driver->serve != NULL;
+    }
+    u32 parts = layout_parts(device->layout);
+    if (device->kind == DEVICE_GPU)
+        parts = max_u32(parts - layout_parts_on_device(device->layout), served);
+    return workers * parts;
+}
+
+// Those of the node's CPUs that this thread was given. The caller frees them.
+static hwloc_cpuset_t local_cpus(hwloc_topology_t topology, int node) {
+    hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
+    hwloc_obj_t object = hwloc_get_numanode_obj_by_os_index(topology, (unsigned)node);
+    if (cpus && object && hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD) == 0)
+        hwloc_bitmap_and(cpus, cpus, object->cpuset);
+    return cpus;
+}
+
+struct placement placement_plan(hwloc_topology_t topology, const struct port_sites *sites,
+                                const struct device *device, hwloc_obj_t gpu) {
+    struct placement plan = {.threads = count_polling_threads(sites, device)};
+    choose_node(&plan, topology, sites, gpu);
+    plan.binds = plan.node != NO_NODE && topology_node_count(topology) > 1;
+    if (plan.binds) {
+        hwloc_cpuset_t cpus = local_cpus(topology, plan.node);
+        plan.local_cpus = cpus ? (u32)hwloc_bitmap_weight(cpus) : 0;
+        hwloc_bitmap_free(cpus);
+    }
+    // Ordinary pages on the right node serve better than hugepages on another. DPDK maps its
+    // own later, and may not start without them.
+    if (!port_sites_use(sites, &dpdk_driver))
+        plan.hugepage_bytes = system_free_hugepage_bytes(plan.binds ? plan.node : NO_NODE);
+    return plan;
+}
+
+bool placement_has_room(const struct placement *plan) {
+    return plan->local_cpus >= max_u32(plan->threads, 1);
+}
+
+static bool choose_nearest_gpu(const struct spec *spec, struct device_request request,
+                               struct vector *gpus, struct device *device) {
+    hwloc_topology_t topology = topology_load();
+    struct port_sites sites =
+        port_sites_of(topology, spec, &(struct device){DEVICE_GPU, .layout = request.layout});
+    bool some_are_nearer = gpus_sort_nearest_first(topology, &sites, gpus);
+    topology_free(topology);
+    const struct gpu_facts *all = gpus->data;
+    for (size_t i = 0; some_are_nearer && i < VECTOR_COUNT(gpus, struct gpu_facts); i++) {
+        struct device_request one = {DEVICE_GPU, true, all[i].number, request.layout};
+        struct error refusal;
+        if (device_choose(one, device, &refusal)) {
+            fail(&device->why, "gpu:%u is the usable GPU nearest to the NICs", one.number);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool placement_choose_device(const struct spec *spec, struct device_request request,
+                             struct device *device, struct error *error) {
+    struct vector gpus = {0};
+    bool chosen = request.kind != DEVICE_CPU && !request.numbered && gpu_list(&gpus, error) &&
+                  choose_nearest_gpu(spec, request, &gpus, device);
+    vector_free(&gpus);
+    return chosen || device_choose(request, device, error);
+}
+
+static struct phrase bind_threads(hwloc_topology_t topology, const struct placement *plan) {
+    if (!placement_has_room(plan))
+        return say(
+            "threads stay where they are, with %u usable CPU%s there for %u polling thread%s",
+            plan->local_cpus, plural(plan->local_cpus), plan->threads, plural(plan->threads));
+    hwloc_cpuset_t cpus = local_cpus(topology, plan->node);
+    char list[200];
+    hwloc_bitmap_list_snprintf(list, sizeof list, cpus);
+    struct phrase outcome = hwloc_set_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD) == 0
+                                ? say("threads on CPU%s %s", plural(plan->local_cpus), list)
+                                : say("threads cannot be bound (%s)", strerror(errno));
+    hwloc_bitmap_free(cpus);
+    return outcome;
+}
+
+// Without HWLOC_MEMBIND_STRICT it is a preference, so a full node is no failure.
+static struct phrase bind_memory(hwloc_topology_t topology, int node) {
+    int flags = HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET;
+    hwloc_nodeset_t nodes = hwloc_bitmap_alloc();
+    hwloc_membind_policy_t given;
+    struct phrase outcome = say("memory from there");
+    if (nodes && hwloc_get_membind(topology, nodes, &given, flags) == 0 &&
+        given != HWLOC_MEMBIND_FIRSTTOUCH)
+        outcome = say("memory by the policy that was given");
+    else if (!nodes || hwloc_bitmap_only(nodes, (unsigned)node) != 0 ||
+             hwloc_set_membind(topology, nodes, HWLOC_MEMBIND_BIND, flags) != 0)
+        outcome = say("memory cannot be bound (%s)", strerror(errno));
+    hwloc_bitmap_free(nodes);
+    return outcome;
+}
+
+static hwloc_obj_t find_gpu(hwloc_topology_t topology, const struct device *device) {
+    struct vector gpus = {0};
+    struct error ignored;
+    hwloc_obj_t found = NULL;
+    if (device->kind == DEVICE_GPU)
+        gpu_list(&gpus, &ignored);
+    const struct gpu_facts *all = gpus.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&gpus, struct gpu_facts); i++)
+        if (all[i].number == device->number)
+            found = topology_find(topology, all[i].address);
+    vector_free(&gpus);
+    return found;
+}
+
+void placement_apply(const struct spec *spec, const struct device *device) {
+    hwloc_topology_t topology = topology_load();
+    struct port_sites sites = port_sites_of(topology, spec, device);
+    struct placement plan = placement_plan(topology, &sites, device, find_gpu(topology, device));
+    struct phrase binding = {""};
+    if (plan.binds && !hwloc_topology_is_thissystem(topology))
+        binding = say("; nothing is bound, as hwloc was given another machine's topology");
+    else if (plan.binds)
+        binding = say("; %s; %s", bind_threads(topology, &plan).text,
+                      bind_memory(topology, plan.node).text);
+    struct phrase pages = say("ordinary pages");
+    if (port_sites_use(&sites, &dpdk_driver))
+        pages = say("any hugepages are left to DPDK");
+    else if (plan.hugepage_bytes)
+        pages = say("hugepages for up to %zu MiB of buffers", plan.hugepage_bytes >> 20);
+    region_allow_hugepages(plan.hugepage_bytes);
+    log_info("placement: %s%s; %s", plan.anchor.text, binding.text, pages.text);
+    topology_free(topology);
+}
