@@ -138,7 +138,7 @@ programs: $(BUILD)/tests/made-up-gpus
 $(BUILD)/tests/made-up-gpus: $(BUILD)/objects/tests/topology/made_up_gpus.c.o $(CLI_OBJECTS) $(OBJECTS)
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(LINK) -s -Wl,--wrap=gpu_list,--wrap=gpu_find
+	@$(LINK) -s -Wl,--wrap=gpu_list,--wrap=gpu_find,--wrap=gpu_exports_dmabuf
 
 # The program with a fault planted in its CPU engine's ConnectX code, for the model to catch.
 $(BUILD)/tests/gpuwire-%: tests/mlx5/faults/%.sed $(CLI_OBJECTS) $(OBJECTS)

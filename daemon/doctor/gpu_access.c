@@ -28,6 +28,7 @@ static void check_registration(const struct exam *exam, struct demand demand) {
     struct findings *out = exam->findings;
     const struct gpu_facts *gpu = &exam->gpu;
     enum level if_lacking = demand.bytes ? LEVEL_FAILURE : LEVEL_NOTE;
+    bool dmabuf = gpu_exports_dmabuf(gpu->number);
     bool peermem = system_allows(F_OK, "/sys/module/nvidia_peermem") ||
                    system_allows(F_OK, "/sys/module/nv_peer_mem");
     if (!gpu->orders_device_writes) {
@@ -38,12 +39,12 @@ static void check_registration(const struct exam *exam, struct demand demand) {
         found(out, LEVEL_FAILURE, "gpu_memory", gpu->address,
               "a dpdk port needs nvidia-peermem, which is not loaded");
         remedy(out, "run 'modprobe nvidia-peermem', or set 'memory: host'");
-    } else if (gpu->exports_dmabuf && kernel_is_at_least(6, 1)) {
+    } else if (dmabuf && kernel_is_at_least(6, 1)) {
         found(out, LEVEL_OK, "gpu_memory", gpu->address, "a NIC can be given it by dmabuf%s",
               peermem ? " or nvidia-peermem" : "");
     } else if (peermem) {
         found(out, LEVEL_OK, "gpu_memory", gpu->address, "a NIC can be given it by nvidia-peermem");
-    } else if (gpu->exports_dmabuf) {
+    } else if (dmabuf) {
         found(out, demand.bytes ? LEVEL_WARNING : LEVEL_NOTE, "gpu_memory", gpu->address,
               "rings in a dmabuf need Linux 6.1 or a backport, and nvidia-peermem is not loaded");
         remedy(out, "update Linux, run 'modprobe nvidia-peermem', or set 'memory: host'");

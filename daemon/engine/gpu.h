@@ -12,7 +12,7 @@ struct gpu_facts {
     char address[16]; // on PCI, as sysfs writes it
     bool usable;
     struct error why_not;
-    bool orders_device_writes, exports_dmabuf;
+    bool orders_device_writes;
 };
 
 // Appends a struct gpu_facts for each GPU, and opens none. Fails if there is none.
@@ -34,6 +34,7 @@ bool gpu_orders_device_writes(const struct device *device);
 bool gpu_memory_allocate(const struct device *device, size_t bytes, struct region *memory,
                          struct error *error);
 bool gpu_memory_write(void *target, const void *source, size_t bytes, struct error *error);
+bool gpu_exports_dmabuf(u32 number);
 // Returns a dmabuf, or -1 where the driver has none.
 int gpu_memory_export(struct region memory);
 void gpu_memory_free(struct region *memory);

@@ -35,6 +35,10 @@ bool gpu_memory_write(void *target, const void *source, size_t bytes, struct err
     return fail_without_cuda(error);
 }
 
+bool gpu_exports_dmabuf(u32 number) {
+    return false;
+}
+
 int gpu_memory_export(struct region memory) {
     return -1;
 }

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -327,6 +328,6 @@ def test_a_real_gpu(folder):
     gpus = [line.split(", ") for line in listed]
     assert any(report.says("ok", "gpu", name, address[-12:].lower()) for address, name in gpus)
     assert not report.failures
-    with open("/proc/driver/nvidia/version") as version:
-        if "Open Kernel Module" in version.read():
-            assert not report.says("note", "gpu_memory", "exports no dmabuf")
+    version = Path("/proc/driver/nvidia/version")
+    if version.exists() and "Open Kernel Module" in version.read_text():
+        assert not report.says("note", "gpu_memory", "exports no dmabuf")

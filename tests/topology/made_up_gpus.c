@@ -9,6 +9,7 @@
 bool made_up_list(struct vector *gpus, struct error *error) __asm__("__wrap_gpu_list");
 bool made_up_find(struct device_request request, struct device *device,
                   struct error *error) __asm__("__wrap_gpu_find");
+bool made_up_exports_dmabuf(u32 number) __asm__("__wrap_gpu_exports_dmabuf");
 
 bool made_up_list(struct vector *gpus, struct error *error) {
     const char *words = getenv("MADE_UP_GPUS");
@@ -17,8 +18,7 @@ bool made_up_list(struct vector *gpus, struct error *error) {
     for (u32 number = 0; words && sscanf(words, "%99s%n", word, &length) == 1; words += length) {
         struct gpu_facts gpu = {number++, .usable = !strstr(word, "old"),
                                 .why_not = {"it is too old"},
-                                .orders_device_writes = !strstr(word, "unordered"),
-                                .exports_dmabuf = !strstr(word, "no-dmabuf")};
+                                .orders_device_writes = !strstr(word, "unordered")};
         snprintf(gpu.name, sizeof gpu.name, "made-up %s", word);
         sscanf(word, "%15[^,]", gpu.address);
         vector_append(gpus, &gpu, sizeof gpu);
@@ -41,4 +41,14 @@ bool made_up_find(struct device_request request, struct device *device, struct e
     }
     vector_free(&gpus);
     return found || fail(error, "no made-up GPU can be opened");
+}
+
+bool made_up_exports_dmabuf(u32 number) {
+    struct vector gpus = {0};
+    struct error error;
+    made_up_list(&gpus, &error);
+    const struct gpu_facts *all = gpus.data;
+    bool exports = all && !strstr(all[number].name, "no-dmabuf");
+    vector_free(&gpus);
+    return exports;
 }

@@ -9,17 +9,6 @@ static inline bool cuda_ok(cudaError_t status, const char *step, struct error *e
     return status == cudaSuccess || fail(error, "cannot %s: %s", step, cudaGetErrorString(status));
 }
 
-// Through the runtime, so that the program needs no libcuda to start. Returns NULL if it is absent.
-static inline void *driver_function(const char *name) {
-    void *function = NULL;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);
-#else
-    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, NULL);
-#endif
-    return function;
-}
-
 // Makes host pages visible to kernels at their own address.
 static inline bool cuda_pin(struct region region, struct error *error) {
     return cuda_ok(cudaHostRegister(region.start, region.bytes, cudaHostRegisterMapped),

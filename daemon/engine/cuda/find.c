@@ -1,4 +1,3 @@
-#include <cuda.h>
 #include <stdio.h>
 
 #include "daemon/base/words.h"
@@ -44,16 +43,6 @@ static bool count_gpus(int *count, struct error *error) {
            (*count || fail(error, "the NVIDIA driver lists no GPU"));
 }
 
-// The runtime has no name for this attribute.
-static bool exports_dmabuf(int number) {
-    __typeof__(cuDeviceGet) *get_device = driver_function("cuDeviceGet");
-    __typeof__(cuDeviceGetAttribute) *get_attribute = driver_function("cuDeviceGetAttribute");
-    CUdevice device;
-    int supported = 0;
-    return get_device && get_attribute && !get_device(&device, number) &&
-           !get_attribute(&supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, device) && supported;
-}
-
 bool gpu_list(struct vector *gpus, struct error *error) {
     int count = 0;
     if (!count_gpus(&count, error))
@@ -70,7 +59,6 @@ bool gpu_list(struct vector *gpus, struct error *error) {
         gpu->usable = is_suitable(number, &properties, &gpu->why_not);
         gpu->orders_device_writes =
             gpu_orders_device_writes(&(struct device){.number = gpu->number});
-        gpu->exports_dmabuf = exports_dmabuf(number);
     }
     return gpus->length;
 }

@@ -4,6 +4,17 @@
 #include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
 
+// Through the runtime, so that the program needs no libcuda to start. Returns NULL if it is absent.
+static void *driver_function(const char *name) {
+    void *function = NULL;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);
+#else
+    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, NULL);
+#endif
+    return function;
+}
+
 bool gpu_orders_device_writes(const struct device *device) {
     int ordering = 0;
     cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, (int)device->number);
@@ -30,6 +41,16 @@ bool gpu_memory_allocate(const struct device *device, size_t bytes, struct regio
 bool gpu_memory_write(void *target, const void *source, size_t bytes, struct error *error) {
     return cuda_ok(cudaMemcpy(target, source, bytes, cudaMemcpyHostToDevice), "fill GPU memory",
                    error);
+}
+
+// The runtime has no name for this attribute.
+bool gpu_exports_dmabuf(u32 number) {
+    __typeof__(cuDeviceGet) *get_device = driver_function("cuDeviceGet");
+    __typeof__(cuDeviceGetAttribute) *get_attribute = driver_function("cuDeviceGetAttribute");
+    CUdevice device;
+    int supported = 0;
+    return get_device && get_attribute && !get_device(&device, (int)number) &&
+           !get_attribute(&supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, device) && supported;
 }
 
 int gpu_memory_export(struct region memory) {

@@ -63,7 +63,8 @@ def devices_xml(tree):
 def host_bridges_xml(node):
     """A node of any other number has the devices of node 0."""
     return "".join(
-        f'<object type="Bridge" bridge_type="0-1" {buses_xml(tree)}>\n{devices_xml(tree)}</object>\n'
+        f'<object type="Bridge" bridge_type="0-1" {buses_xml(tree)}>\n'
+        f"{devices_xml(tree)}</object>\n"
         for tree in HOST_BRIDGES.get(node, HOST_BRIDGES[0])
     )
 
