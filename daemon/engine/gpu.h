@@ -6,6 +6,18 @@
 #include "daemon/engine/device.h"
 #include "kernels/gpu_kernels.h"
 
+struct gpu_facts {
+    u32 number;
+    char name[256];
+    char address[16]; // on PCI, as sysfs writes it
+    bool usable;
+    struct error why_not;
+    bool orders_device_writes;
+};
+
+// Appends a struct gpu_facts for each GPU, and opens none. Fails if there is none.
+bool gpu_list(struct vector *gpus, struct error *error);
+
 // Fills in the requested GPU, or the first usable one.
 bool gpu_find(struct device_request request, struct device *device, struct error *error);
 
@@ -22,6 +34,7 @@ bool gpu_orders_device_writes(const struct device *device);
 bool gpu_memory_allocate(const struct device *device, size_t bytes, struct region *memory,
                          struct error *error);
 bool gpu_memory_write(void *target, const void *source, size_t bytes, struct error *error);
+bool gpu_exports_dmabuf(u32 number);
 // Returns a dmabuf, or -1 where the driver has none.
 int gpu_memory_export(struct region memory);
 void gpu_memory_free(struct region *memory);

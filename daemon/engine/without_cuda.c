@@ -8,6 +8,10 @@ static bool fail_without_cuda(struct error *error) {
     return fail(error, "this gpuwire was built without CUDA; install the CUDA toolkit and rebuild");
 }
 
+bool gpu_list(struct vector *gpus, struct error *error) {
+    return fail_without_cuda(error);
+}
+
 bool gpu_find(struct device_request request, struct device *device, struct error *error) {
     return fail_without_cuda(error);
 }
@@ -29,6 +33,10 @@ bool gpu_memory_allocate(const struct device *device, size_t bytes, struct regio
 
 bool gpu_memory_write(void *target, const void *source, size_t bytes, struct error *error) {
     return fail_without_cuda(error);
+}
+
+bool gpu_exports_dmabuf(u32 number) {
+    return false;
 }
 
 int gpu_memory_export(struct region memory) {

@@ -43,6 +43,16 @@ bool gpu_memory_write(void *target, const void *source, size_t bytes, struct err
                    error);
 }
 
+// The runtime has no name for this attribute.
+bool gpu_exports_dmabuf(u32 number) {
+    __typeof__(cuDeviceGet) *get_device = driver_function("cuDeviceGet");
+    __typeof__(cuDeviceGetAttribute) *get_attribute = driver_function("cuDeviceGetAttribute");
+    CUdevice device;
+    int supported = 0;
+    return get_device && get_attribute && !get_device(&device, (int)number) &&
+           !get_attribute(&supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, device) && supported;
+}
+
 int gpu_memory_export(struct region memory) {
     __typeof__(cuMemGetHandleForAddressRange) *get_handle =
         driver_function("cuMemGetHandleForAddressRange");
