@@ -3,6 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <syslog.h>
+
+#include "daemon/base/journal.h"
 
 bool fail(struct error *error, const char *format, ...) {
     va_list arguments;
@@ -22,27 +25,39 @@ bool fail_within(struct error *error, const char *format, ...) {
     return fail(error, "%s: %s", context.text, cause.text);
 }
 
+static void log_text(int priority, const char *event, const char *text) {
+    if (!journal_write(priority, event, text))
+        fprintf(stderr, "gpuwire: %s%s\n", priority == LOG_WARNING ? "warning: " : "", text);
+}
+
 int report(const struct error *error, enum exit_status status) {
-    fprintf(stderr, "gpuwire: %s\n", error->text);
+    log_text(LOG_ERR, status == EXIT_USAGE ? "refused" : "failed", error->text);
     return status;
 }
 
-static void log_line(const char *prefix, const char *format, va_list arguments) {
+static void log_line(int priority, const char *event, const char *format, va_list arguments) {
     char line[2048];
     vsnprintf(line, sizeof line, format, arguments);
-    fprintf(stderr, "gpuwire: %s%s\n", prefix, line);
+    log_text(priority, event, line);
 }
 
 void log_info(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    log_line("", format, arguments);
+    log_line(LOG_INFO, NULL, format, arguments);
     va_end(arguments);
 }
 
 void log_warning(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    log_line("warning: ", format, arguments);
+    log_line(LOG_WARNING, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void log_event(const char *event, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    log_line(LOG_NOTICE, event, format, arguments);
     va_end(arguments);
 }

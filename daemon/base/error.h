@@ -22,3 +22,6 @@ int report(const struct error *error, enum exit_status status);
 
 PRINTF_LIKE(1) void log_info(const char *format, ...);
 PRINTF_LIKE(1) void log_warning(const char *format, ...);
+
+// A change of the daemon's state, which the journal can be searched for by `event`.
+PRINTF_LIKE(2) void log_event(const char *event, const char *format, ...);

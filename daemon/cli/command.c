@@ -84,6 +84,7 @@ bool arguments_parse(const struct command *command, int argc, char **argv,
                 command->operands);
 }
 
+// The man page and the bash completion are read from this, where two spaces end an option.
 void command_print_help(const struct command *command) {
     printf("Usage: gpuwire %s%s%s\n\n%s\n", command->name, command->operands,
            command->options ? " [OPTION...]" : "", command->summary);
@@ -91,6 +92,6 @@ void command_print_help(const struct command *command) {
         putchar('\n');
     for (const struct option_spec *option = command->options; option && option->name; option++) {
         int width = printf("  --%s %s", option->name, option->value ? option->value : "");
-        printf("%*s%s\n", 26 - width, "", option->help);
+        printf("%*s%s\n", width < 24 ? 26 - width : 2, "", option->help);
     }
 }

@@ -1,6 +1,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "daemon/base/journal.h"
 #include "daemon/base/output.h"
 #include "daemon/cli/command.h"
 #include "daemon/version.h"
@@ -20,6 +21,7 @@ static void print_help(FILE *out) {
 
 static int run_with_spec(const struct command *command, const struct arguments *arguments) {
     struct error error;
+    journal_add_field("GPUWIRE_SPEC", arguments->operands[0]);
     struct spec *spec = spec_load(arguments->operands[0], &error);
     if (!spec)
         return report(&error, EXIT_USAGE);

@@ -9,7 +9,7 @@ static const struct metric received_metric = {"received_packets_total",
 
 enum { RECEIVED_SAMPLE, FIRST_COUNTER_SAMPLE };
 
-static u64 *counter(struct snapshot *snapshot, u32 index) {
+static u64 *counter(const struct snapshot *snapshot, u32 index) {
     return &((struct sample *)snapshot->samples.data)[FIRST_COUNTER_SAMPLE + index].value;
 }
 
@@ -44,6 +44,14 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
 
 void snapshot_free(struct snapshot *snapshot) {
     vector_free(&snapshot->samples);
+}
+
+u64 snapshot_received(const struct snapshot *snapshot) {
+    return ((const struct sample *)snapshot->samples.data)[RECEIVED_SAMPLE].value;
+}
+
+u64 snapshot_verdicts(const struct snapshot *snapshot, u32 verdict) {
+    return *counter(snapshot, COUNTER_VERDICTS + verdict - 1);
 }
 
 static void insert_sample(json_t *object, const struct sample *sample) {

@@ -18,6 +18,9 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
                               const struct ports *ports);
 void snapshot_free(struct snapshot *snapshot);
 
+u64 snapshot_received(const struct snapshot *snapshot);
+u64 snapshot_verdicts(const struct snapshot *snapshot, u32 verdict);
+
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out);
 json_t *snapshot_json(const struct snapshot *snapshot);
 

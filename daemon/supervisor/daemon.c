@@ -6,10 +6,12 @@
 #include <systemd/sd-event.h>
 #include <unistd.h>
 
+#include "daemon/base/journal.h"
 #include "daemon/base/threads.h"
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/supervisor/stats_server.h"
+#include "daemon/supervisor/status_line.h"
 
 enum { TICK_US = 50 * 1000, DRAIN_MS = 200 };
 
@@ -18,6 +20,7 @@ struct supervisor {
     sd_event *loop;
     int runtime_dir;
     struct stats_server *server;
+    struct status_line status_line;
     bool failed;
     struct error error; // the first
 };
@@ -43,16 +46,9 @@ static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
     if (engine_drained(daemon->engine))
         return sd_event_exit(self->loop, 0);
     stats_server_run(self->server); // for its timeouts
+    status_line_refresh(&self->status_line, daemon);
     sd_event_source_set_time(source, now_us + TICK_US);
     return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
-}
-
-static int on_request(sd_event_source *source, int fd, uint32_t events, void *server) {
-    (void)source;
-    (void)fd;
-    (void)events;
-    stats_server_run(server);
-    return 0;
 }
 
 // From here on they wait for the loop, so that set-up is never cut short and always undone.
@@ -86,9 +82,6 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     if (status >= 0)
         status =
             sd_event_add_time_relative(self->loop, NULL, CLOCK_MONOTONIC, 0, 1000, on_tick, self);
-    if (status >= 0)
-        status = sd_event_add_io(self->loop, NULL, stats_server_fd(self->server), EPOLLIN,
-                                 on_request, self->server);
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
@@ -97,16 +90,18 @@ static bool start(struct supervisor *self, struct device_request request, const 
     struct daemon *daemon = &self->daemon;
     if (!device_choose(request, &daemon->device, error))
         return false;
+    journal_add_field("GPUWIRE_DEVICE", device_kind_name(&daemon->device));
     device_announce(&daemon->device);
     self->runtime_dir = runtime_dir_claim(runtime_dir, error);
     if (self->runtime_dir < 0 || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
         return false;
     daemon->engine =
         engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
-    if (!daemon->engine || !ports_start(&daemon->ports, error))
+    if (!daemon->engine || !ports_start(&daemon->ports, error) || !make_loop(self, error))
         return false;
-    self->server = stats_server_start(daemon, runtime_dir, error); // last, so that it means "ready"
-    return self->server && make_loop(self, error);
+    // Last, so that stats.sock means "ready".
+    self->server = stats_server_start(daemon, self->loop, runtime_dir, error);
+    return self->server;
 }
 
 static void drain(struct supervisor *self) {
@@ -132,10 +127,11 @@ int daemon_run(const struct spec *spec, struct device_request device, const char
     block_signals();
     if (start(&self, device, runtime_dir, &error)) {
         u32 workers = engine_worker_count(self.daemon.engine);
-        log_info("ready, with %u worker%s", workers, plural(workers));
-        sd_notifyf(0, "READY=1\nSTATUS=Running on the %s", device_kind_name(&self.daemon.device));
+        log_event("ready", "ready, with %u worker%s", workers, plural(workers));
+        sd_notify(0, "READY=1");
         sd_event_loop(self.loop);
-        sd_notify(0, "STOPPING=1");
+        log_event("stopping", "stopping");
+        sd_notify(0, "STOPPING=1\nSTATUS=");
         drain(&self);
     } else {
         note_failure(&self, &error);

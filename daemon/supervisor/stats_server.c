@@ -1,112 +1,102 @@
 #include "daemon/supervisor/stats_server.h"
 
-#include <microhttpd.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
-#include "daemon/stats/snapshot.h"
-#include "daemon/supervisor/runtime_dir.h"
+#include "daemon/supervisor/listeners.h"
+#include "daemon/supervisor/stats_routes.h"
 
-enum { MAX_CLIENTS = 256, CLIENT_TIMEOUT_S = 10 };
+enum { MAX_CLIENTS = 256, CLIENT_TIMEOUT_S = 10, CLIENT_BUFFER_BYTES = 32 * 1024 };
 
 struct stats_server {
-    struct daemon *daemon;
     struct MHD_Daemon *http;
-    struct sockaddr_un address;
+    struct listeners listeners;
+    int clients[MAX_CLIENTS]; // their sockets, oldest first
+    u32 client_count;
 };
 
-static u32 serve_metrics(struct daemon *daemon, FILE *body) {
-    struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
-    snapshot_print_prometheus(&snapshot, body);
-    snapshot_free(&snapshot);
-    return MHD_HTTP_OK;
+static void forget_client(struct stats_server *server, int fd) {
+    u32 kept = 0;
+    for (u32 i = 0; i < server->client_count; i++)
+        if (server->clients[i] != fd)
+            server->clients[kept++] = server->clients[i];
+    server->client_count = kept;
 }
 
-static u32 serve_stats(struct daemon *daemon, FILE *body) {
-    struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
-    json_t *stats = snapshot_json(&snapshot);
-    json_dumpf(stats, body, JSON_INDENT(2));
-    fputc('\n', body);
-    json_decref(stats);
-    snapshot_free(&snapshot);
-    return MHD_HTTP_OK;
+// The library owns the descriptor, and closes it on seeing the end of the stream.
+static void evict_oldest_client(struct stats_server *server) {
+    if (!server->client_count)
+        return;
+    shutdown(server->clients[0], SHUT_RDWR);
+    forget_client(server, server->clients[0]);
 }
 
-static u32 serve_health(struct daemon *daemon, FILE *body) {
-    struct error error;
-    bool healthy = engine_check(daemon->engine, &error);
-    fprintf(body, "%s\n", healthy ? "ok" : error.text);
-    return healthy ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
-}
-
-static u32 serve_unknown(struct daemon *daemon, FILE *body) {
-    (void)daemon;
-    fputs("not found; there are /metrics, /stats and /healthz\n", body);
-    return MHD_HTTP_NOT_FOUND;
-}
-
-static const struct route {
-    const char *path;
-    const char *content_type;
-    u32 (*serve)(struct daemon *daemon, FILE *body);
-} routes[] = {
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", serve_metrics},
-    {"/stats", "application/json", serve_stats},
-    {"/healthz", "text/plain", serve_health},
-    {NULL, "text/plain", serve_unknown},
-};
-
-static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
-                              const char *method, const char *version, const char *upload,
-                              size_t *upload_bytes, void **request_state) {
-    (void)version;
-    (void)upload;
-    (void)upload_bytes;
-    (void)request_state;
+// A newcomer takes the place of the oldest client. Were it to wait, stuck ones would lock it out.
+static void on_client_change(void *context, struct MHD_Connection *connection, void **state,
+                             enum MHD_ConnectionNotificationCode change) {
+    (void)state;
     struct stats_server *server = context;
-    const struct route *route = routes;
-    while (route->path && strcmp(route->path, path) != 0)
-        route++;
-
-    char *text = NULL;
-    size_t length = 0;
-    FILE *body = open_memstream(&text, &length);
-    if (!body)
-        return MHD_NO;
-    bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
-    u32 status = reads ? route->serve(server->daemon, body) : MHD_HTTP_METHOD_NOT_ALLOWED;
-    fclose(body);
-
-    struct MHD_Response *response =
-        MHD_create_response_from_buffer(length, text, MHD_RESPMEM_MUST_COPY);
-    free(text);
-    if (!response)
-        return MHD_NO;
-    MHD_add_response_header(response, "Content-Type", route->content_type);
-    MHD_add_response_header(response, "Allow", "GET, HEAD");
-    enum MHD_Result result = MHD_queue_response(connection, status, response);
-    MHD_destroy_response(response);
-    return result;
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    if (change == MHD_CONNECTION_NOTIFY_CLOSED) {
+        forget_client(server, fd);
+        return;
+    }
+    if (server->client_count == MAX_CLIENTS)
+        evict_oldest_client(server);
+    server->clients[server->client_count++] = fd;
 }
 
-struct stats_server *stats_server_start(struct daemon *daemon, const char *runtime_dir,
-                                        struct error *error) {
-    struct sockaddr_un address;
-    if (!runtime_socket_address(runtime_dir, STATS_SOCKET, &address, error))
-        return NULL;
-    int listener = runtime_socket_listen(&address, 0666, error);
-    if (listener < 0)
-        return NULL;
+// One at a time, so that a request is answered before a crowd behind it can evict its client.
+static int on_connection(sd_event_source *source, int listener, uint32_t events, void *context) {
+    (void)source;
+    (void)events;
+    struct stats_server *server = context;
+    struct sockaddr_storage peer;
+    socklen_t length = sizeof peer;
+    int fd = accept4(listener, (struct sockaddr *)&peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0)
+        MHD_add_connection(server->http, fd, (struct sockaddr *)&peer, length); // or closes it
+    else if (errno == EMFILE || errno == ENFILE)
+        evict_oldest_client(server);
+    stats_server_run(server);
+    return 0;
+}
+
+static int on_request(sd_event_source *source, int fd, uint32_t events, void *server) {
+    (void)source;
+    (void)fd;
+    (void)events;
+    stats_server_run(server);
+    return 0;
+}
+
+static bool start_http(struct stats_server *server, struct daemon *daemon, struct error *error) {
+    // The library's own limit leaves room for evicted clients that it has yet to close.
+    server->http = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, stats_answer, daemon,
+        MHD_OPTION_NOTIFY_CONNECTION, on_client_change, server, MHD_OPTION_CONNECTION_LIMIT,
+        2U * MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CLIENT_TIMEOUT_S,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CLIENT_BUFFER_BYTES, MHD_OPTION_END);
+    return server->http || fail(error, "cannot start the HTTP server for the statistics");
+}
+
+static bool join_loop(struct stats_server *server, sd_event *loop, struct error *error) {
+    int requests = MHD_get_daemon_info(server->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    int status = sd_event_add_io(loop, NULL, requests, EPOLLIN, on_request, server);
+    for (int i = 0; i < server->listeners.count && status >= 0; i++)
+        status =
+            sd_event_add_io(loop, NULL, server->listeners.fds[i], EPOLLIN, on_connection, server);
+    return status >= 0 || fail(error, "cannot watch the statistics sockets: %s", strerror(-status));
+}
+
+struct stats_server *stats_server_start(struct daemon *daemon, sd_event *loop,
+                                        const char *runtime_dir, struct error *error) {
     struct stats_server *server = allocate(1, sizeof *server);
-    *server = (struct stats_server){daemon, .address = address};
-    server->http =
-        MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, answer, server, MHD_OPTION_LISTEN_SOCKET,
-                         listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CLIENTS,
-                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CLIENT_TIMEOUT_S, MHD_OPTION_END);
-    if (server->http)
+    if (listeners_open(&server->listeners, runtime_dir, error) &&
+        start_http(server, daemon, error) && join_loop(server, loop, error))
         return server;
-    fail(error, "cannot serve HTTP on %s", quoted(address.sun_path).text);
     stats_server_stop(server);
     return NULL;
 }
@@ -116,12 +106,8 @@ void stats_server_stop(struct stats_server *server) {
         return;
     if (server->http)
         MHD_stop_daemon(server->http);
-    unlink(server->address.sun_path);
+    listeners_close(&server->listeners);
     free(server);
-}
-
-int stats_server_fd(const struct stats_server *server) {
-    return MHD_get_daemon_info(server->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
 }
 
 // A timeout of zero means work that the descriptor will not announce again.

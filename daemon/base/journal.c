@@ -1,0 +1,63 @@
+#include "daemon/base/journal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SD_JOURNAL_SUPPRESS_LOCATION // it would always be this file
+#include <systemd/sd-journal.h>
+
+#include "daemon/version.h"
+
+enum { MAX_ADDED_FIELDS = 8, MAX_OWN_FIELDS = 5 };
+
+// Not on the heap, since running out of it is logged too.
+static char added_fields[MAX_ADDED_FIELDS][1024];
+static int added_count;
+
+void journal_add_field(const char *name, const char *value) {
+    if (added_count < MAX_ADDED_FIELDS)
+        snprintf(added_fields[added_count++], sizeof *added_fields, "%s=%s", name, value);
+}
+
+// The variable alone proves nothing: it is inherited across a redirection.
+static bool stderr_is_journal(void) {
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    if (!stream || fstat(STDERR_FILENO, &status) != 0)
+        return false;
+    char identity[48];
+    snprintf(identity, sizeof identity, "%llu:%llu", (unsigned long long)status.st_dev,
+             (unsigned long long)status.st_ino);
+    return strcmp(stream, identity) == 0;
+}
+
+static struct iovec field(const char *text) {
+    return (struct iovec){(void *)text, strlen(text)};
+}
+
+bool journal_write(int priority, const char *event, const char *message) {
+    if (!stderr_is_journal())
+        return false;
+    char message_field[2100];
+    char priority_field[24];
+    char event_field[64];
+    snprintf(message_field, sizeof message_field, "MESSAGE=%s", message);
+    snprintf(priority_field, sizeof priority_field, "PRIORITY=%d", priority);
+
+    struct iovec fields[MAX_OWN_FIELDS + MAX_ADDED_FIELDS];
+    int count = 0;
+    fields[count++] = field(message_field);
+    fields[count++] = field(priority_field);
+    fields[count++] = field("SYSLOG_IDENTIFIER=gpuwire");
+    fields[count++] = field("GPUWIRE_VERSION=" GPUWIRE_VERSION);
+    if (event) {
+        snprintf(event_field, sizeof event_field, "GPUWIRE_EVENT=%s", event);
+        fields[count++] = field(event_field);
+    }
+    for (int i = 0; i < added_count; i++)
+        fields[count++] = field(added_fields[i]);
+    return sd_journal_sendv(fields, count) >= 0;
+}

@@ -1,0 +1,52 @@
+#include "daemon/supervisor/listeners.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "daemon/supervisor/runtime_dir.h"
+
+static bool take_passed(struct listeners *listeners, struct error *error) {
+    int count = sd_listen_fds(0);
+    if (count < 0)
+        return fail(error, "$LISTEN_FDS and $LISTEN_PID do not describe sockets that were passed");
+    if (count > MAX_PASSED_LISTENERS)
+        return fail(error, "%d sockets were passed; allowed: up to %d", count,
+                    MAX_PASSED_LISTENERS);
+    for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++) {
+        if (sd_is_socket(fd, AF_UNSPEC, SOCK_STREAM, 1) <= 0)
+            return fail(error,
+                        "passed descriptor %d is not a listening stream socket; the socket unit "
+                        "needs ListenStream= and Accept=no",
+                        fd);
+        fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+        listeners->fds[listeners->count++] = fd;
+    }
+    return true;
+}
+
+bool listeners_open(struct listeners *listeners, const char *runtime_dir, struct error *error) {
+    struct sockaddr_un address;
+    *listeners = (struct listeners){0};
+    if (!runtime_socket_address(runtime_dir, STATS_SOCKET, &address, error) ||
+        !take_passed(listeners, error))
+        return false;
+    for (int i = 0; i < listeners->count; i++)
+        if (sd_is_socket_unix(listeners->fds[i], SOCK_STREAM, 1, address.sun_path, 0) > 0)
+            return true;
+    int fd = runtime_socket_listen(&address, 0666, error);
+    if (fd < 0)
+        return false;
+    listeners->fds[listeners->count++] = fd;
+    listeners->made = address;
+    return true;
+}
+
+void listeners_close(struct listeners *listeners) {
+    for (int i = 0; i < listeners->count; i++)
+        close(listeners->fds[i]);
+    if (*listeners->made.sun_path)
+        unlink(listeners->made.sun_path);
+    *listeners = (struct listeners){0};
+}

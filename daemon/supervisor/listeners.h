@@ -1,0 +1,18 @@
+// The sockets that the statistics are served on: stats.sock, and those that systemd passes.
+#pragma once
+
+#include <sys/un.h>
+
+#include "daemon/base/error.h"
+
+enum { MAX_PASSED_LISTENERS = 16 };
+
+struct listeners {
+    int fds[MAX_PASSED_LISTENERS + 1]; // none of them blocks
+    int count;
+    struct sockaddr_un made; // the path to remove at the end, unless the socket is systemd's
+};
+
+// Needs listeners_close even after a failure.
+bool listeners_open(struct listeners *listeners, const char *runtime_dir, struct error *error);
+void listeners_close(struct listeners *listeners);
