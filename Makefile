@@ -72,7 +72,13 @@ demo: all
 test:
 	@scripts/install-deps build test
 	@$(AGAIN) programs
+	@scripts/unpack-promtool $(BUILD)/tools
 	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+.PHONY: test-package deb
+test-package: all
+	@scripts/install-deps test manual deb container
+	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest -m package $(PYTEST_FLAGS)
 
 test-mlx5:
 	@$(MAKE) --no-print-directory test PYTEST_FLAGS='tests/e2e/mlx5 $(PYTEST_FLAGS)'
@@ -107,13 +113,12 @@ gpu-bundle:
 	@scripts/gpu-bundle $(BUILD)
 
 install: all
-	install -D $(BUILD)/gpuwire $(DESTDIR)$(PREFIX)/bin/gpuwire
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/gpuwire/pipelines pipelines/*
-	install -d $(DESTDIR)$(PREFIX)/lib/systemd/system
-	sed 's|/usr/local|$(PREFIX)|' systemd/gpuwire.service \
-	    >$(DESTDIR)$(PREFIX)/lib/systemd/system/gpuwire.service
-	test -e $(DESTDIR)/etc/gpuwire/gpuwire.yaml || \
-	    install -D -m 644 config/gpuwire.yaml $(DESTDIR)/etc/gpuwire/gpuwire.yaml
+	@scripts/install-deps manual
+	@scripts/install $(BUILD)/gpuwire '$(DESTDIR)' '$(PREFIX)'
+
+deb: all
+	@scripts/install-deps manual deb
+	@scripts/make-deb $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

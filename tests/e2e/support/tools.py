@@ -1,0 +1,27 @@
+"""Programs that the tests borrow from the machine, and that a GPU bundle does without."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support.program import BUILD, ON_GPU, TIMEOUT
+
+
+def need(name):
+    """Returns the program's path. Away from a GPU host the make targets have installed it."""
+    if ON_GPU:
+        pytest.skip(f"a GPU bundle has no {name}")
+    path = shutil.which(name, path=f"{BUILD / 'tools'}:{os.environ['PATH']}")
+    if not path and not shutil.which("apt-get"):
+        pytest.skip(f"{name} is not installed")
+    assert path, f"{name} is missing; 'make test' and 'make test-package' install what they need"
+    return path
+
+
+def run(name, *arguments, status=0, timeout=TIMEOUT, **options):
+    command = [need(name), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
