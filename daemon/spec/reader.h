@@ -6,6 +6,7 @@
 
 #include "daemon/base/memory.h"
 #include "daemon/base/words.h"
+#include "daemon/spec/source_file.h"
 
 enum node_kind { NODE_EMPTY, NODE_SCALAR, NODE_LIST, NODE_MAP };
 
@@ -28,6 +29,7 @@ struct reader {
     const char *path;
     struct arena *arena;
     struct vector warnings; // of const char *
+    struct list_usage lists;
     struct error error;
     bool failed;
 };

@@ -1,10 +1,8 @@
 #include "daemon/spec/spec.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/files.h"
 #include "daemon/ports/driver.h"
 #include "daemon/program/compile.h"
 
@@ -150,10 +148,10 @@ struct spec *spec_parse(const char *path, const char *text, size_t length, struc
 struct spec *spec_load(const char *path, struct error *error) {
     struct vector text = {0};
     struct spec *spec = NULL;
-    if (file_read_all(path, &text))
+    if (spec_file_read(path, &text, error))
         spec = spec_parse(path, text.data, text.length, error);
     else
-        fail(error, "cannot read the spec %s: %s", quoted(path).text, strerror(errno));
+        fail_within(error, "cannot read the spec %s", quoted(path).text);
     vector_free(&text);
     return spec;
 }

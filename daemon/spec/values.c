@@ -1,12 +1,9 @@
 #include "daemon/spec/values.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/base/files.h"
-
-enum { MAX_SKIP_WARNINGS = 5, MAX_SUMMARY_ITEMS = 6, MAX_NESTED_NODES = 4 << 20 };
+enum { MAX_SKIP_WARNINGS = 5, MAX_SUMMARY_ITEMS = 6 };
 
 struct walk {
     struct reader *reader;
@@ -14,7 +11,6 @@ struct walk {
     value_taker *take;
     void *context;
     u64 taken;
-    u32 visited; // aliases can make a short spec stand for an enormous list
     u32 summary_items;
     const char *summary;
 };
@@ -98,8 +94,9 @@ static void walk_file(struct walk *walk, const struct node *node) {
 
     struct vector contents = {0};
     u64 before = walk->taken;
-    if (!file_read_all(path, &contents))
-        reader_fail(reader, file->place, "cannot read %s: %s", quoted(path).text, strerror(errno));
+    struct error error;
+    if (!list_file_read(path, &reader->lists, &contents, &error))
+        reader_fail(reader, file->place, "cannot read %s: %s", quoted(path).text, error.text);
     else if (memcmp(contents.data, "\xff\xfe", 2) == 0 || memcmp(contents.data, "\xfe\xff", 2) == 0)
         reader_fail(reader, (struct place){path, 1, 1}, "the file is UTF-16; save it as UTF-8");
     else
@@ -109,10 +106,10 @@ static void walk_file(struct walk *walk, const struct node *node) {
 }
 
 static void walk_node(struct walk *walk, const struct node *node, u32 depth) {
-    enum { MAX_DEPTH = 32 };
-    if (++walk->visited > MAX_NESTED_NODES || depth > MAX_DEPTH) {
-        reader_fail(walk->reader, node->place, "%s has too many nested values; use {file: PATH}",
-                    walk->what);
+    enum { MAX_DEPTH = 32 }; // aliases can nest deeper than the text does
+    if (depth > MAX_DEPTH) {
+        reader_fail(walk->reader, node->place, "%s is nested more than %d deep", walk->what,
+                    MAX_DEPTH);
     } else if (node->kind == NODE_LIST) {
         for (u32 i = 0; i < node->count && !walk->reader->failed; i++)
             walk_node(walk, node->items[i], depth + 1);

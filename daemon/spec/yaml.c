@@ -1,15 +1,18 @@
 // Builds the node tree from libyaml's events, which unlike its own loader still show tags and the
 // places of aliases.
+#include <search.h>
+#include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
 
 #include "daemon/spec/reader.h"
 
-enum { MAX_DEPTH = 32, MAX_MAP_KEYS = 4096 };
+enum { MAX_DEPTH = 32, MAX_MAP_KEYS = 1024, MAX_ALIASED_MIB = 64, BYTES_PER_NODE = 8 };
 
 struct anchor {
     const char *name;
     const struct node *node;
+    size_t bytes; // that an alias of it stands for
 };
 
 struct loader {
@@ -18,7 +21,9 @@ struct loader {
     size_t length;
     yaml_parser_t parser;
     yaml_event_t event;
-    struct vector anchors;
+    void *anchors; // a search tree
+    // Aliases can make a short spec stand for an enormous one. These measure it, written out.
+    size_t literal_bytes, aliased_bytes;
 };
 
 static struct place place_of(const struct loader *loader, yaml_mark_t mark) {
@@ -102,15 +107,42 @@ static bool next_event(struct loader *loader) {
     return !loader->reader->failed;
 }
 
-static const struct node *find_anchor(struct loader *loader) {
+static int compare_anchors(const void *a, const void *b) {
+    return strcmp(((const struct anchor *)a)->name, ((const struct anchor *)b)->name);
+}
+
+// It replaces an earlier one of that name.
+static void add_anchor(struct loader *loader, struct anchor anchor) {
+    struct anchor *fresh = allocate(1, sizeof *fresh);
+    *fresh = anchor;
+    struct anchor **held = (struct anchor **)tsearch(fresh, &loader->anchors, compare_anchors);
+    if (held)
+        **held = anchor;
+    else
+        reader_fail(loader->reader, anchor.node->place, "out of memory");
+    if (!held || *held != fresh)
+        free(fresh);
+}
+
+static const struct node *follow_alias(struct loader *loader) {
     const char *name = (const char *)loader->event.data.alias.anchor;
-    const struct anchor *anchors = loader->anchors.data;
-    for (size_t i = VECTOR_COUNT(&loader->anchors, struct anchor); i-- > 0;)
-        if (strcmp(anchors[i].name, name) == 0)
-            return anchors[i].node;
-    reader_fail(loader->reader, place_of(loader, loader->event.start_mark),
-                "no anchor &%s is complete before this point; if *%s is a pattern, it needs quotes",
-                name, name);
+    struct place place = place_of(loader, loader->event.start_mark);
+    struct anchor **found =
+        (struct anchor **)tfind(&(struct anchor){name}, &loader->anchors, compare_anchors);
+    if (!found) {
+        reader_fail(
+            loader->reader, place,
+            "no anchor &%s is complete before this point; if *%s is a pattern, it needs quotes",
+            name, name);
+        return NULL;
+    }
+    loader->aliased_bytes += (*found)->bytes;
+    if (loader->aliased_bytes <= (size_t)MAX_ALIASED_MIB << 20)
+        return (*found)->node;
+    reader_fail(loader->reader, place,
+                "the aliases up to here stand for more than %d MiB; put long lists in files, as "
+                "{file: PATH}",
+                MAX_ALIASED_MIB);
     return NULL;
 }
 
@@ -118,6 +150,7 @@ static void load_scalar(struct loader *loader, struct node *node) {
     const char *text = (const char *)loader->event.data.scalar.value;
     if (strlen(text) != loader->event.data.scalar.length)
         reader_fail(loader->reader, node->place, "a value cannot hold a NUL byte");
+    loader->literal_bytes += loader->event.data.scalar.length;
     bool plain = loader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
     if (plain && word_index(text, WORDS("", "~", "null")) >= 0)
         return;
@@ -206,8 +239,10 @@ static const struct node *load_node(struct loader *loader, u32 depth) {
     struct reader *reader = loader->reader;
     const yaml_event_t *event = &loader->event;
     if (event->type == YAML_ALIAS_EVENT)
-        return find_anchor(loader);
+        return follow_alias(loader);
 
+    size_t bytes_before = loader->literal_bytes + loader->aliased_bytes;
+    loader->literal_bytes += BYTES_PER_NODE;
     struct node *node = arena_allocate(reader->arena, sizeof *node);
     node->place = place_of(loader, event->start_mark);
     // Scalar, sequence and mapping events all begin with these two fields.
@@ -231,8 +266,9 @@ static const struct node *load_node(struct loader *loader, u32 depth) {
     else
         load_map(loader, node, depth);
 
+    size_t bytes = loader->literal_bytes + loader->aliased_bytes - bytes_before;
     if (anchor)
-        vector_append(&loader->anchors, &(struct anchor){anchor, node}, sizeof(struct anchor));
+        add_anchor(loader, (struct anchor){anchor, node, bytes});
     return reader->failed ? NULL : node;
 }
 
@@ -256,6 +292,6 @@ const struct node *reader_parse(struct reader *reader, const char *text, size_t 
                     "the spec is empty; it needs version, ports and pipelines");
     yaml_event_delete(&loader.event);
     yaml_parser_delete(&loader.parser);
-    vector_free(&loader.anchors);
+    tdestroy(loader.anchors, free);
     return reader->failed ? NULL : root;
 }
