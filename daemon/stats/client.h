@@ -1,0 +1,9 @@
+// Asks a running daemon for its statistics.
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/base/error.h"
+
+// Returns /stats, or NULL.
+json_t *stats_fetch(const char *runtime_dir, struct error *error);

@@ -1,0 +1,166 @@
+#include "daemon/stats/rates.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/memory.h"
+#include "daemon/base/words.h"
+
+enum { NAME_WIDTH = 40, MOST_RANKED = 10 };
+
+// The same place in both readings.
+struct readings {
+    json_t *before, *now;
+    double seconds;
+};
+
+struct row {
+    char name[320];
+    double rate;
+    json_int_t total;
+};
+
+static struct readings inside(struct readings readings, const char *key) {
+    return (struct readings){json_object_get(readings.before, key),
+                             json_object_get(readings.now, key), readings.seconds};
+}
+
+// A counter that fell belongs to a restarted daemon, which has counted from zero.
+static double rate_of(struct readings counter) {
+    json_int_t before = json_integer_value(counter.before);
+    json_int_t now = json_integer_value(counter.now);
+    return (double)(now < before ? now : now - before) / counter.seconds;
+}
+
+static void print_rate(double rate, FILE *out) {
+    const char *const *prefix = WORDS("", "k", "M", "G", "T");
+    for (; rate >= 999.95 && prefix[1]; prefix++)
+        rate /= 1000;
+    fprintf(out, " %*.1f%s", **prefix ? 8 : 9, rate, *prefix);
+}
+
+static void add_row(struct vector *rows, const char *name, struct readings counter) {
+    struct row row = {.rate = rate_of(counter), .total = json_integer_value(counter.now)};
+    snprintf(row.name, sizeof row.name, "%s", name);
+    vector_append(rows, &row, sizeof row);
+}
+
+// Of the counters in an object, those that have ever counted.
+static void add_rows(struct vector *rows, const char *prefix, struct readings counters) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (counters.now, key, value) {
+        char name[sizeof((struct row){0}).name];
+        snprintf(name, sizeof name, "%s%s", prefix, key);
+        if (json_integer_value(value))
+            add_row(rows, name, inside(counters, key));
+    }
+}
+
+static int busiest_first(const void *a, const void *b) {
+    const struct row *first = a;
+    const struct row *second = b;
+    if (first->rate != second->rate)
+        return first->rate > second->rate ? -1 : 1;
+    if (first->total != second->total)
+        return first->total > second->total ? -1 : 1;
+    return strcmp(first->name, second->name);
+}
+
+// These two free the rows.
+static void print_table(const char *title, struct vector *rows, FILE *out) {
+    size_t count = VECTOR_COUNT(rows, struct row);
+    const struct row *row = rows->data;
+    fprintf(out, "\n%-*s %9s %19s\n", NAME_WIDTH, title, "/s", "TOTAL");
+    for (size_t i = 0; i < count && i < MOST_RANKED; i++) {
+        fprintf(out, "%-*s", NAME_WIDTH, row[i].name);
+        print_rate(row[i].rate, out);
+        fprintf(out, " %19lld\n", (long long)row[i].total);
+    }
+    if (count == 0)
+        fputs("none\n", out);
+    if (count > MOST_RANKED)
+        fprintf(out, "and %zu more\n", count - MOST_RANKED);
+    vector_free(rows);
+}
+
+static void print_ranking(const char *title, struct vector *rows, FILE *out) {
+    if (rows->length)
+        qsort(rows->data, VECTOR_COUNT(rows, struct row), sizeof(struct row), busiest_first);
+    print_table(title, rows, out);
+}
+
+static void print_packets(struct readings packets, FILE *out) {
+    struct vector rows = {0};
+    for (const char *const *key = WORDS("received", "forwarded", "dropped", "unmatched"); *key;
+         key++)
+        add_row(&rows, *key, inside(packets, *key));
+    if (json_integer_value(inside(packets, "responded").now))
+        add_row(&rows, "responded", inside(packets, "responded"));
+    print_table("PACKETS", &rows, out);
+}
+
+static void print_ports(struct readings ports, FILE *out) {
+    fprintf(out, "\n%-*s %9s %9s %9s %9s\n", NAME_WIDTH - 10, "PORT", "IN PKT/s", "IN BIT/s",
+            "OUT PKT/s", "OUT BIT/s");
+    const char *name;
+    json_t *value;
+    json_object_foreach (ports.now, name, value) {
+        struct readings port = inside(ports, name);
+        fprintf(out, "%-*s", NAME_WIDTH - 10, name);
+        print_rate(rate_of(inside(port, "received")), out);
+        print_rate(8 * rate_of(inside(port, "received_bytes")), out);
+        print_rate(rate_of(inside(port, "sent")), out);
+        print_rate(8 * rate_of(inside(port, "sent_bytes")), out);
+        fputc('\n', out);
+    }
+}
+
+// What a port lost has no verdict, but whoever misses packets needs to see it here too.
+static void print_drops(struct readings stats, FILE *out) {
+    struct vector rows = {0};
+    add_rows(&rows, "", inside(stats, "drops"));
+    struct readings ports = inside(stats, "ports");
+    const char *name;
+    json_t *value;
+    json_object_foreach (ports.now, name, value) {
+        char prefix[128];
+        snprintf(prefix, sizeof prefix, "lost on %s: ", name);
+        add_rows(&rows, prefix, inside(inside(ports, name), "lost"));
+    }
+    print_ranking("DROPS", &rows, out);
+}
+
+static void add_rules(struct vector *rows, const char *pipeline, struct readings stages) {
+    const char *stage;
+    json_t *value;
+    json_object_foreach (stages.now, stage, value) {
+        char prefix[160];
+        snprintf(prefix, sizeof prefix, "%s/%s/", pipeline, stage);
+        add_rows(rows, prefix, inside(inside(stages, stage), "rules"));
+    }
+}
+
+static void print_rules(struct readings pipelines, FILE *out) {
+    struct vector rows = {0};
+    const char *name;
+    json_t *value;
+    json_object_foreach (pipelines.now, name, value)
+        add_rules(&rows, name, inside(inside(pipelines, name), "stages"));
+    print_ranking("RULES", &rows, out);
+}
+
+void stats_print_rates(json_t *before, json_t *now, double seconds, FILE *out) {
+    struct readings stats = {before, now, seconds};
+    const char *device = "?";
+    const char *name = "?";
+    int workers = 0;
+    json_unpack(now, "{s:{s:s, s:s, s:i}}", "engine", "device", &device, "name", &name, "workers",
+                &workers);
+    fprintf(out, "gpuwire on the %s (%s), %d worker%s, over %.2f s\n", device, name, workers,
+            plural((u64)workers), seconds);
+    print_packets(inside(stats, "packets"), out);
+    print_ports(inside(stats, "ports"), out);
+    print_drops(stats, out);
+    print_rules(inside(stats, "pipelines"), out);
+}
