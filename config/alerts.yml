@@ -1,0 +1,48 @@
+# Prometheus alert rules for gpuwire. Fit the thresholds to your traffic.
+groups:
+  - name: gpuwire
+    rules:
+      - alert: GpuwireDown
+        expr: up{job="gpuwire"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} does not answer, and may be passing no traffic.'
+
+      - alert: GpuwireLinkDown
+        expr: gpuwire_port_link_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Port {{ $labels.port }} of {{ $labels.instance }} has no link.'
+
+      - alert: GpuwireSilent
+        expr: rate(gpuwire_received_packets_total[5m]) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} receives nothing.'
+
+      - alert: GpuwireLosingPackets
+        expr: rate(gpuwire_port_lost_packets_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Port {{ $labels.port }} of {{ $labels.instance }} loses packets: {{ $labels.cause }}.'
+
+      - alert: GpuwireDroppingMuch
+        expr: >
+          rate(gpuwire_drops_total[5m])
+          / ignoring (reason) group_left rate(gpuwire_received_packets_total[5m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} drops over a tenth of its packets: {{ $labels.reason }}.'
+
+      # Remove this one where the CPU engine is meant.
+      - alert: GpuwireOnCpu
+        expr: gpuwire_engine_workers{device="cpu"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} runs on the CPU; gpuwire stats says why.'

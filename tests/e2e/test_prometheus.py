@@ -1,0 +1,72 @@
+"""/metrics, the scrape example and the alert rules, as Prometheus's own tool judges them."""
+
+import json
+import os
+import re
+
+import pytest
+
+from support.daemon import Daemon
+from support.program import ROOT, pipeline
+from support.tools import need, run
+
+ALERTS = ROOT / "config/alerts.yml"
+RULES = {"http_filter": {"rules": [{"name": 'a "b" \\ é', "path": "/x", "action": "drop"}]}}
+
+
+def test_the_metrics_of_ports_and_stages(folder, network):
+    need("promtool")
+    with Daemon(folder, pipeline("checksum", RULES), prefix=network.box.prefix) as daemon:
+        metrics = daemon.request("/metrics")[1]
+    assert "gpuwire_port_lost_packets_total{" in metrics
+    run("promtool", "check", "metrics", input=metrics)
+
+
+def test_the_metrics_without_interfaces(folder):
+    need("promtool")
+    os.mkfifo(folder / "in.pcap")
+    spec = pipeline(RULES).replace("xdp, interface: b0", "pcap, read: in.pcap")
+    with Daemon(folder, spec.replace("xdp, interface: b1", "dpdk, device: net_null0")) as daemon:
+        metrics = daemon.request("/metrics")[1]
+    assert "gpuwire_port_link_up{" in metrics
+    run("promtool", "check", "metrics", input=metrics)
+
+
+def test_the_scrape_example_and_its_rules():
+    report = run("promtool", "check", "config", ROOT / "config/prometheus.yml").stdout
+    assert f"{ALERTS.read_text().count('- alert:')} rules found" in report
+
+
+def test_the_alerts_use_only_metrics_of_the_manual():
+    manual = (ROOT / "docs/statistics.md").read_text()
+    names = set(re.findall(r"gpuwire_\w+", ALERTS.read_text()))
+    assert names and [name for name in names if f"`{name}`" not in manual] == []
+
+
+# Each series as it goes on a healthy box, and on one that deserves the alert.
+SERIES = {
+    "GpuwireDown": ('up{job="gpuwire"}', "1+0x30", "0+0x30"),
+    "GpuwireLinkDown": ('gpuwire_port_link_up{port="a"}', "1+0x30", "0+0x30"),
+    "GpuwireSilent": ("gpuwire_received_packets_total", "0+1000x30", "5+0x30"),
+    "GpuwireLosingPackets": ('gpuwire_port_lost_packets_total{port="a"}', "9+0x30", "0+1x30"),
+    "GpuwireDroppingMuch": ('gpuwire_drops_total{reason="rule"}', "0+90x30", "0+110x30"),
+    "GpuwireOnCpu": ('gpuwire_engine_workers{device="cpu"}', "_x30", "1+0x30"),
+}
+
+
+@pytest.mark.parametrize("alert", re.findall(r"- alert: (\w+)", ALERTS.read_text()))
+def test_an_alert_fires_alone(alert, folder):
+    inputs = [
+        {"series": series, "values": ill if name == alert else well}
+        for name, (series, well, ill) in SERIES.items()
+    ]
+    if alert == "GpuwireSilent":  # what is not received is not dropped
+        inputs = [one for one in inputs if "drops" not in one["series"]]
+    firing = {
+        "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": "25m",
+        "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}],
+    }
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
+    (folder / "test.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": [case]}))
+    run("promtool", "test", "rules", folder / "test.yml")
