@@ -18,7 +18,9 @@ def wait_until(probe, patience=30):
 
 
 class Daemon:
-    def __init__(self, folder, spec, prefix=(), env=None, device=DEVICE, program=GPUWIRE):
+    def __init__(
+        self, folder, spec, prefix=(), env=None, device=DEVICE, program=GPUWIRE, stdin=None
+    ):
         self.spec = folder / "spec.yaml"
         self.spec.write_text(in_layout(spec))
         self.runtime_dir = folder / "run"
@@ -27,7 +29,7 @@ class Daemon:
         options = ["--device", device, "--runtime-dir", self.runtime_dir]
         with self._log.open("w") as log:
             command = [*prefix, program, "run", self.spec, *options]
-            self.process = subprocess.Popen(command, stderr=log, env=env)
+            self.process = subprocess.Popen(command, stdin=stdin, stderr=log, env=env)
 
     def __enter__(self):
         try:
