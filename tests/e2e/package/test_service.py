@@ -113,6 +113,20 @@ def test_it_comes_back_after_a_kill_and_an_upgrade_and_goes_with_the_package(box
     assert box.run("find /etc /usr/bin /usr/lib/systemd -name 'gpuwire*'").stdout == ""
 
 
+def test_the_tcp_socket_can_be_moved_or_turned_off(box, network):
+    box.write(SPEC_PATH, pipeline())
+    box.run("systemctl start gpuwire")
+    drop_in = "[Socket]\nListenStream=127.0.0.2:9787\n"
+    box.write("/etc/systemd/system/gpuwire.socket.d/more.conf", drop_in)
+    box.run("systemctl daemon-reload; systemctl restart gpuwire")
+    for address in ("127.0.0.1", "127.0.0.2"):
+        box.run(f"{CURL} http://{address}:9787/healthz")
+
+    box.run("systemctl stop gpuwire; systemctl mask gpuwire.socket; systemctl start gpuwire")
+    box.run("gpuwire stats")
+    assert network.box.run("ss -Hltn").stdout == ""
+
+
 def test_dpdk_runs_in_the_sandbox(box, network):
     spec = pipeline().replace("xdp, interface: b0", "dpdk, device: 'net_af_packet0,iface=b0'")
     box.write(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 from support.daemon import wait_until
 from support.program import ROOT
@@ -48,15 +49,13 @@ class Host:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(inside).result()
 
+    def set(self, setting, value):
+        self.call(lambda: Path("/proc/sys/net", setting).write_text(str(value)))
+
     def disable_ipv6(self):
         """So that the host says nothing by itself."""
-
-        def write():
-            with open("/proc/sys/net/ipv6/conf/default/disable_ipv6", "w") as setting:
-                setting.write("1")
-
         if os.path.exists("/proc/sys/net/ipv6"):
-            self.call(write)
+            self.set("ipv6/conf/default/disable_ipv6", 1)
 
 
 class Tap:
@@ -91,21 +90,23 @@ class Network:
         self.taps = []
 
     def build(self, queues):
-        for role in ("client", "box", "server"):
-            self.hosts.append(Host(role))
-            self.hosts[-1].disable_ipv6()
-        self.client, self.box, self.server = self.hosts
-        self._connect(self.client, "c0", CLIENT_IP, "b0", queues[0])
-        self._connect(self.server, "s0", SERVER_IP, "b1", queues[1])
+        self.client, self.box, self.server = map(self.add_host, ("client", "box", "server"))
+        self.connect(self.client, "c0", CLIENT_IP, self.box, "b0", queues[0])
+        self.connect(self.server, "s0", SERVER_IP, self.box, "b1", queues[1])
 
-    def _connect(self, host, end, address, box_end, queues):
+    def add_host(self, role):
+        self.hosts.append(Host(role))
+        self.hosts[-1].disable_ipv6()
+        return self.hosts[-1]
+
+    def connect(self, host, end, address, box, box_end, queues=1):
         counts = f"numrxqueues {queues} numtxqueues {queues}"
-        peer = f"peer name {box_end} {counts} netns {self.box.name}"
+        peer = f"peer name {box_end} {counts} netns {box.name}"
         host.run(f"ip link add {end} {counts} type veth {peer}")
         host.run(f"ip address add {address}/24 dev {end}")
         host.run(f"ethtool -K {end} tx off")
         host.run(f"ip link set {end} up")
-        self.box.run(f"ip link set {box_end} up")
+        box.run(f"ip link set {box_end} up")
 
     def tap(self, host, interface):
         self.taps.append(Tap(host, interface))
