@@ -1,13 +1,14 @@
 #include <signal.h>
 #include <string.h>
 
+#include "daemon/base/journal.h"
 #include "daemon/base/output.h"
 #include "daemon/cli/command.h"
 #include "daemon/version.h"
 
-static const struct command *const commands[] = {&run_command,    &check_command, &replay_command,
-                                                 &bench_command,  &stats_command, &doctor_command,
-                                                 &bringup_command};
+static const struct command *const commands[] = {&run_command,    &check_command,  &replay_command,
+                                                 &bench_command,  &stats_command,  &top_command,
+                                                 &doctor_command, &bringup_command};
 
 static void print_help(FILE *out) {
     fputs("Usage: gpuwire COMMAND [ARGUMENT...]\n\n", out);
@@ -21,6 +22,7 @@ static void print_help(FILE *out) {
 
 static int run_with_spec(const struct command *command, const struct arguments *arguments) {
     struct error error;
+    journal_add_field("GPUWIRE_SPEC", arguments->operands[0]);
     struct spec *spec = spec_load(arguments->operands[0], &error);
     if (!spec)
         return report(&error, EXIT_USAGE);

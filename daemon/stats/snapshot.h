@@ -20,6 +20,9 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
 void snapshot_subtract(struct snapshot *snapshot, const struct program *program, const u64 *counts);
 void snapshot_free(struct snapshot *snapshot);
 
+u64 snapshot_received(const struct snapshot *snapshot);
+u64 snapshot_verdicts(const struct snapshot *snapshot, u32 verdict);
+
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out);
 json_t *snapshot_json(const struct snapshot *snapshot);
 
