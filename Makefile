@@ -9,6 +9,8 @@ CFLAGS ?= -O2 -g
 CLANG ?= clang
 PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 10
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 ifeq ($(origin NVCC),undefined)
 NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 endif
@@ -21,7 +23,7 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sani
 STEER_OBJECT := $(BUILD)/steer.bpf.o
 SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -DSTEER_OBJECT_PATH='"$(STEER_OBJECT)"' \
                $(shell pkg-config --silence-errors --cflags $(PACKAGES)) $(CUDA_INCLUDES)
-BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -I. -idirafter /usr/include/$(shell $(CC) -dumpmachine)
+BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
 LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) $(CUDA_LIBRARIES) -pthread
 
 CUDA_SOURCES := $(wildcard daemon/engine/cuda/*.c)
@@ -71,9 +73,29 @@ demo: all
 
 test:
 	@scripts/install-deps build test
-	@$(AGAIN) programs
-	@scripts/unpack-promtool $(BUILD)/tools
+	@$(AGAIN) programs tools
 	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+.PHONY: tools
+tools:
+	@scripts/unpack-tool $(BUILD)/tools /usr/bin/promtool promtool prometheus
+	@scripts/unpack-tool $(BUILD)/tools /usr/sbin/nginx nginx
+
+.PHONY: fuzz fuzzers
+fuzz:
+	@scripts/install-deps build fuzz
+	@$(AGAIN) fuzzers BUILD=$(BUILD)/fuzz CC=$(CLANG) SANITIZE=1 NVCC= \
+	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link'
+
+fuzzers: $(FUZZ_TARGETS:%=fuzzed/%)
+
+fuzzed/%: $(BUILD)/fuzz-% FORCE
+	@scripts/fuzz $(BUILD) $(FUZZ_SECONDS) $*
+
+$(BUILD)/fuzz-%: $(BUILD)/objects/tests/fuzz/%.c.o $(BUILD)/objects/tests/fuzz/support/fuzz.c.o \
+                 $(BUILD)/objects/tests/unit/support/solo.c.o $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(LINK) -fsanitize=fuzzer -Wl,--wrap=list_file_read
 
 .PHONY: test-package deb
 test-package: all
@@ -109,7 +131,7 @@ format:
 gpu-bundle:
 	@test -n "$(NVCC)" || { echo "A GPU bundle needs nvcc, which was not found." >&2; exit 1; }
 	@scripts/install-deps build test bundle
-	@$(AGAIN) programs
+	@$(AGAIN) programs tools
 	@scripts/gpu-bundle $(BUILD)
 
 install: all

@@ -55,7 +55,8 @@ DEVICE u32 sum_bytes(struct team team, const u8 *bytes, u32 length) {
 
 typedef u32 sum_vector __attribute__((vector_size(32)));
 
-#ifdef __x86_64__
+// Clang 14 gives the clones of a static function a global name.
+#if defined(__x86_64__) && !defined(__clang__)
 #define SUM_TARGETS __attribute__((target_clones("avx2", "default")))
 #else
 #define SUM_TARGETS

@@ -1,6 +1,7 @@
 """The daemon's rate over memif, beside that of testpmd's io forwarding in the same place.
 
-One testpmd sends HTTP requests as fast as it can, and counts those that come back. Each queue takes
+One testpmd sends HTTP requests as fast as it can, over and over, and counts those that come
+back. To the filter they are retransmissions, which it reads and judges again. Each queue takes
 three cores: one sends, one is measured, and one counts.
 """
 
@@ -18,7 +19,7 @@ from support.daemon import Daemon  # noqa: E402
 from support.frames import get, segment  # noqa: E402
 from support.program import DEVICE, ROOT  # noqa: E402
 
-FLOWS = 64
+FLOWS = 1024  # on each queue
 RING_BITS = 11
 
 
@@ -28,7 +29,7 @@ def request(number, frame_size):
     room = frame_size - len(segment(b""))
     head = get(f"/shop/item/{number}", "www.example.org", f"{fields}Content-Length: 0000\r\n")
     head = head.replace(b"GET", b"PUT").replace(b"0000", b"%04d" % max(room - len(head), 0))
-    return segment(head.ljust(room, b"x")[:room], sport=40000 + number)
+    return segment(head.ljust(room, b"x")[:room], sport=1024 + number)
 
 
 def testpmd(devices, queues, cores, *options):
@@ -42,7 +43,8 @@ def testpmd(devices, queues, cores, *options):
 
 def measure(folder, options, finish):
     """Returns packets a second. `finish` stops the measured side while its peer is still there."""
-    source = f"net_pcap0{f',rx_pcap={folder}/in.pcap' * options.queues},infinite_rx=1"
+    source = "net_pcap0,infinite_rx=1"
+    source += "".join(f",rx_pcap={folder}/{queue}.pcap" for queue in range(options.queues))
     devices = [dpdk.memif(folder, "client", RING_BITS), source]
     with testpmd(devices, options.queues, 2 * options.queues) as peer:
         peer.await_link()
@@ -93,8 +95,9 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        frames = [request(number, options.frame_size) for number in range(FLOWS)]
-        (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
+        for queue in range(options.queues):
+            frames = [request(queue * FLOWS + n, options.frame_size) for n in range(FLOWS)]
+            (folder / f"{queue}.pcap").write_bytes(pcaps.pcap(frames))
         rates = {"gpuwire": rate_of_daemon(folder, options)}
         rates["testpmd io"] = rate_of_testpmd(folder, options)
     print(json.dumps(vars(options)))

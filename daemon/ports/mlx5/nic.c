@@ -107,7 +107,7 @@ static bool serves_interface(const struct ibv_device *device, const char *interf
 static bool open_context(struct nic *nic, const char *interface, struct error *error) {
     struct ibv_device **devices = ibv_get_device_list(NULL);
     if (!devices)
-        return fail(error, "cannot list RDMA devices: %s; run 'modprobe mlx5_ib ib_uverbs'",
+        return fail(error, "cannot list RDMA devices: %s; run 'modprobe -a mlx5_ib ib_uverbs'",
                     strerror(errno));
     struct ibv_device **device = devices;
     while (*device && !serves_interface(*device, interface))
@@ -120,7 +120,8 @@ static bool open_context(struct nic *nic, const char *interface, struct error *e
             nic_fail(nic, "open the device with DEVX", NULL, error);
     } else {
         fail(error,
-             "%s has no mlx5 RDMA device; for a ConnectX run 'modprobe mlx5_ib ib_uverbs', and for "
+             "%s has no mlx5 RDMA device; for a ConnectX run 'modprobe -a mlx5_ib ib_uverbs', and "
+             "for "
              "any other NIC use 'driver: xdp'",
              interface);
     }

@@ -4,15 +4,13 @@ import random
 import threading
 from contextlib import contextmanager
 
-from support.network import CLIENT_IP, Host
+from support.network import CLIENT_IP
 
 
 @contextmanager
 def lossy_client(network, share):
     """Yields the counts of frames passed and lost. Afterwards network.client is the new host."""
-    middle, client = network.client, Host("far")
-    network.hosts.append(client)
-    client.disable_ipv6()
+    middle, client = network.client, network.add_host("far")
     middle.run("ip address flush dev c0")
     client.run(f"ip link add f0 type veth peer name m0 netns {middle.name}")
     for command in (

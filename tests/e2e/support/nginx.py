@@ -1,10 +1,13 @@
 """nginx in the server's namespace, on ports 8000 and, with TLS, 8443. It takes uploads by PUT."""
 
+import os
+import shutil
 import subprocess
 from contextlib import contextmanager
 
 from support.daemon import wait_until
 from support.network import SERVER_IP
+from support.program import BUILD
 
 CONFIGURATION = """
 daemon off;
@@ -41,7 +44,8 @@ def nginx(network, folder):
     outputs = ["-keyout", folder / "key.pem", "-out", folder / "certificate.pem"]
     subprocess.run([*certify.split(), *outputs], check=True, capture_output=True)
     (folder / "nginx.conf").write_text(CONFIGURATION.format(folder=folder, address=SERVER_IP))
-    command = ["nginx", "-e", folder / "error.log", "-p", folder, "-c", folder / "nginx.conf"]
+    program = shutil.which("nginx", path=f"{BUILD / 'tools'}:{os.environ['PATH']}")
+    command = [program, "-e", folder / "error.log", "-p", folder, "-c", folder / "nginx.conf"]
     server = subprocess.Popen([*network.server.prefix, *command])
     try:
         wait_until(lambda: (folder / "nginx.pid").exists() or server.poll() is not None)
