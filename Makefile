@@ -34,7 +34,7 @@ CUDA_HOME ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
 CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include, \
                    $(wildcard $(CUDA_HOME)/include $(CUDA_HOME)/targets/*-linux/include)))
 CUDA_LIBRARIES := -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib -lcudart_static -ldl -lrt
-NVCC_FLAGS := -O3 -std=c++17 -lineinfo -I. -gencode arch=compute_80,code=sm_80 \
+NVCC_FLAGS := --threads 2 -O3 -std=c++17 -lineinfo -I. -gencode arch=compute_80,code=sm_80 \
               -gencode 'arch=compute_90,code=[sm_90,compute_90]' -gencode arch=compute_80,code=compute_80 \
               -Xcompiler -Wall,-Wextra,-fno-exceptions,-fno-threadsafe-statics \
               $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror)
