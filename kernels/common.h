@@ -7,4 +7,5 @@
 struct common_state {
     struct flow_table flows;
     u64 *rate_clocks; // MAX_RATES of them
+    struct tap_space *tap_spaces;
 };

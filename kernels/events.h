@@ -11,15 +11,25 @@ enum { NOTE_FIELDS = 3, NOTE_FIELD_MAX_BYTES = 2048 };
 enum note_kind {
     NOTE_HTTP_REQUEST, // method, host, URI
     NOTE_SERVER_NAME,
+    NOTE_RULE_HIT, // a struct rule_hit, for the taps alone
 };
 
 enum { NOTE_FIELD_ABSENT = 0xffff };
 
-// Followed by the bytes of its fields. It may wrap round the end of the ring.
+// Followed by the bytes of its fields, and padded to whole granules. It may wrap round the end of the ring.
 struct note {
     u32 previous; // the packet's note before this one
     u16 kind;
     u16 lengths[NOTE_FIELDS];
+};
+
+struct rule_hit {
+    u32 id;
+    u16 rule; // from 1, like the stage
+    u8 stage;
+    u8 action;
+    u8 enforced;
+    u8 audited;
 };
 
 struct event {
@@ -30,8 +40,10 @@ struct event {
 
 struct event_rings {
     struct ring records; // no slots where events are not wanted
-    struct ring notes;   // of bytes
-    u32 record_room, note_room;
+    struct ring notes;   // of bytes; the taps put a batch's worth of near memory here
+    u32 record_room;
+    u32 note_room;     // 0 where notes are not wanted
+    u32 noted_actions; // a bit for each action whose hits are wanted
     u32 note_bytes; // claimed in this step, which may exceed the room
 };
 
@@ -57,19 +69,26 @@ DEVICE u32 events_put_bytes(struct event_rings *events, u32 at, const u8 *bytes,
     return at + length;
 }
 
-DEVICE_CALL void events_note(struct event_rings *events, struct packet *packet, enum note_kind kind,
+DEVICE u32 note_granules(const struct note *note) {
+    u32 bytes = sizeof *note;
+    for (u32 i = 0; i < NOTE_FIELDS; i++)
+        bytes += note->lengths[i] == NOTE_FIELD_ABSENT ? 0 : note->lengths[i];
+    return granules_for(bytes);
+}
+
+// Returns whether there was room.
+DEVICE_CALL bool events_note(struct event_rings *events, struct packet *packet, enum note_kind kind,
                              const struct text *fields) {
     struct note note = {packet->last_note, (u16)kind, {0, 0, 0}};
-    u32 size = sizeof note;
     for (u32 i = 0; i < NOTE_FIELDS; i++) {
         u32 length = min_u32(fields[i].length, NOTE_FIELD_MAX_BYTES);
         note.lengths[i] = fields[i].bytes ? length : (u32)NOTE_FIELD_ABSENT;
-        size += fields[i].bytes ? length : 0;
     }
+    u32 size = note_granules(&note) * GRANULE_BYTES;
     u32 at = lanes_claim(&events->note_bytes, size);
     if (at + size > events->note_room) {
         packet->notes_lost = true;
-        return;
+        return false;
     }
     packet->last_note = events->notes.next + at;
     packet->note_count++;
@@ -77,21 +96,26 @@ DEVICE_CALL void events_note(struct event_rings *events, struct packet *packet, 
     for (u32 i = 0; i < NOTE_FIELDS; i++)
         if (fields[i].bytes)
             at = events_put_bytes(events, at, fields[i].bytes, note.lengths[i]);
+    return true;
 }
 
 DEVICE u32 events_notes_end(const struct event_rings *events) {
     return events->notes.next + min_u32(events->note_bytes, events->note_room);
 }
 
-DEVICE_CALL void events_record(const struct event_rings *events, u32 i,
-                               const struct packet *packet) {
+DEVICE struct event event_of(const struct event_rings *events, const struct packet *packet) {
     const struct headers *headers = &packet->headers;
     struct event event = {*packet, {0}, {0}, events_notes_end(events)};
     for (u32 b = 0; headers->flags & HAS_ADDRESSES && b < address_bytes(headers); b++) {
         event.src[b] = packet->data[src_address_offset(headers) + b];
         event.dst[b] = packet->data[dst_address_offset(headers) + b];
     }
-    *RING_SLOT(&events->records, struct event, i) = event;
+    return event;
+}
+
+DEVICE_CALL void events_record(const struct event_rings *events, u32 i,
+                               const struct packet *packet) {
+    *RING_SLOT(&events->records, struct event, i) = event_of(events, packet);
 }
 
 // One lane calls it, after a barrier and a release fence.

@@ -58,6 +58,8 @@ DEVICE u32 fused_handle_batch(struct worker *worker) {
         const struct packet *packet = &batch->packets[i];
         if (events_wanted(&plan->events))
             events_record(&plan->events, i, packet);
+        if (taps_watch(&plan->taps))
+            taps_see(&worker->context, packet);
         if (!transmit_keeps_buffer(packet))
             queue_release(source, packet->buffer);
     }

@@ -4,6 +4,7 @@
 
 #include "kernels/counting.h"
 #include "kernels/process.h"
+#include "kernels/taps/watch.h"
 #include "kernels/transmit.h"
 
 enum step {
@@ -41,7 +42,7 @@ struct worker {
 DEVICE void worker_begin(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
     struct stage_context context = {plan->program, plan->counters, &plan->events, plan->scratch,
-                                    &plan->common};
+                                    &plan->common, &plan->taps};
     worker->context = context;
     worker->batch_limit = BATCH_SIZE;
     worker->started_ns = lane_clock_ns();
@@ -49,6 +50,8 @@ DEVICE void worker_begin(struct worker *worker) {
         queue_begin(&plan->queues[i], plan->role != ROLE_SENDER);
     if (events_wanted(&plan->events))
         events_resume(&plan->events);
+    if (plan->taps.plan.order)
+        taps_begin(&plan->taps, &plan->events, &plan->common);
     outside_store(&plan->link->state, WORKER_RUNNING);
 }
 
@@ -60,6 +63,8 @@ DEVICE void worker_poll_host(struct worker *worker, u32 task) {
         worker->order_read_ns = worker->now_ns;
     } else if (task == 1 && events_wanted(&worker->plan.events)) {
         events_poll(&worker->plan.events);
+    } else if (task == 1) {
+        taps_poll(&worker->plan.taps, &worker->plan.events, worker->now_ns);
     }
 }
 
@@ -170,6 +175,8 @@ DEVICE void worker_publish_moves(struct worker *worker) {
     outside_release_fence();
     if (events_wanted(&plan->events))
         events_advance(&plan->events, plan->queues[worker->agenda.source].moves.received);
+    if (plan->taps.live)
+        taps_advance(&plan->taps, &plan->events);
     for (u32 i = 0; i < plan->queue_count; i++)
         queue_advance(&plan->queues[i]);
 }

@@ -6,6 +6,7 @@
 #include "kernels/parts/channel.h"
 #include "kernels/program.h"
 #include "kernels/queues/queue.h"
+#include "kernels/taps/taps.h"
 
 enum worker_order {
     ORDER_RUN,
@@ -40,6 +41,7 @@ struct worker_plan {
     struct queue queues[MAX_WORKER_QUEUES];
     struct egress egress[MAX_PORTS];
     struct event_rings events;
+    struct taps taps;
     u32 repeatable; // the same input must get the same verdicts on any device
 
     // From the layout.

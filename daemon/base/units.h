@@ -1,4 +1,4 @@
-// Rates and times, which carry a unit.
+// Rates, sizes and times, which carry a unit.
 #pragma once
 
 #include "kernels/platform/types.h"
@@ -10,6 +10,9 @@ struct speed {
 
 // Such as 10kpps or 2.5Gbit. It must be above zero.
 bool parse_speed(const char *text, struct speed *speed);
+
+// Such as 500kB, 1.5GB or 64MiB.
+bool parse_size(const char *text, u64 *bytes);
 
 // Such as 250us, 1.5s or 10min.
 bool parse_duration(const char *text, u64 *ns);

@@ -5,13 +5,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/base/words.h"
-
-// Files are written in this machine's byte order, so two halves make a word like this.
-static u32 halves(u16 first, u16 second) {
-    u32 word;
-    memcpy(&word, (u16[]){first, second}, sizeof word);
-    return word;
-}
+#include "daemon/capture/blocks.h"
 
 #define PUT_WORDS(writer, ...) \
     fwrite((const u32[]){__VA_ARGS__}, sizeof((const u32[]){__VA_ARGS__}), 1, (writer)->output.file)
@@ -27,19 +21,20 @@ bool capture_create(struct capture_writer *writer, const char *path, struct erro
     return output_open(&writer->output, path, error);
 }
 
+static void put_blocks(struct capture_writer *writer) {
+    fwrite(writer->blocks.data, 1, writer->blocks.length, writer->output.file);
+    writer->blocks.length = 0;
+}
+
 static void describe_link(struct capture_writer *writer, u32 link_type) {
-    enum { SECTION_BYTES = 28, INTERFACE_BYTES = 32, NANOSECONDS = 9 };
     if (!writer->pcapng) {
         PUT_WORDS(writer, writer->microseconds ? PCAP_MAGIC_MICROSECONDS : PCAP_MAGIC_NANOSECONDS,
-                  halves(2, 4), 0, 0, MAX_FRAME_BYTES, link_type);
+                  word_of_halves(2, 4), 0, 0, MAX_FRAME_BYTES, link_type);
     } else {
         if (!writer->link_types.length)
-            PUT_WORDS(writer, PCAPNG_SECTION, SECTION_BYTES, PCAPNG_BYTE_ORDER, halves(1, 0), ~0U,
-                      ~0U, SECTION_BYTES);
-        PUT_WORDS(writer, PCAPNG_INTERFACE, INTERFACE_BYTES, halves(link_type, 0), MAX_FRAME_BYTES,
-                  halves(PCAPNG_TIME_RESOLUTION, 1));
-        fwrite((const u8[4]){NANOSECONDS}, 4, 1, writer->output.file);
-        PUT_WORDS(writer, 0, INTERFACE_BYTES);
+            pcapng_add_section(&writer->blocks);
+        pcapng_add_interface(&writer->blocks, link_type, NULL);
+        put_blocks(writer);
     }
     vector_append(&writer->link_types, &link_type, sizeof link_type);
 }
@@ -61,13 +56,8 @@ bool capture_write(struct capture_writer *writer, const struct frame *frame, str
     FILE *file = writer->output.file;
     u64 time = frame->origin.time_ns;
     if (writer->pcapng) {
-        u32 padding = -frame->length % 4;
-        u32 total = 32 + frame->length + padding;
-        PUT_WORDS(writer, PCAPNG_PACKET, total, interface, time >> 32, (u32)time, frame->length,
-                  frame->origin.wire_length);
-        fwrite(frame->bytes, 1, frame->length, file);
-        fwrite("\0\0\0", 1, padding, file);
-        PUT_WORDS(writer, total);
+        pcapng_add_packet(&writer->blocks, interface, frame, NULL);
+        put_blocks(writer);
     } else {
         PUT_WORDS(writer, time / NS_PER_S, time % NS_PER_S / (writer->microseconds ? NS_PER_US : 1),
                   frame->length, frame->origin.wire_length);
@@ -80,5 +70,6 @@ bool capture_finish(struct capture_writer *writer, struct error *error) {
     if (writer->output.file && !writer->link_types.length)
         describe_link(writer, writer->empty_link_type);
     vector_free(&writer->link_types);
+    vector_free(&writer->blocks);
     return output_close(&writer->output, error);
 }

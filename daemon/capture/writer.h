@@ -11,6 +11,7 @@ struct capture_writer {
     bool microseconds;        // for pcap; set it before the first frame
     u32 empty_link_type;      // for a file without frames
     struct vector link_types; // of u32: those described so far
+    struct vector blocks;     // working space
 };
 
 bool capture_create(struct capture_writer *writer, const char *path, struct error *error);

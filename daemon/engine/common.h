@@ -6,6 +6,7 @@
 struct common_shape {
     u32 flows; // 0 for no table
     u32 tail_bytes;
+    u32 tap_places;
     u64 secret[2];
 };
 

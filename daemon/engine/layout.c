@@ -37,6 +37,9 @@ static void make_part(struct worker_plan *part, const struct wiring *wiring, u32
     *part = wiring->plans[worker];
     part->worker = worker;
     part->role = role;
+    part->taps.plan.place = worker;
+    if (role == ROLE_RECEIVER || role == ROLE_SENDER)
+        part->taps.plan.order = NULL;
     if (role == ROLE_PROCESSOR)
         part->queue_count = 0;
     else if (role != ROLE_FUSED)
@@ -58,6 +61,7 @@ void layout_make_plans(struct layout layout, const struct wiring *wiring, u8 *se
         for (u32 i = 0; i < layout.processors; i++) {
             struct worker_plan *processor = &plans[i * workers + worker];
             make_part(processor, wiring, worker, ROLE_PROCESSOR);
+            processor->taps.plan.place = i * workers + worker;
             join(receiver, processor, &semaphores);
             join(processor, sender, &semaphores);
         }

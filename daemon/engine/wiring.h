@@ -12,6 +12,7 @@ struct wiring {
 
     bool repeatable;   // see struct worker_plan
     u32 flow_capacity; // overrides the program's and the device's, unless it is 0
+    u32 tap_places;    // see kernels/taps/taps.h
 
     // The CPU's duties for one worker's queues, if any, such as wake-up calls. It must not block,
     // and returns whether there was work.

@@ -227,6 +227,7 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
     builder_program(&builder)->flow_timeout_s = spec->flow_timeout_s;
     add_fixed_counters(&builder);
     compile_pipelines(&builder, pipelines);
+    describe_audit(&spec->taps, builder.plan);
     builder_program(&builder)->size = builder.bytes.length;
     builder_program(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);
 

@@ -143,6 +143,7 @@ int replay_run(const struct replay_request *request) {
     }
     engine_free(replay->engine);
     capture_close(&replay->source.reader);
+    verdict_printer_free(&replay->printer);
     wiring_free(&replay->wiring);
     free(replay);
     return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);

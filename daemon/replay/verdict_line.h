@@ -9,6 +9,7 @@
 struct verdict_printer {
     const struct spec *spec;
     struct ring records, notes;
+    u8 *gathered; // one packet's notes
     u64 frames;
 };
 
@@ -18,3 +19,5 @@ bool verdict_printer_create(struct verdict_printer *printer, const struct spec *
 
 // Prints the events that are waiting, and returns how many there were.
 u32 verdict_printer_take(struct verdict_printer *printer, FILE *out);
+
+void verdict_printer_free(struct verdict_printer *printer);

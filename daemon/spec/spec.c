@@ -96,7 +96,7 @@ static void read_top_keys(struct reader *reader, const struct node *root) {
     for (u32 i = 0, count = read_map(reader, root, "the spec"); i < count; i++) {
         struct node entry = {NODE_MAP, .count = 1, .keys = &root->keys[i]};
         if (strncmp(root->keys[i]->text, "x-", 2) != 0)
-            read_keys(reader, &entry, "the spec", WORDS("version", "engine", "ports", "pipelines"),
+            read_keys(reader, &entry, "the spec", WORDS("version", "engine", "audit", "ports", "pipelines"),
                       NULL);
     }
 }
@@ -135,6 +135,7 @@ struct spec *spec_parse(const char *path, const char *text, size_t length, struc
     if (root && !node_get(root, "version"))
         reader_fail(&reader, root->place, "the spec needs 'version: %d'", SPEC_VERSION);
     read_engine(&reader, spec, node_get(root, "engine"));
+    read_audit(&reader, &spec->taps, node_get(root, "audit"));
     read_ports(&reader, spec, read_required(&reader, root, "ports", "the spec"));
     const struct node *pipelines = read_required(&reader, root, "pipelines", "the spec");
     if (!reader.failed)

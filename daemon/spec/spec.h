@@ -4,6 +4,7 @@
 #include "daemon/engine/device.h"
 #include "daemon/spec/reader.h"
 #include "daemon/stats/sample.h"
+#include "daemon/taps/options.h"
 #include "kernels/program.h"
 
 struct port_spec {
@@ -45,6 +46,7 @@ struct spec {
     u32 port_count, pipeline_count;
     struct port_spec ports[MAX_PORTS];
     struct pipeline_names pipelines[MAX_PIPELINES];
+    struct taps_spec taps;
 
     const struct program *program;
     u32 steering_bytes;            // the start of the program that holds the pipelines' matches

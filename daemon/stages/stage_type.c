@@ -14,11 +14,12 @@ u32 stage_add_counter(struct stage_build *build, const struct metric *metric, co
         (struct sample){metric, {build->pipeline->name, build->names->label, label}});
 }
 
+const char *const action_names[] = {[ACTION_PASS] = "pass",   [ACTION_DROP] = "drop",
+                                    [ACTION_RESET] = "reset", [ACTION_COUNT] = "count",
+                                    [ACTION_FIX] = "fix",     NULL};
+
 u32 action_named(const char *name) {
-    static const char *const names[] = {[ACTION_PASS] = "pass",   [ACTION_DROP] = "drop",
-                                        [ACTION_RESET] = "reset", [ACTION_COUNT] = "count",
-                                        [ACTION_FIX] = "fix",     NULL};
-    return (u32)word_index(name, names);
+    return (u32)word_index(name, action_names);
 }
 
 u32 stage_read_action(struct stage_build *build, const char *key, const char *const *choices) {

@@ -37,4 +37,5 @@ u32 stage_add_counter(struct stage_build *build, const struct metric *metric, co
 // Reads one of the named actions, by default the first, and adds it to the plan.
 u32 stage_read_action(struct stage_build *build, const char *key, const char *const *choices);
 
+extern const char *const action_names[];
 u32 action_named(const char *name);

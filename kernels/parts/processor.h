@@ -14,6 +14,13 @@ DEVICE void processor_set_agenda(struct worker *worker) {
     worker_conclude_agenda(worker, worker->ended);
 }
 
+// The taps should see the drop that the sender is bound to make.
+DEVICE_CALL void processor_show_taps(const struct worker *worker, struct packet *packet) {
+    if (packet->outcome.verdict == VERDICT_FORWARD && transmit_obstacle(&worker->plan, packet))
+        packet_drop(packet, transmit_obstacle(&worker->plan, packet));
+    taps_see(&worker->context, packet);
+}
+
 // Returns the number of packets.
 DEVICE u32 processor_judge(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
@@ -27,6 +34,8 @@ DEVICE u32 processor_judge(struct worker *worker) {
         struct packet *packet = &batch->packets[i];
         if (events_wanted(&plan->events))
             events_record(&plan->events, i, packet);
+        if (taps_watch(&plan->taps))
+            processor_show_taps(worker, packet);
         if (packet->outcome.verdict == VERDICT_FORWARD)
             staging_write_back(packet);
         packet->data = (u8 *)packet->buffer;
@@ -51,6 +60,8 @@ DEVICE void processor_work(struct worker *worker) {
     outside_release_fence();
     if (events_wanted(&plan->events))
         events_advance(&plan->events, count);
+    if (plan->taps.live)
+        taps_advance(&plan->taps, &plan->events);
     if (channel_take(input, count)) {
         channel_post(output);
         worker->ended = output->label.last;

@@ -36,6 +36,10 @@ enum { GRANULE_BYTES = sizeof(struct granule) };
 #define FOR_EACH_LANE(i, limit) for (u32 i = lane_index(); (i) < (limit); (i) += LANE_COUNT)
 #define FOR_EACH_TEAM(team, i, limit) for (u32 i = (team).index; (i) < (limit); (i) += (team).count)
 
+DEVICE u32 granules_for(u32 bytes) {
+    return (bytes + GRANULE_BYTES - 1) / GRANULE_BYTES;
+}
+
 DEVICE bool lane_leads(void) {
     return lane_index() == 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/stages/acl.h"
+#include "kernels/stages/capture.h"
 #include "kernels/stages/checksum.h"
 #include "kernels/stages/content_filter.h"
 #include "kernels/stages/drop.h"
@@ -9,7 +10,7 @@
 #include "kernels/stages/stream_filters.h"
 
 #define STAGES(X) \
-    X(checksum) X(acl) X(http_filter) X(tls_filter) X(content_filter) X(forward) X(drop)
+    X(checksum) X(acl) X(http_filter) X(tls_filter) X(content_filter) X(capture) X(forward) X(drop)
 
 #define X(name) STAGE_##name,
 enum stage_kind { STAGES(X) STAGE_KIND_COUNT };

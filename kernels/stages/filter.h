@@ -55,6 +55,15 @@ DEVICE struct judgement judgement_start(const struct stage_call *call, bool agai
     return judgement;
 }
 
+DEVICE_CALL void rule_note_hit(const struct stage_context *context, struct packet *packet,
+                               const struct rule *rule, u32 number, u32 stage, bool enforced) {
+    u8 audited = context->taps->plan.audit_actions >> rule->action & 1;
+    struct rule_hit hit = {rule->id, (u16)number, (u8)stage, (u8)rule->action, enforced, audited};
+    struct text fields[NOTE_FIELDS] = {{(const u8 *)&hit, sizeof hit}, {NULL, 0}, {NULL, 0}};
+    if (!events_note(context->events, packet, NOTE_RULE_HIT, fields) && audited)
+        lanes_claim(&context->taps->rings[TAP_AUDIT].lost, 1);
+}
+
 // Takes the rules in order, until `judgement->rule` is set.
 DEVICE void judgement_take(struct judgement *judgement, const struct stage_call *call, u32 index,
                            u32 fit) {
@@ -64,8 +73,12 @@ DEVICE void judgement_take(struct judgement *judgement, const struct stage_call 
         judgement->possible |= 1U << rule->action;
     if (fit != FIT_YES)
         return;
-    if (!judgement->again || (decides && action_drops(rule->action) && call->stage->enforce))
+    if (!judgement->again || (decides && action_drops(rule->action) && call->stage->enforce)) {
         stage_count(call, rule->counter);
+        if (call->context->events->noted_actions >> rule->action & 1)
+            rule_note_hit(call->context, call->packet, rule, index + 1, call->number,
+                          rule->enforce && call->stage->enforce);
+    }
     if (decides) {
         judgement->action = rule->action;
         judgement->rule = index + 1;

@@ -9,6 +9,7 @@
 #include "kernels/events.h"
 #include "kernels/flows/turn.h"
 #include "kernels/program.h"
+#include "kernels/taps/taps.h"
 
 struct stage_context {
     const struct program *program;
@@ -16,6 +17,7 @@ struct stage_context {
     struct event_rings *events;
     u8 *scratch;
     const struct common_state *common;
+    struct taps *taps;
 };
 
 struct stage_call {

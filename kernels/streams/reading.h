@@ -100,7 +100,7 @@ DEVICE void reading_report(const struct reading *reading) {
         stage_count(
             call,
             PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options)->seen_counter);
-    if (!events_wanted(call->context->events))
+    if (!call->context->events->note_room)
         return;
     if (message->kind == MESSAGE_HTTP && message->head.target.bytes) {
         struct text fields[NOTE_FIELDS] = {message->head.method, message->head.host,
