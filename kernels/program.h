@@ -58,6 +58,7 @@ struct program_port {
 
 struct program {
     u32 size;
+    u32 generation; // one more for each reload
     u32 counter_count;
     u32 needs_flows, flow_timeout_s;
     u32 flow_capacity; // 0 for the engine's default

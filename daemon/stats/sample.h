@@ -11,10 +11,22 @@ struct metric {
     const char *json_path; // keys joined by '/', where each '*' takes the next label's value
     const char *labels[MAX_LABELS];
     bool gauge; // or else a counter
+    // For a histogram of times: the rising upper bounds of its buckets in nanoseconds, and then 0.
+    const u64 *bounds;
 };
 
 struct sample {
     const struct metric *metric;
     const char *labels[MAX_LABELS];
     u64 value;
+    u32 part;
 };
+
+// A histogram is this many samples in a row, with equal labels and `part` counting from 0: how many
+// fell in each bucket alone, how many beyond the last, and the sum of all in nanoseconds.
+static inline u32 histogram_parts(const struct metric *metric) {
+    u32 buckets = 0;
+    while (metric->bounds[buckets])
+        buckets++;
+    return buckets + 2;
+}

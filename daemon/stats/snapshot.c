@@ -63,6 +63,16 @@ u64 snapshot_verdicts(const struct snapshot *snapshot, u32 verdict) {
     return *counter(snapshot, COUNTER_VERDICTS + verdict - 1);
 }
 
+// A histogram is an object: "N" counts what took at most N ns and fits no earlier bucket.
+static void insert_part(json_t *histogram, const struct sample *sample) {
+    char key[32] = "sum_ns";
+    if (sample->part + 2 == histogram_parts(sample->metric))
+        strcpy(key, "beyond");
+    else if (sample->part + 2 < histogram_parts(sample->metric))
+        snprintf(key, sizeof key, "%llu", sample->metric->bounds[sample->part]);
+    json_object_set_new(histogram, key, json_integer((json_int_t)sample->value));
+}
+
 static void insert_sample(json_t *object, const struct sample *sample) {
     const char *const *label = sample->labels;
     for (const char *key = sample->metric->json_path;; key++) {
@@ -70,7 +80,7 @@ static void insert_sample(json_t *object, const struct sample *sample) {
         const char *name = *key == '*' ? *label++ : key;
         size_t name_length = *key == '*' ? strlen(name) : length;
         key += length;
-        if (!*key) {
+        if (!*key && !sample->metric->bounds) {
             json_object_setn_new(object, name, name_length,
                                  json_integer((json_int_t)sample->value));
             return;
@@ -78,6 +88,10 @@ static void insert_sample(json_t *object, const struct sample *sample) {
         if (!json_object_getn(object, name, name_length))
             json_object_setn_new(object, name, name_length, json_object());
         object = json_object_getn(object, name, name_length);
+        if (!*key) {
+            insert_part(object, sample);
+            return;
+        }
     }
 }
 

@@ -9,6 +9,7 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/threads.h"
 #include "daemon/stats/snapshot.h"
+#include "daemon/supervisor/control.h"
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/supervisor/stats_server.h"
 #include "daemon/supervisor/status_line.h"
@@ -18,13 +19,20 @@ enum { TICK_US = 50 * 1000, DRAIN_MS = 200 };
 
 struct supervisor {
     struct daemon daemon;
-    sd_event *loop;
     int runtime_dir;
+    struct control *control;
     struct stats_server *server;
     struct status_line status_line;
     bool failed;
     struct error error; // the first
 };
+
+const struct spec *daemon_spec_of(const struct daemon *daemon, u32 generation) {
+    if (daemon->spec->program->generation == generation)
+        return daemon->spec;
+    const struct spec *other = daemon->neighbour;
+    return other && other->program->generation == generation ? other : NULL;
+}
 
 static void note_failure(struct supervisor *self, const struct error *error) {
     if (!self->failed)
@@ -40,12 +48,12 @@ static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
     enum port_progress progress = ports_check(&daemon->ports, &error);
     if (progress == PORT_FAILED || !engine_check(daemon->engine, &error)) {
         note_failure(self, &error);
-        return sd_event_exit(self->loop, 0);
+        return sd_event_exit(self->daemon.loop, 0);
     }
     if (progress == PORT_FINISHED)
         engine_drain(daemon->engine);
     if (engine_drained(daemon->engine))
-        return sd_event_exit(self->loop, 0);
+        return sd_event_exit(self->daemon.loop, 0);
     stats_server_run(self->server); // for its timeouts
     status_line_refresh(&self->status_line, daemon);
     sd_event_source_set_time(source, now_us + TICK_US);
@@ -73,16 +81,16 @@ static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *sig
 
 // A signal without a handler ends the loop.
 static bool make_loop(struct supervisor *self, struct error *error) {
-    int status = sd_event_new(&self->loop);
+    int status = sd_event_new(&self->daemon.loop);
     if (status >= 0)
-        status = sd_event_add_signal(self->loop, NULL, SIGTERM, NULL, NULL);
+        status = sd_event_add_signal(self->daemon.loop, NULL, SIGTERM, NULL, NULL);
     if (status >= 0)
-        status = sd_event_add_signal(self->loop, NULL, SIGINT, NULL, NULL);
+        status = sd_event_add_signal(self->daemon.loop, NULL, SIGINT, NULL, NULL);
     if (status >= 0)
-        status = sd_event_add_signal(self->loop, NULL, SIGHUP, on_hangup, NULL);
+        status = sd_event_add_signal(self->daemon.loop, NULL, SIGHUP, on_hangup, NULL);
     if (status >= 0)
-        status =
-            sd_event_add_time_relative(self->loop, NULL, CLOCK_MONOTONIC, 0, 1000, on_tick, self);
+        status = sd_event_add_time_relative(self->daemon.loop, NULL, CLOCK_MONOTONIC, 0, 1000,
+                                            on_tick, self);
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
@@ -101,8 +109,11 @@ static bool start(struct supervisor *self, struct device_request request, const 
         engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
     if (!daemon->engine || !ports_start(&daemon->ports, error) || !make_loop(self, error))
         return false;
+    self->control = control_start(daemon, runtime_dir, error);
+    if (!self->control)
+        return false;
     // Last, so that stats.sock means "ready".
-    self->server = stats_server_start(daemon, self->loop, runtime_dir, error);
+    self->server = stats_server_start(daemon, self->daemon.loop, runtime_dir, error);
     return self->server;
 }
 
@@ -131,7 +142,7 @@ int daemon_run(const struct spec *spec, struct device_request device, const char
         u32 workers = engine_worker_count(self.daemon.engine);
         log_event("ready", "ready, with %u worker%s", workers, plural(workers));
         sd_notify(0, "READY=1");
-        sd_event_loop(self.loop);
+        sd_event_loop(self.daemon.loop);
         log_event("stopping", "stopping");
         sd_notify(0, "STOPPING=1\nSTATUS=");
         drain(&self);
@@ -139,7 +150,8 @@ int daemon_run(const struct spec *spec, struct device_request device, const char
         note_failure(&self, &error);
     }
 
-    sd_event_unref(self.loop);
+    control_stop(self.control);
+    sd_event_unref(self.daemon.loop);
     stats_server_stop(self.server);
     engine_free(self.daemon.engine);
     if (!ports_close(&self.daemon.ports, &error))
