@@ -54,13 +54,18 @@ bool arguments_parse(const struct command *command, int argc, char **argv,
                      struct arguments *arguments, struct error *error) {
     struct option table[MAX_OPTIONS] = {{"help", no_argument, NULL, 'h'}};
     const char *names[MAX_OPTIONS] = {0};
+    char letters[2 * MAX_OPTIONS + 1] = ":h";
     for (int i = 0; command->options && command->options[i].name; i++) {
         const struct option_spec *option = &command->options[i];
         names[i] = option->name;
         table[i + 1] = (struct option){
             option->name, option->value ? required_argument : no_argument, NULL, FIRST_CODE + i};
+        if (option->letter)
+            snprintf(letters + strlen(letters), 3, "%c%s", option->letter, option->value ? ":" : "");
     }
-    for (int code; (code = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
+    for (int code; (code = getopt_long(argc, argv, letters, table, NULL)) != -1;) {
+        for (int i = 0; names[i]; i++)
+            code = code == command->options[i].letter ? FIRST_CODE + i : code;
         if (code == ':')
             return fail(error, "%s needs a value", argv[optind - 1]);
         if (code == '?' && optopt > 0 && optopt < FIRST_CODE)

@@ -7,6 +7,7 @@ struct option_spec {
     const char *name;
     const char *value; // its name in the help, or NULL for a switch
     const char *help;
+    char letter; // of its short form, if it has one
 };
 
 struct given_option {
@@ -35,7 +36,7 @@ struct command {
     {"runtime-dir", "DIR", "where the sockets are (default: $RUNTIME_DIRECTORY, or /run/gpuwire)"}
 
 extern const struct command run_command, check_command, replay_command, bench_command,
-    stats_command, top_command, doctor_command, bringup_command;
+    stats_command, top_command, trace_command, doctor_command, bringup_command;
 
 // The last value given, "" for a switch, or NULL.
 const char *option_value(const struct arguments *arguments, const char *name);

@@ -7,7 +7,7 @@
 #include "daemon/version.h"
 
 static const struct command *const commands[] = {&run_command,    &check_command,  &replay_command,
-                                                 &bench_command,  &stats_command,  &top_command,
+                                                 &bench_command,  &stats_command,  &top_command, &trace_command,
                                                  &doctor_command, &bringup_command};
 
 static void print_help(FILE *out) {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/supervisor/runtime_dir.h"
+#include "daemon/taps/tapping.h"
 
 enum { MAX_WAITING_CLIENTS = 16, MAX_REQUEST_BYTES = 64 * 1024 };
 
@@ -14,6 +15,7 @@ static const struct verb {
     const char *name;
     control_handler *handle;
 } verbs[] = {
+    {"trace", tapping_trace},
     {NULL, NULL},
 };
 

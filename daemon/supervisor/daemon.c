@@ -13,6 +13,7 @@
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/supervisor/stats_server.h"
 #include "daemon/supervisor/status_line.h"
+#include "daemon/taps/tapping.h"
 #include "daemon/topology/placement.h"
 
 enum { TICK_US = 50 * 1000, DRAIN_MS = 200 };
@@ -105,12 +106,14 @@ static bool start(struct supervisor *self, struct device_request request, const 
     self->runtime_dir = runtime_dir_claim(runtime_dir, error);
     if (self->runtime_dir < 0 || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
         return false;
+    if (!tapping_open(daemon, error))
+        return false;
     daemon->engine =
         engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
     if (!daemon->engine || !ports_start(&daemon->ports, error) || !make_loop(self, error))
         return false;
     self->control = control_start(daemon, runtime_dir, error);
-    if (!self->control)
+    if (!self->control || !tapping_start(daemon->tapping, error))
         return false;
     // Last, so that stats.sock means "ready".
     self->server = stats_server_start(daemon, self->daemon.loop, runtime_dir, error);
@@ -154,8 +157,10 @@ int daemon_run(const struct spec *spec, struct device_request device, const char
     sd_event_unref(self.daemon.loop);
     stats_server_stop(self.server);
     engine_free(self.daemon.engine);
+    tapping_stop(self.daemon.tapping);
     if (!ports_close(&self.daemon.ports, &error))
         note_failure(&self, &error);
+    tapping_close(self.daemon.tapping);
     if (self.runtime_dir >= 0)
         close(self.runtime_dir);
     return self.failed ? report(&self.error, EXIT_RUNTIME) : EXIT_OK;

@@ -14,6 +14,7 @@ struct daemon {
     struct device device;
     struct ports ports;
     struct engine *engine;
+    struct tapping *tapping;
 };
 
 // The spec whose program has that generation, or NULL if it is gone. Only for the loop's thread.

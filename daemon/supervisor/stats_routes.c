@@ -5,9 +5,11 @@
 
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/daemon.h"
+#include "daemon/taps/tapping.h"
 
 static u32 serve_metrics(struct daemon *daemon, FILE *body) {
     struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
+    tapping_report(daemon->tapping, &snapshot.samples);
     snapshot_print_prometheus(&snapshot, body);
     snapshot_free(&snapshot);
     return MHD_HTTP_OK;
@@ -15,6 +17,7 @@ static u32 serve_metrics(struct daemon *daemon, FILE *body) {
 
 static u32 serve_stats(struct daemon *daemon, FILE *body) {
     struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
+    tapping_report(daemon->tapping, &snapshot.samples);
     json_t *stats = snapshot_json(&snapshot);
     json_dumpf(stats, body, JSON_INDENT(2));
     fputc('\n', body);

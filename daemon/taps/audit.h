@@ -1,0 +1,17 @@
+// The audit log: a line of JSON for each rule that a packet hit. Only the supervisor's loop can
+// name the rules, so it prints the lines, and a spool writes them.
+#pragma once
+
+#include "daemon/supervisor/daemon.h"
+#include "daemon/taps/reader.h"
+#include "daemon/taps/spool.h"
+
+struct audit {
+    const struct daemon *daemon;
+    struct tap_reader *reader;
+    struct tap_tally *tally;
+    struct spool *file;
+};
+
+// Returns whether more may be waiting.
+bool audit_serve(struct audit *audit);

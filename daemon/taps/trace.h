@@ -1,0 +1,32 @@
+// The daemon's side of `gpuwire trace`. It runs in the supervisor's loop, and never waits.
+//
+// The request has the keys of selector.h, and "format", "count" and "nanoseconds". Once the workers
+// follow it comes the answer, and then the output in chunks, each after its length as a u32. An
+// empty chunk is the end, and a second answer follows it. A client that shuts down its sending side
+// asks for that end.
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/supervisor/daemon.h"
+#include "daemon/taps/reader.h"
+#include "daemon/taps/tally.h"
+
+// What outlasts a trace.
+struct trace_tap {
+    struct daemon *daemon;
+    struct trace_order *order;
+    const struct taps_plan *plan;
+    struct tap_reader *reader;
+    struct tap_tally *tally;
+    u32 last_serial;
+    struct trace *trace; // the one that runs, if any
+};
+
+void trace_start(struct trace_tap *tap, const json_t *request, int client);
+
+// Returns whether more could be done at once.
+bool trace_serve(struct trace_tap *tap);
+
+// Once the workers have ended: sends what the client's socket has room for.
+void trace_abandon(struct trace_tap *tap);
