@@ -16,7 +16,8 @@ enum note_kind {
 
 enum { NOTE_FIELD_ABSENT = 0xffff };
 
-// Followed by the bytes of its fields, and padded to whole granules. It may wrap round the end of the ring.
+// Followed by the bytes of its fields, and padded to whole granules. It may wrap round the end of
+// the ring.
 struct note {
     u32 previous; // the packet's note before this one
     u16 kind;
@@ -44,7 +45,7 @@ struct event_rings {
     u32 record_room;
     u32 note_room;     // 0 where notes are not wanted
     u32 noted_actions; // a bit for each action whose hits are wanted
-    u32 note_bytes; // claimed in this step, which may exceed the room
+    u32 note_bytes;    // claimed in this step, which may exceed the room
 };
 
 DEVICE bool events_wanted(const struct event_rings *events) {

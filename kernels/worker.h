@@ -41,8 +41,8 @@ struct worker {
 // The leader calls it, with `plan` and `staging` set and the rest cleared.
 DEVICE void worker_begin(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
-    struct stage_context context = {plan->program, plan->counters, &plan->events, plan->scratch,
-                                    &plan->common, &plan->taps};
+    struct stage_context context = {plan->program, plan->counters, &plan->events,
+                                    plan->scratch, &plan->common,  &plan->taps};
     worker->context = context;
     worker->batch_limit = BATCH_SIZE;
     worker->started_ns = lane_clock_ns();

@@ -61,7 +61,8 @@ bool arguments_parse(const struct command *command, int argc, char **argv,
         table[i + 1] = (struct option){
             option->name, option->value ? required_argument : no_argument, NULL, FIRST_CODE + i};
         if (option->letter)
-            snprintf(letters + strlen(letters), 3, "%c%s", option->letter, option->value ? ":" : "");
+            snprintf(letters + strlen(letters), 3, "%c%s", option->letter,
+                     option->value ? ":" : "");
     }
     for (int code; (code = getopt_long(argc, argv, letters, table, NULL)) != -1;) {
         for (int i = 0; names[i]; i++)

@@ -51,7 +51,8 @@ static bool fill_request(const struct arguments *arguments, json_t *request, str
         return fail(error, "pcapng is not for a terminal; name a file, or pipe it to a reader");
     if (file || json)
         json_object_set_new(request, "format", json_string(file ? "pcapng" : "json"));
-    for (const char *const *key = WORDS("match", "port", "verdict", "reason", "rule"); *key; key++) {
+    for (const char *const *key = WORDS("match", "port", "verdict", "reason", "rule"); *key;
+         key++) {
         const char *value = option_value(arguments, *key);
         if (value && json_object_set_new(request, *key, json_string(value)) != 0)
             return fail(error, "--%s is not UTF-8", *key);
@@ -124,7 +125,7 @@ const struct command trace_command = {
             {"count", "N", "end after this many packets (default: never)"},
             {"duration", "TIME", "end after this long, such as 10s (default: never)"},
             {"json", NULL, "one line of JSON for each packet, as replay --verdicts writes"},
-            {"write", "FILE", "pcapng, with the verdict as a comment; - is standard output; also -w",
-             'w'},
+            {"write", "FILE",
+             "pcapng, with the verdict as a comment; - is standard output; also -w", 'w'},
             RUNTIME_DIR_OPTION),
     trace};

@@ -37,7 +37,8 @@ u32 verdict_printer_take(struct verdict_printer *printer, FILE *out) {
     if (!count)
         return 0;
     for (u32 i = 0; i < count; i++) {
-        struct noted_event noted = gather_notes(printer, RING_SLOT(&printer->records, struct event, i));
+        struct noted_event noted =
+            gather_notes(printer, RING_SLOT(&printer->records, struct event, i));
         print_verdict_line(printer->spec, &noted, ++printer->frames, out);
     }
     // Batches are published whole, so the last event ends one.

@@ -96,8 +96,8 @@ static void read_top_keys(struct reader *reader, const struct node *root) {
     for (u32 i = 0, count = read_map(reader, root, "the spec"); i < count; i++) {
         struct node entry = {NODE_MAP, .count = 1, .keys = &root->keys[i]};
         if (strncmp(root->keys[i]->text, "x-", 2) != 0)
-            read_keys(reader, &entry, "the spec", WORDS("version", "engine", "audit", "ports", "pipelines"),
-                      NULL);
+            read_keys(reader, &entry, "the spec",
+                      WORDS("version", "engine", "audit", "ports", "pipelines"), NULL);
     }
 }
 

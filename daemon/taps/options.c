@@ -18,7 +18,8 @@ static struct spool_spec read_spool(struct reader *reader, const struct node *ma
         reader_fail(reader, file->place, "%s cannot go to standard output; name a file", what);
     const struct node *size = node_get(map, "rotate_size");
     const char *text = read_text(reader, size, "rotate_size");
-    if (text && !(parse_size(text, &spool.rotate_bytes) && spool.rotate_bytes >= LEAST_ROTATE_BYTES))
+    if (text &&
+        !(parse_size(text, &spool.rotate_bytes) && spool.rotate_bytes >= LEAST_ROTATE_BYTES))
         reader_fail(reader, size->place,
                     "rotate_size cannot be %s; allowed: 1kB or more, such as 100MB or 2GiB",
                     quoted(text).text);
@@ -47,7 +48,8 @@ void read_audit(struct reader *reader, struct taps_spec *taps, const struct node
     read_keys(reader, node, "audit", WORDS(SPOOL_KEYS, "actions"), NULL);
     taps->audit = read_spool(reader, node, "audit");
     if (node_get(node, "actions"))
-        read_values(reader, node_get(node, "actions"), "actions", take_action, &taps->audit_actions);
+        read_values(reader, node_get(node, "actions"), "actions", take_action,
+                    &taps->audit_actions);
     else
         taps->audit_actions = (2U << ACTION_COUNT) - 1;
 }

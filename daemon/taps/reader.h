@@ -1,8 +1,8 @@
 // The host's end of one tap's rings. One thread reads; any may ask for the losses.
 #pragma once
 
-#include "daemon/capture/frame.h"
 #include "daemon/base/memory.h"
+#include "daemon/capture/frame.h"
 #include "daemon/taps/noted_event.h"
 #include "kernels/taps/taps.h"
 

@@ -15,10 +15,11 @@ enum loss { LOSS_RING_FULL, LOSS_SLOW_DISK, LOSS_WRITE_FAILED, LOSS_RELOADED, LO
 static const char *const tap_names[TAP_KIND_COUNT] = {"capture", "trace", "audit"};
 static const char *const loss_names[LOSS_COUNT] = {"ring_full", "slow_disk", "write_failed",
                                                    "reloaded"};
-static const struct metric written_metric = {"tap_written_total",
-                                             "Captured frames, traced packets and rule hits written.",
-                                             "taps/*/written",
-                                             {"tap"}};
+static const struct metric written_metric = {
+    "tap_written_total",
+    "Captured frames, traced packets and rule hits written.",
+    "taps/*/written",
+    {"tap"}};
 static const struct metric lost_metric = {"tap_lost_total",
                                           "Captured frames, traced packets and rule hits lost.",
                                           "taps/*/lost/*",

@@ -99,7 +99,9 @@ DEVICE void tap_put(const struct tap_ring *tap, u32 at, const void *from, u32 gr
                     struct team team) {
     for (u32 g = team.lane; g < granules; g += team.width) {
         struct granule granule;
-        bytes_copy(&granule, __builtin_assume_aligned((const struct granule *)from + g, GRANULE_BYTES), GRANULE_BYTES);
+        bytes_copy(&granule,
+                   __builtin_assume_aligned((const struct granule *)from + g, GRANULE_BYTES),
+                   GRANULE_BYTES);
         outside_store_granule(RING_SLOT(&tap->ring, struct granule, at + g), granule);
     }
 }

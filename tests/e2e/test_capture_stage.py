@@ -215,5 +215,7 @@ def test_replay_leaves_capture_stages_out(folder):
 def test_a_bad_file_or_option_is_named(folder, options, status, cause):
     (folder / "in.pcap").write_bytes(pcaps.pcap([]))
     (folder / "spec").write_text(capturing(options) + "audit: {file: log.json}\n")
-    done = gpuwire("run", folder / "spec", "--device", "cpu", "--runtime-dir", folder, status=status)
+    done = gpuwire(
+        "run", folder / "spec", "--device", "cpu", "--runtime-dir", folder, status=status
+    )
     assert cause in done.stderr

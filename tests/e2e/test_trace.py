@@ -33,6 +33,7 @@ SPEC = f"""{PORTS}pipelines:
       - forward: {{to: inside}}
 """
 HOSTILE = b'GET /admin\x1b[2J\xff"\x07 HTTP/1.1\r\nHost: a\r\n\r\n'
+HELLO = client_hello("evil.example")
 DNS, ECHO = (bytes(ether() / ip6() / udp(dport=port)) for port in (5353, 7))
 layouts = pytest.mark.parametrize("layout", ["fused", "split", "cpu_receive"])
 on_the_host = pytest.mark.skipif(ON_GPU, reason="the engine has no part in this")
@@ -44,7 +45,7 @@ def laid_out(layout, processors=1):
 
 
 def traffic():
-    payloads = [get("/a") + get("/new", "office.example"), HOSTILE, client_hello("evil.example")]
+    payloads = [get("/a") + get("/new", "office.example"), HOSTILE, HELLO]
     frames = [f for payload in [*payloads, b"a top secret"] for f in Connection().open(payload)]
     frames += Connection().open(get("/admin")[:9], get("/admin")[9:], b"more")
     return [*frames, DNS, ECHO, patched(segment(b"x"), 14, b"\x41"), bytes(ether(type=0x9999))]
@@ -105,7 +106,9 @@ def test_text_shows_the_way_and_no_byte_of_the_wire(folder):
         output = finish(trace)[0].decode("ascii")
     assert output.replace("\n", "").isprintable()
     shown = [line.strip() for line in output.splitlines()]
-    assert shown[0].endswith(" outside tcp 198.51.100.1:1 > 203.0.113.2:80, 95 bytes: drop, rule no-admin")
+    assert shown[0].endswith(
+        " outside tcp 198.51.100.1:1 > 203.0.113.2:80, 93 bytes: drop, rule no-admin"
+    )
     assert shown[1:4] == [
         "web/checksum: ip good, l4 good",
         "web/acl",

@@ -8,6 +8,7 @@ struct solo {
     struct stage_context context;
     struct common_state common;
     struct event_rings events;
+    struct taps taps;
     void *memory;
     struct batch batch;
 };
