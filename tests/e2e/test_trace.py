@@ -8,7 +8,7 @@ import pytest
 
 from support import pcaps
 from support.daemon import wait_until
-from support.frames import ether, get, ip4, ip6, numbered, patched, segment, udp
+from support.frames import ether, get, ip6, numbered, patched, segment, udp
 from support.program import ON_GPU, gpuwire, replay_on
 from support.streams import Connection, client_hello
 from support.taps import PORTS, FedDaemon, finish, series
