@@ -167,6 +167,13 @@ $(BUILD)/tests/made-up-gpus: $(BUILD)/objects/tests/topology/made_up_gpus.c.o $(
 	@echo "  LINK  $@"
 	@$(LINK) -s -Wl,--wrap=gpu_list,--wrap=gpu_find,--wrap=gpu_exports_dmabuf
 
+# The program with threads for a GPU, which a signal makes fault or stall.
+programs: $(BUILD)/tests/mortal-gpu
+$(BUILD)/tests/mortal-gpu: $(BUILD)/objects/tests/failover/mortal_gpu.c.o $(CLI_OBJECTS) $(OBJECTS)
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -Wl,--wrap=gpu_find,--wrap=gpu_backend,--wrap=gpu_memory_allocate,--wrap=gpu_memory_free
+
 # The program with a fault planted in its CPU engine's ConnectX code, for the model to catch.
 $(BUILD)/tests/gpuwire-%: tests/mlx5/faults/%.sed $(CLI_OBJECTS) $(OBJECTS)
 	@echo "  CC    $@"

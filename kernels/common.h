@@ -4,7 +4,11 @@
 
 #include "kernels/flows/table.h"
 
+// After a failure of the GPU, the CPU engine may be told to do less than the program says.
+enum engine_mode { MODE_NORMAL, MODE_BYPASS, MODE_DROP };
+
 struct common_state {
+    u32 mode;
     struct flow_table flows;
     u64 *rate_clocks; // MAX_RATES of them
 };

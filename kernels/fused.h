@@ -34,6 +34,7 @@ DEVICE void fused_set_agenda(struct worker *worker, bool drain_ordered) {
     }
     worker_choose_source(worker, worker_packets_for_room(worker, least_room));
     worker->agenda.reclaim = fused_choose_reclaim(worker);
+    worker_aim_at(worker, worker->wanted_generation, true);
     worker_conclude_agenda(worker, drained);
 }
 
@@ -85,14 +86,15 @@ DEVICE enum step fused_step(struct worker *worker) {
             transmit_reclaim(plan, &plan->queues[i]);
         u32 count = agenda->count ? fused_handle_batch(worker) : 0;
         lanes_sync();
-        if (lane_leads())
+        if (lane_leads()) {
             worker_publish_moves(worker);
+            worker_note_latency(worker, count, worker->now_ns);
+        }
         // Counting comes after the doorbell, where no packet waits for it.
         FOR_EACH_LANE (i, count)
             count_packet(&worker->context, &worker->batch.packets[i]);
         lanes_sync();
     }
-    if (agenda->publish_counters)
-        worker_publish_counters(plan);
+    worker_finish_step(worker);
     return step;
 }

@@ -150,10 +150,30 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
 
 #else
 
+// A bypass runs only the last stage, which says where the packet goes.
+DEVICE void process_in_failure(const struct stage_context *context, struct packet *packet) {
+    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), NULL, NULL};
+    if (packet->outcome.verdict)
+        return;
+    classify(context->program, packet);
+    if (packet->pipeline == NO_PIPELINE)
+        return;
+    packet_drop(packet, REASON_ENGINE_FAILED);
+    if (context->common->mode == MODE_BYPASS) {
+        packet->outcome = (struct outcome){0};
+        run_stages(&call, pipeline_of(&call)->stages.count - 1, pipeline_of(&call)->stages.count);
+    }
+}
+
 // The buckets and the flows are fetched while other packets are worked on.
 DEVICE void process_batch(const struct stage_context *context, struct batch *batch, u32 count) {
     const struct flow_table *table = &context->common->flows;
     struct team team = team_of_width(1);
+    if (context->common->mode != MODE_NORMAL) {
+        for (u32 i = 0; i < count; i++)
+            process_in_failure(context, &batch->packets[i]);
+        return;
+    }
     for (u32 i = 0; i < count; i++) {
         process_before_turn(context, &batch->packets[i], &batch->turns[i], team);
         if (batch->turns[i].waits && batch->turns[i].has_key)

@@ -33,7 +33,8 @@
     X(GROUP_ADDRESS, "group_address")               \
     X(TOO_BIG, "too_big")                           \
     X(NOT_ETHERNET, "not_ethernet")                 \
-    X(TX_FULL, "tx_full")
+    X(TX_FULL, "tx_full")                           \
+    X(ENGINE_FAILED, "engine_failed")
 
 #define CHECKSUM_STATUSES(X)  \
     X(GOOD, "good")           \

@@ -20,6 +20,8 @@ struct agenda {
     bool reclaim;
     bool ends; // a part passes on that it has drained
     bool publish_counters;
+    bool switches;  // after this step
+    u32 generation; // to which
     struct queue_bits egress;
 };
 
@@ -30,6 +32,11 @@ struct worker {
     struct staging staging;
     struct agenda agenda;
     u32 order;
+    u32 generation;
+    u32 wanted_generation, wanted_before_poll;
+    u32 confirmed_generation;
+    u32 beats;
+    u64 latency[LATENCY_PARTS];
     u32 batch_limit;
     bool counters_changed;
     bool ended; // a part has done so
@@ -37,12 +44,25 @@ struct worker {
     struct batch batch;
 };
 
+// The leader calls it, while no lane uses a program.
+DEVICE_CALL void worker_adopt(struct worker *worker, u32 generation) {
+    struct worker_plan *plan = &worker->plan;
+    const struct loaded_program *loaded = &plan->link->programs[generation % 2];
+    worker->generation = generation;
+    worker->context.program = plan->program =
+        (const struct program *)outside_load_u64(&loaded->program);
+    worker->context.counters = plan->counters = (u64 *)outside_load_u64(&loaded->counters);
+    plan->published_counters = (u64 *)outside_load_u64(&loaded->published_counters);
+    plan->common.flows.tails = (u8 *)outside_load_u64(&loaded->tails);
+    plan->common.flows.tail_bytes = outside_load_u64(&loaded->tail_bytes);
+}
+
 // The leader calls it, with `plan` and `staging` set and the rest cleared.
 DEVICE void worker_begin(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
-    struct stage_context context = {plan->program, plan->counters, &plan->events, plan->scratch,
-                                    &plan->common};
+    struct stage_context context = {NULL, NULL, &plan->events, plan->scratch, &plan->common};
     worker->context = context;
+    worker_adopt(worker, 0);
     worker->batch_limit = BATCH_SIZE;
     worker->started_ns = lane_clock_ns();
     for (u32 i = 0; i < plan->queue_count; i++)
@@ -55,8 +75,13 @@ DEVICE void worker_begin(struct worker *worker) {
 // The order lies across PCIe even when the queues do not, and can wait a little.
 DEVICE void worker_poll_host(struct worker *worker, u32 task) {
     enum { ORDER_INTERVAL_NS = 1000000 };
+    if (task == 0)
+        worker->wanted_before_poll = worker->wanted_generation;
     if (task == 0 && worker->now_ns - worker->order_read_ns >= ORDER_INTERVAL_NS) {
-        worker->order = outside_acquire(&worker->plan.link->order);
+        outside_store(&worker->plan.link->beats, ++worker->beats);
+        u32 word = outside_acquire(&worker->plan.link->order);
+        worker->order = word % (1U << ORDER_BITS);
+        worker->wanted_generation = word >> ORDER_BITS;
         worker->order_read_ns = worker->now_ns;
     } else if (task == 1 && events_wanted(&worker->plan.events)) {
         events_poll(&worker->plan.events);
@@ -131,12 +156,25 @@ DEVICE bool agenda_has_work(const struct agenda *agenda) {
     return agenda->count || agenda->reclaim || agenda->ends;
 }
 
+// Sets the generation for the next step. Once that is the wanted one and no packet of another is to
+// come, the host is told.
+DEVICE void worker_aim_at(struct worker *worker, u32 generation, bool none_to_come) {
+    worker->agenda.switches = generation != worker->generation;
+    worker->agenda.generation = generation;
+    if (worker->confirmed_generation == generation || worker->agenda.switches || !none_to_come ||
+        generation != worker->wanted_before_poll)
+        return;
+    outside_release_fence();
+    outside_store(&worker->plan.link->generation, generation);
+    worker->confirmed_generation = generation;
+}
+
 DEVICE void worker_conclude_agenda(struct worker *worker, bool drained) {
     const struct worker_plan *plan = &worker->plan;
     struct agenda *agenda = &worker->agenda;
     for (u32 i = 0; i < MAX_WORKER_QUEUES / 32; i++)
         agenda->egress.words[i] = 0;
-    agenda->step = agenda_has_work(agenda) ? STEP_BUSY : STEP_IDLE;
+    agenda->step = agenda_has_work(agenda) || agenda->switches ? STEP_BUSY : STEP_IDLE;
     if (worker->order == ORDER_STOP || drained || worker_expired(worker))
         agenda->step = STEP_LAST;
 
@@ -144,10 +182,10 @@ DEVICE void worker_conclude_agenda(struct worker *worker, bool drained) {
     u64 interval_ns = 1000000 + 1000ULL * plan->program->counter_count;
     worker->counters_changed |= agenda->count != 0;
     agenda->publish_counters =
-        agenda->step == STEP_LAST ||
+        agenda->step == STEP_LAST || agenda->switches ||
         (worker->counters_changed && worker->now_ns - worker->published_ns > interval_ns);
     if (agenda->publish_counters) {
-        worker->counters_changed = false;
+        worker->counters_changed = agenda->count != 0; // so that the empty queue is published too
         worker->published_ns = worker->now_ns;
     }
 }
@@ -171,12 +209,43 @@ DEVICE void worker_publish_moves(struct worker *worker) {
     if (events_wanted(&plan->events))
         events_advance(&plan->events, plan->queues[worker->agenda.source].moves.received);
     for (u32 i = 0; i < plan->queue_count; i++)
+        queue_advance_takings(&plan->queues[i]);
+    for (u32 i = 0; i < plan->queue_count; i++)
         queue_advance(&plan->queues[i]);
 }
 
-DEVICE void worker_publish_counters(const struct worker_plan *plan) {
+// For packets that were taken off their ring at `taken_ns`, of which only the low bits count.
+DEVICE void worker_note_latency(struct worker *worker, u32 count, u32 taken_ns) {
+    u32 ns = (u32)lane_clock_ns() - taken_ns;
+    u32 bucket = 0;
+    while (bucket < LATENCY_BUCKETS && ns > 1000U << bucket)
+        bucket++;
+    worker->latency[bucket] += count;
+    worker->latency[LATENCY_PARTS - 1] += (u64)ns * count;
+}
+
+DEVICE void worker_publish_counters(const struct worker *worker) {
+    const struct worker_plan *plan = &worker->plan;
+    struct vitals *vitals = &plan->link->vitals;
     FOR_EACH_LANE (i, plan->program->counter_count)
         outside_store_u64(&plan->published_counters[i], lanes_read_count(&plan->counters[i]));
+    FOR_EACH_LANE (i, LATENCY_PARTS)
+        outside_store_u64(&vitals->latency[i], worker->latency[i]);
+    FOR_EACH_LANE (i, plan->queue_count) {
+        outside_store_u64(&vitals->received[i], plan->queues[i].received);
+        outside_store_u64(&vitals->waiting[i], plan->queues[i].arrived);
+    }
+}
+
+// Every lane calls it, after the step's last barrier. Its own keeps the next poll, and a new
+// program, from what is being published.
+DEVICE void worker_finish_step(struct worker *worker) {
+    if (!worker->agenda.publish_counters)
+        return;
+    worker_publish_counters(worker);
+    lanes_sync();
+    if (lane_leads() && worker->agenda.switches)
+        worker_adopt(worker, worker->agenda.generation);
 }
 
 DEVICE void worker_end(struct worker *worker) {

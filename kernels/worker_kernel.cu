@@ -2,6 +2,7 @@
 
 #include "kernels/fused.h"
 #include "kernels/parts/part.h"
+#include "kernels/sentinel.h"
 
 // Frames are staged from a 128-byte boundary.
 static constexpr u32 WORKER_STATE_BYTES = (sizeof(struct worker) + 127) / 128 * 128;
@@ -18,6 +19,10 @@ static __global__ void __launch_bounds__(GPU_LANES, 1)
     FOR_EACH_LANE (i, WORKER_STATE_BYTES / sizeof(u32))
         shared[i] = i < sizeof(struct worker_plan) / sizeof(u32) ? plan[i] : 0;
     lanes_sync();
+    if (worker->plan.role == ROLE_SENTINEL) {
+        sentinel_run(&worker->plan);
+        return;
+    }
     if (lane_leads()) {
         worker->staging = {(u8 *)shared + WORKER_STATE_BYTES, shared_bytes - WORKER_STATE_BYTES,
                            worker->plan.spill};

@@ -1,4 +1,4 @@
-// What the host hands a worker, and the words through which it then supervises it.
+// What the host hands a worker.
 #pragma once
 
 #include "kernels/common.h"
@@ -6,20 +6,7 @@
 #include "kernels/parts/channel.h"
 #include "kernels/program.h"
 #include "kernels/queues/queue.h"
-
-enum worker_order {
-    ORDER_RUN,
-    ORDER_DRAIN, // leave once nothing is waiting or in flight
-    ORDER_STOP,
-};
-
-enum worker_state { WORKER_STARTING, WORKER_RUNNING, WORKER_STOPPED, WORKER_EXPIRED };
-
-// In host memory. The host writes the first word, the worker the second.
-struct worker_link {
-    u32 order __attribute__((aligned(128)));
-    u32 state __attribute__((aligned(128)));
-};
+#include "kernels/worker_link.h"
 
 // Holds the longest frame with its alignment and padding, and at least any GPU's shared memory.
 enum { WORKER_SPACE_BYTES = MAX_FRAME_BYTES + 64 };
@@ -32,7 +19,7 @@ struct egress {
 };
 
 // A fused worker does everything. See parts/channel.h for the others.
-enum role { ROLE_FUSED, ROLE_RECEIVER, ROLE_PROCESSOR, ROLE_SENDER };
+enum role { ROLE_FUSED, ROLE_RECEIVER, ROLE_PROCESSOR, ROLE_SENDER, ROLE_SENTINEL };
 
 struct worker_plan {
     // From the ports.
@@ -48,15 +35,15 @@ struct worker_plan {
     u32 input_count, output_count;
     struct channel inputs[MAX_PROCESSORS], outputs[MAX_PROCESSORS];
 
-    // From the engine, in the memory nearest to the worker.
-    const struct program *program;
+    // From the engine.
     struct common_state common;
-    u64 *counters;
-    u8 *scratch; // WORKER_SPACE_BYTES
+    u8 *scratch; // WORKER_SPACE_BYTES, in the memory nearest to the worker
     u8 *spill;   // the same, for a frame too long to stage in shared memory
-
-    // From the engine, in host memory.
     struct worker_link *link;
-    u64 *published_counters;
     u64 lifetime_ns; // after which the worker gives up; 0 for none
+
+    // From the link, for the generation that the worker runs.
+    const struct program *program;
+    u64 *counters;
+    u64 *published_counters;
 };

@@ -61,3 +61,10 @@ void log_event(const char *event, const char *format, ...) {
     log_line(LOG_NOTICE, event, format, arguments);
     va_end(arguments);
 }
+
+void log_alarm(const char *event, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    log_line(LOG_WARNING, event, format, arguments);
+    va_end(arguments);
+}

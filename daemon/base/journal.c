@@ -18,8 +18,15 @@ static char added_fields[MAX_ADDED_FIELDS][1024];
 static int added_count;
 
 void journal_add_field(const char *name, const char *value) {
-    if (added_count < MAX_ADDED_FIELDS)
-        snprintf(added_fields[added_count++], sizeof *added_fields, "%s=%s", name, value);
+    size_t length = strlen(name);
+    int i = 0;
+    while (i < added_count &&
+           !(strncmp(added_fields[i], name, length) == 0 && added_fields[i][length] == '='))
+        i++;
+    if (i == MAX_ADDED_FIELDS)
+        return;
+    snprintf(added_fields[i], sizeof *added_fields, "%s=%s", name, value);
+    added_count += i == added_count;
 }
 
 // The variable alone proves nothing: it is inherited across a redirection.

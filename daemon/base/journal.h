@@ -3,7 +3,8 @@
 
 #include <stdbool.h>
 
-// Adds NAME=value to every later entry. Call it before there are other threads that log.
+// Adds NAME=value to every later entry, in place of that name's last value. Only one thread may
+// call it, and an entry that another writes meanwhile may get a mixture of the two.
 void journal_add_field(const char *name, const char *value);
 
 // `priority` is syslog's, and `event` may be NULL. Returns false if standard error is not the

@@ -115,6 +115,12 @@ void region_unmap(struct region *region) {
     *region = (struct region){0};
 }
 
+void regions_unmap(struct vector *regions) {
+    for (size_t i = 0; i < VECTOR_COUNT(regions, struct region); i++)
+        region_unmap((struct region *)regions->data + i);
+    vector_free(regions);
+}
+
 size_t round_up(size_t value, size_t multiple) {
     return (value + multiple - 1) / multiple * multiple;
 }

@@ -51,6 +51,8 @@ void region_allow_hugepages(size_t bytes);
 
 bool region_map(struct region *region, size_t bytes, struct error *error);
 void region_unmap(struct region *region);
+// Unmaps each of a vector of them, and frees it.
+void regions_unmap(struct vector *regions);
 
 size_t round_up(size_t value, size_t multiple);
 size_t power_of_two_from(size_t value);

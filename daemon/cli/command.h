@@ -35,7 +35,7 @@ struct command {
     {"runtime-dir", "DIR", "where the sockets are (default: $RUNTIME_DIRECTORY, or /run/gpuwire)"}
 
 extern const struct command run_command, check_command, replay_command, bench_command,
-    stats_command, top_command, doctor_command, bringup_command;
+    stats_command, top_command, reload_command, doctor_command, bringup_command;
 
 // The last value given, "" for a switch, or NULL.
 const char *option_value(const struct arguments *arguments, const char *name);

@@ -6,9 +6,9 @@
 #include "daemon/cli/command.h"
 #include "daemon/version.h"
 
-static const struct command *const commands[] = {&run_command,    &check_command,  &replay_command,
-                                                 &bench_command,  &stats_command,  &top_command,
-                                                 &doctor_command, &bringup_command};
+static const struct command *const commands[] = {
+    &run_command, &check_command,  &replay_command, &bench_command,  &stats_command,
+    &top_command, &reload_command, &doctor_command, &bringup_command};
 
 static void print_help(FILE *out) {
     fputs("Usage: gpuwire COMMAND [ARGUMENT...]\n\n", out);

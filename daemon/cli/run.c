@@ -7,7 +7,9 @@ static int run(const struct spec *spec, const struct arguments *arguments) {
     struct error error;
     if (!option_device(arguments, spec, &device, &error))
         return report(&error, EXIT_USAGE);
-    return daemon_run(spec, device, runtime_dir_path(option_value(arguments, "runtime-dir")));
+    // The daemon holds on to it beside us.
+    return daemon_run((struct spec *)spec, device,
+                      runtime_dir_path(option_value(arguments, "runtime-dir")));
 }
 
 const struct command run_command = {"run",

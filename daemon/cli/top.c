@@ -97,7 +97,7 @@ const struct command top_command = {
     "",
     0,
     0,
-    "Watch a running daemon's rates, drops and busiest rules.",
+    "Watch a running daemon's rates, drops, rules and queues.",
     OPTIONS({"interval", "TIME", "between frames, such as 2s or 500ms (default: 1s)"},
             {"count", "N", "end after this many frames (default: never)"}, RUNTIME_DIR_OPTION),
     top};

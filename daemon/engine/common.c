@@ -14,8 +14,8 @@ u32 common_flow_capacity(const struct device *device, const struct program *prog
 
 bool common_shape_of(const struct device *device, const struct program *program,
                      const struct wiring *wiring, struct common_shape *shape, struct error *error) {
-    *shape = (struct common_shape){.tail_bytes = round_up(program->tail_bytes, 32)};
-    if (program->needs_flows)
+    *shape = (struct common_shape){0};
+    if (program->needs_flows || wiring->supervised)
         shape->flows = wiring->flow_capacity
                            ? wiring->flow_capacity
                            : common_flow_capacity(device, program, wiring->repeatable);
@@ -41,11 +41,11 @@ static struct common_state lay_out(const struct common_shape *shape, u64 *next) 
     if (!shape->flows)
         return common;
     table->bucket_count = (2ULL * shape->flows + BUCKET_FLOWS - 1) / BUCKET_FLOWS;
-    table->tail_bytes = shape->tail_bytes;
+
     size_t places = (size_t)table->bucket_count * BUCKET_FLOWS;
     table->buckets = carve(next, table->bucket_count * sizeof *table->buckets);
     table->flows = carve(next, places * sizeof *table->flows);
-    table->tails = carve(next, places * table->tail_bytes);
+
     for (u32 i = 0; i < POOL_COUNT; i++) {
         struct buffer_pool *pool = &table->pools[i];
         pool->count = max_u32(shape->flows / pools[i].flows_each, pools[i].least);

@@ -5,7 +5,7 @@
 
 struct common_shape {
     u32 flows; // 0 for no table
-    u32 tail_bytes;
+
     u64 secret[2];
 };
 

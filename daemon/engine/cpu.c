@@ -12,6 +12,11 @@ struct cpu_worker {
     u8 scratch[WORKER_SPACE_BYTES];
 };
 
+struct cpu {
+    struct cpu_worker *workers;
+    struct vector reserved; // of struct region
+};
+
 static void *run_worker(void *argument) {
     struct cpu_worker *self = argument;
     struct worker *worker = &self->worker;
@@ -28,30 +33,53 @@ static void *run_worker(void *argument) {
     return NULL;
 }
 
+static bool cpu_open(struct crew *crew, struct error *error) {
+    (void)error;
+    struct cpu *cpu = crew->state = allocate(1, sizeof *cpu);
+    cpu->workers = allocate_lines(crew->count, sizeof *cpu->workers);
+    return true;
+}
+
+static void *cpu_reserve(struct crew *crew, size_t bytes, struct error *error) {
+    struct region region;
+    if (!region_map(&region, bytes, error))
+        return NULL;
+    vector_append(&((struct cpu *)crew->state)->reserved, &region, sizeof region);
+    return region.start;
+}
+
+static bool cpu_write(struct crew *crew, void *target, const void *source, size_t bytes,
+                      struct error *error) {
+    (void)crew;
+    (void)error;
+    return source ? memcpy(target, source, bytes) : memset(target, 0, bytes);
+}
+
 static bool cpu_start(struct crew *crew, struct error *error) {
-    const struct program *program = crew->engine->program;
-    struct cpu_worker *workers = crew->state = allocate(crew->count, sizeof *workers);
     for (u32 i = 0; i < crew->count; i++) {
-        struct cpu_worker *self = &workers[i];
-        struct worker_plan *plan = &self->worker.plan;
+        struct cpu_worker *self = &((struct cpu *)crew->state)->workers[i];
         self->crew = crew;
-        *plan = crew->plans[i];
-        plan->program = program;
-        plan->scratch = self->scratch;
-        plan->counters = allocate_lines(program->counter_count, sizeof(u64));
+        self->worker.plan = crew->plans[i];
+        self->worker.plan.scratch = self->scratch;
         if (!thread_start(&self->thread, "gw-worker", run_worker, self, error))
             return false;
     }
     return true;
 }
 
-static void cpu_finish(struct crew *crew) {
-    struct cpu_worker *workers = crew->state;
-    for (u32 i = 0; i < crew->count; i++) {
-        thread_join(&workers[i].thread);
-        free(workers[i].worker.plan.counters);
-    }
-    free(workers);
+static bool cpu_halt(struct crew *crew, u64 patience_ns) {
+    (void)patience_ns;
+    for (u32 i = 0; i < crew->count; i++)
+        thread_join(&((struct cpu *)crew->state)->workers[i].thread);
+    return true;
 }
 
-const struct backend cpu_backend = {cpu_start, cpu_finish};
+static void cpu_finish(struct crew *crew) {
+    struct cpu *cpu = crew->state;
+    regions_unmap(&cpu->reserved);
+    free(cpu->workers);
+    free(cpu);
+}
+
+const struct backend cpu_backend = {cpu_open,  cpu_reserve, cpu_write, NULL,
+                                    cpu_start, cpu_halt,    cpu_finish};

@@ -4,6 +4,7 @@
 #include "daemon/base/words.h"
 #include "daemon/engine/backend.h"
 #include "daemon/engine/gpu.h"
+#include "kernels/flows/mirror.h"
 
 // Tests set this, so that no kernel outlives a test that hangs.
 static u64 worker_lifetime_ns(void) {
@@ -12,11 +13,13 @@ static u64 worker_lifetime_ns(void) {
     return text && parse_number(text, &seconds) ? seconds * NS_PER_S : 0;
 }
 
+static bool has_sentinel(const struct engine *engine) {
+    return engine->device->kind == DEVICE_GPU && engine->wiring->supervised;
+}
+
 static bool make_common(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
     struct region *memory = &engine->common_memory;
-    if (!common_shape_of(device, engine->program, engine->wiring, &engine->common_shape, error))
-        return false;
     size_t bytes = common_bytes(&engine->common_shape);
     if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device, bytes, memory, error)
                                      : region_map(memory, bytes, error)))
@@ -24,70 +27,70 @@ static bool make_common(struct engine *engine, struct error *error) {
                            engine->common_shape.flows, bytes >> 20);
     if (device->kind != DEVICE_GPU && engine->wiring->repeatable) // a short capture touches little
         madvise(memory->start, memory->bytes, MADV_NOHUGEPAGE);
-    return true;
+    struct common_state common = common_lay_out(&engine->common_shape, memory->start);
+    size_t mark_bytes = (size_t)common.flows.bucket_count * BUCKET_FLOWS * sizeof(struct granule);
+    return !has_sentinel(engine) || region_map(&engine->marks, mark_bytes, error);
 }
 
 static bool make_plans(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
     u32 workers = engine->wiring->worker_count;
     u32 count = workers * layout_parts(device->layout);
-    size_t counter_bytes = round_up(engine->program->counter_count * sizeof(u64), 128);
-    size_t plan_bytes = sizeof(struct worker_link) + counter_bytes;
+    size_t link_bytes = (count + 1) * sizeof(struct worker_link);
     size_t semaphore_bytes = layout_semaphore_bytes(device->layout, workers);
     bool on_gpu = device->kind == DEVICE_GPU && device->layout.kind == LAYOUT_SPLIT;
-    if (!region_map(&engine->supervision, count * plan_bytes + (on_gpu ? 0 : semaphore_bytes),
-                    error) ||
+    if (!region_map(&engine->supervision, link_bytes + (on_gpu ? 0 : semaphore_bytes), error) ||
         (on_gpu && !gpu_memory_allocate(device, semaphore_bytes, &engine->gpu_semaphores, error)))
         return false;
 
-    u8 *next = engine->supervision.start;
+    struct worker_link *links = engine->supervision.start;
+    engine->sentinel = has_sentinel(engine) ? links + count : NULL;
     engine->plans = allocate(count, sizeof *engine->plans);
+    engine->pulses = allocate(count, sizeof *engine->pulses);
     engine->plan_count = count;
     layout_make_plans(device->layout, engine->wiring,
-                      on_gpu ? engine->gpu_semaphores.start : next + count * plan_bytes,
+                      on_gpu ? engine->gpu_semaphores.start : (u8 *)links + link_bytes,
                       engine->plans);
-    for (u32 i = 0; i < count; i++, next += plan_bytes) {
+    for (u32 i = 0; i < count; i++) {
         struct worker_plan *plan = &engine->plans[i];
-        plan->link = (struct worker_link *)next;
-        plan->published_counters = (u64 *)(plan->link + 1);
+        plan->link = &links[i];
         plan->lifetime_ns = worker_lifetime_ns();
         plan->repeatable = engine->wiring->repeatable;
         plan->common = common_lay_out(&engine->common_shape, engine->common_memory.start);
+        plan->common.flows.marks = engine->marks.start;
+        plan->common.mode = engine->mode;
     }
     return true;
 }
 
-static bool start_crews(struct engine *engine, struct error *error) {
+static bool open_crews(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
     u32 on_gpu = 0;
     if (device->kind == DEVICE_GPU) {
         on_gpu = engine->wiring->worker_count * layout_parts_on_device(device->layout);
         engine->gpu = (struct crew){&gpu_backend, NULL, engine, engine->plans, on_gpu};
-        if (!gpu_backend.start(&engine->gpu, error))
+        if (!gpu_backend.open(&engine->gpu, error))
             return false;
     }
     engine->cpu = (struct crew){&cpu_backend, NULL, engine, engine->plans + on_gpu,
                                 engine->plan_count - on_gpu};
-    return cpu_backend.start(&engine->cpu, error);
+    return cpu_backend.open(&engine->cpu, error);
 }
 
-static void finish_crew(struct crew *crew) {
-    if (crew->backend)
-        crew->backend->finish(crew);
-    crew->backend = NULL;
+static u32 plans_in_state(const struct worker_plan *plans, u32 count, enum worker_state state) {
+    u32 found = 0;
+    for (u32 i = 0; i < count; i++)
+        found += outside_acquire(&plans[i].link->state) == state;
+    return found;
 }
 
 static u32 workers_in_state(const struct engine *engine, enum worker_state state) {
-    u32 count = 0;
-    for (u32 i = 0; i < engine->plan_count; i++)
-        count += outside_acquire(&engine->plans[i].link->state) == state;
-    return count;
+    return plans_in_state(engine->plans, engine->plan_count, state);
 }
 
-static void order_workers(struct engine *engine, enum worker_order order) {
-    outside_release_fence();
-    for (u32 i = 0; i < engine->plan_count; i++)
-        outside_store(&engine->plans[i].link->order, order);
+bool crew_has_ended(const struct crew *crew) {
+    return !plans_in_state(crew->plans, crew->count, WORKER_STARTING) &&
+           !plans_in_state(crew->plans, crew->count, WORKER_RUNNING);
 }
 
 static bool await_workers(struct engine *engine, struct error *error) {
@@ -105,17 +108,62 @@ static bool await_workers(struct engine *engine, struct error *error) {
     return true;
 }
 
-struct engine *engine_start(const struct device *device, const struct program *program,
-                            struct wiring *wiring, struct error *error) {
-    if (!device_has_room(device, wiring->worker_count, error))
-        return NULL;
+static struct engine *create(const struct device *device, const struct program *program,
+                             struct wiring *wiring) {
     struct engine *engine = allocate(1, sizeof *engine);
     engine->device = device;
     engine->program = program;
     engine->wiring = wiring;
-    if (make_common(engine, error) && make_plans(engine, error) && start_crews(engine, error) &&
-        await_workers(engine, error))
+    engine->earlier_counts =
+        allocate((size_t)wiring->worker_count * program->counter_count, sizeof(u64));
+    engine->earlier_vitals = allocate(wiring->worker_count, sizeof *engine->earlier_vitals);
+    return engine;
+}
+
+static bool launch(struct engine *engine, struct error *error) {
+    return open_crews(engine, error) && engine_load(engine, engine->program, 0, error) &&
+           (!engine->gpu.backend || gpu_backend.start(&engine->gpu, error)) &&
+           cpu_backend.start(&engine->cpu, error) && await_workers(engine, error);
+}
+
+struct engine *engine_start(const struct device *device, const struct program *program,
+                            struct wiring *wiring, struct error *error) {
+    if (!device_has_room(device, wiring->worker_count, error))
+        return NULL;
+    struct engine *engine = create(device, program, wiring);
+    if (common_shape_of(device, program, wiring, &engine->common_shape, error) &&
+        make_common(engine, error) && make_plans(engine, error) && launch(engine, error))
         return engine;
+    engine_free(engine);
+    return NULL;
+}
+
+static void inherit(struct engine *engine, const struct engine *old) {
+    const struct program *program = engine->program;
+    for (u32 worker = 0; worker < engine->wiring->worker_count; worker++) {
+        engine->earlier_vitals[worker] = engine_vitals(old, worker);
+        for (u32 i = 0; i < program->counter_count; i++)
+            engine->earlier_counts[(size_t)worker * program->counter_count + i] =
+                engine_worker_count_of(old, worker, i);
+    }
+    const struct flow_table *table = &engine->plans[0].common.flows;
+    const struct granule *marks = old->marks.start;
+    u32 until_s = lane_clock_ns() / NS_PER_S + program->flow_timeout_s;
+    for (u32 i = 0; i < table->bucket_count * BUCKET_FLOWS; i++)
+        if ((u8)marks[i].high != MARK_NONE)
+            mirror_restore(table, i, marks[i], until_s);
+}
+
+struct engine *engine_succeed(const struct engine *old, const struct device *device,
+                              enum engine_mode mode, struct error *error) {
+    struct engine *engine = create(device, old->program, old->wiring);
+    engine->common_shape = old->common_shape;
+    engine->mode = mode;
+    if (make_common(engine, error) && make_plans(engine, error)) {
+        inherit(engine, old);
+        if (launch(engine, error))
+            return engine;
+    }
     engine_free(engine);
     return NULL;
 }
@@ -129,44 +177,50 @@ bool engine_check(struct engine *engine, struct error *error) {
 }
 
 void engine_drain(struct engine *engine) {
-    order_workers(engine, ORDER_DRAIN);
+    engine->order = ORDER_DRAIN;
+    engine_send_orders(engine);
 }
 
 bool engine_drained(const struct engine *engine) {
     return workers_in_state(engine, WORKER_STOPPED) == engine->plan_count;
 }
 
-void engine_stop(struct engine *engine) {
-    order_workers(engine, ORDER_STOP);
-    finish_crew(&engine->cpu);
-    finish_crew(&engine->gpu);
+static bool halt(struct engine *engine, u64 patience_ns) {
+    if (engine->order != ORDER_STOP) {
+        engine->order = ORDER_STOP;
+        engine_send_orders(engine);
+        engine->halted = !engine->gpu.backend || gpu_backend.halt(&engine->gpu, patience_ns);
+        engine->halted &= !engine->cpu.backend || cpu_backend.halt(&engine->cpu, patience_ns);
+    }
+    return engine->halted;
 }
 
-// A worker's parts lie a whole number of workers apart.
-u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter) {
-    u64 total = 0;
-    for (u32 i = worker; i < engine->plan_count; i += engine->wiring->worker_count)
-        total += outside_load_u64(&engine->plans[i].published_counters[counter]);
-    return total;
+bool engine_stop(struct engine *engine) {
+    return halt(engine, 200 * NS_PER_MS);
 }
 
-u64 engine_count_of(const struct engine *engine, u32 counter) {
-    u64 total = 0;
-    for (u32 worker = 0; worker < engine->wiring->worker_count; worker++)
-        total += engine_worker_count_of(engine, worker, counter);
-    return total;
+bool engine_abandon(struct engine *engine) {
+    return halt(engine, 0);
 }
 
 void engine_free(struct engine *engine) {
-    if (!engine)
+    if (!engine || !engine_stop(engine))
         return;
-    engine_stop(engine);
+    if (engine->cpu.backend)
+        cpu_backend.finish(&engine->cpu);
+    if (engine->gpu.backend)
+        gpu_backend.finish(&engine->gpu);
     if (engine->gpu_semaphores.start)
         gpu_memory_free(&engine->gpu_semaphores);
     if (engine->device->kind == DEVICE_GPU && engine->common_memory.start)
         gpu_memory_free(&engine->common_memory);
     region_unmap(&engine->common_memory);
+    region_unmap(&engine->marks);
     region_unmap(&engine->supervision);
+    regions_unmap(&engine->mappings);
+    free(engine->earlier_counts);
+    free(engine->earlier_vitals);
+    free(engine->pulses);
     free(engine->plans);
     free(engine);
 }
@@ -177,4 +231,8 @@ const struct device *engine_device(const struct engine *engine) {
 
 u32 engine_worker_count(const struct engine *engine) {
     return engine->wiring->worker_count;
+}
+
+enum engine_mode engine_mode(const struct engine *engine) {
+    return engine->mode;
 }

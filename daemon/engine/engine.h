@@ -6,25 +6,59 @@
 
 struct engine;
 
-// Returns once every worker is polling, or NULL. The arguments must outlive the engine.
+// Returns once every worker is polling, or NULL. The arguments must outlive the engine, the program
+// only until another has replaced it.
 struct engine *engine_start(const struct device *device, const struct program *program,
                             struct wiring *wiring, struct error *error);
 
 // Returns false, with the cause, once the workers have died.
 bool engine_check(struct engine *engine, struct error *error);
 
+// How long the most silent worker has not polled. Time in which this was not called counts little,
+// so that a pause of the whole machine is no stall.
+struct silence {
+    u64 any_ns, gpu_ns;
+};
+
+struct silence engine_take_pulses(struct engine *engine);
+
 // Asks the workers to leave once their queues are empty.
 void engine_drain(struct engine *engine);
 bool engine_drained(const struct engine *engine);
 
-// Ends the workers at once. Their counters are then final.
-void engine_stop(struct engine *engine);
+// Ends the workers at once. Their counters are then final. Returns false if some may still be
+// running, and then neither the engine nor the wiring may be freed.
+bool engine_stop(struct engine *engine);
+
+// The same, for workers that have stalled or died.
+bool engine_abandon(struct engine *engine);
+
+// Starts a fused CPU engine with the flows and the counts of one that has been abandoned.
+struct engine *engine_succeed(const struct engine *old, const struct device *device,
+                              enum engine_mode mode, struct error *error);
+
+// Replacing the program: first it is loaded aside, which may fail and changes nothing. Then the
+// workers are told to switch, each between two batches. `heirs` has for each of the old program's
+// counters the new one's that carries on from it, or NO_HEIR.
+enum { NO_HEIR = 0x7fffffff };
+bool engine_load_next(struct engine *engine, const struct program *program, struct error *error);
+// Call it until it returns true. Until then the counts are the old program's.
+bool engine_switch(struct engine *engine, const u32 *heirs);
 
 // As last published: a millisecond or so behind, and never falling.
 u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter);
 u64 engine_count_of(const struct engine *engine, u32 counter);
+struct vitals engine_vitals(const struct engine *engine, u32 worker);
+
+// On a GPU, `live` is up to a second behind.
+struct flow_use {
+    u64 live, capacity;
+};
+
+struct flow_use engine_flow_use(const struct engine *engine);
 
 void engine_free(struct engine *engine);
 
 const struct device *engine_device(const struct engine *engine);
 u32 engine_worker_count(const struct engine *engine);
+enum engine_mode engine_mode(const struct engine *engine);

@@ -12,10 +12,7 @@ void wiring_init(struct wiring *wiring, u32 worker_count) {
 }
 
 void wiring_free(struct wiring *wiring) {
-    struct region *owned = wiring->owned.data;
-    for (size_t i = 0; i < VECTOR_COUNT(&wiring->owned, struct region); i++)
-        region_unmap(&owned[i]);
-    vector_free(&wiring->owned);
+    regions_unmap(&wiring->owned);
     vector_free(&wiring->shared);
     free(wiring->plans);
     *wiring = (struct wiring){0};

@@ -57,6 +57,14 @@ struct driver {
     enum port_progress (*check)(struct port *port, struct error *error);
     // Optional: adds its own samples.
     struct port_bypass (*report)(const struct port *port, struct vector *samples);
+    // Optional: whether a reload must leave the port's flow rules as they are.
+    bool (*has_rules_in_device)(const struct port *port);
+    // Optional: see ports_begin_steering. The end also follows another port's failure to begin.
+    bool (*begin_steering)(struct port *port, const struct spec *next, struct error *error);
+    void (*end_steering)(struct port *port, bool switched);
+    // See ports_recover; for all its ports. Resuming is optional.
+    bool (*recover)(struct ports *ports, struct error *error);
+    bool (*resume)(struct port *port, struct error *error);
     // Lets no more packets in.
     void (*stop)(struct port *port);
     // Undoes whatever was done to all its ports, from any point. The workers have ended.
@@ -100,3 +108,11 @@ void port_report_gpu_memory(const struct port *port, bool in_use, struct vector 
 // Adds a sample for packets lost before a worker saw them, or after it sent them.
 void port_report_loss(const struct port *port, const char *cause, u64 packets,
                       struct vector *samples);
+
+// Logs a change.
+void port_note_link(struct port *port, enum link_state link);
+void port_report_link(const struct port *port, bool up, struct vector *samples);
+
+// In `recover`: `handed_over` is the low bits of the number of packets that the old engine took, or
+// that now go with their rings.
+void port_recount(struct port *port, u32 handed_over);

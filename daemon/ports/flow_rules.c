@@ -241,3 +241,15 @@ void flow_rules_describe(const struct spec *spec, u32 port, FILE *out) {
               "host\n",
               out);
 }
+
+bool flow_rules_are_same(const struct spec *a, const struct spec *b, u32 port) {
+    struct vector all = flow_rules_of_port(a, port);
+    struct vector others = flow_rules_of_port(b, port);
+    for (size_t i = 0; all.length == others.length && i < VECTOR_COUNT(&others, struct flow_rule);
+         i++)
+        flow_rules_add(&all, (const struct flow_rule *)others.data + i);
+    bool same = all.length == others.length;
+    vector_free(&all);
+    vector_free(&others);
+    return same;
+}

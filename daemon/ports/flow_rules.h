@@ -33,6 +33,8 @@ struct flow_rule {
 // Returns distinct rules in no order. One that is all clear takes everything.
 struct vector flow_rules_of_port(const struct spec *spec, u32 port);
 
+bool flow_rules_are_same(const struct spec *a, const struct spec *b, u32 port);
+
 // Adds the rule unless it is there.
 void flow_rules_add(struct vector *rules, const struct flow_rule *rule);
 

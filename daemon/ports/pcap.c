@@ -162,8 +162,7 @@ static bool pcap_start(struct port *port, struct error *error) {
     struct pcap_port *self = port->state;
     self->source.ended = !options->read;
     return (!options->write || capture_create(&self->writer, options->write, error)) &&
-           (!port->config->is_egress ||
-            thread_start(&self->sink, "gw-writer", write_frames, self, error)) &&
+           thread_start(&self->sink, "gw-writer", write_frames, self, error) &&
            (!options->read || file_source_start(&self->source, error));
 }
 
@@ -198,6 +197,15 @@ static bool pcap_close(struct ports *ports, struct error *error) {
     return sound;
 }
 
+// The frames that died with the engine would be missing from the result without a trace.
+static bool pcap_recover(struct ports *ports, struct error *error) {
+    FOR_EACH_PORT (port, ports, &pcap_driver)
+        if (((const struct pcap_options *)port->config->options)->read)
+            return fail(error, "port '%s' reads a file, and has lost its place",
+                        port->config->name);
+    return true;
+}
+
 const struct driver pcap_driver = {
     .name = "pcap",
     .keys = WORDS("read", "write", "loop"),
@@ -209,6 +217,7 @@ const struct driver pcap_driver = {
     .open = pcap_open,
     .start = pcap_start,
     .check = pcap_check,
+    .recover = pcap_recover,
     .stop = pcap_stop,
     .close = pcap_close,
 };

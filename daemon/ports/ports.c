@@ -1,5 +1,7 @@
 #include "daemon/ports/driver.h"
 
+#include <net/if.h>
+
 #include "daemon/engine/gpu.h"
 
 #define X(name) &name##_driver,
@@ -16,14 +18,23 @@ struct port *next_port(struct ports *ports, const struct driver *driver, struct 
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error) {
     struct wiring *wiring = &ports->wiring;
-    int added = wiring_add_queue(wiring, index % wiring->worker_count, queue, error);
+    u32 worker = index % wiring->worker_count;
+    int added = ports->recovering ? port->queue_places[index]
+                                  : wiring_add_queue(wiring, worker, queue, error);
     if (added < 0)
         return false;
-    wiring->plans[index % wiring->worker_count].queues[added].reach.copies |=
-        port->config->copies_from != 0;
+    struct queue *placed = &wiring->plans[worker].queues[added];
+    *placed = *queue;
+    placed->reach.copies |= port->config->copies_from != 0;
+    ports->all[port->index].queue_places[index] = added;
     if (index < wiring->worker_count)
         wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
     return true;
+}
+
+void port_recount(struct port *port, u32 handed_over) {
+    port->lost_in_failover = handed_over - (u32)port->counted;
+    port->recounted = true;
 }
 
 bool port_check_gpu_memory(const struct port *port, struct error *error) {
@@ -118,6 +129,11 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
         *port = (struct port){&spec->ports[i], spec, device, i};
         if (!port->config->driver->prepare(port, error))
             return fail_in_port(port, error);
+        if (port->queues > MAX_PORT_QUEUES)
+            return fail(error, "port '%s' has %u queues; set 'queues' to at most %d",
+                        port->config->name, port->queues, MAX_PORT_QUEUES);
+        port->interface_index =
+            port->config->interface ? if_nametoindex(port->config->interface) : 0;
     }
     for (u32 i = 0; i < ports->count; i++)
         ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);

@@ -6,9 +6,13 @@
 
 enum port_progress { PORT_RUNNING, PORT_FINISHED, PORT_FAILED };
 
+enum link_state { LINK_UP, LINK_DOWN, LINK_GONE };
+
+enum { MAX_PORT_QUEUES = 256 };
+
 struct port {
-    const struct port_spec *config;
-    const struct spec *spec;
+    const struct port_spec *config; // as it was opened
+    const struct spec *spec;        // that is in force
     const struct device *device;
     u32 index;
 
@@ -17,12 +21,21 @@ struct port {
     u32 queues;
     bool queues_fixed; // it cannot add a send queue for every worker
     u32 mtu;
+    u32 interface_index;   // for a driver that uses one of Linux's
     u32 least_chunk_bytes; // these two for a driver that is in the pool
     u32 chunk_count;
 
     // Set before the driver's `open`.
     u8 *buffers;           // its chunks
     u32 bounce_slot_bytes; // for struct reach
+
+    u8 queue_places[MAX_PORT_QUEUES]; // of each among its worker's
+    enum link_state link;
+
+    // After a failure of the engine.
+    u64 counted; // packets that it had taken from the port, as far as is known
+    u64 lost_in_failover;
+    bool recounted; // the driver has set that
 };
 
 struct ports {
@@ -32,6 +45,7 @@ struct ports {
     // One mapping, so that frames pass between the ports that use it without a copy.
     struct region pool;
     u32 chunk_bytes;
+    bool recovering; // queues that are added replace those of their number
 };
 
 // Call ports_close even after a failure.
@@ -42,3 +56,20 @@ bool ports_start(struct ports *ports, struct error *error);
 enum port_progress ports_check(struct ports *ports, struct error *error);
 void ports_stop(struct ports *ports);
 bool ports_close(struct ports *ports, struct error *error);
+
+// Logs what has changed. Fails if a port needs a new start.
+bool ports_watch_links(struct ports *ports, struct error *error);
+bool ports_are_linked(const struct ports *ports, struct error *error);
+
+// A reload. Fails if the spec asks of the ports what they were not opened for.
+bool ports_allow(const struct ports *ports, const struct spec *next, struct error *error);
+// While the workers switch, they get only the packets that both programs take, and the host the
+// rest. So no packet reaches a program that has no pipeline for it.
+bool ports_begin_steering(struct ports *ports, const struct spec *next, struct error *error);
+void ports_end_steering(struct ports *ports, const struct spec *next);
+
+// Once an engine has died, makes the wiring fit for one on `device`. `counted` has for each port
+// the packets that the old one counted. Resuming follows the new one's start.
+bool ports_recover(struct ports *ports, const struct device *device, const u64 *counted,
+                   struct error *error);
+bool ports_resume(struct ports *ports, struct error *error);

@@ -7,8 +7,11 @@
 #include "daemon/ports/driver.h"
 #include "daemon/program/compile.h"
 
-enum { SPEC_VERSION = 1, MAX_PORT_QUEUES = 256, LEAST_MTU = 68, MOST_MTU = 65535 };
+enum { SPEC_VERSION = 1, LEAST_MTU = 68, MOST_MTU = 65535 };
 enum { LEAST_FLOWS = 16, MOST_FLOWS = 128 << 20 };
+
+const char *const failure_mode_names[] = {
+    [MODE_NORMAL] = "cpu", [MODE_BYPASS] = "bypass", [MODE_DROP] = "drop", NULL};
 
 int spec_find_port(const struct spec *spec, const char *name, struct error *error) {
     const char *names[MAX_PORTS + 1] = {0};
@@ -34,7 +37,12 @@ u32 read_port(struct reader *reader, const struct spec *spec, const struct node 
 
 static void read_engine(struct reader *reader, struct spec *spec, const struct node *engine) {
     read_keys(reader, engine, "engine",
-              WORDS("device", "layout", "processors", "flows", "flow_timeout"), NULL);
+              WORDS("device", "layout", "processors", "flows", "flow_timeout", "on_failure",
+                    "stall_timeout"),
+              NULL);
+    spec->on_failure = read_choice(reader, engine, "on_failure", failure_mode_names, MODE_NORMAL);
+    spec->stall_timeout_ns =
+        read_duration(reader, engine, "stall_timeout", "50ms", "1h", 200 * NS_PER_MS);
     spec->flows = read_number(reader, engine, "flows", LEAST_FLOWS, MOST_FLOWS, 0);
     spec->flow_timeout_s =
         read_duration(reader, engine, "flow_timeout", "1s", "24h", 600 * NS_PER_S) / NS_PER_S;
@@ -51,6 +59,20 @@ static void read_engine(struct reader *reader, struct spec *spec, const struct n
     struct error error;
     if (text && !device_parse(text, &spec->device, &error))
         reader_fail(reader, device->place, "%s", error.text);
+}
+
+// A port's values are scalars, or lists of them.
+static const struct setting *settings_of(struct arena *arena, const struct node *port) {
+    struct setting *settings = arena_allocate(arena, (port->count + 1) * sizeof *settings);
+    for (u32 i = 0, count = 0; i < port->count; i++) {
+        const struct node *node = port->items[i];
+        const char *value = node->kind == NODE_SCALAR ? node->text : "";
+        for (u32 item = 0; node->kind == NODE_LIST && item < node->count; item++)
+            value = arena_format(arena, "%s\n%s", value, node->items[item]->text);
+        if (strcmp(port->keys[i]->text, "unmatched") != 0)
+            settings[count++] = (struct setting){port->keys[i]->text, value};
+    }
+    return settings;
 }
 
 static void read_one_port(struct reader *reader, struct spec *spec, const struct node *key,
@@ -77,6 +99,8 @@ static void read_one_port(struct reader *reader, struct spec *spec, const struct
     port->receives = true;
     if (!reader->failed)
         port->driver->read(reader, node, spec, port);
+    if (!reader->failed)
+        port->settings = settings_of(reader->arena, node);
     spec->port_count++;
 }
 
@@ -162,8 +186,14 @@ struct spec *spec_load(const char *path, struct error *error) {
     return spec;
 }
 
+struct spec *spec_retain(struct spec *spec) {
+    spec->holders++;
+    return spec;
+}
+
 void spec_free(struct spec *spec) {
-    if (spec)
-        arena_free(&spec->arena);
+    if (!spec || spec->holders--)
+        return;
+    arena_free(&spec->arena);
     free(spec);
 }

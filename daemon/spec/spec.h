@@ -6,14 +6,19 @@
 #include "daemon/stats/sample.h"
 #include "kernels/program.h"
 
+struct setting {
+    const char *key, *value;
+};
+
 struct port_spec {
     const char *name;
     struct place place;
     const struct driver *driver;
-    const char *interface; // for drivers that use one of Linux's
-    void *options;         // the driver's own
-    const char *summary;   // of those, for the plan
-    u32 queues, mtu;       // 0 where the spec leaves them to the driver
+    const char *interface;          // for drivers that use one of Linux's
+    const struct setting *settings; // those that a reload cannot change, and then a cleared one
+    void *options;                  // the driver's own
+    const char *summary;            // of those, for the plan
+    u32 queues, mtu;                // 0 where the spec leaves them to the driver
     bool drop_unmatched;
     bool unmatched_stated;
     bool receives; // as far as its driver's options go
@@ -38,15 +43,18 @@ struct pipeline_names {
 
 struct spec {
     struct arena arena;
+    u32 holders; // beside the first
     const char *path;
     struct device_request device;
+    enum engine_mode on_failure;
+    u64 stall_timeout_ns;
     u32 flows; // 0 where the spec leaves it to the engine
     u32 flow_timeout_s;
     u32 port_count, pipeline_count;
     struct port_spec ports[MAX_PORTS];
     struct pipeline_names pipelines[MAX_PIPELINES];
 
-    const struct program *program;
+    struct program *program;
     u32 steering_bytes;            // the start of the program that holds the pipelines' matches
     const struct sample *counters; // what each of the program's counters is called
     const char *plan;              // the pipelines, in words
@@ -57,7 +65,11 @@ struct spec {
 // Both return NULL on failure. `path` locates list files and names the text in errors.
 struct spec *spec_load(const char *path, struct error *error);
 struct spec *spec_parse(const char *path, const char *text, size_t length, struct error *error);
+// Each of these takes another spec_free, on the same thread.
+struct spec *spec_retain(struct spec *spec);
 void spec_free(struct spec *spec);
+
+extern const char *const failure_mode_names[];
 
 // Returns -1, with an error that lists the ports, if there is none of that name.
 int spec_find_port(const struct spec *spec, const char *name, struct error *error);

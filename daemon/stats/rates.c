@@ -150,6 +150,75 @@ static void print_rules(struct readings pipelines, FILE *out) {
     print_ranking("RULES", &rows, out);
 }
 
+static double fill_of(json_t *queue) {
+    return (double)json_integer_value(json_object_get(queue, "waiting")) /
+           (double)json_integer_value(json_object_get(queue, "capacity"));
+}
+
+// The fullest first, and of equally full ones the busiest.
+static void print_queues(struct readings ports, FILE *out) {
+    struct vector rows = {0};
+    const char *port;
+    json_t *queues;
+    json_object_foreach (ports.now, port, queues) {
+        const char *number;
+        json_t *queue;
+        json_object_foreach (queues, number, queue) {
+            struct row row = {.rate = fill_of(queue),
+                              .total = (json_int_t)rate_of(
+                                  inside(inside(inside(ports, port), number), "received"))};
+            snprintf(row.name, sizeof row.name, "%s/%s", port, number);
+            vector_append(&rows, &row, sizeof row);
+        }
+    }
+    const struct row *row = rows.data;
+    size_t count = VECTOR_COUNT(&rows, struct row);
+    if (count)
+        qsort(rows.data, count, sizeof *row, busiest_first);
+    fprintf(out, "\n%-*s %9s %9s\n", NAME_WIDTH, "QUEUES", "PKT/s", "FILL");
+    for (size_t i = 0; i < count && i < MOST_RANKED; i++) {
+        fprintf(out, "%-*s", NAME_WIDTH, row[i].name);
+        print_rate((double)row[i].total, out);
+        fprintf(out, " %8.1f%%\n", 100 * row[i].rate);
+    }
+    if (count > MOST_RANKED)
+        fprintf(out, "and %zu more\n", count - MOST_RANKED);
+    vector_free(&rows);
+}
+
+// As the bound of the bucket that holds it.
+static void print_quantile(struct readings histogram, const char *name, double share, FILE *out) {
+    const char *bound;
+    json_t *value;
+    double left = -rate_of(inside(histogram, "sum_ns"));
+    json_object_foreach (histogram.now, bound, value)
+        left += rate_of(inside(histogram, bound));
+    left *= share;
+    json_object_foreach (histogram.now, bound, value) {
+        double rate = rate_of(inside(histogram, bound));
+        left -= rate;
+        if (rate <= 0 || left > 0)
+            continue;
+        long microseconds = strtol(bound, NULL, 10) / 1000;
+        if (microseconds)
+            fprintf(out, " %s <= %ld us", name, microseconds);
+        else
+            fprintf(out, " %s off the scale", name);
+        return;
+    }
+    fprintf(out, " %s -", name);
+}
+
+static void print_vitals(struct readings stats, FILE *out) {
+    json_t *flows = inside(stats, "flows").now;
+    fprintf(out, "flows %lld of %lld; latency",
+            (long long)json_integer_value(json_object_get(flows, "live")),
+            (long long)json_integer_value(json_object_get(flows, "capacity")));
+    print_quantile(inside(stats, "latency"), "p50", 0.5, out);
+    print_quantile(inside(stats, "latency"), "p99", 0.99, out);
+    fputc('\n', out);
+}
+
 void stats_print_rates(json_t *before, json_t *now, double seconds, FILE *out) {
     struct readings stats = {before, now, seconds};
     const char *device = "?";
@@ -159,8 +228,10 @@ void stats_print_rates(json_t *before, json_t *now, double seconds, FILE *out) {
                 &workers);
     fprintf(out, "gpuwire on the %s (%s), %d worker%s, over %.2f s\n", device, name, workers,
             plural((u64)workers), seconds);
+    print_vitals(stats, out);
     print_packets(inside(stats, "packets"), out);
     print_ports(inside(stats, "ports"), out);
     print_drops(stats, out);
     print_rules(inside(stats, "pipelines"), out);
+    print_queues(inside(stats, "queues"), out);
 }

@@ -15,6 +15,10 @@ static u64 *counter(const struct snapshot *snapshot, u32 index) {
 
 static void add_driver_counts(struct snapshot *snapshot, const struct port *port) {
     struct port_bypass bypass = port->config->driver->report(port, &snapshot->samples);
+    if (port->interface_index)
+        port_report_link(port, port->link == LINK_UP, &snapshot->samples);
+    if (port->recounted)
+        port_report_loss(port, "failover", port->lost_in_failover, &snapshot->samples);
     u32 first = port->spec->program->ports[port->index].counters;
     *counter(snapshot, first + PORT_RECEIVED) += bypass.packets;
     *counter(snapshot, first + PORT_RECEIVED_BYTES) += bypass.bytes;
@@ -32,7 +36,7 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
     for (u32 i = 0; i < program->counter_count; i++)
         *counter(&snapshot, i) = engine_count_of(engine, i);
     for (u32 i = 0; ports && i < ports->count; i++)
-        if (ports->all[i].config->driver->report)
+        if (ports->all[i].config->driver->report && ports->all[i].state)
             add_driver_counts(&snapshot, &ports->all[i]);
 
     struct sample *samples = snapshot.samples.data;
@@ -53,6 +57,7 @@ void snapshot_subtract(struct snapshot *snapshot, const struct program *program,
 
 void snapshot_free(struct snapshot *snapshot) {
     vector_free(&snapshot->samples);
+    arena_free(&snapshot->arena);
 }
 
 u64 snapshot_received(const struct snapshot *snapshot) {

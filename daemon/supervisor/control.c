@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/supervisor/reload.h"
 #include "daemon/supervisor/runtime_dir.h"
 
 enum { MAX_WAITING_CLIENTS = 16, MAX_REQUEST_BYTES = 64 * 1024 };
@@ -14,6 +15,7 @@ static const struct verb {
     const char *name;
     control_handler *handle;
 } verbs[] = {
+    {"reload", reload_handle},
     {NULL, NULL},
 };
 

@@ -10,12 +10,14 @@
 #include "daemon/base/threads.h"
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/control.h"
+#include "daemon/supervisor/health.h"
+#include "daemon/supervisor/reload.h"
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/supervisor/stats_server.h"
 #include "daemon/supervisor/status_line.h"
 #include "daemon/topology/placement.h"
 
-enum { TICK_US = 50 * 1000, DRAIN_MS = 200 };
+enum { TICK_US = 10 * 1000, TICKS_FOR_PORTS = 5, DRAIN_MS = 200 };
 
 struct supervisor {
     struct daemon daemon;
@@ -23,6 +25,7 @@ struct supervisor {
     struct control *control;
     struct stats_server *server;
     struct status_line status_line;
+    u32 ticks;
     bool failed;
     struct error error; // the first
 };
@@ -40,23 +43,38 @@ static void note_failure(struct supervisor *self, const struct error *error) {
     self->failed = true;
 }
 
+struct snapshot daemon_snapshot(const struct daemon *daemon) {
+    struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
+    snapshot_add_vitals(&snapshot, daemon->engine, &daemon->ports);
+    reloader_report(daemon->reloader, &snapshot.samples);
+    health_report(daemon, &snapshot.samples);
+    return snapshot;
+}
+
 // Files that have been read to their end are drained however long that takes.
+static bool look_after_ports(struct supervisor *self, struct error *error) {
+    struct daemon *daemon = &self->daemon;
+    enum port_progress progress = ports_check(&daemon->ports, error);
+    if (progress == PORT_FINISHED)
+        engine_drain(daemon->engine);
+    stats_server_run(self->server); // for its timeouts
+    status_line_refresh(&self->status_line, daemon);
+    return progress != PORT_FAILED && ports_watch_links(&daemon->ports, error);
+}
+
 static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
+    (void)now_us;
     struct supervisor *self = context;
     struct daemon *daemon = &self->daemon;
     struct error error;
-    enum port_progress progress = ports_check(&daemon->ports, &error);
-    if (progress == PORT_FAILED || !engine_check(daemon->engine, &error)) {
+    if (!health_watch(daemon, &error) ||
+        (self->ticks++ % TICKS_FOR_PORTS == 0 && !look_after_ports(self, &error))) {
         note_failure(self, &error);
-        return sd_event_exit(self->daemon.loop, 0);
+        return sd_event_exit(daemon->loop, 0);
     }
-    if (progress == PORT_FINISHED)
-        engine_drain(daemon->engine);
     if (engine_drained(daemon->engine))
-        return sd_event_exit(self->daemon.loop, 0);
-    stats_server_run(self->server); // for its timeouts
-    status_line_refresh(&self->status_line, daemon);
-    sd_event_source_set_time(source, now_us + TICK_US);
+        return sd_event_exit(daemon->loop, 0);
+    sd_event_source_set_time(source, monotonic_ns() / NS_PER_US + TICK_US);
     return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
@@ -74,8 +92,7 @@ static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *sig
                      void *context) {
     (void)source;
     (void)signal;
-    (void)context;
-    log_warning("SIGHUP changes nothing; restart the daemon to apply a changed spec");
+    reloader_ask(((struct daemon *)context)->reloader, -1);
     return 0;
 }
 
@@ -87,7 +104,7 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     if (status >= 0)
         status = sd_event_add_signal(self->daemon.loop, NULL, SIGINT, NULL, NULL);
     if (status >= 0)
-        status = sd_event_add_signal(self->daemon.loop, NULL, SIGHUP, on_hangup, NULL);
+        status = sd_event_add_signal(self->daemon.loop, NULL, SIGHUP, on_hangup, &self->daemon);
     if (status >= 0)
         status = sd_event_add_time_relative(self->daemon.loop, NULL, CLOCK_MONOTONIC, 0, 1000,
                                             on_tick, self);
@@ -105,11 +122,13 @@ static bool start(struct supervisor *self, struct device_request request, const 
     self->runtime_dir = runtime_dir_claim(runtime_dir, error);
     if (self->runtime_dir < 0 || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
         return false;
+    daemon->ports.wiring.supervised = true;
     daemon->engine =
         engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
     if (!daemon->engine || !ports_start(&daemon->ports, error) || !make_loop(self, error))
         return false;
-    self->control = control_start(daemon, runtime_dir, error);
+    daemon->reloader = reloader_create(daemon, error);
+    self->control = daemon->reloader ? control_start(daemon, runtime_dir, error) : NULL;
     if (!self->control)
         return false;
     // Last, so that stats.sock means "ready".
@@ -130,12 +149,13 @@ static void drain(struct supervisor *self) {
         }
         sleep_ns(NS_PER_MS);
     }
-    engine_stop(daemon->engine);
+    if (engine_stop(daemon->engine))
+        reloader_settle(daemon->reloader);
     snapshot_print_summary(daemon->spec, daemon->engine, &daemon->ports);
 }
 
-int daemon_run(const struct spec *spec, struct device_request device, const char *runtime_dir) {
-    struct supervisor self = {.daemon = {spec}, .runtime_dir = -1};
+int daemon_run(struct spec *spec, struct device_request device, const char *runtime_dir) {
+    struct supervisor self = {.daemon = {spec_retain(spec)}, .runtime_dir = -1};
     struct error error;
     block_signals();
     if (start(&self, device, runtime_dir, &error)) {
@@ -150,12 +170,20 @@ int daemon_run(const struct spec *spec, struct device_request device, const char
         note_failure(&self, &error);
     }
 
+    if (self.daemon.engine && !engine_stop(self.daemon.engine)) { // nothing may be freed under it
+        fail(&error, "the kernel does not end");
+        _exit(report(self.failed ? &self.error : &error, EXIT_RUNTIME));
+    }
     control_stop(self.control);
+    reloader_free(self.daemon.reloader);
     sd_event_unref(self.daemon.loop);
     stats_server_stop(self.server);
     engine_free(self.daemon.engine);
+    engine_free(self.daemon.health.failed_engine);
     if (!ports_close(&self.daemon.ports, &error))
         note_failure(&self, &error);
+    spec_free(self.daemon.spec);
+    spec_free(self.daemon.neighbour);
     if (self.runtime_dir >= 0)
         close(self.runtime_dir);
     return self.failed ? report(&self.error, EXIT_RUNTIME) : EXIT_OK;

@@ -3,21 +3,33 @@
 
 #include <systemd/sd-event.h>
 
-#include "daemon/engine/engine.h"
-#include "daemon/ports/ports.h"
+#include "daemon/stats/snapshot.h"
+
+// See health.h.
+struct health {
+    struct engine *failed_engine; // NULL unless the GPU has failed
+    struct error cause;
+    struct device successor;
+    bool stalled;
+    u64 fed_ns;
+};
 
 struct daemon {
-    const struct spec *spec;
-    const struct spec
-        *neighbour; // the next while a reload takes effect, and then for a while the last
+    struct spec *spec;
+    struct spec *neighbour; // the next while a reload takes effect, and then for a while the last
     sd_event *loop;
-    struct device device;
+    struct device device; // that it started on
     struct ports ports;
     struct engine *engine;
+    struct reloader *reloader;
+    struct health health;
 };
 
 // The spec whose program has that generation, or NULL if it is gone. Only for the loop's thread.
 const struct spec *daemon_spec_of(const struct daemon *daemon, u32 generation);
 
+// With what only a daemon has: its queues, flows, reloads and health.
+struct snapshot daemon_snapshot(const struct daemon *daemon);
+
 // Runs until a signal, a failure or the end of its files, and returns the exit status.
-int daemon_run(const struct spec *spec, struct device_request device, const char *runtime_dir);
+int daemon_run(struct spec *spec, struct device_request device, const char *runtime_dir);

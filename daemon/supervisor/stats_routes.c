@@ -4,17 +4,17 @@
 #include <string.h>
 
 #include "daemon/stats/snapshot.h"
-#include "daemon/supervisor/daemon.h"
+#include "daemon/supervisor/health.h"
 
 static u32 serve_metrics(struct daemon *daemon, FILE *body) {
-    struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
+    struct snapshot snapshot = daemon_snapshot(daemon);
     snapshot_print_prometheus(&snapshot, body);
     snapshot_free(&snapshot);
     return MHD_HTTP_OK;
 }
 
 static u32 serve_stats(struct daemon *daemon, FILE *body) {
-    struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
+    struct snapshot snapshot = daemon_snapshot(daemon);
     json_t *stats = snapshot_json(&snapshot);
     json_dumpf(stats, body, JSON_INDENT(2));
     fputc('\n', body);
@@ -24,9 +24,9 @@ static u32 serve_stats(struct daemon *daemon, FILE *body) {
 }
 
 static u32 serve_health(struct daemon *daemon, FILE *body) {
-    struct error error;
-    bool healthy = engine_check(daemon->engine, &error);
-    fprintf(body, "%s\n", healthy ? "ok" : error.text);
+    struct error words;
+    bool healthy = health_describe(daemon, &words);
+    fprintf(body, "%s\n", words.text);
     return healthy ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
 }
 

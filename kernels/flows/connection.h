@@ -1,6 +1,7 @@
 // A flow's life: opened, blocked, closed, opened again, and how long it keeps its place.
 #pragma once
 
+#include "kernels/flows/mirror.h"
 #include "kernels/stages/filter.h"
 #include "kernels/streams/read.h"
 
@@ -138,6 +139,7 @@ DEVICE u32 flow_rank_of(const struct flow *flow) {
 }
 
 DEVICE void connection_leave(const struct stage_context *context, struct flow *flow, u32 now_s) {
+    mirror_update(&context->common->flows, flow);
     u32 rank = flow_rank_of(flow);
     u32 timeout_s = context->program->flow_timeout_s;
     if (rank <= RANK_HALF_OPEN)

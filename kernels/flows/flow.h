@@ -2,6 +2,8 @@
 // a rule's number, so that it can outlast one.
 #pragma once
 
+#include <assert.h>
+
 #include "kernels/flows/held.h"
 #include "kernels/text/chunks.h"
 
@@ -51,7 +53,7 @@ struct __attribute__((aligned(128))) flow {
     u8 port;
     bool opened;      // by a SYN, so the sender is a client
     bool established; // more than SYNs have come
-    bool closed;
+    u8 marked;        // what the mirror has for this place
     u64 id;
     struct stream stream;
     struct held held;
@@ -60,9 +62,13 @@ struct __attribute__((aligned(128))) flow {
     u32 guard_until_s; // see connection_reopen
     u32 tail_end;      // the sequence number after content_filter's last bytes
     u16 tail_length;
-    bool has_fin;
-    bool guard_blocks;
+    u8 tail_shift; // a reload may bring larger tails, and those start out unwritten
+    bool closed : 1;
+    bool has_fin : 1;
+    bool guard_blocks : 1;
 };
+
+static_assert(sizeof(struct flow) == 128, "a flow is one line of a GPU's cache");
 
 // Or has bytes beyond a gap.
 DEVICE bool flow_is_in_mid_message(const struct flow *flow) {

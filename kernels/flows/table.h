@@ -20,7 +20,8 @@ struct flow_table {
     u64 secret[2];
     struct flow_bucket *buckets; // NULL where no stage needs flows
     struct flow *flows;
-    u8 *tails; // `tail_bytes` for each flow
+    u8 *tails;             // `tail_bytes`, a power of two, for each flow
+    struct granule *marks; // see mirror.h; NULL where nothing would take over
     u32 bucket_count, tail_bytes;
     struct buffer_pool pools[POOL_COUNT];
 };
@@ -70,10 +71,25 @@ DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, struct connection
     return places;
 }
 
-// Clears all but its lock and its identity.
+// Under the bucket's lock.
+DEVICE void bucket_set_tag(struct flow_bucket *bucket, u32 place, struct connection_key key) {
+    u64 *tags = &bucket->tags[place / TAGS_IN_WORD];
+    u32 shift = place % TAGS_IN_WORD * 16;
+    common_store_u64(tags, (common_load_u64(tags) & ~(0xffffULL << shift)) | flow_tag(key)
+                                                                                 << shift);
+}
+
+DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
+    u32 count = 0;
+    for (u32 place = 0; place < BUCKET_FLOWS; place++)
+        count += claim_seconds_left(common_load(&bucket->claims[place]), now_s) != 0;
+    return count;
+}
+
+// Clears all but what belongs to its place in the table.
 DEVICE void flow_clear(struct flow *flow) {
     enum { FIRST = offsetof(struct flow, stream) };
-    flow->opened = flow->established = flow->closed = false;
+    flow->opened = flow->established = false;
     bytes_clear(__builtin_assume_aligned((u8 *)flow + FIRST, FIRST), sizeof *flow - FIRST);
 }
 
@@ -125,10 +141,7 @@ DEVICE u32 flow_displace(const struct flow_table *table, struct connection_key k
         common_unlock(&flow->lock);
         return FLOW_BUSY;
     }
-    u64 *tags = &bucket->tags[place / TAGS_IN_WORD];
-    u32 shift = place % TAGS_IN_WORD * 16;
-    common_store_u64(tags, (common_load_u64(tags) & ~(0xffffULL << shift)) | flow_tag(key)
-                                                                                 << shift);
+    bucket_set_tag(bucket, place, key);
     common_store(&bucket->claims[place], claim_of(now_s + 1, RANK_JUDGED));
     flow_clear(flow);
     common_store_u64(&flow->id, key.id);

@@ -12,9 +12,10 @@ enum { PARCEL_PACKETS = GPU_LANES, PARCEL_BUFFERS = 4 * PARCEL_PACKETS };
 
 struct parcel_label {
     u32 count;
-    u32 can_wait; // it holds packets from a source that can
-    u32 last;     // its producer has drained, and sends no more
-    u32 unused;
+    u32 can_wait;   // it holds packets from a source that can
+    u32 last;       // its producer has drained, and sends no more
+    u32 generation; // of the program that judged them
+    u32 taken_ns;   // when the first left its ring
 };
 
 struct parcel {
@@ -48,7 +49,7 @@ DEVICE void channel_poll_input(struct channel *input) {
 }
 
 DEVICE void channel_poll_output(struct channel *output) {
-    struct parcel_label empty = {0, false, false, 0};
+    struct parcel_label empty = {0, false, false, 0, 0};
     if (output->open || !semaphore_is_free(&output->semaphore))
         return;
     output->label = empty;

@@ -31,7 +31,6 @@ DEVICE enum step part_step(struct worker *worker) {
             sender_work(worker);
         lanes_sync();
     }
-    if (agenda->publish_counters)
-        worker_publish_counters(&worker->plan);
+    worker_finish_step(worker);
     return step;
 }

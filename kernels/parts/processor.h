@@ -7,7 +7,9 @@ DEVICE void processor_set_agenda(struct worker *worker) {
     const struct worker_plan *plan = &worker->plan;
     const struct channel *input = &plan->inputs[0];
     struct agenda *agenda = &worker->agenda;
-    bool ready = input->open && plan->outputs[0].open;
+    bool in_parcel = input->open && input->taken;
+    worker_aim_at(worker, in_parcel ? worker->generation : worker->wanted_generation, true);
+    bool ready = input->open && plan->outputs[0].open && !agenda->switches;
     worker->now_ns = lane_clock_ns();
     agenda->count = ready ? min_u32(channel_left(input), worker_batch_limit(worker)) : 0;
     agenda->ends = ready && !channel_left(input); // a parcel with nothing but its label
@@ -47,6 +49,7 @@ DEVICE void processor_work(struct worker *worker) {
         return;
     worker->batch_limit = worker_next_batch_limit(worker->batch_limit, worker->agenda.count, count);
     output->label = input->label;
+    output->label.generation = worker->generation;
     channel_seal(output);
     outside_release_fence();
     if (events_wanted(&plan->events))

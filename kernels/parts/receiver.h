@@ -38,6 +38,7 @@ DEVICE void receiver_set_agenda(struct worker *worker, bool drain_ordered) {
         worker_choose_source(worker, BATCH_SIZE);
     agenda->reclaim = returns->open;
     agenda->ends = can_post && drain_ordered && quiet;
+    worker_aim_at(worker, worker->wanted_generation, true);
     worker_conclude_agenda(worker, returns->open && returns->label.last);
 }
 
@@ -62,6 +63,8 @@ DEVICE void receiver_deal(struct worker *worker) {
             if (batch->packets[i].processor == p)
                 parcel[batch->sums[i]] = batch->packets[i];
         if (lane_leads()) {
+            output->label.taken_ns =
+                output->label.count ? output->label.taken_ns : (u32)worker->now_ns;
             output->label.count += total;
             output->label.can_wait |= total && source->can_wait;
         }

@@ -31,6 +31,25 @@ DEVICE void sender_choose_input(struct worker *worker, u32 least_room) {
     }
 }
 
+// A packet is sent and counted under the program that judged it, so while the processors are
+// switching the sender goes to and fro.
+DEVICE void sender_choose_generation(struct worker *worker) {
+    const struct worker_plan *plan = &worker->plan;
+    struct agenda *agenda = &worker->agenda;
+    bool none_to_come = true;
+    for (u32 i = 0; i < plan->input_count; i++)
+        none_to_come &= !channel_left(&plan->inputs[i]) ||
+                        plan->inputs[i].label.generation == worker->wanted_before_poll;
+    u32 generation = none_to_come ? worker->wanted_before_poll : worker->generation;
+    worker_aim_at(worker,
+                  agenda->count ? plan->inputs[agenda->source].label.generation : generation,
+                  none_to_come);
+    if (agenda->switches && agenda->count) { // the same input is next
+        agenda->count = 0;
+        agenda->source = (agenda->source ? agenda->source : plan->input_count) - 1;
+    }
+}
+
 DEVICE void sender_set_agenda(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
     struct agenda *agenda = &worker->agenda;
@@ -40,6 +59,7 @@ DEVICE void sender_set_agenda(struct worker *worker) {
     agenda->reclaim = false;
     if (plan->outputs[0].open)
         sender_choose_input(worker, sender_choose_reclaim(worker));
+    sender_choose_generation(worker);
     for (u32 i = 0; i < plan->input_count; i++)
         drained &= plan->inputs[i].label.last && !channel_left(&plan->inputs[i]);
     for (u32 i = 0; i < plan->queue_count; i++)
@@ -82,8 +102,10 @@ DEVICE void sender_work(struct worker *worker) {
         worker_publish_moves(worker);
         if (returns->label.count || returns->label.last)
             channel_post(returns);
-        if (count)
+        if (count) {
+            worker_note_latency(worker, count, plan->inputs[worker->agenda.source].label.taken_ns);
             channel_take(&plan->inputs[worker->agenda.source], count);
+        }
     }
     FOR_EACH_LANE (i, count)
         count_packet(&worker->context, &worker->batch.packets[i]);

@@ -40,10 +40,15 @@ struct queue {
     };
     u32 arrived, completed; // as last polled
     struct queue_moves moves;
+    u64 received;
 };
 
 DEVICE bool queue_is_mlx5(const struct queue *queue) {
     return queue->format == QUEUE_MLX5;
+}
+
+DEVICE u32 queue_capacity(const struct queue *queue) {
+    return (queue_is_mlx5(queue) ? queue->mlx5.rx.cq.mask : queue->rings.rx.mask) + 1;
 }
 
 DEVICE void queue_begin(struct queue *queue, bool receives) {
@@ -151,19 +156,29 @@ DEVICE void queue_release(struct queue *queue, u64 buffer) {
         plain_release(&queue->plain, i, buffer);
 }
 
-// Tells the other side of this step's moves. One lane calls it, after a barrier and a release
-// fence.
+// These two tell the other side of this step's moves. One lane calls them, after a barrier and a
+// release fence, and the first for all queues before the second for any. So a worker that dies in
+// between loses buffers, but leaves none in two places.
+DEVICE void queue_advance_takings(struct queue *queue) {
+    queue->received += queue->moves.received;
+    if (queue_is_mlx5(queue))
+        return;
+    queue->rings.rx.next += queue->moves.received;
+    queue->rings.done.next += queue->moves.reclaimed;
+    ring_publish(&queue->rings.rx, queue->rings.rx.consumer);
+    ring_publish(&queue->rings.done, queue->rings.done.consumer);
+}
+
 DEVICE void queue_advance(struct queue *queue) {
     struct queue_moves *moves = &queue->moves;
     if (queue_is_mlx5(queue)) {
         mlx5_advance_sender(&queue->mlx5.tx, moves->sent, moves->reclaimed);
         mlx5_advance_receiver(&queue->mlx5.rx, moves->received, moves->released);
     } else {
-        queue->rings.rx.next += moves->received;
         queue->rings.tx.next += moves->sent;
-        queue->rings.done.next += moves->reclaimed;
         queue->rings.free.next += moves->released;
-        ring_set_publish(&queue->rings);
+        ring_publish(&queue->rings.tx, queue->rings.tx.producer);
+        ring_publish(&queue->rings.free, queue->rings.free.producer);
     }
     moves->received = moves->sent = moves->reclaimed = moves->released = 0;
 }

@@ -49,13 +49,6 @@ DEVICE void ring_set_resume(struct ring_set *rings) {
     ring_resume(&rings->free, rings->free.producer);
 }
 
-DEVICE void ring_set_publish(struct ring_set *rings) {
-    ring_publish(&rings->tx, rings->tx.producer);
-    ring_publish(&rings->rx, rings->rx.consumer);
-    ring_publish(&rings->done, rings->done.consumer);
-    ring_publish(&rings->free, rings->free.producer);
-}
-
 DEVICE u32 ring_set_in_flight(const struct ring_set *rings) {
     return rings->tx.next - rings->done.next;
 }

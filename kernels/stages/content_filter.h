@@ -37,11 +37,15 @@ DEVICE_CALL void content_presearch(const struct program *program, const struct p
     }
 }
 
+DEVICE bool flow_has_tail(const struct flow_table *table, const struct flow *flow) {
+    return flow->tail_length && table->tail_bytes == 1U << flow->tail_shift;
+}
+
 // The flow's last bytes, and those of the segment that follow them. Either may be empty.
 DEVICE struct haystack content_joint(const struct flow_table *table, const struct flow *flow,
                                      struct segment segment) {
     struct haystack joint = {text_of(flow_tail(table, flow), 0), segment.text};
-    if (flow->tail_length && segment_covers(segment, flow->tail_end)) {
+    if (flow_has_tail(table, flow) && segment_covers(segment, flow->tail_end)) {
         joint.before.length = flow->tail_length;
         joint.after = segment_from(segment, flow->tail_end).text;
     }
@@ -51,7 +55,7 @@ DEVICE struct haystack content_joint(const struct flow_table *table, const struc
 // After all of the pipeline's content filters have seen the segment.
 DEVICE_CALL void content_keep_tail(const struct flow_table *table, u32 most, struct flow *flow,
                                    struct segment segment) {
-    if (flow->tail_length && !seq_before(flow->tail_end, segment_end(segment)))
+    if (flow_has_tail(table, flow) && !seq_before(flow->tail_end, segment_end(segment)))
         return;
     struct haystack joint = content_joint(table, flow, segment);
     u8 *tail = flow_tail(table, flow);
@@ -60,6 +64,7 @@ DEVICE_CALL void content_keep_tail(const struct flow_table *table, u32 most, str
     for (u32 i = 0; i < length; i++)
         tail[i] = haystack_byte(joint, total - length + i);
     flow->tail_length = length;
+    flow->tail_shift = table->tail_bytes ? lowest_bit(table->tail_bytes) : 0;
     flow->tail_end = segment_end(segment);
 }
 

@@ -20,48 +20,56 @@ struct gpu {
     struct vector allocations; // of void *
     struct worker_plan *plans; // on the GPU
     u32 shared_bytes;
+    cudaStream_t copies;
     struct thread launcher;
     atomic_bool kernel_ended;
     struct helper *helpers;
 };
 
-static bool pin(struct gpu *gpu, struct region region, struct error *error) {
+static bool gpu_share(struct crew *crew, struct region region, struct error *error) {
     if (!cuda_pin(region, error))
         return false;
-    vector_append(&gpu->pinned, &region, sizeof region);
+    vector_append(&((struct gpu *)crew->state)->pinned, &region, sizeof region);
     return true;
 }
 
-// Cleared, or a copy of `contents`. Returns NULL on failure.
-static void *gpu_allocate(struct gpu *gpu, const void *contents, size_t bytes,
-                          struct error *error) {
+static void *gpu_reserve(struct crew *crew, size_t bytes, struct error *error) {
     void *memory;
     if (!cuda_ok(cudaMalloc(&memory, bytes), "allocate GPU memory", error))
         return NULL;
-    *(void **)vector_extend(&gpu->allocations, sizeof memory) = memory;
-    cudaError_t status = contents ? cudaMemcpy(memory, contents, bytes, cudaMemcpyHostToDevice)
-                                  : cudaMemset(memory, 0, bytes);
-    return cuda_ok(status, "fill GPU memory", error) ? memory : NULL;
+    *(void **)vector_extend(&((struct gpu *)crew->state)->allocations, sizeof memory) = memory;
+    return memory;
 }
 
-static bool upload(const struct crew *crew, struct gpu *gpu, struct error *error) {
-    const struct engine *engine = crew->engine;
-    size_t counter_bytes = round_up(engine->program->counter_count * sizeof(u64), 256);
+// Even zeros are copied: a memset is a kernel, which might find no free multiprocessor.
+static bool gpu_write(struct crew *crew, void *target, const void *source, size_t bytes,
+                      struct error *error) {
+    const struct gpu *gpu = crew->state;
+    void *zeros = source ? NULL : allocate(bytes, 1);
+    bool sound = cuda_ok(cudaMemcpyAsync(target, source ? source : zeros, bytes,
+                                         cudaMemcpyHostToDevice, gpu->copies),
+                         "fill GPU memory", error) &&
+                 cuda_ok(cudaStreamSynchronize(gpu->copies), "fill GPU memory", error);
+    free(zeros);
+    return sound;
+}
+
+// The sentinel's plan, if there is one, follows the workers'.
+static bool upload_plans(struct crew *crew, struct gpu *gpu, struct error *error) {
     size_t space_bytes = round_up(WORKER_SPACE_BYTES, 256);
-    size_t worker_bytes = counter_bytes + 2 * space_bytes;
-    const void *program = gpu_allocate(gpu, engine->program, engine->program->size, error);
-    u8 *memory = program ? gpu_allocate(gpu, NULL, crew->count * worker_bytes, error) : NULL;
-    if (!memory)
+    u8 *space = gpu_reserve(crew, 2 * space_bytes * crew->count, error);
+    gpu->plans = space ? gpu_reserve(crew, (crew->count + 1) * sizeof *gpu->plans, error) : NULL;
+    if (!gpu->plans)
         return false;
-    for (u32 i = 0; i < crew->count; i++, memory += worker_bytes) {
-        struct worker_plan *plan = &crew->plans[i];
-        plan->program = program;
-        plan->counters = (u64 *)memory;
-        plan->scratch = memory + counter_bytes;
-        plan->spill = plan->scratch + space_bytes;
+    for (u32 i = 0; i < crew->count; i++, space += 2 * space_bytes) {
+        crew->plans[i].scratch = space;
+        crew->plans[i].spill = space + space_bytes;
     }
-    gpu->plans = gpu_allocate(gpu, crew->plans, crew->count * sizeof *gpu->plans, error);
-    return gpu->plans;
+    struct worker_plan sentinel = crew->plans[0];
+    sentinel.role = ROLE_SENTINEL;
+    sentinel.link = crew->engine->sentinel;
+    return gpu_write(crew, gpu->plans, crew->plans, crew->count * sizeof *gpu->plans, error) &&
+           gpu_write(crew, gpu->plans + crew->count, &sentinel, sizeof sentinel, error);
 }
 
 // A worker takes all the shared memory that a block can have: what its state leaves stages frames.
@@ -92,7 +100,7 @@ static void *launch_and_wait(void *argument) {
     struct gpu *gpu = crew->state;
     struct error *error = &engine->failure;
     void *arguments[] = {(void *)&gpu->plans, &gpu->shared_bytes};
-    dim3 grid = {crew->count, 1, 1};
+    dim3 grid = {crew->count + (engine->sentinel != NULL), 1, 1};
     dim3 block = {GPU_LANES, 1, 1};
     cudaStream_t stream = NULL;
     bool sound =
@@ -102,10 +110,10 @@ static void *launch_and_wait(void *argument) {
         cuda_ok(cudaLaunchKernel(gpu->kernel, grid, block, arguments, gpu->shared_bytes, stream),
                 "launch the kernel", error) &&
         cuda_ok(cudaStreamSynchronize(stream), "keep the kernel running", error);
-    if (stream)
-        cudaStreamDestroy(stream);
     engine->failed = !sound;
     gpu->kernel_ended = true;
+    if (stream)
+        cudaStreamDestroy(stream);
     return NULL;
 }
 
@@ -118,20 +126,28 @@ static void *help(void *argument) {
     return NULL;
 }
 
-static bool gpu_start(struct crew *crew, struct error *error) {
+static bool gpu_open(struct crew *crew, struct error *error) {
     const struct engine *engine = crew->engine;
     const struct wiring *wiring = engine->wiring;
     struct gpu *gpu = crew->state = allocate(1, sizeof *gpu);
     gpu->kernel = gpu_worker_kernel(engine->device->layout.kind != LAYOUT_FUSED);
     gpu->helpers = allocate(crew->count, sizeof *gpu->helpers);
     if (!cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) ||
-        !pin(gpu, engine->supervision, error))
+        !cuda_ok(cudaStreamCreateWithFlags(&gpu->copies, cudaStreamNonBlocking),
+                 "create a CUDA stream", error) ||
+        !gpu_share(crew, engine->supervision, error) ||
+        (engine->marks.start && !gpu_share(crew, engine->marks, error)))
         return false;
     const struct region *shared = wiring->shared.data;
     for (size_t i = 0; i < VECTOR_COUNT(&wiring->shared, struct region); i++)
-        if (!pin(gpu, shared[i], error))
+        if (!gpu_share(crew, shared[i], error))
             return false;
-    if (!upload(crew, gpu, error) || !reserve_shared_memory(engine, gpu, error) ||
+    return true;
+}
+
+static bool gpu_start(struct crew *crew, struct error *error) {
+    struct gpu *gpu = crew->state;
+    if (!upload_plans(crew, gpu, error) || !reserve_shared_memory(crew->engine, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
         !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, crew, error))
         return false;
@@ -144,12 +160,32 @@ static bool gpu_start(struct crew *crew, struct error *error) {
     return true;
 }
 
+// Only CUDA's report that the kernel has ended shows that no worker will wake up again.
+static bool gpu_halt(struct crew *crew, u64 patience_ns) {
+    enum { REPORT_S = 5 };
+    struct gpu *gpu = crew->state;
+    struct worker_link *sentinel = gpu->launcher.running ? crew->engine->sentinel : NULL;
+    u64 deadline = monotonic_ns() + patience_ns;
+    while (sentinel && !gpu->kernel_ended && !crew_has_ended(crew) && monotonic_ns() < deadline)
+        sleep_ns(100 * NS_PER_US);
+    if (sentinel)
+        outside_store(&sentinel->order, crew_has_ended(crew) ? ORDER_STOP : ORDER_TRAP);
+    for (deadline += REPORT_S * NS_PER_S; sentinel && !gpu->kernel_ended; sleep_ns(100 * NS_PER_US))
+        if (monotonic_ns() > deadline)
+            return false;
+    if (!sentinel)
+        thread_join(&gpu->launcher);
+    for (u32 i = 0; i < crew->count; i++)
+        thread_join(&gpu->helpers[i].thread);
+    return true;
+}
+
 // Freeing and unpinning block while a kernel runs, so they come last.
 static void gpu_finish(struct crew *crew) {
     struct gpu *gpu = crew->state;
     thread_join(&gpu->launcher);
-    for (u32 i = 0; i < crew->count; i++)
-        thread_join(&gpu->helpers[i].thread);
+    if (gpu->copies)
+        cudaStreamDestroy(gpu->copies);
     void **allocations = (void **)gpu->allocations.data;
     for (size_t i = 0; i < VECTOR_COUNT(&gpu->allocations, void *); i++)
         cudaFree(allocations[i]);
@@ -162,4 +198,5 @@ static void gpu_finish(struct crew *crew) {
     free(gpu);
 }
 
-const struct backend gpu_backend = {gpu_start, gpu_finish};
+const struct backend gpu_backend = {gpu_open,  gpu_reserve, gpu_write, gpu_share,
+                                    gpu_start, gpu_halt,    gpu_finish};

@@ -19,10 +19,11 @@ struct dpdk_port {
     atomic_bool serving; // the workers run before the device does
 };
 
+// A reload may forward to any of them.
 static u32 count_egress_ports(const struct spec *spec) {
     u32 count = 0;
     for (u32 i = 0; i < spec->port_count; i++)
-        count += spec->ports[i].driver == &dpdk_driver && spec->ports[i].is_egress;
+        count += spec->ports[i].driver == &dpdk_driver;
     return count;
 }
 
@@ -200,13 +201,34 @@ static bool dpdk_serve(struct port *port, u32 worker) {
     return worked;
 }
 
-static void report_link(const struct port *port, u16 device, struct vector *samples) {
-    static const struct metric metric = {
-        "port_link_up", "1 while a port's link is up.", "ports/*/link_up", {"port"}, true};
+static bool link_is_up(u16 device) {
     struct rte_eth_link link = {0};
-    bool up = rte_eth_link_get_nowait(device, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
-    struct sample sample = {&metric, {port->config->name}, up};
-    vector_append(samples, &sample, sizeof sample);
+    return rte_eth_link_get_nowait(device, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
+static enum port_progress dpdk_check(struct port *port, struct error *error) {
+    (void)error;
+    port_note_link(port,
+                   link_is_up(((struct dpdk_port *)port->state)->device.id) ? LINK_UP : LINK_DOWN);
+    return PORT_RUNNING;
+}
+
+static bool dpdk_has_rules(const struct port *port) {
+    return ((const struct dpdk_port *)port->state)->device.isolated;
+}
+
+// The rings carry on. The mbufs that the engine held are lost, which the pools have room for.
+static bool dpdk_recover(struct ports *ports, struct error *error) {
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        const struct dpdk_port *self = port->state;
+        if (uses_external(port))
+            return fail(error, "port '%s' has its mbufs in GPU memory", port->config->name);
+        u32 taken = 0;
+        for (u32 queue = 0; queue < port->queues; queue++)
+            taken += outside_acquire(self->relays[queue].end.rx.consumer);
+        port_recount(port, taken);
+    }
+    return true;
 }
 
 static struct port_bypass dpdk_report(const struct port *port, struct vector *samples) {
@@ -223,7 +245,7 @@ static struct port_bypass dpdk_report(const struct port *port, struct vector *sa
     port_report_loss(port, "too_big", too_big, samples);
     port_report_loss(port, "receive_failed", stats.ierrors, samples);
     port_report_loss(port, "send_failed", stats.oerrors, samples);
-    report_link(port, self->device.id, samples);
+    port_report_link(port, link_is_up(self->device.id), samples);
     port_report_gpu_memory(port, uses_external(port) && port->device->kind == DEVICE_GPU, samples);
     return (struct port_bypass){0};
 }
@@ -259,6 +281,9 @@ const struct driver dpdk_driver = {
     .start = dpdk_start,
     .serve = dpdk_serve,
     .report = dpdk_report,
+    .check = dpdk_check,
+    .has_rules_in_device = dpdk_has_rules,
+    .recover = dpdk_recover,
     .stop = dpdk_stop,
     .close = dpdk_close,
 };

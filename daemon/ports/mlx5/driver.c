@@ -17,6 +17,10 @@ struct mlx5_options {
     bool cpu_doorbell;
 };
 
+struct mlx5_losses {
+    u64 out_of_buffer, receive_failed, send_failed, restarts;
+};
+
 struct mlx5_port {
     struct interface interface;
     struct nic nic;
@@ -30,7 +34,7 @@ struct mlx5_port {
     size_t held_before_rules; // 0 until there are rules
     struct monitor monitor;
     u32 out_of_buffer_read;
-    u64 out_of_buffer;
+    struct mlx5_losses losses; // of the NIC, and of queues that have been closed
 };
 
 static void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,
@@ -126,7 +130,7 @@ static bool mlx5_prepare(struct port *port, struct error *error) {
         !nic_open(&self->nic, config->interface, error) ||
         !interface_bring_up(&self->interface, config->mtu, error))
         return false;
-    port->queues = queues_of(port);
+    port->queues = port->queues ? port->queues : queues_of(port); // it may be a reopening
     port->queues_fixed = true;
     port->mtu = self->interface.mtu;
     self->pairs = allocate(port->queues, sizeof *self->pairs);
@@ -244,7 +248,7 @@ static void update_out_of_buffer(struct mlx5_port *self) {
     u32 count;
     if (!nic_read_out_of_buffer(&self->nic, &count))
         return;
-    self->out_of_buffer += count - self->out_of_buffer_read;
+    self->losses.out_of_buffer += count - self->out_of_buffer_read;
     self->out_of_buffer_read = count;
 }
 
@@ -259,6 +263,20 @@ static enum port_progress mlx5_check(struct port *port, struct error *error) {
     return PORT_FAILED;
 }
 
+static struct mlx5_losses losses_of(const struct port *port) {
+    struct mlx5_port *self = port->state;
+    update_out_of_buffer(self);
+    struct mlx5_losses losses = self->losses;
+    for (u32 i = 0; self->links && i < port->queues; i++) {
+        const struct mlx5_link *link = &self->links[i];
+        losses.receive_failed += outside_load_u64(&link->receive.lost);
+        losses.send_failed += outside_load_u64(&link->send.lost);
+        losses.restarts += outside_load(&link->receive.by_host) / RECOVERY_STEPS +
+                           outside_load(&link->send.by_host) / RECOVERY_STEPS;
+    }
+    return losses;
+}
+
 static struct port_bypass mlx5_report(const struct port *port, struct vector *samples) {
     static const struct metric recoveries = {"port_queue_recoveries_total",
                                              "Times that a failed queue was restarted.",
@@ -270,22 +288,14 @@ static struct port_bypass mlx5_report(const struct port *port, struct vector *sa
                                         {"port"},
                                         .gauge = true};
     struct mlx5_port *self = port->state;
-    u64 receive_failed = 0;
-    u64 send_failed = 0;
-    u64 restarts = 0;
-    for (const struct mlx5_link *link = self->links; link < self->links + port->queues; link++) {
-        receive_failed += outside_load_u64(&link->receive.lost);
-        send_failed += outside_load_u64(&link->send.lost);
-        restarts += outside_load(&link->receive.by_host) / RECOVERY_STEPS +
-                    outside_load(&link->send.by_host) / RECOVERY_STEPS;
-    }
-    update_out_of_buffer(self);
+    struct mlx5_losses losses = losses_of(port);
     if (self->nic.counter.handle)
-        port_report_loss(port, "no_buffer", self->out_of_buffer, samples);
-    port_report_loss(port, "receive_failed", receive_failed, samples);
-    port_report_loss(port, "send_failed", send_failed, samples);
+        port_report_loss(port, "no_buffer", losses.out_of_buffer, samples);
+    port_report_loss(port, "receive_failed", losses.receive_failed, samples);
+    port_report_loss(port, "send_failed", losses.send_failed, samples);
     const char *name = port->config->name;
-    struct sample own[] = {{&recoveries, {name}, restarts}, {&proxy, {name}, !self->doorbell}};
+    struct sample own[] = {{&recoveries, {name}, losses.restarts},
+                           {&proxy, {name}, !self->doorbell}};
     vector_append(samples, own, sizeof own);
     port_report_gpu_memory(port, uses_gpu_memory(port), samples);
     return (struct port_bypass){0};
@@ -318,6 +328,29 @@ static bool mlx5_close(struct ports *ports, struct error *error) {
     return true;
 }
 
+// A queue's position lived in its worker, so the ports are opened anew, now on host memory.
+static bool mlx5_recover(struct ports *ports, struct error *error) {
+    struct mlx5_losses losses[MAX_PORTS];
+    FOR_EACH_PORT (port, ports, &mlx5_driver) {
+        losses[port->index] = losses_of(port);
+        mlx5_stop(port);
+    }
+    mlx5_close(ports, error);
+    for (struct port *port = ports->all; port < ports->all + ports->count; port++) {
+        if (port->config->driver != &mlx5_driver)
+            continue;
+        if (!mlx5_prepare(port, error))
+            return fail_within(error, "port '%s'", port->config->name);
+        ((struct mlx5_port *)port->state)->losses = losses[port->index];
+    }
+    return mlx5_open(ports, error);
+}
+
+static bool mlx5_has_rules(const struct port *port) {
+    (void)port;
+    return true;
+}
+
 const struct driver mlx5_driver = {
     .name = "mlx5",
     .keys = WORDS("interface", "memory", "doorbell", "ring_size"),
@@ -330,6 +363,9 @@ const struct driver mlx5_driver = {
     .start = mlx5_start,
     .check = mlx5_check,
     .report = mlx5_report,
+    .has_rules_in_device = mlx5_has_rules,
+    .recover = mlx5_recover,
+    .resume = mlx5_start,
     .stop = mlx5_stop,
     .close = mlx5_close,
 };

@@ -18,12 +18,17 @@ enum {
     MOST_MTU = LARGE_CHUNK - CHUNK_OVERHEAD,
 };
 
+struct xdp_losses {
+    u64 no_buffer, send_failed;
+};
+
 struct xdp_port {
     struct interface interface;
     struct steering steering;
     struct xdp_socket *sockets; // one for each queue
     u32 worker_count;
-    struct umem umem; // only the first port's is used
+    struct xdp_losses closed; // by sockets that are no more
+    struct umem umem;         // only the first port's is used
 };
 
 static void xdp_read(struct reader *reader, const struct node *node, const struct spec *spec,
@@ -126,15 +131,11 @@ static bool open_sockets_patiently(struct ports *ports, bool zero_copy, struct e
     u64 deadline = monotonic_ns() + 3 * NS_PER_S;
     int cause;
     while ((cause = open_sockets(ports, zero_copy, error)) == EBUSY && monotonic_ns() < deadline)
-        sleep_ns(50 * NS_PER_MS);
+        sleep_ns(10 * NS_PER_MS);
     return cause == 0;
 }
 
-static bool xdp_open(struct ports *ports, struct error *error) {
-    libxdp_set_print(NULL);
-    // Sockets that share a UMEM share its mode, so one driver without zero copy decides for all.
-    if (!open_sockets_patiently(ports, true, error) && !open_sockets_patiently(ports, false, error))
-        return false;
+static bool add_queues(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
         self->worker_count = ports->wiring.worker_count;
@@ -153,6 +154,14 @@ static bool xdp_open(struct ports *ports, struct error *error) {
         }
     }
     return true;
+}
+
+// Sockets that share a UMEM share its mode, so one driver without zero copy decides for all.
+static bool xdp_open(struct ports *ports, struct error *error) {
+    libxdp_set_print(NULL);
+    return (open_sockets_patiently(ports, true, error) ||
+            open_sockets_patiently(ports, false, error)) &&
+           add_queues(ports, error);
 }
 
 static bool xdp_start(struct port *port, struct error *error) {
@@ -174,19 +183,51 @@ static bool xdp_serve(struct port *port, u32 worker) {
     return worked;
 }
 
-static struct port_bypass xdp_report(const struct port *port, struct vector *samples) {
+static struct xdp_losses losses_of(const struct port *port) {
     const struct xdp_port *self = port->state;
-    u64 no_buffer = 0;
-    u64 send_failed = 0;
+    struct xdp_losses losses = self->closed;
     for (u32 queue = 0; queue < port->queues; queue++) {
         struct xdp_statistics statistics = xdp_socket_statistics(&self->sockets[queue]);
-        no_buffer += statistics.rx_dropped + statistics.rx_ring_full;
-        send_failed += statistics.tx_invalid_descs + self->sockets[queue].send_failures;
+        losses.no_buffer += statistics.rx_dropped + statistics.rx_ring_full;
+        losses.send_failed += statistics.tx_invalid_descs + self->sockets[queue].send_failures;
     }
-    port_report_loss(port, "no_buffer", no_buffer, samples);
+    return losses;
+}
+
+static bool xdp_begin_steering(struct port *port, const struct spec *next, struct error *error) {
+    return steering_begin_change(&((struct xdp_port *)port->state)->steering, port, next, error);
+}
+
+static void xdp_end_steering(struct port *port, bool switched) {
+    steering_end_change(&((struct xdp_port *)port->state)->steering, switched);
+}
+
+// Which buffers the dead workers held cannot be known, so new sockets start with all of them. The
+// XDP program stays, and drops what comes meanwhile.
+static bool xdp_recover(struct ports *ports, struct error *error) {
+    FOR_EACH_PORT (port, ports, &xdp_driver) {
+        struct xdp_port *self = port->state;
+        u32 arrived = 0;
+        self->closed = losses_of(port);
+        for (u32 queue = 0; queue < port->queues; queue++) {
+            steering_remove_socket(&self->steering, queue);
+            arrived += outside_acquire(self->sockets[queue].rx.producer);
+            self->sockets[queue].send_failures = 0;
+        }
+        port_recount(port, arrived);
+    }
+    bool zero_copy = shared_umem(ports)->zero_copy;
+    close_sockets(ports);
+    return open_sockets_patiently(ports, zero_copy, error) && add_queues(ports, error);
+}
+
+static struct port_bypass xdp_report(const struct port *port, struct vector *samples) {
+    const struct xdp_port *self = port->state;
+    struct xdp_losses losses = losses_of(port);
+    port_report_loss(port, "no_buffer", losses.no_buffer, samples);
     port_report_loss(port, "unbound_queue", steering_count_of(&self->steering, STEERING_NO_SOCKET),
                      samples);
-    port_report_loss(port, "send_failed", send_failed, samples);
+    port_report_loss(port, "send_failed", losses.send_failed, samples);
     return (struct port_bypass){steering_count_of(&self->steering, STEERING_TO_HOST),
                                 steering_count_of(&self->steering, STEERING_TO_HOST_BYTES)};
 }
@@ -222,6 +263,9 @@ const struct driver xdp_driver = {
     .start = xdp_start,
     .serve = xdp_serve,
     .report = xdp_report,
+    .begin_steering = xdp_begin_steering,
+    .end_steering = xdp_end_steering,
+    .recover = xdp_recover,
     .stop = xdp_stop,
     .close = xdp_close,
 };

@@ -105,6 +105,7 @@ bool xdp_socket_wake(struct xdp_socket *socket) {
 struct xdp_statistics xdp_socket_statistics(const struct xdp_socket *socket) {
     struct xdp_statistics statistics = {0};
     socklen_t length = sizeof statistics;
-    getsockopt(xsk_socket__fd(socket->handle), SOL_XDP, XDP_STATISTICS, &statistics, &length);
+    if (socket->handle)
+        getsockopt(xsk_socket__fd(socket->handle), SOL_XDP, XDP_STATISTICS, &statistics, &length);
     return statistics;
 }

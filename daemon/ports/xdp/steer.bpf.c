@@ -24,7 +24,7 @@ struct {
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(max_entries, 1);
+    __uint(max_entries, STEERING_SETS);
     __type(key, u32);
     __type(value, struct steering_rules);
 } rules SEC(".maps");
@@ -77,7 +77,7 @@ DEVICE u64 table_word(tables_ref tables, u32 offset) {
 
 #include "kernels/match.h"
 
-// These two are global so that the verifier checks each once, not once for each caller's path.
+// These are global so that the verifier checks each once, not once for each caller's path.
 DEVICE_CALL int steer_parse(struct xdp_md *frame, struct headers *headers) {
     u32 length = bpf_xdp_get_buff_len(frame);
     struct parser parser = {frame, 0, length, length, headers};
@@ -87,15 +87,19 @@ DEVICE_CALL int steer_parse(struct xdp_md *frame, struct headers *headers) {
     return 0;
 }
 
-DEVICE_CALL int steer_match(struct xdp_md *frame, const struct headers *headers, u32 match) {
-    return headers && match_holds(0, match, frame, headers);
+DEVICE_CALL int steer_match(struct xdp_md *frame, const struct headers *headers, u32 tables,
+                            u32 match) {
+    return headers && match_holds(tables, match, frame, headers);
 }
 
-DEVICE bool pipeline_takes(struct xdp_md *frame, const struct steering_rules *own) {
+DEVICE_CALL int steer_takes(struct xdp_md *frame, u32 set) {
+    const struct steering_rules *own = bpf_map_lookup_elem(&rules, &set);
+    if (!own || own->take_all)
+        return true;
     struct headers headers = {0};
     steer_parse(frame, &headers);
     BOUNDED for (u32 i = 0; i < MAX_PIPELINES; i++)
-        if (i < own->count && steer_match(frame, &headers, own->matches[i]))
+        if (i < own->count && steer_match(frame, &headers, own->first_word, own->matches[i]))
             return true;
     return false;
 }
@@ -108,9 +112,7 @@ DEVICE void count(u32 counter, u64 amount) {
 
 SEC("xdp")
 int gpuwire_steer(struct xdp_md *frame) {
-    u32 first = 0;
-    const struct steering_rules *own = bpf_map_lookup_elem(&rules, &first);
-    if (own && !own->take_all && !pipeline_takes(frame, own)) {
+    if (!steer_takes(frame, 0) || !steer_takes(frame, 1)) {
         count(STEERING_TO_HOST, 1);
         count(STEERING_TO_HOST_BYTES, bpf_xdp_get_buff_len(frame));
         return XDP_PASS;

@@ -37,42 +37,113 @@ bool steering_check_free(const struct interface *interface, struct error *error)
                 interface->name, interface->name);
 }
 
-static struct steering_rules rules_of(const struct port *port) {
-    const struct program *program = port->spec->program;
-    const struct program_port *from = &program->ports[port->index];
-    // To drop what is unmatched, the workers take it, so that they count it.
-    struct steering_rules rules = {port->config->takes_all || port->config->drop_unmatched,
-                                   from->pipeline_count};
+// One program's rules for a port, and the words of its tables that they need.
+struct rule_set {
+    struct steering_rules rules;
+    const u64 *words;
+    u32 word_count;
+};
+
+enum { HEADER_WORDS = sizeof(struct program) / sizeof(u64) };
+
+static const struct rule_set taking_all = {{true}};
+
+// To drop what is unmatched, the workers take it, so that they count it.
+static struct rule_set rule_set_of(const struct spec *spec, u32 port) {
+    const struct program_port *from = &spec->program->ports[port];
+    struct rule_set set = {{.count = from->pipeline_count},
+                           (const u64 *)spec->program,
+                           spec->steering_bytes / sizeof(u64)};
+    if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched)
+        return taking_all;
     for (u32 i = 0; i < from->pipeline_count; i++)
-        rules.matches[i] = program->pipelines[from->pipelines[i]].match;
-    return rules;
+        set.rules.matches[i] = spec->program->pipelines[from->pipelines[i]].match;
+    return set;
 }
 
-static int upload_words(const struct steering *steering, const struct program *program, u32 count) {
-    u32 *keys = allocate(count, sizeof *keys);
-    for (u32 i = 0; i < count; i++)
-        keys[i] = i;
-    int status = bpf_map_update_batch(map_fd(steering, "words"), keys, program, &count, NULL);
+static bool rule_sets_are_same(const struct rule_set *a, const struct rule_set *b) {
+    return memcmp(&a->rules, &b->rules, sizeof a->rules) == 0 && a->word_count == b->word_count &&
+           (!a->word_count || memcmp(a->words + HEADER_WORDS, b->words + HEADER_WORDS,
+                                     (a->word_count - HEADER_WORDS) * sizeof(u64)) == 0);
+}
+
+static int upload_set(const struct steering *steering, u32 number, struct rule_set set,
+                      u32 first_word) {
+    u32 *keys = allocate(set.word_count, sizeof *keys);
+    for (u32 i = 0; i < set.word_count; i++)
+        keys[i] = first_word + i;
+    set.rules.first_word = first_word;
+    int status = set.word_count ? bpf_map_update_batch(map_fd(steering, "words"), keys, set.words,
+                                                       &set.word_count, NULL)
+                                : 0;
     free(keys);
-    return status;
+    return status ? status
+                  : bpf_map_update_elem(map_fd(steering, "rules"), &number, &set.rules, BPF_ANY);
 }
 
-bool steering_load(struct steering *steering, const struct port *port, struct error *error) {
-    struct steering_rules rules = rules_of(port);
-    u32 word_count = rules.take_all ? 1 : port->spec->steering_bytes / sizeof(u64);
+static struct bpf_map *map_of(const struct steering *steering, const char *name) {
+    return bpf_object__find_map_by_name(steering->object, name);
+}
+
+// `running`, unless it is NULL, lends its sockets and its counters.
+static bool load(struct steering *steering, const struct steering *running, u32 queues,
+                 const struct rule_set *sets, struct error *error) {
     libbpf_set_print(print_libbpf);
-    struct bpf_object *object = steering->object =
-        bpf_object__open_mem(steer_object, steer_object_bytes, NULL);
-    if (!object ||
-        bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "sockets"), port->queues) ||
-        bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "words"), word_count) ||
-        bpf_object__load(object) || upload_words(steering, port->spec->program, word_count) ||
-        bpf_map_update_elem(map_fd(steering, "rules"), &(u32){0}, &rules, BPF_ANY))
+    steering->object = bpf_object__open_mem(steer_object, steer_object_bytes, NULL);
+    if (!steering->object || bpf_map__set_max_entries(map_of(steering, "sockets"), queues) ||
+        bpf_map__set_max_entries(map_of(steering, "words"),
+                                 sets[0].word_count + sets[1].word_count + 1) ||
+        (running &&
+         (bpf_map__reuse_fd(map_of(steering, "sockets"), map_fd(running, "sockets")) ||
+          bpf_map__reuse_fd(map_of(steering, "counters"), map_fd(running, "counters")))) ||
+        bpf_object__load(steering->object) || upload_set(steering, 0, sets[0], 0) ||
+        upload_set(steering, 1, sets[1], sets[0].word_count))
         return fail(error, "cannot load the XDP program: %s; %s", strerror(errno),
                     errno == EPERM
                         ? "run as root, or with CAP_BPF and CAP_NET_ADMIN"
                         : "it needs Linux 5.18, and GPUWIRE_BPF_LOG=1 shows the details");
     return true;
+}
+
+bool steering_load(struct steering *steering, const struct port *port, struct error *error) {
+    struct rule_set sets[STEERING_SETS] = {rule_set_of(port->spec, port->index), taking_all};
+    return load(steering, NULL, port->queues, sets, error);
+}
+
+static int program_fd(const struct steering *steering) {
+    return bpf_program__fd(bpf_object__find_program_by_name(steering->object, "gpuwire_steer"));
+}
+
+bool steering_begin_change(struct steering *steering, const struct port *port,
+                           const struct spec *next, struct error *error) {
+    struct rule_set sets[STEERING_SETS] = {rule_set_of(port->spec, port->index),
+                                           rule_set_of(next, port->index)};
+    if (rule_sets_are_same(&sets[0], &sets[1]) || port->link == LINK_GONE)
+        return true;
+    struct steering both = {0};
+    bool sound = load(&both, steering, port->queues, sets, error) &&
+                 (bpf_link_update(steering->link, program_fd(&both), NULL) == 0 ||
+                  fail(error, "cannot replace the XDP program: %s", strerror(errno)));
+    bpf_object__close(sound ? steering->object : both.object);
+    steering->object = sound ? both.object : steering->object;
+    steering->changing = sound;
+    return sound;
+}
+
+// Only the first word changes, so a packet in the program meanwhile sees the old set or none.
+void steering_end_change(struct steering *steering, bool switched) {
+    struct steering_rules rules;
+    u32 obsolete = switched ? 0 : 1;
+    if (steering->changing &&
+        bpf_map_lookup_elem(map_fd(steering, "rules"), &obsolete, &rules) == 0) {
+        rules.take_all = true;
+        bpf_map_update_elem(map_fd(steering, "rules"), &obsolete, &rules, BPF_ANY);
+    }
+    steering->changing = false;
+}
+
+void steering_remove_socket(struct steering *steering, u32 queue) {
+    bpf_map_delete_elem(map_fd(steering, "sockets"), &queue);
 }
 
 bool steering_add_socket(struct steering *steering, u32 queue, int socket, struct error *error) {
@@ -82,9 +153,8 @@ bool steering_add_socket(struct steering *steering, u32 queue, int socket, struc
 
 static bool attach_in_mode(struct steering *steering, const struct interface *interface, u32 mode) {
     LIBBPF_OPTS(bpf_link_create_opts, options, .flags = mode);
-    int program =
-        bpf_program__fd(bpf_object__find_program_by_name(steering->object, "gpuwire_steer"));
-    steering->link = bpf_link_create(program, (int)interface->index, BPF_XDP, &options);
+    steering->link =
+        bpf_link_create(program_fd(steering), (int)interface->index, BPF_XDP, &options);
     steering->attached = steering->link >= 0;
     steering->generic = mode == XDP_FLAGS_SKB_MODE;
     return steering->attached;

@@ -8,6 +8,7 @@
 // A cleared one is not loaded.
 struct steering {
     struct bpf_object *object;
+    bool changing; // the program holds the old rules and the new
     bool attached;
     int link;
     bool generic; // the driver has no XDP of its own
@@ -18,6 +19,13 @@ bool steering_check_free(const struct interface *interface, struct error *error)
 
 bool steering_load(struct steering *steering, const struct port *port, struct error *error);
 bool steering_add_socket(struct steering *steering, u32 queue, int socket, struct error *error);
+
+void steering_remove_socket(struct steering *steering, u32 queue);
+
+// See ports_begin_steering. Where the port's matches stay the same, these do nothing.
+bool steering_begin_change(struct steering *steering, const struct port *port,
+                           const struct spec *next, struct error *error);
+void steering_end_change(struct steering *steering, bool switched);
 
 // Attaches by a link, so the program goes when the process does.
 bool steering_attach(struct steering *steering, const struct interface *interface, bool native_only,

@@ -4,8 +4,12 @@
 #include "kernels/platform/types.h"
 #include "kernels/sizes.h"
 
+// There are two sets, and a packet must pass both. Except during a reload, one takes all.
+enum { STEERING_SETS = 2 };
+
 struct steering_rules {
     u32 take_all;
+    u32 first_word; // of the tables that the matches lie in
     u32 count;
     u32 matches[MAX_PIPELINES]; // of the pipelines from this port
 };

@@ -2,10 +2,11 @@
 
 import json
 import signal
+import socket
 import subprocess
 import time
 
-from support.program import DEVICE, GPUWIRE, TIMEOUT, in_layout
+from support.program import DEVICE, GPUWIRE, ON_GPU, TIMEOUT, gpuwire, in_layout, with_engine
 
 
 def wait_until(probe, patience=30):
@@ -22,7 +23,7 @@ class Daemon:
         self, folder, spec, prefix=(), env=None, device=DEVICE, program=GPUWIRE, stdin=None
     ):
         self.spec = folder / "spec.yaml"
-        self.spec.write_text(in_layout(spec))
+        self.write_spec(spec)
         self.runtime_dir = folder / "run"
         self.socket = self.runtime_dir / "stats.sock"
         self._log = folder / "log"
@@ -47,6 +48,24 @@ class Daemon:
         finally:
             self.kill()
             print(self.log)
+
+    def write_spec(self, spec):
+        """Tests share the GPU with each other, so a pause there is no stall."""
+        patient = ON_GPU and "engine:" not in spec
+        self.spec.write_text(with_engine(spec, stall_timeout="30s") if patient else in_layout(spec))
+
+    def reload(self, spec=None, status=0):
+        if spec:
+            self.write_spec(spec)
+        return gpuwire("reload", "--runtime-dir", self.runtime_dir, status=status)
+
+    def ask_control(self, request):
+        with socket.socket(socket.AF_UNIX) as client:
+            client.settimeout(TIMEOUT)
+            client.connect(str(self.runtime_dir / "control.sock"))
+            client.sendall(json.dumps(request).encode() + b"\n")
+            with client.makefile("rb") as answers:
+                return json.loads(answers.readline())
 
     def _await_start(self):
         wait_until(lambda: "gpuwire: ready" in self.log or self.process.poll() is not None)

@@ -4,9 +4,12 @@
 
 struct solo *solo_create(const struct program *program, u32 flows) {
     struct solo *solo = allocate_lines(1, sizeof *solo);
-    struct common_shape shape = {flows, program->tail_bytes};
+    struct common_shape shape = {flows};
     solo->memory = allocate(common_bytes(&shape) + 256, 1);
     solo->common = common_lay_out(&shape, (u8 *)round_up((size_t)solo->memory, 256));
+    struct flow_table *table = &solo->common.flows;
+    table->tail_bytes = power_of_two_from(program->tail_bytes);
+    table->tails = allocate((size_t)table->bucket_count * BUCKET_FLOWS, table->tail_bytes);
     solo->context = (struct stage_context){program, allocate(program->counter_count, sizeof(u64)),
                                            &solo->events, NULL, &solo->common};
     return solo;
@@ -14,6 +17,7 @@ struct solo *solo_create(const struct program *program, u32 flows) {
 
 void solo_free(struct solo *solo) {
     free(solo->context.counters);
+    free(solo->common.flows.tails);
     free(solo->memory);
     free(solo);
 }

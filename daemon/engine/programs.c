@@ -1,0 +1,165 @@
+// Loads programs for the workers, switches between them, and adds up what they have counted.
+//
+// Two generations take turns in two sets of memory. A set grows when it must and is never freed
+// beside the workers, since on a GPU that would wait for the kernel to end.
+#include <stdlib.h>
+
+#include "daemon/engine/backend.h"
+
+static size_t counter_bytes(const struct program *program) {
+    return round_up(program->counter_count * sizeof(u64), 256);
+}
+
+static bool make_room(struct crew *crew, struct region *room, size_t bytes, struct error *error) {
+    if (bytes <= room->bytes)
+        return true;
+    void *start = crew->backend->reserve(crew, power_of_two_from(bytes), error);
+    if (start)
+        *room = (struct region){start, power_of_two_from(bytes)};
+    return start;
+}
+
+static bool clear_published(struct engine *engine, struct region *room, size_t bytes,
+                            struct error *error) {
+    if (bytes > room->bytes) {
+        struct region larger;
+        if (!region_map(&larger, power_of_two_from(bytes), error))
+            return false;
+        vector_append(&engine->mappings, &larger, sizeof larger);
+        if (engine->gpu.backend && !engine->gpu.backend->share(&engine->gpu, larger, error))
+            return false;
+        *room = larger;
+    }
+    memset(room->start, 0, bytes);
+    return true;
+}
+
+static size_t flow_places(const struct engine *engine) {
+    return (size_t)engine->plans[0].common.flows.bucket_count * BUCKET_FLOWS;
+}
+
+static bool make_tails(struct engine *engine, const struct program *program, struct error *error) {
+    enum { LEAST_TAIL_BYTES = 32 };
+    size_t tail_bytes = power_of_two_from(max_u32(program->tail_bytes, LEAST_TAIL_BYTES));
+    if (!program->tail_bytes || tail_bytes <= engine->tail_bytes)
+        return true;
+    struct crew *crew = engine->gpu.backend ? &engine->gpu : &engine->cpu;
+    void *tails = crew->backend->reserve(crew, flow_places(engine) * tail_bytes, error);
+    if (!tails)
+        return fail_within(error, "literals of %u bytes need %zu MiB; set a smaller engine.flows",
+                           program->tail_bytes + 1, flow_places(engine) * tail_bytes >> 20);
+    engine->tails = tails;
+    engine->tail_bytes = tail_bytes;
+    return true;
+}
+
+// The CPU reads the program where it is.
+static bool load_crew(struct crew *crew, const struct program *program, u32 set,
+                      struct error *error) {
+    const struct engine *engine = crew->engine;
+    bool copied = crew == &engine->gpu;
+    size_t each = counter_bytes(program);
+    if (!crew->count)
+        return true;
+    if (copied &&
+        !(make_room(crew, &crew->programs[set], program->size, error) &&
+          crew->backend->write(crew, crew->programs[set].start, program, program->size, error)))
+        return false;
+    if (!make_room(crew, &crew->counters[set], crew->count * each, error) ||
+        !crew->backend->write(crew, crew->counters[set].start, NULL, crew->count * each, error))
+        return false;
+    for (u32 i = 0; i < crew->count; i++) {
+        size_t plan = crew->plans + i - engine->plans;
+        crew->plans[i].link->programs[set] =
+            (struct loaded_program){(u64)(copied ? crew->programs[set].start : program),
+                                    (u64)crew->counters[set].start + i * each,
+                                    (u64)engine->published[set].start + plan * each,
+                                    (u64)engine->tails, engine->tail_bytes};
+    }
+    return true;
+}
+
+bool engine_load(struct engine *engine, const struct program *program, u32 generation,
+                 struct error *error) {
+    u32 set = generation % 2;
+    return clear_published(engine, &engine->published[set],
+                           engine->plan_count * counter_bytes(program), error) &&
+           make_tails(engine, program, error) && load_crew(&engine->gpu, program, set, error) &&
+           load_crew(&engine->cpu, program, set, error);
+}
+
+static u32 next_generation(const struct engine *engine) {
+    return (engine->generation + 1) % GENERATIONS;
+}
+
+bool engine_load_next(struct engine *engine, const struct program *program, struct error *error) {
+    if (!engine_load(engine, program, next_generation(engine), error))
+        return false;
+    engine->next_program = program;
+    return true;
+}
+
+static bool runs_stages(const struct worker_plan *plan) {
+    return plan->role == ROLE_FUSED || plan->role == ROLE_PROCESSOR;
+}
+
+// A worker that has ended has done with every program.
+static bool have_switched(const struct engine *engine, bool only_with_stages) {
+    for (const struct worker_plan *plan = engine->plans; plan < engine->plans + engine->plan_count;
+         plan++)
+        if ((!only_with_stages || runs_stages(plan)) &&
+            outside_acquire(&plan->link->state) == WORKER_RUNNING && !engine->halted &&
+            outside_acquire(&plan->link->generation) != next_generation(engine))
+            return false;
+    return true;
+}
+
+// A sender may let the old program go only once no processor makes more packets with it.
+void engine_send_orders(struct engine *engine) {
+    bool senders_too = engine->switching && have_switched(engine, true);
+    outside_release_fence();
+    for (u32 i = 0; i < engine->plan_count; i++) {
+        bool next = senders_too || (engine->switching && runs_stages(&engine->plans[i]));
+        u32 generation = next ? next_generation(engine) : engine->generation;
+        outside_store(&engine->plans[i].link->order, generation << ORDER_BITS | engine->order);
+    }
+}
+
+bool engine_switch(struct engine *engine, const u32 *heirs) {
+    engine->switching = true;
+    engine_send_orders(engine);
+    if (!have_switched(engine, false))
+        return false;
+    u32 workers = engine->wiring->worker_count;
+    u32 counters = engine->next_program->counter_count;
+    u64 *counts = allocate((size_t)workers * counters, sizeof *counts);
+    for (u32 worker = 0; worker < workers; worker++)
+        for (u32 i = 0; i < engine->program->counter_count; i++)
+            if (heirs[i] != NO_HEIR)
+                counts[(size_t)worker * counters + heirs[i]] =
+                    engine_worker_count_of(engine, worker, i);
+    free(engine->earlier_counts);
+    engine->earlier_counts = counts;
+    engine->program = engine->next_program;
+    engine->generation = next_generation(engine);
+    engine->switching = false;
+    return true;
+}
+
+// A worker's parts lie a whole number of workers apart.
+u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter) {
+    u64 total = engine->earlier_counts[(size_t)worker * engine->program->counter_count + counter];
+    for (u32 i = worker; i < engine->plan_count; i += engine->wiring->worker_count) {
+        const struct loaded_program *loaded =
+            &engine->plans[i].link->programs[engine->generation % 2];
+        total += outside_load_u64((const u64 *)loaded->published_counters + counter);
+    }
+    return total;
+}
+
+u64 engine_count_of(const struct engine *engine, u32 counter) {
+    u64 total = 0;
+    for (u32 worker = 0; worker < engine->wiring->worker_count; worker++)
+        total += engine_worker_count_of(engine, worker, counter);
+    return total;
+}

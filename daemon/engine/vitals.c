@@ -1,0 +1,52 @@
+// What the host can see of the workers' health.
+#include "daemon/engine/backend.h"
+
+struct silence engine_take_pulses(struct engine *engine) {
+    const u64 longest_step_ns = 25 * NS_PER_MS;
+    struct silence silence = {0};
+    u64 now = monotonic_ns();
+    u64 step = now - engine->pulses_taken_ns;
+    engine->pulses_taken_ns = now;
+    for (u32 i = 0; i < engine->plan_count; i++) {
+        const struct worker_link *link = engine->plans[i].link;
+        struct pulse *pulse = &engine->pulses[i];
+        u32 beats = outside_load(&link->beats);
+        if (beats != pulse->beats || outside_load(&link->state) != WORKER_RUNNING)
+            *pulse = (struct pulse){beats};
+        else
+            pulse->silent_ns += step < longest_step_ns ? step : longest_step_ns;
+        if (pulse->silent_ns > silence.any_ns)
+            silence.any_ns = pulse->silent_ns;
+        if (i < engine->gpu.count) // those come first
+            silence.gpu_ns = silence.any_ns;
+    }
+    return silence;
+}
+
+static void add_words(u64 *totals, const u64 *words, u32 count) {
+    for (u32 i = 0; i < count; i++)
+        totals[i] += outside_load_u64(&words[i]);
+}
+
+struct vitals engine_vitals(const struct engine *engine, u32 worker) {
+    struct vitals total = engine->earlier_vitals[worker];
+    memset(total.waiting, 0, sizeof total.waiting);
+    for (u32 i = worker; i < engine->plan_count; i += engine->wiring->worker_count) {
+        const struct vitals *vitals = &engine->plans[i].link->vitals;
+        add_words(total.latency, vitals->latency, LATENCY_PARTS);
+        add_words(total.received, vitals->received, MAX_WORKER_QUEUES);
+        add_words(total.waiting, vitals->waiting, MAX_WORKER_QUEUES);
+    }
+    return total;
+}
+
+struct flow_use engine_flow_use(const struct engine *engine) {
+    const struct flow_table *table = &engine->plans[0].common.flows;
+    struct flow_use use = {.capacity = engine->common_shape.flows};
+    u32 now_s = lane_clock_ns() / NS_PER_S;
+    if (engine->sentinel)
+        use.live = outside_load(&engine->sentinel->flows);
+    for (u32 i = 0; engine->device->kind == DEVICE_CPU && i < table->bucket_count; i++)
+        use.live += bucket_live_flows(&table->buckets[i], now_s);
+    return use;
+}

@@ -1,0 +1,99 @@
+// What running ports do when the program, or the engine, is replaced.
+#include "daemon/base/threads.h"
+#include "daemon/ports/driver.h"
+#include "daemon/ports/flow_rules.h"
+
+static bool port_allows(const struct ports *ports, const struct port *port, const struct spec *next,
+                        struct error *error) {
+    const struct port_spec *wanted = &next->ports[port->index];
+    u32 new_sources = wanted->copies_from & ~port->config->copies_from;
+    if (new_sources)
+        return fail(error,
+                    "forwarding from port '%s' to port '%s' takes a copy, and so needs a restart",
+                    next->ports[lowest_bit(new_sources)].name, wanted->name);
+    if (wanted->forwarded_to && port->queues < ports->wiring.worker_count)
+        return fail(error,
+                    "port '%s' has fewer queues than there are workers, so forwarding to it needs "
+                    "a restart",
+                    wanted->name);
+    const struct driver *driver = port->config->driver;
+    return !driver->has_rules_in_device || !driver->has_rules_in_device(port) ||
+           flow_rules_are_same(port->spec, next, port->index) ||
+           fail(error, "the flow rules in the NIC of port '%s' would change, which needs a restart",
+                wanted->name);
+}
+
+bool ports_allow(const struct ports *ports, const struct spec *next, struct error *error) {
+    for (u32 i = 0; i < ports->count; i++)
+        if (!port_allows(ports, &ports->all[i], next, error))
+            return false;
+    return true;
+}
+
+static void end_steering(struct ports *ports, bool switched) {
+    for (u32 i = 0; i < ports->count; i++)
+        if (ports->all[i].config->driver->end_steering)
+            ports->all[i].config->driver->end_steering(&ports->all[i], switched);
+}
+
+bool ports_begin_steering(struct ports *ports, const struct spec *next, struct error *error) {
+    for (struct port *port = ports->all; port < ports->all + ports->count; port++) {
+        const struct driver *driver = port->config->driver;
+        if (driver->begin_steering && !driver->begin_steering(port, next, error)) {
+            end_steering(ports, false);
+            return fail_within(error, "port '%s'", port->config->name);
+        }
+    }
+    return true;
+}
+
+void ports_end_steering(struct ports *ports, const struct spec *next) {
+    end_steering(ports, true);
+    for (u32 i = 0; i < ports->count; i++)
+        ports->all[i].spec = next;
+}
+
+// The buffers on a send ring may be those of a driver that is about to take all of its own back.
+static bool write_off_sends(struct ports *ports, struct error *error) {
+    struct wiring *wiring = &ports->wiring;
+    u64 deadline = monotonic_ns() + NS_PER_S;
+    for (u32 worker = 0; worker < wiring->worker_count; worker++) {
+        const struct worker_plan *plan = &wiring->plans[worker];
+        for (const struct queue *queue = plan->queues; queue < plan->queues + plan->queue_count;
+             queue++) {
+            if (queue->format != QUEUE_PLAIN)
+                continue;
+            const struct ring *tx = &queue->rings.tx;
+            while (outside_acquire(tx->consumer) != outside_acquire(tx->producer) &&
+                   monotonic_ns() < deadline)
+                if (wiring->serve)
+                    wiring->serve(wiring->serve_context, worker);
+            if (outside_acquire(tx->consumer) != outside_acquire(tx->producer))
+                return fail(error, "a send queue does not empty");
+            outside_store(queue->rings.done.consumer, outside_acquire(tx->consumer));
+        }
+    }
+    return true;
+}
+
+bool ports_recover(struct ports *ports, const struct device *device, const u64 *counted,
+                   struct error *error) {
+    if (!write_off_sends(ports, error))
+        return false;
+    ports->recovering = true;
+    for (u32 i = 0; i < ports->count; i++) {
+        ports->all[i].counted = counted[i];
+        ports->all[i].device = device;
+    }
+    for (size_t i = 0; i < DRIVER_COUNT; i++)
+        if (next_port(ports, drivers[i], NULL) && !drivers[i]->recover(ports, error))
+            return false;
+    return true;
+}
+
+bool ports_resume(struct ports *ports, struct error *error) {
+    for (struct port *port = ports->all; port < ports->all + ports->count; port++)
+        if (port->config->driver->resume && !port->config->driver->resume(port, error))
+            return fail_within(error, "port '%s'", port->config->name);
+    return true;
+}

@@ -1,0 +1,45 @@
+// The words in host memory through which the host supervises a worker. Each has one writer.
+#pragma once
+
+#include "kernels/program.h"
+
+enum worker_order {
+    ORDER_RUN,
+    ORDER_DRAIN, // leave once nothing is waiting or in flight
+    ORDER_STOP,
+    ORDER_TRAP, // for the sentinel
+};
+
+enum worker_state { WORKER_STARTING, WORKER_RUNNING, WORKER_STOPPED, WORKER_EXPIRED };
+
+// An order's word also says which generation of program to run, so that one read brings both.
+enum { ORDER_BITS = 8, GENERATIONS = 1 << 24 };
+
+// A program, and what goes with it, at addresses that one worker can use.
+struct loaded_program {
+    u64 program, counters, published_counters;
+    u64 tails, tail_bytes; // see struct flow_table
+};
+
+// Latency buckets end at 1, 2, 4, ... microseconds. After them come the rest, and the sum.
+enum { LATENCY_BUCKETS = 16, LATENCY_PARTS = LATENCY_BUCKETS + 2 };
+
+// What a worker counts whatever the program.
+struct vitals {
+    u64 latency[LATENCY_PARTS];
+    u64 received[MAX_WORKER_QUEUES];
+    u64 waiting[MAX_WORKER_QUEUES];
+};
+
+struct worker_link {
+    // The host's.
+    u32 order __attribute__((aligned(128)));
+    struct loaded_program programs[2]; // for even generations and for odd ones
+
+    // The worker's.
+    u32 state __attribute__((aligned(128)));
+    u32 generation; // it has done with earlier ones, and published their counters
+    u32 beats;      // one more for every millisecond in which it has polled
+    u32 flows;      // the sentinel's count
+    struct vitals vitals;
+};

@@ -1,0 +1,153 @@
+"""The GPU faults or stalls, and the CPU takes over.
+
+On a GPU a stage of the tests' own does the harm when it sees a certain frame. Elsewhere threads stand
+in for the GPU, and a signal stops them.
+"""
+
+import filecmp
+import random
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import dpdk, pcaps
+from support.daemon import Daemon, wait_until
+from support.frames import ether, get, numbered
+from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, PORTS, with_engine
+from support.streams import Connection, cut
+
+PIPELINES = f"""pipelines:
+  - name: web
+    from: outside
+    stages:
+      {"- mishap" if ON_GPU else ""}
+      - http_filter: {{rules: [{{name: admin, path: /admin*, action: drop}}]}}
+      - forward: {{to: inside}}
+  - {{name: back, from: inside, stages: [forward: {{to: outside}}]}}
+"""
+HEAD, TAIL = cut(get("/admin"), 20)
+MARKER = numbered(1)[0]
+
+
+def mortal_daemon(folder, spec, prefix=(), env=None, **engine):
+    spec = with_engine(spec, **({} if ON_GPU else {"flows": 65536}) | engine)
+    program = GPUWIRE if ON_GPU else BUILD / "tests/mortal-gpu"
+    return Daemon(folder, spec, prefix, env, DEVICE if ON_GPU else "gpu", program)
+
+
+def provoke(daemon, tap, mishap):
+    """Returns the gap in milliseconds, as the daemon reports it."""
+    assert daemon.stats()["engine"]["device"] == "gpu", daemon.log
+    if ON_GPU:
+        tap.send([ether(type=0x88B6) / mishap.ljust(46).encode()])
+    else:
+        daemon.process.send_signal({"fault": signal.SIGUSR1, "stall": signal.SIGUSR2}[mishap])
+    found = wait_until(lambda: re.search(r"the GPU failed.* after a gap of (\d+) ms", daemon.log))
+    assert {"fault": "illegal", "stall": "no progress"}[mishap] in found[0]
+    return int(found[1])
+
+
+def passing(client, server, frames):
+    """Those of the frames that come through."""
+    client.send([*frames, MARKER])
+    return [frame for frame in iter(lambda: server.receive(1)[0], MARKER) if frame in frames]
+
+
+@pytest.mark.parametrize("mishap", ["fault", "stall"])
+@pytest.mark.parametrize("network", [(2, 2)], indirect=True, ids=str)
+def test_a_download_survives(network, folder, mishap):
+    (folder / "big").write_bytes(random.Random(1).randbytes(20_000_000))
+    client = network.tap(network.client, "c0")
+    with (
+        network.web_server(folder),
+        mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix) as daemon,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        download = pool.submit(network.curl, "/big", "--limit-rate", "8M", "-o", folder / "copy")
+        before = wait_until(lambda: (s := daemon.stats())["packets"]["forwarded"] > 500 and s)
+        print("gap:", provoke(daemon, client, mishap), "ms")
+        assert not download.done()
+        download.result()
+        after = daemon.stats()
+        status, words = daemon.request("/healthz")
+        assert 'gpuwire_engine_failed_over{to="cpu"} 1' in daemon.request("/metrics")[1]
+    assert filecmp.cmp(folder / "big", folder / "copy", shallow=False)
+    assert (status, words[:24]) == (200, "degraded: the GPU failed")
+    assert after["engine"]["device"] == "cpu" and "failover" in after["ports"]["inside"]["lost"]
+    assert after["packets"]["forwarded"] > 20_000_000 / 1500 > before["packets"]["forwarded"]
+
+
+@pytest.mark.parametrize("mishap", ["fault", "stall"])
+def test_what_was_blocked_stays_blocked(network, folder, mishap):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    halved, blocked, allowed, new = (Connection() for _ in range(4))
+    first = [*halved.open(HEAD), *blocked.open(HEAD), *allowed.open(*cut(get(), 9))]
+    tails = [halved.frame(20, TAIL), blocked.frame(20, TAIL)]
+    onward = [allowed.frame(len(get()), get()), *new.open(HEAD)]
+    with mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix) as daemon:
+        assert passing(client, server, [*first, tails[1]]) == first
+        daemon.stats_at_rest(len(first) + 2)
+        provoke(daemon, client, mishap)
+        assert passing(client, server, [*tails, *onward, new.frame(20, TAIL), *tails]) == onward
+        drops = daemon.stats_at_rest()["drops"]
+        assert (drops["rule"], drops["undecided_gap"], drops["connection_blocked"]) == (2, 1, 3)
+
+        daemon.spec.write_text(daemon.spec.read_text().replace("/admin*", "/other"))
+        daemon.reload()
+        later = Connection().open(HEAD, TAIL)
+        assert passing(client, server, later) == later
+
+
+@pytest.mark.parametrize("on_failure", ["bypass", "drop"])
+def test_other_ways_to_fail(network, folder, on_failure):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    frames = Connection().open(HEAD + TAIL)
+    with mortal_daemon(
+        folder, PORTS + PIPELINES, network.box.prefix, on_failure=on_failure
+    ) as daemon:
+        provoke(daemon, client, "fault")
+        if on_failure == "bypass":
+            assert passing(client, server, frames) == frames
+        else:
+            client.send(frames)
+            wait_until(lambda: daemon.stats()["drops"]["engine_failed"] == 2)
+            assert daemon.stats()["packets"]["forwarded"] == 0
+        assert daemon.request("/healthz")[0] == 503
+        assert daemon.stats()["engine"]["failed_over"][on_failure] == 1
+
+
+def test_a_stalled_kernel_does_not_hold_up_the_exit(network, folder):
+    with mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix, stall_timeout="1h") as daemon:
+        if ON_GPU:
+            network.tap(network.client, "c0").send([ether(type=0x88B6) / b"stall".ljust(46)])
+        else:
+            daemon.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: daemon.request("/healthz") == (503, "a worker is making no progress\n"))
+    assert "gap" not in daemon.log
+
+
+def test_dpdk_ports_carry_on(network, folder):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    ports = {
+        "outside": {"device": "net_af_packet0,iface=b0"},
+        "inside": {"device": "net_af_packet1,iface=b1"},
+    }
+    spec = dpdk.spec(ports, PIPELINES.removeprefix("pipelines:"))
+    frames = numbered(9000)[1:]
+    with mortal_daemon(folder, spec, network.box.prefix) as daemon:
+        assert passing(client, server, frames[:100]) == frames[:100]
+        provoke(daemon, client, "fault")
+        for at in range(0, len(frames), 100):
+            assert passing(client, server, frames[at : at + 100]) == frames[at : at + 100]
+
+
+@pytest.mark.skipif(ON_GPU, reason="a port that reads a file takes no frame from the test")
+def test_a_port_that_reads_a_file_ends_the_run(folder):
+    (folder / "in").write_bytes(pcaps.pcap(numbered(10)))
+    ports = "version: 1\nports:\n  outside: {driver: pcap, read: in, loop: true}\n  inside: {driver: pcap}\n"
+    with mortal_daemon(folder, ports + PIPELINES) as daemon:
+        daemon.process.send_signal(signal.SIGUSR1)
+        assert daemon.process.wait(30) == 1
+    assert "the CPU cannot take over: port 'outside' reads a file" in daemon.log

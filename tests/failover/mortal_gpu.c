@@ -1,0 +1,158 @@
+// Threads in place of a GPU, so that failover is tested where there is none. They stop in the
+// middle of whatever they are doing: for good after SIGUSR1, as in a fault, and for a while after
+// SIGUSR2.
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/engine/backend.h"
+#include "kernels/fused.h"
+#include "kernels/parts/part.h"
+
+enum { MOST_BLOCKS = 32, STALL_S = 3 };
+
+struct stand_in {
+    struct thread thread, helper;
+    struct worker worker;
+    u8 scratch[WORKER_SPACE_BYTES];
+};
+
+static struct crew *running;
+static struct stand_in blocks[MOST_BLOCKS];
+static struct arena memory;
+static atomic_bool trapped;
+static atomic_uint ended;
+
+static void stop_block(int signal) {
+    u64 until = monotonic_ns() + STALL_S * NS_PER_S;
+    while (signal == SIGRTMIN + 1 && !trapped && monotonic_ns() < until)
+        sleep_ns(NS_PER_MS);
+    if (!trapped)
+        return;
+    sigset_t all;
+    sigfillset(&all);
+    ended++;
+    for (;;)
+        sigsuspend(&all);
+}
+
+static void trap(void) {
+    trapped = true;
+    for (u32 i = 0; i < running->count; i++)
+        pthread_kill(blocks[i].thread.id, SIGRTMIN);
+}
+
+static void provoke(int signal) {
+    if (signal == SIGUSR2) {
+        pthread_kill(blocks[0].thread.id, SIGRTMIN + 1);
+        return;
+    }
+    trap();
+    strcpy(running->engine->failure.text, "an illegal memory access was made up");
+    running->engine->failed = true;
+}
+
+static void *run_block(void *argument) {
+    struct worker *worker = &((struct stand_in *)argument)->worker;
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGRTMIN);
+    sigaddset(&signals, SIGRTMIN + 1);
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    struct backoff backoff = {0};
+    worker_begin(worker);
+    for (enum step step; (step = worker->plan.role == ROLE_FUSED ? fused_step(worker)
+                                                                 : part_step(worker)) != STEP_LAST;)
+        backoff_after(&backoff, step == STEP_BUSY);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    worker_end(worker);
+    ended++;
+    return NULL;
+}
+
+static void *help(void *argument) {
+    const struct wiring *wiring = running->engine->wiring;
+    u32 worker = ((struct stand_in *)argument)->worker.plan.worker;
+    for (struct backoff backoff = {0}; ended < running->count;)
+        backoff_after(&backoff, wiring->serve(wiring->serve_context, worker));
+    return NULL;
+}
+
+static bool mortal_open(struct crew *crew, struct error *error) {
+    running = crew;
+    signal(SIGRTMIN, stop_block);
+    signal(SIGRTMIN + 1, stop_block);
+    signal(SIGUSR1, provoke);
+    signal(SIGUSR2, provoke);
+    return crew->count <= MOST_BLOCKS || fail(error, "too many blocks");
+}
+
+static void *mortal_reserve(struct crew *crew, size_t bytes, struct error *error) {
+    (void)crew;
+    (void)error;
+    return arena_allocate(&memory, bytes);
+}
+
+static bool mortal_write(struct crew *crew, void *target, const void *source, size_t bytes,
+                         struct error *error) {
+    return cpu_backend.write(crew, target, source, bytes, error);
+}
+
+static bool mortal_share(struct crew *crew, struct region region, struct error *error) {
+    (void)crew;
+    return region.start || fail(error, "there is nothing to share");
+}
+
+static bool mortal_start(struct crew *crew, struct error *error) {
+    for (u32 i = 0; i < crew->count; i++) {
+        struct stand_in *block = &blocks[i];
+        block->worker.plan = crew->plans[i];
+        block->worker.plan.scratch = block->scratch;
+        if (!thread_start(&block->thread, "gw-block", run_block, block, error) ||
+            (plan_is_served(crew, &crew->plans[i]) &&
+             !thread_start(&block->helper, "gw-helper", help, block, error)))
+            return false;
+    }
+    return true;
+}
+
+static bool mortal_halt(struct crew *crew, u64 patience_ns) {
+    for (u64 deadline = monotonic_ns() + patience_ns; ended < crew->count; sleep_ns(NS_PER_MS))
+        if (!trapped && monotonic_ns() > deadline)
+            trap();
+    for (u32 i = 0; i < crew->count; i++)
+        thread_join(&blocks[i].helper);
+    return true;
+}
+
+static void mortal_finish(struct crew *crew) {
+    (void)crew;
+    arena_free(&memory);
+}
+
+extern const struct backend mortal_backend __asm__("__wrap_gpu_backend");
+const struct backend mortal_backend = {mortal_open,  mortal_reserve, mortal_write, mortal_share,
+                                       mortal_start, mortal_halt,    mortal_finish};
+
+bool mortal_find(struct device_request request, struct device *device,
+                 struct error *error) __asm__("__wrap_gpu_find");
+bool mortal_allocate(const struct device *device, size_t bytes, struct region *region,
+                     struct error *error) __asm__("__wrap_gpu_memory_allocate");
+void mortal_free(struct region *region) __asm__("__wrap_gpu_memory_free");
+
+bool mortal_find(struct device_request request, struct device *device, struct error *error) {
+    (void)request;
+    (void)error;
+    *device = (struct device){DEVICE_GPU, .places = MOST_BLOCKS, .name = "mortal"};
+    return true;
+}
+
+bool mortal_allocate(const struct device *device, size_t bytes, struct region *region,
+                     struct error *error) {
+    (void)device;
+    return region_map(region, bytes, error);
+}
+
+void mortal_free(struct region *region) {
+    region_unmap(region);
+}
