@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/supervisor/reload.h"
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/taps/tapping.h"
 
@@ -15,6 +16,7 @@ static const struct verb {
     const char *name;
     control_handler *handle;
 } verbs[] = {
+    {"reload", reload_handle},
     {"trace", tapping_trace},
     {NULL, NULL},
 };

@@ -4,8 +4,6 @@
 
 #include "daemon/taps/event_json.h"
 
-enum { RECORDS_IN_A_TURN = 512 };
-
 static int compare_rules(const void *left, const void *right) {
     const struct rule_hit *a = left;
     const struct rule_hit *b = right;
@@ -50,6 +48,6 @@ static void take_record(void *context, const struct tap_record *record) {
     vector_free(&found);
 }
 
-bool audit_serve(struct audit *audit) {
-    return tap_read(audit->reader, RECORDS_IN_A_TURN, take_record, audit) >= RECORDS_IN_A_TURN;
+bool audit_serve(struct audit *audit, u32 enough) {
+    return tap_read(audit->reader, enough, take_record, audit) >= enough;
 }

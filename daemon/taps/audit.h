@@ -13,5 +13,5 @@ struct audit {
     struct spool *file;
 };
 
-// Returns whether more may be waiting.
-bool audit_serve(struct audit *audit);
+// Stops at `enough` records, and returns whether more may be waiting.
+bool audit_serve(struct audit *audit, u32 enough);

@@ -116,7 +116,8 @@ static u32 stages_passed(const struct pipeline *pipeline, const struct packet *p
     if (packet->outcome.stage)
         return packet->outcome.stage;
     return packet->outcome.reason == packet->headers.defect ||
-                   packet->outcome.reason == REASON_CONNECTION_BLOCKED
+                   packet->outcome.reason == REASON_CONNECTION_BLOCKED ||
+                   packet->outcome.reason == REASON_ENGINE_FAILED
                ? 0
                : pipeline->stages.count;
 }

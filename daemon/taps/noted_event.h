@@ -20,8 +20,10 @@ static inline const struct note *note_after(const struct noted_event *noted,
     return NULL;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is a name to declare
 #define FOR_EACH_NOTE(noted, each, kind) \
     for (const struct note *each = NULL; ((each) = note_after(noted, each, kind));)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline struct text note_field(const struct note *note, u32 index) {
     const u8 *bytes = (const u8 *)(note + 1);

@@ -110,9 +110,9 @@ const char *taps_spec_difference(const struct taps_spec *a, const struct taps_sp
     for (u32 i = 0; same && i < a->capture_count; i++)
         same = spools_alike(&a->captures[i], &b->captures[i]);
     if (!same)
-        return "the capture files, their order or their rotation";
+        return "the capture files, their order or their rotation have changed";
     if (a->audit_actions != b->audit_actions ||
         (a->audit_actions && !spools_alike(&a->audit, &b->audit)))
-        return "audit";
+        return "audit has changed";
     return NULL;
 }

@@ -8,7 +8,7 @@
 #include "daemon/taps/trace.h"
 
 enum { CAPTURE_RING_BYTES = 8 << 20, TRACE_RING_BYTES = 1 << 20, AUDIT_RING_BYTES = 2 << 20 };
-enum { TICK_US = 5000, TICK_ACCURACY_US = 1000 };
+enum { TICK_US = 5000, TICK_ACCURACY_US = 1000, RECORDS_IN_A_TURN = 512 };
 
 enum loss { LOSS_RING_FULL, LOSS_SLOW_DISK, LOSS_WRITE_FAILED, LOSS_RELOADED, LOSS_COUNT };
 
@@ -83,8 +83,8 @@ bool tapping_open(struct daemon *daemon, struct error *error) {
 static int on_tick(sd_event_source *source, uint64_t due_us, void *context) {
     (void)due_us;
     struct tapping *self = context;
-    bool busy = audit_serve(&self->audit);
-    busy |= trace_serve(&self->tracing);
+    bool busy = audit_serve(&self->audit, RECORDS_IN_A_TURN);
+    busy |= trace_serve(&self->tracing, RECORDS_IN_A_TURN);
     sd_event_source_set_time_relative(source, busy ? 0 : TICK_US);
     return sd_event_source_set_enabled(
         source, self->audit.file || self->tracing.trace ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
@@ -99,6 +99,11 @@ bool tapping_start(struct tapping *self, struct error *error) {
 void tapping_trace(struct daemon *daemon, const json_t *request, int client) {
     trace_start(&daemon->tapping->tracing, request, client);
     sd_event_source_set_enabled(daemon->tapping->tick, SD_EVENT_ONESHOT);
+}
+
+void tapping_catch_up(struct tapping *self) {
+    audit_serve(&self->audit, ~0U);
+    trace_serve(&self->tracing, ~0U);
 }
 
 static u64 lost_to(const struct tapping *self, u32 kind, enum loss cause) {
@@ -127,8 +132,7 @@ void tapping_stop(struct tapping *self) {
         return;
     self->tick = sd_event_source_disable_unref(self->tick);
     recorder_stop(&self->recorder);
-    while (audit_serve(&self->audit)) {
-    }
+    audit_serve(&self->audit, ~0U);
     trace_abandon(&self->tracing);
     for (u32 kind = 0; kind < TAP_KIND_COUNT; kind++) {
         self->lost_in_rings[kind] = tap_reader_lost(&self->readers[kind]);

@@ -15,6 +15,9 @@ bool tapping_start(struct tapping *tapping, struct error *error);
 // The handler of control.sock's verb.
 void tapping_trace(struct daemon *daemon, const json_t *request, int client);
 
+// Before a spec is freed: reads the records that may need its names.
+void tapping_catch_up(struct tapping *tapping);
+
 // Adds to a vector of struct sample.
 void tapping_report(const struct tapping *tapping, struct vector *samples);
 

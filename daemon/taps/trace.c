@@ -13,7 +13,7 @@
 #include "daemon/taps/port_pcapng.h"
 #include "daemon/taps/selector.h"
 
-enum { RECORDS_IN_A_TURN = 512, WORKERS_PATIENCE_MS = 1000 };
+enum { WORKERS_PATIENCE_MS = 1000 };
 
 enum trace_format { TRACE_TEXT, TRACE_JSON, TRACE_PCAPNG };
 
@@ -164,7 +164,7 @@ static void begin_output(struct trace *trace) {
 }
 
 // The rings are left to fill while the client is behind, which costs the workers least.
-bool trace_serve(struct trace_tap *tap) {
+bool trace_serve(struct trace_tap *tap, u32 enough) {
     struct trace *trace = tap->trace;
     if (!trace)
         return false;
@@ -184,7 +184,7 @@ bool trace_serve(struct trace_tap *tap) {
     if (!sent)
         return false;
     open_chunk(trace);
-    u32 taken = tap_read(tap->reader, RECORDS_IN_A_TURN, take_record, trace);
+    u32 taken = tap_read(tap->reader, enough, take_record, trace);
     seal_chunk(trace);
     if (has_shown_enough(trace) || (trace->phase == TRACE_DRAINING && !taken))
         put_ending(trace);
@@ -196,7 +196,7 @@ void trace_abandon(struct trace_tap *tap) {
         begin_output(tap->trace);
     if (tap->trace && tap->trace->phase == TRACE_RUNNING)
         enter(tap->trace, TRACE_DRAINING);
-    while (trace_serve(tap)) {
+    while (trace_serve(tap, ~0U)) {
     }
     if (tap->trace)
         close_trace(tap->trace);

@@ -25,8 +25,8 @@ struct trace_tap {
 
 void trace_start(struct trace_tap *tap, const json_t *request, int client);
 
-// Returns whether more could be done at once.
-bool trace_serve(struct trace_tap *tap);
+// Stops at `enough` records, and returns whether more could be done at once.
+bool trace_serve(struct trace_tap *tap, u32 enough);
 
 // Once the workers have ended: sends what the client's socket has room for.
 void trace_abandon(struct trace_tap *tap);

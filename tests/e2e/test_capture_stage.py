@@ -34,7 +34,8 @@ def losses(stats):
 
 @pytest.mark.parametrize("layout", ["fused", "split", "cpu_receive"])
 def test_each_stage_records_the_frames_as_they_reach_it(folder, layout):
-    spec = f"""engine: {{layout: {layout}{"" if layout == "fused" else ", processors: 1"}}}
+    more = "" if layout == "fused" else ", processors: 1"
+    spec = f"""engine: {{layout: {layout}, stall_timeout: 30s{more}}}
 {PORTS}pipelines:
   - name: main
     from: outside

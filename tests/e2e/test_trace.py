@@ -11,7 +11,7 @@ from support.daemon import wait_until
 from support.frames import ether, get, ip6, numbered, patched, segment, udp
 from support.program import ON_GPU, gpuwire, replay_on
 from support.streams import Connection, client_hello
-from support.taps import PORTS, FedDaemon, finish, series
+from support.taps import PORTS, FedDaemon, finish, frames_in, series
 from support.tools import need, run
 
 SPEC = f"""{PORTS}pipelines:
@@ -41,7 +41,7 @@ on_the_host = pytest.mark.skipif(ON_GPU, reason="the engine has no part in this"
 
 def laid_out(layout, processors=1):
     more = "" if layout == "fused" else f", processors: {processors}"
-    return f"engine: {{layout: {layout}, flows: 65536{more}}}\n{SPEC}"
+    return f"engine: {{layout: {layout}, flows: 65536, stall_timeout: 30s{more}}}\n{SPEC}"
 
 
 def traffic():
@@ -187,3 +187,24 @@ def test_the_audit_log_rotates_takes_the_chosen_actions_and_counts_its_losses(fo
     logged = [line for path in series(folder / "audit.json") for line in lines(path.read_text())]
     assert {line["rule"] for line in logged} == {"echo"}
     assert f"audit: {len(logged)} hits written, {60_000 - len(logged)} lost" in daemon.log
+
+
+def test_the_taps_go_on_through_reloads_that_renumber_the_rules(folder):
+    def spec(*names, audit="audit.json", capture="c.pcapng"):
+        rules = [{"name": name, "dst_port": 7, "action": "count"} for name in names]
+        stages = [{"capture": {"file": capture}}, {"acl": {"rules": rules}}, "drop"]
+        only = {"name": "web", "from": "outside", "stages": stages}
+        return f"{PORTS}audit: {{file: {audit}}}\npipelines: [{json.dumps(only)}]\n"
+
+    with FedDaemon(folder, spec("kept")) as daemon:
+        trace = daemon.trace("--rule", "kept")
+        for n in range(6):
+            daemon.reload(spec(*[f"new-{n}", "kept"][:: 1 if n % 2 else -1]))
+            daemon.feed([ECHO])
+        assert "audit has changed" in daemon.reload(spec(audit="other"), status=2).stderr
+        assert "capture files" in daemon.reload(spec(capture="other"), status=2).stderr
+    output, shown, lost = finish(trace)
+    assert (shown, lost) == (6, 0) and b"hit new-5 (count); hit kept (count)" in output
+    logged = [line["rule"] for line in lines((folder / "audit.json").read_text())]
+    assert logged[:4] == ["kept", "new-0", "new-1", "kept"] and len(logged) == 12
+    assert frames_in(folder / "c.pcapng") == [ECHO] * 6
