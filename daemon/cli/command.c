@@ -50,23 +50,33 @@ static bool fail_option(const struct command *command, const char *typed, const 
                 quoted(typed).text, hint.text, command->name);
 }
 
+// A short form gets the code of its long one.
+static int next_option(const struct command *command, int argc, char **argv,
+                       const struct option *table) {
+    const struct option_spec *options = command->options;
+    char letters[2 * MAX_OPTIONS + 1] = ":h";
+    for (int i = 0; options && options[i].name; i++)
+        if (options[i].letter)
+            snprintf(letters + strlen(letters), 3, "%c%s", options[i].letter,
+                     options[i].value ? ":" : "");
+    int code = getopt_long(argc, argv, letters, table, NULL);
+    for (int i = 0; options && options[i].name; i++)
+        if (code == options[i].letter)
+            return FIRST_CODE + i;
+    return code;
+}
+
 bool arguments_parse(const struct command *command, int argc, char **argv,
                      struct arguments *arguments, struct error *error) {
     struct option table[MAX_OPTIONS] = {{"help", no_argument, NULL, 'h'}};
     const char *names[MAX_OPTIONS] = {0};
-    char letters[2 * MAX_OPTIONS + 1] = ":h";
     for (int i = 0; command->options && command->options[i].name; i++) {
         const struct option_spec *option = &command->options[i];
         names[i] = option->name;
         table[i + 1] = (struct option){
             option->name, option->value ? required_argument : no_argument, NULL, FIRST_CODE + i};
-        if (option->letter)
-            snprintf(letters + strlen(letters), 3, "%c%s", option->letter,
-                     option->value ? ":" : "");
     }
-    for (int code; (code = getopt_long(argc, argv, letters, table, NULL)) != -1;) {
-        for (int i = 0; names[i]; i++)
-            code = code == command->options[i].letter ? FIRST_CODE + i : code;
+    for (int code; (code = next_option(command, argc, argv, table)) != -1;) {
         if (code == ':')
             return fail(error, "%s needs a value", argv[optind - 1]);
         if (code == '?' && optopt > 0 && optopt < FIRST_CODE)

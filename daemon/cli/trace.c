@@ -60,19 +60,27 @@ static bool fill_request(const struct arguments *arguments, json_t *request, str
     return add_limits(arguments, request, error);
 }
 
+static bool read_chunk(FILE *daemon, struct vector *chunk) {
+    u32 length;
+    chunk->length = 0;
+    return fread(&length, sizeof length, 1, daemon) == 1 &&
+           (!length || fread(vector_extend(chunk, length), length, 1, daemon) == 1);
+}
+
 // Only whole chunks are written, so the output ends on a whole packet whatever happens.
 static bool relay(FILE *daemon, const struct output *output, struct error *error) {
     struct vector chunk = {0};
-    bool sound = true;
-    for (u32 length = 1; sound && length; chunk.length = 0) {
-        if (fread(&length, sizeof length, 1, daemon) != 1 ||
-            fread(vector_extend(&chunk, length), 1, length, daemon) != length) {
-            sound = fail(error, "the daemon hung up before the trace's end");
-        } else {
-            fwrite(chunk.data, 1, length, output->file);
-            sound = output_flush(output, error);
+    bool sound;
+    do {
+        if (!read_chunk(daemon, &chunk)) {
+            fail(error, "the daemon hung up before the trace's end");
+            sound = false;
+            break;
         }
-    }
+        if (chunk.length)
+            fwrite(chunk.data, 1, chunk.length, output->file);
+        sound = output_flush(output, error);
+    } while (sound && chunk.length);
     vector_free(&chunk);
     return sound;
 }

@@ -11,7 +11,7 @@ struct noted_event {
 // The first note of that kind after `last`, which may be NULL, or else NULL.
 static inline const struct note *note_after(const struct noted_event *noted,
                                             const struct note *last, enum note_kind kind) {
-    for (const u8 *at = last ? (const u8 *)last : noted->notes; at < noted->notes_end;) {
+    for (const u8 *at = last ? (const u8 *)last : noted->notes; at && at < noted->notes_end;) {
         const struct note *note = (const struct note *)at;
         if (note != last && note->kind == kind)
             return note;

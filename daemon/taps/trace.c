@@ -48,9 +48,10 @@ static void enter(struct trace *trace, enum trace_phase phase) {
         outside_store(&trace->tap->order->serial, 0);
 }
 
-static void close_trace(struct trace *trace) {
+static void close_trace(struct trace_tap *tap) {
+    struct trace *trace = tap->trace;
     enter(trace, TRACE_ENDED);
-    trace->tap->trace = NULL;
+    tap->trace = NULL;
     close(trace->client);
     vector_free(&trace->header);
     vector_free(&trace->chunk);
@@ -178,7 +179,7 @@ bool trace_serve(struct trace_tap *tap, u32 enough) {
         enter(trace, TRACE_DRAINING);
     bool sent = send_chunk(trace);
     if (sent ? trace->phase == TRACE_ENDED : errno != EAGAIN) {
-        close_trace(trace);
+        close_trace(tap);
         return false;
     }
     if (!sent)
@@ -199,7 +200,7 @@ void trace_abandon(struct trace_tap *tap) {
     while (trace_serve(tap, ~0U)) {
     }
     if (tap->trace)
-        close_trace(tap->trace);
+        close_trace(tap);
 }
 
 static void refuse(int client, enum exit_status status, const char *why) {
