@@ -16,6 +16,25 @@ groups:
         annotations:
           summary: 'Port {{ $labels.port }} of {{ $labels.instance }} has no link.'
 
+      - alert: GpuwireFailedOver
+        expr: gpuwire_engine_failed_over == 1
+        labels: {severity: critical}
+        annotations:
+          summary: 'The GPU of {{ $labels.instance }} has failed; on_failure is {{ $labels.to }}.'
+
+      - alert: GpuwireReloadRefused
+        expr: increase(gpuwire_reloads_total{result="refused"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} refused a reload, and still runs its old spec.'
+
+      - alert: GpuwireFlowTableFilling
+        expr: gpuwire_flows / gpuwire_flows_capacity > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The flow table of {{ $labels.instance }} is nearly full.'
+
       - alert: GpuwireSilent
         expr: rate(gpuwire_received_packets_total[5m]) == 0
         for: 5m

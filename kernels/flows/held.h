@@ -140,6 +140,7 @@ DEVICE_CALL bool holder_move(struct holder *holder, u32 base, u32 end) {
 }
 
 // Adds a segment that lies at or after `keep_from`. The bytes before that may be forgotten.
+// Distances are unsigned here: numbers half the sequence space apart each come before the other.
 DEVICE u32 holder_add(struct holder *holder, u32 keep_from, struct segment segment) {
     struct held *held = holder->held;
     holder_open(holder);
@@ -147,10 +148,12 @@ DEVICE u32 holder_add(struct holder *holder, u32 keep_from, struct segment segme
         held->base = keep_from;
         held->extent = 0;
     }
-    u32 end = seq_max(segment_end(segment), held_end(held));
-    bool fits = holder->open && !seq_before(keep_from, held->base) &&
-                end - held->base <= pool_buffer_bytes(held->lease.pool);
-    if (!fits && !holder_move(holder, keep_from, end))
+    u32 span = max_u32(segment_end(segment) - keep_from, held_end(held) - keep_from);
+    if (segment.seq - keep_from > LARGE_BUFFER_BYTES || span > LARGE_BUFFER_BYTES)
+        return HOLD_NO_BUFFER;
+    bool fits =
+        holder->open && (u64)(keep_from - held->base) + span <= pool_buffer_bytes(held->lease.pool);
+    if (!fits && !holder_move(holder, keep_from, keep_from + span))
         return HOLD_NO_BUFFER;
     return held_put(holder->pools, held, segment);
 }

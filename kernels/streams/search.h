@@ -13,7 +13,8 @@ DEVICE bool search_keep(struct reading *reading, struct segment segment, bool co
     holder_open(holder);
     u32 base = held->extent ? seq_min(held->base, segment.seq) : segment.seq;
     u32 end = held->extent ? seq_max(held_end(held), segment_end(segment)) : segment_end(segment);
-    if (end - base > SMALL_BUFFER_BYTES || seq_before(segment.seq, base)) {
+    if (end - base > SMALL_BUFFER_BYTES || segment.seq - base > SMALL_BUFFER_BYTES ||
+        (held->extent && held->base - base > SMALL_BUFFER_BYTES)) {
         holder_forget(holder);
         reading->stream->searched_long = true;
         base = segment.seq;

@@ -128,8 +128,8 @@ DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *
     tls_skip(cursor, end - cursor->taken);
 }
 
-// Fills `hello` as far as the bytes go, if they surely start one. A broken one ends where that
-// shows.
+// Fills `hello` as far as the bytes go, if they surely start one. A broken one counts as whole
+// once there are as many bytes as it announced.
 DEVICE_CALL u32 tls_read_hello(struct text bytes, struct tls_hello *hello) {
     enum { CLIENT_HELLO = 1 };
     struct tls_cursor cursor = {bytes, 0, 0, 0, false, false};
@@ -145,7 +145,8 @@ DEVICE_CALL u32 tls_read_hello(struct text bytes, struct tls_hello *hello) {
     hello->has_name = hello->ambiguous = false;
     tls_read_body(&cursor, end, hello);
     hello->ambiguous |= cursor.broken;
-    hello->length = cursor.ran_out && !cursor.broken ? 0 : cursor.at;
-    hello->wanted = cursor.at + end - cursor.taken;
+    hello->wanted = cursor.at + end - min_u32(cursor.taken, end);
+    bool whole = cursor.broken ? bytes.length >= hello->wanted : !cursor.ran_out;
+    hello->length = whole ? hello->wanted : 0;
     return LIKE_SURELY;
 }

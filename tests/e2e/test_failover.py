@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import dpdk, pcaps
+from support import connectx, dpdk, pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import ether, get, numbered
 from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, PORTS, with_engine
@@ -141,6 +141,27 @@ def test_dpdk_ports_carry_on(network, folder):
         provoke(daemon, client, "fault")
         for at in range(0, len(frames), 100):
             assert passing(client, server, frames[at : at + 100]) == frames[at : at + 100]
+
+
+def test_connectx_ports_are_opened_again_on_host_memory(network, folder):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    nics = connectx.Nics(network, folder)
+    prefix = nics.configure(*({"wire": name, "write": None} for name in ("b0", "b1")), delays=False)
+    ports = connectx.ports(**({} if ON_GPU else {"memory": "host", "doorbell": "cpu"}))
+    frames = numbered(100)[1:]
+    with mortal_daemon(folder, ports + PIPELINES, prefix) as daemon:
+        nics.start_reading()
+        assert passing(client, server, frames) == frames
+        provoke(daemon, client, "fault")
+        assert passing(client, server, frames) == frames
+        assert daemon.stats()["ports"]["outside"]["gpu_memory"] == 0
+
+        narrower = daemon.spec.read_text().replace(
+            "from: outside", "from: outside\n    match: {protocol: udp}"
+        )
+        daemon.spec.write_text(narrower)
+        assert "flow rules in the NIC of port 'outside'" in daemon.reload(status=2).stderr
+    assert nics.report()["violation"] is None
 
 
 @pytest.mark.skipif(ON_GPU, reason="a port that reads a file takes no frame from the test")

@@ -47,6 +47,10 @@ def test_the_alerts_use_only_metrics_of_the_manual():
 SERIES = {
     "GpuwireDown": ('up{job="gpuwire"}', "1+0x30", "0+0x30"),
     "GpuwireLinkDown": ('gpuwire_port_link_up{port="a"}', "1+0x30", "0+0x30"),
+    "GpuwireFailedOver": ('gpuwire_engine_failed_over{to="cpu"}', "0+0x30", "1+0x30"),
+    "GpuwireReloadRefused": ('gpuwire_reloads_total{result="refused"}', "3+0x30", "0+0x20 1+0x9"),
+    "GpuwireFlowTableFilling": ("gpuwire_flows", "80+0x30", "95+0x30"),
+    "capacity": ("gpuwire_flows_capacity", "100+0x30", None),
     "GpuwireSilent": ("gpuwire_received_packets_total", "0+1000x30", "5+0x30"),
     "GpuwireLosingPackets": ('gpuwire_port_lost_packets_total{port="a"}', "9+0x30", "0+1x30"),
     "GpuwireDroppingMuch": ('gpuwire_drops_total{reason="rule"}', "0+90x30", "0+110x30"),

@@ -51,6 +51,7 @@ STREAMS = {
     "ssh": (b"SSH-2.0-OpenSSH_9.2 Debian\r\n" + BAIT, [], False),
     "hello": (GOOD_HELLO + BAIT, ["good.example"], False),
     "evil hello": (EVIL_HELLO, ["www.evil.example"], True),
+    "broken hello": (EVIL_HELLO[:43] + b"\xff" + EVIL_HELLO[44:], [], True),
     "records": (in_records(EVIL_HELLO, 7), ["www.evil.example"], True),
 }
 
@@ -83,7 +84,8 @@ def check(stream, names, blocked, cases):
             dropping |= blocked and not missing
             assert verdict["verdict"] == ("drop" if dropping else "forward"), parts
         assert reported(verdicts) == names, parts
-        assert all(v["rule"].startswith("evil") for v in verdicts if v["verdict"] == "drop")
+        causes = {v.get("rule", "broken") for v in verdicts if v["verdict"] == "drop"}
+        assert causes <= ({"evil", "evil-host"} if names else {"broken"})
 
 
 def jumbled(stream, rng):

@@ -145,7 +145,7 @@ def test_gaps_in_a_body_do_not_matter_however_long_it_is():
 
 
 def test_a_connection_picked_up_in_mid_stream():
-    a, b, c = Connection(), Connection(), Connection()
+    a, b, c, d = (Connection() for _ in range(4))
     upload = [b"the middle of an upload. " * 50] * 10
     assert_cases(
         web(),
@@ -154,6 +154,9 @@ def test_a_connection_picked_up_in_mid_stream():
         far_ahead=(a.send(BAIT, offset=10**9), "rest"),
         after_a_long_gap=([*b.send(HARMLESS), *b.send(BAIT, offset=10**6)], "admin"),
         other_bytes=([*c.send(HARMLESS), *c.send(get("/")), *c.send(BAIT + b"..")], "admin"),
+        half_the_numbers_apart=(
+            [*d.send(b"a"), *d.send(b"b" * 20, offset=2**31 - 7), *d.send(b"c", offset=2**31)],
+        ),
         earlier_request=(Connection().send(BAIT, HARMLESS)[::-1], "admin"),
     )
 

@@ -78,6 +78,33 @@ def test_it_starts_unprivileged_filters_and_stops_clean(box, network, folder):
     assert box.journal("-p warning") == []
 
 
+def test_it_reloads_and_the_watchdog_restarts_it_when_frozen(box, network):
+    box.write(
+        "/etc/systemd/system/gpuwire.service.d/soon.conf", "[Service]\nWatchdogSec=2\nLimitCORE=0\n"
+    )
+    box.write(SPEC_PATH, pipeline(match={"vlan": 5}))
+    box.run("systemctl daemon-reload; systemctl start gpuwire")
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    first = box.show("MainPID")
+
+    box.write(SPEC_PATH, pipeline(match={"vlan": "none"}))
+    box.run("systemctl reload gpuwire")
+    box.write(SPEC_PATH, "version: 2\n")
+    box.run("systemctl reload gpuwire", status=1)
+    box.write(SPEC_PATH, pipeline())
+    client.send(numbered(100))
+    assert server.receive(100) == numbered(100)
+    assert len(box.journal("GPUWIRE_EVENT=reloaded")) == 1
+
+    box.run("sleep 3")
+    assert box.show("MainPID") == first
+    box.run(f"kill -STOP {first}")
+    wait_until(lambda: box.show("NRestarts") == "1" and box.show("SubState") == "running")
+    assert "Watchdog timeout" in box.run("journalctl -u gpuwire").stdout
+    client.send(numbered(100))
+    assert server.receive(100) == numbered(100)
+
+
 def test_a_bad_spec_is_tried_once_even_while_scraped(box):
     box.write(SPEC_PATH, "version: 2\n")
     # Starting the socket does not wait for the service, so the request may well be queued on it.
