@@ -1,6 +1,7 @@
 // Counts a packet once its fate is known.
 #pragma once
 
+#include "kernels/respond/reply.h"
 #include "kernels/stages/stage.h"
 
 DEVICE void count_packet(const struct stage_context *context, const struct packet *packet) {
@@ -23,6 +24,8 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     } else {
         u64 *egress = counters + program->ports[packet->egress].counters;
         lanes_count(&egress[PORT_SENT], 1);
-        lanes_count(&egress[PORT_SENT_BYTES], packet->length);
+        bool responded = packet->outcome.verdict == VERDICT_RESPOND;
+        lanes_count(&egress[PORT_SENT_BYTES],
+                    responded ? reply_bytes(program, packet) : packet->length);
     }
 }

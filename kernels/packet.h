@@ -24,7 +24,10 @@ struct packet {
     u32 length;
     u32 wire_length;                // greater than `length` if a capture cut the frame
     u32 changed_begin, changed_end; // the bytes to write back
-    u32 scratch;                    // offset of `length` bytes that stages may use
+    union {
+        u32 scratch;      // offset of `length` bytes that stages may use
+        u32 reply_detail; // once the verdict is to respond; see respond/tables.h
+    };
     u32 last_note;
     u32 note_count;
     struct headers headers;
@@ -37,6 +40,7 @@ struct packet {
     u8 processor; // in a worker that has several
     u8 notes_lost;
     u8 resets;        // to send, and later those that were sent
+    u8 reply;         // an enum reply_kind
     u16 reset_offset; // of the first byte that the receiver lacks
 };
 

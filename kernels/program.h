@@ -63,7 +63,7 @@ struct program {
     u32 flow_capacity; // 0 for the engine's default
     u32 tail_bytes;    // that content filters need of earlier segments
     u32 rate_count;
-    u32 resets;
+    u32 resets, responds;
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];
 };

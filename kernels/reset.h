@@ -23,7 +23,7 @@ DEVICE void put_be(u8 *at, u32 value, u32 bytes) {
 }
 
 // Returns the header's length. `answer` swaps the ends.
-DEVICE u32 reset_write_ip(const struct packet *packet, bool answer, u8 *ip) {
+DEVICE u32 write_ip_header(const struct packet *packet, bool answer, u32 payload_bytes, u8 *ip) {
     enum { HOP_LIMIT = 64, DONT_FRAGMENT = 0x40 };
     const struct headers *headers = &packet->headers;
     u32 size = address_bytes(headers);
@@ -34,16 +34,16 @@ DEVICE u32 reset_write_ip(const struct packet *packet, bool answer, u8 *ip) {
     bytes_copy(addresses + (answer ? 0 : size), packet->data + dst_address_offset(headers), size);
     if (headers->ip_version == 6) {
         ip[0] = 0x60;
-        ip[5] = TCP_BYTES;
-        ip[6] = PROTOCOL_TCP;
+        put_be(ip + 4, payload_bytes, 2);
+        ip[6] = headers->protocol;
         ip[7] = HOP_LIMIT;
         return length;
     }
     ip[0] = 0x45;
-    ip[3] = IPV4_BYTES + TCP_BYTES;
+    put_be(ip + 2, IPV4_BYTES + payload_bytes, 2);
     ip[6] = DONT_FRAGMENT;
     ip[8] = HOP_LIMIT;
-    ip[9] = PROTOCOL_TCP;
+    ip[9] = headers->protocol;
     put_be(ip + 10, ~sum_header(ip, IPV4_BYTES), 2);
     return length;
 }
@@ -73,7 +73,7 @@ DEVICE void reset_build(const struct program *program, const struct packet *pack
     const struct headers *headers = &packet->headers;
     bool answer = target == RESET_SENDER;
     bytes_copy(frame, packet->data, headers->l3);
-    u32 ip_bytes = reset_write_ip(packet, answer, frame + headers->l3);
+    u32 ip_bytes = write_ip_header(packet, answer, TCP_BYTES, frame + headers->l3);
     reset_write_tcp(packet, answer, frame + headers->l3 + ip_bytes);
     *reset = *packet;
     reset->data = frame;

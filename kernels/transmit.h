@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/reset.h"
+#include "kernels/respond/send.h"
 #include "kernels/staging.h"
 #include "kernels/worker_plan.h"
 
@@ -55,11 +56,21 @@ DEVICE void transmit_admit_resets(const struct worker_plan *plan, struct packet 
     }
 }
 
+DEVICE_CALL void transmit_admit_reply(const struct worker_plan *plan, struct packet *packet,
+                                      struct queue_bits *wanted) {
+    if (reply_fits(plan, packet))
+        lanes_set_bit(wanted->words, plan->egress[packet->egress].queue);
+    else
+        packet_drop(packet, REASON_TOO_BIG);
+}
+
 // Drops a forwarded packet that its port cannot carry, or else marks its queue as wanted.
 DEVICE void transmit_admit(const struct worker_plan *plan, struct packet *packet,
                            struct queue_bits *wanted) {
     if (packet->resets)
         transmit_admit_resets(plan, packet, wanted);
+    if (packet->outcome.verdict == VERDICT_RESPOND)
+        transmit_admit_reply(plan, packet, wanted);
     if (packet->outcome.verdict != VERDICT_FORWARD)
         return;
     enum reason obstacle = transmit_obstacle(plan, packet);
@@ -125,7 +136,8 @@ DEVICE_CALL void transmit_resets(const struct worker_plan *plan, u32 index, u32 
 DEVICE u32 transmit_frames_on(const struct worker_plan *plan, const struct packet *packet,
                               u32 queue) {
     u32 targets = transmit_resets_on(plan, packet, queue);
-    return transmit_takes(plan, packet, queue) + targets % 2 + targets / 2;
+    return transmit_takes(plan, packet, queue) + reply_goes_on(plan, packet, queue) + targets % 2 +
+           targets / 2;
 }
 
 // A frame's slot is the number of earlier frames for the same queue, which keeps their order.
@@ -137,10 +149,16 @@ DEVICE void transmit_on(struct worker_plan *plan, u32 index, struct batch *batch
                        queue_send_room(queue, queue->moves.reclaimed));
     if (queue->reach.copies)
         transmit_copies(plan, index, batch, count, sent);
+    if (plan->program->responds) {
+        reply_store_bodies(plan, index, batch, count, sent);
+        lanes_sync();
+    }
     FOR_EACH_LANE (i, count) {
         struct packet *packet = &batch->packets[i];
         if (transmit_takes(plan, packet, index))
             transmit_packet(queue, batch->sums[i], sent, packet);
+        else if (reply_goes_on(plan, packet, index))
+            reply_send(plan, index, batch->sums[i], sent, packet);
         else if (packet->resets)
             transmit_resets(plan, index, batch->sums[i], sent, packet);
     }

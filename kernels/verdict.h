@@ -30,6 +30,8 @@
     X(UNDECIDED_INCOMPLETE, "undecided_incomplete") \
     X(UNDECIDED_AMBIGUOUS, "undecided_ambiguous")   \
     X(DROP_STAGE, "drop_stage")                     \
+    X(NO_REPLY, "no_reply")                         \
+    X(REPLY_RATE, "reply_rate")                     \
     X(GROUP_ADDRESS, "group_address")               \
     X(TOO_BIG, "too_big")                           \
     X(NOT_ETHERNET, "not_ethernet")                 \

@@ -73,7 +73,7 @@ static void pcap_read(struct reader *reader, const struct node *node, const stru
 
 static void pcap_warn(struct reader *reader, const struct port_spec *port) {
     const struct pcap_options *options = port->options;
-    if (port->forwarded_to && !options->write)
+    if ((port->forwarded_to || port->responds) && !options->write)
         reader_warn(reader, port->place,
                     "port '%s' has no file to 'write', so 'run' discards what is forwarded to it",
                     port->name);

@@ -70,7 +70,7 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
 
 static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
     enum { MOST_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
-    u32 mtu = 0;
+    u32 mtu = port->config->responds ? min_u32(port->mtu, MAX_REPLY_MTU) : 0;
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
             mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].mtu, port->mtu), MOST_MTU));
@@ -110,13 +110,19 @@ static bool fail_in_port(const struct port *port, struct error *error) {
     return fail_within(error, "port '%s'", port->config->name);
 }
 
+static bool check_pages_fit(const struct port *port, struct error *error) {
+    return port->config->page_mtu <= port->mtu ||
+           fail(error, "its MTU is %u, but the longest page that it responds with needs %u",
+                port->mtu, port->config->page_mtu);
+}
+
 bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
                 struct error *error) {
     *ports = (struct ports){0};
     for (u32 i = 0; i < spec->port_count; i++) {
         struct port *port = &ports->all[ports->count++];
         *port = (struct port){&spec->ports[i], spec, device, i};
-        if (!port->config->driver->prepare(port, error))
+        if (!port->config->driver->prepare(port, error) || !check_pages_fit(port, error))
             return fail_in_port(port, error);
     }
     for (u32 i = 0; i < ports->count; i++)

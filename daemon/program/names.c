@@ -1,5 +1,7 @@
 #include "daemon/program/names.h"
 
+#include "kernels/respond/tables.h"
+
 #define X(constant, name, count_name) [VERDICT_##constant] = (name),
 const char *const verdict_names[VERDICT_END] = {VERDICTS(X)};
 #undef X
@@ -14,6 +16,11 @@ const char *const reason_names[REASON_END] = {DROP_REASONS(X)};
 
 #define X(constant, name) [CHECKSUM_##constant] = (name),
 const char *const checksum_status_names[CHECKSUM_END] = {CHECKSUM_STATUSES(X)};
+#undef X
+
+#define X(constant, name) name,
+const char *const reply_names[] = {REPLIES(X) NULL};
+const char *const silence_names[] = {SILENCES(X) NULL};
 #undef X
 
 const char *protocol_name(u32 protocol) {

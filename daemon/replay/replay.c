@@ -40,7 +40,8 @@ static bool wire(struct replay *replay, struct error *error) {
     const struct replay_request *request = replay->request;
     struct file_source *source = &replay->source;
     size_t buffer_bytes = (size_t)FILE_CHUNKS * CHUNK_BYTES;
-    size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * OWN_FRAME_BYTES;
+    u32 slot_bytes = OWN_FRAME_BYTES + (request->spec->program->responds ? MAX_REPLY_MTU : 0);
+    size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * slot_bytes;
     wiring_init(&replay->wiring, 1);
     replay->wiring.repeatable = true;
     source->buffers = wiring_map(&replay->wiring, buffer_bytes + bounce_bytes, error);
@@ -56,7 +57,7 @@ static bool wire(struct replay *replay, struct error *error) {
         return false;
     queue.buffers_begin = (u64)source->buffers;
     queue.buffers_end = queue.buffers_begin + buffer_bytes;
-    queue.reach = (struct reach){.bounce = queue.buffers_end, .slot_bytes = OWN_FRAME_BYTES};
+    queue.reach = (struct reach){.bounce = queue.buffers_end, .slot_bytes = slot_bytes};
     return wiring_add_queue(&replay->wiring, 0, &queue, error) == 0 &&
            (!request->verdicts ||
             verdict_printer_create(&replay->printer, request->spec, &replay->wiring, error));

@@ -91,6 +91,8 @@ static void print_decision(const struct spec *spec, const struct packet *packet,
     print_cause(pipeline, "", packet->outcome, out);
     if (packet->outcome.verdict == VERDICT_FORWARD)
         print_field("", "to", spec->ports[packet->egress].name, out);
+    if (packet->outcome.verdict == VERDICT_RESPOND)
+        print_field("", "reply", reply_names[packet->reply], out);
     if (packet->resets)
         fputs(", \"reset\": true", out);
     if (packet->would.verdict) {

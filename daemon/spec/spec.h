@@ -21,6 +21,8 @@ struct port_spec {
     bool is_egress;     // a pipeline forwards to it, or answers on it
     bool sends_on_time; // its packets may carry a send time
     u32 copies_from;    // a bit for each port that forwards to it but cannot share its buffers
+    bool responds;      // so its bounce slots hold whole frames
+    u32 page_mtu;       // that the longest of its pages needs
     bool takes_all;     // a pipeline from it has no `match`
 };
 

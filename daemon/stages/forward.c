@@ -29,6 +29,14 @@ static bool read_mac(struct stage_build *build, const char *key, u8 *mac) {
                        quoted(text).text);
 }
 
+bool stage_read_source_mac(struct stage_build *build, const char *key, u8 *mac) {
+    const struct node *node = node_get(build->options, key);
+    return read_mac(build, key, mac) &&
+           (!(mac[0] & 1) ||
+            reader_fail(build->builder->reader, node->place,
+                        "%s cannot be %s, which is a group address", key, quoted(node->text).text));
+}
+
 static u32 build_forward(struct stage_build *build) {
     struct builder *builder = build->builder;
     struct reader *reader = builder->reader;
@@ -44,13 +52,8 @@ static u32 build_forward(struct stage_build *build) {
     fprintf(builder->plan, " to %s%s%s", port->name,
             copies ? " (a copy: the two drivers cannot share buffers)" : "",
             options.swap_mac ? ", swap_mac" : "");
-    options.set_src_mac = read_mac(build, "src_mac", options.src_mac);
+    options.set_src_mac = stage_read_source_mac(build, "src_mac", options.src_mac);
     options.set_dst_mac = read_mac(build, "dst_mac", options.dst_mac);
-    if (options.src_mac[0] & 1) {
-        const struct node *node = node_get(build->options, "src_mac");
-        reader_fail(reader, node->place, "src_mac cannot be %s, which is a group address",
-                    quoted(node->text).text);
-    }
     u32 offset = builder_add(builder, &options, sizeof options);
     if (build->enforce)
         stage_pipeline(build)->forward = offset;

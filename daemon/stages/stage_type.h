@@ -37,4 +37,7 @@ u32 stage_add_counter(struct stage_build *build, const struct metric *metric, co
 // Reads one of the named actions, by default the first, and adds it to the plan.
 u32 stage_read_action(struct stage_build *build, const char *key, const char *const *choices);
 
+// Returns whether the option is there, and adds it to the plan.
+bool stage_read_source_mac(struct stage_build *build, const char *key, u8 *mac);
+
 u32 action_named(const char *name);

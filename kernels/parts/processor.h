@@ -27,7 +27,8 @@ DEVICE u32 processor_judge(struct worker *worker) {
         struct packet *packet = &batch->packets[i];
         if (events_wanted(&plan->events))
             events_record(&plan->events, i, packet);
-        if (packet->outcome.verdict == VERDICT_FORWARD)
+        if (packet->outcome.verdict == VERDICT_FORWARD ||
+            packet->outcome.verdict == VERDICT_RESPOND)
             staging_write_back(packet);
         packet->data = (u8 *)packet->buffer;
         packet->changed_end = 0;

@@ -6,10 +6,11 @@
 #include "kernels/stages/content_filter.h"
 #include "kernels/stages/drop.h"
 #include "kernels/stages/forward.h"
+#include "kernels/stages/respond.h"
 #include "kernels/stages/stream_filters.h"
 
 #define STAGES(X) \
-    X(checksum) X(acl) X(http_filter) X(tls_filter) X(content_filter) X(forward) X(drop)
+    X(checksum) X(acl) X(http_filter) X(tls_filter) X(content_filter) X(respond) X(forward) X(drop)
 
 #define X(name) STAGE_##name,
 enum stage_kind { STAGES(X) STAGE_KIND_COUNT };

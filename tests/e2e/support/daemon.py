@@ -95,5 +95,6 @@ class Daemon:
         verdicts = ("forwarded", "responded", "dropped", "unmatched")
         assert packets["received"] == sum(packets[verdict] for verdict in verdicts)
         assert packets["dropped"] == sum(stats["drops"].values())
-        assert packets["forwarded"] == sum(port["sent"] for port in stats["ports"].values())
+        sent = sum(port["sent"] for port in stats["ports"].values())
+        assert packets["forwarded"] + packets["responded"] == sent
         return stats
