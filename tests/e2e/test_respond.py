@@ -23,7 +23,7 @@ from support.replies import CLIENT, OWN, back, echo, tagged, there
 
 BROADCAST = "ff:ff:ff:ff:ff:ff"
 MACS = {4: "02:04:cb:00:71:02", 6: "02:06:00:00:00:02"}
-BIG = random.Random(1).randbytes(1339)
+BIG = random.Random(1).randbytes(1340)
 START = 2**32 - 9  # the client's first sequence number, so that its stream wraps
 SECOND = 10**9
 
@@ -272,7 +272,7 @@ def test_a_dry_run_and_an_unset_icmp_echo_send_nothing():
         ({"http": {"/": "absent"}}, "No such file"),
         (
             {"http": {"/": "big"}},
-            "has 1340 bytes, but a page is one segment, which has room for 1339",
+            "has 1341 bytes, but a page is one segment, which has room for 1340",
         ),
         ({"http": {"page": "big"}}, "path cannot be 'page'"),
         ({"http": {"/a/../b": "big"}}, "path cannot be '/a/../b'"),

@@ -1,21 +1,25 @@
 """Real clients against a daemon with no server behind it."""
 
 import json
+import os
 import random
 import socket
 import time
+import warnings
 
 import pytest
 
+from support import pcaps
 from support.connectx import Nics
 from support.daemon import Daemon, wait_until
 from support.network import SERVER_IP
-from support.program import DEVICE, ROOT
+from support.program import DEVICE, ROOT, gpuwire, in_layout
 from support.replies import OWN, echo
 
 SERVER_IPV6 = "fd77::2"
 INDEX = (ROOT / "pipelines/responder.html").read_text()
-BIG = random.Random(1).randbytes(669).hex()
+BIG = random.Random(1).randbytes(669).hex() + "\n"  # the most that fits
+HAS_IPV6 = os.path.exists("/proc/sys/net/ipv6")
 XDP = {"driver": "xdp", "interface": "b0"}
 
 
@@ -30,6 +34,9 @@ def shipped_spec(folder, port):
 
 @pytest.fixture
 def client(network):
+    if not HAS_IPV6:
+        warnings.warn("this kernel has no IPv6, so only IPv4 is tested", stacklevel=1)
+        return network.client
     network.client.set("ipv6/conf/c0/accept_dad", 0)
     network.client.set("ipv6/conf/c0/router_solicitations", 0)
     network.client.set("ipv6/conf/c0/disable_ipv6", 0)
@@ -44,7 +51,7 @@ def curl(client, url, *options):
 
 
 def ping_and_curl(client):
-    for address, host in ((SERVER_IP, SERVER_IP), (SERVER_IPV6, f"[{SERVER_IPV6}]")):
+    for address, host in [(SERVER_IP, SERVER_IP)] + HAS_IPV6 * [(SERVER_IPV6, f"[{SERVER_IPV6}]")]:
         for size in (56, 1451):
             output = client.run(f"ping -n -c 3 -i 0.01 -w 20 -s {size} {address}").stdout
             assert output.count(f"{size + 8} bytes from {address}") >= 3
@@ -68,7 +75,7 @@ def assert_closed_cleanly(client):
     time_wait = "06"
 
     def states():
-        rows = client.run("cat /proc/net/tcp /proc/net/tcp6").stdout.splitlines()
+        rows = client.run("cat /proc/net/tcp" + HAS_IPV6 * " /proc/net/tcp6").stdout.splitlines()
         return {row.split()[3] for row in rows} - {"st", time_wait}
 
     wait_until(lambda: not states(), 10)
@@ -116,15 +123,26 @@ def test_ping_and_curl_through_the_connectx_model(client, network, folder):
         assert_closed_cleanly(client)
 
 
-def test_replies_outnumber_the_slots_and_keep_to_the_mtu(network, folder):
-    pairs = [echo(4, length, tags) for length in range(1440, 1473) for tags in ((), (5,))] * 40
+def test_a_full_send_ring_drops_requests_and_damages_no_reply(network, folder):
+    pairs = [echo(4, length, tags) for length in range(1440, 1473) for tags in ((), (5,))] * 20
     nics = Nics(network, folder)
     port = {"driver": "mlx5", "interface": "n0", "queues": 1, "ring_size": 64}
     spec = shipped_spec(folder, port).replace("10kpps", "none")
     with nics.daemon(spec, {"read": [request for request, _ in pairs]}) as daemon:
         stats = daemon.stats_at_rest(len(pairs))
-    assert nics.sent("n0") == [reply for _, reply in pairs]
-    assert stats["ports"]["front"]["sent_bytes"] == sum(len(reply) for _, reply in pairs)
+    sent, expected = nics.sent("n0"), (reply for _, reply in pairs)
+    assert len(sent) >= 64 and all(frame in expected for frame in sent)  # so in order
+    assert len(sent) == stats["packets"]["responded"] == len(pairs) - stats["drops"]["tx_full"]
+
+
+def test_replies_keep_to_the_mtu_and_count_with_their_own_length(folder):
+    (fits, reply), (beyond, _), (short, short_reply) = echo(4, 1472, [5]), echo(4, 1473), echo(4)
+    (folder / "in.pcap").write_bytes(pcaps.pcap([fits, beyond, short + b"padding"]))
+    port = {"driver": "pcap", "read": "in.pcap", "write": "out.pcap", "mtu": 1500}
+    (folder / "spec.yaml").write_text(in_layout(shipped_spec(folder, port)))
+    log = gpuwire("run", folder / "spec.yaml", "--device", DEVICE, "--runtime-dir", folder).stderr
+    assert [r.data for r in pcaps.read((folder / "out.pcap").read_bytes())] == [reply, short_reply]
+    assert "too_big 1" in log and f"sent_bytes {len(reply + short_reply)}," in log
 
 
 def test_a_page_beyond_the_interface_s_mtu_stops_the_start(network, folder):
