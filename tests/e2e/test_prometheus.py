@@ -12,11 +12,12 @@ from support.tools import need, run
 
 ALERTS = ROOT / "config/alerts.yml"
 RULES = {"http_filter": {"rules": [{"name": 'a "b" \\ é', "path": "/x", "action": "drop"}]}}
+RESPOND = {"respond": {"address": "192.0.2.1"}}
 
 
 def test_the_metrics_of_ports_and_stages(folder, network):
     need("promtool")
-    with Daemon(folder, pipeline("checksum", RULES), prefix=network.box.prefix) as daemon:
+    with Daemon(folder, pipeline("checksum", RULES, RESPOND), prefix=network.box.prefix) as daemon:
         metrics = daemon.request("/metrics")[1]
     assert "gpuwire_port_lost_packets_total{" in metrics
     run("promtool", "check", "metrics", input=metrics)
