@@ -16,6 +16,11 @@ static bool port_allows(const struct ports *ports, const struct port *port, cons
                     "port '%s' has fewer queues than there are workers, so forwarding to it needs "
                     "a restart",
                     wanted->name);
+    if (wanted->responds && !port->config->responds)
+        return fail(error, "responding on port '%s' takes buffers, and so needs a restart",
+                    wanted->name);
+    if (!port_check_pages(port, wanted, error))
+        return fail_within(error, "port '%s'", wanted->name);
     const struct driver *driver = port->config->driver;
     return !driver->has_rules_in_device || !driver->has_rules_in_device(port) ||
            flow_rules_are_same(port->spec, next, port->index) ||

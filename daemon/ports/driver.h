@@ -100,6 +100,9 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
 // For a queue that sends from the pool.
 struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes);
 
+// Fails if a page that `config` responds with exceeds the port's MTU.
+bool port_check_pages(const struct port *port, const struct port_spec *config, struct error *error);
+
 // Fails if the engine is a GPU that a NIC must not write to while a kernel runs.
 bool port_check_gpu_memory(const struct port *port, struct error *error);
 

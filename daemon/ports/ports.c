@@ -121,10 +121,11 @@ static bool fail_in_port(const struct port *port, struct error *error) {
     return fail_within(error, "port '%s'", port->config->name);
 }
 
-static bool check_pages_fit(const struct port *port, struct error *error) {
-    return port->config->page_mtu <= port->mtu ||
+bool port_check_pages(const struct port *port, const struct port_spec *config,
+                      struct error *error) {
+    return config->page_mtu <= port->mtu ||
            fail(error, "its MTU is %u, but the longest page that it responds with needs %u",
-                port->mtu, port->config->page_mtu);
+                port->mtu, config->page_mtu);
 }
 
 bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
@@ -133,7 +134,8 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
     for (u32 i = 0; i < spec->port_count; i++) {
         struct port *port = &ports->all[ports->count++];
         *port = (struct port){&spec->ports[i], spec, device, i};
-        if (!port->config->driver->prepare(port, error) || !check_pages_fit(port, error))
+        if (!port->config->driver->prepare(port, error) ||
+            !port_check_pages(port, port->config, error))
             return fail_in_port(port, error);
         if (port->queues > MAX_PORT_QUEUES)
             return fail(error, "port '%s' has %u queues; set 'queues' to at most %d",

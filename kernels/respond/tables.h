@@ -48,7 +48,7 @@ enum reply_kind { REPLIES(X) REPLY_KIND_COUNT };
 #undef X
 
 #define X(constant, ...) SILENCE_##constant,
-enum silence { SILENCES(X) SILENCE_COUNT };
+enum silence_cause { SILENCES(X) SILENCE_COUNT };
 #undef X
 
 // Each has a rate to itself, so that a flood of one kind does not stop the others.
@@ -88,7 +88,7 @@ struct respond_options {
 // A reply, or else a drop for `reason`.
 struct answer {
     u32 reason;
-    u32 kind; // an enum reply_kind, or with REASON_NO_REPLY an enum silence
+    u32 kind; // an enum reply_kind, or with REASON_NO_REPLY an enum silence_cause
     u32 detail;
 };
 
@@ -97,7 +97,7 @@ DEVICE struct answer answer_with(enum reply_kind kind, u32 detail) {
     return answer;
 }
 
-DEVICE struct answer answer_not(enum silence silence) {
+DEVICE struct answer answer_not(enum silence_cause silence) {
     struct answer answer = {REASON_NO_REPLY, (u32)silence, 0};
     return answer;
 }

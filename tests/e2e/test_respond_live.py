@@ -145,6 +145,23 @@ def test_replies_keep_to_the_mtu_and_count_with_their_own_length(folder):
     assert "too_big 1" in log and f"sent_bytes {len(reply + short_reply)}," in log
 
 
+def test_a_reload_brings_new_pages_and_refuses_what_a_port_cannot_send(client, network, folder):
+    network.box.run("ip link set b0 mtu 1400")
+    with_big = shipped_spec(folder, XDP).replace(
+        "ports:\n", "ports:\n  back: {driver: xdp, interface: b1, unmatched: host}\n"
+    )
+    spec = with_big.replace(", /big: big.txt", "")
+    with Daemon(folder, spec, network.box.prefix) as daemon:
+        assert "port 'front': its MTU is 1400" in daemon.reload(with_big, status=2).stderr
+        refusal = daemon.reload(spec.replace("from: front", "from: back"), status=2).stderr
+        assert "responding on port 'back' takes buffers" in refusal
+        with client.call(lambda: socket.create_connection((SERVER_IP, 80), 20)) as connection:
+            (folder / "responder.html").write_text("new")
+            daemon.reload(spec)
+            connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            assert connection.makefile().read().endswith("\n\nnew")
+
+
 def test_a_page_beyond_the_interface_s_mtu_stops_the_start(network, folder):
     network.box.run("ip link set b0 mtu 1400")
     daemon = Daemon(folder, shipped_spec(folder, XDP), network.box.prefix)
