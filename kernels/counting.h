@@ -9,9 +9,11 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     u64 *ingress = counters + program->ports[packet->port].counters;
     lanes_count(&ingress[PORT_RECEIVED], 1);
     lanes_count(&ingress[PORT_RECEIVED_BYTES], packet->length);
-    lanes_count(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
     if (packet->pipeline != NO_PIPELINE)
         lanes_count(&counters[program->pipelines[packet->pipeline].counter], 1);
+    if (packet->held) // its fate is counted when it leaves its line
+        return;
+    lanes_count(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
     if (packet->resets & RESET_SENDER)
         lanes_count(&ingress[PORT_RESETS], 1);
     if (packet->resets & RESET_RECEIVER)

@@ -25,7 +25,7 @@ DEVICE bool fused_choose_reclaim(struct worker *worker) {
 DEVICE void fused_set_agenda(struct worker *worker, bool drain_ordered) {
     const struct worker_plan *plan = &worker->plan;
     u32 least_room = ~0U;
-    bool drained = drain_ordered;
+    bool drained = drain_ordered && (plan->repeatable || schedules_empty(&plan->schedules));
     worker_attend(worker);
     for (u32 i = 0; i < plan->queue_count; i++) {
         const struct queue *queue = &plan->queues[i];
@@ -49,6 +49,8 @@ DEVICE u32 fused_handle_batch(struct worker *worker) {
     u32 count = staging_load(&worker->staging, batch, agenda->count);
 
     process_batch(&worker->context, batch, count);
+    if (plan_rehearses(plan))
+        schedules_rehearse(plan, batch, count);
     FOR_EACH_LANE (i, count)
         transmit_admit(plan, &batch->packets[i], &agenda->egress);
     lanes_sync();
@@ -92,6 +94,7 @@ DEVICE enum step fused_step(struct worker *worker) {
             count_packet(&worker->context, &worker->batch.packets[i]);
         lanes_sync();
     }
+    step = worker_serve_schedules(worker, step);
     if (agenda->publish_counters)
         worker_publish_counters(plan);
     return step;

@@ -41,6 +41,7 @@ struct pipeline {
     struct table stages;
     u32 pass_malformed;
     u32 forward; // offset of the last stage's options, unless that drops
+    u32 schedule; // its line, counted from 1; 0 for none
 
     // The stages with flow state: a bit for each, and the range that holds them.
     u32 flow_stages, content_filters;
@@ -65,6 +66,7 @@ struct program {
     u32 tail_bytes;    // that content filters need of earlier segments
     u32 rate_count;
     u32 resets;
+    u32 schedules[MAX_SCHEDULES]; // offset of each line's options
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];
 };

@@ -8,6 +8,7 @@ enum {
     MAX_STAGES = 32,   // in a pipeline
     MAX_RULES = 65535, // in a stage; each may hold lists of any length
     MAX_RATES = 1024,  // rules with `over`
+    MAX_SCHEDULES = 8,
     MAX_WORKER_QUEUES = 64,
     MAX_PROCESSORS = 8, // of a worker that is not fused
     MAX_FRAME_BYTES = 256 * 1024,

@@ -70,7 +70,7 @@ DEVICE void transmit_admit(const struct worker_plan *plan, struct packet *packet
 }
 
 DEVICE bool transmit_takes(const struct worker_plan *plan, const struct packet *packet, u32 queue) {
-    return packet->outcome.verdict == VERDICT_FORWARD &&
+    return packet->outcome.verdict == VERDICT_FORWARD && !packet->held &&
            plan->egress[packet->egress].queue == queue;
 }
 

@@ -4,6 +4,7 @@
 
 #include "kernels/counting.h"
 #include "kernels/process.h"
+#include "kernels/schedule/step.h"
 #include "kernels/transmit.h"
 
 enum step {
@@ -47,6 +48,8 @@ DEVICE void worker_begin(struct worker *worker) {
     worker->started_ns = lane_clock_ns();
     for (u32 i = 0; i < plan->queue_count; i++)
         queue_begin(&plan->queues[i], plan->role != ROLE_SENDER);
+    if (plan_holds(plan))
+        schedules_begin(plan);
     if (events_wanted(&plan->events))
         events_resume(&plan->events);
     outside_store(&plan->link->state, WORKER_RUNNING);
@@ -160,6 +163,8 @@ DEVICE u32 worker_next_batch_limit(u32 limit, u32 offered, u32 taken) {
 
 // For a batch whose packets have all been admitted.
 DEVICE void worker_transmit(struct worker *worker, u32 count) {
+    if (plan_holds(&worker->plan))
+        schedules_hold(&worker->plan, &worker->batch, count, worker->now_ns);
     for (u32 queue = 0; queue < worker->plan.queue_count; queue++)
         if (queue_bit(&worker->agenda.egress, queue))
             transmit_on(&worker->plan, queue, &worker->batch, count);
@@ -172,6 +177,16 @@ DEVICE void worker_publish_moves(struct worker *worker) {
         events_advance(&plan->events, plan->queues[worker->agenda.source].moves.received);
     for (u32 i = 0; i < plan->queue_count; i++)
         queue_advance(&plan->queues[i]);
+}
+
+// Every lane calls it after a step's work, and gets the same answer.
+DEVICE enum step worker_serve_schedules(struct worker *worker, enum step step) {
+    struct worker_plan *plan = &worker->plan;
+    if (!plan_holds(plan))
+        return step;
+    if (schedules_step(plan, &worker->batch, step == STEP_LAST) && lane_leads())
+        worker->counters_changed = true;
+    return step == STEP_IDLE && plan->schedules.imminent ? STEP_BUSY : step;
 }
 
 DEVICE void worker_publish_counters(const struct worker_plan *plan) {

@@ -2,6 +2,7 @@
 
 #include "kernels/fused.h"
 #include "kernels/parts/part.h"
+#include "kernels/schedule/timer.h"
 
 // Frames are staged from a 128-byte boundary.
 static constexpr u32 WORKER_STATE_BYTES = (sizeof(struct worker) + 127) / 128 * 128;
@@ -11,6 +12,10 @@ template <bool IN_PARTS>
 static __global__ void __launch_bounds__(GPU_LANES, 1)
     run_workers(const struct worker_plan *plans, u32 shared_bytes) {
     extern __shared__ __align__(128) struct worker workers[];
+    if (blockIdx.x && blockIdx.x == plans[0].schedules.timer_block) {
+        timer_run(plans, blockIdx.x);
+        return;
+    }
     struct worker *worker = workers;
     u32 *shared = (u32 *)worker;
     static_assert(offsetof(struct worker, plan) == 0, "the plan is copied to the start");

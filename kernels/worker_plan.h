@@ -6,6 +6,7 @@
 #include "kernels/parts/channel.h"
 #include "kernels/program.h"
 #include "kernels/queues/queue.h"
+#include "kernels/schedule/line.h"
 
 enum worker_order {
     ORDER_RUN,
@@ -39,6 +40,7 @@ struct worker_plan {
     u32 queue_count;
     struct queue queues[MAX_WORKER_QUEUES];
     struct egress egress[MAX_PORTS];
+    struct schedules schedules;
     struct event_rings events;
     u32 repeatable; // the same input must get the same verdicts on any device
 

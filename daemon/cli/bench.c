@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/units.h"
+#include "daemon/bench/timing.h"
 #include "daemon/cli/command.h"
 
 static bool read_seconds(const char *text, struct bench_request *request, struct error *error) {
@@ -64,8 +65,9 @@ static int bench(const struct spec *spec, const struct arguments *arguments) {
         .json = option_value(arguments, "json"),
     };
     struct error error;
-    return read_request(&request, arguments, &error) ? bench_run(&request)
-                                                     : report(&error, EXIT_USAGE);
+    if (!read_request(&request, arguments, &error))
+        return report(&error, EXIT_USAGE);
+    return spec->schedule_count ? timing_bench_run(&request) : bench_run(&request);
 }
 
 const struct command bench_command = {

@@ -14,6 +14,7 @@ struct crew {
     struct engine *engine;
     struct worker_plan *plans;
     u32 count;
+    void *lines; // the memory of the plans' schedules
 };
 
 struct engine {

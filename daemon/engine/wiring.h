@@ -10,6 +10,8 @@ struct wiring {
     struct vector shared; // of struct region: all that workers may touch
     struct vector owned;  // the ones among them that were mapped here
 
+    struct clock_link *clock; // where there are lines
+
     bool repeatable;   // see struct worker_plan
     u32 flow_capacity; // overrides the program's and the device's, unless it is 0
 

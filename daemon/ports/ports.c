@@ -13,6 +13,29 @@ struct port *next_port(struct ports *ports, const struct driver *driver, struct 
     return NULL;
 }
 
+static u32 count_held_slots(const struct spec *spec, u32 port) {
+    u32 slots = 0;
+    for (u32 i = 0; i < spec->schedule_count; i++)
+        slots += spec->schedules[i].port == port ? schedule_slots(&spec->schedules[i]) : 0;
+    return slots;
+}
+
+static bool add_lines(struct wiring *wiring, const struct port *port, u32 worker, u32 queue_index,
+                      struct error *error) {
+    const struct queue *queue = &wiring->plans[worker].queues[queue_index];
+    u64 slot = queue_is_mlx5(queue) ? mlx5_send_slots(&queue->mlx5.tx) : queue->rings.tx.mask + 1;
+    for (u32 i = 0; i < port->spec->schedule_count && !port->lines_have_queues; i++) {
+        const struct schedule_spec *schedule = &port->spec->schedules[i];
+        if (schedule->port != port->index)
+            continue;
+        if (!wiring_add_line(wiring, worker, i, schedule, queue_index,
+                             queue->reach.bounce + slot * queue->reach.slot_bytes, error))
+            return false;
+        slot += schedule_slots(schedule);
+    }
+    return true;
+}
+
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error) {
     struct wiring *wiring = &ports->wiring;
@@ -21,9 +44,10 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
         return false;
     wiring->plans[index % wiring->worker_count].queues[added].reach.copies |=
         port->config->copies_from != 0;
-    if (index < wiring->worker_count)
-        wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
-    return true;
+    if (index >= wiring->worker_count)
+        return true;
+    wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
+    return add_lines(wiring, port, index, (u32)added, error);
 }
 
 bool port_check_gpu_memory(const struct port *port, struct error *error) {
@@ -70,7 +94,7 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
 
 static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
     enum { MOST_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
-    u32 mtu = 0;
+    u32 mtu = port->held_slots ? min_u32(port->mtu, MOST_HELD_MTU) : 0;
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
             mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].mtu, port->mtu), MOST_MTU));
@@ -115,7 +139,7 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
     *ports = (struct ports){0};
     for (u32 i = 0; i < spec->port_count; i++) {
         struct port *port = &ports->all[ports->count++];
-        *port = (struct port){&spec->ports[i], spec, device, i};
+        *port = (struct port){&spec->ports[i], spec, device, i, count_held_slots(spec, i)};
         if (!port->config->driver->prepare(port, error))
             return fail_in_port(port, error);
     }

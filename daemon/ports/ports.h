@@ -12,11 +12,14 @@ struct port {
     const struct device *device;
     u32 index;
 
+    u32 held_slots; // that each queue has after its bounce slots, for the lines to this port
+
     // Set by the driver's `prepare`.
     void *state;
     u32 queues;
     bool queues_fixed; // it cannot add a send queue for every worker
     u32 mtu;
+    bool lines_have_queues; // the driver adds a send queue for each, with its pool
     u32 least_chunk_bytes; // these two for a driver that is in the pool
     u32 chunk_count;
 

@@ -57,6 +57,9 @@ static bool wire(struct replay *replay, struct error *error) {
     queue.buffers_begin = (u64)source->buffers;
     queue.buffers_end = queue.buffers_begin + buffer_bytes;
     queue.reach = (struct reach){.bounce = queue.buffers_end, .slot_bytes = OWN_FRAME_BYTES};
+    for (u32 i = 0; i < request->spec->schedule_count; i++)
+        if (!wiring_add_line(&replay->wiring, 0, i, &request->spec->schedules[i], 0, 0, error))
+            return false;
     return wiring_add_queue(&replay->wiring, 0, &queue, error) == 0 &&
            (!request->verdicts ||
             verdict_printer_create(&replay->printer, request->spec, &replay->wiring, error));
@@ -77,7 +80,7 @@ static bool start(struct replay *replay, struct error *error) {
         (request->out && !capture_create(&replay->writer, request->out, error)) ||
         (request->verdicts && !output_open(&replay->verdicts, request->verdicts, error)))
         return false;
-    replay->writer.microseconds = reader->microseconds;
+    replay->writer.microseconds = reader->microseconds && !request->spec->schedule_count;
     replay->writer.empty_link_type = reader->link_type;
     bool verdicts_on_terminal = replay->verdicts.file && isatty(fileno(replay->verdicts.file));
     if (isatty(STDERR_FILENO) && !verdicts_on_terminal)

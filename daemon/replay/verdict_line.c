@@ -91,6 +91,9 @@ static void print_decision(const struct spec *spec, const struct packet *packet,
     print_cause(pipeline, "", packet->outcome, out);
     if (packet->outcome.verdict == VERDICT_FORWARD)
         print_field("", "to", spec->ports[packet->egress].name, out);
+    if (packet->send_time_ns)
+        fprintf(out, ", \"send_time\": %llu.%09llu", packet->send_time_ns / NS_PER_S,
+                packet->send_time_ns % NS_PER_S);
     if (packet->resets)
         fputs(", \"reset\": true", out);
     if (packet->would.verdict) {

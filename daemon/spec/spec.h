@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/engine/device.h"
+#include "daemon/engine/schedules.h"
 #include "daemon/spec/reader.h"
 #include "daemon/stats/sample.h"
 #include "kernels/program.h"
@@ -45,6 +46,8 @@ struct spec {
     u32 port_count, pipeline_count;
     struct port_spec ports[MAX_PORTS];
     struct pipeline_names pipelines[MAX_PIPELINES];
+    u32 schedule_count;
+    struct schedule_spec schedules[MAX_SCHEDULES];
 
     const struct program *program;
     u32 steering_bytes;            // the start of the program that holds the pipelines' matches

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "daemon/ports/driver.h"
-#include "daemon/stages/stage_type.h"
+#include "daemon/stages/schedule.h"
 
 static bool parse_mac(const char *text, u8 *mac) {
     if (strlen(text) != 3 * MAC_BYTES - 1)
@@ -51,11 +51,12 @@ static u32 build_forward(struct stage_build *build) {
         reader_fail(reader, node->place, "src_mac cannot be %s, which is a group address",
                     quoted(node->text).text);
     }
+    schedule_compile(build, options.port);
     u32 offset = builder_add(builder, &options, sizeof options);
     if (build->enforce)
         stage_pipeline(build)->forward = offset;
     return offset;
 }
 
-const struct stage_type forward_type = {"forward", WORDS("to", "src_mac", "dst_mac", "swap_mac"),
+const struct stage_type forward_type = {"forward", WORDS("to", "src_mac", "dst_mac", "swap_mac", "schedule"),
                                         true, build_forward};

@@ -31,6 +31,7 @@ DEVICE enum step part_step(struct worker *worker) {
             sender_work(worker);
         lanes_sync();
     }
+    step = worker_serve_schedules(worker, step);
     if (agenda->publish_counters)
         worker_publish_counters(&worker->plan);
     return step;

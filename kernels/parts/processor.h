@@ -23,6 +23,8 @@ DEVICE u32 processor_judge(struct worker *worker) {
                  worker->agenda.count);
     u32 count = staging_load(&worker->staging, batch, worker->agenda.count);
     process_batch(&worker->context, batch, count);
+    if (plan_rehearses(plan))
+        schedules_rehearse(plan, batch, count);
     FOR_EACH_LANE (i, count) {
         struct packet *packet = &batch->packets[i];
         if (events_wanted(&plan->events))

@@ -34,7 +34,7 @@ DEVICE void sender_choose_input(struct worker *worker, u32 least_room) {
 DEVICE void sender_set_agenda(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
     struct agenda *agenda = &worker->agenda;
-    bool drained = plan->outputs[0].open && !worker->ended;
+    bool drained = plan->outputs[0].open && !worker->ended && schedules_empty(&plan->schedules);
     worker_attend(worker);
     agenda->count = 0;
     agenda->reclaim = false;

@@ -148,6 +148,10 @@ DEVICE u64 common_load_u64(const u64 *word) {
     return outside_load_u64(word);
 }
 
+DEVICE u64 common_acquire_u64(const u64 *word) {
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
 DEVICE void common_store(u32 *word, u32 value) {
     outside_store(word, value);
 }

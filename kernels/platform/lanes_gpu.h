@@ -209,6 +209,12 @@ DEVICE u64 common_load_u64(const u64 *word) {
     return value;
 }
 
+DEVICE u64 common_acquire_u64(const u64 *word) {
+    u64 value;
+    asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
 DEVICE void common_store(u32 *word, u32 value) {
     asm volatile("st.relaxed.gpu.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 #include "daemon/engine/cuda/calls.h"
+#include "daemon/engine/schedules.h"
 #include "kernels/gpu_kernels.h"
+#include "kernels/schedule/timer.h"
 
 // Does for one worker what only a CPU can do.
 struct helper {
@@ -23,6 +25,8 @@ struct gpu {
     struct thread launcher;
     atomic_bool kernel_ended;
     struct helper *helpers;
+    bool has_timer; // a block after the plans'
+    struct clock_keeper clock;
 };
 
 static bool pin(struct gpu *gpu, struct region region, struct error *error) {
@@ -42,6 +46,19 @@ static void *gpu_allocate(struct gpu *gpu, const void *contents, size_t bytes,
     cudaError_t status = contents ? cudaMemcpy(memory, contents, bytes, cudaMemcpyHostToDevice)
                                   : cudaMemset(memory, 0, bytes);
     return cuda_ok(status, "fill GPU memory", error) ? memory : NULL;
+}
+
+static bool add_schedules(struct crew *crew, struct gpu *gpu, struct error *error) {
+    const struct engine *engine = crew->engine;
+    size_t bytes = schedules_bytes(crew->plans, crew->count);
+    struct clock_link *clock = engine->wiring->clock;
+    if (bytes && !(crew->lines = gpu_allocate(gpu, NULL, bytes, error)))
+        return false;
+    gpu->has_timer = schedules_lay_out(crew->plans, crew->count, crew->lines, clock);
+    if (gpu->has_timer && (crew->count >= engine->device->places ||
+                           schedules_gate_count(crew->plans, crew->count) > TIMER_MOST_GATES))
+        return fail(error, "the GPU has no room for the timer of so many queues; lower 'queues'");
+    return !gpu->has_timer || clock_keeper_start(&gpu->clock, clock, error);
 }
 
 static bool upload(const struct crew *crew, struct gpu *gpu, struct error *error) {
@@ -92,7 +109,7 @@ static void *launch_and_wait(void *argument) {
     struct gpu *gpu = crew->state;
     struct error *error = &engine->failure;
     void *arguments[] = {(void *)&gpu->plans, &gpu->shared_bytes};
-    dim3 grid = {crew->count, 1, 1};
+    dim3 grid = {crew->count + gpu->has_timer, 1, 1};
     dim3 block = {GPU_LANES, 1, 1};
     cudaStream_t stream = NULL;
     bool sound =
@@ -131,7 +148,7 @@ static bool gpu_start(struct crew *crew, struct error *error) {
     for (size_t i = 0; i < VECTOR_COUNT(&wiring->shared, struct region); i++)
         if (!pin(gpu, shared[i], error))
             return false;
-    if (!upload(crew, gpu, error) || !reserve_shared_memory(engine, gpu, error) ||
+    if (!add_schedules(crew, gpu, error) || !upload(crew, gpu, error) || !reserve_shared_memory(engine, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
         !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, crew, error))
         return false;
@@ -148,6 +165,7 @@ static bool gpu_start(struct crew *crew, struct error *error) {
 static void gpu_finish(struct crew *crew) {
     struct gpu *gpu = crew->state;
     thread_join(&gpu->launcher);
+    clock_keeper_stop(&gpu->clock);
     for (u32 i = 0; i < crew->count; i++)
         thread_join(&gpu->helpers[i].thread);
     void **allocations = (void **)gpu->allocations.data;

@@ -24,6 +24,7 @@ struct mlx5_port {
         memory;    // of all mlx5 ports, so that they forward without a copy; the first's
     u64 *doorbell; // as workers reach it, or NULL if the monitor rings for them
     bool doorbell_on_gpu;
+    u32 pair_count; // the port's queues, and then those that only send for a line
     struct queue_pair *pairs;
     struct mlx5_link *links;
     struct receive_targets targets;
@@ -71,7 +72,22 @@ static struct queue_shape shape_of(const struct port *port) {
     const struct mlx5_options *options = port->config->options;
     return (struct queue_shape){options->ring_size,
                                 queue_buffer_bytes(port->mtu + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES),
-                                port->bounce_slot_bytes, port->config->sends_on_time};
+                                port->bounce_slot_bytes, port->config->sends_on_time,
+    .held_slots = port->lines_have_queues ? 0 : port->held_slots};
+}
+
+// A WAIT holds back all that follows it, so each line has a send queue of its own.
+static struct queue_shape line_shape_of(const struct port *port, u32 line) {
+    struct queue_shape shape = shape_of(port);
+    const struct mlx5_port *self = port->state;
+    shape.slots = min_u32(shape.slots, 1U << (self->nic.can.log_max_ring - 1));
+    shape.timed = shape.only_sends = true;
+    shape.held_slots = schedule_slots(&port->spec->schedules[line]);
+    return shape;
+}
+
+static bool line_has_queue(const struct port *port, u32 line) {
+    return port->lines_have_queues && port->spec->schedules[line].port == port->index;
 }
 
 static u32 queues_of(const struct port *port) {
@@ -129,7 +145,8 @@ static bool mlx5_prepare(struct port *port, struct error *error) {
     port->queues = queues_of(port);
     port->queues_fixed = true;
     port->mtu = self->interface.mtu;
-    self->pairs = allocate(port->queues, sizeof *self->pairs);
+    port->lines_have_queues = self->nic.can.waits_on_time;
+    self->pairs = allocate(port->queues * (1UL + port->spec->schedule_count), sizeof *self->pairs);
     if (!check_abilities(port, &self->nic, error))
         return false;
     choose_doorbell(port, self);
@@ -143,7 +160,7 @@ static bool pass_clock_on(const struct port *port, struct error *error) {
         return true;
     if (!nic_read_clock(&self->nic, &reading, error))
         return false;
-    for (u32 i = 0; i < port->queues; i++) {
+    for (u32 i = 0; i < self->pair_count; i++) {
         struct mlx5_link *link = &self->links[i];
         link->clocks[(link->clock_generation + 1) % 2] = reading;
         outside_release_fence();
@@ -152,23 +169,22 @@ static bool pass_clock_on(const struct port *port, struct error *error) {
     return true;
 }
 
-static bool add_queue(struct ports *ports, const struct port *port, u32 index,
-                      struct queue_memory *memory, int dmabuf, struct error *error) {
+static bool make_queue(struct ports *ports, const struct port *port, u32 index, struct queue_shape shape,
+                      struct queue_placement placement, struct queue *queue, struct error *error) {
     struct mlx5_port *self = port->state;
     struct queue_pair *pair = &self->pairs[index];
-    struct queue_placement placement = {memory, dmabuf};
-    struct queue queue;
+    placement.only_sends = shape.only_sends;
     if (!self->doorbell) {
         placement.proxy_page.bytes = (size_t)getpagesize();
         placement.proxy_page.start = wiring_map(&ports->wiring, placement.proxy_page.bytes, error);
     }
     if ((!self->doorbell && !placement.proxy_page.start) ||
-        !queue_memory_lay_out(memory, shape_of(port), self->nic.lkey, &queue, &placement.areas,
+        !queue_memory_lay_out(placement.memory, shape, self->nic.lkey, queue, &placement.areas,
                               error) ||
         !queue_pair_create(pair, &self->nic, &placement, error))
         return false;
 
-    struct mlx5_queue *mlx5 = &queue.mlx5;
+    struct mlx5_queue *mlx5 = &queue->mlx5;
     mlx5->link = &self->links[index];
     mlx5->port = port->index;
     mlx5->real_time = self->nic.can.real_time;
@@ -178,21 +194,43 @@ static bool add_queue(struct ports *ports, const struct port *port, u32 index,
     if (!self->doorbell)
         mlx5->tx.record = NULL;
     if (mlx5->tx.inlines) // a data segment must not be empty
-        queue.least_frame = WQE_INLINE_BYTES + 1;
-    return port_add_queue(ports, port, index, &queue, error);
+        queue->least_frame = WQE_INLINE_BYTES + 1;
+    return true;
+}
+
+static bool add_queues(struct ports *ports, const struct port *port,
+                       struct queue_placement placement, struct error *error) {
+    struct wiring *wiring = &ports->wiring;
+    struct queue queue;
+    u32 index = 0;
+    for (; index < port->queues; index++)
+        if (!make_queue(ports, port, index, shape_of(port), placement, &queue, error) ||
+            !port_add_queue(ports, port, index, &queue, error))
+            return false;
+    for (u32 line = 0; line < port->spec->schedule_count; line++) {
+        for (u32 worker = 0; line_has_queue(port, line) && worker < wiring->worker_count; worker++) {
+            if (!make_queue(ports, port, index++, line_shape_of(port, line), placement, &queue, error))
+                return false;
+            int added = wiring_add_queue(wiring, worker, &queue, error);
+            if (added < 0 || !wiring_add_line(wiring, worker, line, &port->spec->schedules[line],
+                                              (u32)added, queue.reach.bounce, error))
+                return false;
+        }
+    }
+    return true;
 }
 
 static bool open_port(struct ports *ports, const struct port *port, struct queue_memory *memory,
                       int dmabuf, struct error *error) {
     struct mlx5_port *self = port->state;
-    self->links = wiring_map(&ports->wiring, port->queues * sizeof *self->links, error);
+    self->pair_count = port->queues;
+    for (u32 line = 0; line < port->spec->schedule_count; line++)
+        self->pair_count += line_has_queue(port, line) ? ports->wiring.worker_count : 0;
+    self->links = wiring_map(&ports->wiring, self->pair_count * sizeof *self->links, error);
     if (!self->links || !pass_clock_on(port, error) ||
-        !nic_register_packets(&self->nic, memory, dmabuf, error))
+        !nic_register_packets(&self->nic, memory, dmabuf, error) || !add_queues(ports, port, (struct queue_placement){memory, dmabuf}, error))
         return false;
-    for (u32 i = 0; i < port->queues; i++)
-        if (!add_queue(ports, port, i, memory, dmabuf, error))
-            return false;
-    self->monitor = (struct monitor){port->config->name, &self->nic,  port->queues,
+    self->monitor = (struct monitor){port->config->name, &self->nic, self->pair_count,
                                      self->pairs,        self->links, !self->doorbell};
     return receive_targets_create(&self->targets, &self->nic, self->pairs, port->queues, error) &&
            monitor_start(&self->monitor, error);
@@ -202,8 +240,12 @@ static bool mlx5_open(struct ports *ports, struct error *error) {
     const struct port *first = next_port(ports, &mlx5_driver, NULL);
     struct queue_memory *memory = &((struct mlx5_port *)first->state)->memory;
     size_t bytes = 0;
-    FOR_EACH_PORT (port, ports, &mlx5_driver)
+    FOR_EACH_PORT (port, ports, &mlx5_driver) {
         bytes += port->queues * queue_memory_needed(shape_of(port));
+        for (u32 line = 0; line < port->spec->schedule_count; line++)
+            if (line_has_queue(port, line))
+                bytes += ports->wiring.worker_count * queue_memory_needed(line_shape_of(port, line));
+    }
     if (!queue_memory_create(memory, uses_gpu_memory(first) ? first->device : NULL, bytes,
                              &ports->wiring, error))
         return false;
@@ -273,7 +315,7 @@ static struct port_bypass mlx5_report(const struct port *port, struct vector *sa
     u64 receive_failed = 0;
     u64 send_failed = 0;
     u64 restarts = 0;
-    for (const struct mlx5_link *link = self->links; link < self->links + port->queues; link++) {
+    for (const struct mlx5_link *link = self->links; link < self->links + self->pair_count; link++) {
         receive_failed += outside_load_u64(&link->receive.lost);
         send_failed += outside_load_u64(&link->send.lost);
         restarts += outside_load(&link->receive.by_host) / RECOVERY_STEPS +

@@ -89,8 +89,9 @@ static struct queue take_queue(struct queue_memory *memory, struct queue_shape s
     areas->sq = take_ring(memory, blocks, sizeof(struct send_block));
 
     struct queue queue = {.format = QUEUE_MLX5, .least_frame = ETHERNET_BYTES};
-    struct region buffers = queue_memory_take(memory, (size_t)shape.slots * shape.buffer_bytes);
-    struct region bounce = queue_memory_take(memory, (size_t)shape.slots * shape.bounce_slot_bytes);
+    size_t slots = shape.only_sends ? 0 : shape.slots;
+    struct region buffers = queue_memory_take(memory, slots * shape.buffer_bytes);
+    struct region bounce = queue_memory_take(memory, (slots + shape.held_slots) * shape.bounce_slot_bytes);
     queue.buffers_begin = (u64)buffers.start;
     queue.buffers_end = queue.buffers_begin + buffers.bytes;
     queue.reach =

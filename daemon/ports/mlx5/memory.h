@@ -16,6 +16,8 @@ struct queue_shape {
     u32 buffer_bytes; // a power of two
     u32 bounce_slot_bytes;
     bool timed; // each send is preceded by a WAIT
+    bool only_sends; // it has no buffers, and no bounce slots but the held ones
+    u32 held_slots;
 };
 
 // Entries, and then their doorbell record. Each area is registered with the NIC on its own.

@@ -14,8 +14,9 @@ struct queue_pair {
 };
 
 struct queue_placement {
-    const struct queue_memory *memory;
+    struct queue_memory *memory;
     int dmabuf;
+    bool only_sends;
     struct queue_areas areas;
     struct region proxy_page; // host memory for `proxy_record`; cleared without a proxy
 };

@@ -80,6 +80,8 @@ int file_sink_take(struct host_end *end, struct capture_writer *writer, struct e
     u32 count = min_u32(ring_filled(&end->tx), MOST_AT_ONCE);
     for (u32 i = 0; writer && i < count; i++) {
         struct frame frame = host_end_sent_frame(end, i);
+        if (frame.origin.send_time_ns)
+            frame.origin.time_ns = frame.origin.send_time_ns;
         if (!capture_write(writer, &frame, error))
             return -1;
     }

@@ -34,10 +34,13 @@ static void xdp_read(struct reader *reader, const struct node *node, const struc
                     "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MOST_MTU);
 }
 
-// Its receive buffers, and then its bounce slots.
+static bool bounces_whole_frames(const struct port *port) {
+    return port->config->copies_from || port->held_slots;
+}
+
+// Its receive buffers, and then its bounce slots and those of its lines.
 static u32 chunks_of_queue(const struct port *port) {
-    return XDP_QUEUE_CHUNKS + (port->config->copies_from
-                                   ? XDP_TX_SLOTS
+    return XDP_QUEUE_CHUNKS + (bounces_whole_frames(port) ? XDP_TX_SLOTS + port->held_slots
                                    : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
 }
 
@@ -145,7 +148,7 @@ static bool xdp_open(struct ports *ports, struct error *error) {
             struct queue queue =
                 xdp_socket_export(socket, shared_umem(ports), buffers, port->index, &ports->wiring);
             queue.reach = ports_reach_of_pool(ports, (const u8 *)queue.buffers_end,
-                                              port->config->copies_from ? ports->chunk_bytes
+                                              bounces_whole_frames(port) ? ports->chunk_bytes
                                                                         : OWN_FRAME_BYTES);
             if (!port_add_queue(ports, port, i, &queue, error) ||
                 !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))

@@ -1,0 +1,151 @@
+#include "daemon/engine/schedules.h"
+
+#include <limits.h>
+
+// How long before its time a frame goes on the ring. A GPU's lead covers a step and a release.
+// Other traffic shares a gated ring and waits as long at most, but never shares one with WAITs.
+enum { CPU_LEAD_NS = 5000, GPU_LEAD_NS = 75000, NIC_LEAD_NS = 500000 };
+
+enum { LINE_BYTES = 128 };
+
+// As many again as may wait can be on their way out, and sends are reclaimed in bulk.
+u32 schedule_slots(const struct schedule_spec *schedule) {
+    return power_of_two_from(max_u32(2 * schedule->limit, 2 * GPU_LANES));
+}
+
+bool wiring_add_line(struct wiring *wiring, u32 worker, u32 number,
+                     const struct schedule_spec *schedule, u32 queue, u64 pool,
+                     struct error *error) {
+    struct schedules *schedules = &wiring->plans[worker].schedules;
+    schedules->count = max_u32(schedules->count, number + 1);
+    schedules->lines[number] =
+        (struct line){queue, schedule->port, schedule->limit, schedule_slots(schedule) - 1, pool};
+    if (!wiring->clock)
+        wiring->clock = wiring_map(wiring, sizeof *wiring->clock, error);
+    return wiring->clock;
+}
+
+static void *carve(u64 *next, size_t bytes) {
+    void *start = (void *)*next;
+    *next += round_up(bytes, LINE_BYTES);
+    return start;
+}
+
+// A frame is settled within a few laps of the ring, and its mark must last until then.
+static struct gate make_gate(const struct ring *tx, u64 *next) {
+    u32 marks = 4 * (tx->mask + 1);
+    struct gate gate = {tx->producer, .mask = marks - 1};
+    gate.progress = carve(next, sizeof *gate.progress);
+    gate.marks = carve(next, marks * sizeof *gate.marks);
+    gate.passed = carve(next, marks * sizeof *gate.passed);
+    return gate;
+}
+
+static void lay_out_lines(const struct worker_plan *plan, struct schedules *schedules, u64 *paces,
+                          u64 *next) {
+    schedules->ended = carve(next, sizeof *schedules->ended);
+    for (u32 i = 0; i < schedules->count; i++) {
+        struct line *line = &schedules->lines[i];
+        const struct queue *queue = &plan->queues[line->queue];
+        line->frames = carve(next, (line->mask + 1UL) * sizeof *line->frames);
+        line->pace = (u64 *)((u64)paces + (u64)i * LINE_BYTES);
+        for (line->first = 0; schedules->lines[line->first].queue != line->queue;)
+            line->first++;
+        if (queue_is_mlx5(queue))
+            line->lead_ns = queue->mlx5.tx.blocks_shift ? NIC_LEAD_NS : 0;
+        else
+            line->lead_ns = schedules->margin_ns;
+        if (line->first == i && !queue_is_mlx5(queue) && !plan->repeatable)
+            line->gate = make_gate(&queue->rings.tx, next);
+    }
+}
+
+// Packets wait in the part that sends. A replay only gives them times, in the part that judges.
+static bool has_lines(const struct worker_plan *plan) {
+    u32 part = plan->repeatable ? ROLE_PROCESSOR : ROLE_SENDER;
+    return plan->schedules.count && (plan->role == ROLE_FUSED || plan->role == part);
+}
+
+size_t schedules_bytes(const struct worker_plan *plans, u32 count) {
+    u64 end = 0;
+    for (u32 i = 0; i < count; i++) {
+        struct schedules copy = plans[i].schedules;
+        if (has_lines(&plans[i]))
+            lay_out_lines(&plans[i], &copy, NULL, &end);
+    }
+    return end ? end + (MAX_SCHEDULES + 1UL) * LINE_BYTES : 0;
+}
+
+bool schedules_lay_out(struct worker_plan *plans, u32 count, void *memory,
+                       struct clock_link *clock) {
+    bool needs_timer = memory && clock && !plans[0].repeatable;
+    u64 next = (u64)memory;
+    u64 *device_offset_ns = carve(&next, LINE_BYTES);
+    u64 *paces = carve(&next, (size_t)MAX_SCHEDULES * LINE_BYTES);
+    for (u32 i = 0; i < count; i++) {
+        struct schedules *schedules = &plans[i].schedules;
+        schedules->margin_ns = clock ? GPU_LEAD_NS : CPU_LEAD_NS;
+        schedules->timer_block = needs_timer ? count : 0;
+        schedules->clock = clock;
+        schedules->device_offset_ns = device_offset_ns;
+        if (has_lines(&plans[i]))
+            lay_out_lines(&plans[i], schedules, paces, &next);
+        else
+            schedules->count = 0;
+    }
+    return needs_timer;
+}
+
+u32 schedules_gate_count(const struct worker_plan *plans, u32 count) {
+    u32 gates = 0;
+    for (u32 i = 0; i < count; i++)
+        for (u32 line = 0; line < plans[i].schedules.count; line++)
+            gates += plans[i].schedules.lines[line].gate.producer != NULL;
+    return gates;
+}
+
+// The least by which TAI is ahead of a reading as it arrives, or LLONG_MAX if none does. That
+// includes the way across PCIe, which a store to a ring's index also has to go.
+static long long watch_readings(const struct clock_link *link) {
+    enum { READINGS = 16, PATIENCE_NS = 200000 };
+    long long least = LLONG_MAX;
+    u64 last = outside_load_u64(&link->device_ns);
+    u64 deadline = monotonic_ns() + PATIENCE_NS;
+    for (u32 seen = 0; seen < READINGS && monotonic_ns() < deadline;) {
+        u64 reading = outside_load_u64(&link->device_ns);
+        if (reading == last)
+            continue;
+        long long ahead = (long long)(host_tai_ns() - reading);
+        least = ahead < least ? ahead : least;
+        last = reading;
+        seen++;
+    }
+    return least;
+}
+
+// Whatever delays a reading only raises it, so the least of the last few rounds is the best. Clocks
+// that differ by 50 ppm drift 0.2 us in that time.
+static void *keep_clock(void *argument) {
+    enum { ROUNDS = 4 };
+    struct clock_keeper *keeper = argument;
+    long long rounds[ROUNDS] = {LLONG_MAX, LLONG_MAX, LLONG_MAX, LLONG_MAX};
+    for (u32 round = 0; !keeper->stop; round++) {
+        long long least = rounds[round % ROUNDS] = watch_readings(keeper->link);
+        for (u32 i = 0; i < ROUNDS; i++)
+            least = rounds[i] < least ? rounds[i] : least;
+        if (least != LLONG_MAX)
+            outside_store_u64(&keeper->link->offset_ns, least ? (u64)least : 1);
+        sleep_ns(NS_PER_MS);
+    }
+    return NULL;
+}
+
+bool clock_keeper_start(struct clock_keeper *keeper, struct clock_link *link, struct error *error) {
+    keeper->link = link;
+    return thread_start(&keeper->thread, "gw-clock", keep_clock, keeper, error);
+}
+
+void clock_keeper_stop(struct clock_keeper *keeper) {
+    keeper->stop = true;
+    thread_join(&keeper->thread);
+}

@@ -1,0 +1,44 @@
+// What an engine adds to the lines that the ports made, and the clock that the GPU's timer follows.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "daemon/base/threads.h"
+#include "daemon/engine/wiring.h"
+
+enum { MOST_HELD_MTU = 9600 };
+
+// What a scheduled pipeline needs from the start. Its place among them is its line's number.
+struct schedule_spec {
+    const char *pipeline;
+    u32 port;
+    u32 limit;
+};
+
+// The slots of its line.
+u32 schedule_slots(const struct schedule_spec *schedule);
+
+// Gives a worker the line of that number. Its pool is schedule_slots of the queue's bounce slots.
+bool wiring_add_line(struct wiring *wiring, u32 worker, u32 number,
+                     const struct schedule_spec *schedule, u32 queue, u64 pool,
+                     struct error *error);
+
+// The bytes that these plans need in the memory nearest to them; 0 if they have no lines.
+size_t schedules_bytes(const struct worker_plan *plans, u32 count);
+
+// Completes the lines of plans that run on one device, in cleared memory. `clock` is NULL unless
+// that is the GPU, where a timer block must then follow theirs, if it returns true.
+bool schedules_lay_out(struct worker_plan *plans, u32 count, void *memory,
+                       struct clock_link *clock);
+
+u32 schedules_gate_count(const struct worker_plan *plans, u32 count);
+
+// A thread that keeps a link's offset up to date. A cleared one is not running.
+struct clock_keeper {
+    struct clock_link *link;
+    struct thread thread;
+    atomic_bool stop;
+};
+
+bool clock_keeper_start(struct clock_keeper *keeper, struct clock_link *link, struct error *error);
+void clock_keeper_stop(struct clock_keeper *keeper);

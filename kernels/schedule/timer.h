@@ -1,0 +1,63 @@
+// The GPU's timer block. Its first warp keeps the clock in step with the host's, and each lane of
+// the others keeps a gate. It has no barriers, and its lanes wait only for other blocks.
+#pragma once
+
+#include "kernels/schedule/gate.h"
+#include "kernels/worker_plan.h"
+
+enum { TIMER_GATE_WARPS = GPU_LANES / 32 - 1, TIMER_MOST_GATES = 32 * TIMER_GATE_WARPS };
+
+#ifdef __CUDACC__
+
+DEVICE void timer_keep_clock(const struct worker_plan *plans, u32 count) {
+    const struct schedules *any = &plans[0].schedules;
+    for (u32 i = 0; i < count; i++) {
+        while (plans[i].schedules.count && !common_load(plans[i].schedules.ended)) {
+            outside_store_u64(&any->clock->device_ns, lane_clock_ns());
+            common_store_u64(any->device_offset_ns, outside_load_u64(&any->clock->offset_ns));
+        }
+    }
+}
+
+// Returns the owner of the gate with that number, or NULL.
+DEVICE const struct schedules *timer_find_gate(const struct worker_plan *plans, u32 count,
+                                               u32 number, struct gate *gate) {
+    for (u32 i = 0; i < count; i++) {
+        const struct schedules *schedules = &plans[i].schedules;
+        for (u32 l = 0; l < schedules->count; l++) {
+            if (schedules->lines[l].gate.producer && number-- == 0) {
+                *gate = schedules->lines[l].gate;
+                return schedules;
+            }
+        }
+    }
+    return NULL;
+}
+
+// A worker ends only after its last `progress`, so one more pass then finds everything.
+DEVICE void timer_keep_gate(const struct worker_plan *plans, u32 count, u32 number) {
+    enum { PASSES_PER_LOOK = 64 };
+    struct gate gate;
+    const struct schedules *owner = timer_find_gate(plans, count, number, &gate);
+    if (!owner)
+        return;
+    struct gate_keeper keeper = gate_keeper_of(&gate);
+    const u32 *owner_ended = owner->ended;
+    for (bool ended = false, waits = false; !ended || waits;) {
+        ended = common_load(owner_ended);
+        if (ended)
+            outside_acquire_fence();
+        for (u32 pass = 0; pass < PASSES_PER_LOOK; pass++)
+            waits = gate_pass(&keeper);
+    }
+}
+
+DEVICE_CALL void timer_run(const struct worker_plan *plans, u32 count) {
+    u32 warp = lane_index() / 32;
+    if (warp)
+        timer_keep_gate(plans, count, lane_index() % 32 * TIMER_GATE_WARPS + warp - 1);
+    else if (lane_leads())
+        timer_keep_clock(plans, count);
+}
+
+#endif
