@@ -36,7 +36,7 @@ struct packet {
     u8 copied;    // a copy was sent, so the buffer is free
     u8 processor; // in a worker that has several
     u8 notes_lost;
-    u8 held; // the line, counted from 1, where a copy waits for its time
+    u8 held;          // the line, counted from 1, where a copy waits for its time
     u8 resets;        // to send, and later those that were sent
     u16 reset_offset; // of the first byte that the receiver lacks
 };

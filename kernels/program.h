@@ -40,7 +40,7 @@ struct pipeline {
     u32 counter;
     struct table stages;
     u32 pass_malformed;
-    u32 forward; // offset of the last stage's options, unless that drops
+    u32 forward;  // offset of the last stage's options, unless that drops
     u32 schedule; // its line, counted from 1; 0 for none
 
     // The stages with flow state: a bit for each, and the range that holds them.

@@ -31,9 +31,9 @@
     X(UNDECIDED_AMBIGUOUS, "undecided_ambiguous")   \
     X(DROP_STAGE, "drop_stage")                     \
     X(GROUP_ADDRESS, "group_address")               \
-    X(SCHEDULE_FULL, "schedule_full") \
-    X(LATE, "late") \
-    X(STOPPED, "stopped") \
+    X(SCHEDULE_FULL, "schedule_full")               \
+    X(LATE, "late")                                 \
+    X(STOPPED, "stopped")                           \
     X(TOO_BIG, "too_big")                           \
     X(NOT_ETHERNET, "not_ethernet")                 \
     X(TX_FULL, "tx_full")

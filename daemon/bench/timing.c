@@ -32,7 +32,8 @@ static u32 make_frame(const struct timing_bench *bench, u32 number, u8 *frame) {
     }
     u32 payload = bench->request->frame_size - ETHERNET_BYTES - 4;
     const u8 ethernet[] = {2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0xae, 0xfe};
-    const u8 ecpri[] = {0x10, 0, payload >> 8, payload, 0, number % STREAMS, number / STREAMS, 0x80};
+    const u8 ecpri[] = {0x10, 0, payload >> 8, payload, 0, number % STREAMS, number / STREAMS,
+                        0x80};
     memcpy(frame, ethernet, sizeof ethernet);
     memcpy(frame + sizeof ethernet, ecpri, sizeof ecpri);
     return bench->request->frame_size;
@@ -78,7 +79,8 @@ static bool add_queue(struct timing_bench *bench, u32 index, struct error *error
 static bool start(struct timing_bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
     if (request->mlx5_rings)
-        return fail(error, "a schedule is timed on plain rings in host memory, which the CPU can watch");
+        return fail(error,
+                    "a schedule is timed on plain rings in host memory, which the CPU can watch");
     if (!device_choose(request->device, &bench->device, error) ||
         (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
         return false;
@@ -111,7 +113,8 @@ static void add_tally(struct timing_tally *total, const struct timing_tally *par
 }
 
 // A rate of 0 is flat out.
-static bool run_trial(struct timing_bench *bench, double rate, double seconds, struct error *error) {
+static bool run_trial(struct timing_bench *bench, double rate, double seconds,
+                      struct error *error) {
     u64 start_ns = host_tai_ns() + LEAD_MS * NS_PER_MS;
     bool sound = true;
     for (u32 i = 0; sound && i < bench->queue_count; i++) {
@@ -132,8 +135,9 @@ static bool run_trial(struct timing_bench *bench, double rate, double seconds, s
     if (bench->tally.off_slot)
         return fail(error, "%llu packets had a time between two slots", bench->tally.off_slot);
     return bench->tally.sent ||
-           fail(error, "no frame left on a schedule during the trial; without a capture the frames are "
-                       "eCPRI (EtherType 0xaefe), which a scheduled pipeline must take");
+           fail(error,
+                "no frame left on a schedule during the trial; without a capture the frames are "
+                "eCPRI (EtherType 0xaefe), which a scheduled pipeline must take");
 }
 
 static double mean_frame_bytes(const struct timing_bench *bench) {
@@ -178,8 +182,8 @@ static void print(const struct timing_bench *bench) {
     if (!bench->request->json) {
         printf("device        %s (%s), %u queue%s\n", device_kind_name(&bench->device),
                bench->device.name, bench->queue_count, plural(bench->queue_count));
-        printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost or not scheduled\n", mpps,
-               gbps, bench->request->seconds, lost);
+        printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost or not scheduled\n",
+               mpps, gbps, bench->request->seconds, lost);
         if (bench->flat_out_rate > 0)
             printf("flat out      %.2f Mpps\n", bench->flat_out_rate / 1e6);
         print_quantiles("timing error", &tally->error);

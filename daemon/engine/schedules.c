@@ -1,7 +1,5 @@
 #include "daemon/engine/schedules.h"
 
-#include <limits.h>
-
 // How long before its time a frame goes on the ring. A GPU's lead covers a step and a release.
 // Other traffic shares a gated ring and waits as long at most, but never shares one with WAITs.
 enum { CPU_LEAD_NS = 5000, GPU_LEAD_NS = 75000, NIC_LEAD_NS = 500000 };
@@ -102,50 +100,4 @@ u32 schedules_gate_count(const struct worker_plan *plans, u32 count) {
         for (u32 line = 0; line < plans[i].schedules.count; line++)
             gates += plans[i].schedules.lines[line].gate.producer != NULL;
     return gates;
-}
-
-// The least by which TAI is ahead of a reading as it arrives, or LLONG_MAX if none does. That
-// includes the way across PCIe, which a store to a ring's index also has to go.
-static long long watch_readings(const struct clock_link *link) {
-    enum { READINGS = 16, PATIENCE_NS = 200000 };
-    long long least = LLONG_MAX;
-    u64 last = outside_load_u64(&link->device_ns);
-    u64 deadline = monotonic_ns() + PATIENCE_NS;
-    for (u32 seen = 0; seen < READINGS && monotonic_ns() < deadline;) {
-        u64 reading = outside_load_u64(&link->device_ns);
-        if (reading == last)
-            continue;
-        long long ahead = (long long)(host_tai_ns() - reading);
-        least = ahead < least ? ahead : least;
-        last = reading;
-        seen++;
-    }
-    return least;
-}
-
-// Whatever delays a reading only raises it, so the least of the last few rounds is the best. Clocks
-// that differ by 50 ppm drift 0.2 us in that time.
-static void *keep_clock(void *argument) {
-    enum { ROUNDS = 4 };
-    struct clock_keeper *keeper = argument;
-    long long rounds[ROUNDS] = {LLONG_MAX, LLONG_MAX, LLONG_MAX, LLONG_MAX};
-    for (u32 round = 0; !keeper->stop; round++) {
-        long long least = rounds[round % ROUNDS] = watch_readings(keeper->link);
-        for (u32 i = 0; i < ROUNDS; i++)
-            least = rounds[i] < least ? rounds[i] : least;
-        if (least != LLONG_MAX)
-            outside_store_u64(&keeper->link->offset_ns, least ? (u64)least : 1);
-        sleep_ns(NS_PER_MS);
-    }
-    return NULL;
-}
-
-bool clock_keeper_start(struct clock_keeper *keeper, struct clock_link *link, struct error *error) {
-    keeper->link = link;
-    return thread_start(&keeper->thread, "gw-clock", keep_clock, keeper, error);
-}
-
-void clock_keeper_stop(struct clock_keeper *keeper) {
-    keeper->stop = true;
-    thread_join(&keeper->thread);
 }

@@ -1,9 +1,6 @@
-// What an engine adds to the lines that the ports made, and the clock that the GPU's timer follows.
+// What an engine adds to the lines that the ports made.
 #pragma once
 
-#include <stdatomic.h>
-
-#include "daemon/base/threads.h"
 #include "daemon/engine/wiring.h"
 
 enum { MOST_HELD_MTU = 9600 };
@@ -32,13 +29,3 @@ bool schedules_lay_out(struct worker_plan *plans, u32 count, void *memory,
                        struct clock_link *clock);
 
 u32 schedules_gate_count(const struct worker_plan *plans, u32 count);
-
-// A thread that keeps a link's offset up to date. A cleared one is not running.
-struct clock_keeper {
-    struct clock_link *link;
-    struct thread thread;
-    atomic_bool stop;
-};
-
-bool clock_keeper_start(struct clock_keeper *keeper, struct clock_link *link, struct error *error);
-void clock_keeper_stop(struct clock_keeper *keeper);

@@ -106,7 +106,8 @@ static bool add_queue(struct ports *ports, const struct port *port, u32 index,
                       struct error *error) {
     struct pcap_port *self = port->state;
     struct queue queue;
-    size_t bounce_bytes = ((size_t)file_queue_shape.tx_slots + port->held_slots) * port->bounce_slot_bytes;
+    size_t bounce_bytes =
+        ((size_t)file_queue_shape.tx_slots + port->held_slots) * port->bounce_slot_bytes;
     const u8 *bounce = wiring_map(&ports->wiring, bounce_bytes, error);
     if (!bounce ||
         !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->wiring, error))

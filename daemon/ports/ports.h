@@ -20,7 +20,7 @@ struct port {
     bool queues_fixed; // it cannot add a send queue for every worker
     u32 mtu;
     bool lines_have_queues; // the driver adds a send queue for each, with its pool
-    u32 least_chunk_bytes; // these two for a driver that is in the pool
+    u32 least_chunk_bytes;  // these two for a driver that is in the pool
     u32 chunk_count;
 
     // Set before the driver's `open`.

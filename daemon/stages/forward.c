@@ -58,5 +58,5 @@ static u32 build_forward(struct stage_build *build) {
     return offset;
 }
 
-const struct stage_type forward_type = {"forward", WORDS("to", "src_mac", "dst_mac", "swap_mac", "schedule"),
-                                        true, build_forward};
+const struct stage_type forward_type = {
+    "forward", WORDS("to", "src_mac", "dst_mac", "swap_mac", "schedule"), true, build_forward};

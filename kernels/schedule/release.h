@@ -6,7 +6,7 @@
 #include "kernels/schedule/hold.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `i` is being declared
-#define FOR_EACH_LINE_WITH(schedules, first_line, i)          \
+#define FOR_EACH_LINE_WITH(schedules, first_line, i)            \
     for (u32 i = (first_line); (i) < (schedules)->count; (i)++) \
         if ((schedules)->lines[i].first == (first_line))
 // NOLINTEND(bugprone-macro-parentheses)
@@ -51,10 +51,10 @@ DEVICE void release_gather(struct worker_plan *plan, u32 index, struct batch *ba
         u32 number = line->head + line->expired + i;
         const struct held_frame *frame = line_frame(line, number);
         u32 place = i;
-        FOR_EACH_LINE_WITH (schedules, line->first, other)
-            place += other == index ? 0
-                                    : release_ready_before(&schedules->lines[other],
-                                                           frame->time_ns + (other < index));
+        FOR_EACH_LINE_WITH(schedules, line->first, other)
+        place += other == index ? 0
+                                : release_ready_before(&schedules->lines[other],
+                                                       frame->time_ns + (other < index));
         if (place >= count)
             break;
         struct packet *packet = &batch->packets[place];
@@ -124,7 +124,7 @@ DEVICE void release_advance(struct worker_plan *plan, u32 first_index, const str
         queue_advance(queue);
         release_tell_keeper(first, queue);
     }
-    FOR_EACH_LINE_WITH (schedules, first_index, i) {
+    FOR_EACH_LINE_WITH(schedules, first_index, i) {
         struct line *line = &schedules->lines[i];
         if (line->expired) {
             schedule_count(plan, i, SCHEDULE_LATE, line->expired);
@@ -142,20 +142,20 @@ DEVICE void release_advance(struct worker_plan *plan, u32 first_index, const str
 DEVICE u32 release_round(struct worker_plan *plan, u32 first_index, struct batch *batch) {
     const struct schedules *schedules = &plan->schedules;
     const struct line *first = &schedules->lines[first_index];
-    FOR_EACH_LINE_WITH (schedules, first_index, i)
-        release_survey(plan, i);
+    FOR_EACH_LINE_WITH(schedules, first_index, i)
+    release_survey(plan, i);
     lanes_sync();
 
     u32 ready = 0;
     u32 expired = 0;
-    FOR_EACH_LINE_WITH (schedules, first_index, i) {
+    FOR_EACH_LINE_WITH(schedules, first_index, i) {
         ready += schedules->lines[i].ready;
         expired += schedules->lines[i].expired;
     }
     u32 room = queue_send_room(&plan->queues[first->queue], 0);
     u32 count = min_u32(min_u32(ready, room), BATCH_SIZE);
-    FOR_EACH_LINE_WITH (schedules, first_index, i)
-        release_gather(plan, i, batch, count);
+    FOR_EACH_LINE_WITH(schedules, first_index, i)
+    release_gather(plan, i, batch, count);
     lanes_sync();
 
     FOR_EACH_LANE (i, count)

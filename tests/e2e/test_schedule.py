@@ -156,21 +156,26 @@ def test_waiting_packets_hold_up_nothing_and_are_accounted_for(network, folder):
 
 def test_late_packets_are_counted_and_sent_or_dropped(folder):
     """The output is a pipe that no one reads, until the frames behind a full ring are late."""
-    late = {"delay": "1ms", "tolerance": "1ms", "limit": 10000}
-    frames = [*of_kind(0, 9000), *of_kind(1, 100)]
+    late = {"delay": "500ms", "tolerance": "1ms", "limit": 10000}
+    spec = spec_of(FILES, late, late | {"on_late": "drop"}, {"delay": "1min"})
+    frames = [*of_kind(0, 9000), *of_kind(1, 100), *of_kind(2, 1)]  # the last keeps it running
     (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
     os.mkfifo(folder / "out.pcap")
-    with open(os.open(folder / "out.pcap", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+    with (
+        open(os.open(folder / "out.pcap", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe,
+        Daemon(folder, spec) as daemon,
+    ):
+
+        def late_in(pipeline):
+            return daemon.stats()["pipelines"][pipeline]["schedule"]["late"]
+
         os.set_blocking(pipe.fileno(), True)
-        spec = spec_of(FILES, late, late | {"on_late": "drop"})
-        # A source that can wait is held back by a full ring, so all must be in before that.
-        with Daemon(folder, spec.replace('"delay": "1ms"', '"delay": "500ms"')) as daemon:
-            wait_until(lambda: daemon.stats()["drops"]["late"] == 100)
-            written = [record.data for record in pcaps.read(pipe.read())]
-            assert daemon.process.wait(20) == 0
-    assert written == frames[:9000]
-    summary = " ".join(daemon.log.split())
-    assert "forwarded 9000" in summary and "late 100" in summary
+        wait_until(lambda: late_in("p1") == 100)
+        written = pcaps.read(pipe.read(len(pcaps.pcap(frames[:9000]))))
+        wait_until(lambda: late_in("p0") >= 3000)  # the ring and the pipe hold fewer than 6,000
+        stats = daemon.stats()
+    assert [record.data for record in written] == frames[:9000]
+    assert stats["drops"]["late"] == stats["packets"]["dropped"] == 100
 
 
 @pytest.mark.parametrize(
@@ -199,7 +204,17 @@ def test_a_connectx_waits_where_it_can(nic, network, folder):
 
 
 def test_the_benchmark_watches_the_ring():
-    options = ["--device", DEVICE, "--json", "--queues", "1", "--seconds", "0.2", "--rate", "20kpps"]
+    options = [
+        "--device",
+        DEVICE,
+        "--json",
+        "--queues",
+        "1",
+        "--seconds",
+        "0.2",
+        "--rate",
+        "20kpps",
+    ]
     result = json.loads(gpuwire("bench", ROOT / "pipelines/fronthaul.yaml", *options).stdout)
     packets = result["stats"]["packets"]
     assert 0 < result["packets"] == packets["forwarded"]

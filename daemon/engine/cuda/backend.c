@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/engine/clock.h"
 #include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/schedules.h"
 #include "kernels/gpu_kernels.h"
@@ -148,7 +149,8 @@ static bool gpu_start(struct crew *crew, struct error *error) {
     for (size_t i = 0; i < VECTOR_COUNT(&wiring->shared, struct region); i++)
         if (!pin(gpu, shared[i], error))
             return false;
-    if (!add_schedules(crew, gpu, error) || !upload(crew, gpu, error) || !reserve_shared_memory(engine, gpu, error) ||
+    if (!add_schedules(crew, gpu, error) || !upload(crew, gpu, error) ||
+        !reserve_shared_memory(engine, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
         !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, crew, error))
         return false;

@@ -84,8 +84,9 @@ static bool wire_relay(struct ports *ports, const struct port *port, struct rela
     if (!host_end_create(&relay->end, &queue, shape, &ports->wiring, error))
         return false;
     relay->reach.slot_bytes = port->bounce_slot_bytes;
-    relay->reach.bounce =
-        (u64)wiring_map(&ports->wiring, ((size_t)RELAY_TX_SLOTS + port->held_slots) * port->bounce_slot_bytes, error);
+    relay->reach.bounce = (u64)wiring_map(
+        &ports->wiring, ((size_t)RELAY_TX_SLOTS + port->held_slots) * port->bounce_slot_bytes,
+        error);
     if (!relay->reach.bounce)
         return false;
     queue.can_wait = dpdk_reads_file(port->config->options);

@@ -73,7 +73,7 @@ static struct queue_shape shape_of(const struct port *port) {
     return (struct queue_shape){options->ring_size,
                                 queue_buffer_bytes(port->mtu + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES),
                                 port->bounce_slot_bytes, port->config->sends_on_time,
-    .held_slots = port->lines_have_queues ? 0 : port->held_slots};
+                                .held_slots = port->lines_have_queues ? 0 : port->held_slots};
 }
 
 // A WAIT holds back all that follows it, so each line has a send queue of its own.
@@ -169,8 +169,9 @@ static bool pass_clock_on(const struct port *port, struct error *error) {
     return true;
 }
 
-static bool make_queue(struct ports *ports, const struct port *port, u32 index, struct queue_shape shape,
-                      struct queue_placement placement, struct queue *queue, struct error *error) {
+static bool make_queue(struct ports *ports, const struct port *port, u32 index,
+                       struct queue_shape shape, struct queue_placement placement,
+                       struct queue *queue, struct error *error) {
     struct mlx5_port *self = port->state;
     struct queue_pair *pair = &self->pairs[index];
     placement.only_sends = shape.only_sends;
@@ -208,8 +209,10 @@ static bool add_queues(struct ports *ports, const struct port *port,
             !port_add_queue(ports, port, index, &queue, error))
             return false;
     for (u32 line = 0; line < port->spec->schedule_count; line++) {
-        for (u32 worker = 0; line_has_queue(port, line) && worker < wiring->worker_count; worker++) {
-            if (!make_queue(ports, port, index++, line_shape_of(port, line), placement, &queue, error))
+        for (u32 worker = 0; line_has_queue(port, line) && worker < wiring->worker_count;
+             worker++) {
+            if (!make_queue(ports, port, index++, line_shape_of(port, line), placement, &queue,
+                            error))
                 return false;
             int added = wiring_add_queue(wiring, worker, &queue, error);
             if (added < 0 || !wiring_add_line(wiring, worker, line, &port->spec->schedules[line],
@@ -228,9 +231,10 @@ static bool open_port(struct ports *ports, const struct port *port, struct queue
         self->pair_count += line_has_queue(port, line) ? ports->wiring.worker_count : 0;
     self->links = wiring_map(&ports->wiring, self->pair_count * sizeof *self->links, error);
     if (!self->links || !pass_clock_on(port, error) ||
-        !nic_register_packets(&self->nic, memory, dmabuf, error) || !add_queues(ports, port, (struct queue_placement){memory, dmabuf}, error))
+        !nic_register_packets(&self->nic, memory, dmabuf, error) ||
+        !add_queues(ports, port, (struct queue_placement){memory, dmabuf}, error))
         return false;
-    self->monitor = (struct monitor){port->config->name, &self->nic, self->pair_count,
+    self->monitor = (struct monitor){port->config->name, &self->nic,  self->pair_count,
                                      self->pairs,        self->links, !self->doorbell};
     return receive_targets_create(&self->targets, &self->nic, self->pairs, port->queues, error) &&
            monitor_start(&self->monitor, error);
@@ -244,7 +248,8 @@ static bool mlx5_open(struct ports *ports, struct error *error) {
         bytes += port->queues * queue_memory_needed(shape_of(port));
         for (u32 line = 0; line < port->spec->schedule_count; line++)
             if (line_has_queue(port, line))
-                bytes += ports->wiring.worker_count * queue_memory_needed(line_shape_of(port, line));
+                bytes +=
+                    ports->wiring.worker_count * queue_memory_needed(line_shape_of(port, line));
     }
     if (!queue_memory_create(memory, uses_gpu_memory(first) ? first->device : NULL, bytes,
                              &ports->wiring, error))
@@ -315,7 +320,8 @@ static struct port_bypass mlx5_report(const struct port *port, struct vector *sa
     u64 receive_failed = 0;
     u64 send_failed = 0;
     u64 restarts = 0;
-    for (const struct mlx5_link *link = self->links; link < self->links + self->pair_count; link++) {
+    for (const struct mlx5_link *link = self->links; link < self->links + self->pair_count;
+         link++) {
         receive_failed += outside_load_u64(&link->receive.lost);
         send_failed += outside_load_u64(&link->send.lost);
         restarts += outside_load(&link->receive.by_host) / RECOVERY_STEPS +

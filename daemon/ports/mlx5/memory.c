@@ -91,7 +91,8 @@ static struct queue take_queue(struct queue_memory *memory, struct queue_shape s
     struct queue queue = {.format = QUEUE_MLX5, .least_frame = ETHERNET_BYTES};
     size_t slots = shape.only_sends ? 0 : shape.slots;
     struct region buffers = queue_memory_take(memory, slots * shape.buffer_bytes);
-    struct region bounce = queue_memory_take(memory, (slots + shape.held_slots) * shape.bounce_slot_bytes);
+    struct region bounce =
+        queue_memory_take(memory, (slots + shape.held_slots) * shape.bounce_slot_bytes);
     queue.buffers_begin = (u64)buffers.start;
     queue.buffers_end = queue.buffers_begin + buffers.bytes;
     queue.reach =

@@ -15,7 +15,7 @@ struct queue_shape {
     u32 slots;        // packets in each direction; a power of two
     u32 buffer_bytes; // a power of two
     u32 bounce_slot_bytes;
-    bool timed; // each send is preceded by a WAIT
+    bool timed;      // each send is preceded by a WAIT
     bool only_sends; // it has no buffers, and no bounce slots but the held ones
     u32 held_slots;
 };

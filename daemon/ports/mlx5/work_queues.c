@@ -96,8 +96,9 @@ bool work_queue_move(const struct work_queue *queue, const struct nic *nic, enum
 bool queue_pair_create(struct queue_pair *pair, struct nic *nic,
                        const struct queue_placement *placement, struct error *error) {
     pair->proxy_record = placement->proxy_page.start;
-    return (placement->only_sends || (create_rq(&pair->rq, nic, placement, error) &&
-           work_queue_move(&pair->rq, nic, STATE_RESET, STATE_READY, error))) &&
+    return (placement->only_sends ||
+            (create_rq(&pair->rq, nic, placement, error) &&
+             work_queue_move(&pair->rq, nic, STATE_RESET, STATE_READY, error))) &&
            create_sq(&pair->sq, nic, placement, error) &&
            work_queue_move(&pair->sq, nic, STATE_RESET, STATE_READY, error);
 }

@@ -40,7 +40,8 @@ static bool bounces_whole_frames(const struct port *port) {
 
 // Its receive buffers, and then its bounce slots and those of its lines.
 static u32 chunks_of_queue(const struct port *port) {
-    return XDP_QUEUE_CHUNKS + (bounces_whole_frames(port) ? XDP_TX_SLOTS + port->held_slots
+    return XDP_QUEUE_CHUNKS + (bounces_whole_frames(port)
+                                   ? XDP_TX_SLOTS + port->held_slots
                                    : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
 }
 
@@ -149,7 +150,7 @@ static bool xdp_open(struct ports *ports, struct error *error) {
                 xdp_socket_export(socket, shared_umem(ports), buffers, port->index, &ports->wiring);
             queue.reach = ports_reach_of_pool(ports, (const u8 *)queue.buffers_end,
                                               bounces_whole_frames(port) ? ports->chunk_bytes
-                                                                        : OWN_FRAME_BYTES);
+                                                                         : OWN_FRAME_BYTES);
             if (!port_add_queue(ports, port, i, &queue, error) ||
                 !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))
                 return false;

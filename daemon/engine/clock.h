@@ -1,0 +1,17 @@
+// Keeps the GPU's timer in step with the host's TAI clock.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "daemon/base/threads.h"
+#include "kernels/schedule/line.h"
+
+// A thread that keeps a link's offset up to date. A cleared one is not running.
+struct clock_keeper {
+    struct clock_link *link;
+    struct thread thread;
+    atomic_bool stop;
+};
+
+bool clock_keeper_start(struct clock_keeper *keeper, struct clock_link *link, struct error *error);
+void clock_keeper_stop(struct clock_keeper *keeper);
