@@ -12,8 +12,8 @@ template <bool IN_PARTS>
 static __global__ void __launch_bounds__(GPU_LANES, 1)
     run_workers(const struct worker_plan *plans, u32 shared_bytes) {
     extern __shared__ __align__(128) struct worker workers[];
-    if (blockIdx.x && blockIdx.x == plans[0].schedules.timer_block) {
-        timer_run(plans, blockIdx.x);
+    if (blockIdx.x == gridDim.x - 1 && plans[0].schedules.timed_plans) {
+        timer_run(plans, plans[0].schedules.timed_plans);
         return;
     }
     struct worker *worker = workers;

@@ -83,7 +83,7 @@ bool schedules_lay_out(struct worker_plan *plans, u32 count, void *memory,
     for (u32 i = 0; i < count; i++) {
         struct schedules *schedules = &plans[i].schedules;
         schedules->margin_ns = clock ? GPU_LEAD_NS : CPU_LEAD_NS;
-        schedules->timer_block = needs_timer ? count : 0;
+        schedules->timed_plans = needs_timer ? count : 0;
         schedules->clock = clock;
         schedules->device_offset_ns = device_offset_ns;
         if (has_lines(&plans[i]))

@@ -24,7 +24,7 @@ bool wiring_add_line(struct wiring *wiring, u32 worker, u32 number,
 size_t schedules_bytes(const struct worker_plan *plans, u32 count);
 
 // Completes the lines of plans that run on one device, in cleared memory. `clock` is NULL unless
-// that is the GPU, where a timer block must then follow theirs, if it returns true.
+// that is the GPU, and it returns whether the launch needs a timer as its last block.
 bool schedules_lay_out(struct worker_plan *plans, u32 count, void *memory,
                        struct clock_link *clock);
 

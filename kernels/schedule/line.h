@@ -75,7 +75,7 @@ struct schedules {
 
     // From the engine. Packets cannot make a time that is less than the margin away.
     u32 margin_ns;
-    u32 timer_block; // of the GPU's launch, right after the workers'; 0 if there is none
+    u32 timed_plans; // that the last block of a GPU's launch is the timer of; 0 without one
     struct clock_link *clock;
     u64 *device_offset_ns; // the timer's copy of the clock's
     u32 *ended;            // tells the timer that this worker has

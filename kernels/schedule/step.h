@@ -14,7 +14,7 @@ DEVICE_CALL void schedules_begin(struct worker_plan *plan) {
             tx->producer = &line->ring_producer;
         }
     }
-    while (schedules->timer_block && !common_load_u64(schedules->device_offset_ns) &&
+    while (schedules->timed_plans && !common_load_u64(schedules->device_offset_ns) &&
            outside_load(&plan->link->order) == ORDER_RUN) {
     }
 }

@@ -26,7 +26,7 @@ struct gpu {
     struct thread launcher;
     atomic_bool kernel_ended;
     struct helper *helpers;
-    bool has_timer; // a block after the plans'
+    bool has_timer; // as the launch's last block
     struct clock_keeper clock;
 };
 
