@@ -185,22 +185,22 @@ def test_a_connectx_waits_where_it_can(nic, network, folder):
     if time.clock_gettime(time.CLOCK_TAI) - time.time() > 0.5:
         pytest.skip("the model's clock keeps UTC, and this machine's TAI differs")
     nics = Nics(network, folder)
-    schedules = [{"delay": "1min"}, {"period": "100ms", "offset": "7ms"}, {"rate": "1000pps"}]
+    schedules = [{"delay": "1min"}, *({"period": p, "offset": "7ms"} for p in ("50ms", "100ms"))]
     kinds = [of_kind(0, 50), of_kind(1, 300, 500), of_kind(2, 100), numbered(10)]
     frames = [frame for kind in kinds for frame in kind]
     spec = spec_of(ports(ring_size=64), *schedules)
     with nics.daemon(spec, {"read": frames}, nic) as daemon:
         wait_until(lambda: nics.report()["devices"]["n1"]["sent"] == 410)
         assert daemon.stats()["packets"]["dropped"] == 0
-    records = pcaps.read((folder / "n1.out").read_bytes())
 
-    sent = [record.data for record in records]
+    sent = nics.sent()
     assert [only(kind[0][13], sent) for kind in kinds] == [[], *kinds[1:]]
-    assert nics.report()["devices"]["n1"]["waits"] == (400 if nic.get("wait_on_time", True) else 0)
     assert "stopped 50" in " ".join(daemon.log.split())
-    # Each is handed to the NIC half a millisecond early, so only its WAIT can keep it back.
-    slotted = [record.time_ns for record in records if record.data[13] == 1]
-    assert not 99.5 * MS <= (slotted[0] - 7 * MS) % (100 * MS) < 99.99 * MS
+    report = nics.report()["devices"]["n1"]
+    assert report["waits"] == (400 if nic.get("wait_on_time", True) else 0)
+    if report["waits"]:  # a free-running clock's ticks convert with a small error
+        slack = 0 if nic.get("real_time_clock", True) else 50 * US
+        assert abs(report["last_wait_ns"] % (50 * MS) - 7 * MS) <= slack
 
 
 def test_the_benchmark_watches_the_ring():

@@ -19,6 +19,7 @@ enum { MOST_DEVICES = 16, MOST_RECEIVE_QUEUES = 1024, BURST = 64 };
 struct counters {
     uint64_t arrived, delivered, to_kernel, out_of_buffer, rx_too_long, rx_oversize, rx_errors;
     uint64_t sent, tx_errors, tx_flushed, waits, doorbells, recoveries, most_cqes, most_wqes;
+    uint64_t last_wait_ns;
     uint64_t delivered_by_queue[MOST_RECEIVE_QUEUES];
     unsigned receive_queues;
     bool read_done, gpu_memory;

@@ -12,8 +12,8 @@ static const struct {
 } counters[] = {
     COUNTER(arrived),     COUNTER(delivered),   COUNTER(to_kernel), COUNTER(out_of_buffer),
     COUNTER(rx_too_long), COUNTER(rx_oversize), COUNTER(rx_errors), COUNTER(sent),
-    COUNTER(tx_errors),   COUNTER(tx_flushed),  COUNTER(waits),     COUNTER(doorbells),
-    COUNTER(recoveries),  COUNTER(most_cqes),   COUNTER(most_wqes),
+    COUNTER(tx_errors),   COUNTER(tx_flushed),  COUNTER(waits),     COUNTER(last_wait_ns),
+    COUNTER(doorbells),   COUNTER(recoveries),  COUNTER(most_cqes), COUNTER(most_wqes),
 };
 
 static json_t *describe_device(const struct counters *count) {

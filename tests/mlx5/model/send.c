@@ -55,6 +55,9 @@ static bool execute(struct sq *sq, struct wqe *wqe) {
         return false;
     if (wqe->opcode == WQE_WAIT && !time_has_come(&sq->queue, wqe->wait_until))
         return false;
+    if (wqe->opcode == WQE_WAIT)
+        count->last_wait_ns =
+            clock_stamp_ns(sq->queue.object.device, sq->queue.real_time, wqe->wait_until);
     count->waits += wqe->opcode == WQE_WAIT;
     if (++sq->wqes_executed > count->most_wqes)
         count->most_wqes = sq->wqes_executed;

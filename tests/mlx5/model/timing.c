@@ -2,7 +2,7 @@
 
 #include "tests/mlx5/model/dma.h"
 
-enum { LONGEST_DELAY_NS = 20000, LONGEST_PAUSE_NS = 200000 };
+enum { LONGEST_DELAY_NS = 20000, LONGEST_PAUSE_NS = 200000, COUNTER_BITS = 41 };
 
 uint64_t clock_ns(clockid_t clock) {
     struct timespec now;
@@ -20,7 +20,7 @@ static uint64_t ticks(const struct device *device) {
 }
 
 void clock_describe(const struct device *device, struct mlx5dv_clock_info *info) {
-    enum { SHIFT = 23, COUNTER_BITS = 41 };
+    enum { SHIFT = 23 };
     uint64_t mask = (UINT64_C(1) << COUNTER_BITS) - 1;
     *info = (struct mlx5dv_clock_info){
         .nsec = clock_ns(CLOCK_REALTIME),
@@ -36,6 +36,13 @@ uint64_t clock_stamp(const struct device *device, bool real_time) {
         return ticks(device);
     uint64_t now = clock_ns(CLOCK_REALTIME);
     return (now / NS_PER_SECOND) << 32 | now % NS_PER_SECOND;
+}
+
+uint64_t clock_stamp_ns(const struct device *device, bool real_time, uint64_t stamp) {
+    if (real_time)
+        return (stamp >> 32) * NS_PER_SECOND + (uint32_t)stamp;
+    uint64_t ticks_ago = (ticks(device) - stamp) % (UINT64_C(1) << COUNTER_BITS);
+    return clock_ns(CLOCK_REALTIME) - ticks_ago * 1000000 / clock_khz(device);
 }
 
 uint64_t clock_wait_mask(const struct device *device, bool real_time) {

@@ -16,6 +16,8 @@ void clock_describe(const struct device *device, struct mlx5dv_clock_info *info)
 // The time now as a CQE holds it, and the mask with which a WAIT must compare such times.
 uint64_t clock_stamp(const struct device *device, bool real_time);
 uint64_t clock_wait_mask(const struct device *device, bool real_time);
+// A time in that form, in nanoseconds since the epoch.
+uint64_t clock_stamp_ns(const struct device *device, bool real_time, uint64_t stamp);
 
 uint64_t random_number(void);
 void fill_with_junk(uint8_t *bytes, size_t length);
