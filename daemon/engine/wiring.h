@@ -12,6 +12,7 @@ struct wiring {
 
     struct clock_link *clock; // where there are lines
 
+    bool supervised;   // by a daemon, which may reload, or replace a GPU that fails
     bool repeatable;   // see struct worker_plan
     u32 flow_capacity; // overrides the program's and the device's, unless it is 0
 

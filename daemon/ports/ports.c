@@ -1,5 +1,7 @@
 #include "daemon/ports/driver.h"
 
+#include <net/if.h>
+
 #include "daemon/engine/gpu.h"
 
 #define X(name) &name##_driver,
@@ -39,15 +41,36 @@ static bool add_lines(struct wiring *wiring, const struct port *port, u32 worker
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error) {
     struct wiring *wiring = &ports->wiring;
-    int added = wiring_add_queue(wiring, index % wiring->worker_count, queue, error);
+    u32 worker = index % wiring->worker_count;
+    int added = ports->recovering ? port->queue_places[index]
+                                  : wiring_add_queue(wiring, worker, queue, error);
     if (added < 0)
         return false;
-    wiring->plans[index % wiring->worker_count].queues[added].reach.copies |=
-        port->config->copies_from != 0;
+    struct queue *placed = &wiring->plans[worker].queues[added];
+    *placed = *queue;
+    placed->reach.copies |= port->config->copies_from != 0;
+    ports->all[port->index].queue_places[index] = added;
     if (index >= wiring->worker_count)
         return true;
     wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
     return add_lines(wiring, port, index, (u32)added, error);
+}
+
+bool port_add_line_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
+                         const struct queue *queue, struct error *error) {
+    struct worker_plan *plan = &ports->wiring.plans[worker];
+    int added = ports->recovering ? (int)plan->schedules.lines[line].queue
+                                  : wiring_add_queue(&ports->wiring, worker, queue, error);
+    if (added < 0)
+        return false;
+    plan->queues[added] = *queue;
+    return wiring_add_line(&ports->wiring, worker, line, &port->spec->schedules[line], (u32)added,
+                           queue->reach.bounce, error);
+}
+
+void port_recount(struct port *port, u32 handed_over) {
+    port->lost_in_failover = handed_over - (u32)port->counted;
+    port->recounted = true;
 }
 
 bool port_check_gpu_memory(const struct port *port, struct error *error) {
@@ -142,6 +165,11 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
         *port = (struct port){&spec->ports[i], spec, device, i, count_held_slots(spec, i)};
         if (!port->config->driver->prepare(port, error))
             return fail_in_port(port, error);
+        if (port->queues > MAX_PORT_QUEUES)
+            return fail(error, "port '%s' has %u queues; set 'queues' to at most %d",
+                        port->config->name, port->queues, MAX_PORT_QUEUES);
+        port->interface_index =
+            port->config->interface ? if_nametoindex(port->config->interface) : 0;
     }
     for (u32 i = 0; i < ports->count; i++)
         ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);

@@ -32,7 +32,6 @@ DEVICE enum step part_step(struct worker *worker) {
         lanes_sync();
     }
     step = worker_serve_schedules(worker, step);
-    if (agenda->publish_counters)
-        worker_publish_counters(&worker->plan);
+    worker_finish_step(worker);
     return step;
 }

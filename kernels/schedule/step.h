@@ -15,7 +15,7 @@ DEVICE_CALL void schedules_begin(struct worker_plan *plan) {
         }
     }
     while (schedules->timed_plans && !common_load_u64(schedules->device_offset_ns) &&
-           outside_load(&plan->link->order) == ORDER_RUN) {
+           outside_load(&plan->link->order) % (1U << ORDER_BITS) == ORDER_RUN) {
     }
 }
 

@@ -126,11 +126,13 @@ def test_waiting_packets_hold_up_nothing_and_are_accounted_for(network, folder):
         for at, frame in enumerate(plain):  # more wait than the receive ring has buffers
             client.send([*parked[200 * at : 200 * at + 200], frame])
             assert server.receive(1) == [frame]
+        assert "needs a restart" in daemon.reload(spec_of(PORTS, schedules[0]), status=2).stderr
+        daemon.reload(spec_of(PORTS, schedules[0], schedules[1] | {"delay": "21ms"}))
         for at in range(0, len(delayed), 200):  # more than two laps of the pool
             began = tai_ns()
             client.send(delayed[at : at + 200])
             first = server.receive(1)
-            assert tai_ns() - began >= 20 * MS
+            assert tai_ns() - began >= 21 * MS
             assert first + server.receive(199) == delayed[at : at + 200]
 
         def counted():
