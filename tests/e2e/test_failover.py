@@ -151,3 +151,27 @@ def test_a_port_that_reads_a_file_ends_the_run(folder):
         daemon.process.send_signal(signal.SIGUSR1)
         assert daemon.process.wait(30) == 1
     assert "the CPU cannot take over: port 'outside' reads a file" in daemon.log
+
+
+def test_waiting_packets_are_written_off_and_schedules_go_on(network, folder):
+    spec = PORTS + PIPELINES.replace(
+        "pipelines:\n",
+        """pipelines:
+  - name: parked
+    from: outside
+    match: {ethertype: 0x9000}
+    stages: [forward: {to: inside, schedule: {delay: 1min}}]
+  - name: delayed
+    from: outside
+    match: {ethertype: 0x88b5}
+    stages: [forward: {to: inside, schedule: {delay: 1ms}}]
+""",
+    )
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    with mortal_daemon(folder, spec, network.box.prefix) as daemon:
+        client.send([ether(type=0x9000) / bytes(46)] * 30)
+        wait_until(lambda: daemon.stats()["packets"]["received"] == 30)
+        provoke(daemon, client, "fault")
+        client.send(numbered(50))
+        assert server.receive(50) == numbered(50)
+        assert daemon.stats_at_rest(80)["drops"]["stopped"] == 30

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/engine/backend.h"
+#include "daemon/engine/schedules.h"
 #include "kernels/fused.h"
 #include "kernels/parts/part.h"
 
@@ -60,10 +61,16 @@ static void *run_block(void *argument) {
     sigaddset(&signals, SIGRTMIN + 1);
     pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
     struct backoff backoff = {0};
+    struct gate_keepers gates;
+    gates_take_over(&gates, &worker->plan.schedules);
     worker_begin(worker);
-    for (enum step step; (step = worker->plan.role == ROLE_FUSED ? fused_step(worker)
-                                                                 : part_step(worker)) != STEP_LAST;)
+    for (enum step step;
+         (step = worker->plan.role == ROLE_FUSED ? fused_step(worker) : part_step(worker)) !=
+         STEP_LAST;) {
+        gates_pass_all(&gates);
         backoff_after(&backoff, step == STEP_BUSY);
+    }
+    gates_pass_all(&gates);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     worker_end(worker);
     ended++;
@@ -104,6 +111,8 @@ static bool mortal_share(struct crew *crew, struct region region, struct error *
 }
 
 static bool mortal_start(struct crew *crew, struct error *error) {
+    void *lines = arena_allocate(&memory, schedules_bytes(crew->plans, crew->count) + 1);
+    schedules_lay_out(crew->plans, crew->count, lines, NULL);
     for (u32 i = 0; i < crew->count; i++) {
         struct stand_in *block = &blocks[i];
         block->worker.plan = crew->plans[i];

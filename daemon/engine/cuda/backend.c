@@ -186,6 +186,7 @@ static bool gpu_halt(struct crew *crew, u64 patience_ns) {
     struct gpu *gpu = crew->state;
     struct worker_link *sentinel = gpu->launcher.running ? crew->engine->sentinel : NULL;
     u64 deadline = monotonic_ns() + patience_ns;
+    clock_keeper_stop(&gpu->clock);
     while (sentinel && !gpu->kernel_ended && !crew_has_ended(crew) && monotonic_ns() < deadline)
         sleep_ns(100 * NS_PER_US);
     if (sentinel)
@@ -197,7 +198,6 @@ static bool gpu_halt(struct crew *crew, u64 patience_ns) {
         thread_join(&gpu->launcher);
     for (u32 i = 0; i < crew->count; i++)
         thread_join(&gpu->helpers[i].thread);
-    clock_keeper_stop(&gpu->clock);
     return true;
 }
 

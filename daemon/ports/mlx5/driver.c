@@ -312,7 +312,7 @@ static struct mlx5_losses losses_of(const struct port *port) {
     struct mlx5_port *self = port->state;
     update_out_of_buffer(self);
     struct mlx5_losses losses = self->losses;
-    for (u32 i = 0; self->links && i < port->queues; i++) {
+    for (u32 i = 0; self->links && i < self->pair_count; i++) {
         const struct mlx5_link *link = &self->links[i];
         losses.receive_failed += outside_load_u64(&link->receive.lost);
         losses.send_failed += outside_load_u64(&link->send.lost);
