@@ -33,6 +33,9 @@
     X(NO_REPLY, "no_reply")                         \
     X(REPLY_RATE, "reply_rate")                     \
     X(GROUP_ADDRESS, "group_address")               \
+    X(SCHEDULE_FULL, "schedule_full")               \
+    X(LATE, "late")                                 \
+    X(STOPPED, "stopped")                           \
     X(TOO_BIG, "too_big")                           \
     X(NOT_ETHERNET, "not_ethernet")                 \
     X(TX_FULL, "tx_full")                           \

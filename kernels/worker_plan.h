@@ -6,6 +6,7 @@
 #include "kernels/parts/channel.h"
 #include "kernels/program.h"
 #include "kernels/queues/queue.h"
+#include "kernels/schedule/line.h"
 #include "kernels/worker_link.h"
 
 // Holds the longest frame with its alignment and padding, and at least any GPU's shared memory.
@@ -26,6 +27,7 @@ struct worker_plan {
     u32 queue_count;
     struct queue queues[MAX_WORKER_QUEUES];
     struct egress egress[MAX_PORTS];
+    struct schedules schedules;
     struct event_rings events;
     u32 repeatable; // the same input must get the same verdicts on any device
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/engine/backend.h"
+#include "daemon/engine/schedules.h"
 #include "kernels/fused.h"
 #include "kernels/parts/part.h"
 
@@ -24,11 +25,15 @@ static void *run_worker(void *argument) {
     bool fused = worker->plan.role == ROLE_FUSED;
     bool serves = plan_is_served(self->crew, &worker->plan);
     struct backoff backoff = {0};
+    struct gate_keepers gates;
+    gates_take_over(&gates, &worker->plan.schedules);
     worker_begin(worker);
     for (enum step step; (step = fused ? fused_step(worker) : part_step(worker)) != STEP_LAST;) {
+        gates_pass_all(&gates);
         bool served = serves && wiring->serve(wiring->serve_context, worker->plan.worker);
         backoff_after(&backoff, served || step == STEP_BUSY);
     }
+    gates_pass_all(&gates);
     worker_end(worker);
     return NULL;
 }
@@ -56,6 +61,11 @@ static bool cpu_write(struct crew *crew, void *target, const void *source, size_
 }
 
 static bool cpu_start(struct crew *crew, struct error *error) {
+    size_t line_bytes = schedules_bytes(crew->plans, crew->count);
+    void *lines = line_bytes ? cpu_reserve(crew, line_bytes, error) : NULL;
+    if (line_bytes && !lines)
+        return false;
+    schedules_lay_out(crew->plans, crew->count, lines, NULL);
     for (u32 i = 0; i < crew->count; i++) {
         struct cpu_worker *self = &((struct cpu *)crew->state)->workers[i];
         self->crew = crew;

@@ -138,6 +138,19 @@ struct engine *engine_start(const struct device *device, const struct program *p
     return NULL;
 }
 
+// Packets that were waiting for their time have been received, and are lost without a verdict.
+static void write_off_waiting(const struct program *program, u64 *counts) {
+    u64 received = 0;
+    u64 decided = 0;
+    for (u32 port = 0; port < MAX_PORTS && program->ports[port].counters; port++)
+        received += counts[program->ports[port].counters + PORT_RECEIVED];
+    for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
+        decided += counts[COUNTER_VERDICTS + verdict - 1];
+    u64 waiting = received > decided ? received - decided : 0;
+    counts[COUNTER_VERDICTS + VERDICT_DROP - 1] += waiting;
+    counts[COUNTER_REASONS + REASON_STOPPED - 1] += waiting;
+}
+
 static void inherit(struct engine *engine, const struct engine *old) {
     const struct program *program = engine->program;
     for (u32 worker = 0; worker < engine->wiring->worker_count; worker++) {
@@ -145,6 +158,9 @@ static void inherit(struct engine *engine, const struct engine *old) {
         for (u32 i = 0; i < program->counter_count; i++)
             engine->earlier_counts[(size_t)worker * program->counter_count + i] =
                 engine_worker_count_of(old, worker, i);
+        if (program->schedules[0])
+            write_off_waiting(program,
+                              engine->earlier_counts + (size_t)worker * program->counter_count);
     }
     const struct flow_table *table = &engine->plans[0].common.flows;
     const struct granule *marks = old->marks.start;

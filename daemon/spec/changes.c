@@ -48,6 +48,22 @@ static bool check_port(const struct spec *running, const struct spec *next, u32 
            fail(error, "'%s' of port '%s' has changed, which needs a restart", key, port->name);
 }
 
+static bool check_schedules(const struct spec *running, const struct spec *next,
+                            struct error *error) {
+    if (running->schedule_count != next->schedule_count)
+        return needs_restart(error, "the number of schedules has changed");
+    for (u32 i = 0; i < next->schedule_count; i++) {
+        const struct schedule_spec *a = &running->schedules[i];
+        const struct schedule_spec *b = &next->schedules[i];
+        if (strcmp(a->pipeline, b->pipeline) != 0 || a->port != b->port || a->limit != b->limit)
+            return fail(error,
+                        "scheduled pipeline '%s' has another name, place, 'to' or 'limit', which "
+                        "needs a restart",
+                        a->pipeline);
+    }
+    return true;
+}
+
 bool spec_may_replace(const struct spec *running, const struct spec *next, struct error *error) {
     for (u32 i = 0; i < running->port_count; i++)
         if (spec_find_port(next, running->ports[i].name, error) < 0)
@@ -55,7 +71,7 @@ bool spec_may_replace(const struct spec *running, const struct spec *next, struc
     for (u32 i = 0; i < next->port_count; i++)
         if (!check_port(running, next, i, error))
             return false;
-    return check_engine(running, next, error);
+    return check_schedules(running, next, error) && check_engine(running, next, error);
 }
 
 static int compare_names(const void *left, const void *right) {

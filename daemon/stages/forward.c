@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "daemon/ports/driver.h"
-#include "daemon/stages/stage_type.h"
+#include "daemon/stages/schedule.h"
 
 static bool parse_mac(const char *text, u8 *mac) {
     if (strlen(text) != 3 * MAC_BYTES - 1)
@@ -54,11 +54,12 @@ static u32 build_forward(struct stage_build *build) {
             options.swap_mac ? ", swap_mac" : "");
     options.set_src_mac = stage_read_source_mac(build, "src_mac", options.src_mac);
     options.set_dst_mac = read_mac(build, "dst_mac", options.dst_mac);
+    schedule_compile(build, options.port);
     u32 offset = builder_add(builder, &options, sizeof options);
     if (build->enforce)
         stage_pipeline(build)->forward = offset;
     return offset;
 }
 
-const struct stage_type forward_type = {"forward", WORDS("to", "src_mac", "dst_mac", "swap_mac"),
-                                        true, build_forward};
+const struct stage_type forward_type = {
+    "forward", WORDS("to", "src_mac", "dst_mac", "swap_mac", "schedule"), true, build_forward};

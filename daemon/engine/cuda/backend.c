@@ -4,8 +4,11 @@
 
 #include <stdlib.h>
 
+#include "daemon/engine/clock.h"
 #include "daemon/engine/cuda/calls.h"
+#include "daemon/engine/schedules.h"
 #include "kernels/gpu_kernels.h"
+#include "kernels/schedule/timer.h"
 
 // Does for one worker what only a CPU can do.
 struct helper {
@@ -24,6 +27,8 @@ struct gpu {
     struct thread launcher;
     atomic_bool kernel_ended;
     struct helper *helpers;
+    bool has_timer; // as the launch's last block
+    struct clock_keeper clock;
 };
 
 static bool gpu_share(struct crew *crew, struct region region, struct error *error) {
@@ -52,6 +57,20 @@ static bool gpu_write(struct crew *crew, void *target, const void *source, size_
                  cuda_ok(cudaStreamSynchronize(gpu->copies), "fill GPU memory", error);
     free(zeros);
     return sound;
+}
+
+static bool add_schedules(struct crew *crew, struct gpu *gpu, struct error *error) {
+    const struct engine *engine = crew->engine;
+    size_t bytes = schedules_bytes(crew->plans, crew->count);
+    struct clock_link *clock = engine->wiring->clock;
+    void *lines = bytes ? gpu_reserve(crew, bytes, error) : NULL;
+    if (bytes && !(lines && gpu_write(crew, lines, NULL, bytes, error)))
+        return false;
+    gpu->has_timer = schedules_lay_out(crew->plans, crew->count, lines, clock);
+    if (gpu->has_timer && (crew->count + (engine->sentinel != NULL) >= engine->device->places ||
+                           schedules_gate_count(crew->plans, crew->count) > TIMER_MOST_GATES))
+        return fail(error, "the GPU has no room for the timer of so many queues; lower 'queues'");
+    return !gpu->has_timer || clock_keeper_start(&gpu->clock, clock, error);
 }
 
 // The sentinel's plan, if there is one, follows the workers'.
@@ -100,7 +119,7 @@ static void *launch_and_wait(void *argument) {
     struct gpu *gpu = crew->state;
     struct error *error = &engine->failure;
     void *arguments[] = {(void *)&gpu->plans, &gpu->shared_bytes};
-    dim3 grid = {crew->count + (engine->sentinel != NULL), 1, 1};
+    dim3 grid = {crew->count + (engine->sentinel != NULL) + gpu->has_timer, 1, 1};
     dim3 block = {GPU_LANES, 1, 1};
     cudaStream_t stream = NULL;
     bool sound =
@@ -147,7 +166,8 @@ static bool gpu_open(struct crew *crew, struct error *error) {
 
 static bool gpu_start(struct crew *crew, struct error *error) {
     struct gpu *gpu = crew->state;
-    if (!upload_plans(crew, gpu, error) || !reserve_shared_memory(crew->engine, gpu, error) ||
+    if (!add_schedules(crew, gpu, error) || !upload_plans(crew, gpu, error) ||
+        !reserve_shared_memory(crew->engine, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
         !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, crew, error))
         return false;
@@ -166,6 +186,7 @@ static bool gpu_halt(struct crew *crew, u64 patience_ns) {
     struct gpu *gpu = crew->state;
     struct worker_link *sentinel = gpu->launcher.running ? crew->engine->sentinel : NULL;
     u64 deadline = monotonic_ns() + patience_ns;
+    clock_keeper_stop(&gpu->clock);
     while (sentinel && !gpu->kernel_ended && !crew_has_ended(crew) && monotonic_ns() < deadline)
         sleep_ns(100 * NS_PER_US);
     if (sentinel)

@@ -40,13 +40,13 @@ static void xdp_read(struct reader *reader, const struct node *node, const struc
 }
 
 static bool bounces_whole_frames(const struct port *port) {
-    return port->config->copies_from || port->config->responds;
+    return port->config->copies_from || port->config->responds || port->held_slots;
 }
 
-// Its receive buffers, and then its bounce slots.
+// Its receive buffers, and then its bounce slots and those of its lines.
 static u32 chunks_of_queue(const struct port *port) {
     return XDP_QUEUE_CHUNKS + (bounces_whole_frames(port)
-                                   ? XDP_TX_SLOTS
+                                   ? XDP_TX_SLOTS + port->held_slots
                                    : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
 }
 
