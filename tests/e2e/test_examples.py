@@ -7,10 +7,13 @@ import shutil
 import subprocess
 
 import pytest
+from scapy.layers.inet import TCP
+from scapy.layers.l2 import Ether
 
 from support import pcaps
-from support.frames import get, patched, segment
-from support.program import DEVICE, GPUWIRE, ROOT, gpuwire
+from support.frames import arp, ether, get, ip4, ip6, patched, segment, tcp, udp
+from support.program import DEVICE, GPUWIRE, ROOT, gpuwire, replay
+from support.streams import client_hello
 
 SPECS = sorted([*ROOT.glob("pipelines/*.yaml"), *ROOT.glob("config/*.yaml")])
 
@@ -42,6 +45,27 @@ def test_the_demo_without_privileges():
 @pytest.mark.parametrize("spec", SPECS, ids=lambda path: path.name)
 def test_a_shipped_spec_has_no_warning(spec):
     assert gpuwire("check", spec).stderr == ""
+
+
+def test_blocklist():
+    def to(address, layer):
+        return bytes(ether() / (ip6 if ":" in address else ip4)(dst=address) / layer)
+
+    spec = ROOT / "pipelines/blocklist.yaml"
+    allowed = [segment(get(), sport=1), segment(client_hello("example.com"), sport=2)]
+    allowed += [to("203.0.113.67", udp()), bytes(ether() / arp())]
+    blocked = [to("192.0.2.9", tcp(flags="S")), to("2001:db8:bad::1", udp())]
+    blocked += [segment(get(host="ads.tracker.example"), sport=3)]
+    blocked += [segment(client_hello("old.example.com"), sport=4)]
+    answers = [bytes(ether() / ip4(src=src) / udp()) for src in ("203.0.113.66", "203.0.113.67")]
+    outside = ["--port", "inside", "--port", "outside=203.0.113.0/24"]
+    result = replay(spec, allowed + blocked + answers, *outside)
+
+    assert result.column("to") == ["outside"] * 4 + [None] * 5 + ["inside"]
+    assert result.column("stage")[4:9] == ["acl", "acl", "http_filter", "tls_filter", "acl"]
+    resets = [Ether(frame)[TCP] for frame in result.frames if frame not in allowed + answers]
+    assert all(reset.flags.R for reset in resets)
+    assert [reset.dport for reset in resets if reset.sport == 80] == [40000, 3, 4]
 
 
 def test_repair_capture(folder):

@@ -8,7 +8,7 @@ import pytest
 from support import pcaps
 from support.connectx import WIRE, ports
 from support.frames import ether, get, ip4, ip6, numbered, patched, segment, tcp, udp
-from support.program import CAPTURES, QUEUES_ON_GPU, replay_on
+from support.program import CAPTURES, QUEUES_ON_GPU, ROOT, replay_on
 
 FILTER = """pipelines:
   - name: web
@@ -45,6 +45,16 @@ def test_real_captures_get_the_verdicts_of_replay(nics):
 
 MIX = [segment(get()), segment(get("/admin"), sport=1), patched(segment(b"x"), 50, b"\1\2")]
 MIX += [segment(bytes(range(n % 256)) * 5) for n in range(0, 290, 13)] + numbered(5)
+
+
+def test_the_shipped_spec(nics):
+    spec = (
+        (ROOT / "pipelines/connectx.yaml").read_text().replace("interface: eth1", "interface: n0")
+    )
+    with nics.daemon(spec.replace("interface: eth2", "interface: n1"), {"read": MIX}) as daemon:
+        stats = nics.settle(daemon, len(MIX))
+    assert sorted(nics.sent()) == sorted([MIX[0], *MIX[3:]])
+    assert stats["drops"]["rule"] == stats["drops"]["bad_l4_checksum"] == 1
 
 
 @pytest.mark.parametrize(
