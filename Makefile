@@ -131,8 +131,9 @@ format:
 gpu-bundle:
 	@test -n "$(NVCC)" || { echo "A GPU bundle needs nvcc, which was not found." >&2; exit 1; }
 	@scripts/install-deps build test bundle
-	@$(AGAIN) programs tools
-	@scripts/gpu-bundle $(BUILD)
+	@$(AGAIN) tools
+	@$(AGAIN) programs BUILD=$(BUILD)/bundled STAGES=examples/ecpri
+	@scripts/gpu-bundle $(BUILD) $(BUILD)/bundled
 
 install: all
 	@scripts/install-deps manual
@@ -197,6 +198,25 @@ $(STEER_OBJECT): daemon/ports/xdp/steer.bpf.c $(BUILD)/flags
 	@$(CLANG) $(BPF_FLAGS) -O2 -g -fdebug-prefix-map=$(CURDIR)=. $(WARNINGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/objects/daemon/ports/xdp/steering.c.o: $(STEER_OBJECT)
+
+# STAGES=DIR builds a user's own stages into two objects. DIR is checked before anything compiles.
+OWN_STAGES := $(BUILD)/own_stages.h
+OWN_LIST := $(BUILD)/objects/daemon/stages/own_list.c.o
+OWN_FLAGS := $(if $(STAGES),-Iinclude -DOWN_STAGES_PATH='"$(OWN_STAGES)"')
+$(OWN_LIST) $(BUILD)/objects/kernels/worker_kernel.cu.o: $(OWN_STAGES)
+$(OWN_LIST): SOURCE_FLAGS += $(OWN_FLAGS) -Wc++-compat
+$(BUILD)/objects/kernels/worker_kernel.cu.o: NVCC_FLAGS += $(OWN_FLAGS)
+$(BUILD)/flags: | $(OWN_STAGES)
+LIBRARIES += -lm
+
+$(OWN_STAGES): FORCE
+	@mkdir -p $(@D)
+	@scripts/own-stages '$(subst ','\'',$(STAGES))' >$@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+# This test brings a list of its own.
+$(BUILD)/tests/test_own_stages: LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ \
+    $(filter-out $(OWN_LIST),$^) $(LIBRARIES)
 
 # DPDK's flags choose an instruction set and force a header, so only its own folder gets them.
 $(BUILD)/objects/daemon/ports/dpdk/% tidy/daemon/ports/dpdk/%: SOURCE_FLAGS += \

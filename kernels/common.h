@@ -7,4 +7,5 @@
 struct common_state {
     struct flow_table flows;
     u64 *rate_clocks; // MAX_RATES of them
+    u8 *own_state;    // of the users' own stages
 };

@@ -66,4 +66,5 @@ struct program {
     u32 resets;
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];
+    u64 own_state_bytes, own_state_used; // see daemon/stages/own_state.h
 };

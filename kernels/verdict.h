@@ -30,6 +30,7 @@
     X(UNDECIDED_INCOMPLETE, "undecided_incomplete") \
     X(UNDECIDED_AMBIGUOUS, "undecided_ambiguous")   \
     X(DROP_STAGE, "drop_stage")                     \
+    X(OWN_STAGE, "own_stage")                       \
     X(GROUP_ADDRESS, "group_address")               \
     X(TOO_BIG, "too_big")                           \
     X(NOT_ETHERNET, "not_ethernet")                 \

@@ -36,3 +36,7 @@ const void *gpu_worker_kernel(bool in_parts) {
 u32 gpu_worker_state_bytes(void) {
     return WORKER_STATE_BYTES;
 }
+
+#ifdef OWN_STAGES_PATH
+#include "kernels/stages/own_gpu.h"
+#endif

@@ -15,6 +15,7 @@ u32 common_flow_capacity(const struct device *device, const struct program *prog
 bool common_shape_of(const struct device *device, const struct program *program,
                      const struct wiring *wiring, struct common_shape *shape, struct error *error) {
     *shape = (struct common_shape){.tail_bytes = round_up(program->tail_bytes, 32)};
+    shape->own_state_bytes = program->own_state_bytes;
     if (program->needs_flows)
         shape->flows = wiring->flow_capacity
                            ? wiring->flow_capacity
@@ -38,6 +39,7 @@ static struct common_state lay_out(const struct common_shape *shape, u64 *next) 
     struct common_state common = {.flows.secret = {shape->secret[0], shape->secret[1]}};
     struct flow_table *table = &common.flows;
     common.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
+    common.own_state = carve(next, shape->own_state_bytes);
     if (!shape->flows)
         return common;
     table->bucket_count = (2ULL * shape->flows + BUCKET_FLOWS - 1) / BUCKET_FLOWS;

@@ -7,6 +7,7 @@ struct common_shape {
     u32 flows; // 0 for no table
     u32 tail_bytes;
     u64 secret[2];
+    u64 own_state_bytes;
 };
 
 // The spec's number, or else the device's default.

@@ -5,7 +5,8 @@
 
 #include "daemon/program/match.h"
 #include "daemon/program/names.h"
-#include "daemon/stages/stage_type.h"
+#include "daemon/stages/own.h"
+#include "daemon/stages/own_state.h"
 
 static const struct metric verdict_metric = {
     "packets_total", "Packets by what became of them.", "packets/*", {"verdict"}};
@@ -98,9 +99,9 @@ static const char *compile_head(struct builder *builder, u32 index, const struct
 // A stage is written as its name, or as a map from its name to its options.
 static int read_stage_kind(struct reader *reader, const struct node *node,
                            const struct node **options) {
-    const char *names[STAGE_KIND_COUNT + 1] = {0};
-    for (u32 kind = 0; kind < STAGE_KIND_COUNT; kind++)
-        names[kind] = stage_types[kind]->name;
+    const char *names[MAX_STAGE_KINDS + 1] = {0};
+    for (u32 kind = 0; stage_type_of(kind); kind++)
+        names[kind] = stage_type_of(kind)->name;
 
     const struct node *name = node;
     *options = NULL;
@@ -125,7 +126,7 @@ static const char *stage_label(struct builder *builder, const struct stage *stag
     u32 ordinal = 1;
     for (u32 i = 0; i < index; i++)
         ordinal += stages[i].kind == stages[index].kind;
-    const char *name = stage_types[stages[index].kind]->name;
+    const char *name = stage_type_of(stages[index].kind)->name;
     return ordinal == 1 ? name : arena_format(builder->reader->arena, "%s_%u", name, ordinal);
 }
 
@@ -138,7 +139,7 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
     int kind = read_stage_kind(reader, node, &options);
     if (kind < 0)
         return false;
-    const struct stage_type *type = stage_types[kind];
+    const struct stage_type *type = stage_type_of(kind);
     struct node no_options = {NODE_EMPTY, node->place};
     read_keys(reader, options, type->name, type->keys, WORDS("enforce"));
 
@@ -148,7 +149,7 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
                                 &pipeline->stages[index],
                                 pipeline - builder->spec->pipelines,
                                 index};
-    stage->kind = (u32)kind;
+    stage->kind = build.kind = (u32)kind;
     stage->enforce = build.enforce = read_bool(reader, options, "enforce", true);
     build.names->label = stage_label(builder, stages, index);
     stage->would_counter = stage_add_counter(&build, &would_metric, NULL);
@@ -227,6 +228,7 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
     builder_program(&builder)->flow_timeout_s = spec->flow_timeout_s;
     add_fixed_counters(&builder);
     compile_pipelines(&builder, pipelines);
+    own_state_reserve(builder_program(&builder));
     builder_program(&builder)->size = builder.bytes.length;
     builder_program(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);
 

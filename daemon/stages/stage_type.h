@@ -12,6 +12,7 @@ struct stage_build {
     u32 pipeline_index;
     u32 index; // in its pipeline
     bool enforce;
+    u32 kind;
 };
 
 struct stage_type {

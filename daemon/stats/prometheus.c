@@ -20,7 +20,8 @@ static void print_sample(const struct sample *sample, FILE *out) {
         }
         fputc('"', out);
     }
-    fprintf(out, "%s %llu\n", metric->labels[0] ? "}" : "", sample->value);
+    fprintf(out, metric->gauge ? "%s %lld\n" : "%s %llu\n", metric->labels[0] ? "}" : "",
+            sample->value);
 }
 
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out) {

@@ -8,6 +8,12 @@
 #include "kernels/stages/forward.h"
 #include "kernels/stages/stream_filters.h"
 
+// A kernel built without STAGES spends no registers on them.
+#if !defined(__CUDACC__) || defined(OWN_STAGES_PATH)
+#define RUNS_OWN_STAGES
+#include "kernels/stages/own.h"
+#endif
+
 #define STAGES(X) \
     X(checksum) X(acl) X(http_filter) X(tls_filter) X(content_filter) X(forward) X(drop)
 
@@ -24,6 +30,9 @@ DEVICE void stage_run(const struct stage_call *call) {
         STAGES(X)
 #undef X
     default:
+#ifdef RUNS_OWN_STAGES
+        own_run(*call);
+#endif
         break;
     }
 }

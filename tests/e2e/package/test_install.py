@@ -61,6 +61,11 @@ def test_the_main_job(prefix, folder):
     assert pcaps.read((folder / "repaired.pcap").read_bytes()) == pcaps.records(frames)
 
 
+def test_the_example_stage_needs_only_the_installed_header(prefix):
+    example = prefix / "share/gpuwire/examples/ecpri/ecpri.c"
+    run("cc", "-std=c11", "-fsyntax-only", "-I", prefix / "include", example)
+
+
 def test_the_unit_follows_the_prefix_and_a_changed_spec_is_kept(make, installed):
     unit = (installed / "lib/systemd/system/gpuwire.service").read_text()
     assert f"\nExecStart=/{PREFIX}/bin/gpuwire run " in unit

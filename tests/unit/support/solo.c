@@ -5,6 +5,7 @@
 struct solo *solo_create(const struct program *program, u32 flows) {
     struct solo *solo = allocate_lines(1, sizeof *solo);
     struct common_shape shape = {flows, program->tail_bytes};
+    shape.own_state_bytes = program->own_state_bytes;
     solo->memory = allocate(common_bytes(&shape) + 256, 1);
     solo->common = common_lay_out(&shape, (u8 *)round_up((size_t)solo->memory, 256));
     solo->context = (struct stage_context){program, allocate(program->counter_count, sizeof(u64)),
