@@ -5,10 +5,11 @@ import struct
 import numpy as np
 
 ETHERNET = bytes.fromhex("020000000002 020000000001 aefe")
+AMPLITUDES_AND_LOSSES: list[tuple[int, list[int]]] = [(1000, []), (8000, [17, 18, 60])]
 
 with open("tones.pcap", "wb") as capture:
     capture.write(struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
-    for stream, (amplitude, lost) in enumerate([(1000, []), (8000, [17, 18, 60])]):
+    for stream, (amplitude, lost) in enumerate(AMPLITUDES_AND_LOSSES):
         tone = amplitude * np.exp(0.1j * np.arange(100 * 256)).reshape(100, 256)
         samples = np.stack([tone.real, tone.imag], axis=2).round().astype(">i2")
         numbers = np.delete(np.arange(100), lost)

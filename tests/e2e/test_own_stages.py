@@ -233,3 +233,32 @@ def test_a_bad_folder(sources, folder, name, message):
         (folder / "stages").mkdir()
         (folder / "stages" / name).write_text((EXAMPLE / "ecpri.c").read_text())
     assert message in sources.make(f"STAGES={folder}/stages", status=2).stderr
+
+
+SHARED = """#pragma once
+#include <gpuwire/stage.h>
+struct packet { uint32_t u32; };
+GW_CONSTANT float squares[] = {49, 81};
+GW_FUNCTION void stage_run(struct gw_call *call, uint32_t at) {
+    if (call->lane == 0)
+        *gw_edit(call, at, 1) = (uint8_t)sqrtf(squares[at]);
+    gw_sync(call);
+}
+"""
+
+
+def test_two_stages_with_names_that_gpuwire_uses_too_are_built_in_and_out(folder, monkeypatch):
+    stages = folder / "stages"
+    stages.mkdir()
+    (stages / "shared.h").write_text(SHARED)
+    for at, name in enumerate(["first", "second"]):
+        run_it = f"GW_FUNCTION void {name}_run(struct gw_call *call) {{ stage_run(call, {at}); }}"
+        (stages / f"{name}.c").write_text(f'#include "shared.h"\n{run_it}\nGW_STAGE({name});\n')
+    sources = Sources(folder)
+    monkeypatch.setattr(program, "GPUWIRE", sources.program)
+    sources.make("STAGES=stages")
+    assert replay(pipeline("second", "first"), [frame()]).frames == [b"\7\11" + frame()[2:]]
+
+    sources.make()
+    (folder / "spec").write_text(pipeline("first"))
+    assert "unknown stage 'first'" in gpuwire("check", folder / "spec", status=2).stderr
