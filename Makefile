@@ -214,9 +214,10 @@ $(OWN_STAGES): FORCE
 	@scripts/own-stages '$(subst ','\'',$(STAGES))' >$@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 
-# This test brings a list of its own.
+# This test brings a list of its own, and leaves out the kernels to keep the GPU bundle small.
+$(BUILD)/tests/test_own_stages: $(BUILD)/objects/daemon/engine/without_cuda.c.o
 $(BUILD)/tests/test_own_stages: LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ \
-    $(filter-out $(OWN_LIST),$^) $(LIBRARIES)
+    $(filter-out $(OWN_LIST) %.cu.o $(BUILD)/objects/daemon/engine/cuda/%,$^) $(LIBRARIES)
 
 # DPDK's flags choose an instruction set and force a header, so only its own folder gets them.
 $(BUILD)/objects/daemon/ports/dpdk/% tidy/daemon/ports/dpdk/%: SOURCE_FLAGS += \

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from support.program import BUILD, ROOT
-from support.tools import run
+from support.tools import need, run
 
 PAGE = ROOT / "docs/own-stages.md"
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.M | re.S)
@@ -20,6 +20,7 @@ def blocks():
 
 class Sources:
     def __init__(self, folder):
+        need("make")
         self.folder = folder
         self.program = folder / "build/gpuwire"
         self.env = {
