@@ -38,6 +38,7 @@ static struct common_state lay_out(const struct common_shape *shape, u64 *next) 
     struct common_state common = {.flows.secret = {shape->secret[0], shape->secret[1]}};
     struct flow_table *table = &common.flows;
     common.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
+    common.own_state = carve(next, shape->own_state_bytes);
     if (!shape->flows)
         return common;
     table->bucket_count = (2ULL * shape->flows + BUCKET_FLOWS - 1) / BUCKET_FLOWS;

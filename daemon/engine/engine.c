@@ -138,13 +138,13 @@ struct engine *engine_start(const struct device *device, const struct program *p
     return NULL;
 }
 
-static void inherit(struct engine *engine, const struct engine *old) {
+static void inherit(struct engine *engine, const struct engine *old, const struct sample *names) {
     const struct program *program = engine->program;
     for (u32 worker = 0; worker < engine->wiring->worker_count; worker++) {
         engine->earlier_vitals[worker] = engine_vitals(old, worker);
         for (u32 i = 0; i < program->counter_count; i++)
             engine->earlier_counts[(size_t)worker * program->counter_count + i] =
-                engine_worker_count_of(old, worker, i);
+                names[i].metric->gauge ? 0 : engine_worker_count_of(old, worker, i);
     }
     const struct flow_table *table = &engine->plans[0].common.flows;
     const struct granule *marks = old->marks.start;
@@ -154,13 +154,14 @@ static void inherit(struct engine *engine, const struct engine *old) {
             mirror_restore(table, i, marks[i], until_s);
 }
 
-struct engine *engine_succeed(const struct engine *old, const struct device *device,
-                              enum engine_mode mode, struct error *error) {
+struct engine *engine_succeed(const struct engine *old, const struct sample *names,
+                              const struct device *device, enum engine_mode mode,
+                              struct error *error) {
     struct engine *engine = create(device, old->program, old->wiring);
     engine->common_shape = old->common_shape;
     engine->mode = mode;
     if (make_common(engine, error) && make_plans(engine, error)) {
-        inherit(engine, old);
+        inherit(engine, old, names);
         if (launch(engine, error))
             return engine;
     }

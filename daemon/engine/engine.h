@@ -3,6 +3,7 @@
 
 #include "daemon/engine/device.h"
 #include "daemon/engine/wiring.h"
+#include "daemon/stats/sample.h"
 
 struct engine;
 
@@ -34,8 +35,10 @@ bool engine_stop(struct engine *engine);
 bool engine_abandon(struct engine *engine);
 
 // Starts a fused CPU engine with the flows and the counts of one that has been abandoned.
-struct engine *engine_succeed(const struct engine *old, const struct device *device,
-                              enum engine_mode mode, struct error *error);
+// `names` are the counters'. A gauge starts anew, like the state that it shows.
+struct engine *engine_succeed(const struct engine *old, const struct sample *names,
+                              const struct device *device, enum engine_mode mode,
+                              struct error *error);
 
 // Replacing the program: first it is loaded aside, which may fail and changes nothing. Then the
 // workers are told to switch, each between two batches. `heirs` has for each of the old program's

@@ -36,7 +36,7 @@ static const struct own_table *find_table(const struct spec *spec, const char *p
 }
 
 bool own_state_inherit(struct spec *next, const struct spec *running, struct error *error) {
-    struct program *program = (struct program *)next->program; // no worker has it yet
+    struct program *program = next->program;
     program->own_state_used = running->program->own_state_used;
     program->own_state_bytes = running->program->own_state_bytes;
     for (u32 p = 0; p < next->pipeline_count; p++) {

@@ -30,8 +30,8 @@ static bool succeed(struct daemon *daemon, struct error *error) {
                                      daemon->spec->program->ports[i].counters + PORT_RECEIVED);
     if (!ports_recover(&daemon->ports, &health->successor, counted, error))
         return false;
-    struct engine *successor =
-        engine_succeed(daemon->engine, &health->successor, daemon->spec->on_failure, error);
+    struct engine *successor = engine_succeed(daemon->engine, daemon->spec->counters,
+                                              &health->successor, daemon->spec->on_failure, error);
     if (!successor)
         return false;
     health->failed_engine = daemon->engine;

@@ -8,6 +8,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/spec/changes.h"
+#include "daemon/stages/own_state.h"
 
 enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MOST_WARNINGS_SENT = 20 };
 
@@ -38,7 +39,8 @@ struct reloader {
 static void *compile(void *argument) {
     struct compilation *self = argument;
     self->spec = spec_load(self->running->path, &self->error);
-    if (self->spec && spec_may_replace(self->running, self->spec, &self->error)) {
+    if (self->spec && spec_may_replace(self->running, self->spec, &self->error) &&
+        own_state_inherit(self->spec, self->running, &self->error)) {
         self->heirs = spec_counter_heirs(self->running, self->spec);
         self->spec->program->generation = self->running->program->generation + 1;
     } else {

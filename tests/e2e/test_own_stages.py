@@ -3,15 +3,16 @@
 import os
 import random
 import re
+import signal
 import struct
 from typing import NamedTuple
 
 import pytest
 
 from support import pcaps, program
-from support.daemon import Daemon
+from support.daemon import Daemon, wait_until
 from support.frames import get, segment
-from support.program import GPUWIRE, ON_GPU, ROOT, gpuwire, pipeline, replay
+from support.program import GPUWIRE, ON_GPU, ROOT, gpuwire, pipeline, replay, with_engine
 from support.tools import run
 from support.tutorial import Sources, blocks
 
@@ -199,6 +200,41 @@ def test_the_metrics_of_a_daemon(built, folder):
     assert "# TYPE gpuwire_own_ecpri_power_total counter" in metrics
     if not ON_GPU:
         run("promtool", "check", "metrics", input=metrics)
+
+
+def stream_after(daemon, tap, number, amplitude):
+    """Sends one message, and returns its stream's figures."""
+
+    def figures():
+        stage = daemon.stats()["pipelines"]["main"]["stages"]["ecpri"]
+        return [stage[name]["0"] for name in ("messages", "missing", "peak_power")]
+
+    before = figures()[0]
+    tap.send(frames_of([Message(0, number, [amplitude, 0])]))
+    wait_until(lambda: figures()[0] > before)
+    daemon.stats_at_rest()
+    return figures()
+
+
+def test_the_state_outlasts_a_reload(built, network, folder):
+    tap = network.tap(network.client, "c0")
+    ahead = "pipelines: [{name: new, from: inside, stages: [ecpri, drop]}, "
+    with Daemon(folder, pipeline(ecpri()), network.box.prefix, program=built) as daemon:
+        assert stream_after(daemon, tap, 10, 30) == [1, 0, 900]
+        daemon.reload(pipeline("checksum", ecpri(streams=2)).replace("pipelines: [", ahead))
+        assert stream_after(daemon, tap, 14, 20) == [2, 3, 900]
+
+
+def test_gauges_start_anew_when_the_gpu_fails(sources, tutorial, network, folder):
+    sources.make("build/tests/mortal-gpu", f"STAGES={tutorial}")
+    mortal = sources.folder / "build/tests/mortal-gpu"
+    tap = network.tap(network.client, "c0")
+    spec = with_engine(pipeline(ecpri()), flows=65536)
+    with Daemon(folder, spec, network.box.prefix, device="gpu", program=mortal) as daemon:
+        assert stream_after(daemon, tap, 10, 30) == [1, 0, 900]
+        daemon.process.send_signal(signal.SIGUSR1)
+        wait_until(lambda: daemon.stats()["engine"]["device"] == "cpu")
+        assert stream_after(daemon, tap, 14, 20) == [2, 0, 400]
 
 
 @pytest.mark.parametrize(
