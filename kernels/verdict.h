@@ -32,6 +32,7 @@
     X(DROP_STAGE, "drop_stage")                     \
     X(NO_REPLY, "no_reply")                         \
     X(REPLY_RATE, "reply_rate")                     \
+    X(OWN_STAGE, "own_stage")                       \
     X(GROUP_ADDRESS, "group_address")               \
     X(SCHEDULE_FULL, "schedule_full")               \
     X(LATE, "late")                                 \

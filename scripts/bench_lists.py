@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes FOLDER/full.yaml, with every filter, and its lists, for `gpuwire bench --traffic mixed`."""
+"""Writes FOLDER/full.yaml, with every filter, and its lists, for `bench --traffic mixed`."""
 
 import argparse
 import random

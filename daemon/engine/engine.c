@@ -151,13 +151,13 @@ static void write_off_waiting(const struct program *program, u64 *counts) {
     counts[COUNTER_REASONS + REASON_STOPPED - 1] += waiting;
 }
 
-static void inherit(struct engine *engine, const struct engine *old) {
+static void inherit(struct engine *engine, const struct engine *old, const struct sample *names) {
     const struct program *program = engine->program;
     for (u32 worker = 0; worker < engine->wiring->worker_count; worker++) {
         engine->earlier_vitals[worker] = engine_vitals(old, worker);
         for (u32 i = 0; i < program->counter_count; i++)
             engine->earlier_counts[(size_t)worker * program->counter_count + i] =
-                engine_worker_count_of(old, worker, i);
+                names[i].metric->gauge ? 0 : engine_worker_count_of(old, worker, i);
         if (program->schedules[0])
             write_off_waiting(program,
                               engine->earlier_counts + (size_t)worker * program->counter_count);
@@ -170,13 +170,14 @@ static void inherit(struct engine *engine, const struct engine *old) {
             mirror_restore(table, i, marks[i], until_s);
 }
 
-struct engine *engine_succeed(const struct engine *old, const struct device *device,
-                              enum engine_mode mode, struct error *error) {
+struct engine *engine_succeed(const struct engine *old, const struct sample *names,
+                              const struct device *device, enum engine_mode mode,
+                              struct error *error) {
     struct engine *engine = create(device, old->program, old->wiring);
     engine->common_shape = old->common_shape;
     engine->mode = mode;
     if (make_common(engine, error) && make_plans(engine, error)) {
-        inherit(engine, old);
+        inherit(engine, old, names);
         if (launch(engine, error))
             return engine;
     }

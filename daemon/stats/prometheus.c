@@ -50,7 +50,7 @@ static void print_histogram(const struct sample *parts, FILE *out) {
 static void print_sample(const struct sample *sample, FILE *out) {
     if (!sample->metric->bounds) {
         print_series(sample, "", NULL, out);
-        fprintf(out, "%llu\n", sample->value);
+        fprintf(out, sample->metric->gauge ? "%lld\n" : "%llu\n", sample->value);
     } else if (!sample->part) {
         print_histogram(sample, out);
     }

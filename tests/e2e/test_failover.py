@@ -1,7 +1,7 @@
 """The GPU faults or stalls, and the CPU takes over.
 
-On a GPU a stage of the tests' own does the harm when it sees a certain frame. Elsewhere threads stand
-in for the GPU, and a signal stops them.
+On a GPU a stage of the tests' own does the harm when it sees a certain frame. Elsewhere threads
+stand in for the GPU, and a signal stops them.
 """
 
 import filecmp
@@ -167,7 +167,8 @@ def test_connectx_ports_are_opened_again_on_host_memory(network, folder):
 @pytest.mark.skipif(ON_GPU, reason="a port that reads a file takes no frame from the test")
 def test_a_port_that_reads_a_file_ends_the_run(folder):
     (folder / "in").write_bytes(pcaps.pcap(numbered(10)))
-    ports = "version: 1\nports:\n  outside: {driver: pcap, read: in, loop: true}\n  inside: {driver: pcap}\n"
+    ports = "version: 1\nports: {outside: {driver: pcap, read: in, loop: true}, "
+    ports += "inside: {driver: pcap}}\n"
     with mortal_daemon(folder, ports + PIPELINES) as daemon:
         daemon.process.send_signal(signal.SIGUSR1)
         assert daemon.process.wait(30) == 1
