@@ -11,5 +11,6 @@ struct common_state {
     u32 mode;
     struct flow_table flows;
     u64 *rate_clocks; // MAX_RATES of them
+    u8 *own_state;    // of the users' own stages
     struct tap_space *tap_spaces;
 };

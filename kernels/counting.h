@@ -1,6 +1,7 @@
 // Counts a packet once its fate is known.
 #pragma once
 
+#include "kernels/respond/reply.h"
 #include "kernels/stages/stage.h"
 
 DEVICE void count_packet(const struct stage_context *context, const struct packet *packet) {
@@ -9,9 +10,11 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     u64 *ingress = counters + program->ports[packet->port].counters;
     lanes_count(&ingress[PORT_RECEIVED], 1);
     lanes_count(&ingress[PORT_RECEIVED_BYTES], packet->length);
-    lanes_count(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
     if (packet->pipeline != NO_PIPELINE)
         lanes_count(&counters[program->pipelines[packet->pipeline].counter], 1);
+    if (packet->held) // its fate is counted when it leaves its line
+        return;
+    lanes_count(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
     if (packet->resets & RESET_SENDER)
         lanes_count(&ingress[PORT_RESETS], 1);
     if (packet->resets & RESET_RECEIVER)
@@ -23,6 +26,8 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     } else {
         u64 *egress = counters + program->ports[packet->egress].counters;
         lanes_count(&egress[PORT_SENT], 1);
-        lanes_count(&egress[PORT_SENT_BYTES], packet->length);
+        bool responded = packet->outcome.verdict == VERDICT_RESPOND;
+        lanes_count(&egress[PORT_SENT_BYTES],
+                    responded ? reply_bytes(program, packet) : packet->length);
     }
 }

@@ -40,7 +40,8 @@ struct pipeline {
     u32 counter;
     struct table stages;
     u32 pass_malformed;
-    u32 forward; // offset of the last stage's options, unless that drops
+    u32 forward;  // offset of the last stage's options, unless that drops
+    u32 schedule; // its line, counted from 1; 0 for none
 
     // The stages with flow state: a bit for each, and the range that holds them.
     u32 flow_stages, content_filters;
@@ -64,7 +65,9 @@ struct program {
     u32 flow_capacity; // 0 for the engine's default
     u32 tail_bytes;    // that content filters need of earlier segments
     u32 rate_count;
-    u32 resets;
+    u32 resets, responds;
+    u32 schedules[MAX_SCHEDULES]; // offset of each line's options
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];
+    u64 own_state_bytes, own_state_used; // see daemon/stages/own_state.h
 };

@@ -30,7 +30,13 @@
     X(UNDECIDED_INCOMPLETE, "undecided_incomplete") \
     X(UNDECIDED_AMBIGUOUS, "undecided_ambiguous")   \
     X(DROP_STAGE, "drop_stage")                     \
+    X(NO_REPLY, "no_reply")                         \
+    X(REPLY_RATE, "reply_rate")                     \
+    X(OWN_STAGE, "own_stage")                       \
     X(GROUP_ADDRESS, "group_address")               \
+    X(SCHEDULE_FULL, "schedule_full")               \
+    X(LATE, "late")                                 \
+    X(STOPPED, "stopped")                           \
     X(TOO_BIG, "too_big")                           \
     X(NOT_ETHERNET, "not_ethernet")                 \
     X(TX_FULL, "tx_full")                           \

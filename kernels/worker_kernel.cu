@@ -2,6 +2,7 @@
 
 #include "kernels/fused.h"
 #include "kernels/parts/part.h"
+#include "kernels/schedule/timer.h"
 #include "kernels/sentinel.h"
 
 // Frames are staged from a 128-byte boundary.
@@ -12,6 +13,10 @@ template <bool IN_PARTS>
 static __global__ void __launch_bounds__(GPU_LANES, 1)
     run_workers(const struct worker_plan *plans, u32 shared_bytes) {
     extern __shared__ __align__(128) struct worker workers[];
+    if (blockIdx.x == gridDim.x - 1 && plans[0].schedules.timed_plans) {
+        timer_run(plans, plans[0].schedules.timed_plans);
+        return;
+    }
     struct worker *worker = workers;
     u32 *shared = (u32 *)worker;
     static_assert(offsetof(struct worker, plan) == 0, "the plan is copied to the start");
@@ -41,3 +46,7 @@ const void *gpu_worker_kernel(bool in_parts) {
 u32 gpu_worker_state_bytes(void) {
     return WORKER_STATE_BYTES;
 }
+
+#ifdef OWN_STAGES_PATH
+#include "kernels/stages/own_gpu.h"
+#endif

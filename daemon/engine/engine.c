@@ -138,13 +138,29 @@ struct engine *engine_start(const struct device *device, const struct program *p
     return NULL;
 }
 
-static void inherit(struct engine *engine, const struct engine *old) {
+// Packets that were waiting for their time have been received, and are lost without a verdict.
+static void write_off_waiting(const struct program *program, u64 *counts) {
+    u64 received = 0;
+    u64 decided = 0;
+    for (u32 port = 0; port < MAX_PORTS && program->ports[port].counters; port++)
+        received += counts[program->ports[port].counters + PORT_RECEIVED];
+    for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
+        decided += counts[COUNTER_VERDICTS + verdict - 1];
+    u64 waiting = received > decided ? received - decided : 0;
+    counts[COUNTER_VERDICTS + VERDICT_DROP - 1] += waiting;
+    counts[COUNTER_REASONS + REASON_STOPPED - 1] += waiting;
+}
+
+static void inherit(struct engine *engine, const struct engine *old, const struct sample *names) {
     const struct program *program = engine->program;
     for (u32 worker = 0; worker < engine->wiring->worker_count; worker++) {
         engine->earlier_vitals[worker] = engine_vitals(old, worker);
         for (u32 i = 0; i < program->counter_count; i++)
             engine->earlier_counts[(size_t)worker * program->counter_count + i] =
-                engine_worker_count_of(old, worker, i);
+                names[i].metric->gauge ? 0 : engine_worker_count_of(old, worker, i);
+        if (program->schedules[0])
+            write_off_waiting(program,
+                              engine->earlier_counts + (size_t)worker * program->counter_count);
     }
     const struct flow_table *table = &engine->plans[0].common.flows;
     const struct granule *marks = old->marks.start;
@@ -154,13 +170,14 @@ static void inherit(struct engine *engine, const struct engine *old) {
             mirror_restore(table, i, marks[i], until_s);
 }
 
-struct engine *engine_succeed(const struct engine *old, const struct device *device,
-                              enum engine_mode mode, struct error *error) {
+struct engine *engine_succeed(const struct engine *old, const struct sample *names,
+                              const struct device *device, enum engine_mode mode,
+                              struct error *error) {
     struct engine *engine = create(device, old->program, old->wiring);
     engine->common_shape = old->common_shape;
     engine->mode = mode;
     if (make_common(engine, error) && make_plans(engine, error)) {
-        inherit(engine, old);
+        inherit(engine, old, names);
         if (launch(engine, error))
             return engine;
     }

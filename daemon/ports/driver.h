@@ -97,8 +97,15 @@ struct port *next_port(struct ports *ports, const struct driver *driver, struct 
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error);
 
+// Gives a worker a queue that only sends for one line, and whose bounce slots are that one's pool.
+bool port_add_line_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
+                         const struct queue *queue, struct error *error);
+
 // For a queue that sends from the pool.
 struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes);
+
+// Fails if a page that `config` responds with exceeds the port's MTU.
+bool port_check_pages(const struct port *port, const struct port_spec *config, struct error *error);
 
 // Fails if the engine is a GPU that a NIC must not write to while a kernel runs.
 bool port_check_gpu_memory(const struct port *port, struct error *error);

@@ -73,7 +73,7 @@ static void pcap_read(struct reader *reader, const struct node *node, const stru
 
 static void pcap_warn(struct reader *reader, const struct port_spec *port) {
     const struct pcap_options *options = port->options;
-    if (port->forwarded_to && !options->write)
+    if ((port->forwarded_to || port->responds) && !options->write)
         reader_warn(reader, port->place,
                     "port '%s' has no file to 'write', so 'run' discards what is forwarded to it",
                     port->name);
@@ -106,7 +106,8 @@ static bool add_queue(struct ports *ports, const struct port *port, u32 index,
                       struct error *error) {
     struct pcap_port *self = port->state;
     struct queue queue;
-    size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * port->bounce_slot_bytes;
+    size_t bounce_bytes =
+        ((size_t)file_queue_shape.tx_slots + port->held_slots) * port->bounce_slot_bytes;
     const u8 *bounce = wiring_map(&ports->wiring, bounce_bytes, error);
     if (!bounce ||
         !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->wiring, error))

@@ -15,6 +15,29 @@ struct port *next_port(struct ports *ports, const struct driver *driver, struct 
     return NULL;
 }
 
+static u32 count_held_slots(const struct spec *spec, u32 port) {
+    u32 slots = 0;
+    for (u32 i = 0; i < spec->schedule_count; i++)
+        slots += spec->schedules[i].port == port ? schedule_slots(&spec->schedules[i]) : 0;
+    return slots;
+}
+
+static bool add_lines(struct wiring *wiring, const struct port *port, u32 worker, u32 queue_index,
+                      struct error *error) {
+    const struct queue *queue = &wiring->plans[worker].queues[queue_index];
+    u64 slot = queue_is_mlx5(queue) ? mlx5_send_slots(&queue->mlx5.tx) : queue->rings.tx.mask + 1;
+    for (u32 i = 0; i < port->spec->schedule_count && !port->lines_have_queues; i++) {
+        const struct schedule_spec *schedule = &port->spec->schedules[i];
+        if (schedule->port != port->index)
+            continue;
+        if (!wiring_add_line(wiring, worker, i, schedule, queue_index,
+                             queue->reach.bounce + slot * queue->reach.slot_bytes, error))
+            return false;
+        slot += schedule_slots(schedule);
+    }
+    return true;
+}
+
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error) {
     struct wiring *wiring = &ports->wiring;
@@ -27,9 +50,22 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
     *placed = *queue;
     placed->reach.copies |= port->config->copies_from != 0;
     ports->all[port->index].queue_places[index] = added;
-    if (index < wiring->worker_count)
-        wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
-    return true;
+    if (index >= wiring->worker_count)
+        return true;
+    wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
+    return add_lines(wiring, port, index, (u32)added, error);
+}
+
+bool port_add_line_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
+                         const struct queue *queue, struct error *error) {
+    struct worker_plan *plan = &ports->wiring.plans[worker];
+    int added = ports->recovering ? (int)plan->schedules.lines[line].queue
+                                  : wiring_add_queue(&ports->wiring, worker, queue, error);
+    if (added < 0)
+        return false;
+    plan->queues[added] = *queue;
+    return wiring_add_line(&ports->wiring, worker, line, &port->spec->schedules[line], (u32)added,
+                           queue->reach.bounce, error);
 }
 
 void port_recount(struct port *port, u32 handed_over) {
@@ -81,7 +117,8 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
 
 static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
     enum { MOST_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
-    u32 mtu = 0;
+    u32 mtu = port->config->responds ? min_u32(port->mtu, MAX_REPLY_MTU) : 0;
+    mtu = max_u32(mtu, port->held_slots ? min_u32(port->mtu, MOST_HELD_MTU) : 0);
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
             mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].mtu, port->mtu), MOST_MTU));
@@ -121,13 +158,22 @@ static bool fail_in_port(const struct port *port, struct error *error) {
     return fail_within(error, "port '%s'", port->config->name);
 }
 
+bool port_check_pages(const struct port *port, const struct port_spec *config,
+                      struct error *error) {
+    return config->page_mtu <= port->mtu ||
+           fail(error, "its MTU is %u, but the longest page that it responds with needs %u",
+                port->mtu, config->page_mtu);
+}
+
 bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
                 struct error *error) {
     *ports = (struct ports){0};
     for (u32 i = 0; i < spec->port_count; i++) {
         struct port *port = &ports->all[ports->count++];
-        *port = (struct port){&spec->ports[i], spec, device, i};
-        if (!port->config->driver->prepare(port, error))
+        *port = (struct port){&spec->ports[i], spec, device, i, count_held_slots(spec, i)};
+        if (!port->config->driver->prepare(port, error) ||
+            !port_check_pages(port, port->config, error))
+
             return fail_in_port(port, error);
         if (port->queues > MAX_PORT_QUEUES)
             return fail(error, "port '%s' has %u queues; set 'queues' to at most %d",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/engine/device.h"
+#include "daemon/engine/schedules.h"
 #include "daemon/spec/reader.h"
 #include "daemon/stats/sample.h"
 #include "daemon/taps/options.h"
@@ -27,6 +28,8 @@ struct port_spec {
     bool is_egress;     // a pipeline forwards to it, or answers on it
     bool sends_on_time; // its packets may carry a send time
     u32 copies_from;    // a bit for each port that forwards to it but cannot share its buffers
+    bool responds;      // so its bounce slots hold whole frames
+    u32 page_mtu;       // that the longest of its pages needs
     bool takes_all;     // a pipeline from it has no `match`
 };
 
@@ -54,6 +57,8 @@ struct spec {
     u32 port_count, pipeline_count;
     struct port_spec ports[MAX_PORTS];
     struct pipeline_names pipelines[MAX_PIPELINES];
+    u32 schedule_count;
+    struct schedule_spec schedules[MAX_SCHEDULES];
     struct taps_spec taps;
 
     struct program *program;

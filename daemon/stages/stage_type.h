@@ -12,6 +12,7 @@ struct stage_build {
     u32 pipeline_index;
     u32 index; // in its pipeline
     bool enforce;
+    u32 kind;
 };
 
 struct stage_type {
@@ -36,6 +37,9 @@ u32 stage_add_counter(struct stage_build *build, const struct metric *metric, co
 
 // Reads one of the named actions, by default the first, and adds it to the plan.
 u32 stage_read_action(struct stage_build *build, const char *key, const char *const *choices);
+
+// Returns whether the option is there, and adds it to the plan.
+bool stage_read_source_mac(struct stage_build *build, const char *key, u8 *mac);
 
 extern const char *const action_names[];
 u32 action_named(const char *name);

@@ -8,6 +8,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/spec/changes.h"
+#include "daemon/stages/own_state.h"
 #include "daemon/taps/tapping.h"
 
 enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MOST_WARNINGS_SENT = 20 };
@@ -39,7 +40,8 @@ struct reloader {
 static void *compile(void *argument) {
     struct compilation *self = argument;
     self->spec = spec_load(self->running->path, &self->error);
-    if (self->spec && spec_may_replace(self->running, self->spec, &self->error)) {
+    if (self->spec && spec_may_replace(self->running, self->spec, &self->error) &&
+        own_state_inherit(self->spec, self->running, &self->error)) {
         self->heirs = spec_counter_heirs(self->running, self->spec);
         self->spec->program->generation = self->running->program->generation + 1;
     } else {

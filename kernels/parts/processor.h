@@ -32,13 +32,16 @@ DEVICE u32 processor_judge(struct worker *worker) {
                  worker->agenda.count);
     u32 count = staging_load(&worker->staging, batch, worker->agenda.count);
     process_batch(&worker->context, batch, count);
+    if (plan_rehearses(plan))
+        schedules_rehearse(plan, batch, count);
     FOR_EACH_LANE (i, count) {
         struct packet *packet = &batch->packets[i];
         if (events_wanted(&plan->events))
             events_record(&plan->events, i, packet);
         if (taps_watch(&plan->taps))
             processor_show_taps(worker, packet);
-        if (packet->outcome.verdict == VERDICT_FORWARD)
+        if (packet->outcome.verdict == VERDICT_FORWARD ||
+            packet->outcome.verdict == VERDICT_RESPOND)
             staging_write_back(packet);
         packet->data = (u8 *)packet->buffer;
         packet->changed_end = 0;

@@ -53,7 +53,7 @@ DEVICE void sender_choose_generation(struct worker *worker) {
 DEVICE void sender_set_agenda(struct worker *worker) {
     struct worker_plan *plan = &worker->plan;
     struct agenda *agenda = &worker->agenda;
-    bool drained = plan->outputs[0].open && !worker->ended;
+    bool drained = plan->outputs[0].open && !worker->ended && schedules_empty(&plan->schedules);
     worker_attend(worker);
     agenda->count = 0;
     agenda->reclaim = false;

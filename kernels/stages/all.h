@@ -7,10 +7,18 @@
 #include "kernels/stages/content_filter.h"
 #include "kernels/stages/drop.h"
 #include "kernels/stages/forward.h"
+#include "kernels/stages/respond.h"
 #include "kernels/stages/stream_filters.h"
 
+// A kernel built without STAGES spends no registers on them.
+#if !defined(__CUDACC__) || defined(OWN_STAGES_PATH)
+#define RUNS_OWN_STAGES
+#include "kernels/stages/own.h"
+#endif
+
 #define STAGES(X) \
-    X(checksum) X(acl) X(http_filter) X(tls_filter) X(content_filter) X(capture) X(forward) X(drop)
+    X(checksum)   \
+    X(acl) X(http_filter) X(tls_filter) X(content_filter) X(respond) X(capture) X(forward) X(drop)
 
 #define X(name) STAGE_##name,
 enum stage_kind { STAGES(X) STAGE_KIND_COUNT };
@@ -25,6 +33,9 @@ DEVICE void stage_run(const struct stage_call *call) {
         STAGES(X)
 #undef X
     default:
+#ifdef RUNS_OWN_STAGES
+        own_run(*call);
+#endif
         break;
     }
 }

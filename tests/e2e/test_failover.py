@@ -1,7 +1,7 @@
 """The GPU faults or stalls, and the CPU takes over.
 
-On a GPU a stage of the tests' own does the harm when it sees a certain frame. Elsewhere threads stand
-in for the GPU, and a signal stops them.
+On a GPU a stage of the tests' own does the harm when it sees a certain frame. Elsewhere threads
+stand in for the GPU, and a signal stops them.
 """
 
 import filecmp
@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import dpdk, pcaps
+from support import connectx, dpdk, pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import ether, get, numbered
 from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, PORTS, with_engine
@@ -143,11 +143,57 @@ def test_dpdk_ports_carry_on(network, folder):
             assert passing(client, server, frames[at : at + 100]) == frames[at : at + 100]
 
 
+def test_connectx_ports_are_opened_again_on_host_memory(network, folder):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    nics = connectx.Nics(network, folder)
+    prefix = nics.configure(*({"wire": name, "write": None} for name in ("b0", "b1")), delays=False)
+    ports = connectx.ports(**({} if ON_GPU else {"memory": "host", "doorbell": "cpu"}))
+    frames = numbered(100)[1:]
+    with mortal_daemon(folder, ports + PIPELINES, prefix) as daemon:
+        nics.start_reading()
+        assert passing(client, server, frames) == frames
+        provoke(daemon, client, "fault")
+        assert passing(client, server, frames) == frames
+        assert daemon.stats()["ports"]["outside"]["gpu_memory"] == 0
+
+        narrower = daemon.spec.read_text().replace(
+            "from: outside", "from: outside\n    match: {protocol: udp}"
+        )
+        daemon.spec.write_text(narrower)
+        assert "flow rules in the NIC of port 'outside'" in daemon.reload(status=2).stderr
+    assert nics.report()["violation"] is None
+
+
 @pytest.mark.skipif(ON_GPU, reason="a port that reads a file takes no frame from the test")
 def test_a_port_that_reads_a_file_ends_the_run(folder):
     (folder / "in").write_bytes(pcaps.pcap(numbered(10)))
-    ports = "version: 1\nports:\n  outside: {driver: pcap, read: in, loop: true}\n  inside: {driver: pcap}\n"
+    ports = "version: 1\nports: {outside: {driver: pcap, read: in, loop: true}, "
+    ports += "inside: {driver: pcap}}\n"
     with mortal_daemon(folder, ports + PIPELINES) as daemon:
         daemon.process.send_signal(signal.SIGUSR1)
         assert daemon.process.wait(30) == 1
     assert "the CPU cannot take over: port 'outside' reads a file" in daemon.log
+
+
+def test_waiting_packets_are_written_off_and_schedules_go_on(network, folder):
+    spec = PORTS + PIPELINES.replace(
+        "pipelines:\n",
+        """pipelines:
+  - name: parked
+    from: outside
+    match: {ethertype: 0x9000}
+    stages: [forward: {to: inside, schedule: {delay: 1min}}]
+  - name: delayed
+    from: outside
+    match: {ethertype: 0x88b5}
+    stages: [forward: {to: inside, schedule: {delay: 1ms}}]
+""",
+    )
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    with mortal_daemon(folder, spec, network.box.prefix) as daemon:
+        client.send([ether(type=0x9000) / bytes(46)] * 30)
+        wait_until(lambda: daemon.stats()["packets"]["received"] == 30)
+        provoke(daemon, client, "fault")
+        client.send(numbered(50))
+        assert server.receive(50) == numbered(50)
+        assert daemon.stats_at_rest(80)["drops"]["stopped"] == 30

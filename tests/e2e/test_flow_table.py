@@ -69,7 +69,7 @@ def test_a_syn_flood_pushes_out_no_connection_that_is_being_judged():
     )
 
 
-# Which packets of a batch find room is a race on a GPU, so these leave out the comparison of engines.
+# Which packets of a batch find room is a race on a GPU, so the engines are not compared here.
 @pytest.mark.parametrize(
     ("options", "dropped"),
     [({}, False), ({"on_full": "drop"}, True), ({"default": "drop"}, True)],

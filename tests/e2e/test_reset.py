@@ -17,10 +17,12 @@ HTTP = {"http_filter": {"rules": [{"path": "/admin*", "action": "reset"}]}}
 ACL = {"acl": {"rules": [{"action": "reset"}]}}
 
 
-def resets(ip=ip4, tags=lambda layer: layer, seq=1000, ack=500, length=len(BAIT), lacking=1000):
+def resets(ip=ip4, tags=lambda layer: layer, seq=1000, ack=500, length=None, lacking=1000):
     fields = {"id": 0, "flags": "DF"} if ip is ip4 else {}
     back = ip(src=ip().dst, dst=ip().src, **fields)
-    to_client = tcp(sport=80, dport=40000, seq=ack, ack=seq + length, flags="RA", window=0)
+    to_client = tcp(
+        sport=80, dport=40000, seq=ack, ack=seq + (length or len(BAIT)), flags="RA", window=0
+    )
     to_server = tcp(seq=lacking, ack=ack, flags="RA", window=0)
     return [
         bytes(ether(src=SERVER_MAC, dst=CLIENT_MAC) / tags(back / to_client)),

@@ -12,7 +12,7 @@ ON_MATCH = ctypes.CFUNCTYPE(
 
 
 def matching_rules(rules):
-    """Takes (literals, nocase) pairs. Returns a function from bytes to the numbers of those found."""
+    """Takes (literals, nocase) pairs. Returns a function from bytes to the numbers found."""
     hs = ctypes.CDLL(LIBRARY)
     # It compiles very slowly unless each literal has an ID of its own.
     owners = [number for number, (literals, _) in enumerate(rules) for _ in literals]

@@ -1,4 +1,4 @@
-"""TCP connections by the thousand, which Scapy is too slow for. Their checksums are left at zero."""
+"""TCP connections by the thousand, which Scapy is too slow for. Their checksums are zero."""
 
 import itertools
 import ssl

@@ -1,0 +1,1 @@
+../../examples/ecpri/ecpri.c
