@@ -8,15 +8,17 @@ struct noted_event {
     const u8 *notes, *notes_end;
 };
 
+static inline const u8 *note_end(const struct note *note) {
+    return (const u8 *)note + (size_t)note_granules(note) * GRANULE_BYTES;
+}
+
 // The first note of that kind after `last`, which may be NULL, or else NULL.
 static inline const struct note *note_after(const struct noted_event *noted,
                                             const struct note *last, enum note_kind kind) {
-    for (const u8 *at = last ? (const u8 *)last : noted->notes; at && at < noted->notes_end;) {
-        const struct note *note = (const struct note *)at;
-        if (note != last && note->kind == kind)
-            return note;
-        at += (size_t)note_granules(note) * GRANULE_BYTES;
-    }
+    const u8 *at = last ? note_end(last) : noted->notes;
+    for (; at < noted->notes_end; at = note_end((const struct note *)at))
+        if (((const struct note *)at)->kind == kind)
+            return (const struct note *)at;
     return NULL;
 }
 
