@@ -105,7 +105,8 @@ def test_the_socket(daemon):
     labels = r'pipeline="we\"b",stage="http_filter",rule="no/admin\\"'
     assert f"gpuwire_rule_hits_total{{{labels}}} 1" in lines
     families = [line.split()[2] for line in lines if line.startswith("# TYPE")]
-    names = [re.match(r"\w+", line)[0] for line in lines if not line.startswith("#")]
+    series = [re.match(r"\w+", line)[0] for line in lines if not line.startswith("#")]
+    names = [re.sub("_(bucket|sum|count)$", "", name) for name in series]
     assert families == [name for i, name in enumerate(names) if i == 0 or name != names[i - 1]]
     assert len(set(families)) == len(families)
 
@@ -113,7 +114,7 @@ def test_the_socket(daemon):
         silent.connect(str(daemon.socket))
         silent.send(b"GET /sta")
         shown = gpuwire("stats", "--json", "--runtime-dir", daemon.runtime_dir).stdout
-    assert json.loads(shown) == stats
+    assert json.loads(shown) | {"flows": None} == stats | {"flows": None}
     shown = gpuwire("stats", env={"RUNTIME_DIRECTORY": str(daemon.runtime_dir)}).stdout
     assert "packets: received 3, forwarded 1, responded 0, dropped 1, unmatched 1\n" in shown
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.frames import get, segment
+from support.frames import get, segments
 from support.program import gpuwire, pipeline, replay
 
 MIB = 1 << 20
@@ -87,6 +87,6 @@ def test_the_keys_of_a_map(check):
 
 def test_a_list_of_three_million_lines(folder):
     (folder / "list").write_text("".join(f"h{n}.example\n" for n in range(3_000_000)))
-    frames = [segment(get(host=f"h{n}.example")) for n in (0, 2_999_999, 3_000_000)]
+    frames = segments(get(host=f"h{n}.example") for n in (0, 2_999_999, 3_000_000))
     result = replay(blocking({"file": str(folder / "list")}), frames)
     assert result.column("verdict") == ["drop", "drop", "forward"]

@@ -13,7 +13,7 @@ import pytest
 
 from support import pcaps
 from support.daemon import Daemon
-from support.frames import get, segment
+from support.frames import get, segments
 from support.program import GPUWIRE, TIMEOUT, gpuwire
 
 SPEC = """version: 1
@@ -45,7 +45,7 @@ def number(text):
 def daemon(folder):
     os.mkfifo(folder / "in.pcap")
     with Daemon(folder, SPEC) as running, (folder / "in.pcap").open("wb", buffering=0) as pipe:
-        pipe.write(pcaps.pcap([segment(get(path)) for path in ("/rare", "/busy", "/busy")]))
+        pipe.write(pcaps.pcap(segments(get(path) for path in ("/rare", "/busy", "/busy"))))
         running.stats_at_rest(3)
         yield running
 
