@@ -99,6 +99,10 @@ static bool map_hugepages(struct region *region, size_t bytes) {
 bool region_map(struct region *region, size_t bytes, struct error *error) {
     if (bytes >= HUGEPAGE_BYTES && map_hugepages(region, bytes))
         return true;
+    return region_map_lazily(region, bytes, error);
+}
+
+bool region_map_lazily(struct region *region, size_t bytes, struct error *error) {
     bytes = round_up(bytes ? bytes : 1, (size_t)getpagesize());
     void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)

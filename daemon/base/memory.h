@@ -50,6 +50,8 @@ enum { HUGEPAGE_BYTES = 2 << 20 };
 void region_allow_hugepages(size_t bytes);
 
 bool region_map(struct region *region, size_t bytes, struct error *error);
+// Never in reserved hugepages, which would all be cleared at once. For what is seldom used whole.
+bool region_map_lazily(struct region *region, size_t bytes, struct error *error);
 void region_unmap(struct region *region);
 // Unmaps each of a vector of them, and frees it.
 void regions_unmap(struct vector *regions);

@@ -82,11 +82,20 @@ static bool count_on_cpu(struct bench *bench, u32 laps, u64 *counts, struct erro
     return sound;
 }
 
+// Unless the spec says, there is a buffer to spare for each connection, all of which may be in
+// mid-head at once. Which ones would go without is a race.
+static u32 flow_capacity(const struct bench *bench) {
+    enum { FLOWS_EACH = 32 };
+    u32 usual = common_flow_capacity(&bench->result.device, bench->program, false);
+    u32 connections = bench->load.queue_count * (TRAFFIC_FRAMES / ROUND_PACKETS);
+    return bench->program->flow_capacity ? usual : max_u32(usual, FLOWS_EACH * connections);
+}
+
 // The CPU engine shows what the laps must count, after one that lets stages repair what they will.
 static bool count_laps(struct bench *bench, struct error *error) {
     struct load *load = &bench->load;
     size_t counters = (size_t)load->queue_count * bench->program->counter_count;
-    load->wiring.flow_capacity = common_flow_capacity(&bench->result.device, bench->program, false);
+    load->wiring.flow_capacity = flow_capacity(bench);
     bench->warm_counts = allocate(counters, sizeof(u64));
     bench->lap_counts = allocate(counters, sizeof(u64));
     bool sound = count_on_cpu(bench, 1, bench->lap_counts, error) &&
@@ -178,6 +187,7 @@ static bool verify_queue(struct bench *bench, const struct engine *engine, u32 i
 static bool measure(struct bench *bench, struct error *error) {
     struct bench_result *result = &bench->result;
     struct wiring *wiring = bench->nic.load ? &bench->nic.wiring : &bench->load.wiring;
+    wiring->flow_capacity = bench->load.wiring.flow_capacity;
     struct engine *engine = engine_start(&result->device, bench->program, wiring, error);
     bool sound = engine && run_laps(bench, engine, WARM_LAPS, error) &&
                  (bench->request->rate ? offer_given_rate : search_rate)(bench, engine, error) &&

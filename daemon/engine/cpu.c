@@ -47,7 +47,7 @@ static bool cpu_open(struct crew *crew, struct error *error) {
 
 static void *cpu_reserve(struct crew *crew, size_t bytes, struct error *error) {
     struct region region;
-    if (!region_map(&region, bytes, error))
+    if (!region_map_lazily(&region, bytes, error))
         return NULL;
     vector_append(&((struct cpu *)crew->state)->reserved, &region, sizeof region);
     return region.start;

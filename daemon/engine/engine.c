@@ -22,7 +22,7 @@ static bool make_common(struct engine *engine, struct error *error) {
     struct region *memory = &engine->common_memory;
     size_t bytes = common_bytes(&engine->common_shape);
     if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device, bytes, memory, error)
-                                     : region_map(memory, bytes, error)))
+                                     : region_map_lazily(memory, bytes, error)))
         return fail_within(error, "a table of %u flows needs %zu MiB; set a smaller engine.flows",
                            engine->common_shape.flows, bytes >> 20);
     if (device->kind != DEVICE_GPU && engine->wiring->repeatable) // a short capture touches little

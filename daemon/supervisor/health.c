@@ -17,8 +17,6 @@ static const char *const consequences[] = {
 
 static bool succeed(struct daemon *daemon, struct error *error) {
     struct health *health = &daemon->health;
-    if (!engine_abandon(daemon->engine))
-        return fail(error, "its kernel does not end");
     reloader_settle(daemon->reloader);
     if (!device_choose((struct device_request){DEVICE_CPU}, &health->successor, error))
         return false;
@@ -43,12 +41,17 @@ static bool succeed(struct daemon *daemon, struct error *error) {
 static bool fail_over(struct daemon *daemon, u64 silent_ns, struct error *error) {
     struct health *health = &daemon->health;
     u64 stopped_ns = monotonic_ns() - silent_ns;
-    if (!succeed(daemon, error))
+    bool ended = engine_abandon(daemon->engine) || fail(error, "its kernel does not end");
+    u64 ended_ns = monotonic_ns();
+    if (!ended || !succeed(daemon, error))
         return fail_within(error, "the GPU failed (%s), and the CPU cannot take over",
                            health->cause.text);
     journal_add_field("GPUWIRE_DEVICE", "cpu");
-    log_alarm("failover", "the GPU failed: %s; %s, after a gap of %llu ms", health->cause.text,
-              consequences[engine_mode(daemon->engine)], (monotonic_ns() - stopped_ns) / NS_PER_MS);
+    log_alarm(
+        "failover",
+        "the GPU failed: %s; %s, after a gap of %llu ms, of which %llu until the kernel had ended",
+        health->cause.text, consequences[engine_mode(daemon->engine)],
+        (monotonic_ns() - stopped_ns) / NS_PER_MS, (ended_ns - stopped_ns) / NS_PER_MS);
     return true;
 }
 

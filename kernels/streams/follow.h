@@ -153,7 +153,7 @@ DEVICE_CALL void stream_inspect(struct stage_call call) {
     reading.pipeline = &call.context->program->pipelines[packet->pipeline];
     reading.stream = flow ? &flow->stream : NULL;
     reading.holder = holder;
-    reading.judged = false;
+    reading.holds_start = reading.judged = false;
     if (packet_is_tcp_fragment(packet)) {
         reading_undecided(&reading, MESSAGE_UNKNOWN, REASON_UNDECIDED_FRAGMENT, false);
     } else if (!flow) {
@@ -161,6 +161,7 @@ DEVICE_CALL void stream_inspect(struct stage_call call) {
         reading_undecided(&reading, MESSAGE_UNKNOWN, REASON_TABLE_FULL, false);
     } else {
         stream_take(&reading, packet_segment(packet));
-        holder_close(&reading.holder, flow_is_in_mid_message(flow) && !flow->block.action);
+        holder_close(&reading.holder,
+                     (flow_is_in_mid_message(flow) || reading.holds_start) && !flow->block.action);
     }
 }

@@ -11,7 +11,8 @@ struct reading {
     struct stream *stream;
     struct holder holder;
     struct message message;
-    bool judged; // a message of this packet has been
+    bool holds_start; // the held bytes of a stream being searched may begin a message
+    bool judged;      // a message of this packet has been
 };
 
 // How much of a message there is to judge.

@@ -61,6 +61,7 @@ DEVICE_CALL bool stream_search(struct reading *reading, struct segment segment) 
         start = held_likeness == LIKE_SURELY ? held_start : start;
         likeness = max_u32(likeness, held_likeness);
     }
+    reading->holds_start = likeness == LIKE_START;
     if (likeness == LIKE_SURELY) {
         stream_follow_from(stream, start);
         stream->tunnel = stream->excused = false;

@@ -3,7 +3,7 @@
 import pytest
 from scapy.layers.l2 import Dot1Q
 
-from support.frames import ether, get, ip4, ip6, tcp
+from support.frames import ether, get, ip4, ip6, numbered, tcp
 from support.program import DEVICE, pipeline, replay, replay_on, with_engine
 from support.streams import ACK, FIN, Connection, assert_cases, at, cut, outcome
 
@@ -89,12 +89,13 @@ def test_a_full_table(options, dropped):
 def test_heads_beyond_the_buffers():
     crowd = [Connection() for _ in range(600)]
     frames = [frame for c in crowd for frame in c.open(HEAD)]
+    frames += numbered(512)  # so that no batch holds both a first packet and a last
     frames += [frame for c in crowd for frame in c.send(HEAD, TAIL)]
 
     result = replay_on(DEVICE, with_engine(web(on_full="drop"), flows=1000), frames)
     outcomes = [outcome(verdict) for verdict in result.verdicts]
     assert 600 - 320 <= outcomes[:1200].count("table_full") < 400
-    for head, tail in zip(outcomes[1200::2], outcomes[1201::2], strict=True):
+    for head, tail in zip(outcomes[1712::2], outcomes[1713::2], strict=True):
         assert tail in ("admin", "table_full") or head == "table_full"
 
 
@@ -105,6 +106,14 @@ def test_a_head_whose_buffer_was_taken_is_undecided():
 
     result = replay_on(DEVICE, with_engine(web(), flows=4000), frames)
     assert outcome(result.verdicts[-1]) == "undecided_gap"
+
+
+def test_a_possible_start_in_mid_stream_keeps_its_buffer():
+    slow = Connection()
+    crowd = [frame for _ in range(2000) for frame in Connection().send(b"\0 anything")]
+    frames = [slow.frame(0, BAIT[:1]), *crowd, slow.frame(1, BAIT[1:20]), slow.frame(20, TAIL)]
+    result = replay_on(DEVICE, with_engine(web(), flows=4000), frames)
+    assert result.verdicts[-1]["requests"][0]["method"] == "GET"
 
 
 def test_interleaved_connections_each_keep_their_order():
