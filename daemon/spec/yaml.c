@@ -57,14 +57,17 @@ static const char *text_at(const struct loader *loader, yaml_mark_t mark) {
     return arena_format(loader->reader->arena, "%.*s", length, at);
 }
 
-// Text pasted from a web page has these. One derails the parser on its own line or the next.
+// Text pasted from a web page has these. One derails its own line, or the next that is not empty.
 static const char *find_no_break_space(const struct loader *loader, u32 failed_line) {
+    const char *found = NULL;
+    const char *end = loader->text + loader->length;
     u32 line = 1;
-    for (const char *at = loader->text; at + 1 < loader->text + loader->length;
-         line += *at++ == '\n')
-        if (line <= failed_line && line + 1 >= failed_line && memcmp(at, "\xc2\xa0", 2) == 0)
-            return at;
-    return NULL;
+    for (const char *at = loader->text; at + 1 < end && line <= failed_line; line += *at++ == '\n')
+        if (*at == '\n' && !strchr("\r\n", at[1]) && line + 1 < failed_line)
+            found = NULL;
+        else if (!found && memcmp(at, "\xc2\xa0", 2) == 0)
+            found = at;
+    return found;
 }
 
 static void fail_syntax(struct loader *loader) {

@@ -87,6 +87,7 @@ ERRORS = [
     ("{to: a}", "{}", "13:18", "forward needs 'to'"),
     ("{to: a}", "{to: a, dst_mac: 02:00}", "13:35", "dst_mac cannot be '02:00'"),
     ("  a: {", "\ta: {", "3:1", "indent with spaces"),
+    ("version: 1\n", "version:\u00a01\n\n", "1:9", "this is a no-break space"),
     ("ports:", "ports:\u00a0", "2:7", "this is a no-break space"),
     ("[drop]}\n", "[drop]}\n---\nversion: 1\n", "16:1", "a second YAML document"),
     (SPEC, "# nothing\n", "1:1", "the spec is empty"),
