@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=gpuwire.schema.json
 # The spec that gpuwire.service runs. Name your two interfaces, which will carry no traffic for
 # this host, and try your changes with: gpuwire check /etc/gpuwire/gpuwire.yaml
 version: 1

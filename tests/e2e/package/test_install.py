@@ -71,11 +71,18 @@ def test_the_unit_follows_the_prefix_and_a_changed_spec_is_kept(make, installed)
     assert f"\nExecStart=/{PREFIX}/bin/gpuwire run " in unit
     destdir = installed.parents[1]
     spec = destdir / "etc/gpuwire/gpuwire.yaml"
-    assert spec.read_text() == (ROOT / "config/gpuwire.yaml").read_text()
+    shipped = (ROOT / "config/gpuwire.yaml").read_text()
+    assert spec.read_text().partition("\n")[2] == shipped.partition("\n")[2]
     spec.write_text("mine")
     make("install", f"DESTDIR={destdir}", f"PREFIX=/{PREFIX}")
     assert spec.read_text() == "mine"
     assert "PREFIX cannot be" in make("install", f"DESTDIR={destdir}", "PREFIX=gw", status=2).stderr
+
+
+def test_the_default_spec_leads_an_editor_to_the_schema(prefix):
+    destdir = prefix.parent if prefix.name == "usr" else prefix.parents[1]
+    schema = re.search(r"\$schema=/(.+)", (destdir / "etc/gpuwire/gpuwire.yaml").read_text())[1]
+    assert (destdir / schema).read_text() == (ROOT / "config/gpuwire.schema.json").read_text()
 
 
 def test_the_units_are_valid(unpacked, folder):
