@@ -196,6 +196,9 @@ def test_each_value_is_judged_as_by_the_parser(complaint):
             refusal = complaint(spec)
             assert VALIDATOR.is_valid(spec) == (not refusal), (place.path, value, refusal)
             good += [value] * (not refusal)
+        if any("enum" in part for part in alternatives(place.schema)):
+            words = {value for value in good if str(value).isidentifier()}
+            assert words <= set(offered(place.schema)), place.path
 
         # The parser may refuse more of these than a schema can.
         others = [None, [], {}, 7, {"file": "list.txt"}, [good[:1]], good[:1]]
