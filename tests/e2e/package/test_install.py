@@ -72,10 +72,12 @@ def test_the_unit_follows_the_prefix_and_a_changed_spec_is_kept(make, installed)
     destdir = installed.parents[1]
     spec = destdir / "etc/gpuwire/gpuwire.yaml"
     shipped = (ROOT / "config/gpuwire.yaml").read_text()
-    assert spec.read_text().partition("\n")[2] == shipped.partition("\n")[2]
+    first = spec.read_text()
+    assert first.partition("\n")[2] == shipped.partition("\n")[2]
     spec.write_text("mine")
     make("install", f"DESTDIR={destdir}", f"PREFIX=/{PREFIX}")
     assert spec.read_text() == "mine"
+    spec.write_text(first)
     assert "PREFIX cannot be" in make("install", f"DESTDIR={destdir}", "PREFIX=gw", status=2).stderr
 
 
