@@ -48,7 +48,8 @@ struct pipeline {
     u32 stream_filters[3]; // for each kind of message, and for an unknown one all
     u32 turn_begin, turn_end;
     u32 max_head[3];
-    u32 enforces, drops_other; // any of them
+    u32 enforces;    // a bit for each that is no dry run
+    u32 drops_other; // any of them
 };
 
 struct program_port {

@@ -167,7 +167,7 @@ static void inherit(struct engine *engine, const struct engine *old, const struc
     u32 until_s = lane_clock_ns() / NS_PER_S + program->flow_timeout_s;
     for (u32 i = 0; i < table->bucket_count * BUCKET_FLOWS; i++)
         if ((u8)marks[i].high != MARK_NONE)
-            mirror_restore(table, i, marks[i], until_s);
+            mirror_restore(table, i, marks[i], until_s, program->generation);
 }
 
 struct engine *engine_succeed(const struct engine *old, const struct sample *names,

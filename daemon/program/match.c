@@ -7,6 +7,7 @@
 #include "daemon/program/names.h"
 #include "daemon/program/prefix.h"
 #include "daemon/spec/values.h"
+#include "kernels/text/text.h"
 
 const char *const match_keys[MATCH_KEY_COUNT + 1] = {
     [MATCH_PROTOCOL] = "protocol",
@@ -77,7 +78,16 @@ static void take_address(struct reader *reader, const struct node *value, void *
     struct ranges *ranges = context;
     struct prefix prefix;
     struct error error;
-    if (prefix_parse(value->text, &prefix, &error))
+    char line[128];
+    const char *text = value->text;
+    if (value->from_list_file && strchr(text, ';')) { // a comment, as in Spamhaus's DROP list
+        struct text start = text_trim(text_of((const u8 *)text, strcspn(text, ";")));
+        if (!start.length)
+            return;
+        snprintf(line, sizeof line, "%.*s", (int)start.length, start.bytes);
+        text = line;
+    }
+    if (prefix_parse(text, &prefix, &error))
         vector_append(prefix.ip_version == 4 ? &ranges->narrow : &ranges->ipv6, &prefix.range,
                       sizeof prefix.range);
     else

@@ -33,7 +33,7 @@ void filter_use_flows(struct stage_build *build, struct filter *filter, const st
         pipeline->turn_begin = build->index;
     pipeline->turn_end = build->index + 1;
     pipeline->flow_stages |= 1U << build->index;
-    pipeline->enforces |= build->enforce;
+    pipeline->enforces |= (u32)build->enforce << build->index;
     builder_program(build->builder)->needs_flows = true;
 
     filter->on_undecided = stage_read_action(build, "on_undecided", WORDS("drop", "pass"));

@@ -5,17 +5,26 @@
 #include "kernels/stages/filter.h"
 #include "kernels/streams/read.h"
 
-enum { BRIEF_TIMEOUT_S = 30, GUARD_SECONDS = 120 };
+// A sender may wait two minutes before it retransmits.
+enum {
+    HALF_OPEN_TIMEOUT_S = 30,
+    CLOSED_TIMEOUT_S = 150,
+    LEAST_BLOCKED_TIMEOUT_S = 600,
+    GUARD_SECONDS = 120
+};
 
 // The server may ignore a SYN and carry on with the old connection. So for a while, the byte that
 // it would need next for that is guarded.
-DEVICE_CALL void connection_reopen(const struct flow_table *table, struct flow *flow, u32 now_s) {
+DEVICE_CALL void connection_reopen(const struct flow_table *table, struct flow *flow, u32 origin,
+                                   u32 now_s) {
     struct block block = flow->block;
     u32 until_s = flow->guard_until_s;
     bool blocks = flow->guard_blocks;
     bool unfinished = flow_is_in_mid_message(flow) ||
                       (!flow->closed && flow->opened && stream_is_followed(&flow->stream));
-    if (block.action ? block.partly_sent : unfinished && !(seq_before(now_s, until_s) && blocks)) {
+    bool guarded = until_s && seq_before(now_s, until_s);
+    if (block.action ? block.partly_sent || origin != flow->stream.origin
+                     : unfinished && !guarded) {
         blocks = block.action;
         block.lacking = blocks ? block.lacking : flow->stream.next + flow->stream.pending;
         until_s = now_s + GUARD_SECONDS;
@@ -29,19 +38,40 @@ DEVICE_CALL void connection_reopen(const struct flow_table *table, struct flow *
     flow->guard_blocks = blocks;
 }
 
-// A SYN with an ACK is a server's, whose side is not followed, and never restarts a client's.
-DEVICE void connection_take_syn(const struct flow_table *table, struct flow *flow,
+DEVICE void connection_open(struct flow *flow, u32 origin, u32 generation) {
+    flow->opened = true;
+    flow->stream.generation = generation;
+    stream_follow_from(&flow->stream, origin);
+}
+
+// A SYN with an ACK is a server's, whose side is not followed, and never restarts a client's. One
+// within a live connection may be a stray, and counts only once its sender goes on from it.
+DEVICE void connection_take_syn(const struct stage_context *context, struct flow *flow,
                                 const struct packet *packet) {
     u32 first = packet_first_data_seq(packet);
     bool client = !(packet->headers.tcp_flags & TCP_ACK);
     bool repeated = flow->opened && !flow->closed && flow->stream.origin == first;
     if (client ? repeated : flow->opened || flow->stream.kind || flow->block.action)
         return;
+    if (client && flow->established && !flow->closed && !flow->block.action &&
+        packet_data_end_seq(packet) == first) {
+        flow->proposed_origin = first;
+        flow->has_proposal = true;
+        return;
+    }
     if (flow->opened || flow->established)
-        connection_reopen(table, flow, packet_seconds(packet));
-    flow->opened = client;
+        connection_reopen(&context->common->flows, flow, first, packet_seconds(packet));
     if (client)
-        stream_follow_from(&flow->stream, first);
+        connection_open(flow, first, context->program->generation);
+}
+
+DEVICE void connection_take_other(const struct stage_context *context, struct flow *flow,
+                                  const struct packet *packet) {
+    u32 origin = flow->proposed_origin;
+    if (!flow->has_proposal || packet_seq(packet) - origin >= STREAM_WINDOW_BYTES)
+        return;
+    connection_reopen(&context->common->flows, flow, origin, packet_seconds(packet));
+    connection_open(flow, origin, context->program->generation);
 }
 
 // Names the stage and the rule that blocked it, if the pipeline has them.
@@ -65,7 +95,9 @@ DEVICE bool connection_admit(const struct stage_context *context, struct flow *f
                              struct packet *packet) {
     u32 flags = packet->headers.tcp_flags;
     if ((flags & (TCP_SYN | TCP_RST)) == TCP_SYN)
-        connection_take_syn(&context->common->flows, flow, packet);
+        connection_take_syn(context, flow, packet);
+    else
+        connection_take_other(context, flow, packet);
     flow->established |= !(flags & TCP_SYN) || packet->headers.end > packet->headers.payload;
     flow->closed |= (flags & (TCP_FIN | TCP_RST)) != 0;
     if (flags & TCP_FIN) {
@@ -143,6 +175,9 @@ DEVICE void connection_leave(const struct stage_context *context, struct flow *f
     u32 rank = flow_rank_of(flow);
     u32 timeout_s = context->program->flow_timeout_s;
     if (rank <= RANK_HALF_OPEN)
-        timeout_s = min_u32(timeout_s, BRIEF_TIMEOUT_S);
+        timeout_s =
+            min_u32(timeout_s, rank == RANK_CLOSED ? CLOSED_TIMEOUT_S : HALF_OPEN_TIMEOUT_S);
+    else if (flow->block.action || flow_is_in_mid_message(flow))
+        timeout_s = max_u32(timeout_s, LEAST_BLOCKED_TIMEOUT_S);
     common_store(flow_claim(&context->common->flows, flow), claim_of(now_s + timeout_s + 1, rank));
 }

@@ -29,6 +29,7 @@ struct stream {
     u32 last_start, last_length, last_framing;
     u32 carried; // bytes since then, up to MOST_SKIP_BYTES
 
+    u16 generation; // of the program that last saw its payload
     u8 mode;
     u8 kind;      // of its messages, once one has been recognised
     bool tunnel;  // after CONNECT or an upgrade, anything may follow
@@ -59,12 +60,14 @@ struct __attribute__((aligned(128))) flow {
     struct held held;
     struct block block;
     u32 fin;
-    u32 guard_until_s; // see connection_reopen
-    u32 tail_end;      // the sequence number after content_filter's last bytes
+    u32 proposed_origin; // see connection_take_syn
+    u32 guard_until_s;   // see connection_reopen
+    u32 tail_end;        // the sequence number after content_filter's last bytes
     u16 tail_length;
     u8 tail_shift; // a reload may bring larger tails, and those start out unwritten
     bool closed : 1;
     bool has_fin : 1;
+    bool has_proposal : 1;
     bool guard_blocks : 1;
 };
 

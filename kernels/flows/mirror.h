@@ -29,7 +29,7 @@ DEVICE void mirror_update(const struct flow_table *table, struct flow *flow) {
 // Into an empty table of the same shape and secret, which nothing is using yet. The bytes of a head
 // are lost, as if their buffer had been taken.
 DEVICE void mirror_restore(const struct flow_table *table, u32 index, struct granule mark,
-                           u32 until_s) {
+                           u32 until_s, u32 generation) {
     struct flow *flow = &table->flows[index];
     struct connection_key key = {mark.low, 0};
     u32 state = mark.high & 0xff;
@@ -37,6 +37,7 @@ DEVICE void mirror_restore(const struct flow_table *table, u32 index, struct gra
     flow->id = key.id;
     flow->port = mark.high >> 8;
     flow->established = true;
+    flow->stream.generation = generation;
     flow->stream.kind = mark.high >> 16;
     if (state == MARK_IN_HEAD) {
         struct held lost = {{~0ULL, 0, POOL_SMALL}, detail, 1};

@@ -10,7 +10,7 @@ DEVICE void stream_filters_run(const struct stage_call *call) {
     if (!call->turn || call->number != lowest_bit(pipeline->stream_filters[MESSAGE_UNKNOWN]) + 1)
         return;
     if (call->flow)
-        stream_carry(&call->flow->stream, packet);
+        stream_note_packet(&call->flow->stream, packet, call->context->program->generation);
     if (packet_is_tcp_fragment(packet) ||
         (packet_is_segment(packet) && stream_has_work(pipeline, call->flow, packet)))
         stream_inspect(*call);

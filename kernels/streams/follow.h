@@ -78,7 +78,7 @@ DEVICE_CALL void stream_take_followed(struct reading *reading, struct segment se
         reading_undecided(reading, stream->kind, REASON_UNDECIDED_AMBIGUOUS, true);
     if (stream->body_left && stream->next - segment_end(segment) < MOST_SKIP_BYTES / 2)
         stream_skip(stream, stream->body_left);
-    if (segment.text.length && !reading_dropped(reading))
+    if (segment.text.length && !segment_is_probe(stream, segment) && !reading_dropped(reading))
         stream_take_new(reading, segment);
     if (!stream_is_followed(stream))
         return;
@@ -95,7 +95,8 @@ DEVICE_CALL void stream_take_followed(struct reading *reading, struct segment se
 DEVICE bool stream_is_other(const struct pipeline *pipeline, const struct stream *stream) {
     if (stream->excused || !pipeline->drops_other)
         return false;
-    return stream->kind ? !pipeline->stream_filters[stream->kind] : stream->mode == STREAM_OPAQUE;
+    return stream->kind ? filters_that_find_other(pipeline, stream->kind) != 0
+                        : stream->mode == STREAM_OPAQUE;
 }
 
 DEVICE void stream_take(struct reading *reading, struct segment segment) {
@@ -121,7 +122,7 @@ DEVICE void stream_take(struct reading *reading, struct segment segment) {
         stream_search(reading, segment))
         stream_take_followed(reading, segment);
     if (segment.text.length && stream_is_other(reading->pipeline, stream))
-        reading_other(reading);
+        reading_other(reading, stream->kind);
 }
 
 // False for most packets: those without payload, of a body, or after a ClientHello. `flow` is NULL

@@ -66,7 +66,7 @@ DEVICE void stream_meet_other(struct reading *reading) {
         stream->last_start = stream->next;
         stream->pending = stream->last_length = 0;
     }
-    reading_other(reading);
+    reading_other(reading, MESSAGE_UNKNOWN);
 }
 
 DEVICE void stream_meet_limit(struct reading *reading) {
@@ -95,8 +95,8 @@ DEVICE bool stream_read_message(struct reading *reading, struct text text) {
     message_read(text, &reading->message);
     if (message->likeness == LIKE_SURELY) {
         stream->kind = message->kind;
-        if (!reading->pipeline->stream_filters[message->kind])
-            reading_other(reading);
+        if (reading->pipeline->drops_other)
+            reading_other(reading, message->kind);
     }
     if (message->length) {
         bool bare = message->kind == MESSAGE_HTTP && !message->head.has_version &&
@@ -114,7 +114,7 @@ DEVICE bool stream_read_message(struct reading *reading, struct text text) {
         else if (message->likeness == LIKE_SURELY)
             stream->wanted = message->hello.wanted;
         if (message->likeness == LIKE_BARELY)
-            reading_other(reading);
+            reading_other(reading, MESSAGE_UNKNOWN);
     }
     return message->length;
 }

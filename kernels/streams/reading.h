@@ -46,12 +46,25 @@ DEVICE_CALL void reading_undecided(struct reading *reading, u32 kind, enum reaso
         filter_undecided(&reading->call, reason, lasting);
 }
 
-// For payload that no filter recognises.
-DEVICE_CALL void reading_other(struct reading *reading) {
-    u32 bits = reading->stream->excused ? 0 : reading->pipeline->stream_filters[MESSAGE_UNKNOWN];
-    while (reading_next_filter(reading, &bits))
-        if (action_drops(filter_of(&reading->call)->on_other))
+// The filters to which payload of that kind is "other". A dry run vouches for none that enforces.
+DEVICE u32 filters_that_find_other(const struct pipeline *pipeline, u32 kind) {
+    u32 own = kind ? pipeline->stream_filters[kind] : 0;
+    if (own & pipeline->enforces)
+        return 0;
+    return pipeline->stream_filters[MESSAGE_UNKNOWN] & (own ? pipeline->enforces : ~0U);
+}
+
+// A stream that is being searched may yet bring a message, so only its packet is dropped.
+DEVICE_CALL void reading_other(struct reading *reading, u32 kind) {
+    u32 bits = reading->stream->excused ? 0 : filters_that_find_other(reading->pipeline, kind);
+    while (reading_next_filter(reading, &bits)) {
+        if (!action_drops(filter_of(&reading->call)->on_other))
+            continue;
+        if (reading->stream->mode == STREAM_SEARCHING)
+            stage_drop(&reading->call, REASON_OTHER);
+        else
             filter_block(&reading->call, ACTION_DROP, REASON_OTHER, 0);
+    }
 }
 
 // Returns false if the outcome hangs on bytes that are missing. `request` is NULL for TLS.

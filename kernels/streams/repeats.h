@@ -28,9 +28,19 @@ DEVICE_CALL void repeat_judge(struct reading *reading, struct text text) {
         stream_meet_other_bytes(reading);
 }
 
-DEVICE void stream_carry(struct stream *stream, const struct packet *packet) {
-    stream->carried =
-        min_u32(stream->carried + packet->headers.end - packet->headers.payload, MOST_SKIP_BYTES);
+// Between two reloads the stream may have gone by without a filter. A gap is then not the server's.
+DEVICE void stream_note_packet(struct stream *stream, const struct packet *packet, u32 generation) {
+    u32 bytes = packet->headers.end - packet->headers.payload;
+    bool syn = packet->headers.tcp_flags & TCP_SYN;
+    if (!bytes && !syn)
+        return;
+    if ((u16)(generation - stream->generation + 1) > 2 && !syn && stream_is_followed(stream) &&
+        seq_before(stream->next + stream->pending, packet_seq(packet))) {
+        stream_lose_place(stream, true);
+        stream->searched_long = false;
+    }
+    stream->generation = generation;
+    stream->carried = min_u32(stream->carried + bytes, MOST_SKIP_BYTES);
 }
 
 // Later bytes take the same sequence numbers again.
@@ -39,9 +49,12 @@ DEVICE bool stream_may_have_wrapped(const struct stream *stream) {
 }
 
 // A keep-alive probe repeats the last byte's number, with any byte (RFC 9293 section 3.8.4).
+DEVICE bool segment_is_probe(const struct stream *stream, struct segment segment) {
+    return segment.text.length == 1 && segment_end(segment) == stream->next + stream->pending;
+}
+
 DEVICE bool segment_repeats_message(const struct stream *stream, struct segment segment) {
-    bool probe = segment.text.length == 1 && segment_end(segment) == stream->next;
-    return stream->last_length && segment.text.length && !probe &&
+    return stream->last_length && segment.text.length && !segment_is_probe(stream, segment) &&
            !stream_may_have_wrapped(stream) &&
            (segment_covers(segment, stream->last_start) ||
             segment.seq - stream->last_start < stream->last_length);

@@ -66,7 +66,7 @@ DEVICE_CALL bool stream_search(struct reading *reading, struct segment segment) 
         stream_follow_from(stream, start);
         stream->tunnel = stream->excused = false;
     } else if (likeness != LIKE_START) {
-        reading_other(reading);
+        reading_other(reading, MESSAGE_UNKNOWN);
     }
     return likeness == LIKE_SURELY;
 }

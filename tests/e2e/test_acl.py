@@ -32,6 +32,13 @@ def test_rules_judge_each_ip_packet_by_itself():
     )
 
 
+def test_a_list_with_semicolons_for_comments(tmp_path):
+    (tmp_path / "list").write_text("; a heading\n198.51.100.0/24 ; SBL1\n")
+    frames = [ether() / ip4() / udp(), ether() / ip4(src="192.0.2.1") / udp()]
+    spec = acl({"src": {"file": str(tmp_path / "list")}, "action": "drop"})
+    assert replay(spec, frames).column("verdict") == ["drop", "forward"]
+
+
 def test_a_million_prefixes_agree_with_a_naive_matcher(tmp_path):
     rng = random.Random(1)
     lengths = {32: (22, 24, 29, 32), 128: (24, 48, 64, 128)}

@@ -47,11 +47,13 @@ def test_a_port_pair_is_used_again():
 def test_timeouts_follow_the_clock_of_the_capture():
     a, b = Connection(), Connection()
     later = a.frame(len(BAIT), get())
-    blocked = [*at(0, *a.open(BAIT)), *at(50, later), *at(100, later), *at(170, later)]
+    blocked = [*at(0, *a.open(BAIT)), *at(500, later), *at(1000, later), *at(1700, later)]
+    upload = b"PUT / HTTP/1.1\r\nContent-Length: 9999\r\n\r\n"
+    body = [*at(2000, *b.open(upload)), *at(2050, b.frame(99, BAIT)), *at(2120, b.frame(999, BAIT))]
     assert_cases(
         with_engine(web(), flow_timeout="1min"),
-        blocked=(blocked, "admin", "rest", "rest", None),
-        slow_head=([*at(200, *b.open(HEAD)), *at(250, b.frame(20, TAIL))], "admin"),
+        blocked_for_longer=(blocked, "admin", "rest", "rest", None),
+        forgotten_body=(body, "admin"),
     )
 
 

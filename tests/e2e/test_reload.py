@@ -70,6 +70,17 @@ def test_flows_and_counters_outlast_their_rules(network, folder, ends):
     assert stats["reloads"] == {"accepted": 2, "refused": 0}
 
 
+def test_a_connection_is_judged_again_after_a_time_without_the_filter(network, folder, ends):
+    connection = Connection()
+    syn, first, unseen, *halves = connection.open(get(), get(), HEAD, TAIL)
+    with Daemon(folder, pipeline(http_filter("admin")), network.box.prefix) as daemon:
+        assert passing(*ends, [syn, first]) == [syn, first]
+        daemon.reload(pipeline())
+        assert passing(*ends, [unseen]) == [unseen]
+        daemon.reload(pipeline(http_filter("admin")))
+        assert passing(*ends, halves) == halves[:1]
+
+
 def test_a_refused_reload_changes_nothing(network, folder, ends):
     spec = pipeline(http_filter("admin"))
     outside, inside = PORTS.splitlines(keepends=True)[2:]

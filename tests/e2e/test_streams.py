@@ -84,6 +84,25 @@ def test_feints_do_not_end_the_watch():
     )
 
 
+def test_stray_syns_and_probes_change_nothing():
+    a, b, c, d = (Connection() for _ in range(4))
+
+    def strays(connection):
+        return [connection.frame(offset, flags=SYN) for offset in (900000, -900000, 950000)]
+
+    onward = len(HARMLESS)
+    assert_cases(
+        web(),
+        allowed=([*a.open(HARMLESS), *strays(a), a.frame(onward, HARMLESS)],),
+        blocked=([*b.open(HARMLESS), *strays(b), b.frame(onward, BAIT)], "admin"),
+        probe=([*c.open(HARMLESS[:10]), c.frame(9, b"\0"), c.frame(10, HARMLESS[10:])],),
+        junk_in_between=(
+            [*d.open(BAIT), d.frame(899999, flags=SYN), d.frame(900000, SSH), d.frame(0, BAIT)],
+            *["admin", None, None, "rest"],
+        ),
+    )
+
+
 def test_a_head_that_ends_with_the_connection():
     spec = pipeline({"http_filter": {"rules": [{"host": "evil.example", "action": "drop"}]}})
     a, b = Connection(), Connection()
@@ -225,7 +244,12 @@ def test_an_allow_list_lets_nothing_else_through():
         words=(Connection().open(b"hello world"), "other"),
         http2=(Connection().open(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), "other"),
         after_a_request=(Connection().open(HARMLESS, SSH), "other"),
-        mid_stream=(Connection().send(b"\x17\3\3\0\1x"), "other"),
+        mid_stream=(Connection().send(b"\x17\3\3\0\1x", HARMLESS), "other", None),
+    )
+    assert_cases(
+        pipeline(http, {"tls_filter": {"enforce": False}}),
+        beside_a_dry_run=(Connection().open(hello), "other"),
+        request=(Connection().open(HARMLESS),),
     )
     assert_cases(
         pipeline(tls),
