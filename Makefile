@@ -239,7 +239,7 @@ tidy/%.bpf.c: FORCE
 	@$(CLANG_TIDY) --quiet $*.bpf.c -- $(BPF_FLAGS)
 
 tidy/%.c: FORCE
-	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS)
+	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS) -Iinclude
 
 # The analyser does not know that threadIdx is less than the block's size.
 tidy/%.cu: FORCE

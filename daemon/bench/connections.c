@@ -12,7 +12,7 @@ enum {
     PAYLOAD_AT = TCP_AT + TCP_BYTES,
     SECOND_MESSAGE_STEP = 11,
     HEAD_MAX_BYTES = 640,
-    TCP_PSH = 0x08,
+
 };
 
 // scripts/bench_lists.py lists these.
@@ -85,7 +85,7 @@ static u32 write_hello(u8 *hello, const struct bench_message *message, const cha
     for (u32 i = 0; i < others; i++)
         at = put_next(at, (0xff00 + i) << 16 | OTHER_BYTES, 4) + OTHER_BYTES;
     at = put_next(put_next(put_next(at, name_bytes + 5, 4), name_bytes + 3, 2), name_bytes, 3);
-    memcpy(at, host, name_bytes);
+    memcpy(at, host, name_bytes + 1); // the head goes on over the NUL
     return length;
 }
 

@@ -57,10 +57,10 @@ static bool make_tails(struct engine *engine, const struct program *program, str
 static bool load_crew(struct crew *crew, const struct program *program, u32 set,
                       struct error *error) {
     const struct engine *engine = crew->engine;
-    bool copied = crew == &engine->gpu;
-    size_t each = counter_bytes(program);
     if (!crew->count)
         return true;
+    bool copied = crew == &engine->gpu;
+    size_t each = counter_bytes(program);
     if (copied &&
         !(make_room(crew, &crew->programs[set], program->size, error) &&
           crew->backend->write(crew, crew->programs[set].start, program, program->size, error)))

@@ -18,7 +18,7 @@ static const struct verb {
 } verbs[] = {
     {"reload", reload_handle},
     {"trace", tapping_trace},
-    {NULL, NULL},
+
 };
 
 // One whose request is not yet whole. A cleared one is absent.
@@ -72,11 +72,11 @@ static void dispatch(struct client *client) {
     struct daemon *daemon = client->control->daemon;
     json_t *request = json_loadb(client->request.data, client->request.length, 0, NULL);
     const char *name = json_string_value(json_object_get(request, "verb"));
-    const struct verb *verb = verbs;
-    while (verb->name && !(name && strcmp(verb->name, name) == 0))
-        verb++;
+    const struct verb *verb = NULL;
+    for (size_t i = 0; name && i < COUNT_OF(verbs); i++)
+        verb = strcmp(verbs[i].name, name) == 0 ? &verbs[i] : verb;
     int fd = forget(client);
-    if (verb->name) {
+    if (verb) {
         verb->handle(daemon, request, fd);
     } else {
         control_answer(fd, EXIT_USAGE, WORDS("the daemon does not know this request"));

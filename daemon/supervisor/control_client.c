@@ -13,7 +13,7 @@ static bool reach(int fd, const char *runtime_dir, struct error *error) {
     struct sockaddr_un address;
     if (!runtime_socket_address(runtime_dir, CONTROL_SOCKET, &address, error))
         return false;
-    return connect(fd, (struct sockaddr *)&address, sizeof address) == 0 ||
+    return (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0) ||
            fail(error, "cannot reach %s: %s; %s", quoted(address.sun_path).text, strerror(errno),
                 errno == EACCES ? "only the daemon's user and root may" : "is gpuwire running?");
 }

@@ -16,7 +16,9 @@ DEVICE u32 mark_state_of(const struct flow *flow) {
 
 // It reaches the host before the packet is sent, since a release fence lies between them.
 DEVICE void mirror_update(const struct flow_table *table, struct flow *flow) {
-    u32 state = table->marks ? mark_state_of(flow) : (u32)MARK_NONE;
+    if (!table->marks)
+        return;
+    u32 state = mark_state_of(flow);
     if (state == flow->marked && state != MARK_IN_HEAD)
         return;
     u64 detail = state == MARK_IN_HEAD ? flow->stream.next : flow->block.cause;

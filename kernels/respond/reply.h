@@ -89,7 +89,7 @@ DEVICE void reply_write_neighbour(const struct program *program, const struct pa
 }
 
 DEVICE void reply_write_tcp(const struct packet *request, u32 mtu, u8 *tcp) {
-    enum { PUSH = 0x08, WINDOW = 0xffff };
+    enum { WINDOW = 0xffff };
     const struct headers *headers = &request->headers;
     put_be(tcp, headers->dst_port, 2);
     put_be(tcp + 2, headers->src_port, 2);
@@ -109,7 +109,7 @@ DEVICE void reply_write_tcp(const struct packet *request, u32 mtu, u8 *tcp) {
     put_be(tcp + 8, packet_data_end_seq(request) + (headers->tcp_flags & TCP_FIN), 4);
     tcp[13] = TCP_ACK;
     if (request->reply != REPLY_ACK)
-        tcp[13] |= request->reply == REPLY_FIN ? TCP_FIN : TCP_FIN | PUSH;
+        tcp[13] |= request->reply == REPLY_FIN ? TCP_FIN : TCP_FIN | TCP_PSH;
 }
 
 DEVICE u32 reply_body_sum(const struct program *program, const struct packet *request) {

@@ -7,7 +7,7 @@
 
 // Counted from 1; 0 for a packet that is not to wait.
 DEVICE u32 schedule_line_of(const struct program *program, const struct packet *packet) {
-    bool forwarded = packet->outcome.verdict == VERDICT_FORWARD;
+    bool forwarded = packet->outcome.verdict == VERDICT_FORWARD && packet->pipeline != NO_PIPELINE;
     return forwarded ? program->pipelines[packet->pipeline].schedule : 0;
 }
 

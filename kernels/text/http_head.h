@@ -49,7 +49,7 @@ DEVICE void http_split_field(struct text line, struct text *name, struct text *v
 // Whether a registered method starts with these bytes, which may end in the blank after it.
 DEVICE bool http_starts_usual_method(struct text start) {
     for (struct text rest = HTTP_USUAL_METHODS; rest.length;
-         rest = text_from(rest, text_find(rest, ' ') + 1))
+         rest = text_from(rest, min_u32(text_find(rest, ' ') + 1, rest.length)))
         if (text_starts_with(rest, start))
             return true;
     return false;

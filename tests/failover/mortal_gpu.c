@@ -24,6 +24,7 @@ static struct arena memory;
 static atomic_bool trapped;
 static atomic_uint ended;
 
+// NOLINTBEGIN(bugprone-signal-handler): they only read the clock, sleep and send signals
 static void stop_block(int signal) {
     u64 until = monotonic_ns() + STALL_S * NS_PER_S;
     while (signal == SIGRTMIN + 1 && !trapped && monotonic_ns() < until)
@@ -52,6 +53,8 @@ static void provoke(int signal) {
     strcpy(running->engine->failure.text, "an illegal memory access was made up");
     running->engine->failed = true;
 }
+
+// NOLINTEND(bugprone-signal-handler)
 
 static void *run_block(void *argument) {
     struct worker *worker = &((struct stand_in *)argument)->worker;
