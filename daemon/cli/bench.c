@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/units.h"
+#include "daemon/bench/save.h"
 #include "daemon/bench/timing.h"
 #include "daemon/cli/command.h"
 
@@ -43,7 +44,7 @@ static bool read_request(struct bench_request *request, const struct arguments *
                     "only mlx5 rings can be in GPU memory, since CPU threads serve plain ones");
     request->gpu_memory = gpu_memory;
     request->mlx5_rings = mlx5_rings;
-    for (const char *const *name = WORDS("frame-size", "traffic"); request->capture && *name;
+    for (const char *const *name = WORDS("frame-size", "traffic", "write"); request->capture && *name;
          name++)
         if (option_value(arguments, *name))
             return fail(error, "--%s is for generated frames, and cannot go with a capture", *name);
@@ -67,6 +68,8 @@ static int bench(const struct spec *spec, const struct arguments *arguments) {
     struct error error;
     if (!read_request(&request, arguments, &error))
         return report(&error, EXIT_USAGE);
+    if (option_value(arguments, "write"))
+        return bench_save(&request, option_value(arguments, "write"));
     return spec->schedule_count ? timing_bench_run(&request) : bench_run(&request);
 }
 
@@ -83,5 +86,6 @@ const struct command bench_command = {
             {"queues", "N", "queues, each with a worker (default: what suits the device)"},
             {"seconds", "N", "the length of a trial (default: 2)"},
             {"rate", "R", "offer this rate, such as 10Mpps or 40Gbit, and do not search"},
+            {"write", "FILE", "save the generated frames as a capture, and measure nothing"},
             DEVICE_OPTION, {"json", NULL, "print one JSON object"}),
     bench};

@@ -1,0 +1,34 @@
+"""What a measure is given, and what it hands back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BASIC = ROOT / "pipelines/benchmark.yaml"
+
+
+@dataclass(frozen=True)
+class Setup:
+    program: Path
+    gpu: bool
+    folder: Path  # scratch; lists/ in it holds full.yaml and its lists
+    runs: int
+    seconds: float  # of one trial
+
+
+@dataclass
+class Row:
+    measure: str
+    target: str
+    figure: str
+    met: bool | None  # None where there is no target to meet
+    source: str  # of the packets
+    spread: str = ""  # over the runs
+
+
+class NotMeasured(Exception):
+    """This machine cannot take the measure. Any other exception is a failure."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
