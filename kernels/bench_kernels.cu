@@ -19,6 +19,16 @@ static __global__ void read_frames(const struct frame_extent *frames, u32 count,
     atomicAdd(sink, sum); // or the compiler would drop the reads
 }
 
+static __global__ void answer_echoes(volatile struct echo *echo, u32 trips, u64 lifetime_ns) {
+    u64 deadline = lane_clock_ns() + lifetime_ns;
+    for (u64 answered = 0; answered < trips && lane_clock_ns() < deadline;) {
+        u64 asked = echo->asked;
+        if (asked != answered)
+            echo->answer = echo->frames[echo->descriptors[asked % 2] % 2];
+        answered = asked;
+    }
+}
+
 static __global__ void __launch_bounds__(GPU_LANES) play_nic(struct nic_play *plays) {
     __shared__ struct nic_player player;
     if (lane_leads())
@@ -31,6 +41,10 @@ static __global__ void __launch_bounds__(GPU_LANES) play_nic(struct nic_play *pl
 
 const void *gpu_read_kernel(void) {
     return (const void *)read_frames;
+}
+
+const void *gpu_echo_kernel(void) {
+    return (const void *)answer_echoes;
 }
 
 const void *gpu_nic_kernel(void) {

@@ -24,6 +24,19 @@ struct frame_extent {
 // `const struct frame_extent *frames`, `u32 count`, `u32 lanes_per_frame` and `u32 *sink`.
 const void *gpu_read_kernel(void);
 
+// In host memory, with each word on its own pair of cache lines.
+struct echo {
+    u64 asked __attribute__((aligned(128)));          // counts from 1
+    u64 descriptors[2] __attribute__((aligned(128))); // the one for `asked` is an index of `frames`
+    u64 frames[2] __attribute__((aligned(128)));
+    u64 answer __attribute__((aligned(128)));
+};
+
+// One thread that does the least that any worker must: when `asked` moves, it reads a descriptor,
+// then the frame, and answers with that. Its arguments are `struct echo *echo`, `u32 trips` and
+// `u64 lifetime_ns`, and it ends with either.
+const void *gpu_echo_kernel(void);
+
 // Plays the NIC for the benchmark: a block of GPU_LANES threads for each queue. Its argument is
 // `struct nic_play *plays`.
 struct nic_play;

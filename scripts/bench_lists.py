@@ -1,7 +1,11 @@
 #!/usr/bin/env python3
-"""Writes FOLDER/full.yaml, with every filter, and its lists, for `bench --traffic mixed`."""
+"""Writes FOLDER/full.yaml, with every filter, and its lists, for `bench --traffic mixed`.
+
+FOLDER/near-miss.yaml is the same with other literals, for `bench --traffic near-miss`.
+"""
 
 import argparse
+import itertools
 import random
 import string
 from collections.abc import Callable
@@ -49,6 +53,13 @@ def literal() -> str:
     return word(8, 24, string.ascii_letters + string.digits + "/._-=")
 
 
+def near_miss(number: int) -> str:
+    """All share their first and last eight bytes. daemon/bench/messages.c makes them too."""
+    token = number * 0x9E3779B97F
+    letters = ("abcdefghijklmnopqrstuvwxyz234567"[token >> 5 * i & 31] for i in range(8))
+    return f"/assets/{''.join(letters)}-min.js?"
+
+
 def write_list(path: Path, count: int, make: Callable[[], str], *fixed: str) -> None:
     lines = [*fixed, *(make() for _ in range(count - len(fixed)))]
     path.write_text("\n".join(lines) + "\n")
@@ -65,6 +76,9 @@ def main() -> None:
     write_list(folder / "prefixes.txt", entries, prefix)
     write_list(folder / "names.txt", entries, name, "blocked.example")
     write_list(folder / "literals.txt", entries // 10, literal, "bad-content")
+    (folder / "near-miss.yaml").write_text(SPEC.replace("literals.txt", "near-miss.txt"))
+    near_misses = map(near_miss, itertools.count())
+    write_list(folder / "near-miss.txt", entries // 10, near_misses.__next__, "bad-content")
 
 
 if __name__ == "__main__":

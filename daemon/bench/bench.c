@@ -1,14 +1,16 @@
 #include "daemon/bench/bench.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 #include "daemon/base/threads.h"
+#include "daemon/bench/generated.h"
 #include "daemon/bench/played_nic.h"
 #include "daemon/engine/common.h"
 #include "daemon/engine/gpu.h"
 #include "daemon/stats/snapshot.h"
 
-enum { GPU_QUEUES = 48, MAX_TRIALS = 24 };
+enum { MAX_TRIALS = 24 };
 
 // Connections are first met in mid-stream, so only from the third lap on are all laps alike.
 enum { WARM_LAPS = 2 };
@@ -24,6 +26,18 @@ struct bench {
     struct bench_result result;
 };
 
+// In GPU memory, each queue also has a block that plays its NIC.
+static u32 usual_queue_count(const struct bench_request *request, const struct device *device,
+                             u32 threads_each) {
+    u32 cpus = usable_cpu_count();
+    u32 fitting = max_u32(device->max_workers >> request->gpu_memory, 1);
+    if (request->shape.kind == TRAFFIC_ONE_FLOW)
+        return 1;
+    if (threads_each || (request->mlx5_rings && !request->gpu_memory))
+        return min_u32(max_u32(cpus / max_u32(threads_each + 1, 2), 1), fitting);
+    return fitting;
+}
+
 // Every load thread and every CPU worker spins, so each needs a core of its own.
 static void choose_counts(struct bench *bench) {
     const struct device *device = &bench->result.device;
@@ -32,25 +46,33 @@ static void choose_counts(struct bench *bench) {
     bool gpu = device->kind == DEVICE_GPU;
     u32 parts = layout_parts(device->layout);
     u32 threads_each = gpu ? parts - layout_parts_on_device(device->layout) : parts;
-    u32 usual = threads_each ? max_u32(cpus / (threads_each + 1), 1) : GPU_QUEUES;
     load->queue_count = bench->request->queues;
     if (!load->queue_count)
-        load->queue_count = min_u32(usual, device->max_workers >> bench->request->gpu_memory);
+        load->queue_count = usual_queue_count(bench->request, device, threads_each);
     u32 taken = threads_each ? threads_each * load->queue_count : 2;
     u32 spare = cpus > taken ? cpus - taken : 1;
     u32 queues_each = (load->queue_count + spare - 1) / spare;
     load->thread_count = (load->queue_count + queues_each - 1) / queues_each;
-    bench->result.queues = load->queue_count;
+    bench->result.queues = bench->model.queues = load->queue_count;
     bench->result.threads = load->thread_count;
     if (bench->request->mlx5_rings)
         bench->result.threads = bench->request->gpu_memory ? 0 : load->queue_count;
 }
 
+static u64 process_cpu_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return (u64)time.tv_sec * NS_PER_S + (u64)time.tv_nsec;
+}
+
 static bool run_trial(struct bench *bench, struct engine *engine, struct trial *trial,
                       struct error *error) {
-    if (!bench->nic.load)
-        return load_run(&bench->load, engine, trial, error);
-    bool sound = played_nic_run(&bench->nic, trial, error);
+    u64 start_ns = monotonic_ns();
+    u64 start_cpu_ns = process_cpu_ns();
+    bool sound = bench->nic.load ? played_nic_run(&bench->nic, trial, error)
+                                 : load_run(&bench->load, engine, trial, error);
+    trial->cpu_share =
+        (double)(process_cpu_ns() - start_cpu_ns) / (double)(monotonic_ns() - start_ns);
     return engine_check(engine, error) && sound;
 }
 
@@ -82,23 +104,27 @@ static bool count_on_cpu(struct bench *bench, u32 laps, u64 *counts, struct erro
     return sound;
 }
 
-// Unless the spec says, there is a buffer to spare for each connection, all of which may be in
-// mid-head at once. Which ones would go without is a race.
+// Unless the spec says, there is room for all connections, and where heads are split, a buffer to
+// spare for each, since all may be in mid-head at once. Which ones would go without is a race.
 static u32 flow_capacity(const struct bench *bench) {
-    enum { FLOWS_EACH = 32 };
+    enum { FLOWS_FOR_A_BUFFER = 32, MOST_FLOWS = 1 << 27 };
     u32 usual = common_flow_capacity(&bench->result.device, bench->program, false);
-    u32 connections = bench->load.queue_count * (TRAFFIC_FRAMES / ROUND_PACKETS);
-    return bench->program->flow_capacity ? usual : max_u32(usual, FLOWS_EACH * connections);
+    if (bench->program->flow_capacity || bench->model.shape.kind == TRAFFIC_NEW_FLOWS)
+        return usual;
+    const struct traffic *traffic = &bench->load.queues[0].traffic;
+    u64 needed = (u64)bench->load.queue_count * (traffic->count / ROUND_PACKETS);
+    needed *= bench->request->capture || traffic->generated.split_heads ? FLOWS_FOR_A_BUFFER : 2;
+    return max_u32(usual, needed < MOST_FLOWS ? (u32)needed : MOST_FLOWS);
 }
 
-// The CPU engine shows what the laps must count, after one that lets stages repair what they will.
+// The CPU engine shows what the laps must count, after one that lets stages repair a capture.
 static bool count_laps(struct bench *bench, struct error *error) {
     struct load *load = &bench->load;
     size_t counters = (size_t)load->queue_count * bench->program->counter_count;
     load->wiring.flow_capacity = flow_capacity(bench);
     bench->warm_counts = allocate(counters, sizeof(u64));
     bench->lap_counts = allocate(counters, sizeof(u64));
-    bool sound = count_on_cpu(bench, 1, bench->lap_counts, error) &&
+    bool sound = (!bench->request->capture || count_on_cpu(bench, 1, bench->lap_counts, error)) &&
                  count_on_cpu(bench, WARM_LAPS, bench->warm_counts, error) &&
                  count_on_cpu(bench, WARM_LAPS + 1, bench->lap_counts, error);
     for (size_t i = 0; i < counters; i++)
@@ -129,32 +155,61 @@ static bool measure_ceiling(struct bench *bench, struct error *error) {
     return sound;
 }
 
+static bool measure_floor(struct bench *bench, struct error *error) {
+    enum { TRIPS = 2000 };
+    u64 *times_ns = allocate(TRIPS, sizeof *times_ns);
+    bool sound = gpu_time_round_trips(&bench->result.device, times_ns, TRIPS, error);
+    for (u32 i = 0; sound && i < TRIPS && times_ns[i]; i++)
+        histogram_add(&bench->result.floor, times_ns[i]);
+    free(times_ns);
+    return sound;
+}
+
 // Starts a little below what the rings take flat out, and steps down until a trial loses nothing.
-static bool search_rate(struct bench *bench, struct engine *engine, struct error *error) {
-    struct bench_result *result = &bench->result;
-    struct trial *trial = &result->trial;
+static bool search_rate(struct bench *bench, struct engine *engine, struct measurement *run,
+                        struct error *error) {
+    double seconds = bench->request->seconds;
+    struct trial *trial = &run->trial;
     *trial = (struct trial){PACE_FLAT_OUT, .seconds = 0.3};
     if (!run_trial(bench, engine, trial, error))
         return false;
-    double rate = result->flat_out_rate = (double)trial->packets / trial->elapsed;
+    double rate = run->flat_out_rate = trial_packet_rate(trial);
     do {
-        rate *= result->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
-        result->trials++;
-        *trial =
-            (struct trial){PACE_CLOCK, rate, bench->request->seconds, result->trials < MAX_TRIALS};
+        rate *= run->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
+        run->trials++;
+        *trial = (struct trial){PACE_CLOCK, rate, seconds, run->trials < MAX_TRIALS};
         if (!run_trial(bench, engine, trial, error))
             return false;
     } while (trial->lost && trial->stop_at_loss);
     return true;
 }
 
-static bool offer_given_rate(struct bench *bench, struct engine *engine, struct error *error) {
+static bool offer_given_rate(struct bench *bench, struct engine *engine, struct measurement *run,
+                             struct error *error) {
     const struct bench_request *request = bench->request;
-    struct bench_result *result = &bench->result;
-    double rate = request->rate / (request->rate_in_bits ? 8 * result->mean_frame_bytes : 1);
-    result->trial = (struct trial){PACE_CLOCK, rate, request->seconds};
-    result->trials = 1;
-    return run_trial(bench, engine, &result->trial, error);
+    double rate = request->rate / (request->rate_in_bits ? 8 * bench->result.mean_frame_bytes : 1);
+    run->trial = (struct trial){PACE_CLOCK, rate, request->seconds};
+    run->trials = 1;
+    return run_trial(bench, engine, &run->trial, error);
+}
+
+static double figure_of(const struct measurement *run) {
+    return run->flat_out_rate > 0 ? trial_packet_rate(&run->trial)
+                                  : (double)histogram_quantile(&run->trial.latency, 0.5);
+}
+
+static int compare_runs(const void *one, const void *other) {
+    return (figure_of(one) > figure_of(other)) - (figure_of(one) < figure_of(other));
+}
+
+static bool run_all(struct bench *bench, struct engine *engine, struct error *error) {
+    const struct bench_request *request = bench->request;
+    struct measurement *runs = bench->result.runs = allocate(request->runs, sizeof *runs);
+    for (u32 i = 0; i < request->runs; i++)
+        if (!(request->rate ? offer_given_rate : search_rate)(bench, engine, &runs[i], error))
+            return false;
+    qsort(runs, request->runs, sizeof *runs, compare_runs);
+    return true;
 }
 
 static bool verify_queue(struct bench *bench, const struct engine *engine, u32 index,
@@ -180,7 +235,7 @@ static bool verify_queue(struct bench *bench, const struct engine *engine, u32 i
         return fail(error, "queue %u took %llu frames and sent %llu, but counted %llu and %llu",
                     index, queue->offered, queue->sent, received, forwarded);
     bench->result.packets += laps * queue->traffic.count;
-    bench->result.requests_generated += laps * queue->traffic.requests;
+    generated_add(&bench->result.generated, &queue->traffic.generated, laps);
     return true;
 }
 
@@ -190,8 +245,7 @@ static bool measure(struct bench *bench, struct error *error) {
     wiring->flow_capacity = bench->load.wiring.flow_capacity;
     struct engine *engine = engine_start(&result->device, bench->program, wiring, error);
     bool sound = engine && run_laps(bench, engine, WARM_LAPS, error) &&
-                 (bench->request->rate ? offer_given_rate : search_rate)(bench, engine, error) &&
-                 finish_laps(bench, engine, 1, error);
+                 run_all(bench, engine, error) && finish_laps(bench, engine, 1, error);
     for (u32 i = 0; sound && i < bench->load.queue_count; i++)
         sound = verify_queue(bench, engine, i, error) || fail_within(error, "the counts are wrong");
     if (sound) {
@@ -199,6 +253,7 @@ static bool measure(struct bench *bench, struct error *error) {
         for (u32 i = 0; i < bench->load.queue_count; i++)
             snapshot_subtract(&snapshot, bench->program,
                               bench->warm_counts + (size_t)i * bench->program->counter_count);
+        result->as_generated = generated_agrees(&result->generated, &snapshot, &result->difference);
         result->stats = snapshot_json(&snapshot);
         snapshot_free(&snapshot);
     }
@@ -209,8 +264,7 @@ static bool measure(struct bench *bench, struct error *error) {
 static bool prepare(struct bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
     struct bench_result *result = &bench->result;
-    bench->model.frame_size = request->frame_size;
-    bench->model.kind = request->traffic;
+    bench->model.shape = request->shape;
     if (!device_choose(request->device, &result->device, error) ||
         (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
         return false;
@@ -220,15 +274,18 @@ static bool prepare(struct bench *bench, struct error *error) {
     if (request->gpu_memory &&
         (result->device.kind != DEVICE_GPU || result->device.layout.kind == LAYOUT_CPU_RECEIVE))
         return fail(error, "--memory gpu needs the GPU engine, and a layout in which it receives");
-    // In GPU memory, each queue also has a block that plays its NIC.
     if (!device_has_room(&result->device, result->queues << request->gpu_memory, error) ||
         !load_create(&bench->load, error))
         return false;
-    const struct traffic *traffic = &bench->load.queues[0].traffic;
-    result->mean_frame_bytes = (double)traffic->bytes / traffic->count;
+    for (u32 i = 0; i < result->queues; i++) {
+        const struct traffic *traffic = &bench->load.queues[i].traffic;
+        result->mean_frame_bytes += (double)traffic->bytes / traffic->count / result->queues;
+        result->flows += traffic->generated.flows;
+    }
     if (!count_laps(bench, error))
         return false;
-    if (result->device.kind == DEVICE_GPU && !request->gpu_memory && !measure_ceiling(bench, error))
+    if (result->device.kind == DEVICE_GPU && !request->gpu_memory &&
+        !(measure_ceiling(bench, error) && measure_floor(bench, error)))
         return false;
     return !request->mlx5_rings ||
            played_nic_create(&bench->nic, &bench->load,
@@ -244,6 +301,7 @@ int bench_run(const struct bench_request *request) {
     if (sound)
         bench_print(request, &bench->result);
     json_decref(bench->result.stats);
+    free(bench->result.runs);
     free(bench->warm_counts);
     free(bench->lap_counts);
     played_nic_free(&bench->nic);

@@ -10,9 +10,9 @@ struct bench_request {
     const struct spec *spec;
     struct device_request device;
     const char *capture; // or NULL to generate frames
-    u32 frame_size;
-    u32 traffic; // an enum traffic_kind
-    u32 queues;  // 0 for what suits the device
+    struct traffic_shape shape;
+    u32 queues; // 0 for what suits the device
+    u32 runs;
     double seconds;
     double rate; // to offer instead of searching, or 0
     bool rate_in_bits;
@@ -21,17 +21,27 @@ struct bench_request {
     bool json;
 };
 
+// One search for the rate, or one trial at a given rate.
+struct measurement {
+    double flat_out_rate; // packets a second, or 0 where a rate was given
+    u32 trials;
+    struct trial trial; // the last
+};
+
 struct bench_result {
     struct device device;
     u32 queues, threads;
+    u64 flows; // in a lap, or 0 for a capture
     double mean_frame_bytes;
-    double flat_out_rate; // packets a second, or 0 where a rate was given
-    double ceiling_rate;  // packets a second, or 0 on the CPU
-    u32 trials;
-    struct trial trial; // the last
+    double ceiling_rate;      // packets a second, or 0 unless a GPU reads host memory
+    struct histogram floor;   // of the latency, and empty likewise
+    struct measurement *runs; // by rising rate, or by rising latency where a rate was given
 
     // Over every trial, after the laps that warm up.
-    u64 packets, requests_generated;
+    u64 packets;
+    struct generated generated;
+    bool as_generated;
+    struct error difference; // if not
     json_t *stats;
 };
 

@@ -1,130 +1,57 @@
 #include "daemon/bench/connections.h"
 
-#include <stdio.h>
 #include <string.h>
 
-#include "daemon/bench/traffic.h"
 #include "kernels/reset.h"
 
 enum {
     IP_AT = ETHERNET_BYTES,
     TCP_AT = IP_AT + IPV4_BYTES,
     PAYLOAD_AT = TCP_AT + TCP_BYTES,
+    WINDOW_AT = TCP_AT + 14,
+    FIRST_PORT = 32768,
     SECOND_MESSAGE_STEP = 11,
-    HEAD_MAX_BYTES = 640,
-
+    IMIX_SMALL = LEAST_FRAME_SIZE,
+    IMIX_MEDIUM = 590,
+    IMIX_LARGE = 1514,
 };
 
-// scripts/bench_lists.py lists these.
-#define BLOCKED_NAME "blocked.example"
-#define BLOCKED_CONTENT "bad-content"
+const char *const traffic_kind_names[] = {"http",     "mixed",     "one-flow", "new-flows",
+                                          "requests", "near-miss", NULL};
 
-enum offence { HARMLESS, BY_PATH, BY_NAME, BY_CONTENT };
-
-// A head, and then text.
-struct bench_message {
-    u32 number;
-    bool tls;
-    enum offence offence;
-    u32 total_bytes;
-    bool roomy; // a segment can hold a head of the usual size
-};
-
-static const char body_text[] =
-    "<li class=\"item\"><a href=\"/catalogue/lamps\">Desk lamp, brushed steel</a> with a weighted "
-    "base, two joints and a cable of three metres.</li>\n{\"id\": 40213, \"price\": 59.90, "
-    "\"stock\": [12, 0, 7], \"note\": \"delivery within five working days\"}\n<p>Orders placed "
-    "before noon leave the warehouse on the same day, and returns are free for a month.</p>\n";
-
-static const char browser_fields[] =
-    "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0\r\n"
-    "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8\r\n"
-    "Accept-Language: en-GB,en;q=0.5\r\nAccept-Encoding: gzip, deflate, br\r\n"
-    "Content-Type: text/plain\r\nConnection: keep-alive\r\n";
-
-bool connection_starts_message(u32 step) {
-    return step == 1 || step == SECOND_MESSAGE_STEP;
+u32 connections_longest_frame(u32 frame_size) {
+    return frame_size == FRAME_SIZE_IMIX ? IMIX_LARGE : frame_size;
 }
 
-static void name_host(const struct bench_message *message, char *name, size_t size) {
-    if (message->offence == BY_NAME)
-        snprintf(name, size, BLOCKED_NAME);
-    else
-        snprintf(name, size, "w%u.example", message->number % 100000);
+// SYNs fall on even places, and so are among the seven small ones.
+static u32 segment_bytes(const struct connection_writer *writer, u32 step) {
+    static const u16 imix[12] = {IMIX_SMALL, IMIX_MEDIUM, IMIX_SMALL, IMIX_LARGE,
+                                 IMIX_SMALL, IMIX_MEDIUM, IMIX_SMALL, IMIX_SMALL,
+                                 IMIX_SMALL, IMIX_MEDIUM, IMIX_SMALL, IMIX_MEDIUM};
+    if (writer->frame_size != FRAME_SIZE_IMIX)
+        return writer->frame_size - PAYLOAD_AT;
+    return imix[(writer->round % 12 * ROUND_PACKETS + step) % 12] - PAYLOAD_AT;
 }
 
-// The length has a fixed width, so that the head's own length does not depend on it.
-static u32 write_request(char *head, const struct bench_message *message, const char *host) {
-    static const char length_field[] = "Content-Length:%6u\r\n\r\n";
-    u32 length = (u32)snprintf(head, HEAD_MAX_BYTES, "POST /%s%u HTTP/1.1\r\nHost: %s\r\n%s",
-                               message->offence == BY_PATH ? "admin" : "p", message->number % 10000,
-                               host, message->roomy ? browser_fields : "");
-    u32 head_bytes = length + (u32)snprintf(NULL, 0, length_field, 0U);
-    snprintf(head + length, HEAD_MAX_BYTES - length, length_field,
-             message->total_bytes - head_bytes);
-    return head_bytes;
-}
-
-static u8 *put_next(u8 *at, u32 value, u32 bytes) {
-    put_be(at, value, bytes);
-    return at + bytes;
-}
-
-// The name comes last, after a dozen other extensions where there is room.
-static u32 write_hello(u8 *hello, const struct bench_message *message, const char *host) {
-    enum { RANDOM_BYTES = 32, OTHER_BYTES = 30, BEFORE_EXTENSIONS = 52 };
-    u32 name_bytes = (u32)strlen(host);
-    u32 others = message->roomy ? 12 : 0;
-    u32 extension_bytes = others * (4 + OTHER_BYTES) + 9 + name_bytes;
-    u32 length = BEFORE_EXTENSIONS + extension_bytes;
-    memset(hello, 0, length);
-    u8 *at = put_next(put_next(hello, 0x160301, 3), length - 5, 2);
-    at = put_next(put_next(at, 1U << 24 | (length - 9), 4), 0x0303, 2) + RANDOM_BYTES + 1;
-    at = put_next(put_next(at, 0x00021301, 4), 0x0100, 2); // a cipher suite, and no compression
-    at = put_next(at, extension_bytes, 2);
-    for (u32 i = 0; i < others; i++)
-        at = put_next(at, (0xff00 + i) << 16 | OTHER_BYTES, 4) + OTHER_BYTES;
-    at = put_next(put_next(put_next(at, name_bytes + 5, 4), name_bytes + 3, 2), name_bytes, 3);
-    memcpy(at, host, name_bytes + 1); // the head goes on over the NUL
-    return length;
-}
-
-static void write_payload(u8 *payload, const struct bench_message *message, u32 start, u32 bytes) {
-    char host[32];
-    char head[HEAD_MAX_BYTES];
-    name_host(message, host, sizeof host);
-    u32 head_bytes =
-        message->tls ? write_hello((u8 *)head, message, host) : write_request(head, message, host);
-    if (message->offence == BY_CONTENT)
-        head_bytes += (u32)snprintf(head + head_bytes, sizeof head - head_bytes, BLOCKED_CONTENT);
-    for (u32 done = 0, piece; done < bytes; done += piece) {
-        u32 at = start + done;
-        u32 in_text = (at + 31 * message->number) % (sizeof body_text - 1);
-        const char *from = at < head_bytes ? head + at : body_text + in_text;
-        piece = min_u32(bytes - done,
-                        at < head_bytes ? head_bytes - at : (u32)sizeof body_text - 1 - in_text);
-        memcpy(payload + done, from, piece);
-    }
-}
-
-// Of each 200 rounds, four end in an offence; in mixed traffic they are all different.
-static enum offence offence_of(enum traffic_kind kind, u32 round) {
-    static const enum offence mixed[200] = {
-        [0] = BY_PATH, [50] = BY_NAME, [101] = BY_NAME, [150] = BY_CONTENT};
-    if (kind == TRAFFIC_MIXED)
-        return mixed[round % 200];
-    return round % 50 ? HARMLESS : BY_PATH;
-}
-
-// Mixed traffic has bit 8 clear, and scripts/bench_lists.py sets it in its prefixes.
-static u32 source_address(enum traffic_kind kind, u32 round) {
-    u32 spread = round * 0x9e3779b1U;
-    if (kind == TRAFFIC_MIXED)
+// Only TRAFFIC_HTTP may have bit 8 set, which scripts/bench_lists.py sets in its prefixes.
+static u32 source_address(enum traffic_kind kind, u32 number) {
+    u32 spread = number * 0x9e3779b1U;
+    if (kind != TRAFFIC_HTTP)
         return spread << 1 >> 9 << 9 | (spread & 0xff);
-    return 198U << 24 | 18 << 16 | (round & 0xffff); // RFC 2544's range
+    return 198U << 24 | 18 << 16 | (number & 0xffff); // RFC 2544's range
 }
 
-u32 connection_frame(u8 *frame, enum traffic_kind kind, u32 frame_size, u32 number, u32 step) {
+static void open_connection(struct connection_writer *writer, u32 number, enum head_kind head,
+                            bool second) {
+    writer->address = source_address(writer->kind, number);
+    writer->port = FIRST_PORT + (number >> 16) * 2 + second;
+    writer->server_port = head == HEAD_TLS ? 443 : 80;
+    writer->first_sequence = writer->next_sequence = number * 0x9e3779b1U;
+    writer->generated->flows++;
+}
+
+static void put_frame(struct connection_writer *writer, u32 step, u32 flags, const u8 *payload,
+                      u32 payload_bytes) {
     static const u8 headers[PAYLOAD_AT] = {
         2,    0, 0,    0,    0,    2,    2,    0,  0,  0,
         0,    1, 0x08, 0x00, // Ethernet
@@ -133,38 +60,134 @@ u32 connection_frame(u8 *frame, enum traffic_kind kind, u32 frame_size, u32 numb
         0,    0, 0,    80,   0,    0,    0,    0,  0,  0,
         0,    0, 0x50, 0,    0xff, 0xff, 0,    0,  0,  0, // TCP
     };
-    bool tls = kind == TRAFFIC_MIXED && number % 2;
-    bool second = step >= SECOND_MESSAGE_STEP - (u32)tls;
-    u32 packets = tls ? ROUND_PACKETS / 2 : ROUND_PACKETS; // of the connection
-    u32 place = step % packets;
-    u32 segment_bytes = frame_size - PAYLOAD_AT;
-    u32 payload_bytes = place ? segment_bytes : 0;
-    u32 first_sequence = number * 0x9e3779b1U;
+    u8 *frame = writer->frames[step];
     u8 *ip = frame + IP_AT;
     u8 *tcp = frame + TCP_AT;
-    memcpy(frame, headers, sizeof headers);
-    put_be(ip + 2, IPV4_BYTES + TCP_BYTES + payload_bytes, 2);
-    put_be(ip + 12, source_address(kind, number), 4);
-    put_be(tcp, 32768 + (number >> 16) * 2 + (tls && second), 2);
-    put_be(tcp + 2, tls ? 443 : 80, 2);
-    put_be(tcp + 4, first_sequence + (place ? 1 + (place - 1) * segment_bytes : 0), 4);
-    tcp[13] = TCP_SYN;
-    if (place) {
-        u32 first_step = second ? SECOND_MESSAGE_STEP : 1;
-        u32 segments = (second ? ROUND_PACKETS : SECOND_MESSAGE_STEP) - first_step;
-        struct bench_message message = {2 * number + second, tls,
-                                        second ? offence_of(kind, number) : HARMLESS,
-                                        segments * segment_bytes, segment_bytes >= HEAD_MAX_BYTES};
-        put_be(tcp + 8, ~first_sequence, 4);
-        tcp[13] = TCP_ACK | TCP_PSH | (place == packets - 1 ? TCP_FIN : 0);
-        write_payload(frame + PAYLOAD_AT, &message, (step - first_step) * segment_bytes,
-                      segment_bytes);
-    }
     u32 tcp_bytes = TCP_BYTES + payload_bytes;
+    memcpy(frame, headers, sizeof headers);
+    memcpy(frame + PAYLOAD_AT, payload, payload_bytes);
+    put_be(ip + 2, IPV4_BYTES + tcp_bytes, 2);
+    put_be(ip + 12, writer->address, 4);
+    put_be(tcp, writer->port, 2);
+    put_be(tcp + 2, writer->server_port, 2);
+    put_be(tcp + 4, writer->next_sequence, 4);
+    put_be(tcp + 8, flags & TCP_ACK ? ~writer->first_sequence : 0, 4);
+    tcp[13] = flags;
     put_be(ip + 10, ~sum_header(ip, IPV4_BYTES), 2);
     put_be(tcp + 16,
            ~sum_fold(sum_header(ip + 12, 8) + PROTOCOL_TCP + tcp_bytes +
                      sum_bytes(team_of_width(1), tcp, tcp_bytes)),
            2);
-    return place ? frame_size : LEAST_FRAME_SIZE;
+    writer->next_sequence += payload_bytes + ((flags & TCP_SYN) != 0);
+    writer->lengths[step] = max_u32(PAYLOAD_AT + payload_bytes, LEAST_FRAME_SIZE);
+    writer->generated->frames++;
+    writer->generated->bytes += writer->lengths[step];
+    writer->generated->payload_bytes += payload_bytes;
+}
+
+// Fills the steps from `first` to before `end`. The last of them has `last_flags`.
+static void put_message(struct connection_writer *writer, struct bench_message message, u32 first,
+                        u32 end, u32 last_flags) {
+    struct generated *generated = writer->generated;
+    struct blocked_tally *blocked = &generated->blocked[message.offence];
+    for (u32 step = first; step < end; step++)
+        message.total_bytes += segment_bytes(writer, step);
+    message.near_misses = writer->kind == TRAFFIC_NEAR_MISS;
+    message.roomy =
+        writer->frame_size == FRAME_SIZE_IMIX || segment_bytes(writer, first) >= HEAD_MAX_BYTES;
+    u32 judged_at = message_write(writer->message, &message);
+    generated->requests += message.head == HEAD_HTTP;
+    generated->hellos += message.head == HEAD_TLS;
+    generated->split_heads += judged_at > segment_bytes(writer, first);
+    blocked->messages += message.offence != HARMLESS;
+    for (u32 step = first, at = 0; step < end; at += segment_bytes(writer, step++)) {
+        u32 bytes = segment_bytes(writer, step);
+        put_frame(writer, step, step + 1 < end ? TCP_ACK | TCP_PSH : last_flags,
+                  writer->message + at, bytes);
+        if (message.offence != HARMLESS && at + bytes >= judged_at) {
+            blocked->frames++;
+            blocked->unsearched_bytes +=
+                message.offence != BY_CONTENT || at >= judged_at ? bytes : 0;
+        }
+    }
+}
+
+static void put_empty(struct connection_writer *writer, u32 step, u32 flags) {
+    put_frame(writer, step, flags, writer->message, 0);
+}
+
+// Of each 200 rounds, four end in an offence; in mixed traffic they are all different.
+static enum offence offence_of(enum traffic_kind kind, u32 round) {
+    static const enum offence mixed[ROUND_CYCLE] = {
+        [0] = BY_PATH, [50] = BY_HOST, [101] = BY_SERVER_NAME, [150] = BY_CONTENT};
+    if (kind == TRAFFIC_HTTP)
+        return round % 50 ? HARMLESS : BY_PATH;
+    return kind == TRAFFIC_ONE_FLOW ? HARMLESS : mixed[round % ROUND_CYCLE];
+}
+
+static void write_two_messages(struct connection_writer *writer, enum head_kind head) {
+    const u32 data = TCP_ACK | TCP_PSH;
+    u32 round = writer->round;
+    bool endless = writer->kind == TRAFFIC_ONE_FLOW;
+    bool opens = !endless || round == writer->first_round;
+    bool closes = !endless || round + 1 == writer->end_round;
+    if (opens)
+        open_connection(writer, round, head, false);
+    put_empty(writer, 0, opens ? TCP_SYN : TCP_ACK);
+    struct bench_message first = {2 * round, head};
+    if (head == HEAD_TLS) {
+        put_message(writer, first, 1, SECOND_MESSAGE_STEP - 1, data | TCP_FIN);
+        open_connection(writer, round, head, true);
+        put_empty(writer, SECOND_MESSAGE_STEP - 1, TCP_SYN);
+    } else {
+        put_message(writer, first, 1, SECOND_MESSAGE_STEP, data);
+    }
+    struct bench_message second = {2 * round + 1, head, offence_of(writer->kind, round)};
+    put_message(writer, second, SECOND_MESSAGE_STEP, ROUND_PACKETS, data | (closes ? TCP_FIN : 0));
+}
+
+// With 19 requests a round, 19 rounds in a hundred end in an offence.
+static void write_requests(struct connection_writer *writer) {
+    enum { REQUESTS = ROUND_PACKETS - 1 };
+    static const enum offence offences[] = {BY_PATH, BY_HOST, BY_CONTENT};
+    u32 round = writer->round;
+    open_connection(writer, round, HEAD_HTTP, false);
+    put_empty(writer, 0, TCP_SYN);
+    for (u32 step = 1; step < ROUND_PACKETS; step++) {
+        bool last = step == REQUESTS;
+        struct bench_message message = {round * REQUESTS + step, HEAD_HTTP};
+        if (last && round * REQUESTS % 100 < REQUESTS)
+            message.offence = offences[round % 3];
+        put_message(writer, message, step, step + 1, TCP_ACK | TCP_PSH | (last ? TCP_FIN : 0));
+    }
+}
+
+// A blocked flow is never displaced, so any offence would fill the table in time.
+static void write_new_flows(struct connection_writer *writer) {
+    for (u32 step = 0; step < ROUND_PACKETS; step++) {
+        struct bench_message message = {writer->round * ROUND_PACKETS + step, HEAD_NONE};
+        if (step % (ROUND_PACKETS / 2) == 0)
+            message.head = step ? HEAD_TLS : HEAD_HTTP;
+        open_connection(writer, message.number, message.head, false);
+        put_message(writer, message, step, step + 1, TCP_SYN | TCP_PSH | TCP_FIN);
+    }
+}
+
+void connections_write_round(struct connection_writer *writer) {
+    bool has_tls = writer->kind == TRAFFIC_MIXED || writer->kind == TRAFFIC_NEAR_MISS;
+    if (writer->kind == TRAFFIC_REQUESTS)
+        write_requests(writer);
+    else if (writer->kind == TRAFFIC_NEW_FLOWS)
+        write_new_flows(writer);
+    else
+        write_two_messages(writer, has_tls && writer->round % 2 ? HEAD_TLS : HEAD_HTTP);
+}
+
+// The window falls as the port rises, so the checksum holds.
+void connection_renew(u8 *frame) {
+    u32 port = frame_u16(frame, TCP_AT);
+    u32 window = frame_u16(frame, WINDOW_AT);
+    u32 next = port < 0xffff ? port + 1 : port + window - 0xffff;
+    put_be(frame + TCP_AT, next, 2);
+    put_be(frame + WINDOW_AT, port + window - next, 2);
 }

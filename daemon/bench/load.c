@@ -11,6 +11,7 @@ enum { BURST = 512, LEAD_MS = 5, STALL_S = 10 };
 // What the threads of one trial share.
 struct run {
     struct load *load;
+    enum pace_kind pace;
     u64 start_ns;
     atomic_bool abandoned; // at a loss, where that ends the trial
     atomic_bool give_up;
@@ -27,7 +28,7 @@ struct __attribute__((aligned(128))) player {
 };
 
 static u64 *due_time(const struct load_queue *queue, u64 buffer) {
-    return &queue->due_ns[(buffer - (u64)queue->traffic.buffers) / TRAFFIC_SLOT_BYTES];
+    return &queue->due_ns[(buffer - (u64)queue->traffic.buffers) >> queue->slot_shift];
 }
 
 // Returns whether the queue has more to offer.
@@ -37,14 +38,19 @@ static bool offer_next(struct player *player, struct load_queue *queue) {
     u64 now = monotonic_ns();
     if (now < run->start_ns || run->abandoned)
         return !run->abandoned;
-    u32 at_home = traffic->count - (u32)(queue->offered - queue->returned);
+    u32 at_home = queue->most_away - (u32)(queue->offered - queue->returned);
     struct offer offer =
         pace_next(&queue->pace, now - run->start_ns, min_u32(ring_room(&queue->end.rx), at_home),
                   BURST, traffic->count - queue->cursor, traffic->count);
+    bool renews = run->load->model->shape.kind == TRAFFIC_NEW_FLOWS;
     for (u32 i = 0; i < offer.count; i++) {
         struct plain_descriptor descriptor = traffic->descriptors[queue->cursor];
         *due_time(queue, descriptor.buffer) = run->start_ns + offer_due_ns(&queue->pace, offer, i);
-        host_end_offer(&queue->end, descriptor, &traffic->origins[queue->cursor]);
+        if (renews)
+            connection_renew((u8 *)descriptor.buffer);
+        host_end_offer(&queue->end, descriptor,
+                       traffic->origins ? &traffic->origins[queue->cursor]
+                                        : &(struct plain_origin){0});
         player->bytes += descriptor.length;
         queue->cursor = queue->cursor + 1 < traffic->count ? queue->cursor + 1 : 0;
     }
@@ -76,6 +82,7 @@ static void *play(void *argument) {
     struct player *player = argument;
     struct run *run = player->run;
     const struct load *load = run->load;
+    struct backoff backoff = {0};
     for (bool busy = true; busy && !run->give_up;) {
         busy = false;
         u64 returned = 0;
@@ -88,6 +95,9 @@ static void *play(void *argument) {
             busy |= offer_next(player, queue) || queue->returned != queue->offered;
             returned += queue->returned;
         }
+        // A lap is not timed, and its workers may be more threads than there are cores.
+        if (run->pace == PACE_LAP)
+            backoff_after(&backoff, returned != player->returned);
         atomic_store_explicit(&player->returned, returned, memory_order_relaxed);
     }
     player->finished_ns = monotonic_ns();
@@ -116,7 +126,7 @@ static bool supervise(struct run *run, const struct player *players, struct engi
 }
 
 bool load_run(struct load *load, struct engine *engine, struct trial *trial, struct error *error) {
-    struct run run = {load, monotonic_ns() + LEAD_MS * NS_PER_MS};
+    struct run run = {load, trial->pace, monotonic_ns() + LEAD_MS * NS_PER_MS};
     for (u32 i = 0; i < load->queue_count; i++)
         load->queues[i].pace = trial_pace(trial, i, load->queue_count);
 
@@ -135,7 +145,6 @@ bool load_run(struct load *load, struct engine *engine, struct trial *trial, str
         thread_join(&players[i].thread);
         trial->packets += players[i].packets;
         trial->bytes += players[i].bytes;
-
         histogram_merge(&trial->latency, &players[i].latency);
         if (players[i].finished_ns > finished_ns)
             finished_ns = players[i].finished_ns;
@@ -150,34 +159,42 @@ bool load_run(struct load *load, struct engine *engine, struct trial *trial, str
 struct builder_thread {
     struct thread thread;
     struct load *load;
-    u32 index;
+    u32 index, count;
 };
 
 static void *build_traffic(void *argument) {
     const struct builder_thread *self = argument;
     struct load *load = self->load;
-    for (u32 i = self->index; i < load->queue_count; i += load->thread_count)
-        traffic_build(&load->queues[i].traffic, load->model, i, load->port);
+    for (u32 i = self->index; i < load->queue_count; i += self->count) {
+        struct load_queue *queue = &load->queues[i];
+        traffic_build(&queue->traffic, load->model, i, load->port);
+        // Buffers may return out of order, and one that is renewed must be at home by then.
+        u32 shift = load->model->shape.kind == TRAFFIC_NEW_FLOWS;
+        queue->most_away = min_u32(queue->traffic.count >> shift, LOAD_FREE_SLOTS);
+    }
     return NULL;
 }
 
 static bool build_all_traffic(struct load *load, struct error *error) {
-    struct builder_thread *builders = allocate(load->thread_count, sizeof *builders);
+    u32 count = min_u32(load->queue_count, usable_cpu_count());
+    struct builder_thread *builders = allocate(count, sizeof *builders);
     bool sound = true;
-    for (u32 i = 0; sound && i < load->thread_count; i++) {
-        builders[i] = (struct builder_thread){.load = load, .index = i};
+    for (u32 i = 0; sound && i < count; i++) {
+        builders[i] = (struct builder_thread){.load = load, .index = i, .count = count};
         sound = thread_start(&builders[i].thread, "gw-load", build_traffic, &builders[i], error);
     }
-    for (u32 i = 0; i < load->thread_count; i++)
+    for (u32 i = 0; i < count; i++)
         thread_join(&builders[i].thread);
     free(builders);
     return sound;
 }
 
 bool load_create(struct load *load, struct error *error) {
-    struct plain_shape shape = {LOAD_RX_SLOTS, LOAD_TX_SLOTS, power_of_two_from(TRAFFIC_FRAMES),
+    struct plain_shape shape = {LOAD_RX_SLOTS, LOAD_TX_SLOTS, LOAD_FREE_SLOTS,
                                 load->model->needs_origins};
     size_t queue_bytes = traffic_buffer_bytes(load->model);
+    if (!traffic_fits(load->model, load->queue_count, error))
+        return false;
     wiring_init(&load->wiring, load->queue_count);
     load->queues = allocate_lines(load->queue_count, sizeof *load->queues);
     load->buffers.bytes = queue_bytes * load->queue_count;
@@ -187,7 +204,8 @@ bool load_create(struct load *load, struct error *error) {
     for (u32 i = 0; i < load->queue_count; i++) {
         struct load_queue *own = &load->queues[i];
         own->traffic.buffers = (u8 *)load->buffers.start + i * queue_bytes;
-        own->due_ns = allocate(queue_bytes / TRAFFIC_SLOT_BYTES, sizeof *own->due_ns);
+        own->slot_shift = load->model->shape.slot_shift;
+        own->due_ns = allocate(queue_bytes >> own->slot_shift, sizeof *own->due_ns);
         struct queue queue;
         if (!host_end_create(&own->end, &queue, shape, &load->wiring, error))
             return false;

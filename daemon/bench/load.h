@@ -6,12 +6,14 @@
 #include "daemon/engine/engine.h"
 #include "daemon/ports/plain/host_end.h"
 
-enum { LOAD_RX_SLOTS = 16384, LOAD_TX_SLOTS = 8192 };
+enum { LOAD_RX_SLOTS = 16384, LOAD_TX_SLOTS = 8192, LOAD_FREE_SLOTS = 32768 };
 
 struct __attribute__((aligned(128))) load_queue {
     struct traffic traffic;
     struct host_end end;
-    u64 *due_ns;                 // for each slot of the buffers, when its frame was meant to arrive
+    u64 *due_ns; // for each slot of the buffers, when its frame was meant to arrive
+    u32 slot_shift;
+    u32 most_away;               // of its frames at once
     u32 cursor;                  // the next frame to offer
     u64 offered, sent, returned; // since the start, without the lost
     struct pace pace;            // in this trial

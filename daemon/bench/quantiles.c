@@ -19,3 +19,12 @@ u64 histogram_quantile(const struct histogram *histogram, double quantile) {
     }
     return 0;
 }
+
+double histogram_us(const struct histogram *histogram, double quantile) {
+    return (double)histogram_quantile(histogram, quantile) / 1e3;
+}
+
+json_t *quantiles_json(const struct histogram *histogram) {
+    return json_pack("{s:f, s:f, s:f}", "p50", histogram_us(histogram, 0.5), "p99",
+                     histogram_us(histogram, 0.99), "p999", histogram_us(histogram, 0.999));
+}

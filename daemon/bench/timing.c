@@ -30,13 +30,13 @@ static u32 make_frame(const struct timing_bench *bench, u32 number, u8 *frame) {
         memcpy(frame, captured[number % count].bytes, captured[number % count].length);
         return captured[number % count].length;
     }
-    u32 payload = bench->request->frame_size - ETHERNET_BYTES - 4;
+    u32 payload = bench->request->shape.frame_size - ETHERNET_BYTES - 4;
     const u8 ethernet[] = {2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0xae, 0xfe};
     const u8 ecpri[] = {0x10, 0, payload >> 8, payload, 0, number % STREAMS, number / STREAMS,
                         0x80};
     memcpy(frame, ethernet, sizeof ethernet);
     memcpy(frame + sizeof ethernet, ecpri, sizeof ecpri);
-    return bench->request->frame_size;
+    return bench->request->shape.frame_size;
 }
 
 static u32 first_scheduled_port(const struct spec *spec) {
@@ -85,7 +85,7 @@ static bool start(struct timing_bench *bench, struct error *error) {
         (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
         return false;
     device_announce(&bench->device);
-    u32 longest = request->capture ? 0 : request->frame_size;
+    u32 longest = request->capture ? 0 : request->shape.frame_size;
     for (size_t i = 0; i < VECTOR_COUNT(&bench->model.frames, struct frame); i++)
         longest = max_u32(longest, ((const struct frame *)bench->model.frames.data)[i].length);
     bench->slot_bytes = round_up(longest + GRANULE_BYTES, TRAFFIC_SLOT_BYTES);
@@ -160,18 +160,9 @@ static bool measure(struct timing_bench *bench, struct error *error) {
     return engine_check(bench->engine, error);
 }
 
-static double us_at(const struct histogram *histogram, double quantile) {
-    return (double)histogram_quantile(histogram, quantile) / 1e3;
-}
-
-static json_t *quantiles_json(const struct histogram *histogram) {
-    return json_pack("{s:f, s:f, s:f}", "p50", us_at(histogram, 0.5), "p99", us_at(histogram, 0.99),
-                     "p999", us_at(histogram, 0.999));
-}
-
 static void print_quantiles(const char *name, const struct histogram *histogram) {
-    printf("%-14sp50 %.2f us, p99 %.2f us, p99.9 %.2f us\n", name, us_at(histogram, 0.5),
-           us_at(histogram, 0.99), us_at(histogram, 0.999));
+    printf("%-14sp50 %.2f us, p99 %.2f us, p99.9 %.2f us\n", name, histogram_us(histogram, 0.5),
+           histogram_us(histogram, 0.99), histogram_us(histogram, 0.999));
 }
 
 static void print(const struct timing_bench *bench) {

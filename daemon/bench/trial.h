@@ -11,9 +11,14 @@ struct trial {
     bool stop_at_loss;
 
     u64 packets, bytes, lost;
-    double elapsed; // until the last buffer returned
+    double elapsed;   // until the last buffer returned
+    double cpu_share; // of one core, that the whole process took meanwhile
     struct histogram latency;
 };
+
+static inline double trial_packet_rate(const struct trial *trial) {
+    return (double)trial->packets / trial->elapsed;
+}
 
 // The queues' ticks are spread over the interval.
 static inline struct pace trial_pace(const struct trial *trial, u32 queue, u32 queues) {

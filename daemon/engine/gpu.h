@@ -27,6 +27,12 @@ bool gpu_time_reading(const struct device *device, struct region memory,
                       const struct frame_extent *frames, u32 count, double *seconds,
                       struct error *error);
 
+// The times from a CPU's word to the answer of a waiting kernel, which makes two dependent reads of
+// host memory and nothing else. They are 0 if it does not answer in a second. No engine may be
+// running.
+bool gpu_time_round_trips(const struct device *device, u64 *times_ns, u32 count,
+                          struct error *error);
+
 // Whether a running kernel sees another device's writes to GPU memory in the order they were made.
 bool gpu_orders_device_writes(const struct device *device);
 

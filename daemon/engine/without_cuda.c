@@ -22,6 +22,11 @@ bool gpu_time_reading(const struct device *device, struct region memory,
     return fail_without_cuda(error);
 }
 
+bool gpu_time_round_trips(const struct device *device, u64 *times_ns, u32 count,
+                          struct error *error) {
+    return fail_without_cuda(error);
+}
+
 bool gpu_orders_device_writes(const struct device *device) {
     return false;
 }

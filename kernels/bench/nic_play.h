@@ -16,7 +16,7 @@ struct nic_play {
     struct mlx5_queue queue; // the worker's view, for its addresses
     const struct played_frame *frames;
     u32 frame_count;
-    u64 *due_ns;                             // for each buffer
+    u64 *due_ns;                             // for each buffer, when its CQE was written
     struct histogram *latency, *latency_out; // near the player, and in host memory
     bool time_returns;
 
@@ -30,7 +30,7 @@ struct nic_play {
 
 struct nic_player {
     struct nic_play play;
-    u64 start_ns, now_ns, progress_ns;
+    u64 start_ns, now_ns, progress_ns, delivered_ns;
     struct offer offer;
     u32 sends, returns;
     u32 bytes;
@@ -110,14 +110,17 @@ DEVICE void player_deliver(struct nic_player *player) {
             outside_store_granule(buffer + g, ((const struct granule *)frame.bytes)[g]);
         if (team_leads(team)) {
             rx->cq.entries[slot].byte_count = big_endian_32((u32)frame.length);
-            *player_due(play, slot) = offer_due_ns(&play->pace, player->offer, i);
             lanes_claim(&player->bytes, (u32)frame.length);
         }
     }
     device_release_fence();
+    if (lane_leads())
+        player->delivered_ns = lane_clock_ns() - player->start_ns;
     lanes_sync();
-    FOR_EACH_LANE (i, count)
+    FOR_EACH_LANE (i, count) {
         player_complete(&rx->cq, play->offered + i, CQE_RECEIVED, play->offered + i);
+        *player_due(play, play->offered + i) = player->delivered_ns;
+    }
 }
 
 // Every lane calls it, with `play` set and the rest cleared.
