@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "daemon/base/threads.h"
+#include "daemon/bench/counts.h"
 #include "daemon/bench/generated.h"
 #include "daemon/bench/played_nic.h"
 #include "daemon/engine/common.h"
@@ -12,17 +13,13 @@
 
 enum { MAX_TRIALS = 24 };
 
-// Connections are first met in mid-stream, so only from the third lap on are all laps alike.
-enum { WARM_LAPS = 2 };
-
 struct bench {
     const struct bench_request *request;
     const struct program *program;
     struct traffic_model model;
     struct load load;
     struct played_nic nic; // takes over from the load's own rings once it is made
-    u64 *warm_counts;      // for each queue, each counter after the laps that warm up
-    u64 *lap_counts;       // and what each later lap adds
+    struct counts counts;
     struct bench_result result;
 };
 
@@ -84,24 +81,21 @@ static bool run_laps(struct bench *bench, struct engine *engine, u32 laps, struc
     return true;
 }
 
-static bool finish_laps(struct bench *bench, struct engine *engine, u32 laps, struct error *error) {
-    if (!run_laps(bench, engine, laps, error))
+static bool warm_up(struct bench *bench, struct engine *engine, struct error *error) {
+    struct load *load = &bench->load;
+    if (!run_laps(bench, engine, WARM_LAPS, error))
+        return false;
+    load->time_returns = true;
+    for (u32 i = 0; i < load->queue_count; i++)
+        load->time_returns &= load->queues[i].sent == 0;
+    return counts_take_warm(&bench->counts, engine, error);
+}
+
+static bool finish_lap(struct bench *bench, struct engine *engine, struct error *error) {
+    if (!run_laps(bench, engine, 1, error))
         return false;
     engine_stop(engine);
     return engine_check(engine, error);
-}
-
-static bool count_on_cpu(struct bench *bench, u32 laps, u64 *counts, struct error *error) {
-    u32 counters = bench->program->counter_count;
-    struct device cpu;
-    if (!device_choose((struct device_request){DEVICE_CPU}, &cpu, error))
-        return false;
-    struct engine *engine = engine_start(&cpu, bench->program, &bench->load.wiring, error);
-    bool sound = engine && finish_laps(bench, engine, laps, error);
-    for (u32 i = 0; sound && i < bench->load.queue_count * counters; i++)
-        counts[i] = engine_worker_count_of(engine, i / counters, i % counters);
-    engine_free(engine);
-    return sound;
 }
 
 // Unless the spec says, there is room for all connections, and where heads are split, a buffer to
@@ -115,27 +109,6 @@ static u32 flow_capacity(const struct bench *bench) {
     u64 needed = (u64)bench->load.queue_count * (traffic->count / ROUND_PACKETS);
     needed *= bench->request->capture || traffic->generated.split_heads ? FLOWS_FOR_A_BUFFER : 2;
     return max_u32(usual, needed < MOST_FLOWS ? (u32)needed : MOST_FLOWS);
-}
-
-// The CPU engine shows what the laps must count, after one that lets stages repair a capture.
-static bool count_laps(struct bench *bench, struct error *error) {
-    struct load *load = &bench->load;
-    size_t counters = (size_t)load->queue_count * bench->program->counter_count;
-    load->wiring.flow_capacity = flow_capacity(bench);
-    bench->warm_counts = allocate(counters, sizeof(u64));
-    bench->lap_counts = allocate(counters, sizeof(u64));
-    bool sound = (!bench->request->capture || count_on_cpu(bench, 1, bench->lap_counts, error)) &&
-                 count_on_cpu(bench, WARM_LAPS, bench->warm_counts, error) &&
-                 count_on_cpu(bench, WARM_LAPS + 1, bench->lap_counts, error);
-    for (size_t i = 0; i < counters; i++)
-        bench->lap_counts[i] -= bench->warm_counts[i];
-    load->time_returns = true;
-    for (u32 i = 0; i < load->queue_count; i++) {
-        struct load_queue *queue = &load->queues[i];
-        load->time_returns &= queue->sent == 0;
-        queue->offered = queue->sent = queue->returned = 0;
-    }
-    return sound;
 }
 
 static bool measure_ceiling(struct bench *bench, struct error *error) {
@@ -212,51 +185,30 @@ static bool run_all(struct bench *bench, struct engine *engine, struct error *er
     return true;
 }
 
-static bool verify_queue(struct bench *bench, const struct engine *engine, u32 index,
-                         struct error *error) {
-    const struct load_queue *queue = &bench->load.queues[index];
-    const struct program *program = bench->program;
-    u64 laps = queue->offered / queue->traffic.count - WARM_LAPS;
-    // What exceeds a rate depends on the pace.
-    for (u32 i = 0; i < program->counter_count && !program->rate_count; i++) {
-        size_t at = (size_t)index * program->counter_count + i;
-        u64 counted = engine_worker_count_of(engine, index, i);
-        u64 expected = bench->warm_counts[at] + laps * bench->lap_counts[at];
-        const struct sample *name = &bench->request->spec->counters[i];
-        if (counted != expected)
-            return fail(error, "queue %u counted %llu for %s %s, where %llu laps should give %llu",
-                        index, counted, name->metric->name, name->labels[0], laps + WARM_LAPS,
-                        expected);
+static void sum_up(struct bench *bench, const struct engine *engine) {
+    struct bench_result *result = &bench->result;
+    struct snapshot snapshot = snapshot_take(bench->request->spec, engine, NULL);
+    for (u32 i = 0; i < bench->load.queue_count; i++) {
+        const struct load_queue *queue = &bench->load.queues[i];
+        result->packets += counts_laps(queue) * queue->traffic.count;
+        generated_add(&result->generated, &queue->traffic.generated, counts_laps(queue));
+        snapshot_subtract(&snapshot, bench->program,
+                          bench->counts.warm + (size_t)i * bench->program->counter_count);
     }
-    u64 received = engine_worker_count_of(
-        engine, index, program->ports[bench->load.port].counters + PORT_RECEIVED);
-    u64 forwarded = engine_worker_count_of(engine, index, COUNTER_VERDICTS + VERDICT_FORWARD - 1);
-    if (received != queue->offered || forwarded != queue->sent)
-        return fail(error, "queue %u took %llu frames and sent %llu, but counted %llu and %llu",
-                    index, queue->offered, queue->sent, received, forwarded);
-    bench->result.packets += laps * queue->traffic.count;
-    generated_add(&bench->result.generated, &queue->traffic.generated, laps);
-    return true;
+    result->reference_queues = bench->program->rate_count ? 0 : bench->counts.reference_queues;
+    result->as_generated = generated_agrees(&result->generated, &snapshot, &result->difference);
+    result->stats = snapshot_json(&snapshot);
+    snapshot_free(&snapshot);
 }
 
 static bool measure(struct bench *bench, struct error *error) {
-    struct bench_result *result = &bench->result;
     struct wiring *wiring = bench->nic.load ? &bench->nic.wiring : &bench->load.wiring;
     wiring->flow_capacity = bench->load.wiring.flow_capacity;
-    struct engine *engine = engine_start(&result->device, bench->program, wiring, error);
-    bool sound = engine && run_laps(bench, engine, WARM_LAPS, error) &&
-                 run_all(bench, engine, error) && finish_laps(bench, engine, 1, error);
-    for (u32 i = 0; sound && i < bench->load.queue_count; i++)
-        sound = verify_queue(bench, engine, i, error) || fail_within(error, "the counts are wrong");
-    if (sound) {
-        struct snapshot snapshot = snapshot_take(bench->request->spec, engine, NULL);
-        for (u32 i = 0; i < bench->load.queue_count; i++)
-            snapshot_subtract(&snapshot, bench->program,
-                              bench->warm_counts + (size_t)i * bench->program->counter_count);
-        result->as_generated = generated_agrees(&result->generated, &snapshot, &result->difference);
-        result->stats = snapshot_json(&snapshot);
-        snapshot_free(&snapshot);
-    }
+    struct engine *engine = engine_start(&bench->result.device, bench->program, wiring, error);
+    bool sound = engine && warm_up(bench, engine, error) && run_all(bench, engine, error) &&
+                 finish_lap(bench, engine, error) && counts_verify(&bench->counts, engine, error);
+    if (sound)
+        sum_up(bench, engine);
     engine_free(engine);
     return sound;
 }
@@ -282,7 +234,9 @@ static bool prepare(struct bench *bench, struct error *error) {
         result->mean_frame_bytes += (double)traffic->bytes / traffic->count / result->queues;
         result->flows += traffic->generated.flows;
     }
-    if (!count_laps(bench, error))
+    bench->load.wiring.flow_capacity = flow_capacity(bench);
+    bench->counts = (struct counts){request->spec, &bench->load};
+    if (!counts_take_reference(&bench->counts, error))
         return false;
     if (result->device.kind == DEVICE_GPU && !request->gpu_memory &&
         !(measure_ceiling(bench, error) && measure_floor(bench, error)))
@@ -302,8 +256,7 @@ int bench_run(const struct bench_request *request) {
         bench_print(request, &bench->result);
     json_decref(bench->result.stats);
     free(bench->result.runs);
-    free(bench->warm_counts);
-    free(bench->lap_counts);
+    counts_free(&bench->counts);
     played_nic_free(&bench->nic);
     load_free(&bench->load);
     traffic_model_free(&bench->model);

@@ -39,6 +39,7 @@ struct bench_result {
 
     // Over every trial, after the laps that warm up.
     u64 packets;
+    u32 reference_queues; // whose every counter was held against the CPU engine's
     struct generated generated;
     bool as_generated;
     struct error difference; // if not

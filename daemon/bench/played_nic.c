@@ -50,7 +50,6 @@ static bool add_queue(struct played_nic *nic, u32 index, struct queue_shape shap
     queue.mlx5.tx.doorbell = (u64 *)(play->latency + 1); // rung, but the record is what is read
     play->queue = queue.mlx5;
     play->latency_out = latency_out;
-    play->time_returns = nic->load->time_returns;
     return wiring_add_queue(&nic->wiring, index, &queue, error) == 0;
 }
 
@@ -114,6 +113,7 @@ bool played_nic_run(struct played_nic *nic, struct trial *trial, struct error *e
     for (u32 i = 0; i < count; i++) {
         nic->plays[i].pace = trial_pace(trial, i, count);
         nic->plays[i].bytes = 0;
+        nic->plays[i].time_returns = nic->load->time_returns;
     }
     if (!(nic->queues.on_gpu ? gpu_nic_play : play_on_threads)(nic->plays, count, error))
         return false;

@@ -66,12 +66,13 @@ static json_t *multiprocessors_json(const struct bench_request *request,
 static json_t *checked_json(const struct bench_request *request,
                             const struct bench_result *result) {
     const struct generated *generated = &result->generated;
-    return json_pack(
-        "{s:I, s:I, s:o, s:s?, s:O}", "packets", (json_int_t)result->packets, "requests_generated",
-        (json_int_t)(generated->requests + generated->hellos), "as_generated",
-        request->capture ? json_null() : json_boolean(result->as_generated), "difference",
-        request->capture || result->as_generated ? NULL : result->difference.text, "stats",
-        result->stats);
+    return json_pack("{s:I, s:i, s:I, s:o, s:s?, s:O}", "packets", (json_int_t)result->packets,
+                     "queues_against_cpu", (int)result->reference_queues, "requests_generated",
+                     (json_int_t)(generated->requests + generated->hellos), "as_generated",
+                     request->capture ? json_null() : json_boolean(result->as_generated),
+                     "difference",
+                     request->capture || result->as_generated ? NULL : result->difference.text,
+                     "stats", result->stats);
 }
 
 static json_t *frame_size_json(const struct bench_request *request) {
@@ -176,9 +177,11 @@ static void print_text(const struct bench_request *request, const struct bench_r
         if (json_integer_value(count) && strcmp(verdict, "received") != 0)
             printf(" %s %.2f%%", verdict, 100 * json_number_value(count) / (double)result->packets);
     putchar('\n');
+    if (request->capture)
+        return;
     if (result->as_generated)
         puts("generated     verdicts, messages and bytes are what the frames were built to give");
-    else if (!request->capture)
+    else
         printf("generated     differs, as it may with rules of your own: %s\n",
                result->difference.text);
 }

@@ -1,21 +1,37 @@
 """That `bench` offers what it says and reports what happened. Speed is not tested."""
 
 import json
+import re
+import runpy
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from support import pcaps
 from support.frames import get, segment
-from support.program import DEVICE, ON_GPU, PORTS, ROOT, gpuwire
+from support.program import DEVICE, ON_GPU, PORTS, ROOT, gpuwire, pipeline
 
 SPEC = ROOT / "pipelines/benchmark.yaml"
 
 
-def bench(*arguments, spec=SPEC):
-    options = ["--device", DEVICE, "--json", "--seconds", "0.05", "--queues", "2"]
+def bench(*arguments, spec=SPEC, size=("--flows", "3200", "--queues", "2")):
+    options = ["--device", DEVICE, "--json", "--seconds", "0.05", *size]
     return json.loads(gpuwire("bench", spec, *options, *arguments).stdout)
+
+
+@pytest.fixture(scope="module")
+def lists(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lists")
+    script = [sys.executable, ROOT / "scripts/bench_lists.py", folder, "--entries", "1000"]
+    subprocess.run(script, check=True)
+    return folder
+
+
+def written(folder, *options):
+    gpuwire("bench", SPEC, "--write", folder / "frames.pcap", *options)
+    return [record.data for record in pcaps.read((folder / "frames.pcap").read_bytes())]
 
 
 def test_generated_connections_get_the_verdicts_that_were_built_in():
@@ -29,9 +45,11 @@ def test_generated_connections_get_the_verdicts_that_were_built_in():
         <= result["latency_us"]["p99"]
         <= result["latency_us"]["p999"]
     )
-    assert (result["pcie_ceiling"] is not None) == ON_GPU
+    for only_on_gpu in "pcie_ceiling", "latency_floor_us", "multiprocessors":
+        assert (result[only_on_gpu] is not None) == ON_GPU
 
     checked = result["checked"]
+    assert (checked["as_generated"], checked["queues_against_cpu"]) == (True, 2)
     stages = checked["stats"]["pipelines"]["web"]["stages"]
     assert (
         stages["checksum"]["ip"]["good"] == stages["checksum"]["l4"]["good"] == checked["packets"]
@@ -51,17 +69,115 @@ def test_the_search_ends_on_a_trial_without_loss():
     assert result["checked"]["stats"]["drops"]["rule"] == result["checked"]["packets"] / 1000
 
 
-@pytest.mark.parametrize("size", ["64", "1514"])
-def test_mixed_traffic_meets_every_filter(tmp_path, size):
-    script = [sys.executable, ROOT / "scripts/bench_lists.py", tmp_path, "--entries", "1000"]
-    subprocess.run(script, check=True)
+def test_several_runs_give_their_median():
+    result = bench("--runs", "3", "--frame-size", "64")
+    rates = [run["mpps"] for run in result["runs"]]
+    assert rates == sorted(rates) and result["mpps"] == rates[1]
+    assert [run["lost"] for run in result["runs"]] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("queues", ["1", "3"])
+def test_there_are_100000_flows_unless_asked(queues):
+    options = ["--frame-size", "128", "--slot-size", "128", "--rate", "200kpps"]
+    result = bench(*options, size=["--queues", queues])
+    assert 100_000 <= result["flows"] < 101_000
+    assert result["checked"]["as_generated"]
+    assert result["checked"]["packets"] >= 20 * result["flows"]
+
+
+@pytest.mark.parametrize("size", ["64", "1514", "imix"])
+def test_mixed_traffic_meets_every_filter(lists, size):
     options = ["--traffic", "mixed", "--rate", "200kpps", "--frame-size", size]
-    checked = bench(*options, spec=tmp_path / "full.yaml")["checked"]
+    checked = bench(*options, spec=lists / "full.yaml")["checked"]
+    assert checked["as_generated"], checked["difference"]
     stages = checked["stats"]["pipelines"]["full"]["stages"]
     messages = checked["requests_generated"]
     assert stages["http_filter"]["requests"] == stages["tls_filter"]["hellos"] == messages / 2
     hits = [hits for stage in stages.values() for hits in stage.get("rules", {}).values()]
     assert hits == [0] + [messages / 400] * 4
+
+
+@pytest.mark.parametrize(
+    "traffic, flows, messages, blocked",
+    [
+        ("one-flow", 1, 1 / 10, 0),
+        ("new-flows", 8000, 1 / 10, 0),
+        ("requests", 400, 19 / 20, 1 / 100),
+        ("near-miss", 600, 1 / 10, 1 / 100),
+    ],
+)
+def test_worst_cases(lists, traffic, flows, messages, blocked):
+    spec = lists / ("near-miss.yaml" if traffic == "near-miss" else "full.yaml")
+    size = [] if traffic == "one-flow" else ["--flows", "400", "--queues", "2"]
+    options = ["--traffic", traffic, "--frame-size", "300", "--rate", "200kpps"]
+    result = bench(*options, spec=spec, size=size)
+    checked = result["checked"]
+    assert checked["as_generated"], checked["difference"]
+    assert result["flows"] == flows
+    assert checked["requests_generated"] == round(checked["packets"] * messages)
+    assert checked["stats"]["drops"]["rule"] == round(checked["requests_generated"] * blocked)
+
+
+def test_new_flows_are_new_in_every_lap(tmp_path):
+    """Each lap takes the next source port. The first 65,536 flows reach this one in the third."""
+    rules = [{"src_port": 32768 + 3, "action": "drop"}]
+    (tmp_path / "spec").write_text(pipeline({"acl": {"rules": rules}}))
+    options = ["--traffic", "new-flows", "--frame-size", "160", "--rate", "200kpps"]
+    size = ["--flows", "7000", "--queues", "1"]
+    checked = bench(*options, spec=tmp_path / "spec", size=size)["checked"]
+    assert checked["stats"]["packets"]["dropped"] == 65536
+
+
+def test_near_misses_differ_from_listed_literals_in_one_inner_byte(tmp_path):
+    near_miss = runpy.run_path(ROOT / "scripts/bench_lists.py")["near_miss"]
+    literals = {near_miss(number).encode() for number in range(99_999)}
+    frames = written(tmp_path, "--traffic", "near-miss", "--flows", "200")
+    misses = re.findall(rb"/(?=assets/)[!-~]{23}", b" ".join(f[54:] for f in frames[:100]))
+    assert len(misses) > 2000
+    for miss in misses:
+        assert miss not in literals
+        assert any(miss.replace(b"~", bytes([byte])) in literals for byte in range(45, 123))
+
+
+def test_imix_is_seven_four_one(tmp_path):
+    frames = written(tmp_path, "--frame-size", "imix", "--traffic", "mixed", "--flows", "600")
+    assert Counter(map(len, frames)) == {64: 7000, 590: 4000, 1514: 1000}
+
+
+@pytest.mark.parametrize(
+    "old, new, difference",
+    [
+        ("/admin*", "/other*", "blocked messages"),
+        ("literals.txt}, action: drop", "literals.txt}, action: count", "blocked messages"),
+        ("src: {file: prefixes.txt}", "dst_port: 443", "ClientHellos"),
+    ],
+)
+def test_counts_that_differ_from_what_was_generated_show(lists, old, new, difference):
+    spec = lists / "changed.yaml"
+    spec.write_text((lists / "full.yaml").read_text().replace(old, new))
+    options = ["--traffic", "mixed", "--frame-size", "200", "--flows", "400", "--rate", "200kpps"]
+    checked = bench(*options, spec=spec)["checked"]
+    assert checked["as_generated"] is False and difference in checked["difference"]
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ("--traffic requests --frame-size imix", "needs a --frame-size of at least 160"),
+        ("--traffic new-flows --rings mlx5", "needs plain rings"),
+        ("--traffic one-flow --flows 2", "--flows cannot go with --traffic one-flow"),
+        ("--slot-size 100", "must be a power of two"),
+        ("--runs 0", "--runs cannot be '0'"),
+        ("some.pcap --flows 5", "--flows is for generated frames"),
+    ],
+)
+def test_bad_options(options, message):
+    assert message in gpuwire("bench", SPEC, *options.split(), status=2).stderr
+
+
+def test_frames_that_cannot_fit_are_refused():
+    options = ["--device", DEVICE, "--flows", "10000000", "--frame-size", "9216"]
+    assert "lower --flows or --slot-size" in gpuwire("bench", SPEC, *options, status=1).stderr
 
 
 def test_a_full_ring_is_loss():
@@ -73,7 +189,7 @@ def test_a_full_ring_is_loss():
 def test_a_capture_through_a_spec_that_sends_nothing(tmp_path):
     (tmp_path / "spec").write_text(PORTS + "pipelines: [{name: a, from: inside, stages: [drop]}]")
     (tmp_path / "in").write_bytes(pcaps.pcap([segment(get()), segment(bytes(5000))]))
-    result = bench(tmp_path / "in", "--rate", "1Gbit", spec=tmp_path / "spec")
+    result = bench(tmp_path / "in", "--rate", "1Gbit", spec=tmp_path / "spec", size=["--queues", "2"])
     assert result["checked"]["stats"]["drops"]["drop_stage"] == result["checked"]["packets"]
     assert result["latency_us"]["p50"] > 0
 

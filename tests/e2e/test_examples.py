@@ -78,6 +78,7 @@ def test_repair_capture(folder):
 
 def test_the_manual_lists_exactly_the_drop_reasons():
     options = ["--device", "cpu", "--json", "--queues", "1", "--seconds", "0.01", "--rate", "1kpps"]
+    options += ["--flows", "200"]
     result = json.loads(gpuwire("bench", ROOT / "pipelines/benchmark.yaml", *options).stdout)
     section = (ROOT / "docs/verdicts.md").read_text().partition("## Drop reasons")[2]
     assert re.findall(r"^\| `(\w+)`", section, re.M) == list(result["checked"]["stats"]["drops"])

@@ -112,6 +112,8 @@ def test_bench_checks_the_counts_of_all_parts(engine, tmp_path):
         "0.05",
         "--rate",
         "200kpps",
+        "--flows",
+        "3200",
     ]
     result = json.loads(gpuwire("bench", tmp_path / "spec", *options).stdout)
     assert result["layout"] in engine
