@@ -248,3 +248,13 @@ tidy/%.cu: FORCE
 	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version
 
 -include $(shell find $(BUILD)/objects $(STEER_OBJECT:.o=.d) -name '*.d' 2>/dev/null)
+
+# What the benchmark measures the peers with.
+PEER_PROGRAMS := $(BUILD)/tests/hyperscan-rate $(BUILD)/tests/live-rate
+programs: $(PEER_PROGRAMS)
+$(PEER_PROGRAMS): $(BUILD)/tests/%-rate: $(BUILD)/objects/tests/peers/%_rate.c.o \
+    $(filter $(BUILD)/objects/daemon/base/% $(BUILD)/objects/daemon/capture/%,$(OBJECTS))
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ -pthread -Wl,--as-needed \
+	    $(shell pkg-config --libs libhs libxdp libbpf libsystemd zlib)

@@ -1,0 +1,115 @@
+"""content_filter against Hyperscan, with the same literals and payloads."""
+
+import json
+import math
+import random
+from pathlib import Path
+from typing import Any
+
+from ..bench import run_bench
+from ..rows import Row, Setup
+from . import captures
+from .captures import PAYLOAD_AT, TCP_AT
+from .comparison import Comparison, Rates
+from .processes import find, output_of
+
+TRAFFIC = "--traffic", "mixed", "--frame-size", "1514"
+TIMES_HYPERSCAN = {"host": 8, "gpu": 50}
+SOURCES = {
+    "host": "rings in host memory; no NIC shared the bus",
+    "gpu": "the NIC model in GPU memory; compute headroom",
+}
+SPEC = """version: 1
+ports:
+  outside: {driver: xdp, interface: eth1}
+  inside: {driver: xdp, interface: eth2}
+pipelines:
+  - name: content
+    from: outside
+    stages:
+      - content_filter: {rules: [{contains: {file: lists/literals.txt}, action: %s}]}
+      - forward: {to: inside}
+  - {name: back, from: inside, stages: [forward: {to: outside}]}
+"""
+
+
+def spec_with(setup: Setup, action: str) -> Path:
+    spec = setup.folder / f"content-{action}.yaml"
+    spec.write_text(SPEC % action)
+    return spec
+
+
+def with_literals_planted(frames: list[bytes], literals: list[bytes]) -> list[bytes]:
+    """One in ten gets a literal, and one a near miss. Each is made a connection of its own."""
+    rng = random.Random(1)
+    planted = []
+    for number, original in enumerate(frames[: 1 << 16]):
+        frame = bytearray(original)
+        frame[TCP_AT : TCP_AT + 2] = number.to_bytes(2, "big")
+        text = bytearray(rng.choice(literals))
+        if number % 10 < 2 and len(frame) > PAYLOAD_AT + 100:
+            text[rng.randrange(len(text))] ^= 0x80 * (number % 10)
+            at = rng.randint(PAYLOAD_AT, len(frame) - len(text))
+            frame[at : at + len(text)] = text
+        planted.append(bytes(frame))
+    return planted
+
+
+def require_same_matches(ours: list[int], theirs: list[int]) -> None:
+    if differing := sorted(set(ours) ^ set(theirs)):
+        raise RuntimeError(f"content_filter and Hyperscan differ on the frames {differing[:10]}")
+    if not ours:
+        raise RuntimeError("neither content_filter nor Hyperscan found a literal")
+
+
+def run_hyperscan(setup: Setup) -> Any:
+    program = find(setup, "hyperscan-rate")
+    literals = setup.folder / "lists/literals.txt"
+    frames = captures.generated(setup, *TRAFFIC)
+    timed = captures.write(setup.folder / "timed.pcap", frames)
+    planted = with_literals_planted(frames, literals.read_bytes().splitlines())
+    checked = captures.write(setup.folder / "checked.pcap", planted)
+    command: list[str | Path] = [program, literals, checked, timed]
+    command += [str(setup.runs), str(setup.seconds)]
+    result = json.loads(output_of(command, seconds=setup.runs * setup.seconds))
+    ours = captures.dropped_by_replay(setup, spec_with(setup, "drop"), checked)
+    require_same_matches(ours, result["matches"])
+    return result
+
+
+def of_gpuwire(setup: Setup, payload_per_frame: float, *options: str) -> Rates:
+    """Its rule only counts, so that no connection is spared the search."""
+    runs = []
+    for _ in range(setup.runs):
+        result = run_bench(setup, spec_with(setup, "count"), *TRAFFIC, *options)
+        stats = result["checked"]["stats"]
+        searched = stats["pipelines"]["content"]["stages"]["content_filter"]["searched_bytes"]
+        per_frame = searched / stats["packets"]["received"]
+        if result["lost"] or not math.isclose(per_frame, payload_per_frame, rel_tol=0.01):
+            raise RuntimeError(
+                f"gpuwire lost {result['lost']} frames, and searched {per_frame:.0f} bytes of "
+                f"each where Hyperscan searched {payload_per_frame:.0f}"
+            )
+        runs.append(result["mpps"] * per_frame * 8 / 1e3)
+    return Rates("gpuwire", "Gbit/s", runs)
+
+
+def measure(setup: Setup) -> list[Row]:
+    result = run_hyperscan(setup)
+    cores, payload = result["threads"], result["payload_per_frame"]
+    name = f"Hyperscan {result['version'].split()[0]}"
+    gigabits = [rate * 8 / 1e9 for rate in result["bytes_per_second"]]
+    if not setup.gpu:
+        each = Rates(name, "Gbit/s", [rate / cores for rate in gigabits])
+        both = Comparison(of_gpuwire(setup, payload, "--queues", "1"), each)
+        title = "content_filter on the CPU engine against Hyperscan, payload for each core"
+        return [Row(title, "none", both.figure, None, SOURCES["host"], both.spread)]
+    rows = []
+    for memory, times in TIMES_HYPERSCAN.items():
+        ours = of_gpuwire(setup, payload, "--memory", memory)
+        both = Comparison(ours, Rates(name, "Gbit/s", gigabits))
+        place = "GPU" if memory == "gpu" else "host"
+        title = f"content_filter from {place} memory against Hyperscan on {cores} cores, payload"
+        met = both.ratio >= times
+        rows.append(Row(title, f"{times} times", both.figure, met, SOURCES[memory], both.spread))
+    return rows

@@ -1,0 +1,105 @@
+"""The basic workload on veths, against testpmd's plain forwarding and against Suricata inline."""
+
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ..rows import BASIC, NotMeasured, Row, Setup
+from . import captures, programs, veths
+from .comparison import Comparison, Rates
+from .live_traffic import connection_of, lap_of
+from .processes import Command, Running, find, output_of, usable_cpus
+
+MOST_QUEUES = 4
+
+# Starts what lies between the veths, on those CPUs and behind that prefix.
+Box = Callable[[list[int], Command], AbstractContextManager[Running]]
+
+
+@dataclass
+class Load:
+    cpus: list[int]
+    box_cpus: list[int]
+    capture: Path
+    frames: list[bytes]
+    blocked: set[bytes]  # connections
+
+
+@dataclass
+class Outcome:
+    rates: Rates
+    lost_share: float
+    waiting_share: float  # of the load's time
+
+    @property
+    def remarks(self) -> str:
+        name = self.rates.name
+        lossy = f"; {name} lost {100 * self.lost_share:.2g}%" if self.lost_share else ""
+        return lossy + (f"; the load held {name} back" if self.waiting_share < 0.02 else "")
+
+
+def prepare(setup: Setup, size: int, cpus: list[int], box_cpus: list[int]) -> Load:
+    frames = lap_of(captures.generated(setup, "--frame-size", str(size)))
+    capture = captures.write(setup.folder / "lap.pcap", frames)
+    dropped = captures.dropped_by_replay(setup, BASIC, capture)
+    return Load(cpus, box_cpus, capture, frames, {connection_of(frames[n - 1]) for n in dropped})
+
+
+def drive(setup: Setup, load: Load, name: str, box: Box, filters: bool = True) -> Outcome:
+    command: list[str | Path] = [find(setup, "live-rate"), load.capture, "sender", "receiver"]
+    command += [str(setup.runs), str(setup.seconds)]
+    with veths.namespace(setup, load.box_cpus) as inside, box(load.box_cpus, inside):
+        result = json.loads(output_of([*inside, *command], load.cpus, setup.runs * setup.seconds))
+    blocked = {connection_of(load.frames[number]) for number in result["missing"]}
+    expected = load.blocked if filters else set()
+    if blocked != expected:
+        raise RuntimeError(
+            f"{name} passed {len(expected - blocked)} connections that it should block, "
+            f"and blocked {len(blocked - expected)} that it should pass"
+        )
+    passing = len(load.frames) - len(result["missing"])
+    due = result["laps"] * passing
+    if result["received"] > due:
+        raise RuntimeError(f"{name} passed {result['received'] - due} frames that it should block")
+    judged = [rate * len(load.frames) / passing / 1e6 for rate in result["frames_per_second"]]
+    return Outcome(Rates(name, "Mpps", judged), 1 - result["received"] / due, result["waiting_share"])
+
+
+def testpmd(setup: Setup, cpus: list[int], prefix: Command) -> AbstractContextManager[Running]:
+    devices = [f"net_af_xdp{n},iface=eth{n},queue_count={len(cpus)}" for n in (1, 2)]
+    return programs.testpmd(setup, devices, ["set fwd io", "start"], cpus, prefix)
+
+
+def measure_size(setup: Setup, size: int, cpus: list[int], box_cpus: list[int]) -> list[Row]:
+    load = prepare(setup, size, cpus, box_cpus)
+    ours = drive(setup, load, "gpuwire", partial(programs.gpuwire, setup, BASIC))
+    cores = f"{len(cpus)} queues and cores" if len(cpus) > 1 else "one queue and core"
+    title = f"Live xdp, basic, {size} bytes, {'GPU' if setup.gpu else 'CPU'} engine, {cores}"
+
+    def against(name: str, target: str, box: Box, filters: bool) -> Row:
+        try:
+            peer = drive(setup, load, name, box, filters)
+        except NotMeasured as missing:
+            return Row(title, target, f"not measured: {missing.reason}", None, "")
+        both = Comparison(ours.rates, peer.rates)
+        figure = both.figure + ours.remarks + peer.remarks
+        met = both.ratio >= 1 and not ours.lost_share
+        return Row(title, target, figure, met, "live interfaces (veth)", both.spread)
+
+    plain = "at least testpmd's plain forwarding on net_af_xdp"
+    return [
+        against("testpmd", plain, partial(testpmd, setup), False),
+        against("Suricata", "ahead of Suricata inline", partial(programs.suricata, setup), True),
+    ]
+
+
+def measure(setup: Setup) -> list[Row]:
+    cpus = usable_cpus()
+    queues = min(len(cpus) // 2, MOST_QUEUES)
+    if not queues:
+        raise NotMeasured("the load needs a core of its own")
+    parts = cpus[:queues], cpus[-queues:]
+    return [row for size in (64, 1514) for row in measure_size(setup, size, *parts)]

@@ -1,0 +1,62 @@
+"""Starts gpuwire and its peers."""
+
+import json
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..rows import Setup
+from .processes import PATIENCE_S, Command, Running, find, running
+
+HERE = Path(__file__).resolve().parent
+PROMPT = "testpmd> "
+
+
+def gpuwire(
+    setup: Setup, spec: Path, cpus: list[int], prefix: Command = ()
+) -> AbstractContextManager[Running]:
+    options = ["--device", "gpu" if setup.gpu else "cpu", "--runtime-dir", f"{setup.folder}/run"]
+    command = [*prefix, setup.program, "run", spec, *options]
+    return running(command, cpus, setup.folder / "gpuwire.log", "gpuwire: ready")
+
+
+def gpuwire_stats(setup: Setup) -> Any:
+    """Straight from the socket, since starting a client would blur the time of the reading."""
+    with socket.socket(socket.AF_UNIX) as client, client.makefile("rb") as answer:
+        client.settimeout(PATIENCE_S)
+        client.connect(f"{setup.folder}/run/stats.sock")
+        client.sendall(b"GET /stats HTTP/1.0\r\n\r\n")
+        return json.loads(answer.read().partition(b"\r\n\r\n")[2])
+
+
+@contextmanager
+def testpmd(
+    setup: Setup,
+    devices: Sequence[str],
+    commands: Sequence[str],
+    cpus: list[int],
+    prefix: Command = (),
+) -> Iterator[Running]:
+    """With a queue of each device for each CPU. Its main thread sleeps at the prompt."""
+    count = len(cpus)
+    lcores = ",".join(f"{lcore}@{cpu}" for lcore, cpu in enumerate([cpus[0], *cpus]))
+    command = [*prefix, find(setup, "stdbuf"), "-oL", find(setup, "dpdk-testpmd")]
+    command += [f"--lcores={lcores}", "--no-huge", "-m", "1024", "--no-pci", "--no-shconf"]
+    command += ["--no-telemetry", *(f"--vdev={device}" for device in devices), "--", "-i"]
+    command += [f"--nb-cores={count}", f"--rxq={count}", f"--txq={count}", "--burst=64"]
+    command += [f"--total-num-mbufs={16384 * count}", "--no-mlockall", "--no-numa", "--no-flush-rx"]
+    with running(command, cpus, setup.folder / "testpmd.log", PROMPT) as program:
+        for line in commands:
+            if b"Bad arguments" in program.ask(line, f".*{PROMPT}")[0]:
+                raise RuntimeError(f"testpmd does not know '{line}'")
+        yield program
+
+
+def suricata(setup: Setup, cpus: list[int], prefix: Command) -> AbstractContextManager[Running]:
+    config = setup.folder / "suricata.yaml"
+    config.write_text((HERE / "suricata.yaml").read_text().replace("THREADS", str(len(cpus))))
+    command = [*prefix, find(setup, "suricata"), "-c", config, "-S", HERE / "benchmark.rules"]
+    command += ["-l", setup.folder, "--af-packet", "--init-errors-fatal"]
+    return running(command, cpus, setup.folder / "suricata.log", "Engine started")
