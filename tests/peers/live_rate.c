@@ -214,13 +214,14 @@ static u64 time_waited(void) {
     return total;
 }
 
-// The first lap warms up.
+// A lap, and then the time of a run, warm up.
 static void measure(u32 runs, double seconds) {
     for (u32 i = 0; i < lane_count; i++)
         start_pinned(&lanes[i].thread, i, run_lane, &lanes[i]);
     for (u32 i = 0; i < lane_count; i++)
         while (lanes[i].settled < lap.count)
             sleep_ns(NS_PER_MS);
+    sleep_ns((u64)(seconds * NS_PER_S));
     u64 began = monotonic_ns();
     u64 waited = time_waited();
     printf("\"frames_per_second\": ");

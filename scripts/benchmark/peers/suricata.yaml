@@ -34,7 +34,13 @@ stream:
   reassembly: {memcap: 8gb, depth: 0}
 flow: {memcap: 4gb, hash-size: 262144, prealloc: 65536}
 flow-timeouts:
-  tcp: {new: 3, established: 3, closed: 3}
+  tcp:
+    new: 3
+    established: 3
+    closed: 3
+    emergency-new: 1
+    emergency-established: 1
+    emergency-closed: 1
 
 app-layer:
   protocols:
