@@ -1,9 +1,10 @@
 // live-rate CAPTURE OUT IN RUNS SECONDS
 //
-// Sends a capture of TCP over IPv4, lap after lap, out of one veth, and takes it back in on another,
-// with a queue and a thread for each usable CPU. Each lap goes to an address of its own, so its
-// connections are new. No more than a window of frames is under way, so whatever lies between the
-// two sets the pace and need lose nothing. It may block frames, but not the capture's last.
+// Sends a capture of TCP over IPv4, lap after lap, out of one veth, and takes it back in on
+// another, with a queue and a thread for each usable CPU. Each lap goes to an address of its own,
+// so its connections are new. No more than a window of frames is under way, so whatever lies
+// between the two sets the pace and need lose nothing. It may block frames, but not the capture's
+// last.
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <net/if.h>
@@ -86,7 +87,8 @@ static void open_lane(struct lane *lane, const char *out, const char *in) {
 
 // The program is `return bpf_redirect_map(&sockets, frame->rx_queue_index, XDP_DROP)`.
 static void steer_to_lanes(const char *interface) {
-    int sockets = bpf_map_create(BPF_MAP_TYPE_XSKMAP, NULL, sizeof(u32), sizeof(int), lane_count, NULL);
+    int sockets =
+        bpf_map_create(BPF_MAP_TYPE_XSKMAP, NULL, sizeof(u32), sizeof(int), lane_count, NULL);
     REQUIRE(sockets >= 0, "cannot create a BPF map: %s", strerror(errno));
     for (u32 queue = 0; queue < lane_count; queue++) {
         int fd = xsk_socket__fd(lanes[queue].in.socket);
@@ -115,8 +117,10 @@ static u32 word_at(const u8 *frame, u32 offset) {
 static void readdress(u8 *frame, u32 host) {
     u32 change = (word_at(frame, HOST_AT) ^ 0xffff) + host;
     put_be(frame + HOST_AT, host, 2);
-    put_be(frame + IP_CHECKSUM_AT, ~sum_fold((word_at(frame, IP_CHECKSUM_AT) ^ 0xffff) + change), 2);
-    put_be(frame + TCP_CHECKSUM_AT, ~sum_fold((word_at(frame, TCP_CHECKSUM_AT) ^ 0xffff) + change), 2);
+    put_be(frame + IP_CHECKSUM_AT, ~sum_fold((word_at(frame, IP_CHECKSUM_AT) ^ 0xffff) + change),
+           2);
+    put_be(frame + TCP_CHECKSUM_AT, ~sum_fold((word_at(frame, TCP_CHECKSUM_AT) ^ 0xffff) + change),
+           2);
 }
 
 // Linux has copied the frames by the time that this returns, so the next lap may change them.
@@ -139,7 +143,8 @@ static void send_burst(struct lane *lane) {
         REQUIRE(sendto(xsk_socket__fd(out->socket), NULL, 0, MSG_DONTWAIT, NULL, 0) == 0 ||
                     errno == EAGAIN || errno == EBUSY,
                 "cannot send: %s", strerror(errno));
-        xsk_ring_cons__release(&out->completion, xsk_ring_cons__peek(&out->completion, SLOTS, &slot));
+        xsk_ring_cons__release(&out->completion,
+                               xsk_ring_cons__peek(&out->completion, SLOTS, &slot));
     }
 }
 

@@ -10,13 +10,13 @@
 #include "daemon/capture/reader.h"
 
 // The arguments are evaluated only on failure.
-#define REQUIRE(condition, ...)                  \
-    do {                                         \
-        if (!(condition)) {                      \
-            struct error failure;                \
-            fail(&failure, __VA_ARGS__);         \
+#define REQUIRE(condition, ...)                   \
+    do {                                          \
+        if (!(condition)) {                       \
+            struct error failure;                 \
+            fail(&failure, __VA_ARGS__);          \
             exit(report(&failure, EXIT_RUNTIME)); \
-        }                                        \
+        }                                         \
     } while (0)
 
 struct frames {

@@ -14,6 +14,7 @@ from .comparison import Comparison, Rates
 from .processes import find, output_of
 
 TRAFFIC = "--traffic", "mixed", "--frame-size", "1514"
+ON_ONE_CORE = "--queues", "1", "--flows", "1600"  # a lap of more would take it many seconds
 TIMES_HYPERSCAN = {"host": 8, "gpu": 50}
 SOURCES = {
     "host": "rings in host memory; no NIC shared the bus",
@@ -79,19 +80,18 @@ def run_hyperscan(setup: Setup) -> Any:
 
 def of_gpuwire(setup: Setup, payload_per_frame: float, *options: str) -> Rates:
     """Its rule only counts, so that no connection is spared the search."""
-    runs = []
-    for _ in range(setup.runs):
-        result = run_bench(setup, spec_with(setup, "count"), *TRAFFIC, *options)
-        stats = result["checked"]["stats"]
-        searched = stats["pipelines"]["content"]["stages"]["content_filter"]["searched_bytes"]
-        per_frame = searched / stats["packets"]["received"]
-        if result["lost"] or not math.isclose(per_frame, payload_per_frame, rel_tol=0.01):
-            raise RuntimeError(
-                f"gpuwire lost {result['lost']} frames, and searched {per_frame:.0f} bytes of "
-                f"each where Hyperscan searched {payload_per_frame:.0f}"
-            )
-        runs.append(result["mpps"] * per_frame * 8 / 1e3)
-    return Rates("gpuwire", "Gbit/s", runs)
+    spec = spec_with(setup, "count")
+    result = run_bench(setup, spec, *TRAFFIC, "--runs", str(setup.runs), *options)
+    stats = result["checked"]["stats"]
+    searched = stats["pipelines"]["content"]["stages"]["content_filter"]["searched_bytes"]
+    per_frame = searched / stats["packets"]["received"]
+    lost = sum(run["lost"] for run in result["runs"])
+    if lost or not math.isclose(per_frame, payload_per_frame, rel_tol=0.01):
+        raise RuntimeError(
+            f"gpuwire lost {lost} frames, and searched {per_frame:.0f} bytes of each where "
+            f"Hyperscan searched {payload_per_frame:.0f}"
+        )
+    return Rates("gpuwire", "Gbit/s", [run["mpps"] * per_frame * 8 / 1e3 for run in result["runs"]])
 
 
 def measure(setup: Setup) -> list[Row]:
@@ -101,7 +101,7 @@ def measure(setup: Setup) -> list[Row]:
     gigabits = [rate * 8 / 1e9 for rate in result["bytes_per_second"]]
     if not setup.gpu:
         each = Rates(name, "Gbit/s", [rate / cores for rate in gigabits])
-        both = Comparison(of_gpuwire(setup, payload, "--queues", "1"), each)
+        both = Comparison(of_gpuwire(setup, payload, *ON_ONE_CORE), each)
         title = "content_filter on the CPU engine against Hyperscan, payload for each core"
         return [Row(title, "none", both.figure, None, SOURCES["host"], both.spread)]
     rows = []

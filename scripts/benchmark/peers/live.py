@@ -65,11 +65,15 @@ def drive(setup: Setup, load: Load, name: str, box: Box, filters: bool = True) -
     if result["received"] > due:
         raise RuntimeError(f"{name} passed {result['received'] - due} frames that it should block")
     judged = [rate * len(load.frames) / passing / 1e6 for rate in result["frames_per_second"]]
-    return Outcome(Rates(name, "Mpps", judged), 1 - result["received"] / due, result["waiting_share"])
+    return Outcome(
+        Rates(name, "Mpps", judged), 1 - result["received"] / due, result["waiting_share"]
+    )
 
 
 def testpmd(setup: Setup, cpus: list[int], prefix: Command) -> AbstractContextManager[Running]:
-    devices = [f"net_af_xdp{n},iface=eth{n},queue_count={len(cpus)}" for n in (1, 2)]
+    """DPDK takes a veth to have one queue, so each queue is a device of its own."""
+    queues = range(len(cpus))
+    devices = [f"net_af_xdp{q}_{n},iface=eth{n},start_queue={q}" for q in queues for n in (1, 2)]
     return programs.testpmd(setup, devices, ["set fwd io", "start"], cpus, prefix)
 
 

@@ -39,13 +39,13 @@ def testpmd(
     cpus: list[int],
     prefix: Command = (),
 ) -> Iterator[Running]:
-    """With a queue of each device for each CPU. Its main thread sleeps at the prompt."""
+    """The CPUs share the devices out in order. Its main thread sleeps at the prompt."""
     count = len(cpus)
     lcores = ",".join(f"{lcore}@{cpu}" for lcore, cpu in enumerate([cpus[0], *cpus]))
     command = [*prefix, find(setup, "stdbuf"), "-oL", find(setup, "dpdk-testpmd")]
     command += [f"--lcores={lcores}", "--no-huge", "-m", "1024", "--no-pci", "--no-shconf"]
     command += ["--no-telemetry", *(f"--vdev={device}" for device in devices), "--", "-i"]
-    command += [f"--nb-cores={count}", f"--rxq={count}", f"--txq={count}", "--burst=64"]
+    command += [f"--nb-cores={count}", "--burst=64"]
     command += [f"--total-num-mbufs={16384 * count}", "--no-mlockall", "--no-numa", "--no-flush-rx"]
     with running(command, cpus, setup.folder / "testpmd.log", PROMPT) as program:
         for line in commands:
