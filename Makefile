@@ -128,10 +128,22 @@ format:
 	@scripts/install-deps lint
 	@scripts/lint $(BUILD) --fix
 
+.PHONY: benchmark benchmark-programs
+benchmark:
+	@scripts/install-deps build benchmark
+	@$(AGAIN) benchmark-programs suricata
+	PYTHONPATH=scripts $(PYTHON) -m benchmark --program $(BUILD)/gpuwire \
+	    --results $(BUILD)/benchmark.json $(BENCHMARK_FLAGS)
+
+# Without it, its row is not measured.
+.PHONY: suricata
+suricata:
+	-@scripts/benchmark/peers/unpack-suricata $(BUILD)/tools
+
 gpu-bundle:
 	@test -n "$(NVCC)" || { echo "A GPU bundle needs nvcc, which was not found." >&2; exit 1; }
-	@scripts/install-deps build test bundle
-	@$(AGAIN) tools
+	@scripts/install-deps build test benchmark bundle
+	@$(AGAIN) tools suricata
 	@$(AGAIN) programs BUILD=$(BUILD)/bundled STAGES=tests/stages
 	@scripts/gpu-bundle $(BUILD) $(BUILD)/bundled
 
@@ -252,6 +264,7 @@ tidy/%.cu: FORCE
 # What the benchmark measures the peers with.
 PEER_PROGRAMS := $(BUILD)/tests/hyperscan-rate $(BUILD)/tests/live-rate
 programs: $(PEER_PROGRAMS)
+benchmark-programs: $(BUILD)/gpuwire $(PEER_PROGRAMS)
 $(PEER_PROGRAMS): $(BUILD)/tests/%-rate: $(BUILD)/objects/tests/peers/%_rate.c.o \
     $(filter $(BUILD)/objects/daemon/base/% $(BUILD)/objects/daemon/capture/%,$(OBJECTS))
 	@mkdir -p $(@D)

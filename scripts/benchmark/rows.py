@@ -1,10 +1,12 @@
 """What a measure is given, and what it hands back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BASIC = ROOT / "pipelines/benchmark.yaml"
+FLOWS = 100_000
+ENTRIES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Setup:
     folder: Path  # scratch; lists/ in it holds full.yaml and its lists
     runs: int
     seconds: float  # of one trial
+    flows: int = FLOWS
+    entries: int = ENTRIES  # of the lists
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Row:
     met: bool | None  # None where there is no target to meet
     source: str  # of the packets
     spread: str = ""  # over the runs
+    values: dict[str, float] = field(default_factory=dict)  # for the plot
 
 
 class NotMeasured(Exception):

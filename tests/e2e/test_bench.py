@@ -189,7 +189,9 @@ def test_a_full_ring_is_loss():
 def test_a_capture_through_a_spec_that_sends_nothing(tmp_path):
     (tmp_path / "spec").write_text(PORTS + "pipelines: [{name: a, from: inside, stages: [drop]}]")
     (tmp_path / "in").write_bytes(pcaps.pcap([segment(get()), segment(bytes(5000))]))
-    result = bench(tmp_path / "in", "--rate", "1Gbit", spec=tmp_path / "spec", size=["--queues", "2"])
+    result = bench(
+        tmp_path / "in", "--rate", "1Gbit", spec=tmp_path / "spec", size=["--queues", "2"]
+    )
     assert result["checked"]["stats"]["drops"]["drop_stage"] == result["checked"]["packets"]
     assert result["latency_us"]["p50"] > 0
 

@@ -1,0 +1,28 @@
+"""Every measure, in the order of the table. What needs a GPU most comes first."""
+
+from . import peers, scaling, sweeps, targets
+from .measure import Measure
+from .rows import Row, Setup
+from .workloads import lists
+
+
+def peer(name: str, title: str, target: str) -> dict[str, Measure]:
+    def take(setup: Setup) -> list[Row]:
+        lists(setup)
+        return peers.MEASURES[name](setup)
+
+    return {name: Measure(title, target, take)}
+
+
+MEASURES = (
+    targets.MEASURES
+    | peer(
+        "hyperscan",
+        "`content_filter` against Hyperscan on all cores",
+        "8 times from host memory, 50 times from GPU memory",
+    )
+    | sweeps.MEASURES
+    | scaling.MEASURES
+    | peer("live", "Live `xdp` on veth, basic", "at least testpmd, and ahead of Suricata inline")
+    | peer("csum", "CPU engine, checksum and forward, one core", "at least testpmd's `csum` mode")
+)
