@@ -59,6 +59,11 @@ def test_a_missing_peer_is_not_measured(bench, monkeypatch):
             measure(replace(bench, program=bench.folder / "gpuwire"))
 
 
+def test_a_missing_dpdk_driver_is_not_measured(bench):
+    with pytest.raises(NotMeasured, match="no driver for net_absent0"):
+        programs.testpmd(bench, ["net_absent0,iface=eth1"], [], two_cpus()).__enter__()
+
+
 def test_hyperscan_finds_what_content_filter_finds(bench):
     (row,) = content.measure(bench)
     assert "Hyperscan" in row.figure and row.met is None

@@ -18,6 +18,7 @@ struct __attribute__((aligned(128))) scanner {
 };
 
 static hs_database_t *database;
+static struct frames checked, timed;
 static struct vector payloads; // end to end
 static struct vector lengths;  // of u32
 static struct scanner *scanners;
@@ -103,7 +104,7 @@ static void *scan(void *argument) {
         memcpy(own + copy * payloads.length, payloads.data, payloads.length);
     hs_scratch_t *scratch = new_scratch();
     u64 scanned = 0;
-    for (size_t copy = 0; !stopping; copy = (copy + 1) % copies) {
+    for (size_t copy = 0; !stopping; copy = copy + 1 < copies ? copy + 1 : 0) {
         const u8 *at = own + copy * payloads.length;
         for (u32 i = 0; i < VECTOR_COUNT(&lengths, u32); i++) {
             u32 length = ((const u32 *)lengths.data)[i];
@@ -128,8 +129,8 @@ int main(int count, char **arguments) {
     REQUIRE(count == 6, "usage: hyperscan-rate LITERALS CHECKED TIMED RUNS SECONDS");
     u32 runs = (u32)positive_number(arguments[4]);
     double seconds = positive_number(arguments[5]);
-    struct frames checked = frames_load(arguments[2]);
-    struct frames timed = frames_load(arguments[3]);
+    checked = frames_load(arguments[2]);
+    timed = frames_load(arguments[3]);
     gather_payloads(timed);
     REQUIRE(payloads.length, "%s holds no payload", arguments[3]);
     compile(arguments[1]);

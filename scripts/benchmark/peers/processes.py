@@ -52,12 +52,17 @@ class Running:
     process: "subprocess.Popen[bytes]"
     log: Path
 
+    @property
+    def log_ending(self) -> str:
+        return self.log.read_text(errors="replace")[-1000:]
+
     def await_log(self, pattern: str, start: int = 0) -> re.Match[bytes]:
         deadline = time.monotonic() + PATIENCE_S
         while not (found := re.search(pattern.encode(), self.log.read_bytes()[start:], re.DOTALL)):
             if self.process.poll() is not None or time.monotonic() > deadline:
-                ending = self.log.read_text(errors="replace")[-1000:]
-                raise RuntimeError(f"{self.log.stem} never said '{pattern}', but: {ending}")
+                raise RuntimeError(
+                    f"{self.log.stem} never said '{pattern}', but: {self.log_ending}"
+                )
             time.sleep(0.001)
         return found
 

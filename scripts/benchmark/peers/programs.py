@@ -1,17 +1,19 @@
 """Starts gpuwire and its peers."""
 
 import json
+import re
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..rows import Setup
+from ..rows import NotMeasured, Setup
 from .processes import PATIENCE_S, Command, Running, find, running
 
 HERE = Path(__file__).resolve().parent
 PROMPT = "testpmd> "
+NO_DRIVER = "failed to parse device"
 
 
 def gpuwire(
@@ -47,10 +49,12 @@ def testpmd(
     command += ["--no-telemetry", *(f"--vdev={device}" for device in devices), "--", "-i"]
     command += [f"--nb-cores={count}", "--burst=64"]
     command += [f"--total-num-mbufs={16384 * count}", "--no-mlockall", "--no-numa", "--no-flush-rx"]
-    with running(command, cpus, setup.folder / "testpmd.log", PROMPT) as program:
+    with running(command, cpus, setup.folder / "testpmd.log", f"{PROMPT}|{NO_DRIVER}") as program:
+        if NO_DRIVER in program.log.read_text(errors="replace"):
+            raise NotMeasured(f"testpmd has no driver for {devices[0].partition(',')[0]}")
         for line in commands:
-            if b"Bad arguments" in program.ask(line, f".*{PROMPT}")[0]:
-                raise RuntimeError(f"testpmd does not know '{line}'")
+            if re.search(b"Bad arguments|Not all ports", program.ask(line, f".*{PROMPT}")[0]):
+                raise RuntimeError(f"testpmd refuses '{line}': {program.log_ending}")
         yield program
 
 
