@@ -1,10 +1,8 @@
 """Runs gpuwire's commands."""
 
 import json
-import os
 import subprocess
-import tempfile
-import time
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,6 @@ from typing import Any
 from .rows import Setup
 
 Result = dict[str, Any]
-TIMEOUT_S = 900
 
 
 @dataclass
@@ -23,20 +20,13 @@ class Finished:
 
 
 def run_gpuwire(program: Path, *arguments: str | Path) -> Finished:
-    """Only wait4 tells one child's peak memory, and it has no timeout of its own."""
-    command = ["timeout", "--foreground", "--verbose", str(TIMEOUT_S), program, *arguments]
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.monotonic()
-        process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            cause = errors.read().strip().rpartition("\n")[2]
-            raise RuntimeError(f"{arguments[0]} ended with status {process.returncode}: {cause}")
-        return Finished(output.read(), seconds, usage.ru_maxrss * 1024)
+    usage = Path(__file__).with_name("usage.py")
+    done = subprocess.run(
+        [sys.executable, usage, program, *arguments], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
+    return Finished(**json.loads(done.stdout))
 
 
 def device_options(setup: Setup) -> list[str]:

@@ -18,7 +18,8 @@ from .rows import BASIC, ENTRIES, FLOWS, NotMeasured, Setup
 
 def find_gpu(program: Path, device: str) -> str | None:
     """Returns the name of the one that gpuwire would use."""
-    options = "--frame-size 64 --flows 1 --queues 1 --rate 1kpps --seconds 0.01 --json".split()
+    options = ["--frame-size", "64", "--flows", "1", "--queues", "1"]
+    options += ["--rate", "1kpps", "--seconds", "0.01", "--json"]
     result = json.loads(run_gpuwire(program, "bench", BASIC, "--device", device, *options).output)
     return str(result["device_name"]) if result["device"] == "gpu" else None
 

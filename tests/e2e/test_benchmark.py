@@ -17,9 +17,9 @@ ENGINE = DEVICE[:3]
 MOCK = """#!{python}
 import json, os, signal, sys
 if "{fatal}" in sys.argv:
-    timeout = open(f"/proc/{{os.getppid()}}/stat").read()
+    parent = open(f"/proc/{{os.getppid()}}/stat").read()
     if {kills}:
-        os.kill(int(timeout.rpartition(")")[2].split()[1]), signal.SIGKILL)
+        os.kill(int(parent.rpartition(")")[2].split()[1]), signal.SIGKILL)
     sys.exit("gpuwire: no | luck")
 print(json.dumps({result!r}))
 """
@@ -151,6 +151,15 @@ def test_earlier_figures_stay_beside_new_ones(suite):
     assert "600 Mpps on" in suite.line("gpu", "basic, GPU memory")
     assert "none on a CPU | 7.00 Mpps" in suite.line("cpu", "basic, host memory, 64 bytes")
     assert suite.page.endswith((ROOT / "docs/performance.md").read_text().rpartition("-->")[2])
+
+
+def test_peak_memory_is_not_that_of_the_benchmark_itself():
+    script = (
+        "from benchmark.bench import run_gpuwire; ballast = b'x' * 300_000_000;"
+        f"print(run_gpuwire({str(GPUWIRE)!r}, '--version').peak_bytes)"
+    )
+    peak = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "scripts")
+    assert 1e6 < int(peak) < 300e6
 
 
 def test_bad_input(suite):
