@@ -45,8 +45,8 @@ def write_plot(saved: Results, docs: Path) -> list[str]:
     if not sizes or len(sizes.rows) < 2:
         (docs / name).unlink(missing_ok=True)
         return []
-    title = f"basic, from rings in host memory, no NIC: {sizes.hardware}"
-    (docs / name).write_text(plot.draw(title, [row.values for row in sizes.rows]), "utf-8")
+    drawing = plot.draw(sizes.hardware, [row.values for row in sizes.rows])
+    (docs / name).write_text(drawing, "utf-8")
     return [f"![Rate against frame size]({name})"]
 
 

@@ -3,8 +3,8 @@
 import math
 from html import escape
 
-WIDTH, HEIGHT = 640, 380
-LEFT, RIGHT, TOP, BOTTOM = 70, 610, 70, 325
+WIDTH, HEIGHT = 640, 400
+LEFT, RIGHT, TOP, BOTTOM = 70, 610, 90, 345
 LINES = {
     "gbps": ("gpuwire, without loss", 'stroke="#1f6fb2"'),
     "ceiling": ("PCIe read ceiling", 'stroke="#b2451f" stroke-dasharray="7 4"'),
@@ -25,7 +25,7 @@ def tick_step(highest: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10) if highest / (power * factor) <= 6)
 
 
-def draw(title: str, points: list[dict[str, float]]) -> str:
+def draw(hardware: str, points: list[dict[str, float]]) -> str:
     """Each point has `size` and `gbps`, and perhaps `ceiling`. There are at least two."""
     keys = [key for key in LINES if key in points[0]]
     highest = max(point[key] for point in points for key in keys)
@@ -43,7 +43,8 @@ def draw(title: str, points: list[dict[str, float]]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" '
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(WIDTH / 2, 22, title),
+        text(WIDTH / 2, 20, "basic, from rings in host memory, with no NIC on the bus"),
+        text(WIDTH / 2, 38, hardware),
         text(LEFT - 8, TOP - 18, "Gbit/s", "end"),
         text((LEFT + RIGHT) / 2, HEIGHT - 12, "Frame size, bytes"),
     ]
@@ -55,7 +56,7 @@ def draw(title: str, points: list[dict[str, float]]) -> str:
         name, style = LINES[key][0], f'stroke-width="2" {LINES[key][1]}'
         places = [(x_of(point["size"]), y_of(point[key])) for point in points]
         x = LEFT + 60 + 220 * index
-        parts += [line(places, style), line([(x, 46), (x + 30, 46)], style)]
-        parts.append(text(x + 38, 50, name, "start"))
+        parts += [line(places, style), line([(x, 66), (x + 30, 66)], style)]
+        parts.append(text(x + 38, 70, name, "start"))
         parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3" fill="#444"/>' for x, y in places]
     return "\n".join([*parts, "</svg>\n"])

@@ -9,9 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support.program import DEVICE, GPUWIRE, ON_GPU, ROOT, TIMEOUT
-
-ENGINE = DEVICE[:3]
+from support.program import GPUWIRE, ON_GPU, ROOT, TIMEOUT
 
 # Answers `bench` with canned figures, and dies or kills the benchmark at the frame size it is told.
 MOCK = """#!{python}
@@ -63,7 +61,7 @@ class Benchmark:
 
     def real(self, *names):
         small = ["--runs", "1", "--seconds", "0.02", "--flows", "400", "--entries", "1000"]
-        return self.run("--program", GPUWIRE, "--device", ENGINE, *small, *names)
+        return self.run("--program", GPUWIRE, "--device", "cpu", *small, *names)
 
     def mock(self, *names, result=None, fatal="never", kills=False, status=0):
         program = self.folder / "gpuwire"
@@ -90,18 +88,19 @@ def suite(tmp_path):
     return Benchmark(tmp_path)
 
 
+@pytest.mark.skipif(ON_GPU, reason="the GPU suite goes on to run the whole benchmark")
 def test_the_program_gives_every_row_what_it_needs(suite):
     names = ["full-host", "basic-gpu", "latency", "half-load", "new-flows", "near-miss", "sizes"]
     suite.real(*names, "more-rules", "more-flows", "more-capture")
     outcomes = suite.outcomes
     problems = {name: each["problem"] for name, each in outcomes.items() if each["problem"]}
-    assert problems == ({} if ON_GPU else {"basic-gpu": "there is no GPU"})
+    assert problems == {"basic-gpu": "there is no GPU"}
     rows = [row for each in outcomes.values() for row in each["rows"]]
     assert {row["met"] for row in rows} == {None}, "a lighter workload can meet no target"
     for row in rows:
         assert f"| {row['figure']} | {row['spread']} |" in suite.page
-    assert "4,000 → 40,000 packets" in suite.line(ENGINE, "Ten times the capture")
-    assert "it was not run" in suite.line(ENGINE, "one flow")
+    assert "4,000 → 40,000 packets" in suite.line("cpu", "Ten times the capture")
+    assert "it was not run" in suite.line("cpu", "one flow")
 
 
 @pytest.mark.parametrize(
