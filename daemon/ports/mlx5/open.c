@@ -1,0 +1,174 @@
+// Opens the NIC of each mlx5 port, and makes its queues.
+#include <unistd.h>
+
+#include "daemon/engine/gpu.h"
+#include "daemon/ports/mlx5/port.h"
+
+static bool check_abilities(const struct port *port, const struct nic *nic, struct error *error) {
+    struct queue_shape shape = mlx5_shape_of(port);
+    if (shape.slots << shape.timed > 1U << nic->can.log_max_ring)
+        return fail(error, "%s has rings of %u entries at most; lower 'ring_size'", nic->name,
+                    1U << nic->can.log_max_ring);
+    if (shape.timed && !nic->can.waits_on_time)
+        return fail(error, "%s cannot send at a given time, which needs a ConnectX-7 or later",
+                    nic->name);
+    return !mlx5_uses_gpu_memory(port) || port_check_gpu_memory(port, error);
+}
+
+static void choose_doorbell(const struct port *port, struct mlx5_port *self) {
+    const struct mlx5_options *options = port->config->options;
+    struct error refusal;
+    if (options->cpu_doorbell)
+        return;
+    self->doorbell = self->nic.uar->reg_addr;
+    if (!mlx5_driven_by_gpu(port))
+        return;
+    self->doorbell = gpu_map_register(port->device, self->nic.uar->reg_addr, &refusal);
+    self->doorbell_on_gpu = self->doorbell;
+    if (!self->doorbell)
+        log_warning(
+            "port %s: a CPU thread will ring the doorbell: %s; for the GPU to ring it, run as "
+            "root or load nvidia with NVreg_RegistryDwords=\"PeerMappingOverride=1;\"",
+            port->config->name, refusal.text);
+}
+
+bool mlx5_prepare(struct port *port, struct error *error) {
+    const struct port_spec *config = port->config;
+    struct mlx5_port *self = port->state = allocate(1, sizeof *self);
+    if (!interface_open(&self->interface, config->interface, error) ||
+        !nic_open(&self->nic, config->interface, error) ||
+        !interface_bring_up(&self->interface, config->mtu, error))
+        return false;
+    port->queues = port->queues ? port->queues : mlx5_queues_of(port); // it may be a reopening
+    port->queues_fixed = true;
+    port->mtu = self->interface.mtu;
+    port->lines_have_queues = self->nic.can.waits_on_time;
+    self->pairs = allocate(port->queues * (1UL + port->spec->schedule_count), sizeof *self->pairs);
+    if (!check_abilities(port, &self->nic, error))
+        return false;
+    choose_doorbell(port, self);
+    return true;
+}
+
+bool mlx5_pass_clock_on(const struct port *port, struct error *error) {
+    const struct mlx5_port *self = port->state;
+    struct clock_reading reading;
+    if (self->nic.can.real_time)
+        return true;
+    if (!nic_read_clock(&self->nic, &reading, error))
+        return false;
+    for (u32 i = 0; i < self->pair_count; i++) {
+        struct mlx5_link *link = &self->links[i];
+        link->clocks[(link->clock_generation + 1) % 2] = reading;
+        outside_release_fence();
+        outside_store(&link->clock_generation, link->clock_generation + 1);
+    }
+    return true;
+}
+
+// A WAIT holds back all that follows it, so each line has a send queue of its own.
+static struct queue_shape line_shape_of(const struct port *port, u32 line) {
+    struct queue_shape shape = mlx5_shape_of(port);
+    const struct mlx5_port *self = port->state;
+    shape.slots = min_u32(shape.slots, 1U << (self->nic.can.log_max_ring - 1));
+    shape.timed = shape.only_sends = true;
+    shape.held_slots = schedule_slots(&port->spec->schedules[line]);
+    return shape;
+}
+
+static bool line_has_queue(const struct port *port, u32 line) {
+    return port->lines_have_queues && port->spec->schedules[line].port == port->index;
+}
+
+static bool make_queue(struct ports *ports, const struct port *port, u32 index,
+                       struct queue_shape shape, struct queue_placement placement,
+                       struct queue *queue, struct error *error) {
+    struct mlx5_port *self = port->state;
+    struct queue_pair *pair = &self->pairs[index];
+    placement.only_sends = shape.only_sends;
+    if (!self->doorbell) {
+        placement.proxy_page.bytes = (size_t)getpagesize();
+        placement.proxy_page.start = wiring_map(&ports->wiring, placement.proxy_page.bytes, error);
+    }
+    if ((!self->doorbell && !placement.proxy_page.start) ||
+        !queue_memory_lay_out(placement.memory, shape, self->nic.lkey, queue, &placement.areas,
+                              error) ||
+        !queue_pair_create(pair, &self->nic, &placement, error))
+        return false;
+
+    struct mlx5_queue *mlx5 = &queue->mlx5;
+    mlx5->link = &self->links[index];
+    mlx5->port = port->index;
+    mlx5->real_time = self->nic.can.real_time;
+    mlx5->tx.number = pair->sq.object.number;
+    mlx5->tx.inlines = self->nic.can.needs_inline;
+    mlx5->tx.doorbell = self->doorbell ? self->doorbell : &mlx5->link->proxy_doorbell;
+    if (!self->doorbell)
+        mlx5->tx.record = NULL;
+    if (mlx5->tx.inlines) // a data segment must not be empty
+        queue->least_frame = WQE_INLINE_BYTES + 1;
+    return true;
+}
+
+static bool add_queues(struct ports *ports, const struct port *port,
+                       struct queue_placement placement, struct error *error) {
+    struct wiring *wiring = &ports->wiring;
+    struct queue queue;
+    u32 index = 0;
+    for (; index < port->queues; index++)
+        if (!make_queue(ports, port, index, mlx5_shape_of(port), placement, &queue, error) ||
+            !port_add_queue(ports, port, index, &queue, error))
+            return false;
+    for (u32 line = 0; line < port->spec->schedule_count; line++) {
+        for (u32 worker = 0; line_has_queue(port, line) && worker < wiring->worker_count;
+             worker++) {
+            if (!make_queue(ports, port, index++, line_shape_of(port, line), placement, &queue,
+                            error))
+                return false;
+            if (!port_add_line_queue(ports, port, worker, line, &queue, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool open_port(struct ports *ports, const struct port *port, struct queue_memory *memory,
+                      int dmabuf, struct error *error) {
+    struct mlx5_port *self = port->state;
+    self->pair_count = port->queues;
+    for (u32 line = 0; line < port->spec->schedule_count; line++)
+        self->pair_count += line_has_queue(port, line) ? ports->wiring.worker_count : 0;
+    self->links = wiring_map(&ports->wiring, self->pair_count * sizeof *self->links, error);
+    if (!self->links || !mlx5_pass_clock_on(port, error) ||
+        !nic_register_packets(&self->nic, memory, dmabuf, error) ||
+        !add_queues(ports, port, (struct queue_placement){memory, dmabuf}, error))
+        return false;
+    self->monitor = (struct monitor){port->config->name, &self->nic,  self->pair_count,
+                                     self->pairs,        self->links, !self->doorbell};
+    return receive_targets_create(&self->targets, &self->nic, self->pairs, port->queues, error) &&
+           monitor_start(&self->monitor, error);
+}
+
+bool mlx5_open(struct ports *ports, struct error *error) {
+    const struct port *first = next_port(ports, &mlx5_driver, NULL);
+    struct queue_memory *memory = &((struct mlx5_port *)first->state)->memory;
+    size_t bytes = 0;
+    FOR_EACH_PORT (port, ports, &mlx5_driver) {
+        bytes += port->queues * queue_memory_needed(mlx5_shape_of(port));
+        for (u32 line = 0; line < port->spec->schedule_count; line++)
+            if (line_has_queue(port, line))
+                bytes +=
+                    ports->wiring.worker_count * queue_memory_needed(line_shape_of(port, line));
+    }
+    if (!queue_memory_create(memory, mlx5_uses_gpu_memory(first) ? first->device : NULL, bytes,
+                             &ports->wiring, error))
+        return false;
+    int dmabuf = memory->on_gpu ? gpu_memory_export(memory->region) : -1;
+    bool sound = true;
+    FOR_EACH_PORT (port, ports, &mlx5_driver)
+        sound = sound && (open_port(ports, port, memory, dmabuf, error) ||
+                          fail_within(error, "port '%s'", port->config->name));
+    if (dmabuf >= 0)
+        close(dmabuf);
+    return sound;
+}

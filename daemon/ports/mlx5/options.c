@@ -1,0 +1,66 @@
+#include "daemon/ports/mlx5/options.h"
+
+#include "daemon/base/threads.h"
+#include "daemon/ports/interface.h"
+
+enum { DEFAULT_QUEUES = 8, DEFAULT_RING = 4096, LEAST_RING = 8, MOST_RING = 16384 };
+
+void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,
+               struct port_spec *port) {
+    struct mlx5_options *options = port->options = arena_allocate(reader->arena, sizeof *options);
+    read_interface(reader, node, spec, port);
+    options->host_memory = read_choice(reader, node, "memory", WORDS("gpu", "host"), 0);
+    options->cpu_doorbell = read_choice(reader, node, "doorbell", WORDS("auto", "cpu"), 0);
+    options->ring_size =
+        read_number(reader, node, "ring_size", LEAST_RING, MOST_RING, DEFAULT_RING);
+    if (power_of_two_from(options->ring_size) != options->ring_size)
+        reader_fail(reader, node_get(node, "ring_size")->place,
+                    "ring_size cannot be '%u'; allowed: a power of two from %d to %d",
+                    options->ring_size, LEAST_RING, MOST_RING);
+    for (const struct port_spec *other = spec->ports; other < port; other++)
+        if (other->driver == &mlx5_driver &&
+            ((const struct mlx5_options *)other->options)->host_memory != options->host_memory)
+            reader_fail(
+                reader, node->place,
+                "ports '%s' and '%s' differ in 'memory', but mlx5 ports share their buffers",
+                other->name, port->name);
+    if (!reader->failed)
+        port->summary =
+            arena_format(reader->arena, "%s, rings of %u in %s memory", port->summary,
+                         options->ring_size, options->host_memory ? "host" : "the engine's");
+}
+
+bool mlx5_driven_by_gpu(const struct port *port) {
+    return port->device->kind == DEVICE_GPU && port->device->layout.kind != LAYOUT_CPU_RECEIVE;
+}
+
+bool mlx5_uses_gpu_memory(const struct port *port) {
+    const struct mlx5_options *options = port->config->options;
+    return mlx5_driven_by_gpu(port) && !options->host_memory;
+}
+
+struct queue_shape mlx5_shape_of(const struct port *port) {
+    const struct mlx5_options *options = port->config->options;
+    return (struct queue_shape){options->ring_size,
+                                queue_buffer_bytes(port->mtu + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES),
+                                port->bounce_slot_bytes, port->config->sends_on_time,
+                                .held_slots = port->lines_have_queues ? 0 : port->held_slots};
+}
+
+u32 mlx5_queues_of(const struct port *port) {
+    u32 usual =
+        mlx5_driven_by_gpu(port) ? DEFAULT_QUEUES : min_u32(DEFAULT_QUEUES, usable_cpu_count());
+    return port->config->queues ? port->config->queues : usual;
+}
+
+struct port_needs mlx5_needs(const struct port_spec *config, const struct device *device,
+                             struct link_shape link) {
+    const struct mlx5_options *options = config->options;
+    struct port port = {config, .device = device, .mtu = config->mtu ? config->mtu : link.mtu};
+    return (struct port_needs){.queues = mlx5_queues_of(&port),
+                               .buffer_bytes = mlx5_queues_of(&port) *
+                                               queue_memory_needed(mlx5_shape_of(&port)),
+                               .pins_buffers = !mlx5_uses_gpu_memory(&port),
+                               .gpu_memory = mlx5_uses_gpu_memory(&port),
+                               .gpu_doorbell = mlx5_driven_by_gpu(&port) && !options->cpu_doorbell};
+}

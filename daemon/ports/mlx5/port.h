@@ -1,0 +1,40 @@
+// The state of an mlx5 port, and the parts of its driver.
+#pragma once
+
+#include "daemon/ports/interface.h"
+#include "daemon/ports/mlx5/monitor.h"
+#include "daemon/ports/mlx5/options.h"
+#include "daemon/ports/mlx5/steering.h"
+
+struct mlx5_losses {
+    u64 out_of_buffer, receive_failed, send_failed, restarts;
+};
+
+struct mlx5_port {
+    struct interface interface;
+    struct nic nic;
+    // Only the first port's is used, so that all forward to each other without a copy.
+    struct queue_memory memory;
+    u64 *doorbell; // as workers reach it, or NULL if the monitor rings for them
+    bool doorbell_on_gpu;
+    u32 pair_count; // the port's queues, and then those that only send for a line
+    struct queue_pair *pairs;
+    struct mlx5_link *links;
+    struct receive_targets targets;
+    size_t held_before_rules; // 0 until there are rules
+    struct monitor monitor;
+    u32 out_of_buffer_read;
+    struct mlx5_losses losses; // of the NIC, and of queues that have been closed
+};
+
+// See struct driver.
+bool mlx5_prepare(struct port *port, struct error *error);
+bool mlx5_open(struct ports *ports, struct error *error);
+struct port_bypass mlx5_report(const struct port *port, struct vector *samples);
+
+// Gives the workers a new reading of a clock that runs freely.
+bool mlx5_pass_clock_on(const struct port *port, struct error *error);
+
+// To be called often enough that the NIC's 32-bit count cannot go all the way round.
+void mlx5_update_out_of_buffer(struct mlx5_port *self);
+struct mlx5_losses mlx5_losses_of(const struct port *port);
