@@ -5,22 +5,22 @@
 
 #include "daemon/base/output.h"
 #include "daemon/base/threads.h"
+#include "daemon/base/units.h"
 #include "daemon/cli/command.h"
 #include "daemon/stats/client.h"
 #include "daemon/stats/rates.h"
 #include "daemon/supervisor/runtime_dir.h"
 
-// Seconds, with or without their unit, or milliseconds.
+// A number without a unit is in seconds.
 static bool read_interval(const char *text, u64 *interval_ns, struct error *error) {
     if (!text)
         return true;
-    char *unit;
-    double seconds = strtod(text, &unit);
-    seconds /= strcmp(unit, "ms") == 0 ? 1000 : 1;
-    if (word_index(unit, WORDS("", "s", "ms")) < 0 || !(seconds >= 0.01 && seconds <= 3600))
-        return fail(error, "--interval cannot be %s; allowed: 10ms to 3600s", quoted(text).text);
-    *interval_ns = (u64)(seconds * NS_PER_S);
-    return true;
+    struct phrase with_unit;
+    snprintf(with_unit.text, sizeof with_unit.text, "%s%s", text,
+             text[strspn(text, "0123456789.")] ? "" : "s");
+    return (parse_duration(with_unit.text, interval_ns) && *interval_ns >= 10 * NS_PER_MS &&
+            *interval_ns <= 3600 * NS_PER_S) ||
+           fail(error, "--interval cannot be %s; allowed: 10ms to 1h", quoted(text).text);
 }
 
 static bool can_redraw(void) {

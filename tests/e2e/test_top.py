@@ -105,7 +105,7 @@ def test_rates_rank_the_rules_and_survive_a_restart(folder):
         listener.listen()
         listener.settimeout(20)
         thread.submit(serve, listener)
-        done = gpuwire("top", "--interval", "500ms", "--runtime-dir", folder, status=1)
+        done = gpuwire("top", "--interval", "0.01min", "--runtime-dir", folder, status=1)
     assert "is gpuwire running" in done.stderr
     first, restarted = done.stdout.split("gpuwire on the ")[1:]
 
