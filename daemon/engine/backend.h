@@ -23,6 +23,16 @@ struct pulse {
     u64 silent_ns;
 };
 
+// The count of a CPU's flows, which goes through the table a step at a time.
+enum { CENSUS_STEP_BUCKETS = 4096 };
+
+struct census {
+    u64 live; // at the end of the last one
+    u64 so_far;
+    u32 next_bucket;
+    u64 due_ns; // 0 during the first
+};
+
 struct engine {
     const struct device *device;
     struct wiring *wiring;
@@ -32,10 +42,16 @@ struct engine {
     struct region supervision;    // each plan's link, the sentinel's, then any semaphores
     struct region gpu_semaphores; // where all parts are on the GPU
     struct worker_link *sentinel; // NULL if there is none
+    enum engine_mode mode;
+
+    // See flows.h.
     struct common_shape common_shape;
     struct region common_memory; // on the device
     struct region marks;         // see kernels/flows/mirror.h
-    enum engine_mode mode;
+    bool uses_flows;             // this program or an earlier one
+    struct census census;
+    struct region successors_memory;
+    struct thread preparer;
 
     // See programs.c.
     const struct program *program, *next_program;
@@ -74,6 +90,10 @@ struct backend {
     // Frees its state, after a halt. It also follows a failed start.
     void (*finish)(struct crew *crew);
 };
+
+static inline bool engine_has_sentinel(const struct engine *engine) {
+    return engine->device->kind == DEVICE_GPU && engine->wiring->supervised;
+}
 
 // Whether the CPU's duties for the worker's queues go with this plan.
 static inline bool plan_is_served(const struct crew *crew, const struct worker_plan *plan) {

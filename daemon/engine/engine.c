@@ -1,35 +1,14 @@
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "daemon/base/words.h"
-#include "daemon/engine/backend.h"
+#include "daemon/engine/flows.h"
 #include "daemon/engine/gpu.h"
-#include "kernels/flows/mirror.h"
 
 // Tests set this, so that no kernel outlives a test that hangs.
 static u64 worker_lifetime_ns(void) {
     const char *text = getenv("GPUWIRE_WORKER_LIFETIME");
     u64 seconds;
     return text && parse_number(text, &seconds) ? seconds * NS_PER_S : 0;
-}
-
-static bool has_sentinel(const struct engine *engine) {
-    return engine->device->kind == DEVICE_GPU && engine->wiring->supervised;
-}
-
-static bool make_common(struct engine *engine, struct error *error) {
-    const struct device *device = engine->device;
-    struct region *memory = &engine->common_memory;
-    size_t bytes = common_bytes(&engine->common_shape);
-    if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device, bytes, memory, error)
-                                     : region_map_lazily(memory, bytes, error)))
-        return fail_within(error, "a table of %u flows needs %zu MiB; set a smaller engine.flows",
-                           engine->common_shape.flows, bytes >> 20);
-    if (device->kind != DEVICE_GPU && engine->wiring->repeatable) // a short capture touches little
-        madvise(memory->start, memory->bytes, MADV_NOHUGEPAGE);
-    struct common_state common = common_lay_out(&engine->common_shape, memory->start);
-    size_t mark_bytes = (size_t)common.flows.bucket_count * BUCKET_FLOWS * sizeof(struct granule);
-    return !has_sentinel(engine) || region_map(&engine->marks, mark_bytes, error);
 }
 
 static bool make_plans(struct engine *engine, struct error *error) {
@@ -44,7 +23,7 @@ static bool make_plans(struct engine *engine, struct error *error) {
         return false;
 
     struct worker_link *links = engine->supervision.start;
-    engine->sentinel = has_sentinel(engine) ? links + count : NULL;
+    engine->sentinel = engine_has_sentinel(engine) ? links + count : NULL;
     engine->plans = allocate(count, sizeof *engine->plans);
     engine->pulses = allocate(count, sizeof *engine->pulses);
     engine->plan_count = count;
@@ -132,7 +111,7 @@ struct engine *engine_start(const struct device *device, const struct program *p
         return NULL;
     struct engine *engine = create(device, program, wiring);
     if (common_shape_of(device, program, wiring, &engine->common_shape, error) &&
-        make_common(engine, error) && make_plans(engine, error) && launch(engine, error))
+        flows_map(engine, error) && make_plans(engine, error) && launch(engine, error))
         return engine;
     engine_free(engine);
     return NULL;
@@ -151,7 +130,8 @@ static void write_off_waiting(const struct program *program, u64 *counts) {
     counts[COUNTER_REASONS + REASON_STOPPED - 1] += waiting;
 }
 
-static void inherit(struct engine *engine, const struct engine *old, const struct sample *names) {
+static void inherit_counts(struct engine *engine, const struct engine *old,
+                           const struct sample *names) {
     const struct program *program = engine->program;
     for (u32 worker = 0; worker < engine->wiring->worker_count; worker++) {
         engine->earlier_vitals[worker] = engine_vitals(old, worker);
@@ -162,25 +142,17 @@ static void inherit(struct engine *engine, const struct engine *old, const struc
             write_off_waiting(program,
                               engine->earlier_counts + (size_t)worker * program->counter_count);
     }
-    const struct flow_table *table = &engine->plans[0].common.flows;
-    const struct granule *marks = old->marks.start;
-    u32 until_s = lane_clock_ns() / NS_PER_S + program->flow_timeout_s;
-    for (u32 i = 0; i < table->bucket_count * BUCKET_FLOWS; i++)
-        if ((u8)marks[i].high != MARK_NONE)
-            mirror_restore(table, i, marks[i], until_s, program->generation);
 }
 
-struct engine *engine_succeed(const struct engine *old, const struct sample *names,
+struct engine *engine_succeed(struct engine *old, const struct sample *names,
                               const struct device *device, enum engine_mode mode,
                               struct error *error) {
     struct engine *engine = create(device, old->program, old->wiring);
-    engine->common_shape = old->common_shape;
     engine->mode = mode;
-    if (make_common(engine, error) && make_plans(engine, error)) {
-        inherit(engine, old, names);
-        if (launch(engine, error))
-            return engine;
-    }
+    flows_inherit(engine, old);
+    inherit_counts(engine, old, names);
+    if (make_plans(engine, error) && launch(engine, error))
+        return engine;
     engine_free(engine);
     return NULL;
 }
@@ -229,10 +201,7 @@ void engine_free(struct engine *engine) {
         gpu_backend.finish(&engine->gpu);
     if (engine->gpu_semaphores.start)
         gpu_memory_free(&engine->gpu_semaphores);
-    if (engine->device->kind == DEVICE_GPU && engine->common_memory.start)
-        gpu_memory_free(&engine->common_memory);
-    region_unmap(&engine->common_memory);
-    region_unmap(&engine->marks);
+    flows_unmap(engine);
     region_unmap(&engine->supervision);
     regions_unmap(&engine->mappings);
     free(engine->earlier_counts);

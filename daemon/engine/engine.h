@@ -34,9 +34,12 @@ bool engine_stop(struct engine *engine);
 // The same, for workers that have stalled or died.
 bool engine_abandon(struct engine *engine);
 
-// Starts a fused CPU engine with the flows and the counts of one that has been abandoned.
-// `names` are the counters'. A gauge starts anew, like the state that it shows.
-struct engine *engine_succeed(const struct engine *old, const struct sample *names,
+// Begins to make a successor's flow table ready, while the caller waits for the workers' end.
+bool engine_prepare_succession(struct engine *engine, struct error *error);
+
+// Starts a fused CPU engine with the flows and the counts of one that was so prepared, and
+// abandoned. `names` are the counters'. A gauge starts anew, like the state that it shows.
+struct engine *engine_succeed(struct engine *old, const struct sample *names,
                               const struct device *device, enum engine_mode mode,
                               struct error *error);
 
@@ -53,7 +56,10 @@ u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter)
 u64 engine_count_of(const struct engine *engine, u32 counter);
 struct vitals engine_vitals(const struct engine *engine, u32 worker);
 
-// On a GPU, `live` is up to a second behind.
+// Counts a bounded part of a CPU's flow table. A GPU counts its own.
+void engine_count_flows(struct engine *engine);
+
+// `live` is from the last whole count. Counts are a second apart.
 struct flow_use {
     u64 live, capacity;
 };

@@ -4,7 +4,7 @@
 // beside the workers, since on a GPU that would wait for the kernel to end.
 #include <stdlib.h>
 
-#include "daemon/engine/backend.h"
+#include "daemon/engine/flows.h"
 
 static size_t counter_bytes(const struct program *program) {
     return round_up(program->counter_count * sizeof(u64), 256);
@@ -84,6 +84,7 @@ bool engine_load(struct engine *engine, const struct program *program, u32 gener
     u32 set = generation % 2;
     return clear_published(engine, &engine->published[set],
                            engine->plan_count * counter_bytes(program), error) &&
+           (!program->needs_flows || flows_take_into_use(engine, error)) &&
            make_tails(engine, program, error) && load_crew(&engine->gpu, program, set, error) &&
            load_crew(&engine->cpu, program, set, error);
 }

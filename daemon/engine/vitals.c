@@ -39,14 +39,3 @@ struct vitals engine_vitals(const struct engine *engine, u32 worker) {
     }
     return total;
 }
-
-struct flow_use engine_flow_use(const struct engine *engine) {
-    const struct flow_table *table = &engine->plans[0].common.flows;
-    struct flow_use use = {.capacity = engine->common_shape.flows};
-    u32 now_s = lane_clock_ns() / NS_PER_S;
-    if (engine->sentinel)
-        use.live = outside_load(&engine->sentinel->flows);
-    for (u32 i = 0; engine->device->kind == DEVICE_CPU && i < table->bucket_count; i++)
-        use.live += bucket_live_flows(&table->buckets[i], now_s);
-    return use;
-}

@@ -74,6 +74,7 @@ static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
         note_failure(self, &error);
         return sd_event_exit(daemon->loop, 0);
     }
+    engine_count_flows(daemon->engine);
     if (engine_drained(daemon->engine))
         return sd_event_exit(daemon->loop, 0);
     sd_event_source_set_time(source, monotonic_ns() / NS_PER_US + TICK_US);

@@ -41,7 +41,8 @@ static bool succeed(struct daemon *daemon, struct error *error) {
 static bool fail_over(struct daemon *daemon, u64 silent_ns, struct error *error) {
     struct health *health = &daemon->health;
     u64 stopped_ns = monotonic_ns() - silent_ns;
-    bool ended = engine_abandon(daemon->engine) || fail(error, "its kernel does not end");
+    bool ended = engine_prepare_succession(daemon->engine, error) &&
+                 (engine_abandon(daemon->engine) || fail(error, "its kernel does not end"));
     u64 ended_ns = monotonic_ns();
     if (!ended || !succeed(daemon, error))
         return fail_within(error, "the GPU failed (%s), and the CPU cannot take over",

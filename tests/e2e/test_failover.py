@@ -5,6 +5,7 @@ stand in for the GPU, and a signal stops them.
 """
 
 import filecmp
+import os
 import random
 import re
 import signal
@@ -15,6 +16,7 @@ import pytest
 from support import connectx, dpdk, pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import ether, get, numbered
+from support.network import passing
 from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, PORTS, with_engine
 from support.streams import Connection, cut
 
@@ -28,7 +30,6 @@ PIPELINES = f"""pipelines:
   - {{name: back, from: inside, stages: [forward: {{to: outside}}]}}
 """
 HEAD, TAIL = cut(get("/admin"), 20)
-MARKER = numbered(1)[0]
 
 
 def mortal_daemon(folder, spec, prefix=(), env=None, **engine):
@@ -47,12 +48,6 @@ def provoke(daemon, tap, mishap):
     found = wait_until(lambda: re.search(r"the GPU failed.* after a gap of (\d+) ms", daemon.log))
     assert {"fault": "illegal", "stall": "no progress"}[mishap] in found[0]
     return int(found[1])
-
-
-def passing(client, server, frames):
-    """Those of the frames that come through."""
-    client.send([*frames, MARKER])
-    return [frame for frame in iter(lambda: server.receive(1)[0], MARKER) if frame in frames]
 
 
 @pytest.mark.parametrize("mishap", ["fault", "stall"])
@@ -98,6 +93,52 @@ def test_what_was_blocked_stays_blocked(network, folder, mishap):
         daemon.reload()
         later = Connection().open(HEAD, TAIL)
         assert passing(client, server, later) == later
+
+
+@pytest.mark.skipif(ON_GPU, reason="a real driver's report cannot be held back")
+def test_the_successors_table_is_made_ready_before_the_kernel_has_ended(network, folder):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    blocked = [Connection() for _ in range(2000)]
+    requests = [frame for connection in blocked for frame in connection.send(get("/admin"))]
+    report = folder / "report"
+    env = os.environ | {"MORTAL_GPU_REPORT": str(report)}
+    with mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix, env) as daemon:
+        assert passing(client, server, requests) == []
+        before = daemon.resident_mib
+        daemon.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: daemon.resident_mib > before + 4)  # 2,000 flows lie in 1,500 pages
+        assert "gap" not in daemon.log
+        report.touch()
+        wait_until(lambda: "the CPU engine has taken over" in daemon.log)
+        rest = [connection.frame(len(get("/admin")), get()) for connection in blocked]
+        assert passing(client, server, rest) == []
+
+
+@pytest.mark.skipif(ON_GPU, reason="the driver's own memory changes as well")
+def test_a_few_flows_do_not_have_the_successors_whole_table_cleared(network, folder):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    with mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix, flows=1 << 20) as daemon:
+        for _ in range(60):
+            assert passing(client, server, Connection().send(get("/admin"))) == []
+        before = daemon.resident_mib
+        provoke(daemon, client, "fault")
+        assert daemon.resident_mib < before + 50  # 60 huge pages would be 120
+
+
+def test_the_mirror_is_pinned_once_there_is_a_filter(network, folder):
+    client, server = network.tap(network.client, "c0"), network.tap(network.server, "s0")
+    unfiltered = re.sub(r".*http_filter.*\n", "", PORTS + PIPELINES)
+    blocked = Connection()
+    with mortal_daemon(folder, unfiltered, network.box.prefix, flows=1 << 20) as daemon:
+        spec, before = daemon.spec.read_text(), daemon.resident_mib
+        daemon.spec.write_text(spec.replace(unfiltered, PORTS + PIPELINES))
+        daemon.reload()
+        assert daemon.resident_mib > before + 30  # 32 bytes a flow
+        assert passing(client, server, blocked.send(get("/admin"))) == []
+        daemon.stats_at_rest(2)
+        provoke(daemon, client, "fault")
+        assert passing(client, server, [blocked.frame(len(get("/admin")), get())]) == []
+        wait_until(lambda: daemon.stats()["flows"]["live"] == 1)
 
 
 @pytest.mark.parametrize("on_failure", ["bypass", "drop"])

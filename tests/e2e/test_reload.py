@@ -9,22 +9,17 @@ from pathlib import Path
 import pytest
 
 from support.daemon import Daemon, wait_until
-from support.frames import ether, get, ip4, numbered, udp
+from support.frames import ether, get, ip4, udp
+from support.network import passing
 from support.program import PORTS, gpuwire, pipeline
 from support.streams import Connection, cut
 
 HEAD, TAIL = cut(get("/admin"), 20)
-MARKER = numbered(1)[0]
 
 
 def http_filter(*names):
     rules = [{"name": name, "path": f"/{name}*", "action": "drop"} for name in names]
     return {"http_filter": {"rules": rules}}
-
-
-def passing(client, server, frames):
-    client.send([*frames, MARKER])
-    return list(iter(lambda: server.receive(1)[0], MARKER))
 
 
 def counters(daemon):
@@ -33,11 +28,6 @@ def counters(daemon):
         name: float(value)
         for name, value in re.findall(r"^(\w+_(?:total|count)\S*) (\S+)$", text, re.M)
     }
-
-
-def resident_mib(daemon):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
 
 
 @pytest.fixture
@@ -176,7 +166,7 @@ def test_a_thousand_reloads_under_load(network, folder, ends):
                 if n % 50 == 0:
                     before, seen = seen, counters(daemon)
                     assert [k for k in before.keys() & seen.keys() if seen[k] < before[k]] == []
-                    memory.append(resident_mib(daemon))
+                    memory.append(daemon.resident_mib)
             assert loader.is_alive()
         finally:
             stopping.set()

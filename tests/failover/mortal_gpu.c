@@ -1,8 +1,9 @@
 // Threads in place of a GPU, so that failover is tested where there is none. They stop in the
 // middle of whatever they are doing: for good after SIGUSR1, as in a fault, and for a while after
-// SIGUSR2.
+// SIGUSR2. If MORTAL_GPU_REPORT names a file, their end is not reported until that exists.
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "daemon/engine/backend.h"
@@ -110,6 +111,7 @@ static bool mortal_write(struct crew *crew, void *target, const void *source, si
 
 static bool mortal_share(struct crew *crew, struct region region, struct error *error) {
     (void)crew;
+    madvise(region.start, region.bytes, MADV_POPULATE_WRITE); // as pinning would
     return region.start || fail(error, "there is nothing to share");
 }
 
@@ -132,6 +134,9 @@ static bool mortal_halt(struct crew *crew, u64 patience_ns) {
     for (u64 deadline = monotonic_ns() + patience_ns; ended < crew->count; sleep_ns(NS_PER_MS))
         if (!trapped && monotonic_ns() > deadline)
             trap();
+    const char *report = getenv("MORTAL_GPU_REPORT");
+    while (report && access(report, F_OK) != 0)
+        sleep_ns(NS_PER_MS);
     for (u32 i = 0; i < crew->count; i++)
         thread_join(&blocks[i].helper);
     return true;

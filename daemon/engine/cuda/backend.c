@@ -23,7 +23,7 @@ struct gpu {
     struct vector allocations; // of void *
     struct worker_plan *plans; // on the GPU
     u32 shared_bytes;
-    cudaStream_t copies;
+    cudaStream_t copies, launch;
     struct thread launcher;
     atomic_bool kernel_ended;
     struct helper *helpers;
@@ -121,18 +121,15 @@ static void *launch_and_wait(void *argument) {
     void *arguments[] = {(void *)&gpu->plans, &gpu->shared_bytes};
     dim3 grid = {crew->count + (engine->sentinel != NULL) + gpu->has_timer, 1, 1};
     dim3 block = {GPU_LANES, 1, 1};
-    cudaStream_t stream = NULL;
-    bool sound =
-        cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) &&
-        cuda_ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a CUDA stream",
-                error) &&
-        cuda_ok(cudaLaunchKernel(gpu->kernel, grid, block, arguments, gpu->shared_bytes, stream),
-                "launch the kernel", error) &&
-        cuda_ok(cudaStreamSynchronize(stream), "keep the kernel running", error);
+    bool sound = cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) &&
+                 cuda_ok(cudaStreamCreateWithFlags(&gpu->launch, cudaStreamNonBlocking),
+                         "create a CUDA stream", error) &&
+                 cuda_ok(cudaLaunchKernel(gpu->kernel, grid, block, arguments, gpu->shared_bytes,
+                                          gpu->launch),
+                         "launch the kernel", error) &&
+                 cuda_ok(cudaStreamSynchronize(gpu->launch), "keep the kernel running", error);
     engine->failed = !sound;
     gpu->kernel_ended = true;
-    if (stream)
-        cudaStreamDestroy(stream);
     return NULL;
 }
 
@@ -154,8 +151,7 @@ static bool gpu_open(struct crew *crew, struct error *error) {
     if (!cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) ||
         !cuda_ok(cudaStreamCreateWithFlags(&gpu->copies, cudaStreamNonBlocking),
                  "create a CUDA stream", error) ||
-        !gpu_share(crew, engine->supervision, error) ||
-        (engine->marks.start && !gpu_share(crew, engine->marks, error)))
+        !gpu_share(crew, engine->supervision, error))
         return false;
     const struct region *shared = wiring->shared.data;
     for (size_t i = 0; i < VECTOR_COUNT(&wiring->shared, struct region); i++)
@@ -201,10 +197,13 @@ static bool gpu_halt(struct crew *crew, u64 patience_ns) {
     return true;
 }
 
-// Freeing and unpinning block while a kernel runs, so they come last.
+// Freeing and unpinning block while a kernel runs, so they come last. After a failover that is at
+// the daemon's end, so that no clean-up competes with the successor's start.
 static void gpu_finish(struct crew *crew) {
     struct gpu *gpu = crew->state;
     thread_join(&gpu->launcher);
+    if (gpu->launch)
+        cudaStreamDestroy(gpu->launch);
     if (gpu->copies)
         cudaStreamDestroy(gpu->copies);
     void **allocations = (void **)gpu->allocations.data;

@@ -1,10 +1,12 @@
 """A running daemon, and what its socket says."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 from support.program import DEVICE, GPUWIRE, ON_GPU, TIMEOUT, gpuwire, in_layout, with_engine
 
@@ -82,6 +84,11 @@ class Daemon:
     @property
     def log(self):
         return self._log.read_text()
+
+    @property
+    def resident_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
 
     def kill(self):
         self.process.kill()

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from support.daemon import wait_until
+from support.frames import numbered
 from support.program import ROOT
 
 CLIENT_IP = "10.77.0.1"
@@ -82,6 +83,13 @@ class Tap:
         if status & VLAN_VALID:  # Linux has taken the outer tag off
             return frame[:12] + struct.pack("!HH", tag_type, tag) + frame[12:]
         return frame
+
+
+def passing(client, server, frames):
+    """All that reaches one tap once the other has sent the frames."""
+    marker = numbered(1)[0]
+    client.send([*frames, marker])
+    return list(iter(lambda: server.receive(1)[0], marker))
 
 
 class Network:
