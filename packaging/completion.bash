@@ -23,6 +23,7 @@ _gpuwire() {
     if [[ $previous == = ]]; then
         previous=${COMP_WORDS[COMP_CWORD - 2]}
     fi
+    previous=${previous/#-w/--write}
     word=${word#=}
     help=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null)
     if [[ $previous =~ ^--[a-z-]+$ ]]; then

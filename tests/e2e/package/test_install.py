@@ -133,5 +133,6 @@ def test_bash_completion(installed):
     assert complete(installed, "bench", "--json", "web") == ["web-filter.yaml"]
     assert complete(installed, "bench", "--memory", "") == ["host", "gpu"]
     assert complete(installed, "bench", "--memory", "=", "g") == ["gpu"]
+    assert complete(installed, "trace", "-w", "web") == ["web-filter.yaml"]
     assert complete(installed, "run", "--device", "c") == ["cpu"]
     assert complete(installed, "bench", "--queues", "") == []
