@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,10 +24,22 @@ bool file_read_all(const char *path, struct vector *contents) {
     return got == 0;
 }
 
+static bool same_inode(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool stat_folder_of(const char *path, struct stat *status) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", (int)(basename(path) - path), path);
+    return stat(folder, status) == 0;
+}
+
 bool files_are_same(const char *a, const char *b) {
     struct stat first;
     struct stat second;
-    if (stat(a, &first) != 0 || stat(b, &second) != 0)
-        return strcmp(a, b) == 0;
-    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    if (stat(a, &first) == 0 && stat(b, &second) == 0)
+        return S_ISREG(first.st_mode) && same_inode(&first, &second);
+    if (stat_folder_of(a, &first) && stat_folder_of(b, &second))
+        return same_inode(&first, &second) && strcmp(basename(a), basename(b)) == 0;
+    return strcmp(a, b) == 0;
 }

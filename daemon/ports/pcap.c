@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/files.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/plain/files.h"
 #include "kernels/address_hash.h"
@@ -23,9 +22,19 @@ struct pcap_port {
     struct error sink_failure;
 };
 
-static const char *read_file_key(struct reader *reader, const struct node *node, const char *key) {
-    const char *text = read_text(reader, node_get(node, key), key);
-    return text && strcmp(text, "-") == 0 ? text : read_path(reader, node_get(node, key), key);
+static const char *read_file_key(struct reader *reader, const struct node *map, const char *key,
+                                 const struct port_spec *port) {
+    const struct node *node = node_get(map, key);
+    const char *text = read_text(reader, node, key);
+    if (!text)
+        return NULL;
+    bool standard = strcmp(text, "-") == 0;
+    bool written = strcmp(key, "write") == 0;
+    const char *path = standard ? text : read_path(reader, node, key);
+    const char *role = arena_format(reader->arena, "what port '%s' %ss", port->name, key);
+    if (written || !standard)
+        reader_use_file(reader, node->place, path, role, written);
+    return path;
 }
 
 static u64 read_laps(struct reader *reader, const struct node *node) {
@@ -40,31 +49,15 @@ static u64 read_laps(struct reader *reader, const struct node *node) {
     return laps;
 }
 
-static bool clobbers(const char *written, const char *other, bool other_is_read) {
-    if (!written || !other)
-        return false;
-    return strcmp(written, "-") == 0 ? !other_is_read && strcmp(other, "-") == 0
-                                     : files_are_same(written, other);
-}
-
 static void pcap_read(struct reader *reader, const struct node *node, const struct spec *spec,
                       struct port_spec *port) {
+    (void)spec;
     struct pcap_options *options = port->options = arena_allocate(reader->arena, sizeof *options);
-    options->read = read_file_key(reader, node, "read");
-    options->write = read_file_key(reader, node, "write");
+    options->read = read_file_key(reader, node, "read", port);
+    options->write = read_file_key(reader, node, "write", port);
     options->laps = read_laps(reader, node);
     if (options->laps != 1 && (!options->read || strcmp(options->read, "-") == 0))
         reader_fail(reader, node_get(node, "loop")->place, "loop needs a file to 'read'");
-    for (const struct port_spec *other = spec->ports; other <= port; other++) {
-        const struct pcap_options *theirs = other->options;
-        if (other->driver == &pcap_driver &&
-            (clobbers(options->write, theirs->read, true) ||
-             clobbers(theirs->write, options->read, true) ||
-             (other != port && clobbers(options->write, theirs->write, false))))
-            reader_fail(reader, node->place,
-                        "ports '%s' and '%s' use the same file, and writing would destroy it",
-                        other->name, port->name);
-    }
     port->receives = options->read;
     port->summary = arena_format(
         reader->arena, "reads %s%s, writes %s", options->read ? options->read : "nothing",

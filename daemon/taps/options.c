@@ -47,6 +47,9 @@ void read_audit(struct reader *reader, struct taps_spec *taps, const struct node
         return;
     read_keys(reader, node, "audit", WORDS(SPOOL_KEYS, "actions"), NULL);
     taps->audit = read_spool(reader, node, "audit");
+    if (!reader->failed)
+        reader_use_file(reader, node_get(node, "file")->place, taps->audit.path, "the audit log",
+                        true);
     if (node_get(node, "actions"))
         read_values(reader, node_get(node, "actions"), "actions", take_action,
                     &taps->audit_actions);
@@ -59,8 +62,6 @@ u32 read_capture_file(struct reader *reader, struct taps_spec *taps, const struc
     if (reader->failed)
         return 0;
     struct place place = node_get(options, "file")->place;
-    if (taps->audit.path && files_are_same(spool.path, taps->audit.path))
-        reader_fail(reader, place, "%s is the audit log", quoted(spool.path).text);
     for (u32 i = 0; i < taps->capture_count; i++) {
         if (!files_are_same(spool.path, taps->captures[i].path))
             continue;
@@ -75,6 +76,7 @@ u32 read_capture_file(struct reader *reader, struct taps_spec *taps, const struc
         reader_fail(reader, place, "a spec captures to at most %d files", MAX_CAPTURE_FILES);
         return 0;
     }
+    reader_use_file(reader, place, spool.path, "a capture stage's file", true);
     taps->captures[taps->capture_count] = spool;
     return taps->capture_count++;
 }

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/base/files.h"
 #include "daemon/base/threads.h"
 
 // Goes before the extension, with a digit for each 0. Such names sort by age.
@@ -77,12 +78,24 @@ static void end_file(struct rotating_file *file) {
     file->fd = -1;
 }
 
+// Such a file is not rotated, or a few idle restarts would push every real one beyond `keep`.
+static bool is_bare_header(const struct rotating_file *file, const struct stat *status) {
+    struct vector contents = {0};
+    bool bare = S_ISREG(status->st_mode) && (size_t)status->st_size == file->header.length &&
+                file_read_all(file->spec.path, &contents) &&
+                contents.length == file->header.length &&
+                memcmp(contents.data, file->header.data, contents.length) == 0;
+    vector_free(&contents);
+    return bare;
+}
+
 // Leaves no file without its header. Sets errno on failure.
 static bool start_file(struct rotating_file *file) {
     const char *path = file->spec.path;
     struct stat old;
     end_file(file);
-    if (lstat(path, &old) == 0 && old.st_size && !move_aside(&file->spec))
+    if (lstat(path, &old) == 0 && old.st_size && !is_bare_header(file, &old) &&
+        !move_aside(&file->spec))
         return false;
     file->fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0640);
     if (file->fd < 0)
@@ -153,9 +166,21 @@ static size_t keep_whole_items(struct rotating_file *file, const struct item *it
     return whole;
 }
 
+// By an operator, or by logrotate.
+static bool was_removed_or_cut(const struct rotating_file *file) {
+    struct stat named;
+    struct stat opened;
+    if (lstat(file->spec.path, &named) != 0)
+        return errno == ENOENT;
+    return fstat(file->fd, &opened) == 0 &&
+           (named.st_ino != opened.st_ino || (u64)opened.st_size < file->bytes);
+}
+
 size_t rotating_file_write(struct rotating_file *file, const u8 *bytes, const struct item *items,
                            size_t count) {
     size_t done = 0;
+    if (count && file->fd >= 0 && was_removed_or_cut(file))
+        end_file(file);
     while (done < count && (file->fd >= 0 || start_file(file))) {
         size_t length;
         size_t fit = items_that_fit(file, items + done, count - done, &length);

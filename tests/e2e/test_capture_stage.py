@@ -109,6 +109,32 @@ def test_tshark_reads_a_rotated_series(folder, forbidden):
 
 
 @on_the_host
+def test_idle_restarts_push_no_recording_out(folder):
+    (folder / "spec").write_text(capturing("file: c.pcapng, keep: 1"))
+    for frames in (numbered(5), [], [], []):
+        (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
+        gpuwire("run", folder / "spec", "--device", "cpu", "--runtime-dir", folder)
+    assert [frames_in(path) for path in series(folder / "c.pcapng")] == [numbered(5), []]
+
+
+@on_the_host
+def test_a_file_that_is_taken_away_is_started_again(folder):
+    file, frames = folder / "c.pcapng", numbered(4)
+
+    def replace():
+        file.rename(folder / "old")
+        file.touch()
+
+    meddlings = [lambda: None, file.unlink, replace, lambda: os.truncate(file, 0)]
+    with FedDaemon(folder, capturing("file: c.pcapng")) as daemon:
+        for meddle, frame in zip(meddlings, frames, strict=True):
+            meddle()
+            daemon.feed([frame])
+            wait_until(lambda: daemon.stats()["taps"]["capture"]["written"] == daemon.fed)
+            assert frames_in(file) == [frame]
+
+
+@on_the_host
 def test_only_its_own_oldest_files_are_removed(folder):
     frames = numbered(40, 400)
     (folder / "c-notes.pcapng").write_text("mine")
@@ -209,6 +235,10 @@ def test_replay_leaves_capture_stages_out(folder):
         ("file: c, match: {port: 1}", 2, "'port'"),
         ("file: c, keep: 1}, capture: {file: c, keep: 2", 2, "rotates"),
         ("file: log.json", 2, "is the audit log"),
+        ("file: ./log.json", 2, "is the audit log"),
+        ("file: c, keep: 1}, capture: {file: ./c, keep: 2", 2, "rotates"),
+        ("file: in.pcap", 2, "is what port 'outside' reads"),
+        ("file: spec", 2, "is the spec"),
         ("file: absent/c", 1, "absent/c': No such file or directory"),
         ("file: .", 1, "not a regular file"),
     ],

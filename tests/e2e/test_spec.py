@@ -194,6 +194,7 @@ EXAMPLE = ROOT / "pipelines/checksum-gate.yaml"
         (["run", EXAMPLE, "--device", "tpu"], "allowed: auto, cpu, gpu or gpu:N"),
         (["replay", EXAMPLE, "-", "--port", "lefty"], "did you mean 'left'?"),
         (["replay", EXAMPLE, "-", "--out", "-", "--verdicts", "-"], "cannot both go to"),
+        (["replay", EXAMPLE, "-", "--out", "new", "--verdicts", "./new"], "cannot both go to"),
         (["bench", EXAMPLE, "--frame-size", "63"], "a number from 64 to 9216"),
         (["bench", EXAMPLE, "--rate", "1000"], "--rate cannot be '1000'"),
     ],
