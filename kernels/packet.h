@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/parse.h"
+#include "kernels/platform/lanes.h"
 
 enum { NO_PIPELINE = 0xff };
 
@@ -36,14 +37,16 @@ struct packet {
     struct outcome would; // the first decision that a dry run held back
     u8 port, egress, pipeline;
     u8 ip_checksum, l4_checksum;
-    u8 copied;    // a copy was sent, so the buffer is free
-    u8 processor; // in a worker that has several
-    u8 notes_lost;
+    bool copied : 1; // a copy was sent, so the buffer is free
+    bool notes_lost : 1;
+    u8 processor;     // in a worker that has several
     u8 held;          // the line, counted from 1, where a copy waits for its time
     u8 resets;        // to send, and later those that were sent
     u8 reply;         // an enum reply_kind
     u16 reset_offset; // of the first byte that the receiver lacks
 };
+
+ASSERT_SPREAD_OVER_BANKS(struct packet);
 
 // Queues call this, and then override what they know better.
 DEVICE void packet_arrive(struct packet *packet, u64 buffer, u32 length, u32 port, u64 time_ns) {

@@ -56,7 +56,7 @@ DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
 
 DEVICE void process_before_turn(const struct stage_context *context, struct packet *packet,
                                 struct turn *turn, struct team team) {
-    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL};
+    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL, NULL};
     if (team_leads(team)) {
         turn->waits = false;
         if (!packet->outcome.verdict) // a queue may have dropped it
@@ -70,30 +70,41 @@ DEVICE void process_before_turn(const struct stage_context *context, struct pack
         struct connection_key none = {0, 0};
         turn->waits = true;
         turn->has_key = packet_is_segment(packet);
+        turn->now_s = packet_seconds(packet);
         turn->key = turn->has_key ? connection_key_of(context->common->flows.secret, packet) : none;
+        if (turn->has_key)
+            flow_prefetch_bucket(&context->common->flows, turn->key);
     }
 }
 
 // Only a SYN or payload adds a flow, and a SYN never at the cost of an established one.
 DEVICE u32 process_find_flow(const struct flow_table *table, const struct packet *packet,
-                             struct connection_key key, struct flow **flow) {
-    u32 now_s = packet_seconds(packet);
-    u32 result = flow_find(table, key, packet->port, now_s, flow);
+                             const struct turn *turn, struct flow_copy *copy) {
+    if (copy->locked && copy->flow.id == turn->key.id && copy->flow.port == packet->port &&
+        copy->now_s == turn->now_s)
+        return FLOW_FOUND;
+    flow_put_back(table, copy);
+    u32 result = flow_find(table, turn->key, packet->port, turn->now_s, &copy->flow);
     bool syn = packet->headers.tcp_flags & TCP_SYN;
     if (result == FLOW_ABSENT && (syn || packet_segment(packet).text.length))
-        return flow_add(table, key, packet->port, now_s, syn ? RANK_HALF_OPEN : RANK_UNRECOGNISED,
-                        flow);
+        result = flow_add(table, turn->key, packet->port, turn->now_s,
+                          syn ? RANK_HALF_OPEN : RANK_UNRECOGNISED, &copy->flow);
+    copy->locked = result == FLOW_FOUND;
+    copy->now_s = turn->now_s;
     return result;
 }
 
-// Returns false, with nothing done, if another lane or worker has the flow.
-DEVICE_CALL bool process_in_turn(const struct stage_context *context, struct packet *packet,
-                                 const struct turn *turn) {
+// Returns false, with nothing done, if another lane or worker has the flow. The caller must put the
+// copy back before it waits for anything.
+DEVICE bool process_in_turn(const struct stage_context *context, struct packet *packet,
+                            const struct turn *turn, struct flow_copy *copy) {
     const struct flow_table *table = &context->common->flows;
-    struct flow *flow = NULL;
-    if (turn->has_key && process_find_flow(table, packet, turn->key, &flow) == FLOW_BUSY)
+    u32 search = turn->has_key ? process_find_flow(table, packet, turn, copy) : (u32)FLOW_ABSENT;
+    if (search == FLOW_BUSY)
         return false;
-    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), flow, turn};
+    struct flow *flow = search == FLOW_FOUND ? &copy->flow : NULL;
+    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), flow, &copy->flow.stream,
+                              turn};
     const struct pipeline *pipeline = pipeline_of(&call);
     if (!flow || connection_admit(context, flow, packet)) {
         struct connection_mark mark = {0, false};
@@ -108,8 +119,7 @@ DEVICE_CALL bool process_in_turn(const struct stage_context *context, struct pac
     if (pipeline->content_filters && !packet->outcome.verdict && packet_segment(packet).text.length)
         content_keep_tail(table, min_u32(context->program->tail_bytes, table->tail_bytes), flow,
                           packet_segment(packet));
-    connection_leave(context, flow, packet_seconds(packet));
-    common_unlock(&flow->lock);
+    connection_leave(context, flow, turn->now_s);
     return true;
 }
 
@@ -117,7 +127,7 @@ DEVICE_CALL bool process_in_turn(const struct stage_context *context, struct pac
 DEVICE void process_after_turn(const struct stage_context *context, struct packet *packet,
                                struct team team) {
     const struct program *program = context->program;
-    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL};
+    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL, NULL};
     if (!team_finds_decided(packet, team))
         run_stages(&call, pipeline_of(&call)->turn_end, pipeline_of(&call)->stages.count);
     if (team_leads(team) && packet->resets) {
@@ -138,9 +148,15 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
     bool waits = own < count && team_leads(team) && batch->turns[own].waits;
     if (lanes_any(waits)) {
         u32 i = turns_link(batch->turns, waits ? own : (u32)NO_TURN) ? own : (u32)NO_TURN;
+        struct flow_copy *copy = batch->flow_copies + own;
+        if (waits)
+            copy->locked = false;
         do {
-            while (i != NO_TURN && process_in_turn(context, &batch->packets[i], &batch->turns[i]))
+            while (i != NO_TURN &&
+                   process_in_turn(context, &batch->packets[i], &batch->turns[i], copy))
                 i = batch->turns[i].next;
+            if (waits)
+                flow_put_back(&context->common->flows, copy);
         } while (lanes_any(i != NO_TURN));
     }
     if (own < count)
@@ -152,7 +168,7 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
 
 // A bypass runs only the last stage, which says where the packet goes.
 DEVICE void process_in_failure(const struct stage_context *context, struct packet *packet) {
-    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), NULL, NULL};
+    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), NULL, NULL, NULL};
     if (packet->outcome.verdict)
         return;
     classify(context->program, packet);
@@ -174,20 +190,20 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
             process_in_failure(context, &batch->packets[i]);
         return;
     }
-    for (u32 i = 0; i < count; i++) {
+    for (u32 i = 0; i < count; i++)
         process_before_turn(context, &batch->packets[i], &batch->turns[i], team);
-        if (batch->turns[i].waits && batch->turns[i].has_key)
-            flow_prefetch_bucket(table, batch->turns[i].key);
-    }
     for (u32 i = 0; i < count; i++)
         if (batch->turns[i].waits && batch->turns[i].has_key)
             flow_prefetch(table, batch->turns[i].key);
-    for (u32 i = 0; i < count; i++) {
+    struct flow_copy copy;
+    copy.locked = false;
+    for (u32 i = 0; i < count; i++)
         while (batch->turns[i].waits &&
-               !process_in_turn(context, &batch->packets[i], &batch->turns[i]))
+               !process_in_turn(context, &batch->packets[i], &batch->turns[i], &copy))
             sched_yield();
+    flow_put_back(table, &copy);
+    for (u32 i = 0; i < count; i++)
         process_after_turn(context, &batch->packets[i], team);
-    }
 }
 
 #endif

@@ -10,7 +10,8 @@ struct table {
     u32 offset, count;
 };
 
-#define PROGRAM_AT(program, type, offset) ((const type *)((const u8 *)(program) + (offset)))
+#define PROGRAM_AT(tables, type, offset) \
+    ((const type *)((const u8 *)(const struct program *)(tables) + (offset)))
 
 // The first counters of every program. Ports, pipelines and stages hold the index of their own.
 enum {

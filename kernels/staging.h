@@ -7,7 +7,7 @@
 #include "kernels/batch.h"
 
 struct staging {
-    u8 *area; // in shared memory
+    NEAR(u8) area;
     u32 area_bytes;
     u8 *spill;
 };
@@ -74,20 +74,26 @@ DEVICE void staging_copy(const struct staging *staging, const struct batch *batc
 }
 
 // Returns how many packets, at least one, were brought in. Lane i must have received packet i.
-DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count) {
+// The copies of their flows, if wanted, take the area's end.
+DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count, bool with_flows) {
     u32 i = lane_index();
     u32 bytes = i < count ? staging_bytes(&batch->packets[i]) : 0;
+    u32 copy_bytes = with_flows ? sizeof(struct flow_copy) : 0;
     batch->sums[i] = bytes;
     u32 total = lanes_prefix_sum(batch->sums, count);
-    u32 fitted = __syncthreads_count(i < count && batch->sums[i] + bytes <= staging->area_bytes);
+    u32 fitted = __syncthreads_count(i < count && batch->sums[i] + bytes + (i + 1) * copy_bytes <=
+                                                      staging->area_bytes);
     if (i < fitted)
         staging_place(&batch->packets[i], staging->area, batch->sums[i]);
     if (fitted)
         staging_copy(staging, batch, fitted, total / count);
     else
         staging_spill(staging, &batch->packets[0]);
+    fitted = max_u32(fitted, 1);
+    if (lane_leads())
+        batch->flow_copies = (struct flow_copy *)(staging->area + staging->area_bytes) - fitted;
     lanes_sync();
-    return max_u32(fitted, 1);
+    return fitted;
 }
 
 DEVICE void staging_write_back(const struct packet *packet) {
@@ -111,8 +117,9 @@ DEVICE void staging_copy_out(const struct packet *packet, u64 slot, struct team 
 
 #else
 
-DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count) {
+DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count, bool with_flows) {
     (void)staging;
+    (void)with_flows;
     for (u32 i = 0; i < count; i++) {
         batch->packets[i].data = (u8 *)batch->packets[i].buffer;
         __builtin_prefetch(batch->packets[i].data);

@@ -4,10 +4,8 @@
 #include "kernels/platform/lanes.h"
 
 DEVICE u32 sum_fold(u64 sum) {
-    sum = (sum & 0xffffffff) + (sum >> 32);
-    sum = (sum & 0xffff) + (sum >> 16);
-    sum = (sum & 0xffff) + (sum >> 16);
-    return (u32)((sum & 0xffff) + (sum >> 16));
+    u32 half = (sum + (sum >> 32 | sum << 32)) >> 32; // the low halves carry into the high ones
+    return (half + (half >> 16 | half << 16)) >> 16;
 }
 
 DEVICE u32 sum_swap(u32 sum) {

@@ -12,12 +12,11 @@ static constexpr u32 WORKER_STATE_BYTES = (sizeof(struct worker) + 127) / 128 * 
 template <bool IN_PARTS>
 static __global__ void __launch_bounds__(GPU_LANES, 1)
     run_workers(const struct worker_plan *plans, u32 shared_bytes) {
-    extern __shared__ __align__(128) struct worker workers[];
     if (blockIdx.x == gridDim.x - 1 && plans[0].schedules.timed_plans) {
         timer_run(plans, plans[0].schedules.timed_plans);
         return;
     }
-    struct worker *worker = workers;
+    struct worker *worker = (struct worker *)near_memory;
     u32 *shared = (u32 *)worker;
     static_assert(offsetof(struct worker, plan) == 0, "the plan is copied to the start");
     const u32 *plan = (const u32 *)&plans[blockIdx.x];

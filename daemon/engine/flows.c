@@ -86,8 +86,8 @@ static void *touch_marked_places(void *argument) {
     struct flow_table table = table_in(engine, engine->successors_memory);
     u32 places = table.bucket_count * BUCKET_FLOWS;
     for (u32 i = 0; (i = next_marked_place(engine, i, places)) < places; i++) {
-        outside_store(&table.flows[i].lock, 0);
-        outside_store(&table.buckets[i / BUCKET_FLOWS].lock, 0);
+        outside_store(&table.flows[i].flow.place, 0);
+        outside_store(&table.buckets[i / BUCKET_FLOWS].locks, 0);
     }
     return NULL;
 }

@@ -13,6 +13,10 @@ enum {
     GUARD_SECONDS = 120
 };
 
+DEVICE bool flow_is_guarded(const struct flow *flow, u32 now_s) {
+    return flow->guard_until_s && flow->guard_until_s - now_s - 1 < GUARD_SECONDS;
+}
+
 // The server may ignore a SYN and carry on with the old connection. So for a while, the byte that
 // it would need next for that is guarded.
 DEVICE_CALL void connection_reopen(const struct flow_table *table, struct flow *flow, u32 origin,
@@ -22,7 +26,7 @@ DEVICE_CALL void connection_reopen(const struct flow_table *table, struct flow *
     bool blocks = flow->guard_blocks;
     bool unfinished = flow_is_in_mid_message(flow) ||
                       (!flow->closed && flow->opened && stream_is_followed(&flow->stream));
-    bool guarded = until_s && seq_before(now_s, until_s);
+    bool guarded = flow_is_guarded(flow, now_s);
     if (block.action ? block.partly_sent || origin != flow->stream.origin
                      : unfinished && !guarded) {
         blocks = block.action;
@@ -149,17 +153,17 @@ DEVICE void connection_review(const struct stage_call *call, struct connection_m
         packet->reset_offset = min_u32(lacking - segment.seq, 0xffff);
         flow->block.lacking = lacking;
         flow->block.partly_sent = mark.in_mid_message;
-    } else if (flow->guard_until_s - packet_seconds(packet) - 1 < GUARD_SECONDS &&
-               flow->guard_until_s && !packet->outcome.verdict &&
+    } else if (flow_is_guarded(flow, call->turn->now_s) && !packet->outcome.verdict &&
                segment_covers(segment, flow->block.lacking)) {
         connection_meet_guard(*call);
     }
 }
 
 // A FIN or a reset may be a feint, so neither frees a flow that is blocked or in mid-message.
-DEVICE u32 flow_rank_of(const struct flow *flow) {
+DEVICE u32 flow_rank_of(const struct flow *flow, u32 now_s) {
     const struct stream *stream = &flow->stream;
-    if (flow->block.action || flow_is_in_mid_message(flow) || flow->guard_blocks)
+    if (flow->block.action || flow_is_in_mid_message(flow) ||
+        (flow->guard_blocks && flow_is_guarded(flow, now_s)))
         return RANK_JUDGED;
     if (flow->closed)
         return RANK_CLOSED;
@@ -172,7 +176,7 @@ DEVICE u32 flow_rank_of(const struct flow *flow) {
 
 DEVICE void connection_leave(const struct stage_context *context, struct flow *flow, u32 now_s) {
     mirror_update(&context->common->flows, flow);
-    u32 rank = flow_rank_of(flow);
+    u32 rank = flow_rank_of(flow, now_s);
     u32 timeout_s = context->program->flow_timeout_s;
     if (rank <= RANK_HALF_OPEN)
         timeout_s =

@@ -2,8 +2,6 @@
 // a rule's number, so that it can outlast one.
 #pragma once
 
-#include <assert.h>
-
 #include "kernels/flows/held.h"
 #include "kernels/text/chunks.h"
 
@@ -49,8 +47,8 @@ struct block {
     bool partly_sent;
 };
 
-struct __attribute__((aligned(128))) flow {
-    u32 lock;
+struct flow {
+    u32 place; // in the table
     u8 port;
     bool opened;      // by a SYN, so the sender is a client
     bool established; // more than SYNs have come

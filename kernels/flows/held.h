@@ -13,8 +13,8 @@ struct held {
 
 // Access to them, for the time of one packet.
 struct holder {
-    struct held *held;
-    const struct buffer_pool *pools;
+    NEAR(struct held) held;
+    NEAR(const struct buffer_pool) pools;
     u32 seed, now_s;
     bool open; // the lease is firm, so the bytes may be used
 };

@@ -18,8 +18,8 @@ enum { SMALL_BUFFER_BYTES = 4096, LARGE_BUFFER_BYTES = 2 * STREAM_WINDOW_BYTES }
 
 // Each buffer is followed by a bit for each of its bytes.
 struct buffer_pool {
-    u64 *leases;
-    u8 *buffers;
+    FAR(u64) leases;
+    FAR(u8) buffers;
     u32 count;
 };
 
@@ -53,6 +53,8 @@ DEVICE bool lease_is_firm(u64 word, u32 now_s) {
 // Returns false if someone else has taken the buffer.
 DEVICE bool lease_set(const struct buffer_pool *pools, struct lease *lease, u32 state) {
     u64 word = (lease->word & ~0xffffffffULL) | state;
+    if (state <= LEASE_SPARE) // the next holder's stores must come after this one's
+        device_release_fence();
     bool kept = common_replace(&pools[lease->pool].leases[lease->index], lease->word, word);
     lease->word = kept && state != LEASE_FREE ? word : 0;
     return kept;

@@ -24,7 +24,7 @@ DEVICE void mirror_update(const struct flow_table *table, struct flow *flow) {
     u64 detail = state == MARK_IN_HEAD ? flow->stream.next : flow->block.cause;
     struct granule mark = {flow->id,
                            detail << 32 | flow->stream.kind << 16 | flow->port << 8 | state};
-    outside_store_granule(&table->marks[flow - table->flows], mark);
+    outside_store_granule(&table->marks[flow->place], mark);
     flow->marked = state;
 }
 
@@ -32,10 +32,11 @@ DEVICE void mirror_update(const struct flow_table *table, struct flow *flow) {
 // are lost, as if their buffer had been taken.
 DEVICE void mirror_restore(const struct flow_table *table, u32 index, struct granule mark,
                            u32 until_s, u32 generation) {
-    struct flow *flow = &table->flows[index];
+    struct flow *flow = &table->flows[index].flow;
     struct connection_key key = {mark.low, 0};
     u32 state = mark.high & 0xff;
     u32 detail = mark.high >> 32;
+    flow->place = index;
     flow->id = key.id;
     flow->port = mark.high >> 8;
     flow->established = true;

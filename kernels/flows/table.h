@@ -1,5 +1,5 @@
-// The flow table, which all workers share. A flow is used under its own lock; a bucket's lock is
-// only for adding one. Nothing sweeps it: a place is free once its claim has run out.
+// The flow table, which all workers share. A flow is locked, worked on as a copy in the worker's
+// own memory, and put back. Nothing sweeps the table: a place is free once its claim has run out.
 #pragma once
 
 #include "kernels/flows/flow.h"
@@ -11,20 +11,34 @@ enum { MAX_FLOW_TIMEOUT_S = 24 * 3600 };
 
 struct __attribute__((aligned(128))) flow_bucket {
     u64 tags[BUCKET_FLOWS / TAGS_IN_WORD]; // 16 bits of each flow's ID
-    u32 lock;
+    u32 locks;                             // a bit for each flow
+    u32 adding_lock;
     // The second at which each flow times out, and below it the flow's rank.
     u32 claims[BUCKET_FLOWS] __attribute__((aligned(128)));
 };
 
+struct __attribute__((aligned(128))) flow_line {
+    struct flow flow;
+};
+
 struct flow_table {
     u64 secret[2];
-    struct flow_bucket *buckets; // NULL where no stage needs flows
-    struct flow *flows;
-    u8 *tails;             // `tail_bytes`, a power of two, for each flow
+    FAR(struct flow_bucket) buckets; // NULL where no stage needs flows
+    FAR(struct flow_line) flows;
+    FAR(u8) tails;         // `tail_bytes`, a power of two, for each flow
     struct granule *marks; // see mirror.h; NULL where nothing would take over
     u32 bucket_count, tail_bytes;
     struct buffer_pool pools[POOL_COUNT];
 };
+
+// It stays locked for as long as the next packet is the same flow's, in the same second.
+struct flow_copy {
+    struct flow flow;
+    u32 now_s;
+    bool locked;
+};
+
+ASSERT_SPREAD_OVER_BANKS(struct flow_copy);
 
 enum flow_search { FLOW_FOUND, FLOW_ABSENT, FLOW_BUSY };
 
@@ -51,12 +65,11 @@ DEVICE u32 claim_rank(u32 claim, u32 now_s) {
 }
 
 DEVICE u32 *flow_claim(const struct flow_table *table, const struct flow *flow) {
-    u32 index = flow - table->flows;
-    return &table->buckets[index / BUCKET_FLOWS].claims[index % BUCKET_FLOWS];
+    return &table->buckets[flow->place / BUCKET_FLOWS].claims[flow->place % BUCKET_FLOWS];
 }
 
 DEVICE u8 *flow_tail(const struct flow_table *table, const struct flow *flow) {
-    return table->tails + (u64)(flow - table->flows) * table->tail_bytes;
+    return table->tails + (u64)flow->place * table->tail_bytes;
 }
 
 // A bit for each place whose tag is the key's, and rarely for one more.
@@ -90,26 +103,46 @@ DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
 DEVICE void flow_clear(struct flow *flow) {
     enum { FIRST = offsetof(struct flow, stream) };
     flow->opened = flow->established = false;
-    bytes_clear(__builtin_assume_aligned((u8 *)flow + FIRST, FIRST), sizeof *flow - FIRST);
+    bytes_clear(__builtin_assume_aligned((u8 *)flow + FIRST, sizeof(u64)), sizeof *flow - FIRST);
 }
 
-// A flow that is found is locked.
+DEVICE bool flow_take(const struct flow_table *table, u32 place, struct flow *copy) {
+    common_prefetch(&table->flows[place]);
+    if (!common_try_lock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS))
+        return false;
+    *copy = table->flows[place].flow;
+    copy->place = place;
+    return true;
+}
+
+DEVICE void flow_unlock(const struct flow_table *table, u32 place) {
+    common_unlock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS);
+}
+
+DEVICE void flow_put_back(const struct flow_table *table, struct flow_copy *copy) {
+    const struct flow *flow = &copy->flow;
+    if (!copy->locked)
+        return;
+    table->flows[flow->place].flow = *flow;
+    flow_unlock(table, flow->place);
+    copy->locked = false;
+}
+
+// A flow that is found is locked and copied.
 DEVICE u32 flow_find(const struct flow_table *table, struct connection_key key, u32 port, u32 now_s,
-                     struct flow **found) {
+                     struct flow *found) {
     u32 index = flow_bucket_index(table, key);
     struct flow_bucket *bucket = &table->buckets[index];
     for (u32 places = bucket_candidates(bucket, key); places; places &= places - 1) {
         u32 place = lowest_bit(places);
-        struct flow *flow = &table->flows[(u64)index * BUCKET_FLOWS + place];
-        if (!common_try_lock(&flow->lock))
+        if (!flow_take(table, index * BUCKET_FLOWS + place, found))
             return FLOW_BUSY;
-        if (flow->id == key.id && flow->port == port) {
+        if (found->id == key.id && found->port == port) {
             if (!claim_seconds_left(common_load(&bucket->claims[place]), now_s))
-                flow_clear(flow);
-            *found = flow;
+                flow_clear(found);
             return FLOW_FOUND;
         }
-        common_unlock(&flow->lock);
+        flow_unlock(table, found->place);
     }
     return FLOW_ABSENT;
 }
@@ -127,39 +160,38 @@ DEVICE u32 bucket_weakest(const struct flow_bucket *bucket, u32 now_s) {
 }
 
 DEVICE u32 flow_displace(const struct flow_table *table, struct connection_key key, u32 port,
-                         u32 now_s, u32 most_rank, struct flow **found) {
+                         u32 now_s, u32 most_rank, struct flow *found) {
     u32 index = flow_bucket_index(table, key);
     struct flow_bucket *bucket = &table->buckets[index];
     u32 place = bucket_weakest(bucket, now_s);
-    struct flow *flow = &table->flows[(u64)index * BUCKET_FLOWS + place];
     u32 claim = common_load(&bucket->claims[place]);
     if (claim_rank(claim, now_s) > most_rank)
         return FLOW_ABSENT;
-    if (!common_try_lock(&flow->lock))
+    if (!flow_take(table, index * BUCKET_FLOWS + place, found))
         return FLOW_BUSY;
     if (common_load(&bucket->claims[place]) != claim) { // it has just been used
-        common_unlock(&flow->lock);
+        flow_unlock(table, found->place);
         return FLOW_BUSY;
     }
     bucket_set_tag(bucket, place, key);
     common_store(&bucket->claims[place], claim_of(now_s + 1, RANK_JUDGED));
-    flow_clear(flow);
-    common_store_u64(&flow->id, key.id);
-    flow->port = port;
-    *found = flow;
+    common_store_u64(&table->flows[found->place].flow.id, key.id); // for flow_is_judged
+    flow_clear(found);
+    found->id = key.id;
+    found->port = port;
     return FLOW_FOUND;
 }
 
 // Finds or adds the flow, at the cost of one of at most that rank. FLOW_ABSENT means no room.
 DEVICE_CALL u32 flow_add(const struct flow_table *table, struct connection_key key, u32 port,
-                         u32 now_s, u32 most_rank, struct flow **found) {
+                         u32 now_s, u32 most_rank, struct flow *found) {
     struct flow_bucket *bucket = &table->buckets[flow_bucket_index(table, key)];
-    if (!common_try_lock(&bucket->lock))
+    if (!common_try_lock(&bucket->adding_lock, 0))
         return FLOW_BUSY;
     u32 result = flow_find(table, key, port, now_s, found);
     if (result == FLOW_ABSENT)
         result = flow_displace(table, key, port, now_s, most_rank, found);
-    common_unlock(&bucket->lock);
+    common_unlock(&bucket->adding_lock, 0);
     return result;
 }
 
@@ -170,28 +202,27 @@ DEVICE_CALL bool flow_is_judged(const struct flow_table *table, struct connectio
     const struct flow_bucket *bucket = &table->buckets[index];
     for (u32 places = bucket_candidates(bucket, key); places; places &= places - 1) {
         u32 place = lowest_bit(places);
-        if (common_load_u64(&table->flows[(u64)index * BUCKET_FLOWS + place].id) == key.id &&
+        if (common_load_u64(&table->flows[(u64)index * BUCKET_FLOWS + place].flow.id) == key.id &&
             claim_rank(common_load(&bucket->claims[place]), now_s) == RANK_JUDGED)
             return true;
     }
     return false;
 }
 
-#ifndef __CUDACC__
-
 DEVICE void flow_prefetch_bucket(const struct flow_table *table, struct connection_key key) {
-    const struct flow_bucket *bucket = &table->buckets[flow_bucket_index(table, key)];
-    __builtin_prefetch(bucket->tags);
-    __builtin_prefetch(bucket->claims);
-    __builtin_prefetch(bucket->claims + BUCKET_FLOWS / 2);
+    const u8 *bucket = (const u8 *)&table->buckets[flow_bucket_index(table, key)];
+    for (u32 at = 0; at < sizeof(struct flow_bucket); at += 64)
+        common_prefetch(bucket + at);
 }
+
+#ifndef __CUDACC__
 
 DEVICE void flow_prefetch(const struct flow_table *table, struct connection_key key) {
     u32 index = flow_bucket_index(table, key);
     u32 places = bucket_candidates(&table->buckets[index], key);
     if (!places)
         return;
-    const struct flow *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(places)];
+    const struct flow_line *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(places)];
     __builtin_prefetch(flow, 1);
     __builtin_prefetch((const u8 *)flow + sizeof *flow / 2, 1);
 }

@@ -13,7 +13,10 @@ struct turn {
     u16 listed_before;          // see turns_link
     bool waits;                 // it has reached a stage that needs its turn
     bool has_key;
+    u32 now_s; // when the packet came
 };
+
+ASSERT_SPREAD_OVER_BANKS(struct turn);
 
 #ifdef __CUDACC__
 

@@ -30,7 +30,8 @@ DEVICE u32 processor_judge(struct worker *worker) {
     u32 taken = plan->inputs[0].taken;
     copy_packets(batch->packets, channel_parcel(&plan->inputs[0])->packets + taken,
                  worker->agenda.count);
-    u32 count = staging_load(&worker->staging, batch, worker->agenda.count);
+    u32 count =
+        staging_load(&worker->staging, batch, worker->agenda.count, plan->program->needs_flows);
     process_batch(&worker->context, batch, count);
     if (plan_rehearses(plan))
         schedules_rehearse(plan, batch, count);

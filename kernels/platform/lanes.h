@@ -9,7 +9,9 @@
 // device, and has atomics.
 #pragma once
 
-#include "kernels/platform/types.h"
+#include <assert.h>
+
+#include "kernels/platform/pointers.h"
 #include "kernels/sizes.h"
 
 struct team {
@@ -26,6 +28,11 @@ struct __attribute__((aligned(16))) granule {
 };
 
 enum { GRANULE_BYTES = sizeof(struct granule) };
+
+// For a record of which each lane has one. Shared memory serves lanes whose addresses differ by a
+// multiple of 128 bytes one after the other.
+#define ASSERT_SPREAD_OVER_BANKS(type) \
+    static_assert(sizeof(type) % 16 == 8, "its size must be an odd number of eight bytes")
 
 #ifdef __CUDACC__
 #include "kernels/platform/lanes_gpu.h"

@@ -132,12 +132,16 @@ DEVICE bool lanes_any(bool holds) {
     return holds;
 }
 
-DEVICE bool common_try_lock(u32 *lock) {
-    return !__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE);
+DEVICE bool common_try_lock(u32 *locks, u32 bit) {
+    return !(__atomic_fetch_or(locks, 1U << bit, __ATOMIC_ACQUIRE) & 1U << bit);
 }
 
-DEVICE void common_unlock(u32 *lock) {
-    __atomic_store_n(lock, 0, __ATOMIC_RELEASE);
+DEVICE void common_unlock(u32 *locks, u32 bit) {
+    __atomic_fetch_and(locks, ~(1U << bit), __ATOMIC_RELEASE);
+}
+
+DEVICE void common_prefetch(const void *address) {
+    __builtin_prefetch(address);
 }
 
 DEVICE u32 common_load(const u32 *word) {

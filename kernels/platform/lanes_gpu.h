@@ -51,12 +51,15 @@ DEVICE void lanes_set_bit(u32 *bits, u32 bit) {
     atomicOr(&bits[bit / 32], 1U << bit % 32);
 }
 
-// Most lanes of a warp count the same thing, so they pool their amounts into one atomic.
+// The lanes of a warp usually count the same thing, and then pool their amounts into one atomic.
 DEVICE void lanes_count(u64 *counter, u32 amount) {
-    u32 peers = __match_any_sync(__activemask(), (u32)(u64)counter);
-    u32 total = __reduce_add_sync(peers, amount);
-    if (threadIdx.x % 32 == __ffs((int)peers) - 1U)
-        atomicAdd(counter, (u64)total);
+    u32 active = __activemask();
+    u32 first = __ffs((int)active) - 1;
+    u32 address = (u64)counter;
+    bool pooled = __all_sync(active, address == __shfl_sync(active, address, (int)first));
+    u32 total = __reduce_add_sync(active, amount);
+    if (!pooled || threadIdx.x % 32 == first)
+        atomicAdd(as_far(counter), (u64)(pooled ? total : amount));
 }
 
 // Atomics land in L2, so the read must not be served from L1.
@@ -162,23 +165,34 @@ DEVICE u64 lane_clock_ns(void) {
     return now;
 }
 
+// The top bit of each byte that is zero.
+DEVICE u32 word_zero_bytes(u32 word) {
+    return ~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
+}
+
+// A bit for each of the eight bytes that is zero.
+DEVICE u32 words_zero_bits(u32 low, u32 high) {
+    return __dp4a(word_zero_bytes(low), 0x08040201U,
+                  __dp4a(word_zero_bytes(high), 0x80402010U, 0U)) >>
+           7;
+}
+
 // Returns `length` where the byte is absent. Each dependent load costs some 30 cycles, so the
-// search takes eight bytes at a time.
+// search takes whole granules: those that the bytes touch must be readable.
 DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
-    const u64 ones = 0x0101010101010101;
-    u32 at = 0;
-    for (; at < length && (u64)(bytes + at) % 8; at++)
-        if (bytes[at] == wanted)
-            return at;
-    for (; at + 8 <= length; at += 8) {
-        u64 differing = *(const u64 *)(bytes + at) ^ (ones * wanted);
-        u64 equal = (differing - ones) & ~differing & (ones << 7);
-        if (equal)
-            return at + (__ffsll((long long)equal) - 1) / 8;
+    u32 pattern = wanted * 0x01010101U;
+    u32 skew = (u64)bytes % GRANULE_BYTES;
+    const uint4 *granules = (const uint4 *)(bytes - skew);
+    u32 within = ~0U << skew;
+    for (u32 at = 0; length && at < skew + length; at += GRANULE_BYTES, within = ~0U) {
+        uint4 words = *granules++;
+        u32 found = (words_zero_bits(words.x ^ pattern, words.y ^ pattern) |
+                     words_zero_bits(words.z ^ pattern, words.w ^ pattern) << 8) &
+                    within;
+        if (found)
+            return min_u32(at + __ffs((int)found) - 1 - skew, length);
     }
-    while (at < length && bytes[at] != wanted)
-        at++;
-    return at;
+    return length;
 }
 
 // Also a barrier.
@@ -186,15 +200,25 @@ DEVICE bool lanes_any(bool holds) {
     return __syncthreads_or(holds);
 }
 
-// Whoever fails must go on to a barrier and try again later: the holder may be in the same warp.
-DEVICE bool common_try_lock(u32 *lock) {
+// Each bit of the word is a lock. Whoever fails must go on to a barrier and try again later: the
+// holder may be in the same warp.
+DEVICE bool common_try_lock(u32 *locks, u32 bit) {
     u32 held;
-    asm volatile("atom.acquire.gpu.exch.b32 %0, [%1], 1;" : "=r"(held) : "l"(lock) : "memory");
-    return !held;
+    asm volatile("atom.acquire.gpu.global.or.b32 %0, [%1], %2;"
+                 : "=r"(held)
+                 : "l"(__cvta_generic_to_global(locks)), "r"(1U << bit)
+                 : "memory");
+    return !(held >> bit & 1);
 }
 
-DEVICE void common_unlock(u32 *lock) {
-    asm volatile("st.release.gpu.u32 [%0], 0;" ::"l"(lock) : "memory");
+DEVICE void common_unlock(u32 *locks, u32 bit) {
+    asm volatile("red.release.gpu.global.and.b32 [%0], %1;" ::"l"(__cvta_generic_to_global(locks)),
+                 "r"(~(1U << bit))
+                 : "memory");
+}
+
+DEVICE void common_prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
 DEVICE u32 common_load(const u32 *word) {
@@ -223,14 +247,10 @@ DEVICE void common_store_u64(u64 *word, u64 value) {
     asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
-// Both an acquire and a release.
+// Only stores that depend on the result are sure to come after it. An acquire would empty the L1
+// cache of the whole multiprocessor.
 DEVICE bool common_replace(u64 *word, u64 expected, u64 value) {
-    u64 found;
-    asm volatile("atom.acq_rel.gpu.cas.b64 %0, [%1], %2, %3;"
-                 : "=l"(found)
-                 : "l"(word), "l"(expected), "l"(value)
-                 : "memory");
-    return found == expected;
+    return atomicCAS(as_far(word), expected, value) == expected;
 }
 
 // `bits` must not be 0.

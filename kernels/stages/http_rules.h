@@ -42,16 +42,16 @@ DEVICE u32 http_fit_of_missing(const struct http_request *request) {
 
 DEVICE u32 http_header_fit(const struct program *program, const struct header_condition *condition,
                            const struct http_request *request) {
+    struct text name = program_text(program, condition->name);
     struct text rest = request->head->fields;
     struct text line;
-    while (http_take_line(&rest, &line)) {
-        struct text name;
-        struct text value;
-        http_split_field(line, &name, &value);
-        if (value.bytes && text_equal_nocase(name, program_text(program, condition->name)) &&
-            patterns_match(program, condition->patterns, value))
+    while (http_take_line(&rest, &line))
+        if (line.length > name.length && line.bytes[name.length] == ':' &&
+            text_equal_nocase(text_before(line, name.length), name) &&
+            patterns_match(program, condition->patterns,
+                           text_trim(text_from(line, name.length + 1))))
             return FIT_YES;
-    }
+
     return http_fit_of_missing(request);
 }
 

@@ -12,23 +12,24 @@
 #include "kernels/taps/taps.h"
 
 struct stage_context {
-    const struct program *program;
-    u64 *counters;
-    struct event_rings *events;
+    FAR(const struct program) program;
+    FAR(u64) counters;
+    NEAR(struct event_rings) events;
     u8 *scratch;
-    const struct common_state *common;
-    struct taps *taps;
+    NEAR(const struct common_state) common;
+    NEAR(struct taps) taps;
 };
 
 struct stage_call {
-    const struct stage_context *context;
-    const struct stage *stage;
+    NEAR(const struct stage_context) context;
+    FAR(const struct stage) stage;
     u32 number; // of the stage in its pipeline, from 1
-    struct packet *packet;
+    NEAR(struct packet) packet;
     struct team team;
-    // These two only in the packet's turn; see process.h. Not every packet has a flow.
-    struct flow *flow;
-    const struct turn *turn;
+    // These only in the packet's turn; see process.h. Not every packet has a flow.
+    NEAR(struct flow) flow;
+    NEAR(struct stream) stream; // the flow's, or else one to borrow
+    NEAR(const struct turn) turn;
 };
 
 enum action { ACTION_PASS, ACTION_DROP, ACTION_RESET, ACTION_COUNT, ACTION_FIX };

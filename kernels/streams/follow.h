@@ -149,10 +149,10 @@ DEVICE_CALL void stream_inspect(struct stage_call call) {
     struct flow *flow = call.flow;
     struct reading reading;
     struct holder holder = {flow ? &flow->held : NULL, call.context->common->flows.pools,
-                            (u32)(call.turn->key.id >> 8), packet_seconds(packet), false};
+                            (u32)(call.turn->key.id >> 8), call.turn->now_s, false};
     reading.call = call;
     reading.pipeline = &call.context->program->pipelines[packet->pipeline];
-    reading.stream = flow ? &flow->stream : NULL;
+    reading.stream = call.stream;
     reading.holder = holder;
     reading.holds_start = reading.judged = false;
     if (packet_is_tcp_fragment(packet)) {

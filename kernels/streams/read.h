@@ -28,7 +28,7 @@ DEVICE void stream_lose_place(struct stream *stream, bool excused) {
 // Spares reading a long message again for each of its segments.
 DEVICE bool stream_may_have_message(const struct stream *stream, struct text text) {
     enum { CHEAP_BYTES = 64 };
-    if (stream->pending < CHEAP_BYTES)
+    if (!stream->pending || (stream->pending < CHEAP_BYTES && !stream->wanted))
         return true;
     if (message_kind_of(text) == MESSAGE_TLS)
         return text.length >= stream->wanted;
@@ -147,12 +147,11 @@ DEVICE_CALL void stream_read(struct reading *reading, struct text text) {
 
 // Judges the whole messages at the start of bytes whose place in a stream is unknown.
 DEVICE_CALL void stream_glance(struct reading *reading, struct text text) {
-    struct stream *own = reading->stream;
-    struct stream passing;
-    bytes_clear(&passing, sizeof passing);
-    stream_follow_from(&passing, 0);
-    passing.excused = own != NULL;
-    reading->stream = &passing;
+    struct stream *stream = reading->stream;
+    struct stream own = *stream;
+    bytes_clear(stream, sizeof *stream);
+    stream_follow_from(stream, 0);
+    stream->excused = reading->call.flow != NULL;
     stream_read(reading, text);
-    reading->stream = own;
+    *stream = own;
 }

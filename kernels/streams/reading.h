@@ -7,8 +7,8 @@
 
 struct reading {
     struct stage_call call; // its stage is the filter that was last asked
-    const struct pipeline *pipeline;
-    struct stream *stream;
+    FAR(const struct pipeline) pipeline;
+    NEAR(struct stream) stream;
     struct holder holder;
     struct message message;
     bool holds_start; // the held bytes of a stream being searched may begin a message

@@ -36,23 +36,31 @@ DEVICE bool http_take_line(struct text *rest, struct text *line) {
     return true;
 }
 
-// The value is absent in a line without a colon.
+// The value is absent in a line without a colon, and still has its blanks.
 DEVICE void http_split_field(struct text line, struct text *name, struct text *value) {
     u32 colon = text_find(line, ':');
     *name = text_before(line, colon);
-    *value = colon < line.length ? text_trim(text_from(line, colon + 1)) : text_of(NULL, 0);
+    *value = colon < line.length ? text_from(line, colon + 1) : text_of(NULL, 0);
 }
 
-#define HTTP_USUAL_METHODS \
-    TEXT("GET POST HEAD PUT DELETE OPTIONS PATCH TRACE CONNECT PROPFIND PROPPATCH MKCOL REPORT ")
+#define HTTP_USUAL_METHODS(X)                                                                \
+    X("GET")                                                                                 \
+    X("POST") X("HEAD") X("PUT") X("DELETE") X("OPTIONS") X("PATCH") X("TRACE") X("CONNECT") \
+        X("PROPFIND") X("PROPPATCH") X("MKCOL") X("REPORT")
 
-// Whether a registered method starts with these bytes, which may end in the blank after it.
-DEVICE bool http_starts_usual_method(struct text start) {
-    for (struct text rest = HTTP_USUAL_METHODS; rest.length;
-         rest = text_from(rest, min_u32(text_find(rest, ' ') + 1, rest.length)))
-        if (text_starts_with(rest, start))
-            return true;
-    return false;
+// Whether a registered method starts with these bytes, which may end in the space after it. Their
+// first eight are compared at once.
+DEVICE_CALL bool http_starts_usual_method(struct text start) {
+    u64 word = text_first_word(start);
+    u64 mask = start.length < sizeof word ? (1ULL << 8 * start.length) - 1 : ~0ULL;
+    bool usual = false;
+#define X(method)                                                  \
+    usual |= (text_first_word(TEXT(method " ")) & mask) == word && \
+             start.length <= sizeof(method) &&                     \
+             (sizeof(method) <= sizeof word || text_starts_with(TEXT(method " "), start));
+    HTTP_USUAL_METHODS(X)
+#undef X
+    return usual;
 }
 
 // A line that lacks a version is a request only with a registered method and a fitting target.
@@ -127,12 +135,13 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
         if (!value.bytes && !byte_is_blank(line.bytes[0]))
             continue;
         // RFC 9112 sections 5.1 and 5.2: a blank before the colon, or a folded line.
-        if (text_trim(name).length != name.length) {
+        if (name.length &&
+            (byte_is_blank(name.bytes[0]) || byte_is_blank(name.bytes[name.length - 1]))) {
             head->ambiguous = true;
         } else if (text_equal_nocase(name, TEXT("host"))) {
-            http_read_host(head, value);
+            http_read_host(head, text_trim(value));
         } else if (text_equal_nocase(name, TEXT("content-length"))) {
-            http_read_content_length(head, value, has_length);
+            http_read_content_length(head, text_trim(value), has_length);
             has_length = true;
         } else if (text_equal_nocase(name, TEXT("transfer-encoding"))) {
             http_read_codings(head, value);

@@ -37,7 +37,7 @@ DEVICE u32 text_find(struct text text, u8 wanted) {
 }
 
 DEVICE u8 byte_lower(u8 byte) {
-    return byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte;
+    return (u32)byte - 'A' < 26 ? byte + ('a' - 'A') : byte;
 }
 
 DEVICE bool byte_is_blank(u8 byte) {
@@ -73,13 +73,22 @@ DEVICE struct text text_trim(struct text text) {
     return text;
 }
 
+// Texts of one length are mostly equal. Without an early exit, the loads need not wait in turn.
 DEVICE bool text_equal_nocase(struct text a, struct text b) {
     if (a.length != b.length)
         return false;
+    u32 differences = 0;
     for (u32 i = 0; i < a.length; i++)
-        if (byte_lower(a.bytes[i]) != byte_lower(b.bytes[i]))
-            return false;
-    return true;
+        differences |= byte_lower(a.bytes[i]) ^ byte_lower(b.bytes[i]);
+    return !differences;
+}
+
+// The first eight bytes or fewer, the first one lowest.
+DEVICE u64 text_first_word(struct text text) {
+    u64 word = 0;
+    UNROLLED for (u32 i = 0; i < sizeof word; i++) word |=
+        i < text.length ? (u64)text.bytes[i] << 8 * i : 0;
+    return word;
 }
 
 DEVICE bool text_starts_with(struct text text, struct text start) {

@@ -12,7 +12,7 @@ struct tls_hello {
     u32 name_length;
     bool has_name;
     bool ambiguous; // its lengths disagree, or it has two names
-    u8 name[TLS_MAX_NAME_BYTES];
+    u8 name[TLS_MAX_NAME_BYTES] __attribute__((aligned(GRANULE_BYTES))); // for bytes_find
 };
 
 // Reads handshake bytes, and steps over the records' headers.
