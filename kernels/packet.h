@@ -50,11 +50,7 @@ ASSERT_SPREAD_OVER_BANKS(struct packet);
 
 // Queues call this, and then override what they know better.
 DEVICE void packet_arrive(struct packet *packet, u64 buffer, u32 length, u32 port, u64 time_ns) {
-#ifdef __CUDACC__
-    *packet = {};
-#else
-    *packet = (struct packet){0};
-#endif
+    bytes_clear_words(packet, sizeof *packet);
     packet->buffer = buffer;
     packet->time_ns = time_ns;
     packet->length = packet->wire_length = length;
@@ -74,7 +70,40 @@ DEVICE bool packet_is_ethernet(const struct packet *packet) {
     return !packet->link.foreign && packet->length >= ETHERNET_BYTES;
 }
 
-DEVICE void packet_parse(struct packet *packet) {
+// Most frames are TCP or UDP over IPv4, whole and with neither tags nor IP options. Finding that
+// out takes one branch, where the parser takes thirty. It gives the parser's result, and IS_USUAL.
+DEVICE bool packet_parse_usual(struct packet *packet) {
+    enum { L3 = ETHERNET_BYTES, L4 = L3 + IPV4_BYTES };
+    const u8 *frame = packet->data;
+    if (packet->link.foreign || packet->link.bytes || packet->length < L4 + TCP_BYTES)
+        return false;
+    u32 end = L3 + frame_u16(frame, L3 + 2);
+    u32 protocol = frame[L3 + 9];
+    bool tcp = protocol == PROTOCOL_TCP;
+    u32 payload = L4 + (tcp ? (frame[L4 + 12] >> 4) * 4 : (u32)UDP_BYTES);
+    bool sound = tcp ? payload >= L4 + TCP_BYTES
+                     : (protocol == PROTOCOL_UDP) & (L4 + frame_u16(frame, L4 + 4) == end);
+    if (!(sound & (frame_u16(frame, L3 - 2) == TYPE_IPV4) & (frame[L3] == 0x45) &
+          !(frame_u16(frame, L3 + 6) & 0x3fff) & (payload <= end) &
+          (end <= min_u32(packet->length, packet->wire_length))))
+        return false;
+    struct headers *headers = &packet->headers;
+    headers->end = end;
+    headers->l3 = L3;
+    headers->l4 = L4;
+    headers->payload = payload;
+    headers->flags = IS_USUAL | HAS_ETHERTYPE | HAS_ADDRESSES | HAS_PROTOCOL | HAS_PORTS |
+                     HAS_L4_HEADER | (tcp ? HAS_TCP_FLAGS : 0);
+    headers->ethertype = TYPE_IPV4;
+    headers->src_port = frame_u16(frame, L4);
+    headers->dst_port = frame_u16(frame, L4 + 2);
+    headers->ip_version = 4;
+    headers->protocol = protocol;
+    headers->tcp_flags = tcp ? frame[L4 + 13] : 0;
+    return true;
+}
+
+DEVICE_CALL void packet_parse_any(struct packet *packet) {
     struct headers headers = packet->headers; // a local copy stays in registers
     struct parser parser = {packet->data, packet->link.bytes, packet->length, packet->wire_length,
                             &headers};
@@ -83,6 +112,11 @@ DEVICE void packet_parse(struct packet *packet) {
                              : parse_ethernet(&parser, &type))
         parse_from_type(&parser, type);
     packet->headers = headers;
+}
+
+DEVICE void packet_parse(struct packet *packet) {
+    if (!packet_parse_usual(packet))
+        packet_parse_any(packet);
 }
 
 // Stages must report what they change, or it may never reach the buffer.

@@ -52,6 +52,7 @@ enum {
     IS_FIRST_FRAGMENT = 1 << 7,
     IS_LATER_FRAGMENT = 1 << 8,
     IS_FRAGMENT = IS_FIRST_FRAGMENT | IS_LATER_FRAGMENT,
+    IS_USUAL = 1 << 9, // see packet_parse_usual
 };
 
 DEVICE u64 frame_u64(frame_ref frame, u32 offset) {

@@ -1,10 +1,9 @@
-// Takes a batch from its bytes to its verdicts: parse, choose the pipeline, run the stages.
+// Takes a packet from its bytes to its verdict: parse, choose the pipeline, run the stages.
 //
 // The stages from a pipeline's first filter with flow state to its last run in the packet's turn:
 // on one lane, with the flow locked. Those before and after have the packet's whole team.
 #pragma once
 
-#include "kernels/batch.h"
 #include "kernels/flows/connection.h"
 #include "kernels/reset.h"
 #include "kernels/stages/all.h"
@@ -64,11 +63,11 @@ DEVICE void process_before_turn(const struct stage_context *context, struct pack
     }
     if (team_finds_decided(packet, team) || run_stages(&call, 0, pipeline_of(&call)->turn_begin))
         return;
-    if (pipeline_of(&call)->content_filters)
-        content_presearch(context->program, packet, team, turn);
     if (team_leads(team)) {
         struct connection_key none = {0, 0};
         turn->waits = true;
+        turn->found_begin = ~0U;
+        turn->found_end = 0;
         turn->has_key = packet_is_segment(packet);
         turn->now_s = packet_seconds(packet);
         turn->key = turn->has_key ? connection_key_of(context->common->flows.secret, packet) : none;
@@ -137,73 +136,9 @@ DEVICE void process_after_turn(const struct stage_context *context, struct packe
     }
 }
 
-#ifdef __CUDACC__
-
-// Every lane calls it. The leader of a connection's first packet takes all of that one's turns.
-DEVICE void process_batch(const struct stage_context *context, struct batch *batch, u32 count) {
-    struct team team = team_for_each_of(count);
-    u32 own = team.index;
-    if (own < count)
-        process_before_turn(context, &batch->packets[own], &batch->turns[own], team);
-    bool waits = own < count && team_leads(team) && batch->turns[own].waits;
-    if (lanes_any(waits)) {
-        u32 i = turns_link(batch->turns, waits ? own : (u32)NO_TURN) ? own : (u32)NO_TURN;
-        struct flow_copy *copy = batch->flow_copies + own;
-        if (waits)
-            copy->locked = false;
-        do {
-            while (i != NO_TURN &&
-                   process_in_turn(context, &batch->packets[i], &batch->turns[i], copy))
-                i = batch->turns[i].next;
-            if (waits)
-                flow_put_back(&context->common->flows, copy);
-        } while (lanes_any(i != NO_TURN));
-    }
-    if (own < count)
-        process_after_turn(context, &batch->packets[own], team);
-    lanes_sync();
+// How much of the payload content_presearch is to look at.
+DEVICE u32 process_bytes_to_search(const struct program *program, const struct packet *packet,
+                                   const struct turn *turn) {
+    bool wanted = turn->waits && program->pipelines[packet->pipeline].content_filters;
+    return wanted ? packet_payload(packet).length : 0;
 }
-
-#else
-
-// A bypass runs only the last stage, which says where the packet goes.
-DEVICE void process_in_failure(const struct stage_context *context, struct packet *packet) {
-    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), NULL, NULL, NULL};
-    if (packet->outcome.verdict)
-        return;
-    classify(context->program, packet);
-    if (packet->pipeline == NO_PIPELINE)
-        return;
-    packet_drop(packet, REASON_ENGINE_FAILED);
-    if (context->common->mode == MODE_BYPASS) {
-        packet->outcome = (struct outcome){0};
-        run_stages(&call, pipeline_of(&call)->stages.count - 1, pipeline_of(&call)->stages.count);
-    }
-}
-
-// The buckets and the flows are fetched while other packets are worked on.
-DEVICE void process_batch(const struct stage_context *context, struct batch *batch, u32 count) {
-    const struct flow_table *table = &context->common->flows;
-    struct team team = team_of_width(1);
-    if (context->common->mode != MODE_NORMAL) {
-        for (u32 i = 0; i < count; i++)
-            process_in_failure(context, &batch->packets[i]);
-        return;
-    }
-    for (u32 i = 0; i < count; i++)
-        process_before_turn(context, &batch->packets[i], &batch->turns[i], team);
-    for (u32 i = 0; i < count; i++)
-        if (batch->turns[i].waits && batch->turns[i].has_key)
-            flow_prefetch(table, batch->turns[i].key);
-    struct flow_copy copy;
-    copy.locked = false;
-    for (u32 i = 0; i < count; i++)
-        while (batch->turns[i].waits &&
-               !process_in_turn(context, &batch->packets[i], &batch->turns[i], &copy))
-            sched_yield();
-    flow_put_back(table, &copy);
-    for (u32 i = 0; i < count; i++)
-        process_after_turn(context, &batch->packets[i], team);
-}
-
-#endif

@@ -67,7 +67,7 @@ struct program {
     u32 flow_capacity; // 0 for the engine's default
     u32 tail_bytes;    // that content filters need of earlier segments
     u32 rate_count;
-    u32 resets, responds;
+    u32 resets, responds, searches;
     u32 schedules[MAX_SCHEDULES]; // offset of each line's options
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];

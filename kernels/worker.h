@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/counting.h"
-#include "kernels/process.h"
+#include "kernels/process_batch.h"
 #include "kernels/schedule/step.h"
 #include "kernels/taps/watch.h"
 #include "kernels/transmit.h"

@@ -65,61 +65,100 @@ const char *literals_read(struct literals *literals, const struct node *node, u3
     return read_verbatim_values(literals->builder->reader, node, "contains", take_literal, &self);
 }
 
+// The widest that leaves room for all of the literal's windows.
 static u32 window_width(const struct literal *literal) {
-    u32 width = LITERAL_WINDOW_BYTES;
-    while (width > literal->length)
-        width /= 2;
-    return width;
+    if (literal->length >= WIDEST_WINDOW + LITERAL_STRIDE - 1)
+        return WIDEST_WINDOW;
+    if (literal->length >= WIDE_WINDOW + LITERAL_STRIDE - 1)
+        return WIDE_WINDOW;
+    return literal->length >= 4 ? 4 : min_u32(literal->length, 2);
 }
 
-static u64 window_hash(const struct builder *builder, const struct literal *literal, u32 end) {
-    const u8 *bytes = BUILDER_AT(builder, u8, literal->bytes);
+static u32 window_count(const struct literal *literal) {
+    return window_width(literal) >= WIDE_WINDOW ? LITERAL_STRIDE : 1;
+}
+
+static struct window_hash hash_at(const struct builder *builder, const struct literal *literal,
+                                  u32 end) {
     u32 width = window_width(literal);
-    u64 window = 0;
-    for (u32 i = end - width; i < end; i++)
-        window = literal_window_after(window, bytes[i]);
-    return literal_window_hash(window, width);
+    u64 bytes = 0;
+    memcpy((u8 *)&bytes + sizeof bytes - width,
+           BUILDER_AT(builder, u8, literal->bytes) + end - width, width);
+    return window_hash_of(bytes, width);
 }
 
-// Each literal takes the window that the fewest others have, so that a common prefix or suffix
-// makes no long bucket.
-static void choose_windows(const struct builder *builder, struct literal *all, size_t count) {
-    enum { MOST_TALLIES = 1 << 24 };
+// How many windows of all literals have each hash.
+struct tallies {
+    u32 *counts;
+    u32 slots;
+};
+
+static u32 *tally_of(const struct tallies *tallies, u32 hash) {
+    return &tallies->counts[literal_slot(hash, tallies->slots)];
+}
+
+static struct tallies tally_windows(const struct builder *builder, const struct literal *all,
+                                    size_t count) {
+    enum { MOST_SLOTS = 1 << 24 };
     size_t windows = 0;
     for (size_t i = 0; i < count; i++)
         windows += all[i].length;
-    u32 slots = windows < MOST_TALLIES / 4 ? power_of_two_from(4 * windows) : MOST_TALLIES;
-    u32 *tallies = allocate(slots, sizeof *tallies);
-    for (size_t i = 0; i < count; i++)
-        for (u32 end = window_width(&all[i]); end <= all[i].length; end++)
-            tallies[literal_slot(window_hash(builder, &all[i], end), slots)]++;
+    struct tallies tallies = {.slots = windows < MOST_SLOTS / 4 ? 4 * windows + 1 : MOST_SLOTS};
+    tallies.counts = allocate(tallies.slots, sizeof *tallies.counts);
     for (size_t i = 0; i < count; i++) {
-        u32 least = ~0U;
         for (u32 end = window_width(&all[i]); end <= all[i].length; end++) {
-            u32 tally = tallies[literal_slot(window_hash(builder, &all[i], end), slots)];
-            all[i].window_end = tally <= least ? end : all[i].window_end;
-            least = min_u32(least, tally);
+            struct window_hash hash = hash_at(builder, &all[i], end);
+            ++*tally_of(&tallies, hash.word);
+            ++*tally_of(&tallies, hash.key);
         }
     }
-    free(tallies);
+    return tallies;
+}
+
+// Each literal takes the windows that the fewest others have, so that a common prefix or suffix
+// makes no long bucket. Sets `window_end` to that of the last.
+static void choose_windows(const struct builder *builder, struct literal *all, size_t count) {
+    struct tallies tallies = tally_windows(builder, all, count);
+    for (size_t i = 0; i < count; i++) {
+        u32 width = window_width(&all[i]);
+        u32 windows = window_count(&all[i]);
+        u64 latest[LITERAL_STRIDE] = {0};
+        u64 least = ~0ULL;
+        for (u32 end = width; end <= all[i].length; end++) {
+            struct window_hash hash = hash_at(builder, &all[i], end);
+            latest[end % windows] =
+                (u64)*tally_of(&tallies, hash.word) + *tally_of(&tallies, hash.key);
+            u64 sum = latest[0] + latest[1] + latest[2] + latest[3];
+            if (end + 1 >= width + windows && sum <= least) {
+                all[i].window_end = end;
+                least = sum;
+            }
+        }
+    }
+    free(tallies.counts);
 }
 
 // A counting sort, which keeps the order of the rules within a bucket.
-static void fill_tables(struct builder *builder, const struct literal_set *set, struct literal *all,
-                        size_t count) {
-    u32 *filter = BUILDER_AT(builder, u32, set->filter.offset);
+static void fill_tables(struct builder *builder, const struct literal_set *set,
+                        const struct literal *all, size_t count) {
+    u64 *filter = BUILDER_AT(builder, u64, set->filter.offset);
     u32 *buckets = BUILDER_AT(builder, u32, set->buckets.offset);
     for (size_t i = 0; i < count; i++) {
-        u64 hash = window_hash(builder, &all[i], all[i].window_end);
-        all[i].hash = hash >> 32;
-        filter[literal_slot(hash, set->filter.count)] |= literal_filter_bits(hash);
-        buckets[literal_slot(hash, set->buckets.count)]++;
+        for (u32 early = 0; early < window_count(&all[i]); early++) {
+            struct window_hash hash = hash_at(builder, &all[i], all[i].window_end - early);
+            filter[literal_slot(hash.word, set->filter.count)] |= literal_filter_bits(hash.key);
+            buckets[literal_slot(hash.key, set->buckets.count)]++;
+        }
     }
     for (u32 i = 1; i <= set->buckets.count; i++)
         buckets[i] += buckets[i - 1];
     for (size_t i = count; i-- > 0;) {
-        u32 place = --buckets[literal_slot((u64)all[i].hash << 32, set->buckets.count)];
-        BUILDER_AT(builder, struct literal, set->literals)[place] = all[i];
+        struct literal filed = all[i];
+        for (u32 early = 0; early < window_count(&filed); early++, filed.window_end--) {
+            filed.key = hash_at(builder, &filed, filed.window_end).key;
+            u32 place = --buckets[literal_slot(filed.key, set->buckets.count)];
+            BUILDER_AT(builder, struct literal, set->literals)[place] = filed;
+        }
     }
 }
 
@@ -128,16 +167,18 @@ struct literal_set literals_compile(struct literals *literals) {
     struct builder *builder = literals->builder;
     struct literal *all = literals->all.data;
     size_t count = VECTOR_COUNT(&literals->all, struct literal);
-    struct literal_set set = {.filter.count =
-                                  max_u32(power_of_two_from(2 * count), LEAST_FILTER_WORDS),
-                              .buckets.count = power_of_two_from(count)};
+    struct literal_set set = {0};
+    u32 windows = 0;
     for (size_t i = 0; i < count; i++) {
-        set.widths |= window_width(&all[i]);
+        windows += window_count(&all[i]);
+        set.narrow_widths |= window_width(&all[i]) < WIDE_WINDOW ? window_width(&all[i]) : 0;
         set.longest = max_u32(set.longest, all[i].length);
     }
-    set.filter.offset = builder_add(builder, NULL, set.filter.count * sizeof(u32));
+    set.filter.count = max_u32(windows, LEAST_FILTER_WORDS);
+    set.buckets.count = windows + 1;
+    set.filter.offset = builder_add(builder, NULL, set.filter.count * sizeof(u64));
     set.buckets.offset = builder_add(builder, NULL, (set.buckets.count + 1) * sizeof(u32));
-    set.literals = builder_add(builder, NULL, count * sizeof *all);
+    set.literals = builder_add(builder, NULL, windows * sizeof *all);
     if (!builder->reader->failed) {
         choose_windows(builder, all, count);
         fill_tables(builder, &set, all, count);

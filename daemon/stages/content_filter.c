@@ -41,6 +41,7 @@ static u32 build_content_filter(struct stage_build *build) {
     filter.tables = builder_add(builder, &tables, sizeof tables);
     struct program *program = builder_program(builder);
     program->tail_bytes = max_u32(program->tail_bytes + 1, tables.literals.longest) - 1;
+    program->searches = true;
     stage_pipeline(build)->content_filters |= 1U << build->index;
     return builder_add(builder, &filter, sizeof filter);
 }

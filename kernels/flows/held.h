@@ -56,6 +56,13 @@ DEVICE u64 *held_bits(const struct buffer_pool *pools, const struct held *held) 
     return (u64 *)(lease_bytes(pools, held->lease) + pool_buffer_bytes(held->lease.pool));
 }
 
+// What adding to them will touch first.
+DEVICE void held_prefetch(const struct buffer_pool *pools, const struct held *held) {
+    common_prefetch(&pools[held->lease.pool].leases[held->lease.index]);
+    common_prefetch(held_bits(pools, held));
+    common_prefetch(lease_bytes(pools, held->lease));
+}
+
 // The offset of the first byte from `at` on that is present, or absent, or else the extent.
 DEVICE u32 held_seek(const struct buffer_pool *pools, const struct held *held, u32 at,
                      bool present) {
@@ -96,8 +103,7 @@ DEVICE_CALL u32 held_put(const struct buffer_pool *pools, struct held *held,
     u64 *bits = held_bits(pools, held);
     u32 begin = segment.seq - held->base;
     u32 end = begin + segment.text.length;
-    for (u32 word = (held->extent + 63) / 64; word * 64 < end; word++)
-        bits[word] = 0;
+    ROLLED for (u32 word = (held->extent + 63) / 64; word * 64 < end; word++) bits[word] = 0;
     held->extent = max_u32(held->extent, end);
 
     u32 result = HOLD_KNOWN;
@@ -110,8 +116,8 @@ DEVICE_CALL u32 held_put(const struct buffer_pool *pools, struct held *held,
         bits[at / 64] = word | range << at % 64;
         result = max_u32(result, present == range ? HOLD_KNOWN : HOLD_ADDED);
         if (!present)
-            bytes_copy(bytes + at, source, count);
-        for (u32 i = 0; present && i < count; i++) {
+            bytes_copy_run(bytes + at, source, count);
+        ROLLED for (u32 i = 0; present && i < count; i++) {
             if (!(present >> i & 1))
                 bytes[at + i] = source[i];
             else if (bytes[at + i] != source[i])

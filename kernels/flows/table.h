@@ -17,14 +17,16 @@ struct __attribute__((aligned(128))) flow_bucket {
     u32 claims[BUCKET_FLOWS] __attribute__((aligned(128)));
 };
 
-struct __attribute__((aligned(128))) flow_line {
+// Copied as granules, so that a GPU makes the fewest trips to it.
+union __attribute__((aligned(128))) flow_line {
     struct flow flow;
+    struct granule granules[sizeof(struct flow) / GRANULE_BYTES];
 };
 
 struct flow_table {
     u64 secret[2];
     FAR(struct flow_bucket) buckets; // NULL where no stage needs flows
-    FAR(struct flow_line) flows;
+    FAR(union flow_line) flows;
     FAR(u8) tails;         // `tail_bytes`, a power of two, for each flow
     struct granule *marks; // see mirror.h; NULL where nothing would take over
     u32 bucket_count, tail_bytes;
@@ -72,14 +74,21 @@ DEVICE u8 *flow_tail(const struct flow_table *table, const struct flow *flow) {
     return table->tails + (u64)flow->place * table->tail_bytes;
 }
 
-// A bit for each place whose tag is the key's, and rarely for one more.
-DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, struct connection_key key) {
+// A bit for each of the word's tags that is the key's, and rarely for one more.
+DEVICE u32 tags_like(u64 tags, struct connection_key key) {
     const u64 ones = 0x0001000100010001;
+    u64 differing = tags ^ flow_tag(key) * ones;
+    u64 equal = ((differing - ones) & ~differing) >> 15 & ones;
+    u32 halves = (u32)equal | (u32)(equal >> 32) << 2;
+    return (halves | halves >> 15) & 0xf;
+}
+
+DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, struct connection_key key) {
     u32 places = 0;
-    for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i++) {
-        u64 differing = common_load_u64(&bucket->tags[i]) ^ flow_tag(key) * ones;
-        u64 equal = ((differing - ones) & ~differing) >> 15 & ones;
-        places |= (u32)(equal * 0x0001000200040008 >> 48 & 0xf) << i * TAGS_IN_WORD;
+    UNROLLED for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i += 2) {
+        struct granule tags = common_load_granule(&bucket->tags[i]);
+        places |= (tags_like(tags.low, key) | tags_like(tags.high, key) << TAGS_IN_WORD)
+                  << i * TAGS_IN_WORD;
     }
     return places;
 }
@@ -103,14 +112,16 @@ DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
 DEVICE void flow_clear(struct flow *flow) {
     enum { FIRST = offsetof(struct flow, stream) };
     flow->opened = flow->established = false;
-    bytes_clear(__builtin_assume_aligned((u8 *)flow + FIRST, sizeof(u64)), sizeof *flow - FIRST);
+    bytes_clear_words((u8 *)flow + FIRST, sizeof *flow - FIRST);
 }
 
 DEVICE bool flow_take(const struct flow_table *table, u32 place, struct flow *copy) {
     common_prefetch(&table->flows[place]);
     if (!common_try_lock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS))
         return false;
-    *copy = table->flows[place].flow;
+    const union flow_line *line = &table->flows[place];
+    UNROLLED for (u32 i = 0; i < sizeof *line / GRANULE_BYTES; i++)
+        granule_unpack((u8 *)copy + i * GRANULE_BYTES, line->granules[i]);
     copy->place = place;
     return true;
 }
@@ -123,7 +134,9 @@ DEVICE void flow_put_back(const struct flow_table *table, struct flow_copy *copy
     const struct flow *flow = &copy->flow;
     if (!copy->locked)
         return;
-    table->flows[flow->place].flow = *flow;
+    union flow_line *line = &table->flows[flow->place];
+    UNROLLED for (u32 i = 0; i < sizeof *line / GRANULE_BYTES; i++) line->granules[i] =
+        granule_pack((const u8 *)flow + i * GRANULE_BYTES);
     flow_unlock(table, flow->place);
     copy->locked = false;
 }
@@ -222,7 +235,7 @@ DEVICE void flow_prefetch(const struct flow_table *table, struct connection_key 
     u32 places = bucket_candidates(&table->buckets[index], key);
     if (!places)
         return;
-    const struct flow_line *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(places)];
+    const union flow_line *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(places)];
     __builtin_prefetch(flow, 1);
     __builtin_prefetch((const u8 *)flow + sizeof *flow / 2, 1);
 }

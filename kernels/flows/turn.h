@@ -18,6 +18,17 @@ struct turn {
 
 ASSERT_SPREAD_OVER_BANKS(struct turn);
 
+// A guess at the code that a packet's turn will run, the longest first.
+enum effort {
+    EFFORT_HEAD_ENDS,
+    EFFORT_HELLO,
+    EFFORT_HEAD_STARTS,
+    EFFORT_FIRST_LINE,
+    EFFORT_HOLD,
+    EFFORT_LIGHT,
+    EFFORT_COUNT
+};
+
 #ifdef __CUDACC__
 
 DEVICE u32 turn_list(const struct turn *turn) {
@@ -48,6 +59,33 @@ DEVICE bool turns_link(struct turn *turns, u32 i) {
         turns[i].next = next;
     lanes_sync();
     return first;
+}
+
+// A warp takes as long as all of its lanes' different ways together. So packets of like effort get
+// neighbouring lanes: light ones fill the last warps, and the others spread over the rest. All
+// lanes call it, with `i` for a packet or NO_TURN. Returns the packet that this lane is to take.
+DEVICE u32 turns_deal(u32 i, u32 effort) {
+    enum { WARP = 32 };
+    __shared__ u32 counts[EFFORT_COUNT];
+    __shared__ u16 dealt[LANE_COUNT];
+    dealt[lane_index()] = NO_TURN;
+    if (lane_index() < EFFORT_COUNT)
+        counts[lane_index()] = 0;
+    lanes_sync();
+    u32 rank = i != NO_TURN ? lanes_claim(&counts[effort], 1) : 0;
+    lanes_sync();
+    u32 heavy = 0;
+    UNROLLED for (u32 other = 0; other < EFFORT_LIGHT; other++) {
+        rank += other < effort && effort != EFFORT_LIGHT ? counts[other] : 0;
+        heavy += counts[other];
+    }
+    u32 warps = max_u32((LANE_COUNT - counts[EFFORT_LIGHT]) / WARP, 1);
+    u32 in_warp = min_u32(max_u32((heavy + warps - 1) / warps, 1), WARP);
+    if (i != NO_TURN)
+        dealt[effort == EFFORT_LIGHT ? LANE_COUNT - 1 - rank
+                                     : rank / in_warp * WARP + rank % in_warp] = i;
+    lanes_sync();
+    return dealt[lane_index()];
 }
 
 #endif

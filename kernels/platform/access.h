@@ -7,7 +7,11 @@
 #ifndef __bpf__
 
 // Marks a loop with a constant bound, which the XDP program unrolls.
+#ifdef __CUDACC__
+#define BOUNDED _Pragma("unroll 1")
+#else
 #define BOUNDED
+#endif
 
 // Returns the value, in a way that makes the BPF verifier forget how it came about.
 DEVICE u32 untracked(u32 value) {

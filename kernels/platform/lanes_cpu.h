@@ -7,7 +7,8 @@
 
 enum { LANE_COUNT = 1, TEAM_MAX_WIDTH = 1, BATCH_SIZE = 64, TEAM_LOADS = 1 };
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED
 
 DEVICE u32 lane_index(void) {
     return 0;
@@ -37,6 +38,14 @@ DEVICE u32 team_min(struct team team, u32 value) {
 DEVICE u32 lanes_claim(u32 *next, u32 amount) {
     *next += amount;
     return *next - amount;
+}
+
+DEVICE void lanes_lower(u32 *least, u32 value) {
+    *least = min_u32(*least, value);
+}
+
+DEVICE void lanes_raise(u32 *most, u32 value) {
+    *most = max_u32(*most, value);
 }
 
 DEVICE void lanes_set_bit(u32 *bits, u32 bit) {
@@ -128,6 +137,23 @@ DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
     return found ? (u32)(found - bytes) : length;
 }
 
+DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length, int first) {
+    int size = (int)(count * sizeof *words);
+    if (first >= 0 && first + size <= (int)length) {
+        memcpy(words, bytes + first, size);
+        return;
+    }
+    int begin = first > 0 ? first : 0;
+    int end = first + size < (int)length ? first + size : (int)length;
+    memset(words, 0, size);
+    if (begin < end)
+        memcpy((u8 *)words + (begin - first), bytes + begin, end - begin);
+}
+
+DEVICE void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
+    memcpy(to, from, count);
+}
+
 DEVICE bool lanes_any(bool holds) {
     return holds;
 }
@@ -150,6 +176,10 @@ DEVICE u32 common_load(const u32 *word) {
 
 DEVICE u64 common_load_u64(const u64 *word) {
     return outside_load_u64(word);
+}
+
+DEVICE struct granule common_load_granule(const u64 *words) {
+    return (struct granule){common_load_u64(words), common_load_u64(words + 1)};
 }
 
 DEVICE u64 common_acquire_u64(const u64 *word) {

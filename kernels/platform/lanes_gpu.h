@@ -8,6 +8,9 @@ enum { TEAM_LOADS = 4 };
 
 #define UNROLLED _Pragma("unroll")
 
+// For a short loop, whose unrolling would only fill the instruction cache.
+#define ROLLED _Pragma("unroll 1")
+
 DEVICE u32 lane_index(void) {
     return threadIdx.x;
 }
@@ -45,6 +48,14 @@ DEVICE u32 team_min(struct team team, u32 value) {
 // Reserves `amount` at *next for this lane, in no particular order, and returns its start.
 DEVICE u32 lanes_claim(u32 *next, u32 amount) {
     return atomicAdd(next, amount);
+}
+
+DEVICE void lanes_lower(u32 *least, u32 value) {
+    atomicMin(least, value);
+}
+
+DEVICE void lanes_raise(u32 *most, u32 value) {
+    atomicMax(most, value);
 }
 
 DEVICE void lanes_set_bit(u32 *bits, u32 bit) {
@@ -179,12 +190,12 @@ DEVICE u32 words_zero_bits(u32 low, u32 high) {
 
 // Returns `length` where the byte is absent. Each dependent load costs some 30 cycles, so the
 // search takes whole granules: those that the bytes touch must be readable.
-DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
+DEVICE_CALL u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
     u32 pattern = wanted * 0x01010101U;
     u32 skew = (u64)bytes % GRANULE_BYTES;
     const uint4 *granules = (const uint4 *)(bytes - skew);
     u32 within = ~0U << skew;
-    for (u32 at = 0; length && at < skew + length; at += GRANULE_BYTES, within = ~0U) {
+    ROLLED for (u32 at = 0; length && at < skew + length; at += GRANULE_BYTES, within = ~0U) {
         uint4 words = *granules++;
         u32 found = (words_zero_bits(words.x ^ pattern, words.y ^ pattern) |
                      words_zero_bits(words.z ^ pattern, words.w ^ pattern) << 8) &
@@ -193,6 +204,39 @@ DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
             return min_u32(at + __ffs((int)found) - 1 - skew, length);
     }
     return length;
+}
+
+// The words from offset `first` on, of `length` bytes at any address. What lies outside those reads
+// as anything. The count must be a constant, and the length not 0.
+DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length, int first) {
+    int skew = (int)((u64)bytes % sizeof(u32));
+    const u32 *aligned = (const u32 *)(bytes - skew);
+    u32 last = (skew + length - 1) / sizeof(u32);
+    u32 index = (skew + first) >> 2;
+    u32 low = aligned[min_u32(index, last)];
+    UNROLLED for (u32 i = 0; i < count; i++) {
+        u32 high = aligned[min_u32(index + i + 1, last)];
+        words[i] = __funnelshift_r(low, high, 8 * (skew + first));
+        low = high;
+    }
+}
+
+// Between any two addresses, where memcpy would go byte by byte.
+DEVICE_CALL void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
+    enum { WORDS = 4 };
+    ROLLED for (u32 at = 0; at < count;) {
+        u32 words[WORDS];
+        bytes_load_words(words, WORDS, from, count, (int)at);
+        u32 skew = (u64)(to + at) % sizeof(u32);
+        u32 step = min_u32(count - at, sizeof words - skew);
+        if (step == sizeof words) {
+            UNROLLED for (u32 i = 0; i < WORDS; i++)((u32 *)(to + at))[i] = words[i];
+        } else {
+            UNROLLED for (u32 i = 0; i < sizeof words; i++) if (i < step) to[at + i] =
+                words[i / sizeof(u32)] >> 8 * (i % sizeof(u32));
+        }
+        at += step;
+    }
 }
 
 // Also a barrier.
@@ -231,6 +275,15 @@ DEVICE u64 common_load_u64(const u64 *word) {
     u64 value;
     asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(value) : "l"(word));
     return value;
+}
+
+// Each half is read at once.
+DEVICE struct granule common_load_granule(const u64 *words) {
+    struct granule granule;
+    asm volatile("ld.relaxed.gpu.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(granule.low), "=l"(granule.high)
+                 : "l"(words));
+    return granule;
 }
 
 DEVICE u64 common_acquire_u64(const u64 *word) {

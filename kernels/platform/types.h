@@ -18,8 +18,8 @@ typedef unsigned long long u64;
 #define DEVICE static inline __attribute__((always_inline))
 #define DEVICE_CALL __attribute__((noinline))
 #else
-#define DEVICE static inline
-#define DEVICE_CALL static inline
+#define DEVICE static inline __attribute__((always_inline))
+#define DEVICE_CALL static __attribute__((noinline, unused))
 #endif
 
 DEVICE u32 min_u32(u32 a, u32 b) {

@@ -91,7 +91,18 @@ DEVICE u32 checksum_action(const struct checksum_options *options, u32 status) {
     return status == CHECKSUM_OFFLOADED ? options->on_offloaded : (u32)ACTION_PASS;
 }
 
-DEVICE void checksum_run(const struct stage_call *call) {
+DEVICE void checksum_note(const struct stage_call *call, u32 ip_status, u32 l4_status) {
+    const struct checksum_options *options = STAGE_OPTIONS(call, struct checksum_options);
+    u32 ip_counter = options->ip_counters + ip_status - 1;
+    u32 l4_counter = options->l4_counters + l4_status - 1;
+    call->packet->ip_checksum = ip_status;
+    call->packet->l4_checksum = l4_status;
+    stage_count(call, ip_counter);
+    stage_count(call, l4_counter);
+}
+
+DEVICE_CALL void checksum_examine(struct stage_call examined) {
+    const struct stage_call *call = &examined;
     struct packet *packet = call->packet;
     struct checksum_finding l4 = checksum_check_l4(packet, call->team);
     team_sync(call->team);
@@ -100,10 +111,7 @@ DEVICE void checksum_run(const struct stage_call *call) {
 
     const struct checksum_options *options = STAGE_OPTIONS(call, struct checksum_options);
     struct checksum_finding ip = checksum_check_ip(packet);
-    packet->ip_checksum = ip.status;
-    packet->l4_checksum = l4.status;
-    stage_count(call, options->ip_counters + ip.status - 1);
-    stage_count(call, options->l4_counters + l4.status - 1);
+    checksum_note(call, ip.status, l4.status);
 
     u32 ip_action = checksum_action(options, ip.status);
     u32 l4_action = checksum_action(options, l4.status);
@@ -119,4 +127,26 @@ DEVICE void checksum_run(const struct stage_call *call) {
             checksum_repair(packet, l4, packet->headers.protocol == PROTOCOL_UDP);
         stage_count(call, options->fixed_counter);
     }
+}
+
+// Every lane of the team calls it, and gets the same answer.
+DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct team team) {
+    enum { ADDRESSES_AT = 12 };
+    const struct headers *headers = &packet->headers;
+    const u8 *ip = packet->data + ETHERNET_BYTES;
+    u32 length = headers->end - ETHERNET_BYTES - IPV4_BYTES;
+    bool omitted = headers->protocol == PROTOCOL_UDP && !frame_u16(ip, IPV4_BYTES + 6);
+    u64 addresses = (u64)frame_u32(ip, ADDRESSES_AT) + frame_u32(ip, ADDRESSES_AT + 4);
+    u32 ip_sum = sum_fold(addresses + frame_u32(ip, 0) + frame_u32(ip, 4) + frame_u32(ip, 8));
+    u32 l4_sum =
+        sum_fold(addresses + headers->protocol + length + sum_bytes(team, ip + IPV4_BYTES, length));
+    return (ip_sum & l4_sum) == 0xffff && ip[0] == 0x45 && !omitted;
+}
+
+DEVICE void checksum_run(const struct stage_call *call) {
+    if (!(call->packet->headers.flags & IS_USUAL &&
+          checksums_of_usual_are_good(call->packet, call->team)))
+        checksum_examine(*call);
+    else if (team_leads(call->team))
+        checksum_note(call, CHECKSUM_GOOD, CHECKSUM_GOOD);
 }

@@ -15,25 +15,21 @@ DEVICE const struct content_tables *content_tables_of(const struct program *prog
     return PROGRAM_AT(program, struct content_tables, filter->tables);
 }
 
-// The stage runs on one lane, in its flow's turn. Before that the whole team searches the payload,
-// and leaves only the stretch in which it found something.
-DEVICE_CALL void content_presearch(const struct program *program, const struct packet *packet,
-                                   struct team team, struct turn *turn) {
+// The stage runs on one lane, in its flow's turn. Before that any lanes search parts of the
+// payload, and leave only the range in which they found something.
+DEVICE void content_presearch(const struct program *program, const struct packet *packet, u32 begin,
+                              u32 end, struct turn *turn) {
     const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
     const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
     struct haystack haystack = {{NULL, 0}, packet_payload(packet)};
-    u32 length = haystack.after.length;
-    u32 share = (length + team.width - 1) / team.width;
-    u32 begin = min_u32(team.lane * share, length);
     struct literal_search search = literal_search_from(0);
     for (u32 bits = pipeline->content_filters; bits; bits &= bits - 1)
-        literals_scan(program, &content_tables_of(program, stages + lowest_bit(bits))->literals,
-                      haystack, begin, min_u32(begin + share, length), &search);
-    u32 found_begin = team_min(team, search.begin);
-    u32 found_end = ~team_min(team, ~search.end);
-    if (team_leads(team)) {
-        turn->found_begin = found_begin;
-        turn->found_end = found_end;
+        search =
+            literals_scan(program, &content_tables_of(program, stages + lowest_bit(bits))->literals,
+                          haystack, begin, min_u32(end, haystack.after.length), search);
+    if (search.end) {
+        lanes_lower(&turn->found_begin, search.begin);
+        lanes_raise(&turn->found_end, search.end);
     }
 }
 
@@ -61,8 +57,11 @@ DEVICE_CALL void content_keep_tail(const struct flow_table *table, u32 most, str
     u8 *tail = flow_tail(table, flow);
     u32 total = joint.before.length + joint.after.length;
     u32 length = min_u32(total, most);
-    for (u32 i = 0; i < length; i++)
-        tail[i] = haystack_byte(joint, total - length + i);
+    u32 kept = length - min_u32(length, joint.after.length);
+    ROLLED for (u32 i = 0; i < kept; i++) // they move down within the tail
+        tail[i] = tail[joint.before.length - kept + i];
+    bytes_copy_run(tail + kept, joint.after.bytes + joint.after.length - (length - kept),
+                   length - kept);
     flow->tail_length = length;
     flow->tail_shift = table->tail_bytes ? lowest_bit(table->tail_bytes) : 0;
     flow->tail_end = segment_end(segment);
@@ -75,15 +74,19 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     const struct literal_set *set = &tables->literals;
     struct literal_search search = literal_search_from(from);
     struct haystack own = {{NULL, 0}, packet_payload(call->packet)};
-    literals_scan(program, set, own, call->turn->found_begin, call->turn->found_end, &search);
+    if (call->turn->found_end)
+        search = literals_scan(program, set, own, call->turn->found_begin, call->turn->found_end,
+                               search);
     if (call->flow && set->longest > 1) {
         struct haystack joint =
             content_joint(&call->context->common->flows, call->flow, packet_segment(call->packet));
         u32 seam = joint.before.length;
         joint.after.length = min_u32(joint.after.length, set->longest - 1);
-        if (seam)
-            literals_scan(program, set, joint, seam - min_u32(seam, set->longest - 1),
-                          seam + joint.after.length, &search);
+        if (seam && joint.after.length)
+            search = literals_scan(program, set, joint,
+                                   (seam - min_u32(seam, set->longest - 1)) / STRETCH_BYTES *
+                                       STRETCH_BYTES,
+                                   seam + joint.after.length, search);
     }
     const u32 *plain = PROGRAM_AT(program, u32, tables->plain_rules.offset);
     for (u32 i = 0; i < tables->plain_rules.count && plain[i] < search.rule; i++)

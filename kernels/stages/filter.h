@@ -45,7 +45,7 @@ DEVICE const struct rule *filter_rule(const struct stage_call *call, u32 index) 
     return PROGRAM_AT(call->context->program, struct rule, filter_of(call)->rules.offset) + index;
 }
 
-DEVICE bool rule_matches_packet(const struct stage_call *call, const struct rule *rule) {
+DEVICE_CALL bool rule_matches_packet(const struct stage_call *call, const struct rule *rule) {
     return match_holds(call->context->program, rule->match, call->packet->data,
                        &call->packet->headers);
 }
@@ -67,6 +67,8 @@ DEVICE_CALL void rule_note_hit(const struct stage_context *context, struct packe
 // Takes the rules in order, until `judgement->rule` is set.
 DEVICE void judgement_take(struct judgement *judgement, const struct stage_call *call, u32 index,
                            u32 fit) {
+    if (fit == FIT_NO)
+        return;
     const struct rule *rule = filter_rule(call, index);
     bool decides = rule->enforce && rule->action != ACTION_COUNT;
     if (fit == FIT_MAYBE && decides)

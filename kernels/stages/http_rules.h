@@ -58,23 +58,21 @@ DEVICE u32 http_header_fit(const struct program *program, const struct header_co
 // The rule's `match` keys are the caller's to test.
 DEVICE u32 http_rule_fit(const struct program *program, const struct rule *rule,
                          const struct http_request *request) {
-    const struct http_conditions *conditions =
-        PROGRAM_AT(program, struct http_conditions, rule->conditions);
+    struct http_conditions conditions =
+        *PROGRAM_AT(program, struct http_conditions, rule->conditions);
     u32 fit = FIT_YES;
-    if (conditions->methods.offset)
-        fit = fit_if(words_contain_nocase(program, conditions->methods, request->head->method));
-    if (fit && conditions->paths.offset)
-        fit = request->path.bytes
-                  ? fit_if(patterns_match(program, conditions->paths, request->path))
-                  : http_fit_of_missing(request);
-    if (fit && conditions->hosts.offset)
-        fit =
-            min_u32(fit, request->host.bytes
-                             ? fit_if(name_set_contains(program, conditions->hosts, request->host))
-                             : http_fit_of_missing(request));
+    if (conditions.methods.offset)
+        fit = fit_if(words_contain_nocase(program, conditions.methods, request->head->method));
+    if (fit && conditions.paths.offset)
+        fit = request->path.bytes ? fit_if(patterns_match(program, conditions.paths, request->path))
+                                  : http_fit_of_missing(request);
+    if (fit && conditions.hosts.offset)
+        fit = min_u32(fit, request->host.bytes
+                               ? fit_if(name_set_contains(program, conditions.hosts, request->host))
+                               : http_fit_of_missing(request));
     const struct header_condition *headers =
-        PROGRAM_AT(program, struct header_condition, conditions->headers.offset);
-    for (u32 i = 0; fit && i < conditions->headers.count; i++)
+        PROGRAM_AT(program, struct header_condition, conditions.headers.offset);
+    for (u32 i = 0; fit && i < conditions.headers.count; i++)
         fit = min_u32(fit, http_header_fit(program, &headers[i], request));
     return fit;
 }

@@ -144,6 +144,20 @@ DEVICE bool stream_has_work(const struct pipeline *pipeline, const struct flow *
            seq_before(stream->next, packet_data_end_seq(packet));
 }
 
+DEVICE u32 stream_effort(const struct flow *flow, struct segment segment) {
+    const struct stream *stream = &flow->stream;
+    if (!segment.text.length || flow->block.action || stream->mode == STREAM_OPAQUE ||
+        (stream_is_followed(stream) && !seq_before(stream->next, segment_end(segment))))
+        return EFFORT_LIGHT;
+    if ((stream->pending ? stream->kind : message_kind_of(segment.text)) == MESSAGE_TLS)
+        return EFFORT_HELLO;
+    if (!stream->pending)
+        return EFFORT_HEAD_STARTS;
+    if (!stream->wanted)
+        return EFFORT_FIRST_LINE;
+    return http_head_may_end(segment.text, 0, true) ? EFFORT_HEAD_ENDS : EFFORT_HOLD;
+}
+
 DEVICE_CALL void stream_inspect(struct stage_call call) {
     struct packet *packet = call.packet;
     struct flow *flow = call.flow;

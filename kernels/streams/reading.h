@@ -73,9 +73,10 @@ DEVICE_CALL bool reading_apply_rules(struct reading *reading, const struct http_
     const struct stage_call *call = &reading->call;
     const struct program *program = call->context->program;
     struct judgement judgement = judgement_start(call, again);
-    for (u32 i = 0, count = filter_of(call)->rules.count; i < count && !judgement.rule; i++) {
-        const struct rule *rule = filter_rule(call, i);
-        if (rule_matches_packet(call, rule))
+    const struct rule *rule = filter_rule(call, 0);
+    for (u32 i = 0, count = filter_of(call)->rules.count; i < count && !judgement.rule;
+         i++, rule++) {
+        if (!rule->match || rule_matches_packet(call, rule))
             judgement_take(&judgement, call, i,
                            request ? http_rule_fit(program, rule, request)
                                    : tls_rule_fit(program, rule, &reading->message.hello));

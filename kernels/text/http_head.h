@@ -43,10 +43,11 @@ DEVICE void http_split_field(struct text line, struct text *name, struct text *v
     *value = colon < line.length ? text_from(line, colon + 1) : text_of(NULL, 0);
 }
 
-#define HTTP_USUAL_METHODS(X)                                                                \
-    X("GET")                                                                                 \
-    X("POST") X("HEAD") X("PUT") X("DELETE") X("OPTIONS") X("PATCH") X("TRACE") X("CONNECT") \
-        X("PROPFIND") X("PROPPATCH") X("MKCOL") X("REPORT")
+#define HTTP_USUAL_METHODS(X)                                                                    \
+    X("GET")                                                                                     \
+    X("POST")                                                                                    \
+    X("HEAD") X("PUT") X("DELETE") X("OPTIONS") X("PATCH") X("TRACE") X("CONNECT") X("PROPFIND") \
+        X("PROPPATCH") X("MKCOL") X("REPORT")
 
 // Whether a registered method starts with these bytes, which may end in the space after it. Their
 // first eight are compared at once.
@@ -71,21 +72,20 @@ DEVICE_CALL u32 http_likeness_without_version(struct text method, struct text ta
     bool path = target.length && target.bytes[0] == '/';
     bool absolute = text_equal_nocase(text_before(target, scheme_bytes),
                                       text_before(TEXT("http"), scheme_bytes));
-    bool authority = text_equal_nocase(method, TEXT("CONNECT")) &&
+    bool authority = text_is_keyword(method, TEXT("connect")) &&
                      text_find(target, ':') < target.length && target.bytes[0] != '{';
     if (usual && (path || authority || (absolute && scheme_bytes == 4)))
         return LIKE_SURELY;
-    bool may_fit = absolute || target.bytes[0] == '*' || text_equal_nocase(method, TEXT("CONNECT"));
+    bool may_fit = absolute || target.bytes[0] == '*' || text_is_keyword(method, TEXT("connect"));
     return path || (usual && may_fit) ? LIKE_START : LIKE_BARELY;
 }
 
 // Cuts a final "HTTP/x.y" off the line, if there is one.
 DEVICE bool http_cut_version(struct text *line) {
     u32 start = line->length;
-    while (start && !byte_is_blank(line->bytes[start - 1]))
-        start--;
+    ROLLED while (start && !byte_is_blank(line->bytes[start - 1])) start--;
     struct text word = text_from(*line, start);
-    if (!start || word.length < 6 || !text_equal_nocase(text_before(word, 5), TEXT("HTTP/")))
+    if (!start || word.length < 6 || !text_is_keyword(text_before(word, 5), TEXT("http/")))
         return false;
     *line = text_trim(text_before(*line, start));
     return true;
@@ -94,7 +94,7 @@ DEVICE bool http_cut_version(struct text *line) {
 DEVICE void http_read_content_length(struct http_head *head, struct text value, bool repeated) {
     u64 length = 0;
     head->ambiguous |= value.length == 0 || value.length > 18;
-    for (u32 i = 0; i < value.length; i++) {
+    ROLLED for (u32 i = 0; i < value.length; i++) {
         head->ambiguous |= !byte_is_digit(value.bytes[i]);
         length = length * 10 + (value.bytes[i] & 0xf);
     }
@@ -105,10 +105,9 @@ DEVICE void http_read_content_length(struct http_head *head, struct text value, 
 // RFC 9112 section 6.3: the last coding must be chunked, and nothing else may give the length.
 DEVICE void http_read_codings(struct http_head *head, struct text value) {
     u32 start = value.length;
-    while (start && value.bytes[start - 1] != ',')
-        start--;
+    ROLLED while (start && value.bytes[start - 1] != ',') start--;
     head->ambiguous |= head->chunked;
-    head->chunked = text_equal_nocase(text_trim(text_from(value, start)), TEXT("chunked"));
+    head->chunked = text_is_keyword(text_trim(text_from(value, start)), TEXT("chunked"));
     head->ambiguous |= !head->chunked;
 }
 
@@ -125,7 +124,7 @@ DEVICE void http_read_host(struct http_head *head, struct text value) {
 DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
     bool has_length = false;
     struct text line;
-    while (http_take_line(rest, &line)) {
+    ROLLED while (http_take_line(rest, &line)) {
         if (!line.length)
             return true;
         head->fields.length = rest->bytes - head->fields.bytes;
@@ -138,14 +137,14 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
         if (name.length &&
             (byte_is_blank(name.bytes[0]) || byte_is_blank(name.bytes[name.length - 1]))) {
             head->ambiguous = true;
-        } else if (text_equal_nocase(name, TEXT("host"))) {
+        } else if (text_is_keyword(name, TEXT("host"))) {
             http_read_host(head, text_trim(value));
-        } else if (text_equal_nocase(name, TEXT("content-length"))) {
+        } else if (text_is_keyword(name, TEXT("content-length"))) {
             http_read_content_length(head, text_trim(value), has_length);
             has_length = true;
-        } else if (text_equal_nocase(name, TEXT("transfer-encoding"))) {
+        } else if (text_is_keyword(name, TEXT("transfer-encoding"))) {
             http_read_codings(head, value);
-        } else if (text_equal_nocase(name, TEXT("upgrade"))) {
+        } else if (text_is_keyword(name, TEXT("upgrade"))) {
             head->opens_tunnel = true;
         }
         head->ambiguous |= has_length && head->chunked;
@@ -156,9 +155,10 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
 // Fills `head` as far as the bytes go, if they surely start a request.
 DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
     struct text method = text_before(bytes, 0);
-    while (method.length < bytes.length && byte_is_token(bytes.bytes[method.length]))
-        if (++method.length > HTTP_MAX_METHOD_BYTES)
-            return LIKE_NOT;
+    ROLLED while (
+        method.length < bytes.length &&
+        byte_is_token(bytes.bytes[method.length])) if (++method.length >
+                                                       HTTP_MAX_METHOD_BYTES) return LIKE_NOT;
     if (method.length == bytes.length)
         return http_starts_usual_method(method) ? LIKE_START : LIKE_BARELY;
     if (!method.length || !byte_is_blank(bytes.bytes[method.length]))
@@ -173,12 +173,12 @@ DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
     u32 likeness = has_version ? (u32)LIKE_SURELY : http_likeness_without_version(method, target);
     if (likeness != LIKE_SURELY)
         return whole_line ? (u32)LIKE_NOT : likeness;
-    if (text_equal_nocase(method, TEXT("PRI")) && text_equal_nocase(target, TEXT("*")))
+    if (text_is_keyword(method, TEXT("pri")) && text_is_keyword(target, TEXT("*")))
         return LIKE_NOT; // HTTP/2's preface
 
     struct http_head read = {method,      target, {NULL, 0}, {NULL, 0}, {rest.bytes, 0}, 0, 0,
                              has_version, false,  false,     false};
-    read.opens_tunnel = text_equal_nocase(method, TEXT("CONNECT"));
+    read.opens_tunnel = text_is_keyword(method, TEXT("connect"));
     if (!whole_line) {
         u32 end = text_find(line, ' ');
         read.target = end < line.length ? text_before(line, end) : text_of(NULL, 0);
@@ -191,9 +191,8 @@ DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
 
 // Whether the bytes from `from` on hold the end of the first line, or else of an empty one.
 DEVICE bool http_head_may_end(struct text head, u32 from, bool first_line_whole) {
-    for (u32 at = from; (at += text_find(text_from(head, at), '\n')) < head.length; at++)
-        if (!first_line_whole || at < 2 ||
-            head.bytes[at - 1 - (head.bytes[at - 1] == '\r')] == '\n')
-            return true;
+    ROLLED for (u32 at = from; (at += text_find(text_from(head, at), '\n')) < head.length;
+                at++) if (!first_line_whole || at < 2 ||
+                          head.bytes[at - 1 - (head.bytes[at - 1] == '\r')] == '\n') return true;
     return false;
 }

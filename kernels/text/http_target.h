@@ -10,8 +10,7 @@ struct http_target {
 
 DEVICE struct text http_without_userinfo(struct text authority) {
     u32 start = authority.length;
-    while (start && authority.bytes[start - 1] != '@')
-        start--;
+    ROLLED while (start && authority.bytes[start - 1] != '@') start--;
     return text_from(authority, start);
 }
 
@@ -29,7 +28,7 @@ DEVICE struct http_target http_split_target(struct text method, struct text targ
         u32 slash = text_find(rest, '/');
         split.authority = http_without_userinfo(text_before(rest, slash));
         split.path = slash < rest.length ? text_from(rest, slash) : TEXT("/");
-    } else if (text_equal_nocase(method, TEXT("CONNECT"))) {
+    } else if (text_is_keyword(method, TEXT("connect"))) {
         split.authority = http_without_userinfo(target);
         split.path.length = 0;
     }
@@ -38,7 +37,7 @@ DEVICE struct http_target http_split_target(struct text method, struct text targ
 
 DEVICE bool http_path_is_normal(struct text path) {
     u8 previous = 0;
-    for (u32 i = 0; i < path.length; i++) {
+    ROLLED for (u32 i = 0; i < path.length; i++) {
         u8 byte = path.bytes[i];
         if (byte == '%' || (previous == '/' && (byte == '/' || byte == '.')))
             return false;
@@ -56,15 +55,14 @@ DEVICE u32 http_drop_dot_segment(const u8 *path, u32 length) {
     length -= 2;
     if (length > 1)
         length--;
-    while (length && path[length - 1] != '/')
-        length--;
+    ROLLED while (length && path[length - 1] != '/') length--;
     return length;
 }
 
 // Decodes once, then removes dot segments and repeated slashes. `out` holds path.length bytes.
 DEVICE_CALL struct text http_normalise_path(struct text path, u8 *out) {
     u32 length = 0;
-    for (u32 i = 0; i < path.length; i++) {
+    ROLLED for (u32 i = 0; i < path.length; i++) {
         u8 byte = path.bytes[i];
         if (byte == '%' && i + 2 < path.length) {
             u32 high = byte_hex_value(path.bytes[i + 1]);

@@ -1,17 +1,19 @@
 // Finds any of very many literals in a run of bytes.
 //
-// Each literal is filed under one of its windows of 8 bytes, or of 4, 2 or 1 if it is shorter. A
-// position costs a hash of the window that ends there and one word of a Bloom filter; only if both
-// its bits are set are literals compared.
+// Literals are filed under windows of their bytes. A probe costs a hash of the window that ends
+// there and one word of a Bloom filter; only if all its bits are set are literals compared. A
+// literal of 8 bytes or more is filed under four windows in a row, so only every fourth position is
+// probed. A shorter one has a single window of 4, 2 or 1 bytes, and costs a probe at each.
 #pragma once
 
 #include "kernels/program.h"
 #include "kernels/text/text.h"
 
-enum { LITERAL_WINDOW_BYTES = 8, NO_RULE = 0xffff };
+enum { LITERAL_STRIDE = 4, WIDE_WINDOW = 5, WIDEST_WINDOW = 8, NO_RULE = 0xffff };
 
+// One for each window that it is filed under.
 struct literal {
-    u32 hash; // of its window
+    u32 key; // of the window
     u32 bytes;
     u16 length;
     u16 window_end; // within it
@@ -20,11 +22,16 @@ struct literal {
 };
 
 struct literal_set {
-    u32 widths; // the sum of those in use
+    u32 narrow_widths; // the sum of those in use, of 1, 2 and 4
     u32 longest;
-    struct table filter;  // a power of two of u32
-    struct table buckets; // a power of two of u32, and one more: each one's first literal
+    struct table filter;  // of u64
+    struct table buckets; // of u32, and one more: each one's first literal
     u32 literals;
+};
+
+struct window_hash {
+    u32 word; // chooses the filter's
+    u32 key;  // chooses the bits in that, and the bucket
 };
 
 // What a stream had sent before, and the bytes that follow it directly.
@@ -36,7 +43,7 @@ struct haystack {
 struct literal_search {
     u32 from_rule;
     u32 rule;       // the first that has one, or NO_RULE
-    u32 begin, end; // the positions at which any were found
+    u32 begin, end; // scanning these positions finds them all again
 };
 
 DEVICE struct literal_search literal_search_from(u32 rule) {
@@ -49,22 +56,39 @@ DEVICE u8 haystack_byte(struct haystack haystack, u32 at) {
                                        : haystack.after.bytes[at - haystack.before.length];
 }
 
-// The bit that tells a letter's case is set in every byte, so one hash serves `nocase` too.
-DEVICE u64 literal_window_after(u64 window, u8 byte) {
-    return window >> 8 | (u64)(byte | 0x20) << 56;
+DEVICE u32 literal_mix(u32 value) {
+    u64 product = (u64)value * 0x9e3779b1U;
+    return (u32)product ^ (u32)(product >> 32);
 }
 
-DEVICE u64 literal_window_hash(u64 window, u32 width) {
-    u64 value = window >> (64 - 8 * width);
-    return (value ^ value >> 29) * 0x9e3779b97f4a7c15;
+// For the last `width` of eight bytes, the first of which is lowest. The bit that tells a letter's
+// case is set in each, so one hash serves `nocase` too. The two wide windows that end at a position
+// share their word of the filter, which spares a load.
+DEVICE struct window_hash window_hash_of(u64 bytes, u32 width) {
+    u32 early = (u32)bytes | 0x20202020;
+    u32 late = (u32)(bytes >> 32) | 0x20202020;
+    u32 word = literal_mix(width < WIDE_WINDOW ? late >> (32 - 8 * width)
+                                               : late + (early >> 24) * 0x85ebca6bU);
+    struct window_hash hash = {word, (width == WIDEST_WINDOW ? word ^ early : word) * 0xc2b2ae35U};
+    return hash;
 }
 
-DEVICE u32 literal_slot(u64 hash, u32 slots) {
-    return (hash >> 32) * slots >> 32;
+DEVICE u32 literal_slot(u32 hash, u32 slots) {
+    return (u64)hash * slots >> 32;
 }
 
-DEVICE u32 literal_filter_bits(u64 hash) {
-    return 1U << (hash >> 32) % 32 | 1U << (hash >> 37) % 32;
+// Two in each half, from the key's top bits, which depend on all the window's.
+DEVICE u64 literal_filter_bits(u32 key) {
+    return (u64)(1U << (key >> 27) | 1U << (key >> 22) % 32) << 32 |
+           (1U << (key >> 17) % 32 | 1U << (key >> 12) % 32);
+}
+
+// 1 if the word has them all.
+DEVICE u32 literal_filter_has(u64 word, u32 key) {
+    u32 high = word >> 32;
+    u32 low = word;
+    return high >> (key >> 27) & high >> (key >> 22) % 32 & low >> (key >> 17) % 32 &
+           low >> (key >> 12) % 32 & 1;
 }
 
 DEVICE bool literal_lies_at(const struct program *program, struct literal literal,
@@ -75,7 +99,7 @@ DEVICE bool literal_lies_at(const struct program *program, struct literal litera
     if (window_end < literal.window_end || end <= haystack.before.length ||
         end > haystack.before.length + haystack.after.length)
         return false;
-    for (u32 i = 0; i < literal.length; i++) {
+    ROLLED for (u32 i = 0; i < literal.length; i++) {
         u8 byte = haystack_byte(haystack, start + i);
         if ((literal.nocase ? byte_lower(byte) : byte) != bytes[i])
             return false;
@@ -84,57 +108,104 @@ DEVICE bool literal_lies_at(const struct program *program, struct literal litera
 }
 
 // A bucket's literals are in the order of their rules, so the first that is there will do.
-DEVICE_CALL u32 literals_confirm(const struct program *program, const struct literal_set *set,
-                                 struct haystack haystack, u32 at, u64 hash, u32 from_rule) {
+DEVICE u32 literals_confirm(const struct program *program, const struct literal_set *set,
+                            struct haystack haystack, u32 window_end, u32 key, u32 from_rule) {
     const u32 *bucket =
-        PROGRAM_AT(program, u32, set->buckets.offset) + literal_slot(hash, set->buckets.count);
+        PROGRAM_AT(program, u32, set->buckets.offset) + literal_slot(key, set->buckets.count);
     const struct literal *literals = PROGRAM_AT(program, struct literal, set->literals);
     for (u32 i = bucket[0], end = bucket[1]; i < end; i++) {
         struct literal literal = literals[i];
-        if (literal.hash == hash >> 32 && literal.rule >= from_rule &&
-            literal_lies_at(program, literal, haystack, at + 1))
+        if (literal.key == key && literal.rule >= from_rule &&
+            literal_lies_at(program, literal, haystack, window_end))
             return literal.rule;
     }
     return NO_RULE;
 }
 
-// Eight positions at a time, so that their words of the filter are on their way together.
-DEVICE void literals_scan_width(const struct program *program, const struct literal_set *set,
-                                u32 width, struct haystack haystack, u32 begin, u32 end,
-                                struct literal_search *search) {
-    enum { GROUP = 8 };
-    const u32 *filter = PROGRAM_AT(program, u32, set->filter.offset);
-    u32 words = set->filter.count;
-    u64 window = 0;
-    for (u32 at = begin - min_u32(begin, width - 1); at < begin; at++)
-        window = literal_window_after(window, haystack_byte(haystack, at));
-    for (u32 first = begin; first < end; first += GROUP) {
-        u64 before = window;
-        u32 hits = 0;
-        UNROLLED for (u32 i = 0; i < GROUP; i++) {
-            window =
-                literal_window_after(window, haystack_byte(haystack, min_u32(first + i, end - 1)));
-            u64 hash = literal_window_hash(window, width);
-            hits |= (u32) !(~filter[literal_slot(hash, words)] & literal_filter_bits(hash)) << i;
-        }
-        for (; hits && first + lowest_bit(hits) < end; hits &= hits - 1) {
-            u32 i = lowest_bit(hits);
-            u64 there = window << 8 * (GROUP - 1 - i) | before >> 8 >> 8 * i;
-            u32 rule = literals_confirm(program, set, haystack, first + i,
-                                        literal_window_hash(there, width), search->from_rule);
-            if (rule == NO_RULE)
-                continue;
-            search->rule = min_u32(search->rule, rule);
-            search->begin = min_u32(search->begin, first + i);
-            search->end = max_u32(search->end, first + i + 1);
-        }
+// The positions that are probed together, so that their words of the filter are on their way at
+// once. The first word holds the bytes before them.
+enum { STRETCH_WORDS = 4, STRETCH_BYTES = STRETCH_WORDS * LITERAL_STRIDE };
+
+struct stretch {
+    u32 words[1 + STRETCH_WORDS];
+};
+
+// What lies outside the haystack may read as anything: literal_lies_at knows the bounds. There must
+// be bytes after the seam.
+DEVICE struct stretch stretch_at(struct haystack haystack, u32 at) {
+    struct stretch stretch;
+    int first = (int)(at - sizeof(u32));
+    int before_seam = (int)haystack.before.length - first;
+    bytes_load_words(stretch.words, 1 + STRETCH_WORDS, haystack.after.bytes, haystack.after.length,
+                     -before_seam);
+    if (!haystack.before.length || before_seam <= 0)
+        return stretch;
+    struct stretch earlier;
+    bytes_load_words(earlier.words, 1 + STRETCH_WORDS, haystack.before.bytes,
+                     haystack.before.length, first);
+    UNROLLED for (u32 i = 0; i <= STRETCH_WORDS; i++) {
+        u32 bytes = min_u32(before_seam - min_u32(before_seam, i * sizeof(u32)), sizeof(u32));
+        u32 mask = (1ULL << 8 * bytes) - 1;
+        stretch.words[i] = (earlier.words[i] & mask) | (stretch.words[i] & ~mask);
     }
+    return stretch;
 }
 
-// Looks at the windows whose last byte lies in [begin, end).
-DEVICE void literals_scan(const struct program *program, const struct literal_set *set,
-                          struct haystack haystack, u32 begin, u32 end,
-                          struct literal_search *search) {
-    for (u32 widths = set->widths; widths && begin < end; widths &= widths - 1)
-        literals_scan_width(program, set, 1U << lowest_bit(widths), haystack, begin, end, search);
+// Of the window that ends `early` bytes before that word of the stretch does.
+DEVICE struct window_hash stretch_hash(const struct stretch *stretch, u32 word, u32 early,
+                                       u32 width) {
+    u64 bytes = 0;
+    UNROLLED for (u32 i = 0; i < STRETCH_WORDS; i++) // an index would cost a GPU the registers
+        bytes = i == word ? (u64)stretch->words[i + 1] << 32 | stretch->words[i] : bytes;
+    return window_hash_of(bytes << 8 * early, width);
+}
+
+// A bit for each word of the stretch whose window may be a literal's.
+DEVICE u32 stretch_probe(const struct stretch *stretch, const u64 *filter, u32 filter_words,
+                         u32 early, u32 width) {
+    u32 hits = 0;
+    UNROLLED for (u32 word = 0; word < STRETCH_WORDS; word++) {
+        struct window_hash hash = stretch_hash(stretch, word, early, width);
+        hits += literal_filter_has(filter[literal_slot(hash.word, filter_words)], hash.key) << word;
+    }
+    return hits;
+}
+
+// Looks at the windows that end in the stretches from `begin`, a multiple of their length, up to
+// `end`.
+DEVICE_CALL struct literal_search literals_scan(const struct program *program,
+                                                const struct literal_set *set,
+                                                struct haystack haystack, u32 begin, u32 end,
+                                                struct literal_search search) {
+    const u64 *filter = PROGRAM_AT(program, u64, set->filter.offset);
+    u32 words = set->filter.count;
+    u32 narrow_widths = set->narrow_widths;
+    for (u32 at = begin; at < end; at += STRETCH_BYTES) {
+        struct stretch stretch = stretch_at(haystack, at);
+        // Four bits for each kind of window: the wide, the widest, then each narrow one at each
+        // byte.
+        u64 hits = stretch_probe(&stretch, filter, words, 0, WIDE_WINDOW) |
+                   stretch_probe(&stretch, filter, words, 0, WIDEST_WINDOW) << STRETCH_WORDS;
+        for (u32 widths = narrow_widths; widths; widths &= widths - 1)
+            ROLLED for (u32 early = 0, shift = lowest_bit(widths); early < LITERAL_STRIDE; early++)
+                hits |= (u64)stretch_probe(&stretch, filter, words, early, 1U << shift)
+                        << STRETCH_WORDS * ((shift + 1) * LITERAL_STRIDE + early);
+        for (; hits; hits &= hits - 1) {
+            u32 word = lowest_bit(hits) % STRETCH_WORDS;
+            u32 kind = lowest_bit(hits) / STRETCH_WORDS;
+            bool wide = kind < LITERAL_STRIDE;
+            u32 early = wide ? 0 : kind % LITERAL_STRIDE;
+            u32 width =
+                wide ? (kind ? WIDEST_WINDOW : WIDE_WINDOW) : 1U << (kind / LITERAL_STRIDE - 1);
+            u32 rule =
+                literals_confirm(program, set, haystack, at + (word + 1) * LITERAL_STRIDE - early,
+                                 stretch_hash(&stretch, word, early, width).key, search.from_rule);
+            if (rule == NO_RULE)
+                continue;
+            search.rule = min_u32(search.rule, rule);
+            search.begin = min_u32(search.begin, at);
+            search.end = max_u32(search.end, at + 1);
+        }
+    }
+    return search;
 }

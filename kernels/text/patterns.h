@@ -8,12 +8,15 @@ DEVICE struct text program_text(const struct program *program, struct table byte
     return text_of(PROGRAM_AT(program, u8, bytes.offset), bytes.count);
 }
 
-// On a mismatch only the latest star needs to take one more byte, so nothing recurses.
+// On a mismatch only the latest star needs to take more bytes, so nothing recurses.
 DEVICE bool pattern_matches(struct text pattern, struct text value) {
+    u8 last = pattern.length ? pattern.bytes[pattern.length - 1] : '*';
+    if (last != '*' && (!value.length || value.bytes[value.length - 1] != last))
+        return false;
     u32 at = 0;
     u32 after_star = 0;
     u32 star_end = 0;
-    for (u32 i = 0; i < value.length;) {
+    ROLLED for (u32 i = 0; i < value.length;) {
         if (at < pattern.length && pattern.bytes[at] == '*') {
             after_star = ++at;
             star_end = i;
@@ -24,29 +27,28 @@ DEVICE bool pattern_matches(struct text pattern, struct text value) {
             i++;
         } else if (after_star) {
             at = after_star;
-            i = ++star_end;
+            star_end++;
+            i = star_end += text_find(text_from(value, star_end), pattern.bytes[at]);
         } else {
             return false;
         }
     }
-    while (at < pattern.length && pattern.bytes[at] == '*')
-        at++;
+    ROLLED while (at < pattern.length && pattern.bytes[at] == '*') at++;
     return at == pattern.length;
 }
 
-DEVICE bool patterns_match(const struct program *program, struct table list, struct text value) {
+DEVICE_CALL bool patterns_match(const struct program *program, struct table list,
+                                struct text value) {
     const struct table *patterns = PROGRAM_AT(program, struct table, list.offset);
-    for (u32 i = 0; i < list.count; i++)
-        if (pattern_matches(program_text(program, patterns[i]), value))
-            return true;
+    ROLLED for (u32 i = 0; i < list.count;
+                i++) if (pattern_matches(program_text(program, patterns[i]), value)) return true;
     return false;
 }
 
 DEVICE bool words_contain_nocase(const struct program *program, struct table list,
                                  struct text word) {
     const struct table *words = PROGRAM_AT(program, struct table, list.offset);
-    for (u32 i = 0; i < list.count; i++)
-        if (text_equal_nocase(program_text(program, words[i]), word))
-            return true;
+    ROLLED for (u32 i = 0; i < list.count;
+                i++) if (text_equal_nocase(program_text(program, words[i]), word)) return true;
     return false;
 }

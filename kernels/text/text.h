@@ -61,25 +61,45 @@ DEVICE u32 byte_hex_value(u8 byte) {
 }
 
 DEVICE struct text text_skip_blanks(struct text text) {
-    while (text.length && byte_is_blank(text.bytes[0]))
-        text = text_from(text, 1);
+    ROLLED while (text.length && byte_is_blank(text.bytes[0])) text = text_from(text, 1);
     return text;
 }
 
 DEVICE struct text text_trim(struct text text) {
     text = text_skip_blanks(text);
-    while (text.length && byte_is_blank(text.bytes[text.length - 1]))
-        text.length--;
+    ROLLED while (text.length && byte_is_blank(text.bytes[text.length - 1])) text.length--;
     return text;
 }
 
 // Texts of one length are mostly equal. Without an early exit, the loads need not wait in turn.
-DEVICE bool text_equal_nocase(struct text a, struct text b) {
+DEVICE_CALL bool text_equal_nocase(struct text a, struct text b) {
     if (a.length != b.length)
         return false;
     u32 differences = 0;
     for (u32 i = 0; i < a.length; i++)
         differences |= byte_lower(a.bytes[i]) ^ byte_lower(b.bytes[i]);
+    return !differences;
+}
+
+// For a constant in lower case, of at most 20 bytes. It is compared four bytes at a time.
+DEVICE bool text_is_keyword(struct text text, struct text keyword) {
+    enum { MOST_WORDS = 5 };
+    if (text.length != keyword.length)
+        return false;
+    u32 words[MOST_WORDS];
+    u32 differences = 0;
+    bytes_load_words(words, (keyword.length + 3) / 4, text.bytes, keyword.length, 0);
+    UNROLLED for (u32 word = 0; word < MOST_WORDS; word++) {
+        u32 wanted = 0;
+        u32 compared = 0;
+        UNROLLED for (u32 i = 0; i < 4; i++) {
+            bool within = 4 * word + i < keyword.length;
+            u8 byte = within ? keyword.bytes[4 * word + i] : 0;
+            wanted |= (u32)byte << 8 * i;
+            compared |= within ? (byte_is_letter(byte) ? 0xdfU : 0xffU) << 8 * i : 0;
+        }
+        differences |= compared ? (words[word] ^ wanted) & compared : 0;
+    }
     return !differences;
 }
 

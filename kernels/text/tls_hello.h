@@ -20,7 +20,8 @@ struct tls_cursor {
     struct text bytes;
     u32 at;
     u32 record_left;
-    u32 taken; // of the handshake
+    u32 taken;  // of the handshake
+    u32 number; // that tls_cross_records has read
     bool ran_out, broken;
 };
 
@@ -48,34 +49,57 @@ DEVICE bool tls_cursor_sound(const struct tls_cursor *cursor) {
     return !cursor->ran_out && !cursor->broken;
 }
 
-DEVICE_CALL void tls_skip(struct tls_cursor *cursor, u32 count) {
-    while (count && tls_cursor_sound(cursor)) {
-        u32 step = min_u32(min_u32(count, cursor->record_left), cursor->bytes.length - cursor->at);
-        if (!cursor->record_left)
-            tls_enter_record(cursor);
+DEVICE u32 tls_bytes_in_reach(const struct tls_cursor *cursor) {
+    return tls_cursor_sound(cursor)
+               ? min_u32(cursor->record_left, cursor->bytes.length - cursor->at)
+               : 0;
+}
+
+DEVICE void tls_advance(struct tls_cursor *cursor, u32 count) {
+    cursor->at += count;
+    cursor->record_left -= count;
+    cursor->taken += count;
+}
+
+// By value, so that the caller's cursor can stay in registers.
+DEVICE_CALL struct tls_cursor tls_cross_records(struct tls_cursor cursor, u32 count, bool reads) {
+    cursor.number = 0;
+    while (count && tls_cursor_sound(&cursor)) {
+        u32 step = min_u32(reads ? 1 : count, tls_bytes_in_reach(&cursor));
+        if (!cursor.record_left)
+            tls_enter_record(&cursor);
         else
-            cursor->ran_out = !step;
-        cursor->at += step;
-        cursor->record_left -= step;
-        cursor->taken += step;
+            cursor.ran_out = !step;
+        if (reads && step)
+            cursor.number = cursor.number << 8 | cursor.bytes.bytes[cursor.at];
+        tls_advance(&cursor, step);
         count -= step;
     }
+    return cursor;
+}
+
+DEVICE void tls_skip(struct tls_cursor *cursor, u32 count) {
+    if (count <= tls_bytes_in_reach(cursor))
+        tls_advance(cursor, count);
+    else
+        *cursor = tls_cross_records(*cursor, count, false);
 }
 
 // Returns 0 once the cursor is not sound.
 DEVICE u32 tls_number(struct tls_cursor *cursor, u32 bytes) {
-    u32 value = 0;
-    for (u32 i = 0; i < bytes; i++) {
-        tls_skip(cursor, 1);
-        if (!tls_cursor_sound(cursor))
-            return 0;
-        value = value << 8 | cursor->bytes.bytes[cursor->at - 1];
+    if (bytes > tls_bytes_in_reach(cursor)) {
+        *cursor = tls_cross_records(*cursor, bytes, true);
+        return tls_cursor_sound(cursor) ? cursor->number : 0;
     }
+    u32 value = 0;
+    for (u32 i = 0; i < bytes; i++)
+        value = value << 8 | cursor->bytes.bytes[cursor->at + i];
+    tls_advance(cursor, bytes);
     return value;
 }
 
 // Reads the length of a vector, and returns where that ends. It must end by `limit`.
-DEVICE_CALL u32 tls_open_vector(struct tls_cursor *cursor, u32 length_bytes, u32 limit) {
+DEVICE u32 tls_open_vector(struct tls_cursor *cursor, u32 length_bytes, u32 limit) {
     cursor->broken |= cursor->taken + length_bytes > limit;
     u32 length = tls_number(cursor, length_bytes);
     cursor->broken |= cursor->taken + length > limit;
@@ -95,8 +119,7 @@ DEVICE void tls_read_names(struct tls_cursor *cursor, u32 limit, struct tls_hell
         u32 length = end - cursor->taken;
         hello->ambiguous |= host_name && (hello->has_name || length > TLS_MAX_NAME_BYTES);
         if (host_name && !hello->has_name && length <= TLS_MAX_NAME_BYTES) {
-            for (u32 i = 0; i < length; i++)
-                hello->name[i] = tls_number(cursor, 1);
+            ROLLED for (u32 i = 0; i < length; i++) hello->name[i] = tls_number(cursor, 1);
             hello->name_length = length;
             hello->has_name = tls_cursor_sound(cursor);
             // A server written in C would end the name there.
@@ -132,7 +155,7 @@ DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *
 // once there are as many bytes as it announced.
 DEVICE_CALL u32 tls_read_hello(struct text bytes, struct tls_hello *hello) {
     enum { CLIENT_HELLO = 1 };
-    struct tls_cursor cursor = {bytes, 0, 0, 0, false, false};
+    struct tls_cursor cursor = {bytes, 0, 0, 0, 0, false, false};
     bool other_type = tls_number(&cursor, 1) != CLIENT_HELLO && tls_cursor_sound(&cursor);
     u32 end = tls_number(&cursor, 3);
     bool old_version = tls_number(&cursor, 2) >> 8 < 3 && tls_cursor_sound(&cursor);

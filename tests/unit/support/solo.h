@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/engine/common.h"
-#include "kernels/process.h"
+#include "kernels/process_batch.h"
 
 struct solo {
     struct stage_context context;
