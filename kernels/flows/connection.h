@@ -48,6 +48,11 @@ DEVICE void connection_open(struct flow *flow, u32 origin, u32 generation) {
     stream_follow_from(&flow->stream, origin);
 }
 
+// It has four bits, so it goes round in about four minutes.
+DEVICE u32 proposal_clock(const struct packet *packet) {
+    return packet_seconds(packet) / 16 % 16;
+}
+
 // A SYN with an ACK is a server's, whose side is not followed, and never restarts a client's. One
 // within a live connection may be a stray, and counts only once its sender goes on from it.
 DEVICE void connection_take_syn(const struct stage_context *context, struct flow *flow,
@@ -60,6 +65,7 @@ DEVICE void connection_take_syn(const struct stage_context *context, struct flow
     if (client && flow->established && !flow->closed && !flow->block.action &&
         packet_data_end_seq(packet) == first) {
         flow->proposed_origin = first;
+        flow->proposed_at = proposal_clock(packet);
         flow->has_proposal = true;
         return;
     }
@@ -69,9 +75,13 @@ DEVICE void connection_take_syn(const struct stage_context *context, struct flow
         connection_open(flow, first, context->program->generation);
 }
 
+// After two minutes no server awaits the rest of a handshake, and the old connection may come to
+// the same numbers.
 DEVICE void connection_take_other(const struct stage_context *context, struct flow *flow,
                                   const struct packet *packet) {
     u32 origin = flow->proposed_origin;
+    if (flow->has_proposal && (proposal_clock(packet) - flow->proposed_at) % 16 > 8)
+        flow->has_proposal = false;
     if (!flow->has_proposal || packet_seq(packet) - origin >= STREAM_WINDOW_BYTES)
         return;
     connection_reopen(&context->common->flows, flow, origin, packet_seconds(packet));

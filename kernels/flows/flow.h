@@ -67,6 +67,7 @@ struct flow {
     bool has_fin : 1;
     bool has_proposal : 1;
     bool guard_blocks : 1;
+    u8 proposed_at : 4; // see proposal_clock
 };
 
 static_assert(sizeof(struct flow) == 128, "a flow is one line of a GPU's cache");

@@ -57,6 +57,18 @@ def test_timeouts_follow_the_clock_of_the_capture():
     )
 
 
+def test_a_port_pair_that_was_once_blocked_gives_up_its_place_when_it_closes():
+    old = [Connection(1000) for _ in range(32)]
+    frames = at(0, *(frame for c in old for frame in c.open(HEAD, TAIL)))
+    for c in old:
+        c.isn = 500000
+    frames += at(1, *(frame for c in old for frame in c.open(get())))
+    frames += at(200, *(c.frame(len(get()), flags=FIN | ACK) for c in old))
+    frames += at(200, *numbered(512)) + at(201, *Connection().open(get()))
+    result = replay(with_engine(web(on_full="drop"), flows=16), frames)
+    assert outcome(result.verdicts[-1]) is None
+
+
 def test_a_syn_flood_pushes_out_no_connection_that_is_being_judged():
     split, blocked, silent, new = (Connection() for _ in range(4))
     before = [*split.open(HEAD), *silent.open(b""), *blocked.open(BAIT)]

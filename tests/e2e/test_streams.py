@@ -13,6 +13,7 @@ from support.streams import (
     URG,
     Connection,
     assert_cases,
+    at,
     client_hello,
     cut,
     in_records,
@@ -101,6 +102,17 @@ def test_stray_syns_and_probes_change_nothing():
             *["admin", None, None, "rest"],
         ),
     )
+
+
+def test_a_stray_syn_is_forgotten_before_an_upload_comes_to_its_number():
+    def upload(seconds_later):
+        connection = Connection()
+        head = b"PUT / HTTP/1.1\r\nContent-Length: 9999999\r\n\r\n"
+        start = [*connection.open(head), connection.frame(899999, flags=SYN)]
+        return [*at(0, *start), *at(seconds_later, connection.frame(900000, BAIT))]
+
+    assert_cases(web(), a_new_connection=(upload(100), "admin"))
+    assert_cases(web(), the_old_body=(upload(150),))
 
 
 def test_a_head_that_ends_with_the_connection():
