@@ -94,12 +94,14 @@ static struct umem *shared_umem(struct ports *ports) {
 }
 
 static void close_sockets(struct ports *ports) {
+    struct vector closing = {0};
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
         for (u32 queue = 0; self->sockets && queue < port->queues; queue++)
-            xdp_socket_close(&self->sockets[queue]);
+            xdp_socket_close(&self->sockets[queue], &closing);
     }
     umem_close(shared_umem(ports));
+    xdp_sockets_release(&closing);
 }
 
 static const char *bind_remedy(int cause) {

@@ -1,7 +1,11 @@
 #include "daemon/ports/xdp/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/base/threads.h"
 
 _Static_assert(sizeof(struct xdp_desc) == sizeof(struct granule) &&
                    offsetof(struct xdp_desc, addr) == offsetof(struct granule, low) &&
@@ -32,9 +36,35 @@ int xdp_socket_open(struct xdp_socket *socket, struct umem *umem, const char *in
     return -status;
 }
 
-void xdp_socket_close(struct xdp_socket *socket) {
+struct closer {
+    struct thread thread;
+    int fd;
+};
+
+void xdp_socket_close(struct xdp_socket *socket, struct vector *closing) {
+    int fd = socket->handle ? fcntl(xsk_socket__fd(socket->handle), F_DUPFD_CLOEXEC, 0) : -1;
+    if (fd >= 0)
+        vector_append(closing, &(struct closer){.fd = fd}, sizeof(struct closer));
     xsk_socket__delete(socket->handle);
     socket->handle = NULL;
+}
+
+static void *close_last_reference(void *closer) {
+    close(((struct closer *)closer)->fd);
+    return NULL;
+}
+
+void xdp_sockets_release(struct vector *closing) {
+    struct closer *closers = closing->data;
+    size_t count = VECTOR_COUNT(closing, struct closer);
+    struct error ignored;
+    for (size_t i = 0; i < count; i++)
+        if (!thread_start(&closers[i].thread, "gw-closer", close_last_reference, &closers[i],
+                          &ignored))
+            close_last_reference(&closers[i]);
+    for (size_t i = 0; i < count; i++)
+        thread_join(&closers[i].thread);
+    vector_free(closing);
 }
 
 void umem_close(struct umem *umem) {

@@ -29,7 +29,10 @@ struct umem {
 
 // Returns 0 or an errno. It creates the UMEM's handle if there is none.
 int xdp_socket_open(struct xdp_socket *socket, struct umem *umem, const char *interface, u32 queue);
-void xdp_socket_close(struct xdp_socket *socket);
+// Linux takes some 15 ms to let go of a socket. So the first keeps a reference to it in `closing`,
+// and the second drops all those at once.
+void xdp_socket_close(struct xdp_socket *socket, struct vector *closing);
+void xdp_sockets_release(struct vector *closing);
 // After all its sockets.
 void umem_close(struct umem *umem);
 
