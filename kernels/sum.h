@@ -79,12 +79,19 @@ DEVICE u32 sum_bytes(struct team team, const u8 *bytes, u32 length) {
     (void)team;
     u32 at = length - length % sizeof(sum_vector);
     u64 sum = at ? sum_vectors(bytes, at / sizeof(sum_vector)) : 0;
-    for (u32 word; at + sizeof word <= length; at += sizeof word) {
+    u64 word = 0;
+    for (; at + sizeof word <= length; at += sizeof word) {
         memcpy(&word, bytes + at, sizeof word);
-        sum += word;
+        sum += (u32)word + (word >> 32);
     }
-    for (; at < length; at++)
-        sum += (u32)bytes[at] << (at % 2 * 8);
+    if (length < sizeof word) {
+        for (; at < length; at++)
+            sum += (u32)bytes[at] << (at % 2 * 8);
+    } else if (at < length) { // the last word overlaps those before it
+        memcpy(&word, bytes + length - sizeof word, sizeof word);
+        word >>= 8 * (sizeof word - (length - at));
+        sum += (u32)word + (word >> 32);
+    }
     return sum_swap(sum_fold(sum));
 }
 

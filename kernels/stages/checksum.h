@@ -131,16 +131,18 @@ DEVICE_CALL void checksum_examine(struct stage_call examined) {
 
 // Every lane of the team calls it, and gets the same answer.
 DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct team team) {
-    enum { ADDRESSES_AT = 12 };
     const struct headers *headers = &packet->headers;
     const u8 *ip = packet->data + ETHERNET_BYTES;
     u32 length = headers->end - ETHERNET_BYTES - IPV4_BYTES;
     bool omitted = headers->protocol == PROTOCOL_UDP && !frame_u16(ip, IPV4_BYTES + 6);
-    u64 addresses = (u64)frame_u32(ip, ADDRESSES_AT) + frame_u32(ip, ADDRESSES_AT + 4);
-    u32 ip_sum = sum_fold(addresses + frame_u32(ip, 0) + frame_u32(ip, 4) + frame_u32(ip, 8));
-    u32 l4_sum =
-        sum_fold(addresses + headers->protocol + length + sum_bytes(team, ip + IPV4_BYTES, length));
-    return (ip_sum & l4_sum) == 0xffff && ip[0] == 0x45 && !omitted;
+    u32 words[IPV4_BYTES / sizeof(u32)];
+    bytes_load_words(words, IPV4_BYTES / sizeof(u32), ip, IPV4_BYTES, 0);
+    // The sums are modulo 0xffff, where a shift by eight bits swaps the bytes.
+    u64 addresses = (u64)words[3] + words[4];
+    u64 ip_sum = addresses + words[0] + words[1] + words[2];
+    u64 l4_sum =
+        (addresses << 8) + headers->protocol + length + sum_bytes(team, ip + IPV4_BYTES, length);
+    return (ip_sum % 0xffff == 0) & (l4_sum % 0xffff == 0) & ((u8)words[0] == 0x45) & !omitted;
 }
 
 DEVICE void checksum_run(const struct stage_call *call) {

@@ -26,7 +26,7 @@ from stages import ACTION, MATCH, PASS_OR_DROP, SPOOL_KEYS, STAGE
 ENGINE = map_of(
     {
         "device": key(
-            "auto (default) takes the first usable GPU, or else the CPU.",
+            "auto (default) takes the usable GPU nearest to the NICs, or else the CPU.",
             any_of(
                 choice("auto", "cpu", "gpu"), matching(f"{either_case('gpu')}:{NUMBER}", "gpu:N")
             ),

@@ -112,6 +112,25 @@ def test_a_literal_across_segments():
     )
 
 
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 7, 8, 10, 11, 12, 33])
+def test_a_literal_is_found_wherever_it_lies(length):
+    literal = bytes(range(128, 128 + length))
+    spec = content_filter(rule("bad", f"hex:{literal.hex()}"))
+    padded = [b"." * before + literal + b"." * after for before in range(70) for after in (0, 3)]
+    cut_short = [b"." * before + literal[:-1] for before in range(1, 20)]
+    found = replay(spec, segments(padded + cut_short)).column("rule")
+    assert found == ["bad"] * len(padded) + [None] * len(cut_short)
+    assert_cases(
+        spec,
+        **{
+            f"{before}, {n}": (Connection().open(*cut(b"." * before + literal, before + n)), "bad")
+            for before in (0, 1, 2, 3, 40)
+            for n in range(1, length)
+        },
+        whole=(Connection().open(literal), "bad"),
+    )
+
+
 def naive_rules(rules):
     def matching(payload):
         return {
