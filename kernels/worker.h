@@ -29,10 +29,9 @@ struct agenda {
 
 // Shared by the lanes: in shared memory on the GPU.
 struct worker {
-    struct worker_plan plan;
+    struct agenda agenda;
     struct stage_context context;
     struct staging staging;
-    struct agenda agenda;
     u32 order;
     u32 generation;
     u32 wanted_generation, wanted_before_poll;
@@ -44,6 +43,7 @@ struct worker {
     bool ended; // a part has done so
     u64 now_ns, started_ns, order_read_ns, published_ns;
     struct batch batch;
+    struct worker_plan plan;
 };
 
 // The leader calls it, while no lane uses a program.

@@ -5,8 +5,15 @@
 #include "kernels/schedule/timer.h"
 #include "kernels/sentinel.h"
 
-// Frames are staged from a 128-byte boundary.
-static constexpr u32 WORKER_STATE_BYTES = (sizeof(struct worker) + 127) / 128 * 128;
+// Frames are staged from the first 128-byte boundary after the last queue.
+static constexpr __host__ __device__ u32 worker_state_bytes(u32 queues) {
+    return (sizeof(struct worker) - (MAX_WORKER_QUEUES - queues) * sizeof(struct queue) + 127) /
+           128 * 128;
+}
+
+static_assert(offsetof(struct worker, plan.queues) + sizeof(worker_plan::queues) + GRANULE_BYTES >
+                  sizeof(struct worker),
+              "the queues come last");
 
 // Two kernels, so that neither has its registers allotted for the other.
 template <bool IN_PARTS>
@@ -17,19 +24,20 @@ static __global__ void __launch_bounds__(GPU_LANES, 1)
         return;
     }
     struct worker *worker = (struct worker *)near_memory;
-    u32 *shared = (u32 *)worker;
-    static_assert(offsetof(struct worker, plan) == 0, "the plan is copied to the start");
     const u32 *plan = (const u32 *)&plans[blockIdx.x];
-    FOR_EACH_LANE (i, WORKER_STATE_BYTES / sizeof(u32))
-        shared[i] = i < sizeof(struct worker_plan) / sizeof(u32) ? plan[i] : 0;
+    FOR_EACH_LANE (i, offsetof(struct worker, plan) / sizeof(u32))
+        ((u32 *)worker)[i] = 0;
+    FOR_EACH_LANE (i, sizeof(struct worker_plan) / sizeof(u32))
+        ((u32 *)&worker->plan)[i] = plan[i];
+
     lanes_sync();
     if (worker->plan.role == ROLE_SENTINEL) {
         sentinel_run(&worker->plan);
         return;
     }
     if (lane_leads()) {
-        worker->staging = {(u8 *)shared + WORKER_STATE_BYTES, shared_bytes - WORKER_STATE_BYTES,
-                           worker->plan.spill};
+        u32 taken = worker_state_bytes(worker->plan.described_queues);
+        worker->staging = {near_memory + taken, shared_bytes - taken, worker->plan.spill};
         worker_begin(worker);
     }
     lanes_sync();
@@ -43,7 +51,7 @@ const void *gpu_worker_kernel(bool in_parts) {
 }
 
 u32 gpu_worker_state_bytes(void) {
-    return WORKER_STATE_BYTES;
+    return worker_state_bytes(MAX_WORKER_QUEUES);
 }
 
 #ifdef OWN_STAGES_PATH

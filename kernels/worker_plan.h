@@ -25,8 +25,6 @@ enum role { ROLE_FUSED, ROLE_RECEIVER, ROLE_PROCESSOR, ROLE_SENDER, ROLE_SENTINE
 
 struct worker_plan {
     // From the ports.
-    u32 queue_count;
-    struct queue queues[MAX_WORKER_QUEUES];
     struct egress egress[MAX_PORTS];
     struct schedules schedules;
     struct event_rings events;
@@ -50,4 +48,9 @@ struct worker_plan {
     const struct program *program;
     u64 *counters;
     u64 *published_counters;
+
+    // From the ports. They come last, so that a GPU can use the room of those that are absent.
+    u32 queue_count;
+    u32 described_queues; // the same, but a processor drives none and still looks at them
+    struct queue queues[MAX_WORKER_QUEUES];
 };

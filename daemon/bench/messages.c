@@ -3,16 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/bench/prose.h"
 #include "kernels/reset.h"
 
 #define BLOCKED_NAME "blocked.example"
 #define BLOCKED_CONTENT "bad-content"
-
-static const char body_text[] =
-    "<li class=\"item\"><a href=\"/catalogue/lamps\">Desk lamp, brushed steel</a> with a weighted "
-    "base, two joints and a cable of three metres.</li>\n{\"id\": 40213, \"price\": 59.90, "
-    "\"stock\": [12, 0, 7], \"note\": \"delivery within five working days\"}\n<p>Orders placed "
-    "before noon leave the warehouse on the same day, and returns are free for a month.</p>\n";
 
 static const char browser_fields[] =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0\r\n"
@@ -75,11 +70,8 @@ static u32 write_head(u8 *bytes, const struct bench_message *message) {
 }
 
 static void fill_with_text(u8 *bytes, u32 at, const struct bench_message *message) {
-    for (u32 piece; at < message->total_bytes; at += piece) {
-        u32 in_text = (at + 31ULL * message->number) % (sizeof body_text - 1);
-        piece = min_u32(message->total_bytes - at, sizeof body_text - 1 - in_text);
-        memcpy(bytes + at, body_text + in_text, piece);
-    }
+    if (at < message->total_bytes)
+        prose_fill(bytes + at, message->total_bytes - at, message->number);
 }
 
 // The literals of near_miss() in scripts/bench_lists.py, each with one inner byte changed. That is

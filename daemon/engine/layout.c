@@ -37,6 +37,7 @@ static void make_part(struct worker_plan *part, const struct wiring *wiring, u32
     *part = wiring->plans[worker];
     part->worker = worker;
     part->role = role;
+    part->described_queues = part->queue_count;
     part->taps.plan.place = worker;
     if (role == ROLE_RECEIVER || role == ROLE_SENDER)
         part->taps.plan.order = NULL;

@@ -12,7 +12,7 @@
 extern __shared__ __align__(128) u8 near_memory[];
 
 template <typename T> struct near_pointer {
-    u32 offset; // nothing that is pointed to lies at 0
+    u32 offset; // no such pointer leads to the very start
 
     near_pointer() = default;
     __device__ near_pointer(T *pointer) : offset(pointer ? (const u8 *)pointer - near_memory : 0) {

@@ -43,12 +43,13 @@ DEVICE void http_split_field(struct text line, struct text *name, struct text *v
     *value = colon < line.length ? text_from(line, colon + 1) : text_of(NULL, 0);
 }
 
-#define HTTP_USUAL_METHODS(X)                                                          \
-    X("GET")                                                                           \
-    X("POST")                                                                          \
-    X("HEAD")                                                                          \
-    X("PUT") X("DELETE") X("OPTIONS") X("PATCH") X("TRACE") X("CONNECT") X("PROPFIND") \
-        X("PROPPATCH") X("MKCOL") X("REPORT")
+#define HTTP_USUAL_METHODS(X)                                                                \
+    X("GET")                                                                                 \
+    X("POST")                                                                                \
+    X("HEAD")                                                                                \
+    X("PUT")                                                                                 \
+    X("DELETE") X("OPTIONS") X("PATCH") X("TRACE") X("CONNECT") X("PROPFIND") X("PROPPATCH") \
+        X("MKCOL") X("REPORT")
 
 // Whether a registered method starts with these bytes, which may end in the space after it. Their
 // first eight are compared at once.
