@@ -16,8 +16,8 @@ logging.getLogger("scapy").setLevel(logging.ERROR)
 
 from support import dpdk, pcaps  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
-from support.frames import get, segment  # noqa: E402
-from support.program import DEVICE, ROOT  # noqa: E402
+from support.frames import ether, get, ip4, segment, tcp  # noqa: E402
+from support.program import DEVICE, ROOT, with_engine  # noqa: E402
 
 FLOWS = 1024  # on each queue
 RING_BITS = 11
@@ -29,7 +29,8 @@ def request(number, frame_size):
     room = frame_size - len(segment(b""))
     head = get(f"/shop/item/{number}", "www.example.org", f"{fields}Content-Length: 0000\r\n")
     head = head.replace(b"GET", b"PUT").replace(b"0000", b"%04d" % max(room - len(head), 0))
-    return segment(head.ljust(room, b"x")[:room], sport=1024 + number)
+    client = ip4(src=f"198.18.{number >> 8}.{number & 255}")
+    return bytes(ether() / client / tcp(sport=1024 + number) / head.ljust(room, b"x")[:room])
 
 
 def testpmd(devices, queues, cores, *options):
@@ -73,7 +74,10 @@ def rate_of_daemon(folder, options):
     pipelines = pipelines.partition("  - {name: back")[0].replace("to: inside", "to: outside")
     pipelines = pipelines.replace("file: ", f"file: {ROOT}/pipelines/")
     port = {"device": dpdk.memif(folder, "server"), "queues": options.queues}
-    daemon = Daemon(folder, dpdk.spec({"outside": port}, pipelines), device=options.device)
+    spec = dpdk.spec({"outside": port}, pipelines)
+    if options.processors:
+        spec = with_engine(spec, layout="split", processors=options.processors)
+    daemon = Daemon(folder, spec, device=options.device)
 
     def finish():
         stats = daemon.stats_at_rest()
@@ -90,6 +94,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default=DEVICE)
     parser.add_argument("--queues", type=int, default=4)
+    parser.add_argument("--processors", type=int, help="for each queue, in the split layout")
     parser.add_argument("--frame-size", type=int, default=1514)
     parser.add_argument("--seconds", type=float, default=5)
     options = parser.parse_args()
