@@ -103,7 +103,9 @@ DEVICE_CALL u32 held_put(const struct buffer_pool *pools, struct held *held,
     u64 *bits = held_bits(pools, held);
     u32 begin = segment.seq - held->base;
     u32 end = begin + segment.text.length;
-    ROLLED for (u32 word = (held->extent + 63) / 64; word * 64 < end; word++) bits[word] = 0;
+    ROLLED
+    for (u32 word = (held->extent + 63) / 64; word * 64 < end; word++)
+        bits[word] = 0;
     held->extent = max_u32(held->extent, end);
 
     u32 result = HOLD_KNOWN;
@@ -117,7 +119,8 @@ DEVICE_CALL u32 held_put(const struct buffer_pool *pools, struct held *held,
         result = max_u32(result, present == range ? HOLD_KNOWN : HOLD_ADDED);
         if (!present)
             bytes_copy_run(bytes + at, source, count);
-        ROLLED for (u32 i = 0; present && i < count; i++) {
+        ROLLED
+        for (u32 i = 0; present && i < count; i++) {
             if (!(present >> i & 1))
                 bytes[at + i] = source[i];
             else if (bytes[at + i] != source[i])

@@ -48,7 +48,9 @@ DEVICE void sip_take(struct sip *sip, u64 word) {
 }
 
 DEVICE u64 sip_squeeze(struct sip *sip) {
-    ROLLED for (u32 round = 0; round < 3; round++) sip_round(sip);
+    ROLLED
+    for (u32 round = 0; round < 3; round++)
+        sip_round(sip);
     return sip->a ^ sip->b ^ sip->c ^ sip->d;
 }
 

@@ -85,7 +85,8 @@ DEVICE u32 tags_like(u64 tags, struct connection_key key) {
 
 DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, struct connection_key key) {
     u32 places = 0;
-    UNROLLED for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i += 2) {
+    UNROLLED
+    for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i += 2) {
         struct granule tags = common_load_granule(&bucket->tags[i]);
         places |= (tags_like(tags.low, key) | tags_like(tags.high, key) << TAGS_IN_WORD)
                   << i * TAGS_IN_WORD;
@@ -120,7 +121,8 @@ DEVICE bool flow_take(const struct flow_table *table, u32 place, struct flow *co
     if (!common_try_lock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS))
         return false;
     const union flow_line *line = &table->flows[place];
-    UNROLLED for (u32 i = 0; i < sizeof *line / GRANULE_BYTES; i++)
+    UNROLLED
+    for (u32 i = 0; i < sizeof *line / GRANULE_BYTES; i++)
         granule_unpack((u8 *)copy + i * GRANULE_BYTES, line->granules[i]);
     copy->place = place;
     return true;
@@ -135,8 +137,9 @@ DEVICE void flow_put_back(const struct flow_table *table, struct flow_copy *copy
     if (!copy->locked)
         return;
     union flow_line *line = &table->flows[flow->place];
-    UNROLLED for (u32 i = 0; i < sizeof *line / GRANULE_BYTES; i++) line->granules[i] =
-        granule_pack((const u8 *)flow + i * GRANULE_BYTES);
+    UNROLLED
+    for (u32 i = 0; i < sizeof *line / GRANULE_BYTES; i++)
+        line->granules[i] = granule_pack((const u8 *)flow + i * GRANULE_BYTES);
     flow_unlock(table, flow->place);
     copy->locked = false;
 }

@@ -75,7 +75,8 @@ DEVICE u32 turns_deal(u32 i, u32 effort) {
     u32 rank = i != NO_TURN ? lanes_claim(&counts[effort], 1) : 0;
     lanes_sync();
     u32 heavy = 0;
-    UNROLLED for (u32 other = 0; other < EFFORT_LIGHT; other++) {
+    UNROLLED
+    for (u32 other = 0; other < EFFORT_LIGHT; other++) {
         rank += other < effort && effort != EFFORT_LIGHT ? counts[other] : 0;
         heavy += counts[other];
     }

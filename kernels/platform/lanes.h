@@ -75,7 +75,9 @@ DEVICE void bytes_clear(void *bytes, u32 count) {
 
 // For a small record of whole u64. Compilers clear one with narrow stores, or with `rep stos`.
 DEVICE void bytes_clear_words(void *record, u32 count) {
-    UNROLLED for (u32 i = 0; i < count / sizeof(u64); i++)((any_u64 *)record)[i] = 0;
+    UNROLLED
+    for (u32 i = 0; i < count / sizeof(u64); i++)
+        ((any_u64 *)record)[i] = 0;
 }
 
 // From and to any type whose address is a multiple of eight.

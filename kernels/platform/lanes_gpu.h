@@ -195,7 +195,8 @@ DEVICE_CALL u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
     u32 skew = (u64)bytes % GRANULE_BYTES;
     const uint4 *granules = (const uint4 *)(bytes - skew);
     u32 within = ~0U << skew;
-    ROLLED for (u32 at = 0; length && at < skew + length; at += GRANULE_BYTES, within = ~0U) {
+    ROLLED
+    for (u32 at = 0; length && at < skew + length; at += GRANULE_BYTES, within = ~0U) {
         uint4 words = *granules++;
         u32 found = (words_zero_bits(words.x ^ pattern, words.y ^ pattern) |
                      words_zero_bits(words.z ^ pattern, words.w ^ pattern) << 8) &
@@ -214,7 +215,8 @@ DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length,
     u32 last = (skew + length - 1) / sizeof(u32);
     u32 index = (skew + first) >> 2;
     u32 low = aligned[min_u32(index, last)];
-    UNROLLED for (u32 i = 0; i < count; i++) {
+    UNROLLED
+    for (u32 i = 0; i < count; i++) {
         u32 high = aligned[min_u32(index + i + 1, last)];
         words[i] = __funnelshift_r(low, high, 8 * (skew + first));
         low = high;
@@ -223,17 +225,21 @@ DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length,
 
 // Between any two addresses, where memcpy would go byte by byte.
 DEVICE_CALL void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
-    enum { WORDS = 4 };
-    ROLLED for (u32 at = 0; at < count;) {
+    enum { WORDS = GRANULE_BYTES / sizeof(u32) };
+    ROLLED
+    for (u32 at = 0; at < count;) {
         u32 words[WORDS];
         bytes_load_words(words, WORDS, from, count, (int)at);
-        u32 skew = (u64)(to + at) % sizeof(u32);
-        u32 step = min_u32(count - at, sizeof words - skew);
-        if (step == sizeof words) {
-            UNROLLED for (u32 i = 0; i < WORDS; i++)((u32 *)(to + at))[i] = words[i];
+        u32 step = min_u32(count - at, GRANULE_BYTES - (u64)(to + at) % sizeof(u32));
+        if (step == GRANULE_BYTES) {
+            UNROLLED
+            for (u32 i = 0; i < WORDS; i++)
+                ((u32 *)(to + at))[i] = words[i];
         } else {
-            UNROLLED for (u32 i = 0; i < sizeof words; i++) if (i < step) to[at + i] =
-                words[i / sizeof(u32)] >> 8 * (i % sizeof(u32));
+            UNROLLED
+            for (u32 i = 0; i < GRANULE_BYTES; i++)
+                if (i < step)
+                    to[at + i] = words[i / sizeof(u32)] >> 8 * (i % sizeof(u32));
         }
         at += step;
     }

@@ -15,6 +15,7 @@ template <typename T> struct near_pointer {
     u32 offset; // no such pointer leads to the very start
 
     near_pointer() = default;
+    // NOLINTNEXTLINE(clang-analyzer-security.PointerSub): every NEAR object lies in that array
     __device__ near_pointer(T *pointer) : offset(pointer ? (const u8 *)pointer - near_memory : 0) {
     }
     __device__ T *operator->() const {

@@ -58,7 +58,8 @@ DEVICE_CALL void content_keep_tail(const struct flow_table *table, u32 most, str
     u32 total = joint.before.length + joint.after.length;
     u32 length = min_u32(total, most);
     u32 kept = length - min_u32(length, joint.after.length);
-    ROLLED for (u32 i = 0; i < kept; i++) // they move down within the tail
+    ROLLED
+    for (u32 i = 0; i < kept; i++) // they move down within the tail
         tail[i] = tail[joint.before.length - kept + i];
     bytes_copy_run(tail + kept, joint.after.bytes + joint.after.length - (length - kept),
                    length - kept);

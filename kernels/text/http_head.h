@@ -43,27 +43,21 @@ DEVICE void http_split_field(struct text line, struct text *name, struct text *v
     *value = colon < line.length ? text_from(line, colon + 1) : text_of(NULL, 0);
 }
 
-#define HTTP_USUAL_METHODS(X)                                                                \
-    X("GET")                                                                                 \
-    X("POST")                                                                                \
-    X("HEAD")                                                                                \
-    X("PUT")                                                                                 \
-    X("DELETE") X("OPTIONS") X("PATCH") X("TRACE") X("CONNECT") X("PROPFIND") X("PROPPATCH") \
-        X("MKCOL") X("REPORT")
+// For a constant text. `word` is text_first_word(start).
+DEVICE bool http_method_starts(struct text method, struct text start, u64 word) {
+    u64 mask = start.length < sizeof word ? (1ULL << 8 * start.length) - 1 : ~0ULL;
+    return (text_first_word(method) & mask) == word && start.length <= method.length &&
+           (method.length <= sizeof word || text_starts_with(method, start));
+}
 
-// Whether a registered method starts with these bytes, which may end in the space after it. Their
-// first eight are compared at once.
+// Whether a registered method starts with these bytes, which may end in the space after it.
 DEVICE_CALL bool http_starts_usual_method(struct text start) {
     u64 word = text_first_word(start);
-    u64 mask = start.length < sizeof word ? (1ULL << 8 * start.length) - 1 : ~0ULL;
-    bool usual = false;
-#define X(method)                                                  \
-    usual |= (text_first_word(TEXT(method " ")) & mask) == word && \
-             start.length <= sizeof(method) &&                     \
-             (sizeof(method) <= sizeof word || text_starts_with(TEXT(method " "), start));
-    HTTP_USUAL_METHODS(X)
-#undef X
-    return usual;
+#define STARTS(method) http_method_starts(TEXT(method " "), start, word)
+    return STARTS("GET") || STARTS("POST") || STARTS("HEAD") || STARTS("PUT") || STARTS("DELETE") ||
+           STARTS("OPTIONS") || STARTS("PATCH") || STARTS("TRACE") || STARTS("CONNECT") ||
+           STARTS("PROPFIND") || STARTS("PROPPATCH") || STARTS("MKCOL") || STARTS("REPORT");
+#undef STARTS
 }
 
 // A line that lacks a version is a request only with a registered method and a fitting target.
@@ -85,7 +79,9 @@ DEVICE_CALL u32 http_likeness_without_version(struct text method, struct text ta
 // Cuts a final "HTTP/x.y" off the line, if there is one.
 DEVICE bool http_cut_version(struct text *line) {
     u32 start = line->length;
-    ROLLED while (start && !byte_is_blank(line->bytes[start - 1])) start--;
+    ROLLED
+    while (start && !byte_is_blank(line->bytes[start - 1]))
+        start--;
     struct text word = text_from(*line, start);
     if (!start || word.length < 6 || !text_is_keyword(text_before(word, 5), TEXT("http/")))
         return false;
@@ -96,7 +92,8 @@ DEVICE bool http_cut_version(struct text *line) {
 DEVICE void http_read_content_length(struct http_head *head, struct text value, bool repeated) {
     u64 length = 0;
     head->ambiguous |= value.length == 0 || value.length > 18;
-    ROLLED for (u32 i = 0; i < value.length; i++) {
+    ROLLED
+    for (u32 i = 0; i < value.length; i++) {
         head->ambiguous |= !byte_is_digit(value.bytes[i]);
         length = length * 10 + (value.bytes[i] & 0xf);
     }
@@ -107,7 +104,9 @@ DEVICE void http_read_content_length(struct http_head *head, struct text value, 
 // RFC 9112 section 6.3: the last coding must be chunked, and nothing else may give the length.
 DEVICE void http_read_codings(struct http_head *head, struct text value) {
     u32 start = value.length;
-    ROLLED while (start && value.bytes[start - 1] != ',') start--;
+    ROLLED
+    while (start && value.bytes[start - 1] != ',')
+        start--;
     head->ambiguous |= head->chunked;
     head->chunked = text_is_keyword(text_trim(text_from(value, start)), TEXT("chunked"));
     head->ambiguous |= !head->chunked;
@@ -126,7 +125,8 @@ DEVICE void http_read_host(struct http_head *head, struct text value) {
 DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
     bool has_length = false;
     struct text line;
-    ROLLED while (http_take_line(rest, &line)) {
+    ROLLED
+    while (http_take_line(rest, &line)) {
         if (!line.length)
             return true;
         head->fields.length = rest->bytes - head->fields.bytes;
@@ -157,10 +157,10 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
 // Fills `head` as far as the bytes go, if they surely start a request.
 DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
     struct text method = text_before(bytes, 0);
-    ROLLED while (
-        method.length < bytes.length &&
-        byte_is_token(bytes.bytes[method.length])) if (++method.length >
-                                                       HTTP_MAX_METHOD_BYTES) return LIKE_NOT;
+    ROLLED
+    while (method.length < bytes.length && byte_is_token(bytes.bytes[method.length]))
+        if (++method.length > HTTP_MAX_METHOD_BYTES)
+            return LIKE_NOT;
     if (method.length == bytes.length)
         return http_starts_usual_method(method) ? LIKE_START : LIKE_BARELY;
     if (!method.length || !byte_is_blank(bytes.bytes[method.length]))
@@ -193,8 +193,10 @@ DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
 
 // Whether the bytes from `from` on hold the end of the first line, or else of an empty one.
 DEVICE bool http_head_may_end(struct text head, u32 from, bool first_line_whole) {
-    ROLLED for (u32 at = from; (at += text_find(text_from(head, at), '\n')) < head.length;
-                at++) if (!first_line_whole || at < 2 ||
-                          head.bytes[at - 1 - (head.bytes[at - 1] == '\r')] == '\n') return true;
+    ROLLED
+    for (u32 at = from; (at += text_find(text_from(head, at), '\n')) < head.length; at++)
+        if (!first_line_whole || at < 2 ||
+            head.bytes[at - 1 - (head.bytes[at - 1] == '\r')] == '\n')
+            return true;
     return false;
 }

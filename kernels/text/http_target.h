@@ -10,7 +10,9 @@ struct http_target {
 
 DEVICE struct text http_without_userinfo(struct text authority) {
     u32 start = authority.length;
-    ROLLED while (start && authority.bytes[start - 1] != '@') start--;
+    ROLLED
+    while (start && authority.bytes[start - 1] != '@')
+        start--;
     return text_from(authority, start);
 }
 
@@ -37,7 +39,8 @@ DEVICE struct http_target http_split_target(struct text method, struct text targ
 
 DEVICE bool http_path_is_normal(struct text path) {
     u8 previous = 0;
-    ROLLED for (u32 i = 0; i < path.length; i++) {
+    ROLLED
+    for (u32 i = 0; i < path.length; i++) {
         u8 byte = path.bytes[i];
         if (byte == '%' || (previous == '/' && (byte == '/' || byte == '.')))
             return false;
@@ -55,14 +58,17 @@ DEVICE u32 http_drop_dot_segment(const u8 *path, u32 length) {
     length -= 2;
     if (length > 1)
         length--;
-    ROLLED while (length && path[length - 1] != '/') length--;
+    ROLLED
+    while (length && path[length - 1] != '/')
+        length--;
     return length;
 }
 
 // Decodes once, then removes dot segments and repeated slashes. `out` holds path.length bytes.
 DEVICE_CALL struct text http_normalise_path(struct text path, u8 *out) {
     u32 length = 0;
-    ROLLED for (u32 i = 0; i < path.length; i++) {
+    ROLLED
+    for (u32 i = 0; i < path.length; i++) {
         u8 byte = path.bytes[i];
         if (byte == '%' && i + 2 < path.length) {
             u32 high = byte_hex_value(path.bytes[i + 1]);

@@ -99,7 +99,8 @@ DEVICE bool literal_lies_at(const struct program *program, struct literal litera
     if (window_end < literal.window_end || end <= haystack.before.length ||
         end > haystack.before.length + haystack.after.length)
         return false;
-    ROLLED for (u32 i = 0; i < literal.length; i++) {
+    ROLLED
+    for (u32 i = 0; i < literal.length; i++) {
         u8 byte = haystack_byte(haystack, start + i);
         if ((literal.nocase ? byte_lower(byte) : byte) != bytes[i])
             return false;
@@ -143,7 +144,8 @@ DEVICE struct stretch stretch_at(struct haystack haystack, u32 at) {
     struct stretch earlier;
     bytes_load_words(earlier.words, 1 + STRETCH_WORDS, haystack.before.bytes,
                      haystack.before.length, first);
-    UNROLLED for (u32 i = 0; i <= STRETCH_WORDS; i++) {
+    UNROLLED
+    for (u32 i = 0; i <= STRETCH_WORDS; i++) {
         u32 bytes = min_u32(before_seam - min_u32(before_seam, i * sizeof(u32)), sizeof(u32));
         u32 mask = (1ULL << 8 * bytes) - 1;
         stretch.words[i] = (earlier.words[i] & mask) | (stretch.words[i] & ~mask);
@@ -155,7 +157,8 @@ DEVICE struct stretch stretch_at(struct haystack haystack, u32 at) {
 DEVICE struct window_hash stretch_hash(const struct stretch *stretch, u32 word, u32 early,
                                        u32 width) {
     u64 bytes = 0;
-    UNROLLED for (u32 i = 0; i < STRETCH_WORDS; i++) // an index would cost a GPU the registers
+    UNROLLED
+    for (u32 i = 0; i < STRETCH_WORDS; i++) // an index would cost a GPU the registers
         bytes = i == word ? (u64)stretch->words[i + 1] << 32 | stretch->words[i] : bytes;
     return window_hash_of(bytes << 8 * early, width);
 }
@@ -164,7 +167,8 @@ DEVICE struct window_hash stretch_hash(const struct stretch *stretch, u32 word, 
 DEVICE u32 stretch_probe(const struct stretch *stretch, const u64 *filter, u32 filter_words,
                          u32 early, u32 width) {
     u32 hits = 0;
-    UNROLLED for (u32 word = 0; word < STRETCH_WORDS; word++) {
+    UNROLLED
+    for (u32 word = 0; word < STRETCH_WORDS; word++) {
         struct window_hash hash = stretch_hash(stretch, word, early, width);
         hits += literal_filter_has(filter[literal_slot(hash.word, filter_words)], hash.key) << word;
     }
@@ -187,9 +191,10 @@ DEVICE_CALL struct literal_search literals_scan(const struct program *program,
         u64 hits = stretch_probe(&stretch, filter, words, 0, WIDE_WINDOW) |
                    stretch_probe(&stretch, filter, words, 0, WIDEST_WINDOW) << STRETCH_WORDS;
         for (u32 widths = narrow_widths; widths; widths &= widths - 1)
-            ROLLED for (u32 early = 0, shift = lowest_bit(widths); early < LITERAL_STRIDE; early++)
-                hits |= (u64)stretch_probe(&stretch, filter, words, early, 1U << shift)
-                        << STRETCH_WORDS * ((shift + 1) * LITERAL_STRIDE + early);
+            ROLLED
+        for (u32 early = 0, shift = lowest_bit(widths); early < LITERAL_STRIDE; early++)
+            hits |= (u64)stretch_probe(&stretch, filter, words, early, 1U << shift)
+                    << STRETCH_WORDS * ((shift + 1) * LITERAL_STRIDE + early);
         for (; hits; hits &= hits - 1) {
             u32 word = lowest_bit(hits) % STRETCH_WORDS;
             u32 kind = lowest_bit(hits) / STRETCH_WORDS;

@@ -25,7 +25,8 @@ DEVICE u32 message_kind_of(struct text text) {
 // A server overlooks empty lines before a request (RFC 9112 section 2.2).
 DEVICE u32 message_lead_bytes(struct text text) {
     u32 count = 0;
-    ROLLED while (count < text.length && (text.bytes[count] == '\r' || text.bytes[count] == '\n'))
+    ROLLED
+    while (count < text.length && (text.bytes[count] == '\r' || text.bytes[count] == '\n'))
         count++;
     return count;
 }

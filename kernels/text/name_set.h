@@ -25,7 +25,8 @@ DEVICE u32 name_hash_step(u32 hash, u8 byte) { // FNV-1a
 DEVICE u32 name_set_find(const struct program *program, struct table set, u32 hash,
                          struct text name) {
     const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
-    ROLLED for (u32 i = (hash ^ hash >> 15) & (set.count - 1);; i = (i + 1) & (set.count - 1)) {
+    ROLLED
+    for (u32 i = (hash ^ hash >> 15) & (set.count - 1);; i = (i + 1) & (set.count - 1)) {
         struct name_slot slot = slots[i];
         if (!slot.name ||
             (slot.hash == hash &&
@@ -41,7 +42,8 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
         name = text_of(plain, sizeof plain);
     const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
     u32 hash = NAME_HASH_START;
-    ROLLED for (u32 start = name.length; start-- > 0;) {
+    ROLLED
+    for (u32 start = name.length; start-- > 0;) {
         hash = name_hash_step(hash, name.bytes[start]);
         if (start && name.bytes[start - 1] != '.')
             continue;

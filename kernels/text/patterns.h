@@ -16,7 +16,8 @@ DEVICE bool pattern_matches(struct text pattern, struct text value) {
     u32 at = 0;
     u32 after_star = 0;
     u32 star_end = 0;
-    ROLLED for (u32 i = 0; i < value.length;) {
+    ROLLED
+    for (u32 i = 0; i < value.length;) {
         if (at < pattern.length && pattern.bytes[at] == '*') {
             after_star = ++at;
             star_end = i;
@@ -33,22 +34,28 @@ DEVICE bool pattern_matches(struct text pattern, struct text value) {
             return false;
         }
     }
-    ROLLED while (at < pattern.length && pattern.bytes[at] == '*') at++;
+    ROLLED
+    while (at < pattern.length && pattern.bytes[at] == '*')
+        at++;
     return at == pattern.length;
 }
 
 DEVICE_CALL bool patterns_match(const struct program *program, struct table list,
                                 struct text value) {
     const struct table *patterns = PROGRAM_AT(program, struct table, list.offset);
-    ROLLED for (u32 i = 0; i < list.count;
-                i++) if (pattern_matches(program_text(program, patterns[i]), value)) return true;
+    ROLLED
+    for (u32 i = 0; i < list.count; i++)
+        if (pattern_matches(program_text(program, patterns[i]), value))
+            return true;
     return false;
 }
 
 DEVICE bool words_contain_nocase(const struct program *program, struct table list,
                                  struct text word) {
     const struct table *words = PROGRAM_AT(program, struct table, list.offset);
-    ROLLED for (u32 i = 0; i < list.count;
-                i++) if (text_equal_nocase(program_text(program, words[i]), word)) return true;
+    ROLLED
+    for (u32 i = 0; i < list.count; i++)
+        if (text_equal_nocase(program_text(program, words[i]), word))
+            return true;
     return false;
 }

@@ -61,13 +61,17 @@ DEVICE u32 byte_hex_value(u8 byte) {
 }
 
 DEVICE struct text text_skip_blanks(struct text text) {
-    ROLLED while (text.length && byte_is_blank(text.bytes[0])) text = text_from(text, 1);
+    ROLLED
+    while (text.length && byte_is_blank(text.bytes[0]))
+        text = text_from(text, 1);
     return text;
 }
 
 DEVICE struct text text_trim(struct text text) {
     text = text_skip_blanks(text);
-    ROLLED while (text.length && byte_is_blank(text.bytes[text.length - 1])) text.length--;
+    ROLLED
+    while (text.length && byte_is_blank(text.bytes[text.length - 1]))
+        text.length--;
     return text;
 }
 
@@ -89,10 +93,12 @@ DEVICE bool text_is_keyword(struct text text, struct text keyword) {
     u32 words[MOST_WORDS];
     u32 differences = 0;
     bytes_load_words(words, (keyword.length + 3) / 4, text.bytes, keyword.length, 0);
-    UNROLLED for (u32 word = 0; word < MOST_WORDS; word++) {
+    UNROLLED
+    for (u32 word = 0; word < MOST_WORDS; word++) {
         u32 wanted = 0;
         u32 compared = 0;
-        UNROLLED for (u32 i = 0; i < 4; i++) {
+        UNROLLED
+        for (u32 i = 0; i < 4; i++) {
             bool within = 4 * word + i < keyword.length;
             u8 byte = within ? keyword.bytes[4 * word + i] : 0;
             wanted |= (u32)byte << 8 * i;
@@ -106,8 +112,9 @@ DEVICE bool text_is_keyword(struct text text, struct text keyword) {
 // The first eight bytes or fewer, the first one lowest.
 DEVICE u64 text_first_word(struct text text) {
     u64 word = 0;
-    UNROLLED for (u32 i = 0; i < sizeof word; i++) word |=
-        i < text.length ? (u64)text.bytes[i] << 8 * i : 0;
+    UNROLLED
+    for (u32 i = 0; i < sizeof word; i++)
+        word |= i < text.length ? (u64)text.bytes[i] << 8 * i : 0;
     return word;
 }
 

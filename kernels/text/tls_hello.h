@@ -119,7 +119,9 @@ DEVICE void tls_read_names(struct tls_cursor *cursor, u32 limit, struct tls_hell
         u32 length = end - cursor->taken;
         hello->ambiguous |= host_name && (hello->has_name || length > TLS_MAX_NAME_BYTES);
         if (host_name && !hello->has_name && length <= TLS_MAX_NAME_BYTES) {
-            ROLLED for (u32 i = 0; i < length; i++) hello->name[i] = tls_number(cursor, 1);
+            ROLLED
+            for (u32 i = 0; i < length; i++)
+                hello->name[i] = tls_number(cursor, 1);
             hello->name_length = length;
             hello->has_name = tls_cursor_sound(cursor);
             // A server written in C would end the name there.
