@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/parse.h"
+#include "kernels/program.h"
 
 enum match_key {
     MATCH_PROTOCOL,
@@ -28,6 +29,10 @@ struct range {
 // Followed by its ranges.
 struct range_set {
     u64 count;
+    // A long set of 32-bit values has a guide, which saves most of the search's dependent loads.
+    // For each value of their top bits, and one more, it holds the last range that starts no later,
+    // or 0.
+    u32 guide, guide_shift;
 };
 
 struct condition {
@@ -50,6 +55,14 @@ DEVICE_CALL int range_set_contains(tables_ref tables, u32 set, u64 high, u64 low
     u32 range = set + sizeof(struct range_set);
     if (count == 0)
         return false;
+#ifndef __bpf__ // the verifier has enough to do
+    const struct range_set *header = PROGRAM_AT(tables, struct range_set, set);
+    if (header->guide) {
+        const u32 *guide = PROGRAM_AT(tables, u32, header->guide) + (low >> header->guide_shift);
+        range += guide[0] * sizeof(struct range);
+        count = guide[1] - guide[0] + 1;
+    }
+#endif
     BOUNDED for (u32 step = 0; step < 32; step++) {
         count = untracked(count);
         if (count <= 1)

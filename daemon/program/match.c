@@ -176,8 +176,22 @@ static int compare_starts(const void *left, const void *right) {
            wide_at_most(a->first_high, a->first_low, b->first_high, b->first_low);
 }
 
+static void add_guide(struct builder *builder, const struct range *ranges, struct range_set *set) {
+    u32 slots = power_of_two_from(set->count);
+    u32 *guide = allocate(slots + 1, sizeof *guide);
+    set->guide_shift = 32 - lowest_bit(slots);
+    for (u32 slot = 0, last = 0; slot <= slots; slot++) {
+        while (last + 1 < set->count && ranges[last + 1].first_low <= (u64)slot << set->guide_shift)
+            last++;
+        guide[slot] = last;
+    }
+    set->guide = builder_add(builder, guide, (slots + 1) * sizeof *guide);
+    free(guide);
+}
+
 // Sorts the ranges and joins those that overlap, as the binary search needs.
-static u32 add_set(struct builder *builder, struct vector *vector) {
+static u32 add_set(struct builder *builder, struct vector *vector, bool narrow) {
+    enum { LEAST_TO_GUIDE = 64 };
     struct range *ranges = vector->data;
     size_t total = VECTOR_COUNT(vector, struct range);
     struct range_set set = {0};
@@ -194,6 +208,8 @@ static u32 add_set(struct builder *builder, struct vector *vector) {
             last->last_low = next.last_low;
         }
     }
+    if (narrow && set.count >= LEAST_TO_GUIDE)
+        add_guide(builder, ranges, &set);
     u32 offset = builder_add(builder, &set, sizeof set);
     builder_add(builder, ranges, set.count * sizeof *ranges);
     vector_free(vector);
@@ -226,8 +242,8 @@ u32 match_compile(struct builder *builder, const struct node *map, const char **
                                                                 takers[key], &ranges));
         struct condition *condition = &conditions[match.count++];
         condition->key = key;
-        condition->set = add_set(builder, &ranges.narrow);
-        condition->ipv6_set = add_set(builder, &ranges.ipv6);
+        condition->set = add_set(builder, &ranges.narrow, true);
+        condition->ipv6_set = add_set(builder, &ranges.ipv6, false);
     }
     if (!match.count)
         return 0;

@@ -39,6 +39,16 @@ def test_a_list_with_semicolons_for_comments(tmp_path):
     assert replay(spec, frames).column("verdict") == ["drop", "forward"]
 
 
+def test_the_ends_of_a_list_that_is_long_enough_for_a_guide():
+    singles = [f"10.0.0.{2 * n}" for n in range(100)]
+    listed = ["0.0.0.1", *singles, "64.0.0.0/3", "255.255.255.255"]
+    inside = ["0.0.0.1", *singles, "64.0.0.0", "80.1.2.3", "95.255.255.255", "255.255.255.255"]
+    outside = ["0.0.0.0", "0.0.0.2", "10.0.0.1", "10.0.0.199", "63.255.255.255", "96.0.0.0"]
+    spec = pipeline({"acl": {"rules": [{"name": "listed", "src": listed, "action": "drop"}]}})
+    frames = [ether() / ip4(src=src) / udp() for src in inside + outside]
+    assert replay(spec, frames).column("rule") == ["listed"] * len(inside) + [None] * len(outside)
+
+
 def test_a_million_prefixes_agree_with_a_naive_matcher(tmp_path):
     rng = random.Random(1)
     lengths = {32: (22, 24, 29, 32), 128: (24, 48, 64, 128)}
