@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/parse.h"
-#include "kernels/platform/lanes.h"
+#include "kernels/platform/bytes.h"
 
 enum { NO_PIPELINE = 0xff };
 

@@ -27,8 +27,6 @@ struct __attribute__((aligned(16))) granule {
     u64 low, high;
 };
 
-typedef u64 __attribute__((may_alias)) any_u64;
-
 enum { GRANULE_BYTES = sizeof(struct granule) };
 
 // For a record of which each lane has one. Shared memory serves lanes whose addresses differ by a
@@ -63,30 +61,4 @@ DEVICE struct team team_for_each_of(u32 items) {
     while (width > 1 && width * items > LANE_COUNT)
         width /= 2;
     return team_of_width(width);
-}
-
-DEVICE void bytes_copy(void *to, const void *from, u32 count) {
-    memcpy(to, from, count);
-}
-
-DEVICE void bytes_clear(void *bytes, u32 count) {
-    memset(bytes, 0, count);
-}
-
-// For a small record of whole u64. Compilers clear one with narrow stores, or with `rep stos`.
-DEVICE void bytes_clear_words(void *record, u32 count) {
-    UNROLLED
-    for (u32 i = 0; i < count / sizeof(u64); i++)
-        ((any_u64 *)record)[i] = 0;
-}
-
-// From and to any type whose address is a multiple of eight.
-DEVICE struct granule granule_pack(const u8 *bytes) {
-    struct granule granule = {((const any_u64 *)bytes)[0], ((const any_u64 *)bytes)[1]};
-    return granule;
-}
-
-DEVICE void granule_unpack(u8 *bytes, struct granule granule) {
-    ((any_u64 *)bytes)[0] = granule.low;
-    ((any_u64 *)bytes)[1] = granule.high;
 }

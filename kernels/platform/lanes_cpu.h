@@ -132,28 +132,6 @@ DEVICE u64 lane_clock_ns(void) {
     return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
 }
 
-DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
-    const u8 *found = memchr(bytes, wanted, length);
-    return found ? (u32)(found - bytes) : length;
-}
-
-DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length, int first) {
-    int size = (int)(count * sizeof *words);
-    if (first >= 0 && first + size <= (int)length) {
-        memcpy(words, bytes + first, size);
-        return;
-    }
-    int begin = first > 0 ? first : 0;
-    int end = first + size < (int)length ? first + size : (int)length;
-    memset(words, 0, size);
-    if (begin < end)
-        memcpy((u8 *)words + (begin - first), bytes + begin, end - begin);
-}
-
-DEVICE void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
-    memcpy(to, from, count);
-}
-
 DEVICE bool lanes_any(bool holds) {
     return holds;
 }

@@ -1,7 +1,7 @@
 // Runs of bytes from the wire or from a program's tables.
 #pragma once
 
-#include "kernels/platform/lanes.h"
+#include "kernels/platform/bytes.h"
 
 struct text {
     const u8 *bytes; // NULL where absent, which differs from empty
