@@ -53,15 +53,8 @@ DEVICE u32 sum_bytes(struct team team, const u8 *bytes, u32 length) {
 
 typedef u32 sum_vector __attribute__((vector_size(32)));
 
-// Clang 14 gives the clones of a static function a global name.
-#if defined(__x86_64__) && !defined(__clang__)
-#define SUM_TARGETS __attribute__((target_clones("avx2", "default")))
-#else
-#define SUM_TARGETS
-#endif
-
 // An element gains under 2^17 a round, and the longest frame takes 2^13 rounds: no overflow.
-SUM_TARGETS static u64 sum_vectors(const u8 *bytes, u32 count) {
+VECTORISED static u64 sum_vectors(const u8 *bytes, u32 count) {
     sum_vector sums = {0};
     for (u32 i = 0; i < count; i++) {
         sum_vector words;

@@ -10,6 +10,14 @@ enum { LANE_COUNT = 1, TEAM_MAX_WIDTH = 1, BATCH_SIZE = 64, TEAM_LOADS = 1 };
 #define UNROLLED _Pragma("GCC unroll 16")
 #define ROLLED
 
+// For a function that gains from wider vectors, where the CPU has them. Clang 14 gives the clones
+// of a static function a global name.
+#if defined(__x86_64__) && !defined(__clang__)
+#define VECTORISED __attribute__((target_clones("avx2", "default"), unused))
+#else
+#define VECTORISED __attribute__((unused))
+#endif
+
 DEVICE u32 lane_index(void) {
     return 0;
 }

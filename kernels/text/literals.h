@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/program.h"
+#include "kernels/text/sieve.h"
 #include "kernels/text/text.h"
 #include "kernels/text/window_hash.h"
 
@@ -145,17 +146,23 @@ DEVICE_CALL struct literal_search literals_scan(const struct program *program,
     const u64 *filter = PROGRAM_AT(program, u64, set->filter.offset);
     u32 words = set->filter.count;
     u32 narrow_widths = set->narrow_widths;
+    struct sieve sieve = {begin, 0};
+    bool sifts = !narrow_widths && !haystack.before.length;
+
     for (u32 at = begin; at < end; at += STRETCH_BYTES) {
+        if (sifts && !sieve_passes(&sieve, filter, words, haystack.after, at, STRETCH_BYTES))
+            continue;
         struct stretch stretch = stretch_at(haystack, at);
         // Four bits for each kind of window: the wide, the widest, then each narrow one at each
         // byte.
         u64 hits = stretch_probe(&stretch, filter, words, 0, WIDE_WINDOW) |
                    stretch_probe(&stretch, filter, words, 0, WIDEST_WINDOW) << STRETCH_WORDS;
-        for (u32 widths = narrow_widths; widths; widths &= widths - 1)
+        for (u32 widths = narrow_widths; widths; widths &= widths - 1) {
             ROLLED
-        for (u32 early = 0, shift = lowest_bit(widths); early < LITERAL_STRIDE; early++)
-            hits |= (u64)stretch_probe(&stretch, filter, words, early, 1U << shift)
-                    << STRETCH_WORDS * ((shift + 1) * LITERAL_STRIDE + early);
+            for (u32 early = 0, shift = lowest_bit(widths); early < LITERAL_STRIDE; early++)
+                hits |= (u64)stretch_probe(&stretch, filter, words, early, 1U << shift)
+                        << STRETCH_WORDS * ((shift + 1) * LITERAL_STRIDE + early);
+        }
         for (; hits; hits &= hits - 1) {
             u32 word = lowest_bit(hits) % STRETCH_WORDS;
             u32 kind = lowest_bit(hits) / STRETCH_WORDS;

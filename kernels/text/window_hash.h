@@ -18,13 +18,17 @@ DEVICE u32 literal_mix(u32 value) {
 // For the last `width` of eight bytes, the first of which is lowest. The bit that tells a letter's
 // case is set in each, so one hash serves `nocase` too. The two wide windows that end at a position
 // share their word of the filter, which spares a load.
-DEVICE struct window_hash window_hash_of(u64 bytes, u32 width) {
-    u32 early = (u32)bytes | 0x20202020;
-    u32 late = (u32)(bytes >> 32) | 0x20202020;
+DEVICE struct window_hash window_hash_of_words(u32 early, u32 late, u32 width) {
+    early |= 0x20202020;
+    late |= 0x20202020;
     u32 word = literal_mix(width < WIDE_WINDOW ? late >> (32 - 8 * width)
                                                : late + (early >> 24) * 0x85ebca6bU);
     struct window_hash hash = {word, (width == WIDEST_WINDOW ? word ^ early : word) * 0xc2b2ae35U};
     return hash;
+}
+
+DEVICE struct window_hash window_hash_of(u64 bytes, u32 width) {
+    return window_hash_of_words((u32)bytes, bytes >> 32, width);
 }
 
 DEVICE u32 literal_slot(u32 hash, u32 slots) {
@@ -38,9 +42,11 @@ DEVICE u64 literal_filter_bits(u32 key) {
 }
 
 // 1 if the word has them all.
-DEVICE u32 literal_filter_has(u64 word, u32 key) {
-    u32 high = word >> 32;
-    u32 low = word;
+DEVICE u32 literal_halves_have(u32 low, u32 high, u32 key) {
     return high >> (key >> 27) & high >> (key >> 22) % 32 & low >> (key >> 17) % 32 &
            low >> (key >> 12) % 32 & 1;
+}
+
+DEVICE u32 literal_filter_has(u64 word, u32 key) {
+    return literal_halves_have((u32)word, word >> 32, key);
 }
