@@ -27,7 +27,7 @@ def find_gpu(program: Path, device: str) -> str | None:
 def describe_hardware(gpu: str | None) -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     cpu = re.sub(r"\((R|TM)\)", "", model[1]) if model else platform.machine()
-    cores = f"{len(os.sched_getaffinity(0))} × {cpu}"
+    cores = f"{len(os.sched_getaffinity(0))} cores of {cpu}"
     return f"{gpu}, {cores}" if gpu else cores
 
 
