@@ -61,8 +61,9 @@ DEVICE_CALL void content_keep_tail(const struct flow_table *table, u32 most, str
     ROLLED
     for (u32 i = 0; i < kept; i++) // they move down within the tail
         tail[i] = tail[joint.before.length - kept + i];
-    bytes_copy_run(tail + kept, joint.after.bytes + joint.after.length - (length - kept),
-                   length - kept);
+    if (length) // there are no tails if every literal is one byte
+        bytes_copy_run(tail + kept, joint.after.bytes + joint.after.length - (length - kept),
+                       length - kept);
     flow->tail_length = length;
     flow->tail_shift = table->tail_bytes ? lowest_bit(table->tail_bytes) : 0;
     flow->tail_end = segment_end(segment);
