@@ -129,7 +129,7 @@ DEVICE void process_after_turn(const struct stage_context *context, struct packe
     struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL, NULL};
     if (!team_finds_decided(packet, team))
         run_stages(&call, pipeline_of(&call)->turn_end, pipeline_of(&call)->stages.count);
-    if (team_leads(team) && packet->resets) {
+    if (team_leads(team) && packet->resets && packet->pipeline != NO_PIPELINE) {
         u32 forward = pipeline_of(&call)->forward;
         packet->resets &= resets_possible(pipeline_of(&call), packet);
         packet->egress = forward ? PROGRAM_AT(program, struct forward_options, forward)->port : 0;

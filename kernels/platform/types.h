@@ -9,7 +9,7 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-// DEVICE marks data-plane code. DEVICE_CALL is never inlined on the GPU, which keeps rare paths
+// DEVICE marks data-plane code. DEVICE_CALL is never inlined, which keeps rare paths
 // out of the hot loop's registers.
 #if defined(__CUDACC__)
 #define DEVICE static __device__ __forceinline__
@@ -17,6 +17,9 @@ typedef unsigned long long u64;
 #elif defined(__bpf__)
 #define DEVICE static inline __attribute__((always_inline))
 #define DEVICE_CALL __attribute__((noinline))
+#elif defined(__SANITIZE_ADDRESS__) // instrumenting all that is inlined takes minutes
+#define DEVICE static inline
+#define DEVICE_CALL static inline
 #else
 #define DEVICE static inline __attribute__((always_inline))
 #define DEVICE_CALL static __attribute__((noinline, unused))

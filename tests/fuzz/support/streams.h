@@ -67,7 +67,7 @@ static inline void fuzz_stream(struct text stream) {
     bool whole = send_piece(solo, connection, 0, stream);
     bool place_lost = false;
     for (u32 i = 0; i < solo->common.flows.bucket_count * BUCKET_FLOWS; i++) {
-        struct flow *flow = &solo->common.flows.flows[i];
+        struct flow *flow = &solo->common.flows.flows[i].flow;
         place_lost |= flow->stream.searched_long;
         flow->stream.searched_long = false;
     }
@@ -77,5 +77,5 @@ static inline void fuzz_stream(struct text stream) {
     REQUIRE(jumbled == whole || (place_lost && !whole));
     send_jumbled(solo, ++connection, stream, random); // in mid-stream
     for (u32 i = 0; i < solo->common.flows.bucket_count * BUCKET_FLOWS; i++)
-        solo->common.flows.flows[i].stream.searched_long = false;
+        solo->common.flows.flows[i].flow.stream.searched_long = false;
 }
