@@ -71,7 +71,8 @@ DEVICE bool packet_is_ethernet(const struct packet *packet) {
 }
 
 // Most frames are TCP or UDP over IPv4, whole and with neither tags nor IP options. Finding that
-// out takes one branch, where the parser takes thirty. It gives the parser's result, and IS_USUAL.
+// out takes a few branches, where the parser takes thirty. It gives the parser's result, and
+// IS_USUAL.
 DEVICE bool packet_parse_usual(struct packet *packet) {
     enum { L3 = ETHERNET_BYTES, L4 = L3 + IPV4_BYTES };
     const u8 *frame = packet->data;
@@ -81,11 +82,12 @@ DEVICE bool packet_parse_usual(struct packet *packet) {
     u32 protocol = frame[L3 + 9];
     bool tcp = protocol == PROTOCOL_TCP;
     u32 payload = L4 + (tcp ? (frame[L4 + 12] >> 4) * 4 : (u32)UDP_BYTES);
-    bool sound = tcp ? payload >= L4 + TCP_BYTES
-                     : (protocol == PROTOCOL_UDP) & (L4 + frame_u16(frame, L4 + 4) == end);
-    if (!(sound & (frame_u16(frame, L3 - 2) == TYPE_IPV4) & (frame[L3] == 0x45) &
-          !(frame_u16(frame, L3 + 6) & 0x3fff) & (payload <= end) &
-          (end <= min_u32(packet->length, packet->wire_length))))
+    bool udp_fills = L4 + frame_u16(frame, L4 + 4) == end;
+    bool plain = (frame_u32(frame, L3 - 2) >> 8) == (TYPE_IPV4 << 8 | 0x45);
+    bool fragment = frame_u16(frame, L3 + 6) & 0x3fff;
+    bool whole = end <= min_u32(packet->length, packet->wire_length);
+    bool sound = tcp ? payload >= L4 + TCP_BYTES : protocol == PROTOCOL_UDP && udp_fills;
+    if (!sound || !plain || fragment || !whole || payload > end)
         return false;
     struct headers *headers = &packet->headers;
     headers->end = end;

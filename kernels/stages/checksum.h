@@ -142,7 +142,7 @@ DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct team
     u64 ip_sum = addresses + words[0] + words[1] + words[2];
     u64 l4_sum =
         (addresses << 8) + headers->protocol + length + sum_bytes(team, ip + IPV4_BYTES, length);
-    return (ip_sum % 0xffff == 0) & (l4_sum % 0xffff == 0) & ((u8)words[0] == 0x45) & !omitted;
+    return ip_sum % 0xffff == 0 && l4_sum % 0xffff == 0 && (u8)words[0] == 0x45 && !omitted;
 }
 
 DEVICE void checksum_run(const struct stage_call *call) {
