@@ -9,6 +9,12 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define CLANG_SANITIZES
+#endif
+#endif
+
 // DEVICE marks data-plane code. DEVICE_CALL is never inlined, which keeps rare paths
 // out of the hot loop's registers.
 #if defined(__CUDACC__)
@@ -17,7 +23,7 @@ typedef unsigned long long u64;
 #elif defined(__bpf__)
 #define DEVICE static inline __attribute__((always_inline))
 #define DEVICE_CALL __attribute__((noinline))
-#elif defined(__SANITIZE_ADDRESS__) // instrumenting all that is inlined takes minutes
+#elif defined(__SANITIZE_ADDRESS__) || defined(CLANG_SANITIZES) // inlined, it builds for minutes
 #define DEVICE static inline
 #define DEVICE_CALL static inline
 #else
