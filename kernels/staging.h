@@ -5,11 +5,13 @@
 #pragma once
 
 #include "kernels/batch.h"
+#include "kernels/turnstile.h"
 
 struct staging {
     NEAR(u8) area;
     u32 area_bytes;
     u8 *spill;
+    struct turnstile *turnstile; // NULL if no frame lies across PCIe
 };
 
 #ifdef __CUDACC__
@@ -41,13 +43,29 @@ DEVICE void staging_spill(const struct staging *staging, struct packet *packet) 
 }
 
 // A team takes a frame, so that neighbouring lanes read neighbouring granules and PCIe sees long
-// requests. Each lane starts several loads, across frames, before it waits for the first.
-DEVICE void staging_copy(const struct staging *staging, const struct batch *batch, u32 count,
-                         u32 mean_bytes) {
+// requests.
+DEVICE struct team staging_team(u32 mean_bytes) {
     u32 width = 4;
     while (width < TEAM_MAX_WIDTH && (width + 1) * GRANULE_BYTES < mean_bytes)
         width *= 2;
-    struct team team = team_of_width(width);
+    return team_of_width(width);
+}
+
+DEVICE void staging_copy_from_device(const struct staging *staging, const struct batch *batch,
+                                     u32 count, struct team team) {
+    FOR_EACH_TEAM (team, i, count) {
+        const struct granule *source = staging_source(&batch->packets[i]);
+        struct granule *copy = (struct granule *)(staging->area + batch->sums[i]);
+        u32 granules = staging_granules(&batch->packets[i]);
+        for (u32 g = team.lane; g < granules; g += team.width)
+            device_start_copy(copy + g, source + g);
+    }
+    device_await_copies();
+}
+
+// Each lane starts several loads, across frames, before it waits for the first.
+DEVICE void staging_copy_across_pcie(const struct staging *staging, const struct batch *batch,
+                                     u32 count, struct team team) {
     for (u32 i = team.index, first = 0; i < count;) {
         struct granule loaded[TEAM_LOADS];
         u32 targets[TEAM_LOADS];
@@ -63,7 +81,7 @@ DEVICE void staging_copy(const struct staging *staging, const struct batch *batc
                 loaded[load] = outside_load_granule(staging_source(&batch->packets[i]) + g);
                 targets[load] = batch->sums[i] + g * GRANULE_BYTES;
             }
-            first = first + width < granules ? first + width : 0;
+            first = first + team.width < granules ? first + team.width : 0;
             i += first ? 0 : team.count;
         }
 #pragma unroll
@@ -81,18 +99,27 @@ DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count,
     u32 copy_bytes = with_flows ? sizeof(struct flow_copy) : 0;
     batch->sums[i] = bytes;
     u32 total = lanes_prefix_sum(batch->sums, count);
+    struct turnstile *turnstile = staging->turnstile;
+    u32 shares = turnstile && lane_leads() ? turnstile_shares(total, count) : 0;
+    if (shares)
+        turnstile_enter(turnstile, shares);
     u32 fitted = __syncthreads_count(i < count && batch->sums[i] + bytes + (i + 1) * copy_bytes <=
                                                       staging->area_bytes);
     if (i < fitted)
         staging_place(&batch->packets[i], staging->area, batch->sums[i]);
-    if (fitted)
-        staging_copy(staging, batch, fitted, total / count);
-    else
+    struct team team = staging_team(total / count);
+    if (!fitted)
         staging_spill(staging, &batch->packets[0]);
+    else if (turnstile)
+        staging_copy_across_pcie(staging, batch, fitted, team);
+    else
+        staging_copy_from_device(staging, batch, fitted, team);
     fitted = max_u32(fitted, 1);
     if (lane_leads())
         batch->flow_copies = (struct flow_copy *)(staging->area + staging->area_bytes) - fitted;
     lanes_sync();
+    if (shares)
+        turnstile_leave(turnstile, shares);
     return fitted;
 }
 

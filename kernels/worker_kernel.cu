@@ -37,7 +37,8 @@ static __global__ void __launch_bounds__(GPU_LANES, 1)
     }
     if (lane_leads()) {
         u32 taken = worker_state_bytes(worker->plan.described_queues);
-        worker->staging = {near_memory + taken, shared_bytes - taken, worker->plan.spill};
+        worker->staging = {near_memory + taken, shared_bytes - taken, worker->plan.spill,
+                           worker->plan.turnstile};
         worker_begin(worker);
     }
     lanes_sync();

@@ -39,8 +39,9 @@ struct worker_plan {
 
     // From the engine.
     struct common_state common;
-    u8 *scratch; // WORKER_SPACE_BYTES, in the memory nearest to the worker
-    u8 *spill;   // the same, for a frame too long to stage in shared memory
+    u8 *scratch;                 // WORKER_SPACE_BYTES, in the memory nearest to the worker
+    u8 *spill;                   // the same, for a frame too long to stage in shared memory
+    struct turnstile *turnstile; // of a GPU, unless all the worker's frames lie in its memory
     struct worker_link *link;
     u64 lifetime_ns; // after which the worker gives up; 0 for none
 

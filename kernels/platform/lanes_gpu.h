@@ -170,6 +170,19 @@ DEVICE void outside_store_granule(void *address, struct granule granule) {
     *(ulonglong2 *)address = make_ulonglong2(granule.low, granule.high);
 }
 
+// From the device's memory to shared memory, past L1 and the registers. From host memory it would
+// reach half the rate of loads.
+DEVICE void device_start_copy(struct granule *target, const struct granule *source) {
+    u32 near = __cvta_generic_to_shared(target);
+    u64 far = __cvta_generic_to_global(source);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(near), "l"(far) : "memory");
+}
+
+// This lane's.
+DEVICE void device_await_copies(void) {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
 DEVICE u64 lane_clock_ns(void) {
     u64 now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

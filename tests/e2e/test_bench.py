@@ -207,6 +207,15 @@ def test_connectx_rings(rate):
 
 
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("memory", ["host", "gpu"])
+@pytest.mark.parametrize("frame_size", ["64", "imix"])
+def test_a_gpu_full_of_workers_stages_every_frame_whole(memory, frame_size):
+    result = bench("--memory", memory, "--frame-size", frame_size, size=["--flows", "20000"])
+    assert result["queues"] > 20  # more than the turnstile admits at once
+    assert result["checked"]["as_generated"], result["checked"]["difference"]
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 def test_queues_that_leave_no_room_for_the_nic_are_refused():
     options = ["--device", DEVICE, "--memory", "gpu", "--queues", "256"]
     stderr = gpuwire("bench", SPEC, *options, status=1).stderr

@@ -9,6 +9,7 @@
 #include "daemon/engine/schedules.h"
 #include "kernels/gpu_kernels.h"
 #include "kernels/schedule/timer.h"
+#include "kernels/turnstile.h"
 
 // Does for one worker what only a CPU can do.
 struct helper {
@@ -71,6 +72,24 @@ static bool add_schedules(struct crew *crew, struct gpu *gpu, struct error *erro
                            schedules_gate_count(crew->plans, crew->count) > TIMER_MOST_GATES))
         return fail(error, "the GPU has no room for the timer of so many queues; lower 'queues'");
     return !gpu->has_timer || clock_keeper_start(&gpu->clock, clock, error);
+}
+
+static bool receives_in_gpu_memory(const struct worker_plan *plan) {
+    for (u32 i = 0; i < plan->described_queues; i++) {
+        struct cudaPointerAttributes buffers;
+        if (cudaPointerGetAttributes(&buffers, (void *)plan->queues[i].buffers_begin) !=
+                cudaSuccess ||
+            buffers.type != cudaMemoryTypeDevice)
+            return false;
+    }
+    return true;
+}
+
+static bool add_turnstile(struct crew *crew, struct error *error) {
+    struct turnstile *turnstile = gpu_reserve(crew, sizeof *turnstile, error);
+    for (u32 i = 0; i < crew->count; i++)
+        crew->plans[i].turnstile = receives_in_gpu_memory(&crew->plans[i]) ? NULL : turnstile;
+    return turnstile && gpu_write(crew, turnstile, NULL, sizeof *turnstile, error);
 }
 
 // The sentinel's plan, if there is one, follows the workers'.
@@ -162,8 +181,8 @@ static bool gpu_open(struct crew *crew, struct error *error) {
 
 static bool gpu_start(struct crew *crew, struct error *error) {
     struct gpu *gpu = crew->state;
-    if (!add_schedules(crew, gpu, error) || !upload_plans(crew, gpu, error) ||
-        !reserve_shared_memory(crew->engine, gpu, error) ||
+    if (!add_schedules(crew, gpu, error) || !add_turnstile(crew, error) ||
+        !upload_plans(crew, gpu, error) || !reserve_shared_memory(crew->engine, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
         !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, crew, error))
         return false;
