@@ -161,7 +161,8 @@ static void fill_tables(struct builder *builder, const struct literal_set *set,
 }
 
 struct literal_set literals_compile(struct literals *literals) {
-    enum { LEAST_FILTER_WORDS = 1024 };
+    // A sparser filter misses the caches more often than it spares a comparison.
+    enum { LEAST_FILTER_WORDS = 1024, WINDOWS_IN_WORD = 3 };
     struct builder *builder = literals->builder;
     struct literal *all = literals->all.data;
     size_t count = VECTOR_COUNT(&literals->all, struct literal);
@@ -172,7 +173,7 @@ struct literal_set literals_compile(struct literals *literals) {
         set.narrow_widths |= window_width(&all[i]) < WIDE_WINDOW ? window_width(&all[i]) : 0;
         set.longest = max_u32(set.longest, all[i].length);
     }
-    set.filter.count = max_u32(windows, LEAST_FILTER_WORDS);
+    set.filter.count = max_u32(windows / WINDOWS_IN_WORD, LEAST_FILTER_WORDS);
     set.buckets.count = windows + 1;
     set.filter.offset = builder_add(builder, NULL, set.filter.count * sizeof(u64));
     set.buckets.offset = builder_add(builder, NULL, (set.buckets.count + 1) * sizeof(u32));
