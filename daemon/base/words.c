@@ -98,7 +98,7 @@ struct phrase suggestion(const char *typed, const char *const *words) {
     for (; *words; words++) {
         u32 length = strnlen(*words, LONGEST_WORD);
         u32 distance = edit_distance(typed, typed_length, *words, length);
-        bool near = distance <= max_u32(typed_length, length) / 2 ||
+        bool near = 2 * distance < max_u32(typed_length, length) ||
                     (typed_length >= 3 && strcasestr(*words, typed));
         if (near && distance < best) {
             best = distance;

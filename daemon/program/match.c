@@ -177,6 +177,41 @@ void describe_condition(struct builder *builder, const char **words, const char 
                           value);
 }
 
+static bool has_value(const struct ranges *ranges, u64 value) {
+    const struct range *all = ranges->narrow.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&ranges->narrow, struct range); i++)
+        if (all[i].first_low <= value && value <= all[i].last_low)
+            return true;
+    return false;
+}
+
+// As bits, the keys that no packet has together with any of these values.
+static u32 keys_ruled_out(u32 key, const struct ranges *ranges) {
+    enum { PORTS = 1 << MATCH_SRC_PORT | 1 << MATCH_DST_PORT, FLAGS = 1 << MATCH_TCP_FLAGS };
+    enum { IP = 1 << MATCH_PROTOCOL | 1 << MATCH_SRC | 1 << MATCH_DST | 1 << MATCH_FRAGMENT };
+    if (key == MATCH_PROTOCOL && !has_value(ranges, PROTOCOL_TCP) &&
+        !has_value(ranges, PROTOCOL_AH))
+        return has_value(ranges, PROTOCOL_UDP) ? FLAGS : PORTS | FLAGS;
+    if (key != MATCH_ETHERTYPE)
+        return 0;
+    static const u32 carriers[] = {TYPE_IPV4, TYPE_IPV6, TYPE_MPLS, TYPE_MPLS_MULTICAST,
+                                   TYPE_PPPOE};
+    for (size_t i = 0; i < COUNT_OF(carriers); i++)
+        if (has_value(ranges, carriers[i]))
+            return 0;
+    return IP | PORTS | FLAGS;
+}
+
+static void warn_of_contradictions(struct reader *reader, const struct node *map, u32 key,
+                                   const struct ranges *ranges) {
+    u32 ruled_out = ranges->narrow.length ? keys_ruled_out(key, ranges) : 0;
+    for (u32 other = 0; other < MATCH_KEY_COUNT; other++)
+        if (ruled_out >> other & 1 && node_get(map, match_keys[other]))
+            reader_warn(reader, node_key(map, match_keys[other])->place,
+                        "%s is not read from packets of this %s, so together they match nothing",
+                        match_keys[other], match_keys[key]);
+}
+
 u32 match_compile(struct builder *builder, const struct node *map, const char **words) {
     static value_taker *const takers[MATCH_KEY_COUNT] = {
         [MATCH_PROTOCOL] = take_protocol,   [MATCH_SRC] = take_address,
@@ -195,6 +230,7 @@ u32 match_compile(struct builder *builder, const struct node *map, const char **
                            key == MATCH_TCP_FLAGS ? read_tcp_flags(builder, node, &ranges)
                                                   : read_values(builder->reader, node, ranges.key,
                                                                 takers[key], &ranges));
+        warn_of_contradictions(builder->reader, map, key, &ranges);
         struct condition *condition = &conditions[match.count++];
         condition->key = key;
         condition->set = range_set_add(builder, &ranges.narrow, true);

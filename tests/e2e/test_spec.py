@@ -1,9 +1,11 @@
 """`check`, and the command line."""
 
+import gzip
 import re
 
 import pytest
 
+from support import pcaps
 from support.program import ON_GPU, ROOT, gpuwire
 
 SPEC = """\
@@ -49,6 +51,7 @@ ERRORS = [
     ),
     ("interface", "inteface", "3:20", "did you mean 'interface'? allowed: driver, queues, mtu,"),
     ("dst_port", "dport", "7:13", "did you mean 'dst_port'?"),
+    ("dst_port", "host", "7:13", "unknown key 'host' in match; allowed: protocol,"),
     ("from: a", "From: a", "6:5", "did you mean 'from'?"),
     ("driver: xdp", "driver: xpd", "3:15", "driver cannot be 'xpd'; did you mean 'xdp'?"),
     ("eth1", "eth1, queues: 0", "3:45", "queues cannot be '0'; allowed: a number from 1 to 256"),
@@ -145,6 +148,40 @@ def test_other_spellings_give_the_same_plan(check, text):
 
 def test_bytes_that_are_not_utf8(check):
     assert "s.yaml:2:" in check(b"version: 1\n# caf\xe9 \n", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (pcaps.pcap([]), "a capture"),
+        (pcaps.pcap([], ">", nanoseconds=True), "a capture"),
+        (pcaps.section("<"), "a capture"),
+        (pcaps.section(">") + bytes(17 << 20), "a capture"),
+        (gzip.compress(pcaps.pcap([])), "packed with gzip"),
+    ],
+    ids=["pcap", "big-endian", "pcapng", "larger than a spec", "gzip"],
+)
+def test_a_capture_in_the_place_of_the_spec(check, content, kind):
+    assert f"'s.yaml': it is {kind}, and not YAML" in check(content, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("match", "warning"),
+    [
+        ("protocol: icmp, dst_port: 80", "dst_port is not read from packets of this protocol"),
+        ("protocol: [sctp, 7-16], src_port: 1", "src_port is not read"),
+        ("protocol: udp, tcp_flags: {syn: true}", "tcp_flags is not read"),
+        ("ethertype: arp, src: 192.0.2.1", "src is not read from packets of this ethertype"),
+        ("protocol: [icmp, udp], dst_port: 80", None),
+        ("protocol: 1-6, tcp_flags: {syn: true}", None),
+        ("protocol: ah, dst_port: 80", None),
+        ("ethertype: [arp, pppoe], src: 192.0.2.1", None),
+        ("ethertype: arp, vlan: 1", None),
+    ],
+)
+def test_keys_that_rule_each_other_out_are_warned_of(check, match, warning):
+    stderr = check(changed("dst_port: 80", match)).stderr
+    assert warning in stderr if warning else stderr == ""
 
 
 @pytest.mark.parametrize(
