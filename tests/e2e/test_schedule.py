@@ -190,7 +190,8 @@ def test_a_connectx_waits_where_it_can(nic, network, folder):
         pytest.skip("the model's clock keeps UTC, and this machine's TAI differs")
     nics = Nics(network, folder)
     schedules = [{"delay": "1min"}, *({"period": p, "offset": "7ms"} for p in ("50ms", "100ms"))]
-    kinds = [of_kind(0, 50), of_kind(1, 300, 500), of_kind(2, 100), numbered(10)]
+    # Unscheduled frames come before any slot's, which may fill the ring that they share.
+    kinds = [of_kind(0, 50), numbered(10), of_kind(1, 300, 500), of_kind(2, 100)]
     frames = [frame for kind in kinds for frame in kind]
     spec = spec_of(ports(ring_size=64), *schedules)
     with nics.daemon(spec, {"read": frames}, nic) as daemon:
