@@ -33,8 +33,10 @@ struct input *input_open(const char *path, const atomic_bool *cancel, struct err
     int fd =
         strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     struct stat status;
-    if (fd < 0 || fstat(fd, &status) != 0) {
-        fail(error, "cannot read %s: %s", quoted(path).text, strerror(errno));
+    bool opened = fd >= 0 && fstat(fd, &status) == 0;
+    if (!opened || S_ISDIR(status.st_mode)) {
+        const char *cause = strerror(opened ? EISDIR : errno);
+        fail(error, "cannot read %s: %s", quoted(path).text, cause);
         if (fd >= 0)
             close(fd);
         return NULL;
