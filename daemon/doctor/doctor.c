@@ -68,6 +68,7 @@ static void examine(const struct spec *spec, struct device_request request,
     check_numa(&exam, &plan);
     check_hugepages(&exam, &plan);
     check_privileges(&exam);
+    check_files(&exam, spec);
     topology_free(exam.topology);
 }
 

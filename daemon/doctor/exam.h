@@ -28,6 +28,7 @@ void check_pcie(const struct exam *exam);
 void check_numa(const struct exam *exam, const struct placement *plan);
 void check_hugepages(const struct exam *exam, const struct placement *plan);
 void check_privileges(const struct exam *exam);
+void check_files(const struct exam *exam, const struct spec *spec);
 
 // True also where the version cannot be read.
 bool kernel_is_at_least(u32 major, u32 minor);

@@ -34,7 +34,7 @@ static const char *read_file_key(struct reader *reader, const struct node *map, 
     const char *path = standard ? text : read_path(reader, node, key);
     const char *role = arena_format(reader->arena, "what port '%s' %ss", port->name, key);
     if (written || !standard)
-        reader_use_file(reader, node->place, path, role, written);
+        reader_use_file(reader, node->place, path, role, written ? FILE_WRITTEN : FILE_READ);
     return path;
 }
 

@@ -2,11 +2,6 @@
 
 #include "daemon/base/files.h"
 
-struct file_use {
-    const char *path, *role;
-    const struct file_use *earlier;
-};
-
 bool file_uses_allow_writing(const struct file_use *uses, const char *path, struct error *error) {
     for (; uses; uses = uses->earlier)
         if (files_are_same(path, uses->path))
@@ -16,9 +11,9 @@ bool file_uses_allow_writing(const struct file_use *uses, const char *path, stru
 }
 
 static void note(struct reader *reader, const struct file_use **uses, const char *path,
-                 const char *role) {
+                 const char *role, enum file_access access) {
     struct file_use *use = arena_allocate(reader->arena, sizeof *use);
-    *use = (struct file_use){path, role, *uses};
+    *use = (struct file_use){path, role, access, *uses};
     *uses = use;
 }
 
@@ -30,17 +25,18 @@ static void keep_apart(struct reader *reader, struct place place, const char *pa
 }
 
 void reader_use_file(struct reader *reader, struct place place, const char *path, const char *role,
-                     bool written) {
+                     enum file_access access) {
+    bool written = access != FILE_READ;
     keep_apart(reader, place, path, reader->outputs);
     if (written) {
         keep_apart(reader, place, path, reader->sources);
         keep_apart(reader, place, path, reader->inputs);
     }
-    note(reader, written ? &reader->outputs : &reader->inputs, path, role);
+    note(reader, written ? &reader->outputs : &reader->inputs, path, role, access);
 }
 
 void reader_use_source(struct reader *reader, struct place place, const char *path,
                        const char *role) {
     keep_apart(reader, place, path, reader->outputs);
-    note(reader, &reader->sources, path, role);
+    note(reader, &reader->sources, path, role, FILE_READ);
 }

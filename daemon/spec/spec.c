@@ -170,6 +170,8 @@ struct spec *spec_parse(const char *path, const char *text, size_t length, struc
         warn_of_ports(&reader, spec);
 
     spec->sources = reader.sources;
+    spec->inputs = reader.inputs;
+    spec->outputs = reader.outputs;
     spec->warning_count = VECTOR_COUNT(&reader.warnings, char *);
     spec->warnings = (const char **)arena_adopt(&spec->arena, reader.warnings.data);
     if (!reader.failed)

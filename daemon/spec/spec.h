@@ -49,7 +49,8 @@ struct spec {
     struct arena arena;
     u32 holders; // beside the first
     const char *path;
-    const struct file_use *sources; // itself, its lists and its pages
+    const struct file_use *sources;          // itself, its lists and its pages
+    const struct file_use *inputs, *outputs; // what `run` opens
     struct device_request device;
     enum engine_mode on_failure;
     u64 stall_timeout_ns;

@@ -50,7 +50,7 @@ void read_audit(struct reader *reader, struct taps_spec *taps, const struct node
     taps->audit = read_spool(reader, node, "audit");
     if (!reader->failed)
         reader_use_file(reader, node_get(node, "file")->place, taps->audit.path, "the audit log",
-                        true);
+                        FILE_ROTATED);
     if (node_get(node, "actions"))
         read_values(reader, node_get(node, "actions"), "actions", take_action,
                     &taps->audit_actions);
@@ -77,7 +77,7 @@ u32 read_capture_file(struct reader *reader, struct taps_spec *taps, const struc
         reader_fail(reader, place, "a spec captures to at most %d files", MAX_CAPTURE_FILES);
         return 0;
     }
-    reader_use_file(reader, place, spool.path, "a capture stage's file", true);
+    reader_use_file(reader, place, spool.path, "a capture stage's file", FILE_ROTATED);
     taps->captures[taps->capture_count] = spool;
     return taps->capture_count++;
 }
