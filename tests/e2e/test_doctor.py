@@ -1,6 +1,5 @@
 """`doctor`, on made-up machines and in network namespaces."""
 
-import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +8,8 @@ import pytest
 
 from support import machine as m
 from support.daemon import Daemon, wait_until
-from support.program import DEVICE, GPUWIRE, ON_GPU, TIMEOUT, gpuwire, pipeline
+from support.doctor import examine
+from support.program import DEVICE, GPUWIRE, ON_GPU, gpuwire, pipeline
 
 XDP = "driver: xdp, interface: b0"
 MLX5 = "driver: mlx5, interface: b0"
@@ -20,36 +20,6 @@ FILES = "driver: pcap, read: /dev/null"
 def spec_of(*ports):
     lines = [f"  p{i}: {{{port}, unmatched: drop}}\n" for i, port in enumerate(ports)]
     return f"version: 1\nports:\n{''.join(lines)}pipelines: [{{name: a, from: p0, stages: [drop]}}]"
-
-
-class Report:
-    def __init__(self, done):
-        print(done.stdout, done.stderr)
-        whole = json.loads(done.stdout)
-        self.findings = whole["findings"]
-        self.failures = self.at("failure")
-        assert done.returncode == (1 if self.failures else 0)
-        assert whole["ok"] == (not self.failures)
-        assert all((found["level"] == "ok") == (not found["remedy"]) for found in self.findings)
-
-    def at(self, *levels):
-        return [found["check"] for found in self.findings if found["level"] in levels]
-
-    def says(self, level, check, words, subject=None):
-        return any(
-            (found["level"], found["check"]) == (level, check)
-            and subject in (None, found["subject"])
-            and words in f"{found['text']} {found['remedy']}"
-            for found in self.findings
-        )
-
-
-def examine(folder, spec, *options, prefix=(), program=m.WITH_MADE_UP_GPUS, env=None):
-    command = [*prefix, program, "doctor", "--json", *options]
-    if spec:
-        (folder / "doctor.yaml").write_text(spec)
-        command.append(folder / "doctor.yaml")
-    return Report(subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, env=env))
 
 
 @pytest.fixture

@@ -2,13 +2,13 @@
 
 import json
 import os
-import subprocess
 
 import pytest
 
 from support import pcaps
 from support.daemon import Daemon
-from support.program import GPUWIRE, TIMEOUT
+from support.doctor import examine
+from support.program import GPUWIRE
 
 WITHOUT_OVERRIDE = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
 AS_A_USER = WITHOUT_OVERRIDE if os.geteuid() == 0 else []
@@ -43,11 +43,8 @@ def spec_using(use, path):
 
 
 def file_findings(folder, spec, prefix):
-    (folder / "doctor.yaml").write_text(spec)
-    command = [*prefix, GPUWIRE, "doctor", "--json", "--device", "cpu", folder / "doctor.yaml"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
-    findings = json.loads(done.stdout)["findings"]
-    return done.returncode, [found for found in findings if found["check"] == "file"]
+    report = examine(folder, spec, "--device", "cpu", prefix=prefix, program=GPUWIRE)
+    return report.status, [found for found in report.findings if found["check"] == "file"]
 
 
 @pytest.fixture
