@@ -14,8 +14,11 @@ DEVICE_CALL void sentinel_run(const struct worker_plan *plan) {
     for (;;) {
         u64 now_ns = lane_clock_ns();
         u32 order = lane_leads() ? outside_acquire(&plan->link->order) : (u32)ORDER_RUN;
-        if (order == ORDER_TRAP)
+        if (order == ORDER_TRAP) {
+            outside_store(&plan->link->state, WORKER_TRAPPED);
+            __threadfence_system();
             __trap();
+        }
         if (lane_leads())
             flows = 0;
         if (lanes_any(order == ORDER_STOP ||

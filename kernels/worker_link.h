@@ -10,7 +10,13 @@ enum worker_order {
     ORDER_TRAP, // for the sentinel
 };
 
-enum worker_state { WORKER_STARTING, WORKER_RUNNING, WORKER_STOPPED, WORKER_EXPIRED };
+enum worker_state {
+    WORKER_STARTING,
+    WORKER_RUNNING,
+    WORKER_STOPPED,
+    WORKER_EXPIRED,
+    WORKER_TRAPPED, // the sentinel, as ordered
+};
 
 // An order's word also says which generation of program to run, so that one read brings both.
 enum { ORDER_BITS = 8, GENERATIONS = 1 << 24 };

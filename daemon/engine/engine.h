@@ -12,7 +12,7 @@ struct engine;
 struct engine *engine_start(const struct device *device, const struct program *program,
                             struct wiring *wiring, struct error *error);
 
-// Returns false, with the cause, once the workers have died.
+// Returns false, with the cause, once the workers have died, unless by being stopped or abandoned.
 bool engine_check(struct engine *engine, struct error *error);
 
 // How long the most silent worker has not polled. Time in which this was not called counts little,

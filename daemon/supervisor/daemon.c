@@ -156,6 +156,8 @@ static void drain(struct supervisor *self) {
     }
     if (engine_stop(daemon->engine))
         reloader_settle(daemon->reloader);
+    if (!self->failed && !engine_check(daemon->engine, &error))
+        log_warning("the workers failed while stopping: %s", error.text);
     snapshot_print_summary(daemon->spec, daemon->engine, &daemon->ports);
 }
 

@@ -44,6 +44,8 @@ static bool fail_over(struct daemon *daemon, u64 silent_ns, struct error *error)
     bool ended = engine_prepare_succession(daemon->engine, error) &&
                  (engine_abandon(daemon->engine) || fail(error, "its kernel does not end"));
     u64 ended_ns = monotonic_ns();
+    // A fault looks like a stall until CUDA reports it, which can take longer than the timeout.
+    engine_check(daemon->engine, &health->cause);
     if (!ended || !succeed(daemon, error))
         return fail_within(error, "the GPU failed (%s), and the CPU cannot take over",
                            health->cause.text);

@@ -38,13 +38,17 @@ def mortal_daemon(folder, spec, prefix=(), env=None, **engine):
     return Daemon(folder, spec, prefix, env, DEVICE if ON_GPU else "gpu", program)
 
 
-def provoke(daemon, tap, mishap):
-    """Returns the gap in milliseconds, as the daemon reports it."""
+def harm(daemon, tap, mishap):
     assert daemon.stats()["engine"]["device"] == "gpu", daemon.log
     if ON_GPU:
         tap.send([ether(type=0x88B6) / mishap.ljust(46).encode()])
     else:
         daemon.process.send_signal({"fault": signal.SIGUSR1, "stall": signal.SIGUSR2}[mishap])
+
+
+def provoke(daemon, tap, mishap):
+    """Returns the gap in milliseconds, as the daemon reports it."""
+    harm(daemon, tap, mishap)
     found = wait_until(lambda: re.search(r"the GPU failed.* after a gap of (\d+) ms", daemon.log))
     assert {"fault": "illegal", "stall": "no progress"}[mishap] in found[0]
     return int(found[1])
@@ -93,6 +97,28 @@ def test_what_was_blocked_stays_blocked(network, folder, mishap):
         daemon.reload()
         later = Connection().open(HEAD, TAIL)
         assert passing(client, server, later) == later
+
+
+def test_a_fault_that_is_reported_after_the_stall_timeout_is_named(network, folder):
+    env = os.environ | {"MORTAL_GPU_REPORT": str(folder)}
+    sooner_than_cuda = {"stall_timeout": "50ms"} if ON_GPU else {}
+    with mortal_daemon(
+        folder, PORTS + PIPELINES, network.box.prefix, env, **sooner_than_cuda
+    ) as daemon:
+        provoke(daemon, network.tap(network.client, "c0"), "fault")
+        assert "illegal memory access" in daemon.request("/healthz")[1]
+    assert "no progress" not in daemon.log
+
+
+@pytest.mark.skipif(ON_GPU, reason="a real driver's report cannot be held back")
+def test_a_fault_that_is_reported_during_the_exit_is_logged(network, folder):
+    env = os.environ | {"MORTAL_GPU_REPORT": str(folder)}
+    with mortal_daemon(
+        folder, PORTS + PIPELINES, network.box.prefix, env, stall_timeout="1h"
+    ) as daemon:
+        daemon.process.send_signal(signal.SIGUSR1)
+        wait_until(lambda: daemon.request("/healthz")[0] == 503)
+    assert "while stopping: an illegal memory access" in daemon.log
 
 
 @pytest.mark.skipif(ON_GPU, reason="a real driver's report cannot be held back")
@@ -161,12 +187,9 @@ def test_other_ways_to_fail(network, folder, on_failure):
 
 def test_a_stalled_kernel_does_not_hold_up_the_exit(network, folder):
     with mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix, stall_timeout="1h") as daemon:
-        if ON_GPU:
-            network.tap(network.client, "c0").send([ether(type=0x88B6) / b"stall".ljust(46)])
-        else:
-            daemon.process.send_signal(signal.SIGUSR2)
+        harm(daemon, network.tap(network.client, "c0"), "stall")
         wait_until(lambda: daemon.request("/healthz") == (503, "a worker is making no progress\n"))
-    assert "gap" not in daemon.log
+    assert "the GPU failed" not in daemon.log
 
 
 def test_dpdk_ports_carry_on(network, folder):

@@ -1,6 +1,7 @@
 // Threads in place of a GPU, so that failover is tested where there is none. They stop in the
 // middle of whatever they are doing: for good after SIGUSR1, as in a fault, and for a while after
-// SIGUSR2. If MORTAL_GPU_REPORT names a file, their end is not reported until that exists.
+// SIGUSR2. If MORTAL_GPU_REPORT names a file, neither their end nor a fault is reported until the
+// daemon waits for that end and the file exists.
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -22,7 +23,8 @@ struct stand_in {
 static struct crew *running;
 static struct stand_in blocks[MOST_BLOCKS];
 static struct arena memory;
-static atomic_bool trapped;
+static atomic_bool trapped, faulted;
+static const char *report_file;
 static atomic_uint ended;
 
 // NOLINTBEGIN(bugprone-signal-handler): they only read the clock, sleep and send signals
@@ -45,14 +47,20 @@ static void trap(void) {
         pthread_kill(blocks[i].thread.id, SIGRTMIN);
 }
 
+static void report_fault(void) {
+    strcpy(running->engine->failure.text, "an illegal memory access was made up");
+    running->engine->failed = true;
+}
+
 static void provoke(int signal) {
     if (signal == SIGUSR2) {
         pthread_kill(blocks[0].thread.id, SIGRTMIN + 1);
         return;
     }
+    faulted = true;
     trap();
-    strcpy(running->engine->failure.text, "an illegal memory access was made up");
-    running->engine->failed = true;
+    if (!report_file)
+        report_fault();
 }
 
 // NOLINTEND(bugprone-signal-handler)
@@ -91,6 +99,7 @@ static void *help(void *argument) {
 
 static bool mortal_open(struct crew *crew, struct error *error) {
     running = crew;
+    report_file = getenv("MORTAL_GPU_REPORT");
     signal(SIGRTMIN, stop_block);
     signal(SIGRTMIN + 1, stop_block);
     signal(SIGUSR1, provoke);
@@ -134,9 +143,10 @@ static bool mortal_halt(struct crew *crew, u64 patience_ns) {
     for (u64 deadline = monotonic_ns() + patience_ns; ended < crew->count; sleep_ns(NS_PER_MS))
         if (!trapped && monotonic_ns() > deadline)
             trap();
-    const char *report = getenv("MORTAL_GPU_REPORT");
-    while (report && access(report, F_OK) != 0)
+    while (report_file && access(report_file, F_OK) != 0)
         sleep_ns(NS_PER_MS);
+    if (report_file && faulted)
+        report_fault();
     for (u32 i = 0; i < crew->count; i++)
         thread_join(&blocks[i].helper);
     return true;

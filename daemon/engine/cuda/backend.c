@@ -130,6 +130,11 @@ static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu,
                    "reserve shared memory", error);
 }
 
+// CUDA's error does not tell the sentinel's trap from a worker's fault.
+static bool was_ended_on_purpose(const struct engine *engine) {
+    return engine->sentinel && outside_load(&engine->sentinel->state) == WORKER_TRAPPED;
+}
+
 // Has a thread of its own, which sleeps until the kernel ends and so learns of a fault at once.
 // Under a profiler or sanitizer even the launch may not return before then.
 static void *launch_and_wait(void *argument) {
@@ -147,7 +152,7 @@ static void *launch_and_wait(void *argument) {
                                           gpu->launch),
                          "launch the kernel", error) &&
                  cuda_ok(cudaStreamSynchronize(gpu->launch), "keep the kernel running", error);
-    engine->failed = !sound;
+    engine->failed = !sound && !was_ended_on_purpose(engine);
     gpu->kernel_ended = true;
     return NULL;
 }
