@@ -113,7 +113,9 @@ DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
         present = flags & HAS_PORTS;
         low = key == MATCH_SRC_PORT ? headers->src_port : headers->dst_port;
         break;
-    case MATCH_VLAN:
+    case MATCH_VLAN: // a receiver takes a frame with only a priority tag as untagged
+        if (headers->tags && !headers->vlan && range_set_contains(tables, set, 0, VLAN_NONE))
+            return true;
         low = headers->tags ? headers->vlan : (u32)VLAN_NONE;
         break;
     case MATCH_ETHERTYPE:

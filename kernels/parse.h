@@ -2,107 +2,7 @@
 // length comes from its IP header, so padding is never taken for data.
 #pragma once
 
-#include "kernels/platform/access.h"
-#include "kernels/verdict.h"
-
-enum {
-    ETHERNET_BYTES = 14,
-    VLAN_TAG_BYTES = 4,
-    IPV4_BYTES = 20,
-    IPV6_BYTES = 40,
-    TCP_BYTES = 20,
-    UDP_BYTES = 8,
-    ICMP_BYTES = 4,
-};
-
-enum { MAX_VLAN_TAGS = 8, MAX_MPLS_LABELS = 16, MAX_EXTENSION_HEADERS = 16 };
-
-enum {
-    TYPE_LOWEST = 0x0600, // below this the field is an IEEE 802.3 length
-    TYPE_IPV4 = 0x0800,
-    TYPE_VLAN = 0x8100,
-    TYPE_IPV6 = 0x86dd,
-    TYPE_MPLS = 0x8847,
-    TYPE_MPLS_MULTICAST = 0x8848,
-    TYPE_PPPOE = 0x8864,
-    TYPE_QINQ = 0x88a8,
-    TYPE_QINQ_LEGACY = 0x9100,
-};
-
-enum {
-    PROTOCOL_HOP_BY_HOP = 0,
-    PROTOCOL_ICMP = 1,
-    PROTOCOL_TCP = 6,
-    PROTOCOL_UDP = 17,
-    PROTOCOL_ROUTING = 43,
-    PROTOCOL_FRAGMENT = 44,
-    PROTOCOL_AH = 51,
-    PROTOCOL_ICMPV6 = 58,
-    PROTOCOL_DESTINATION = 60,
-};
-
-enum {
-    HAS_ETHERTYPE = 1 << 0,
-    HAS_ADDRESSES = 1 << 1,
-    HAS_PROTOCOL = 1 << 2,
-    HAS_PORTS = 1 << 3,
-    HAS_TCP_FLAGS = 1 << 4,
-    HAS_L4_HEADER = 1 << 5, // all of its fixed part, so `payload` is set
-    HAS_AH = 1 << 6,
-    IS_FIRST_FRAGMENT = 1 << 7,
-    IS_LATER_FRAGMENT = 1 << 8,
-    IS_FRAGMENT = IS_FIRST_FRAGMENT | IS_LATER_FRAGMENT,
-    IS_USUAL = 1 << 9, // see packet_parse_usual
-};
-
-DEVICE u64 frame_u64(frame_ref frame, u32 offset) {
-    return (u64)frame_u32(frame, offset) << 32 | frame_u32(frame, offset + 4);
-}
-
-struct headers {
-    u32 end;             // of the IP packet; beyond the bytes at hand if a capture cut it
-    u16 l3, l4, payload; // offsets in the frame
-    u16 flags;
-    u16 ethertype; // after the tags
-    u16 vlan;      // the outermost ID
-    u16 src_port, dst_port;
-    u8 tags;
-    u8 ip_version; // 0 unless IP
-    u8 protocol;   // after the extension headers
-    u8 tcp_flags;
-    u8 defect; // an enum reason
-};
-
-struct parser {
-    frame_ref frame;
-    u32 at;
-    u32 captured; // bytes that can be read
-    u32 limit;    // where the enclosing layer ends
-    struct headers *headers;
-};
-
-// Whether `count` more bytes can be read. Running over the enclosing layer is a defect, but
-// running over the snap length, or over the end of a first fragment, is not.
-DEVICE bool parser_has(struct parser *parser, u32 count, enum reason defect) {
-    if (parser->at + count <= parser->limit)
-        return parser->at + count <= parser->captured;
-    if (!(parser->headers->flags & IS_FRAGMENT))
-        parser->headers->defect = defect;
-    return false;
-}
-
-DEVICE bool parser_reject(struct parser *parser, enum reason defect) {
-    parser->headers->defect = defect;
-    return false;
-}
-
-DEVICE u32 parser_u8(const struct parser *parser, u32 offset) {
-    return frame_u8(parser->frame, parser->at + offset);
-}
-
-DEVICE u32 parser_u16(const struct parser *parser, u32 offset) {
-    return frame_u16(parser->frame, parser->at + offset);
-}
+#include "kernels/parse_link.h"
 
 DEVICE void parse_tcp(struct parser *parser) {
     struct headers *headers = parser->headers;
@@ -237,106 +137,24 @@ DEVICE bool parse_ip(struct parser *parser, u32 version, u32 *protocol) {
     return true;
 }
 
-// Returns the IP version that the first nibble after the label stack suggests, or 0.
-DEVICE u32 parse_mpls(struct parser *parser) {
-    BOUNDED for (u32 count = 0; count < MAX_MPLS_LABELS; count++) {
-        parser->at = untracked(parser->at);
-        if (!parser_has(parser, 4, REASON_MALFORMED_LINK))
-            return 0;
-        bool bottom = parser_u8(parser, 2) & 1;
-        parser->at += 4;
-        if (bottom) {
-            u32 nibble = parser->at < parser->captured ? parser_u8(parser, 0) >> 4 : 0;
-            return nibble == 4 || nibble == 6 ? nibble : 0;
-        }
-    }
-    return parser_reject(parser, REASON_TOO_MANY_HEADERS);
-}
-
-// Returns the IP version that a PPPoE session frame carries, or 0. Its length field is ignored:
-// real equipment gets it wrong.
-DEVICE u32 parse_pppoe(struct parser *parser) {
-    enum { PPPOE_BYTES = 6, PPP_IPV4 = 0x21, PPP_IPV6 = 0x57 };
-    if (!parser_has(parser, PPPOE_BYTES + 2, REASON_MALFORMED_LINK))
-        return 0;
-    bool compressed = parser_u8(parser, PPPOE_BYTES) & 1; // RFC 1661 section 6.5
-    u32 protocol = compressed ? parser_u8(parser, PPPOE_BYTES) : parser_u16(parser, PPPOE_BYTES);
-    parser->at += PPPOE_BYTES + (compressed ? 1 : 2);
-    if (protocol == PPP_IPV4)
-        return 4;
-    return protocol == PPP_IPV6 ? 6 : 0;
-}
-
-DEVICE bool is_vlan_type(u64 type) {
-    return type == TYPE_VLAN || type == TYPE_QINQ || type == TYPE_QINQ_LEGACY;
-}
-
-DEVICE bool parse_tags(struct parser *parser, u32 type) {
-    struct headers *headers = parser->headers;
-    BOUNDED for (u32 count = 0; count <= MAX_VLAN_TAGS; count++) {
-        parser->at = untracked(parser->at);
-        if (!is_vlan_type(type)) {
-            headers->ethertype = type;
-            headers->flags |= type >= TYPE_LOWEST ? HAS_ETHERTYPE : 0;
-            return true;
-        }
-        if (!parser_has(parser, VLAN_TAG_BYTES, REASON_MALFORMED_LINK))
-            return false;
-        if (count == 0)
-            headers->vlan = parser_u16(parser, 0) & 0xfff;
-        headers->tags = count + 1;
-        type = parser_u16(parser, 2);
-        parser->at += VLAN_TAG_BYTES;
-    }
-    return parser_reject(parser, REASON_TOO_MANY_HEADERS);
-}
-
 // Parses from `parser->at`, where a header of Ethernet type `type` starts, into cleared headers.
 DEVICE void parse_from_type(struct parser *parser, u32 type) {
     struct headers *headers = parser->headers;
     if (!parse_tags(parser, type))
         return;
-    type = headers->ethertype;
+    type = parse_carrier(parser, headers->ethertype);
     bool guessed = type == TYPE_MPLS || type == TYPE_MPLS_MULTICAST;
-    u32 version = 0;
-    if (type == TYPE_IPV4)
-        version = 4;
-    else if (type == TYPE_IPV6)
-        version = 6;
-    else if (type == TYPE_PPPOE)
-        version = parse_pppoe(parser);
-    else if (guessed)
-        version = parse_mpls(parser);
-    if (!version)
+    if (guessed)
+        type = parse_mpls(parser);
+    if (type != TYPE_IPV4 && type != TYPE_IPV6)
         return;
 
     u32 protocol = 0;
-    if (parse_ip(parser, version, &protocol)) {
+    if (parse_ip(parser, type == TYPE_IPV4 ? 4 : 6, &protocol)) {
         if (parse_extension_headers(parser, protocol))
             parse_transport(parser);
     } else if (guessed) { // an Ethernet pseudowire whose first address starts with 4 or 6
         headers->ip_version = 0;
         headers->defect = REASON_NONE;
     }
-}
-
-// Steps over an Ethernet header, and returns whether it was whole.
-DEVICE bool parse_ethernet(struct parser *parser, u32 *type) {
-    if (!parser_has(parser, ETHERNET_BYTES, REASON_MALFORMED_LINK))
-        return false;
-    *type = parser_u16(parser, 12);
-    parser->at += ETHERNET_BYTES;
-    return true;
-}
-
-DEVICE u32 address_bytes(const struct headers *headers) {
-    return headers->ip_version == 4 ? 4 : 16;
-}
-
-DEVICE u32 src_address_offset(const struct headers *headers) {
-    return headers->l3 + (headers->ip_version == 4 ? 12 : 8);
-}
-
-DEVICE u32 dst_address_offset(const struct headers *headers) {
-    return src_address_offset(headers) + address_bytes(headers);
 }

@@ -4,12 +4,14 @@
 #include "kernels/flows/segment.h"
 #include "kernels/stages/forward.h"
 #include "kernels/sum.h"
+#include "kernels/tags.h"
 
 // Never in answer to a reset (RFC 9293 section 3.5.2), nor to a group address. A SYN has left the
 // receiver nothing to end.
 DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet *packet) {
     const struct headers *headers = &packet->headers;
     if (!packet_is_segment(packet) || headers->tcp_flags & TCP_RST ||
+        headers->flags & HAS_UNANSWERABLE_TAG ||
         headers->l3 + IPV6_BYTES + TCP_BYTES > OWN_FRAME_BYTES ||
         (packet_is_ethernet(packet) && (packet->data[0] | packet->data[MAC_BYTES]) & 1))
         return 0;
@@ -20,6 +22,22 @@ DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet 
 DEVICE void put_be(u8 *at, u32 value, u32 bytes) {
     for (u32 i = 0; i < bytes; i++)
         at[i] = value >> 8 * (bytes - 1 - i);
+}
+
+// `frame` has `length` bytes, and starts with a copy of the packet's link headers. This puts right
+// the lengths in them: those of IEEE 802.3 and PPPoE.
+DEVICE void write_link_lengths(const struct packet *packet, u8 *frame, u32 length) {
+    enum { PPPOE_LENGTH = 4 };
+    struct tag tag = tag_first(packet);
+    for (;; tag = tag_next(packet, tag)) {
+        bool in_capture_header = packet->link.foreign && tag.at == tags_begin(packet);
+        if (tag.type < TYPE_LOWEST && !in_capture_header)
+            put_be(frame + tag.at - 2, length - tag.at, 2);
+        if (tag.at >= tags_end(packet))
+            break;
+    }
+    if (tag.type == TYPE_PPPOE)
+        put_be(frame + tag.at + PPPOE_LENGTH, length - tag.at - PPPOE_LENGTH - 2, 2);
 }
 
 // Returns the header's length. `answer` swaps the ends.
@@ -79,11 +97,7 @@ DEVICE void reset_build(const struct program *program, const struct packet *pack
     reset->data = frame;
     reset->length = reset->wire_length = headers->l3 + ip_bytes + TCP_BYTES;
     reset->egress = answer ? packet->port : packet->egress;
-    if (headers->ethertype == TYPE_PPPOE) {
-        u32 link_bytes = packet->link.foreign ? packet->link.bytes : (u32)ETHERNET_BYTES;
-        u32 length_field = link_bytes + headers->tags * VLAN_TAG_BYTES + 4;
-        put_be(frame + length_field, reset->length - length_field - 2, 2);
-    }
+    write_link_lengths(packet, frame, reset->length);
     struct forward_options back = {0, true, false, false, {0}, {0}};
     u32 forward = program->pipelines[packet->pipeline].forward;
     if (packet_is_ethernet(packet))

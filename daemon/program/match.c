@@ -114,15 +114,20 @@ static void take_ethertype(struct reader *reader, const struct node *value, void
     static const u32 types[] = {TYPE_IPV4,  TYPE_IPV6, 0x0806, TYPE_MPLS,
                                 TYPE_PPPOE, 0x88cc,    0x88f7, 0xaefe};
     int index = word_index(value->text, names);
-    u64 type;
+    u64 number;
+    u32 type = parse_number(value->text, &number) && number <= 0xffff ? number : 0;
     if (index >= 0)
         add_range(ranges, types[index], types[index]);
-    else if (parse_number(value->text, &type) && is_vlan_type(type))
+    else if (type == TYPE_VLAN || type == TYPE_QINQ || type == TYPE_QINQ_9100)
         reader_fail(reader, value->place,
                     "ethertype is the type after the tags, so %s never matches; use 'vlan'",
                     quoted(value->text).text);
     else if (!take_numbers(ranges, value->text, TYPE_LOWEST, 0xffff))
         fail_value(reader, value, ranges, names, "0x0600-0xffff");
+    else if (fixed_tag_length(type))
+        reader_warn(reader, value->place,
+                    "ethertype is the type after the tags, and %s is a tag, so it never matches",
+                    quoted(value->text).text);
 }
 
 static void take_fragment(struct reader *reader, const struct node *value, void *ranges) {
@@ -194,8 +199,8 @@ static u32 keys_ruled_out(u32 key, const struct ranges *ranges) {
         return has_value(ranges, PROTOCOL_UDP) ? FLAGS : PORTS | FLAGS;
     if (key != MATCH_ETHERTYPE)
         return 0;
-    static const u32 carriers[] = {TYPE_IPV4, TYPE_IPV6, TYPE_MPLS, TYPE_MPLS_MULTICAST,
-                                   TYPE_PPPOE};
+    static const u32 carriers[] = {TYPE_IPV4,  TYPE_IPV6, TYPE_MPLS,     TYPE_MPLS_MULTICAST,
+                                   TYPE_PPPOE, TYPE_NSH,  TYPE_JUMBO_LLC};
     for (size_t i = 0; i < COUNT_OF(carriers); i++)
         if (has_value(ranges, carriers[i]))
             return 0;

@@ -2,7 +2,7 @@
 // VLANs. The secret keeps a sender from aiming at a bucket, or at another's connection.
 #pragma once
 
-#include "kernels/packet.h"
+#include "kernels/tags.h"
 
 // The two directions of a connection differ only in the lowest bit of `id`.
 struct connection_key {
@@ -64,12 +64,15 @@ DEVICE struct connection_key sip_finish(struct sip *sip) {
     return key;
 }
 
-// ID 0 only carries a priority, and a receiver takes such a frame as untagged.
+// ID 0 only carries a priority, and a receiver takes such a frame as untagged. Tags of other kinds
+// may differ between the packets of one connection, so they are left out.
 DEVICE u64 vlan_path(const struct packet *packet) {
-    u32 first = packet->link.foreign ? packet->link.bytes : (u32)ETHERNET_BYTES;
     u64 path = 0;
-    for (u32 i = 0; i < packet->headers.tags; i++) {
-        u32 id = frame_u16(packet->data, first + i * VLAN_TAG_BYTES) & 0xfff;
+    if (!packet->headers.tags)
+        return path;
+    for (struct tag tag = tag_first(packet); tag.at < tags_end(packet);
+         tag = tag_next(packet, tag)) {
+        u32 id = is_vlan_type(tag.type) ? frame_u16(packet->data, tag.at) & 0xfff : 0;
         path = id ? path * 4099 + id : path;
     }
     return path;

@@ -26,8 +26,8 @@ DEVICE u32 reply_transport_bytes(u32 kind) {
 
 DEVICE u32 reply_header_bytes(const struct packet *request, u32 kind) {
     if (kind == REPLY_ARP)
-        return link_header_bytes(request) + ARP_BYTES;
-    return link_header_bytes(request) + ip_header_bytes(request->headers.ip_version) +
+        return tags_end(request) + ARP_BYTES;
+    return tags_end(request) + ip_header_bytes(request->headers.ip_version) +
            reply_transport_bytes(kind);
 }
 
@@ -54,8 +54,8 @@ DEVICE void reply_own_mac(const struct program *program, const struct packet *re
 DEVICE void reply_write_arp(const struct program *program, const struct packet *request,
                             u8 *frame) {
     enum { REPLY = 2 };
-    const u8 *asked = request->data + link_header_bytes(request);
-    u8 *arp = frame + link_header_bytes(request);
+    const u8 *asked = request->data + tags_end(request);
+    u8 *arp = frame + tags_end(request);
     reply_own_mac(program, request, asked + ARP_BYTES, frame + MAC_BYTES);
     bytes_copy(arp, asked, 6);
     put_be(arp + 6, REPLY, 2);
@@ -123,10 +123,11 @@ DEVICE void reply_write_headers(const struct program *program, const struct pack
                                 u32 mtu, u8 *frame) {
     enum { ECHO_REPLY_6 = 129 };
     const struct headers *headers = &request->headers;
-    u32 l3 = link_header_bytes(request);
+    u32 l3 = tags_end(request);
     bytes_copy(frame, request->data + MAC_BYTES, MAC_BYTES);
     bytes_copy(frame + MAC_BYTES, request->data, MAC_BYTES);
     bytes_copy(frame + 2 * MAC_BYTES, request->data + 2 * MAC_BYTES, l3 - 2 * MAC_BYTES);
+    write_link_lengths(request, frame, reply_bytes(program, request));
     if (request->reply == REPLY_ARP) {
         reply_write_arp(program, request, frame);
         return;

@@ -43,6 +43,10 @@ static const struct piece seeds[] = {
     PIECE(ADDRESSES "\x88\x47\0\1\0\x40\0\2\1\x40" IPV4("\x45", "\1") "\x08\0\0\0\0\1\0\1ping"),
     PIECE(ADDRESSES "\x88\x64\x11\0\0\1\0\0\0\x57" IPV6("\x33") "\6\1\0\0\0\0\0\1\0\0\0\1" TCP
                                                                 "GET / HTTP/1.1\r\nX: xy\r\n\r\n"),
+    PIECE(ADDRESSES "\x89\x26\0\0\0\1\x81\0\0\5\0\x80\xaa\xaa\3\0\0\0\x08\0" IPV4("\x45", "\6")
+              TCP REQUEST),
+    PIECE(ADDRESSES "\x88\xe5\0\0\0\0\0\1\x22\xf3\0\x3f\0\1\0\2" ADDRESSES
+                    "\x89\x4f\0\2\2\2\0\0\1\2" IPV6("\6") TCP REQUEST),
 };
 
 // Every seed is cut at every length, and after that also has bytes changed.

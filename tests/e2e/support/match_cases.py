@@ -7,6 +7,7 @@ from scapy.layers.l2 import Dot1AD, Dot1Q
 from scapy.layers.ppp import PPP, PPPoE
 
 from support.frames import arp, ether, ip4, ip6, tcp, udp
+from support.wrappings import PBB, SNAP, TTAG, VN_TAG, framed, stack, vlan
 
 FIRST, LATER = fragment(ip4(src="10.1.0.1") / udp(dport=53) / bytes(40), 24)
 AH = b"\6\1" + bytes(10)
@@ -30,26 +31,33 @@ FRAMES = {
     "later": ether() / LATER,
     "ah": ether() / ip4(proto=51) / (AH + bytes(tcp())),
     "malformed": ether() / ip4() / tcp(dataofs=2),
+    "snap": framed(SNAP, ip4() / udp(dport=53)),
+    "vn-tag": framed(stack(VN_TAG, vlan(5)), ip4() / tcp()),
+    "ttag": framed(stack(TTAG, SNAP), arp()),
+    "pbb": framed(PBB, ip4(dst="192.0.2.53") / tcp(dport=81)),
+    "priority": framed(vlan(0), arp()),
+    "priority first": framed(stack(vlan(0), vlan(5)), arp()),
 }
 
 MATCHES = [
-    ({"protocol": "UDP"}, "dns, v6 far, v6 mapped, pppoe, first, later"),
+    ({"protocol": "UDP"}, "dns, v6 far, v6 mapped, pppoe, first, later, snap"),
     ({"protocol": ["icmp", "ah"]}, "icmp, ah"),
     (
         {"protocol": 6, "dst_port": [80, "8000-8099"]},
-        "syn, syn-ack, options, vlan, mpls, ah, malformed",
+        "syn, syn-ack, options, vlan, mpls, ah, malformed, vn-tag",
     ),
-    ({"dst_port": 53}, "dns, pppoe, first"),
+    ({"dst_port": 53}, "dns, pppoe, first, snap"),
     ({"src_port": "0x50"}, "syn-ack"),
     ({"src": ["10.0.0.128/25", "10.0.0.0/24", "10.0.0.7"]}, "syn, syn-ack"),
     ({"src": ["2001:db8::/64", "10.0.1.0-10.1.0.0"]}, "options, v6, v6 later"),
     ({"src": "::/0"}, "v6, v6 far, v6 mapped, v6 later"),
-    ({"dst": "192.0.2.53"}, "dns"),
-    ({"vlan": 5}, "vlan"),
-    ({"vlan": ["none", 7], "ethertype": "arp"}, "arp, qinq"),
+    ({"dst": "192.0.2.53"}, "dns, pbb"),
+    ({"vlan": 5}, "vlan, vn-tag, priority first"),
+    ({"vlan": 0}, "priority"),
+    ({"vlan": ["none", 7], "ethertype": "arp"}, "arp, qinq, ttag, priority"),
     ({"ethertype": ["0x8847", "pppoe"]}, "mpls, pppoe"),
     ({"tcp_flags": {"syn": True, "ack": False}}, "syn"),
     ({"fragment": True}, "v6 later, first, later"),
-    ({"fragment": False, "dst_port": 53}, "dns, pppoe"),
+    ({"fragment": False, "dst_port": 53}, "dns, pppoe, snap"),
     ({"dst_port": []}, ""),
 ]
