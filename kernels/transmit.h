@@ -16,11 +16,10 @@ DEVICE bool queue_bit(const struct queue_bits *bits, u32 queue) {
 
 DEVICE enum reason transmit_obstacle(const struct worker_plan *plan, const struct packet *packet) {
     struct egress egress = plan->egress[packet->egress];
-    u32 link_bytes = packet->link.foreign ? packet->link.bytes : (u32)ETHERNET_BYTES;
     const struct queue *queue = &plan->queues[egress.queue];
     if (queue->least_frame && (packet->link.foreign || packet->length < queue->least_frame))
         return REASON_NOT_ETHERNET;
-    if (packet->length > egress.mtu + link_bytes + packet->headers.tags * VLAN_TAG_BYTES ||
+    if (packet->length > egress.mtu + bytes_beyond_mtu(packet) ||
         (queue_must_copy(queue, packet) &&
          packet->length + GRANULE_BYTES > queue->reach.slot_bytes))
         return REASON_TOO_BIG;

@@ -169,7 +169,8 @@ static void add_link_rules(struct derivation *self) {
 
 static struct derivation derive(const struct program *program, u32 match, struct vector *rules) {
     static const u16 carriers_of_ip[] = {TYPE_MPLS, TYPE_MPLS_MULTICAST, TYPE_PPPOE};
-    static const u16 tags[] = {TYPE_VLAN, TYPE_QINQ, TYPE_QINQ_LEGACY}; // more than hardware parses
+    static const u16 tags[] = {TAG_TYPES}; // hardware looks through two VLAN tags at most
+    static const struct flow_field lengths[] = {{0, 0xfc00}, {0x400, 0xfe00}}; // SNAP may follow
     struct derivation self = {program, .rules = rules};
     const struct match *head = PROGRAM_AT(program, struct match, match);
     const struct condition *conditions = (const struct condition *)(head + 1);
@@ -193,6 +194,8 @@ static struct derivation derive(const struct program *program, u32 match, struct
             add_ethertype_rule(&self, (struct flow_field){carriers_of_ip[i], 0xffff});
     for (size_t i = 0; i < COUNT_OF(tags); i++)
         add_ethertype_rule(&self, (struct flow_field){tags[i], 0xffff});
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        add_ethertype_rule(&self, lengths[i]);
     return self;
 }
 

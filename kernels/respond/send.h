@@ -16,7 +16,7 @@ DEVICE bool reply_fits(const struct worker_plan *plan, const struct packet *requ
     const struct reach *reach = &plan->queues[egress.queue].reach;
     u32 bytes = reply_bytes(plan->program, request);
     return reach->bounce && bytes <= reach->slot_bytes &&
-           bytes <= egress.mtu + link_header_bytes(request);
+           bytes <= egress.mtu + bytes_beyond_mtu(request);
 }
 
 // The bytes of a body that complete the last granule of its headers.

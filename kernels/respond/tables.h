@@ -107,10 +107,6 @@ DEVICE struct answer answer_drop(enum reason reason) {
     return answer;
 }
 
-DEVICE u32 link_header_bytes(const struct packet *packet) {
-    return ETHERNET_BYTES + packet->headers.tags * VLAN_TAG_BYTES;
-}
-
 DEVICE u32 ip_header_bytes(u32 ip_version) {
     return ip_version == 4 ? IPV4_BYTES : IPV6_BYTES;
 }

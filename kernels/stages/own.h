@@ -3,6 +3,7 @@
 
 #include "include/gpuwire/stage.h"
 #include "kernels/stages/stage.h"
+#include "kernels/tags.h"
 
 struct own_table {
     uint64_t options[GW_MAX_OPTIONS];
@@ -26,10 +27,8 @@ DEVICE void own_present_packet(struct gw_call *own, const struct packet *packet)
     own->wire_length = packet->wire_length;
     own->time_ns = packet->time_ns;
     if (headers->flags & HAS_ETHERTYPE) {
-        u32 link_bytes = packet->link.foreign ? packet->link.bytes : (u32)ETHERNET_BYTES;
         own->ethertype = headers->ethertype;
-        own->network =
-            headers->ip_version ? headers->l3 : link_bytes + headers->tags * VLAN_TAG_BYTES;
+        own->network = headers->ip_version ? headers->l3 : tags_end(packet);
     }
     if (headers->flags & HAS_PROTOCOL)
         own->protocol = headers->protocol;

@@ -21,7 +21,7 @@ DEVICE bool respond_owns(const struct stage_call *call, u32 ip_version, u32 offs
 DEVICE bool respond_is_asked_by_arp(const struct stage_call *call) {
     const u64 request_for_ipv4_on_ethernet = 0x0001080006040001;
     const struct packet *packet = call->packet;
-    u32 arp = link_header_bytes(packet);
+    u32 arp = tags_end(packet);
     return arp + ARP_BYTES <= packet->length &&
            frame_u64(packet->data, arp) == request_for_ipv4_on_ethernet &&
            respond_owns(call, 4, arp + ARP_TARGET_IP);
@@ -44,7 +44,7 @@ DEVICE enum service respond_service_of(const struct stage_call *call) {
     const struct respond_options *options = STAGE_OPTIONS(call, struct respond_options);
     const struct packet *packet = call->packet;
     const struct headers *headers = &packet->headers;
-    if (!packet_is_ethernet(packet) || headers->defect)
+    if (!packet_is_ethernet(packet) || headers->defect || headers->flags & HAS_UNANSWERABLE_TAG)
         return SERVICE_NONE;
     if (headers->ethertype == TYPE_ARP)
         return respond_is_asked_by_arp(call) ? SERVICE_ARP : SERVICE_NONE;
@@ -87,7 +87,7 @@ DEVICE bool respond_may_answer(const struct stage_call *call, u32 ip_version, u3
 // A probe for a duplicate comes from 0.0.0.0 (RFC 5227 section 2.1.1).
 DEVICE struct answer respond_to_arp(const struct stage_call *call) {
     const u8 *frame = call->packet->data;
-    u32 arp = link_header_bytes(call->packet);
+    u32 arp = tags_end(call->packet);
     if ((frame[MAC_BYTES] | frame[arp + ARP_SENDER]) & 1 ||
         (frame_u32(frame, arp + ARP_SENDER_IP) &&
          !respond_may_answer(call, 4, arp + ARP_SENDER_IP)))

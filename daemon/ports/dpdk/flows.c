@@ -1,5 +1,6 @@
 #include "daemon/ports/dpdk/flows.h"
 
+#include <linux/if_ether.h>
 #include <rte_flow.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,11 +99,15 @@ static bool install(struct installer *self, const struct flow_rule *rule) {
 }
 
 // Many drivers know no fragments or ranges of ports. A wider rule will do: the engine decides.
+// Those that hand rules to Linux take no range of IEEE 802.3 lengths, which are one type there.
 static bool install_or_widen(struct installer *self, struct flow_rule rule) {
     if (install(self, &rule))
         return true;
     rule.fields[FLOW_FRAGMENT] = rule.fields[FLOW_SRC_PORT] = rule.fields[FLOW_DST_PORT] =
         (struct flow_field){0};
+    struct flow_field *type = &rule.fields[FLOW_ETHERTYPE];
+    if (type->mask && type->value < TYPE_LOWEST)
+        *type = (struct flow_field){ETH_P_802_2, 0xffff};
     return install(self, &rule);
 }
 
