@@ -16,7 +16,7 @@ NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc
 endif
 
 PACKAGES := yaml-0.1 libbpf libxdp libsystemd libmicrohttpd libcurl jansson zlib libidn2 \
-            libibverbs libmlx5 hwloc liburing
+            libibverbs libmlx5 hwloc liburing libpcap
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers \
             $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
@@ -270,4 +270,4 @@ $(PEER_PROGRAMS): $(BUILD)/tests/%-rate: $(BUILD)/objects/tests/peers/%_rate.c.o
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ -pthread -Wl,--as-needed \
-	    $(shell pkg-config --libs libhs libxdp libbpf libsystemd zlib)
+	    $(shell pkg-config --libs libhs libxdp libbpf libsystemd zlib libpcap)
