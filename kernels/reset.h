@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/flows/segment.h"
+#include "kernels/nflog.h"
 #include "kernels/stages/forward.h"
 #include "kernels/sum.h"
 #include "kernels/tags.h"
@@ -25,7 +26,7 @@ DEVICE void put_be(u8 *at, u32 value, u32 bytes) {
 }
 
 // `frame` has `length` bytes, and starts with a copy of the packet's link headers. This puts right
-// the lengths in them: those of IEEE 802.3 and PPPoE.
+// the lengths in them: those of IEEE 802.3, PPPoE and NFLOG.
 DEVICE void write_link_lengths(const struct packet *packet, u8 *frame, u32 length) {
     enum { PPPOE_LENGTH = 4 };
     struct tag tag = tag_first(packet);
@@ -38,6 +39,8 @@ DEVICE void write_link_lengths(const struct packet *packet, u8 *frame, u32 lengt
     }
     if (tag.type == TYPE_PPPOE)
         put_be(frame + tag.at + PPPOE_LENGTH, length - tag.at - PPPOE_LENGTH - 2, 2);
+    if (packet->link.type == LINK_TYPE_NFLOG)
+        nflog_write_length(frame + packet->link.bytes, length - packet->link.bytes);
 }
 
 // Returns the header's length. `answer` swaps the ends.

@@ -1,6 +1,7 @@
 // A frame as capture files hold it.
 #pragma once
 
+#include "daemon/base/words.h"
 #include "kernels/queues/plain.h"
 
 enum { LINK_TYPE_ETHERNET = 1 };
@@ -27,6 +28,9 @@ struct frame {
 
 // Finds what follows the link header. Fails for a link type that gpuwire cannot read.
 bool frame_set_link(struct frame *frame, u32 link_type);
+
+// As in "IEEE802_11 (802.11)".
+struct phrase link_type_name(u32 link_type);
 
 u32 frame_link_type(const struct frame *frame);
 

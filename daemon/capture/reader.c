@@ -53,9 +53,9 @@ enum capture_result capture_deliver(struct capture_reader *reader, struct frame 
                                     u32 link_type, struct error *error) {
     if (!frame_set_link(frame, link_type)) {
         fail(error,
-             "frame %llu of %s has link type %u; allowed: Ethernet, Linux cooked, raw IP or "
-             "loopback",
-             reader->frames + 1, name_of(reader).text, link_type);
+             "frame %llu of %s has link type %u, %s; allowed: Ethernet, Linux cooked, raw IP, "
+             "loopback, PPP or NFLOG",
+             reader->frames + 1, name_of(reader).text, link_type, link_type_name(link_type).text);
         return CAPTURE_FAILED;
     }
     frame->origin.wire_length = max_u32(frame->origin.wire_length, frame->length);

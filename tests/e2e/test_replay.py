@@ -66,6 +66,14 @@ def test_pcapng_sections_resolutions_and_blocks(tmp_path):
     assert "link types 1 and 101" in done.stderr and ".pcapng" in done.stderr
 
 
+def nflog(packet, order="<", family=2, ethertype=0):
+    attributes = {1: struct.pack("!HBx", ethertype, 1), 10: b"prefix\0", 9: packet}
+    return bytes([family, 0, 0, 1]) + b"".join(
+        struct.pack(order + "HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+        for kind, value in attributes.items()
+    )
+
+
 def test_link_types(tmp_path):
     v4, v6 = (bytes(ip / tcp() / get("/admin")) for ip in (ip4(), ip6()))
     frames = [
@@ -76,6 +84,20 @@ def test_link_types(tmp_path):
         (101, v6),
         (113, bytes(14) + b"\x08\0" + v4),
         (276, b"\x86\xdd" + bytes(18) + v6),
+        (113, bytes(14) + b"\0\4\xaa\xaa\3\0\0\0\x08\0" + v4),
+        (9, b"\xff\3\0\x21" + v4),
+        (9, b"\0\x57" + v6),
+        (9, b"\x21" + v4),
+        (9, b"\xff\3\2\x81\0\0\x91\x40" + v4),
+        (50, b"\xff\3\0\x57" + v6),
+        (50, b"\x0f\0\x08\0" + v4),
+        (51, b"\x11\0\0\1\0\0\0\x21" + v4),
+        (166, b"\1\3\0\x21" + v4),
+        (204, b"\1\xff\3\0\x57" + v6),
+        (204, b"\0\0\x21" + v4),
+        (239, nflog(v4)),
+        (239, nflog(v6, ">", family=10)),
+        (239, nflog(v4, family=7, ethertype=0x800)),
     ]
     raw = pcaps.section("<")
     for index, (link, data) in enumerate(frames):
@@ -86,6 +108,38 @@ def test_link_types(tmp_path):
     assert {found["l4"] for found in result.column("checksum")} == {"good"}
     assert [v["requests"][0]["uri"] for v in result.verdicts[:2]] == ["/admin"] * 2
     assert set(result.column("dst_port")) == {80}
+
+
+@pytest.mark.parametrize(
+    ("link", "frames"),
+    [
+        (9, [b"\xff\3\xc0\x21\1\1\0\4", b"\xff\3", b"\x0f\0", b""]),
+        (51, [b"\x11\x09\0\0\0\0"]),
+        (239, [nflog(bytes(28), family=3), nflog(b"")[:-4], b"\2\0\0\1" + bytes(8)]),
+    ],
+)
+def test_frames_that_hold_no_ip_are_accounted_for(tmp_path, link, frames):
+    capture = saved(tmp_path, pcaps.pcap(frames, link=link))
+    result = replay(pipeline("checksum", on_malformed="pass"), capture)
+    assert result.frames == frames and set(result.column("src")) == {None}
+    assert result.column("malformed")[0] is None
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_a_reset_in_an_nflog_capture_has_its_own_length(tmp_path, order):
+    spec = pipeline({"acl": {"rules": [{"action": "reset"}]}})
+    packet = ip4() / tcp() / get()
+    resets = [frame[14:] for frame in replay(spec, [ether() / packet]).frames]
+    capture = saved(tmp_path, pcaps.pcap([nflog(bytes(packet), order)], link=239))
+    assert replay(spec, capture).frames == [nflog(reset, order) for reset in resets] != []
+
+
+@pytest.mark.parametrize(
+    ("link", "name"), [(127, "IEEE802_11_RADIO (802.11 plus radiotap"), (60000, "has no name")]
+)
+def test_another_link_type_is_refused_by_its_name(tmp_path, spec, link, name):
+    done = gpuwire("replay", spec, saved(tmp_path, pcaps.pcap([bytes(60)], link=link)), status=1)
+    assert f"link type {link}, " in done.stderr and name in done.stderr
 
 
 def test_frames_of_every_size_through_many_laps_of_the_buffers():
