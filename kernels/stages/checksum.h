@@ -3,6 +3,7 @@
 
 #include "kernels/pseudo_header.h"
 #include "kernels/stages/stage.h"
+#include "kernels/udp_tunnels.h"
 
 struct checksum_options {
     u32 on_bad, on_offloaded;     // each an enum action
@@ -14,21 +15,25 @@ struct checksum_finding {
     u32 status;
     u32 field; // its offset
     u32 sum;   // of everything covered, the field included
+    bool udp;
 };
 
 DEVICE struct checksum_finding checksum_check_ip(const struct packet *packet) {
     const struct headers *headers = &packet->headers;
-    struct checksum_finding finding = {CHECKSUM_NONE, headers->l3 + 10U, 0};
+    struct checksum_finding finding = {CHECKSUM_NONE, headers->l3 + 10U, 0, false};
     if (headers->ip_version != 4)
         return finding;
     finding.status = CHECKSUM_UNVERIFIABLE;
     if (!(headers->flags & HAS_ADDRESSES))
         return finding;
     u32 length = (packet->data[headers->l3] & 0xf) * 4;
-    if (headers->l3 + length <= packet->length) {
-        finding.sum = sum_header(packet->data + headers->l3, length);
-        finding.status = finding.sum == 0xffff ? CHECKSUM_GOOD : CHECKSUM_BAD;
-    }
+    if (headers->l3 + length > packet->length)
+        return finding;
+    finding.sum = sum_header(packet->data + headers->l3, length);
+    if (finding.sum == 0xffff)
+        finding.status = CHECKSUM_GOOD;
+    else // a sender that leaves this sum to its NIC clears the field
+        finding.status = frame_u16(packet->data, finding.field) ? CHECKSUM_BAD : CHECKSUM_OFFLOADED;
     return finding;
 }
 
@@ -47,7 +52,8 @@ DEVICE u32 checksum_l4_field(const struct headers *headers) {
 DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, struct team team) {
     const struct headers *headers = &packet->headers;
     u32 field = checksum_l4_field(headers);
-    struct checksum_finding finding = {CHECKSUM_NONE, headers->l4 + field, 0};
+    struct checksum_finding finding = {CHECKSUM_NONE, headers->l4 + field, 0,
+                                       headers->protocol == PROTOCOL_UDP};
     if (!field)
         return finding;
     finding.status = CHECKSUM_UNVERIFIABLE;
@@ -55,8 +61,9 @@ DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, st
         return finding;
 
     u32 stated = frame_u16(packet->data, finding.field);
-    bool omitted = headers->protocol == PROTOCOL_UDP && stated == 0;
-    if (omitted && headers->ip_version == 4) { // RFC 768; RFC 8200 forbids it over IPv6
+    bool omitted = finding.udp && stated == 0;
+    // RFC 768 allows that over IPv4. Over IPv6, RFC 6935 allows it for tunnels alone.
+    if (omitted && (headers->ip_version == 4 || udp_is_tunnel(headers))) {
         finding.status = CHECKSUM_NONE;
         return finding;
     }
@@ -69,8 +76,10 @@ DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, st
 
     u32 pseudo = has_pseudo_header ? sum_fold((u64)addresses + length) : 0;
     finding.sum = sum_fold(pseudo + sum_bytes(team, packet->data + headers->l4, length));
-    // For segmentation offload, some senders leave the length out of the partial sum.
-    bool partial = stated == pseudo || (stated == addresses && headers->protocol == PROTOCOL_TCP);
+    // A NIC is given the pseudo-header's sum, for segmentation perhaps without the length. One that
+    // works that out itself is given a cleared field, which in UDP means something else.
+    bool partial = stated == pseudo || stated == addresses ||
+                   (stated == 0 && headers->protocol == PROTOCOL_TCP);
     if (finding.sum == 0xffff && !omitted)
         finding.status = CHECKSUM_GOOD;
     else
@@ -79,10 +88,30 @@ DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, st
 }
 
 // Takes the old field out of the sum (RFC 1624). UDP sends a checksum of zero as 0xffff.
-DEVICE void checksum_repair(struct packet *packet, struct checksum_finding finding, bool udp) {
+DEVICE u32 checksum_right_value(const struct packet *packet, struct checksum_finding finding) {
     u32 stated = frame_u16(packet->data, finding.field);
     u32 right = ~sum_fold(finding.sum + (~stated & 0xffff)) & 0xffff;
-    packet_store_u16(packet, finding.field, udp && !right ? 0xffff : right);
+    return finding.udp && !right ? 0xffff : right;
+}
+
+DEVICE void checksum_repair(struct packet *packet, struct checksum_finding finding) {
+    packet_store_u16(packet, finding.field, checksum_right_value(packet, finding));
+}
+
+// Linux gives a tunnel the UDP sum that will be right once the NIC has finished the inner packet's
+// sum ("local checksum offload"). In that case this returns the inner finding, and otherwise
+// `outer`, which is bad. Every lane of the team calls it, and gets the same answer.
+DEVICE_CALL struct checksum_finding
+checksum_check_inner(const struct packet *packet, struct checksum_finding outer, struct team team) {
+    struct packet inner;
+    if (!udp_tunnel_parse_inner(packet, &inner))
+        return outer;
+    struct checksum_finding finding = checksum_check_l4(&inner, team);
+    if (finding.status != CHECKSUM_OFFLOADED)
+        return outer;
+    u32 stated = frame_u16(packet->data, finding.field);
+    u32 finished = outer.sum + (~stated & 0xffff) + checksum_right_value(packet, finding);
+    return sum_fold(finished) == 0xffff ? finding : outer;
 }
 
 DEVICE u32 checksum_action(const struct checksum_options *options, u32 status) {
@@ -105,6 +134,8 @@ DEVICE_CALL void checksum_examine(struct stage_call examined) {
     const struct stage_call *call = &examined;
     struct packet *packet = call->packet;
     struct checksum_finding l4 = checksum_check_l4(packet, call->team);
+    if (l4.status == CHECKSUM_BAD && l4.udp)
+        l4 = checksum_check_inner(packet, l4, call->team);
     team_sync(call->team);
     if (!team_leads(call->team))
         return;
@@ -115,16 +146,17 @@ DEVICE_CALL void checksum_examine(struct stage_call examined) {
 
     u32 ip_action = checksum_action(options, ip.status);
     u32 l4_action = checksum_action(options, l4.status);
-    if (ip_action == ACTION_DROP) {
+    if (ip_action == ACTION_DROP && ip.status == CHECKSUM_BAD) {
         stage_drop(call, REASON_BAD_IP_CHECKSUM);
-    } else if (l4_action == ACTION_DROP) {
-        bool bad = l4.status == CHECKSUM_BAD;
-        stage_drop(call, bad ? REASON_BAD_L4_CHECKSUM : REASON_OFFLOADED_CHECKSUM);
+    } else if (l4_action == ACTION_DROP && l4.status == CHECKSUM_BAD) {
+        stage_drop(call, REASON_BAD_L4_CHECKSUM);
+    } else if (ip_action == ACTION_DROP || l4_action == ACTION_DROP) {
+        stage_drop(call, REASON_OFFLOADED_CHECKSUM);
     } else if (call->stage->enforce && (ip_action == ACTION_FIX || l4_action == ACTION_FIX)) {
         if (ip_action == ACTION_FIX)
-            checksum_repair(packet, ip, false);
+            checksum_repair(packet, ip);
         if (l4_action == ACTION_FIX)
-            checksum_repair(packet, l4, packet->headers.protocol == PROTOCOL_UDP);
+            checksum_repair(packet, l4);
         stage_count(call, options->fixed_counter);
     }
 }

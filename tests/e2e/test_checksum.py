@@ -13,6 +13,7 @@ from scapy.layers.inet6 import (
 )
 from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 from scapy.layers.ppp import PPP, PPPoE
+from scapy.layers.vxlan import VXLAN
 from scapy.utils import checksum
 
 from support.frames import arp, ether, ip4, ip6, patched, segment, tcp, udp
@@ -181,3 +182,68 @@ def test_a_dry_run_changes_nothing():
     assert result.frames == FAULTY + PARTIAL
     assert result.column("would") == ["drop"] * 3 + [None] * 2
     assert result.column("would_reason") == [IP, L4, IP, None, None]
+
+
+def unfinished(frame, field, value):
+    return patched(frame, field, value.to_bytes(2, "big"))
+
+
+def pseudo_sum(addresses, protocol, length=0):
+    return checksum(addresses + bytes([0, protocol]) + length.to_bytes(2, "big")) ^ 0xFFFF
+
+
+def test_every_form_that_offloading_leaves_is_finished():
+    tcp4, udp4, tcp6, udp6 = (GOOD[name] for name in ("tcp", "udp", "tcp6", "udp6"))
+    forms = [
+        (unfinished(tcp4, 24, 0), tcp4, "offloaded", "good"),
+        (unfinished(GOOD["ip options"], 24, 0), GOOD["ip options"], "offloaded", "good"),
+        (unfinished(offloaded(tcp4), 24, 0), tcp4, "offloaded", "offloaded"),
+        (unfinished(tcp4, TCP_FIELD, 0), tcp4, "good", "offloaded"),
+        (unfinished(tcp6, TCP_FIELD + 20, 0), tcp6, "none", "offloaded"),
+        (unfinished(udp4, UDP_FIELD, pseudo_sum(udp4[26:34], 17)), udp4, "good", "offloaded"),
+        (unfinished(udp6, UDP_FIELD + 20, pseudo_sum(udp6[22:54], 17)), udp6, "none", "offloaded"),
+    ]
+    frames = [frame for frame, *_ in forms]
+    result = replay(pipeline("checksum"), frames)
+    assert result.frames == [finished for _, finished, *_ in forms]
+    assert result.column("checksum") == [{"ip": ip, "l4": l4} for *_, ip, l4 in forms]
+    assert replay(pipeline({"checksum": {"on_offloaded": "pass"}}), frames).frames == frames
+    dropping = pipeline({"checksum": {"on_offloaded": "drop"}})
+    assert set(replay(dropping, frames).column("reason")) == {OFF}
+
+
+def test_an_offloaded_header_sum_excuses_no_damage():
+    damaged = unfinished(GOOD["tcp"], 24, 0)[:-1] + b"?"
+    for action in ("fix", "drop"):
+        spec = pipeline({"checksum": {"on_offloaded": action}})
+        assert replay(spec, [damaged]).column("reason") == [L4]
+
+
+def test_tunnels_over_ipv6_may_omit_the_udp_sum():
+    def datagram(**fields):
+        return bytes(ether() / ip6() / udp(**{"chksum": 0, **fields}) / DATA)
+
+    ports = (1701, 2152, 4341, 4500, 4754, 4789, 4790, 4791, 6081, 6635, 8472)
+    tunnels = [datagram(dport=port) for port in ports] + [datagram(sport=4500, dport=61000)]
+    others = [datagram(dport=53), datagram(sport=4789, dport=53), datagram(dport=4789, chksum=1)]
+    result = replay(pipeline("checksum"), tunnels + others)
+    assert result.frames == tunnels
+    found = [status["l4"] for status in result.column("checksum")]
+    assert found == ["none"] * len(tunnels) + ["bad"] * len(others)
+    assert replay(pipeline({"checksum": {"on_bad": "fix"}}), tunnels).frames == tunnels
+
+
+@pytest.mark.parametrize("ip", [ip4, ip6])
+def test_a_tunnel_whose_sum_awaits_the_inner_one_is_finished(ip):
+    """The outer sum is that of the finished packet, as Linux's local checksum offload makes it."""
+    geneve = bytes.fromhex("0100 6558 00000500 01020300")
+    finished = [
+        bytes(ether() / ip() / udp(dport=port) / (header + GOOD["tcp"]))
+        for port, header in ((4789, bytes(VXLAN(vni=5))), (6081, geneve))
+    ]
+    sent = [frame.replace(GOOD["tcp"], offloaded(GOOD["tcp"])) for frame in finished]
+    result = replay(pipeline("checksum"), sent + [frame[:-1] + b"?" for frame in finished])
+    assert [found["l4"] for found in result.column("checksum")] == ["offloaded"] * 2 + ["bad"] * 2
+    assert result.frames == finished
+    wrong_network = sent[0].replace(bytes(VXLAN(vni=5)), bytes(VXLAN(vni=6)))
+    assert replay(pipeline("checksum"), [wrong_network]).column("reason") == [L4]

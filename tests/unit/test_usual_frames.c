@@ -29,8 +29,8 @@ static u32 make_frame(u64 *random, u8 *frame) {
 
     struct packet packet;
     parse_in_general(&packet, frame, length, length);
-    checksum_repair(&packet, checksum_check_ip(&packet), false);
-    checksum_repair(&packet, checksum_check_l4(&packet, team_of_width(1)), udp);
+    checksum_repair(&packet, checksum_check_ip(&packet));
+    checksum_repair(&packet, checksum_check_l4(&packet, team_of_width(1)));
     if (random_next(random) % 2)
         frame[random_next(random) % (L4 + TCP_BYTES)] ^= 1 << random_next(random) % 8;
     if (udp && random_next(random) % 16 == 0)
