@@ -53,6 +53,7 @@ enum {
     IS_USUAL = 1 << 9, // see packet_parse_usual
     HAS_SNAP = 1 << 10,
     HAS_UNANSWERABLE_TAG = 1 << 11, // see tag_is_answerable
+    STARTS_AT_BYTE_8 = 1 << 12,     // a later fragment, within where a TCP header would be
 };
 
 DEVICE u64 frame_u64(frame_ref frame, u32 offset) {

@@ -15,6 +15,7 @@ enum match_key {
     MATCH_ETHERTYPE,
     MATCH_TCP_FLAGS,
     MATCH_FRAGMENT,
+    MATCH_ICMP_TYPE,
     MATCH_KEY_COUNT,
 };
 
@@ -38,7 +39,7 @@ struct range_set {
 struct condition {
     u64 key;
     u64 set;      // offset of a range_set
-    u64 ipv6_set; // for addresses, where `set` holds the IPv4 ones
+    u64 ipv6_set; // for addresses and ICMP types, where `set` holds the IPv4 ones
 };
 
 // Followed by its conditions. Offset 0 stands for a match that takes everything.
@@ -126,6 +127,13 @@ DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
         present = flags & HAS_TCP_FLAGS;
         low = headers->tcp_flags;
         break;
+    case MATCH_ICMP_TYPE:
+        if (!(flags & HAS_L4_HEADER) || !headers_are_icmp(headers))
+            return false;
+        if (headers->ip_version == 6)
+            set = TABLE_FIELD(tables, condition, struct condition, ipv6_set);
+        low = frame_u8(frame, headers->l4);
+        break;
     default:
         present = flags & HAS_ADDRESSES;
         low = (flags & IS_FRAGMENT) != 0;
@@ -146,4 +154,29 @@ DEVICE bool match_holds(tables_ref tables, u32 match, frame_ref frame,
             return false;
     }
     return true;
+}
+
+// RFC 1858: a first fragment may end before the TCP flags, and the next may supply or replace them.
+DEVICE bool fragment_hides_tcp_flags(const struct headers *headers) {
+    bool ends_early =
+        headers->flags & IS_FIRST_FRAGMENT && headers->end < headers->l4 + (u32)TCP_BYTES;
+    return headers->protocol == PROTOCOL_TCP && (ends_early || headers->flags & STARTS_AT_BYTE_8);
+}
+
+// For such a fragment: whether the match asks for flags, and holds as far as the fragment shows.
+DEVICE bool match_hangs_on_tcp_flags(tables_ref tables, u32 match, frame_ref frame,
+                                     const struct headers *headers) {
+    u32 count = match ? TABLE_FIELD(tables, match, struct match, count) : 0;
+    bool asks = false;
+    for (u32 i = 0; i < count; i++) {
+        u32 condition = match + sizeof(struct match) + i * sizeof(struct condition);
+        u32 key = TABLE_FIELD(tables, condition, struct condition, key);
+        bool unseen_port =
+            (key == MATCH_SRC_PORT || key == MATCH_DST_PORT) && !(headers->flags & HAS_PORTS);
+        if (key == MATCH_TCP_FLAGS)
+            asks = true;
+        else if (!unseen_port && !condition_holds(tables, condition, frame, headers))
+            return false;
+    }
+    return asks;
 }

@@ -40,11 +40,20 @@ DEVICE bool headers_are_icmp(const struct headers *headers) {
     return headers->protocol == (headers->ip_version == 4 ? PROTOCOL_ICMP : PROTOCOL_ICMPV6);
 }
 
+// The ports, or the ICMP type. Even a first fragment must hold them (RFC 7112, RFC 1858), or it
+// would slip past every `match` that names them.
+DEVICE bool parser_has_transport_start(struct parser *parser) {
+    enum { START_BYTES = 4 };
+    if (parser->at + START_BYTES > parser->limit)
+        return parser_reject(parser, REASON_MALFORMED_L4);
+    return parser->at + START_BYTES <= parser->captured;
+}
+
 DEVICE void parse_transport(struct parser *parser) {
     struct headers *headers = parser->headers;
     headers->l4 = parser->at = untracked(parser->at);
     if (headers->protocol == PROTOCOL_TCP || headers->protocol == PROTOCOL_UDP) {
-        if (!parser_has(parser, 4, REASON_MALFORMED_L4))
+        if (!parser_has_transport_start(parser))
             return;
         headers->src_port = parser_u16(parser, 0);
         headers->dst_port = parser_u16(parser, 2);
@@ -53,7 +62,7 @@ DEVICE void parse_transport(struct parser *parser) {
             parse_tcp(parser);
         else
             parse_udp(parser);
-    } else if (headers_are_icmp(headers) && parser_has(parser, ICMP_BYTES, REASON_MALFORMED_L4)) {
+    } else if (headers_are_icmp(headers) && parser_has_transport_start(parser)) {
         headers->payload = parser->at + ICMP_BYTES;
         headers->flags |= HAS_L4_HEADER;
     }
@@ -61,7 +70,7 @@ DEVICE void parse_transport(struct parser *parser) {
 
 DEVICE u32 fragment_flags(u32 offset, bool more) {
     if (offset)
-        return IS_LATER_FRAGMENT;
+        return offset == 1 ? IS_LATER_FRAGMENT | STARTS_AT_BYTE_8 : IS_LATER_FRAGMENT;
     return more ? IS_FIRST_FRAGMENT : 0;
 }
 

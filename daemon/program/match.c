@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "daemon/program/icmp_types.h"
 #include "daemon/program/names.h"
 #include "daemon/program/prefix.h"
 #include "daemon/program/range_set.h"
@@ -19,6 +20,7 @@ const char *const match_keys[MATCH_KEY_COUNT + 1] = {
     [MATCH_ETHERTYPE] = "ethertype",
     [MATCH_TCP_FLAGS] = "tcp_flags",
     [MATCH_FRAGMENT] = "fragment",
+    [MATCH_ICMP_TYPE] = "icmp_type",
 };
 
 struct ranges {
@@ -139,6 +141,25 @@ static void take_fragment(struct reader *reader, const struct node *value, void 
                     quoted(value->text).text);
 }
 
+// A name stands for a different number in each IP version, and a number is the same in both.
+static void take_icmp_type(struct reader *reader, const struct node *value, void *context) {
+    struct ranges *ranges = context;
+    const struct icmp_type *type = icmp_type_named(value->text);
+    if (type) {
+        struct range ipv6 = {.first_low = type->ipv6, .last_low = type->ipv6};
+        if (type->ipv4 != NO_ICMP_TYPE)
+            add_range(ranges, type->ipv4, type->ipv4);
+        if (type->ipv6 != NO_ICMP_TYPE)
+            vector_append(&ranges->ipv6, &ipv6, sizeof ipv6);
+    } else if (take_numbers(ranges, value->text, 0, 0xff)) {
+        const struct range *end =
+            (struct range *)ranges->narrow.data + VECTOR_COUNT(&ranges->narrow, struct range);
+        vector_append(&ranges->ipv6, end - 1, sizeof *end);
+    } else {
+        fail_value(reader, value, ranges, icmp_type_names, "0-255");
+    }
+}
+
 // Adds every value of the flags byte that agrees with the map.
 static void read_flag_map(struct builder *builder, const struct node *map, struct ranges *ranges,
                           const char **words) {
@@ -194,9 +215,15 @@ static bool has_value(const struct ranges *ranges, u64 value) {
 static u32 keys_ruled_out(u32 key, const struct ranges *ranges) {
     enum { PORTS = 1 << MATCH_SRC_PORT | 1 << MATCH_DST_PORT, FLAGS = 1 << MATCH_TCP_FLAGS };
     enum { IP = 1 << MATCH_PROTOCOL | 1 << MATCH_SRC | 1 << MATCH_DST | 1 << MATCH_FRAGMENT };
-    if (key == MATCH_PROTOCOL && !has_value(ranges, PROTOCOL_TCP) &&
-        !has_value(ranges, PROTOCOL_AH))
-        return has_value(ranges, PROTOCOL_UDP) ? FLAGS : PORTS | FLAGS;
+    enum { ICMP = 1 << MATCH_ICMP_TYPE };
+    if (key == MATCH_ICMP_TYPE)
+        return PORTS | FLAGS;
+    if (key == MATCH_PROTOCOL && !has_value(ranges, PROTOCOL_AH)) {
+        bool tcp = has_value(ranges, PROTOCOL_TCP);
+        bool udp = has_value(ranges, PROTOCOL_UDP);
+        bool icmp = has_value(ranges, PROTOCOL_ICMP) || has_value(ranges, PROTOCOL_ICMPV6);
+        return (tcp ? 0 : FLAGS) | (tcp || udp ? 0 : PORTS) | (icmp ? 0 : ICMP);
+    }
     if (key != MATCH_ETHERTYPE)
         return 0;
     static const u32 carriers[] = {TYPE_IPV4,  TYPE_IPV6, TYPE_MPLS,     TYPE_MPLS_MULTICAST,
@@ -204,12 +231,12 @@ static u32 keys_ruled_out(u32 key, const struct ranges *ranges) {
     for (size_t i = 0; i < COUNT_OF(carriers); i++)
         if (has_value(ranges, carriers[i]))
             return 0;
-    return IP | PORTS | FLAGS;
+    return IP | PORTS | FLAGS | ICMP;
 }
 
 static void warn_of_contradictions(struct reader *reader, const struct node *map, u32 key,
                                    const struct ranges *ranges) {
-    u32 ruled_out = ranges->narrow.length ? keys_ruled_out(key, ranges) : 0;
+    u32 ruled_out = ranges->narrow.length || ranges->ipv6.length ? keys_ruled_out(key, ranges) : 0;
     for (u32 other = 0; other < MATCH_KEY_COUNT; other++)
         if (ruled_out >> other & 1 && node_get(map, match_keys[other]))
             reader_warn(reader, node_key(map, match_keys[other])->place,
@@ -223,6 +250,7 @@ u32 match_compile(struct builder *builder, const struct node *map, const char **
         [MATCH_DST] = take_address,         [MATCH_SRC_PORT] = take_port,
         [MATCH_DST_PORT] = take_port,       [MATCH_VLAN] = take_vlan,
         [MATCH_ETHERTYPE] = take_ethertype, [MATCH_FRAGMENT] = take_fragment,
+        [MATCH_ICMP_TYPE] = take_icmp_type,
     };
     struct condition conditions[MATCH_KEY_COUNT];
     struct match match = {0};

@@ -1,6 +1,7 @@
 // Rules on the `match` keys alone. One with a rate matches only the packets beyond that.
 #pragma once
 
+#include "kernels/neighbours.h"
 #include "kernels/stages/filter.h"
 
 // Times are in 1/256 ns, and wrap.
@@ -43,9 +44,20 @@ DEVICE bool acl_rule_fits(const struct stage_call *call, const struct rule *rule
 DEVICE_CALL void acl_judge(struct stage_call call) {
     struct judgement judgement = judgement_start(&call, false);
     call.flow = NULL;
-    for (u32 i = 0; i < filter_of(&call)->rules.count && !judgement.rule; i++)
-        judgement_take(&judgement, &call, i, fit_if(acl_rule_fits(&call, filter_rule(&call, i))));
-    judgement_apply(judgement, &call);
+    const struct packet *packet = call.packet;
+    bool hides_flags = fragment_hides_tcp_flags(&packet->headers);
+    for (u32 i = 0; i < filter_of(&call)->rules.count && !judgement.rule; i++) {
+        const struct rule *rule = filter_rule(&call, i);
+        // A rule that drops takes hidden flags to be those that it asks for.
+        bool fits = acl_rule_fits(&call, rule) ||
+                    (hides_flags && action_drops(rule->action) &&
+                     match_hangs_on_tcp_flags(call.context->program, rule->match, packet->data,
+                                              &packet->headers));
+        judgement_take(&judgement, &call, i, fit_if(fits));
+    }
+    // The default spares what IPv6 has in the place of ARP, which is not IP and so never judged.
+    if (judgement.rule || !packet_finds_neighbours(packet))
+        judgement_apply(judgement, &call);
 }
 
 DEVICE void acl_run(const struct stage_call *call) {

@@ -25,6 +25,29 @@ from shapes import (
 
 PROTOCOLS = ("icmp", "igmp", "tcp", "udp", "gre", "esp", "ah", "icmpv6", "ospf", "vrrp", "sctp")
 ETHERTYPES = ("ipv4", "ipv6", "arp", "mpls", "pppoe", "lldp", "ptp", "ecpri")
+ICMP_TYPES = (
+    "echo_request",
+    "echo_reply",
+    "destination_unreachable",
+    "packet_too_big",
+    "time_exceeded",
+    "parameter_problem",
+    "redirect",
+    "router_solicitation",
+    "router_advertisement",
+    "neighbour_solicitation",
+    "neighbour_advertisement",
+    "mld_query",
+    "mld_report",
+    "mld_done",
+    "mld2_report",
+    "source_quench",
+    "timestamp_request",
+    "timestamp_reply",
+)
+ICMP_SPELLINGS = (
+    either_case(*ICMP_TYPES).replace("_", "[-_]").replace("[bB][oO][uU]", "[bB][oO][uU]?")
+)
 FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr")
 
 ACTION = choice("pass", "drop", "reset", "count")
@@ -63,6 +86,17 @@ MATCH_KEYS = {
         any_of(FLAG_MAP, {"type": "array", "items": FLAG_MAP}),
     ),
     "fragment": key("Whether an IP packet is a fragment.", values("booleans", BOOLEAN)),
+    "icmp_type": key(
+        "The type of an ICMP or ICMPv6 message: a name, a number or a range.",
+        values(
+            "icmp_types",
+            any_of(
+                {"enum": ICMP_TYPES},
+                matching(ICMP_SPELLINGS, ", ".join(ICMP_TYPES)),
+                number_or_range(0, 255),
+            ),
+        ),
+    ),
 }
 MATCH = define("match", map_of(MATCH_KEYS))
 

@@ -2,7 +2,7 @@
 
 import pytest
 from scapy.contrib.mpls import MPLS
-from scapy.layers.inet6 import IPv6ExtHdrDestOpt
+from scapy.layers.inet6 import IPv6ExtHdrDestOpt, IPv6ExtHdrFragment
 from scapy.layers.l2 import Dot1Q
 
 from support.frames import arp, ether, ip4, ip6, numbered, segment, tcp, udp
@@ -33,6 +33,9 @@ MALFORMED = {
     "udp length too small": (ether() / ip4() / udp(len=7), "malformed_l4"),
     "udp length beyond the packet": (ether() / ip4() / udp(len=9), "malformed_l4"),
     "half an icmp header": (ether() / ip4(proto=1) / b"\x08\0", "malformed_l4"),
+    "fragment without ports": (ether() / ip4(proto=17, flags="MF") / b"\0\1", "malformed_l4"),
+    "v6 fragment without ports": (ether() / ip6() / IPv6ExtHdrFragment(m=1, nh=17), "malformed_l4"),
+    "fragment without a type": (ether() / ip6() / IPv6ExtHdrFragment(m=1, nh=58), "malformed_l4"),
     "9 tags": (ether() / stacked(Dot1Q(), 9) / ip4(), "too_many_headers"),
     "17 extensions": (ether() / ip6() / stacked(IPv6ExtHdrDestOpt(), 17), "too_many_headers"),
 }

@@ -2,7 +2,12 @@
 
 from scapy.contrib.mpls import MPLS
 from scapy.layers.inet import ICMP, IPOption_NOP, fragment
-from scapy.layers.inet6 import IPv6ExtHdrDestOpt, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop
+from scapy.layers.inet6 import (
+    ICMPv6EchoRequest,
+    IPv6ExtHdrDestOpt,
+    IPv6ExtHdrFragment,
+    IPv6ExtHdrHopByHop,
+)
 from scapy.layers.l2 import Dot1AD, Dot1Q
 from scapy.layers.ppp import PPP, PPPoE
 
@@ -37,6 +42,7 @@ FRAMES = {
     "pbb": framed(PBB, ip4(dst="192.0.2.53") / tcp(dport=81)),
     "priority": framed(vlan(0), arp()),
     "priority first": framed(stack(vlan(0), vlan(5)), arp()),
+    "ping6": ether() / ip6(src="fd00::1") / IPv6ExtHdrHopByHop() / ICMPv6EchoRequest(),
 }
 
 MATCHES = [
@@ -50,7 +56,7 @@ MATCHES = [
     ({"src_port": "0x50"}, "syn-ack"),
     ({"src": ["10.0.0.128/25", "10.0.0.0/24", "10.0.0.7"]}, "syn, syn-ack"),
     ({"src": ["2001:db8::/64", "10.0.1.0-10.1.0.0"]}, "options, v6, v6 later"),
-    ({"src": "::/0"}, "v6, v6 far, v6 mapped, v6 later"),
+    ({"src": "::/0"}, "v6, v6 far, v6 mapped, v6 later, ping6"),
     ({"dst": "192.0.2.53"}, "dns, pbb"),
     ({"vlan": 5}, "vlan, vn-tag, priority first"),
     ({"vlan": 0}, "priority"),
@@ -59,5 +65,7 @@ MATCHES = [
     ({"tcp_flags": {"syn": True, "ack": False}}, "syn"),
     ({"fragment": True}, "v6 later, first, later"),
     ({"fragment": False, "dst_port": 53}, "dns, pppoe, snap"),
+    ({"icmp_type": "echo_request"}, "icmp, ping6"),
+    ({"icmp_type": ["100-128", "echo_reply"]}, "ping6"),
     ({"dst_port": []}, ""),
 ]
