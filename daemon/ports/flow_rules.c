@@ -87,14 +87,18 @@ static bool has_ports(const struct derivation *self) {
 
 static void choose_protocols(const struct derivation *self, struct choices *choices) {
     bool only_tcp = self->conditions[MATCH_TCP_FLAGS];
+    bool only_icmp = self->conditions[MATCH_ICMP_TYPE];
     choices->count = 0;
-    if (!only_tcp && !has_ports(self) && !self->conditions[MATCH_PROTOCOL]) {
+    if (!only_tcp && !only_icmp && !has_ports(self) && !self->conditions[MATCH_PROTOCOL]) {
         choose(choices, 0, 0);
         return;
     }
     for (u32 protocol = 0; protocol <= 0xff; protocol++) {
         bool possible = protocol == PROTOCOL_TCP ||
                         (!only_tcp && (protocol == PROTOCOL_UDP || !has_ports(self)));
+        if (only_icmp)
+            possible =
+                !has_ports(self) && (protocol == PROTOCOL_ICMP || protocol == PROTOCOL_ICMPV6);
         if (possible && allows(self, MATCH_PROTOCOL, protocol))
             choose(choices, protocol, 0xff);
     }
@@ -130,7 +134,7 @@ static void add_ip_rules(struct derivation *self, u32 version) {
     bool addresses_possible = choices[1].count && choices[2].count;
     bool only_fragments = !allows(self, MATCH_FRAGMENT, 0);
     bool looks_past_ip = only_fragments || has_ports(self) || self->conditions[MATCH_PROTOCOL] ||
-                         self->conditions[MATCH_TCP_FLAGS];
+                         self->conditions[MATCH_TCP_FLAGS] || self->conditions[MATCH_ICMP_TYPE];
 
     for (u64 n = 0, total = fit_budget(self, choices); n < total; n++) {
         struct flow_rule rule = {.fields[FLOW_IP_VERSION] = {version, 0xf}};
@@ -180,7 +184,7 @@ static struct derivation derive(const struct program *program, u32 match, struct
         self.conditions[key] = &conditions[i];
         needs_ip |= key != MATCH_VLAN && key != MATCH_ETHERTYPE;
     }
-    self.left_to_engine = 1U << MATCH_VLAN | 1U << MATCH_TCP_FLAGS |
+    self.left_to_engine = 1U << MATCH_VLAN | 1U << MATCH_TCP_FLAGS | 1U << MATCH_ICMP_TYPE |
                           (u32)allows(&self, MATCH_FRAGMENT, 0) << MATCH_FRAGMENT;
 
     if (!needs_ip)
