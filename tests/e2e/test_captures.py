@@ -40,7 +40,7 @@ SPECS = {
 # tshark follows a PPPoE length that is too short; by the IP length the sums are good.
 GOOD_DESPITE_TSHARK = {"captures/pppoe-qinq": {19, 33, 41, 47, 63, 81}}
 # Nothing says what follows MPLS labels, and gpuwire takes it for IP only if it is a sound packet.
-# Frame 11 is shorter than its IP length. The others are Ethernet, which tshark guesses its way into.
+# Frame 11 is shorter than its IP length. The others are Ethernet, which tshark guesses at.
 NOT_IP_IN_MPLS = {"more-captures/mixed": {11, 142, 150, 157, 170, *range(174, 180)}}
 # tshark numbers custom blocks as frames.
 NOT_PACKETS = {"captures/form-sections": {1, 7, 10}}
