@@ -1,4 +1,5 @@
-// Allocation. Running out of heap ends the process; large mappings fail with an error instead.
+// Allocation. Running out of heap ends the process, or the work that memory_guard.h guards. Large
+// mappings fail with an error instead.
 #pragma once
 
 #include <stddef.h>
@@ -36,6 +37,8 @@ void *arena_allocate(struct arena *arena, size_t bytes) __attribute__((returns_n
 void *arena_adopt(struct arena *arena, void *block);
 PRINTF_LIKE(2) char *arena_format(struct arena *arena, const char *format, ...);
 void arena_free(struct arena *arena);
+// Does nothing: for tdestroy, where the items of the tree are an arena's.
+void arena_keeps(void *block);
 
 // Whole pages, of a kind that can be shared with a NIC and a GPU.
 struct region {
