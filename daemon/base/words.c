@@ -35,6 +35,11 @@ size_t utf8_length(const u8 *bytes, size_t length, u32 *code_point) {
     return size;
 }
 
+size_t byte_order_mark_length(const char *text) {
+    static const char mark[] = "\xef\xbb\xbf";
+    return strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+}
+
 static bool is_visible(u32 code_point) {
     return code_point >= ' ' && (code_point < 0x7f || code_point > 0xa0) &&
            (code_point < 0x2000 || code_point > 0x200f) &&
@@ -113,6 +118,13 @@ int word_index(const char *word, const char *const *words) {
         if (strcasecmp(word, words[i]) == 0)
             return i;
     return -1;
+}
+
+bool starts_with_any(const char *text, const char *const *starts) {
+    for (; *starts; starts++)
+        if (strncasecmp(text, *starts, strlen(*starts)) == 0)
+            return true;
+    return false;
 }
 
 bool parse_number(const char *text, u64 *value) {

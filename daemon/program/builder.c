@@ -5,14 +5,16 @@
 
 u32 builder_add(struct builder *builder, const void *data, size_t bytes) {
     size_t offset = builder->bytes.length;
+    if (offset + round_up(bytes, sizeof(u64)) > UINT32_MAX) {
+        reader_fail(builder->reader, (struct place){builder->spec->path, 1, 1},
+                    "the compiled lists exceed 4 GiB");
+        builder->reader->past_limit = true;
+        return 0;
+    }
     void *space = vector_extend(&builder->bytes, round_up(bytes, sizeof(u64)));
     if (data)
         memcpy(space, data, bytes);
-    if (builder->bytes.length <= UINT32_MAX)
-        return (u32)offset;
-    reader_fail(builder->reader, (struct place){builder->spec->path, 1, 1},
-                "the compiled lists exceed 4 GiB");
-    return 0;
+    return (u32)offset;
 }
 
 struct table builder_add_table(struct builder *builder, struct vector *items, size_t item_bytes) {

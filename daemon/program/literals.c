@@ -1,6 +1,5 @@
 #include "daemon/program/literals.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/spec/values.h"
@@ -47,6 +46,7 @@ static void take_literal(struct reader *reader, const struct node *value, void *
                     MAX_LITERAL_BYTES, quoted(value->text).text, bytes.length);
     } else if (VECTOR_COUNT(&literals->all, struct literal) == MAX_LITERALS) {
         reader_fail(reader, value->place, "a content_filter has at most %d literals", MAX_LITERALS);
+        reader->past_limit = true;
     } else {
         for (size_t i = 0; self->nocase && i < bytes.length; i++)
             ((u8 *)bytes.data)[i] = byte_lower(((u8 *)bytes.data)[i]);
@@ -62,7 +62,8 @@ static void take_literal(struct reader *reader, const struct node *value, void *
 const char *literals_read(struct literals *literals, const struct node *node, u32 rule,
                           bool nocase) {
     struct literal_reader self = {literals, rule, nocase};
-    return read_verbatim_values(literals->builder->reader, node, "contains", take_literal, &self);
+    static const struct value_syntax syntax = {.kind = VALUES_LITERALS, .take = take_literal};
+    return read_values_as(literals->builder->reader, node, "contains", &syntax, &self);
 }
 
 // The widest that leaves room for all of the literal's windows.
@@ -87,12 +88,12 @@ static struct window_hash hash_at(const struct builder *builder, const struct li
 
 // How many windows of all literals have each hash.
 struct tallies {
-    u32 *counts;
+    struct vector counts; // of u32
     u32 slots;
 };
 
 static u32 *tally_of(const struct tallies *tallies, u32 hash) {
-    return &tallies->counts[literal_slot(hash, tallies->slots)];
+    return (u32 *)tallies->counts.data + literal_slot(hash, tallies->slots);
 }
 
 static struct tallies tally_windows(const struct builder *builder, const struct literal *all,
@@ -102,7 +103,7 @@ static struct tallies tally_windows(const struct builder *builder, const struct 
     for (size_t i = 0; i < count; i++)
         windows += all[i].length;
     struct tallies tallies = {.slots = windows < MOST_SLOTS / 4 ? 4 * windows + 1 : MOST_SLOTS};
-    tallies.counts = allocate(tallies.slots, sizeof *tallies.counts);
+    vector_extend(&tallies.counts, tallies.slots * sizeof(u32));
     for (size_t i = 0; i < count; i++) {
         for (u32 end = window_width(&all[i]); end <= all[i].length; end++) {
             struct window_hash hash = hash_at(builder, &all[i], end);
@@ -133,7 +134,7 @@ static void choose_windows(const struct builder *builder, struct literal *all, s
             }
         }
     }
-    free(tallies.counts);
+    vector_free(&tallies.counts);
 }
 
 // A counting sort, which keeps the order of the rules within a bucket.

@@ -11,7 +11,9 @@ struct prefix {
     struct range range;
 };
 
-// Reads "address", "address/length" or "address-address".
+// Reads "address", "address/length", "address/netmask", "address netmask" or "address-address".
 bool prefix_parse(const char *text, struct prefix *prefix, struct error *error);
+// The same, but 192.0.2.77/24 stands for its network and is no error.
+bool prefix_parse_with_host_bits(const char *text, struct prefix *prefix, struct error *error);
 
 bool prefix_holds(const struct prefix *prefix, u32 ip_version, const u8 *address);

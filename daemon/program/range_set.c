@@ -17,11 +17,13 @@ static size_t pile_of(const struct range *range, bool narrow, size_t piles) {
 }
 
 // Dealing them onto piles first takes linear time for addresses that are well spread.
-static struct range *sorted_copy(const struct range *ranges, size_t count, bool narrow) {
+static struct vector sorted_copy(const struct range *ranges, size_t count, bool narrow) {
     enum { RANGES_IN_PILE = 8 };
     size_t piles = count / RANGES_IN_PILE + 1;
-    u32 *starts = allocate(piles + 1, sizeof *starts);
-    struct range *sorted = allocate(count, sizeof *sorted);
+    struct vector pile_starts = {0};
+    struct vector copy = {0};
+    u32 *starts = vector_extend(&pile_starts, (piles + 1) * sizeof *starts);
+    struct range *sorted = vector_extend(&copy, count * sizeof *sorted);
     for (size_t i = 0; i < count; i++)
         starts[pile_of(&ranges[i], narrow, piles)]++;
     for (size_t pile = 1; pile <= piles; pile++)
@@ -31,27 +33,28 @@ static struct range *sorted_copy(const struct range *ranges, size_t count, bool 
     for (size_t pile = 0; pile < piles; pile++)
         qsort(sorted + starts[pile], starts[pile + 1] - starts[pile], sizeof *sorted,
               compare_starts);
-    free(starts);
-    return sorted;
+    vector_free(&pile_starts);
+    return copy;
 }
 
 static void add_guide(struct builder *builder, const struct range *ranges, struct range_set *set) {
     u32 slots = power_of_two_from(set->count);
-    u32 *guide = allocate(slots + 1, sizeof *guide);
+    struct vector table = {0};
+    u32 *guide = vector_extend(&table, (slots + 1) * sizeof *guide);
     set->guide_shift = 32 - lowest_bit(slots);
     for (u32 slot = 0, last = 0; slot <= slots; slot++) {
         while (last + 1 < set->count && ranges[last + 1].first_low <= (u64)slot << set->guide_shift)
             last++;
         guide[slot] = last;
     }
-    set->guide = builder_add(builder, guide, (slots + 1) * sizeof *guide);
-    free(guide);
+    set->guide = builder_add_table(builder, &table, sizeof *guide).offset;
 }
 
 u32 range_set_add(struct builder *builder, struct vector *vector, bool narrow) {
     enum { LEAST_TO_GUIDE = 64 };
-    size_t total = VECTOR_COUNT(vector, struct range);
-    struct range *ranges = sorted_copy(vector->data, total, narrow);
+    size_t total = builder->reader->failed ? 0 : VECTOR_COUNT(vector, struct range);
+    struct vector sorted = sorted_copy(vector->data, total, narrow);
+    struct range *ranges = sorted.data;
     vector_free(vector);
     struct range_set set = {0};
     for (size_t i = 0; i < total; i++) {
@@ -69,6 +72,6 @@ u32 range_set_add(struct builder *builder, struct vector *vector, bool narrow) {
         add_guide(builder, ranges, &set);
     u32 offset = builder_add(builder, &set, sizeof set);
     builder_add(builder, ranges, set.count * sizeof *ranges);
-    free(ranges);
+    vector_free(&sorted);
     return offset;
 }

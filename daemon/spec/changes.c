@@ -88,7 +88,9 @@ static int compare_names(const void *left, const void *right) {
 
 u32 *spec_counter_heirs(const struct spec *running, const struct spec *next) {
     u32 count = next->program->counter_count;
-    const struct sample **sorted = (const struct sample **)allocate(count, sizeof *sorted);
+    struct vector order = {0};
+    const struct sample **sorted =
+        (const struct sample **)vector_extend(&order, count * sizeof *sorted);
     for (u32 i = 0; i < count; i++)
         sorted[i] = &next->counters[i];
     qsort((void *)sorted, count, sizeof *sorted, compare_names);
@@ -100,6 +102,6 @@ u32 *spec_counter_heirs(const struct spec *running, const struct spec *next) {
             (void *)&old, (void *)sorted, count, sizeof *sorted, compare_names);
         heirs[i] = heir ? (u32)(*heir - next->counters) : NO_HEIR;
     }
-    free((void *)sorted);
+    vector_free(&order);
     return heirs;
 }

@@ -30,10 +30,12 @@ struct reader {
     struct arena *arena;
     struct vector warnings; // of const char *
     struct list_usage lists;
+    struct vector list_sizes;                          // of struct list_size
     u32 values_in_line;                                // of a list file; see values.h
     const struct file_use *sources, *inputs, *outputs; // see file_uses.h
     struct error error;
     bool failed;
+    bool past_limit; // the failure is not one line's, so `on_bad_line: skip` does not lift it
 };
 
 // Returns false.

@@ -3,10 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdint.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/base/memory_guard.h"
 #include "daemon/base/threads.h"
 #include "daemon/capture/frame.h"
 
@@ -42,8 +43,20 @@ static enum read_outcome read_to_end(int fd, bool is_pipe, size_t most, struct v
     return READ_TOO_BIG;
 }
 
+bool file_was_written(const struct stat *before, const struct stat *after) {
+    return before->st_dev == after->st_dev && before->st_ino == after->st_ino &&
+           (before->st_size != after->st_size || before->st_mtim.tv_sec != after->st_mtim.tv_sec ||
+            before->st_mtim.tv_nsec != after->st_mtim.tv_nsec);
+}
+
+static void close_descriptor(void *fd) {
+    close(*(int *)fd);
+}
+
+// Sets `*opened` to the status of the file as it was when it was opened.
 static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t most,
-                                   struct vector *contents, struct error *error) {
+                                   struct vector *contents, struct stat *opened,
+                                   struct error *error) {
     // Before it is opened, since opening a device can have effects of its own.
     struct stat status;
     if (stat(path, &status) != 0)
@@ -61,7 +74,14 @@ static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t mo
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return failed(error, strerror(errno));
+    struct cleanup cleanup = {.run = close_descriptor, .context = &fd};
+    cleanup_push(&cleanup);
+    fstat(fd, opened);
     enum read_outcome outcome = read_to_end(fd, is_pipe, most, contents, error);
+    if (outcome == READ_WHOLE && !is_pipe && fstat(fd, &status) == 0 &&
+        file_was_written(opened, &status))
+        outcome = failed(error, CHANGED_WHILE_READ);
+    cleanup_pop(&cleanup);
     close(fd);
     return outcome;
 }
@@ -83,7 +103,9 @@ static const char *binary_kind(const struct vector *contents) {
 }
 
 bool spec_file_read(const char *path, struct vector *contents, struct error *error) {
-    enum read_outcome outcome = read_file(path, true, (size_t)MAX_SPEC_MIB << 20, contents, error);
+    struct stat status;
+    enum read_outcome outcome =
+        read_file(path, true, (size_t)MAX_SPEC_MIB << 20, contents, &status, error);
     const char *kind = binary_kind(contents);
     if (kind)
         return fail(error, "it is %s, and not YAML; a command takes its spec first", kind);
@@ -93,15 +115,20 @@ bool spec_file_read(const char *path, struct vector *contents, struct error *err
     return outcome == READ_WHOLE;
 }
 
+bool list_usage_add(struct list_usage *usage, size_t bytes, struct error *error) {
+    if (usage->files == MAX_LIST_FILES)
+        return fail(error, "a spec may name list files at most %d times", MAX_LIST_FILES);
+    if (bytes > ((size_t)MAX_LISTS_MIB << 20) - usage->bytes)
+        return fail(error, "a spec's list files have at most %d MiB in all", MAX_LISTS_MIB);
+    usage->files++;
+    usage->bytes += bytes;
+    return true;
+}
+
 bool list_file_read(const char *path, struct list_usage *usage, struct vector *contents,
                     struct error *error) {
-    if (++usage->files > MAX_LIST_FILES)
-        return fail(error, "a spec may name list files at most %d times", MAX_LIST_FILES);
     size_t left = ((size_t)MAX_LISTS_MIB << 20) - usage->bytes;
-    enum read_outcome outcome = read_file(path, false, left, contents, error);
-    if (outcome == READ_TOO_BIG)
-        fail(error, "a spec's list files have at most %d MiB in all", MAX_LISTS_MIB);
-    if (outcome == READ_WHOLE)
-        usage->bytes += contents->length;
-    return outcome == READ_WHOLE;
+    enum read_outcome outcome = read_file(path, false, left, contents, &usage->latest, error);
+    return outcome != READ_FAILED &&
+           list_usage_add(usage, outcome == READ_WHOLE ? contents->length : SIZE_MAX, error);
 }

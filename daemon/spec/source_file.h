@@ -1,6 +1,8 @@
 // Reads a spec or a list file, and refuses what could hold up the start or exhaust the memory.
 #pragma once
 
+#include <sys/stat.h>
+
 #include "daemon/base/memory.h"
 
 // Each appends the file and then a NUL, which `length` does not count. The error is just the cause.
@@ -11,7 +13,18 @@ bool spec_file_read(const char *path, struct vector *contents, struct error *err
 // What a spec's lists have used of their limits. Aliases can name one file very many times.
 struct list_usage {
     size_t files, bytes;
+    struct stat latest; // of the file that was read last
 };
+
+// Adds one file, and fails if that passes a limit.
+bool list_usage_add(struct list_usage *usage, size_t bytes, struct error *error);
 
 bool list_file_read(const char *path, struct list_usage *usage, struct vector *contents,
                     struct error *error);
+
+#define CHANGED_WHILE_READ \
+    "it changed while it was read; write it under another name, and then rename it"
+
+// Whether a file was written to between two calls of stat. One that was replaced by another was
+// not.
+bool file_was_written(const struct stat *before, const struct stat *after);

@@ -3,10 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/memory_guard.h"
 #include "daemon/base/threads.h"
 #include "daemon/ports/driver.h"
 #include "daemon/program/compile.h"
 #include "daemon/spec/file_uses.h"
+#include "daemon/spec/list_limits.h"
+#include "daemon/spec/list_sizes.h"
 
 enum { SPEC_VERSION = 1, LEAST_MTU = 68, MOST_MTU = 65535 };
 enum { LEAST_FLOWS = 16, MOST_FLOWS = 128 << 20 };
@@ -149,8 +152,14 @@ static void warn_of_ports(struct reader *reader, const struct spec *spec) {
     }
 }
 
+void spec_clean_up(void *spec) {
+    spec_free(spec);
+}
+
 struct spec *spec_parse(const char *path, const char *text, size_t length, struct error *error) {
     struct spec *spec = allocate(1, sizeof *spec);
+    struct cleanup cleanup = {.run = spec_clean_up, .context = spec};
+    cleanup_push(&cleanup);
     spec->path = arena_format(&spec->arena, "%s", path);
     struct reader reader = {.path = spec->path, .arena = &spec->arena};
     reader_use_source(&reader, (struct place){spec->path, 1, 1}, spec->path, "the spec");
@@ -165,15 +174,19 @@ struct spec *spec_parse(const char *path, const char *text, size_t length, struc
     read_ports(&reader, spec, read_required(&reader, root, "ports", "the spec"));
     const struct node *pipelines = read_required(&reader, root, "pipelines", "the spec");
     if (!reader.failed)
+        list_limits_check(&reader, pipelines);
+    if (!reader.failed)
         program_compile(&reader, spec, pipelines);
     if (!reader.failed)
         warn_of_ports(&reader, spec);
 
+    list_sizes_collect(&reader, spec);
     spec->sources = reader.sources;
     spec->inputs = reader.inputs;
     spec->outputs = reader.outputs;
     spec->warning_count = VECTOR_COUNT(&reader.warnings, char *);
     spec->warnings = (const char **)arena_adopt(&spec->arena, reader.warnings.data);
+    cleanup_pop(&cleanup);
     if (!reader.failed)
         return spec;
     *error = reader.error;

@@ -51,6 +51,8 @@ struct spec {
     const char *path;
     const struct file_use *sources;          // itself, its lists and its pages
     const struct file_use *inputs, *outputs; // what `run` opens
+    const struct list_size *lists;           // sorted by name
+    size_t list_count;
     struct device_request device;
     enum engine_mode on_failure;
     u64 stall_timeout_ns;
@@ -77,6 +79,8 @@ struct spec *spec_parse(const char *path, const char *text, size_t length, struc
 // Each of these takes another spec_free, on the same thread.
 struct spec *spec_retain(struct spec *spec);
 void spec_free(struct spec *spec);
+// spec_free, in the form that a struct cleanup takes.
+void spec_clean_up(void *spec);
 
 extern const char *const failure_mode_names[];
 

@@ -1,10 +1,10 @@
 // Builds the node tree from libyaml's events, which unlike its own loader still show tags and the
 // places of aliases.
 #include <search.h>
-#include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
 
+#include "daemon/base/memory_guard.h"
 #include "daemon/spec/reader.h"
 
 enum { MAX_DEPTH = 32, MAX_MAP_KEYS = 1024, MAX_ALIASED_MIB = 64, BYTES_PER_NODE = 8 };
@@ -73,6 +73,8 @@ static const char *find_no_break_space(const struct loader *loader, u32 failed_l
 static void fail_syntax(struct loader *loader) {
     const yaml_parser_t *parser = &loader->parser;
     struct reader *reader = loader->reader;
+    if (!parser->problem) // libyaml has words for every failure but that of an allocation
+        memory_exhausted();
     if (parser->error == YAML_READER_ERROR) {
         reader_fail(reader, place_of_offset(loader, parser->problem_offset),
                     "%s; save the file as UTF-8 text", parser->problem);
@@ -116,15 +118,12 @@ static int compare_anchors(const void *a, const void *b) {
 
 // It replaces an earlier one of that name.
 static void add_anchor(struct loader *loader, struct anchor anchor) {
-    struct anchor *fresh = allocate(1, sizeof *fresh);
+    struct anchor *fresh = arena_allocate(loader->reader->arena, sizeof *fresh);
     *fresh = anchor;
     struct anchor **held = (struct anchor **)tsearch(fresh, &loader->anchors, compare_anchors);
-    if (held)
-        **held = anchor;
-    else
-        reader_fail(loader->reader, anchor.node->place, "out of memory");
-    if (!held || *held != fresh)
-        free(fresh);
+    if (!held)
+        memory_exhausted();
+    *held = fresh;
 }
 
 static const struct node *follow_alias(struct loader *loader) {
@@ -275,10 +274,20 @@ static const struct node *load_node(struct loader *loader, u32 depth) {
     return reader->failed ? NULL : node;
 }
 
+static void free_loader(void *context) {
+    struct loader *loader = context;
+    yaml_event_delete(&loader->event);
+    yaml_parser_delete(&loader->parser);
+    tdestroy(loader->anchors, arena_keeps);
+}
+
 const struct node *reader_parse(struct reader *reader, const char *text, size_t length) {
     struct loader loader = {.reader = reader, .text = text, .length = length};
     const struct node *root = NULL;
-    yaml_parser_initialize(&loader.parser);
+    if (!yaml_parser_initialize(&loader.parser))
+        memory_exhausted();
+    struct cleanup cleanup = {.run = free_loader, .context = &loader};
+    cleanup_push(&cleanup);
     yaml_parser_set_input_string(&loader.parser, (const unsigned char *)text, length);
     while (next_event(&loader) && loader.event.type != YAML_STREAM_END_EVENT) {
         if (loader.event.type != YAML_DOCUMENT_START_EVENT || !next_event(&loader))
@@ -293,8 +302,7 @@ const struct node *reader_parse(struct reader *reader, const char *text, size_t 
     if (!root)
         reader_fail(reader, place_of_offset(&loader, 0),
                     "the spec is empty; it needs version, ports and pipelines");
-    yaml_event_delete(&loader.event);
-    yaml_parser_delete(&loader.parser);
-    tdestroy(loader.anchors, free);
+    cleanup_pop(&cleanup);
+    free_loader(&loader);
     return reader->failed ? NULL : root;
 }

@@ -6,8 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/base/memory_guard.h"
 #include "daemon/base/threads.h"
 #include "daemon/spec/changes.h"
+#include "daemon/spec/list_sizes.h"
 #include "daemon/stages/own_state.h"
 #include "daemon/taps/tapping.h"
 
@@ -16,14 +18,24 @@ enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MOST_WARNINGS_SENT = 20 };
 // Records of the old program may still be on their way to a trace for that long.
 enum { OLD_SPEC_MS = 2000 };
 
+#define OUT_OF_MEMORY "out of memory: the new spec and its lists must fit beside the old ones"
+
 // Has a thread, so that long lists hold up neither the statistics nor the watchdog.
 struct compilation {
     struct thread thread;
     struct spec *running;
+    bool forced;       // lists may have shrunk
     struct spec *spec; // NULL if it is refused
     u32 *heirs;
+    bool out_of_memory;
     struct error error;
     atomic_bool done;
+};
+
+// Those that await the outcome of one reload. The array is fixed so that asking needs no memory.
+struct clients {
+    int sockets[MAX_WAITING_CLIENTS];
+    u32 count;
 };
 
 struct reloader {
@@ -31,34 +43,44 @@ struct reloader {
     sd_event_source *timer;
     struct compilation *compilation; // NULL between reloads
     bool switching;
-    bool asked;
-    struct vector asking, answered_next; // of int: clients of the next reload, and of this one
+    bool asked, force_asked;
+    struct clients asking, answered_next; // of the next reload, and of this one
     u64 switched_ns;
     u64 accepted, refused;
 };
 
+static void compile_and_check(void *context) {
+    struct compilation *self = context;
+    struct spec *spec = spec_load(self->running->path, &self->error);
+    struct cleanup cleanup = {.run = spec_clean_up, .context = spec};
+    cleanup_push(&cleanup);
+    if (spec && spec_may_replace(self->running, spec, &self->error) &&
+        lists_are_settled(spec, &self->error) &&
+        (self->forced || lists_have_not_shrunk(self->running, spec, &self->error)) &&
+        own_state_inherit(spec, self->running, &self->error)) {
+        self->heirs = spec_counter_heirs(self->running, spec);
+        spec->program->generation = self->running->program->generation + 1;
+        self->spec = spec;
+    } else {
+        spec_free(spec);
+    }
+    cleanup_pop(&cleanup);
+}
+
 static void *compile(void *argument) {
     struct compilation *self = argument;
-    self->spec = spec_load(self->running->path, &self->error);
-    if (self->spec && spec_may_replace(self->running, self->spec, &self->error) &&
-        own_state_inherit(self->spec, self->running, &self->error)) {
-        self->heirs = spec_counter_heirs(self->running, self->spec);
-        self->spec->program->generation = self->running->program->generation + 1;
-    } else {
-        spec_free(self->spec);
-        self->spec = NULL;
-    }
+    self->out_of_memory = !memory_guard(compile_and_check, self);
     self->done = true;
     return NULL;
 }
 
-static void answer_all(struct vector *clients, enum exit_status status,
+static void answer_all(struct clients *clients, enum exit_status status,
                        const char *const *messages) {
-    for (size_t i = 0; i < VECTOR_COUNT(clients, int); i++) {
-        control_answer(((int *)clients->data)[i], status, messages);
-        close(((int *)clients->data)[i]);
+    for (u32 i = 0; i < clients->count; i++) {
+        control_answer(clients->sockets[i], status, messages);
+        close(clients->sockets[i]);
     }
-    vector_free(clients);
+    clients->count = 0;
 }
 
 static void end_reload(struct reloader *self) {
@@ -69,12 +91,15 @@ static void end_reload(struct reloader *self) {
     self->switching = false;
 }
 
-static void refuse(struct reloader *self, enum exit_status status) {
-    const char *cause = self->compilation->error.text;
+static void tell_refusal(struct reloader *self, enum exit_status status, const char *cause) {
     self->refused++;
     log_warning("the reload is refused, and the old spec stays in force: %s", cause);
     answer_all(&self->answered_next, status, WORDS(cause, "the old spec stays in force"));
+}
+
+static void refuse(struct reloader *self, enum exit_status status) {
     spec_free(self->compilation->spec);
+    tell_refusal(self, status, self->compilation->error.text);
     end_reload(self);
 }
 
@@ -84,12 +109,24 @@ static void forget_neighbour(struct daemon *daemon) {
     daemon->neighbour = NULL;
 }
 
+// An upper bound of what the switch allocates: the workers' counters in their several copies, and
+// the old and the new matches of the pipelines for each port's XDP program.
+static size_t switch_bytes(const struct daemon *daemon, const struct spec *next) {
+    enum { COUNTER_COPIES = 6 };
+    size_t counters = (size_t)engine_worker_count(daemon->engine) * next->program->counter_count;
+    size_t matches = (size_t)daemon->spec->steering_bytes + next->steering_bytes;
+    return COUNTER_COPIES * counters * sizeof(u64) + (next->port_count + 1) * matches;
+}
+
 static void begin_switch(struct reloader *self) {
     struct daemon *daemon = self->daemon;
     struct compilation *compilation = self->compilation;
     struct spec *spec = compilation->spec;
     thread_join(&compilation->thread);
-    if (!spec || !ports_allow(&daemon->ports, spec, &compilation->error)) {
+    if (compilation->out_of_memory || (spec && !memory_has_room(switch_bytes(daemon, spec)))) {
+        fail(&compilation->error, OUT_OF_MEMORY);
+        refuse(self, EXIT_RUNTIME);
+    } else if (!spec || !ports_allow(&daemon->ports, spec, &compilation->error)) {
         refuse(self, EXIT_USAGE);
     } else if (!engine_load_next(daemon->engine, spec->program, &compilation->error) ||
                !ports_begin_steering(&daemon->ports, spec, &compilation->error)) {
@@ -112,25 +149,32 @@ static void try_switch(struct reloader *self) {
     self->switched_ns = monotonic_ns();
     self->accepted++;
 
-    struct arena arena = {0};
+    struct error warnings[MOST_WARNINGS_SENT];
     const char *messages[MOST_WARNINGS_SENT + 1] = {0};
     for (size_t i = 0; i < spec->warning_count; i++) {
         log_warning("%s", spec->warnings[i]);
-        if (i < MOST_WARNINGS_SENT)
-            messages[i] = arena_format(&arena, "warning: %s", spec->warnings[i]);
+        if (i < MOST_WARNINGS_SENT) {
+            fail(&warnings[i], "warning: %s", spec->warnings[i]);
+            messages[i] = warnings[i].text;
+        }
     }
     log_event("reloaded", "reloaded %s", spec->path);
     answer_all(&self->answered_next, EXIT_OK, messages);
-    arena_free(&arena);
     end_reload(self);
 }
 
 static void begin_reload(struct reloader *self) {
-    struct compilation *compilation = self->compilation = allocate(1, sizeof *compilation);
-    compilation->running = spec_retain(self->daemon->spec);
-    self->asked = false;
+    bool forced = self->force_asked;
+    self->asked = self->force_asked = false;
     self->answered_next = self->asking;
-    self->asking = (struct vector){0};
+    self->asking.count = 0;
+    struct compilation *compilation = self->compilation = calloc(1, sizeof *compilation);
+    if (!compilation) {
+        tell_refusal(self, EXIT_RUNTIME, OUT_OF_MEMORY);
+        return;
+    }
+    compilation->running = spec_retain(self->daemon->spec);
+    compilation->forced = forced;
     if (!thread_start(&compilation->thread, "gw-compiler", compile, compilation,
                       &compilation->error))
         refuse(self, EXIT_RUNTIME);
@@ -163,19 +207,21 @@ static int advance(sd_event_source *source, uint64_t now_us, void *context) {
 }
 
 void reloader_ask(struct reloader *self, int client) {
-    if (client >= 0 && VECTOR_COUNT(&self->asking, int) == MAX_WAITING_CLIENTS) {
+    if (client >= 0 && self->asking.count == MAX_WAITING_CLIENTS) {
         control_answer(client, EXIT_RUNTIME, WORDS("64 reloads are waiting already"));
         close(client);
     } else if (client >= 0) {
-        vector_append(&self->asking, &client, sizeof client);
+        self->asking.sockets[self->asking.count++] = client;
     }
     self->asked = true;
     wake_in(self, 0);
 }
 
 void reload_handle(struct daemon *daemon, const json_t *request, int client) {
-    (void)request;
-    reloader_ask(daemon->reloader, client);
+    struct reloader *self = daemon->reloader;
+    if (self->asking.count < MAX_WAITING_CLIENTS)
+        self->force_asked |= json_is_true(json_object_get(request, "force"));
+    reloader_ask(self, client);
 }
 
 void reloader_settle(struct reloader *self) {
@@ -217,4 +263,5 @@ void reloader_report(const struct reloader *self, struct vector *samples) {
     struct sample both[] = {{&metric, {"accepted"}, self->accepted},
                             {&metric, {"refused"}, self->refused}};
     vector_append(samples, both, sizeof both);
+    list_sizes_report(self->daemon->spec, samples);
 }

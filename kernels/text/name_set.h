@@ -5,14 +5,15 @@
 #include "kernels/text/ipv6_text.h"
 #include "kernels/text/patterns.h"
 
-enum { NAME_ITSELF = 1, NAME_BELOW = 2 };
+// What a slot says of a name. Of the slots that say anything, that of the longest suffix decides.
+enum name_mark { NAME_UNMARKED, NAME_EXEMPT, NAME_LISTED };
 
 // Open addressing, a power of two of these, at most half of them in use.
 struct name_slot {
     u32 hash;
     u32 name; // offset of its bytes; 0 in an empty slot
     u16 length;
-    u16 covers;
+    u8 itself, below; // the marks of the name, and of the names below it
 };
 
 #define NAME_HASH_START 0x811c9dc5U
@@ -22,11 +23,10 @@ DEVICE u32 name_hash_step(u32 hash, u8 byte) { // FNV-1a
 }
 
 // The slot that holds the name, or the empty one where it belongs.
-DEVICE u32 name_set_find(const struct program *program, struct table set, u32 hash,
-                         struct text name) {
-    const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
+DEVICE u32 name_set_find(const struct program *program, const struct name_slot *slots, u32 count,
+                         u32 hash, struct text name) {
     ROLLED
-    for (u32 i = (hash ^ hash >> 15) & (set.count - 1);; i = (i + 1) & (set.count - 1)) {
+    for (u32 i = (hash ^ hash >> 15) & (count - 1);; i = (i + 1) & (count - 1)) {
         struct name_slot slot = slots[i];
         if (!slot.name ||
             (slot.hash == hash &&
@@ -42,16 +42,17 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
         name = text_of(plain, sizeof plain);
     const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
     u32 hash = NAME_HASH_START;
+    u32 mark = NAME_UNMARKED;
     ROLLED
     for (u32 start = name.length; start-- > 0;) {
         hash = name_hash_step(hash, name.bytes[start]);
         if (start && name.bytes[start - 1] != '.')
             continue;
-        u32 slot = name_set_find(program, set, hash, text_from(name, start));
-        if (slots[slot].covers & (start ? NAME_BELOW : NAME_ITSELF))
-            return true;
+        u32 slot = name_set_find(program, slots, set.count, hash, text_from(name, start));
+        u32 own = start ? slots[slot].below : slots[slot].itself;
+        mark = own ? own : mark;
     }
-    return false;
+    return mark == NAME_LISTED;
 }
 
 // A host without its port, blanks, final dot or the brackets of an IPv6 address.

@@ -107,7 +107,8 @@ PLACES = list(walk(Place("spec", SCHEMA, lambda value: value)))
 
 @pytest.fixture
 def complaint(folder):
-    """What the parser has against a spec, apart from the order of its stages."""
+    """What the parser has against a spec, apart from the order of its stages, and from what a list's
+    options ask of its file and its key."""
     (folder / "list.txt").touch()
     (folder / "index.html").touch()
 
@@ -118,7 +119,8 @@ def complaint(folder):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT)
         assert done.returncode >= 0
         unended = "must end in" in done.stderr and re.search(r'"stages": \[[^]]', text)
-        return done.stderr if done.returncode and not unended else ""
+        of_list = re.search("and min_entries is|only for a list of hosts", done.stderr)
+        return done.stderr if done.returncode and not unended and not of_list else ""
 
     return ask
 
