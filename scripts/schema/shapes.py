@@ -96,9 +96,16 @@ LIST_FILE = define(
                 "Whether an unreadable line is an error (default), or is skipped with a warning.",
                 choice("error", "skip"),
             ),
-            "subdomains": key("In a list of hosts, each entry also covers the names below it.", BOOLEAN),
-            "column": key("The file is CSV, and the values are in this column, from 1.", number(1, 1024)),
-            "header": key("Whether the CSV file's first row names the columns. By default its words decide.", BOOLEAN),
+            "subdomains": key(
+                "In a list of hosts, each entry also covers the names below it.", BOOLEAN
+            ),
+            "column": key(
+                "The file is CSV, and the values are in this column, from 1.", number(1, 1024)
+            ),
+            "header": key(
+                "Whether the CSV file's first row names the columns. By default its words decide.",
+                BOOLEAN,
+            ),
             "min_entries": key("A file with fewer entries is an error.", number(0, 2**32 - 1)),
         },
         "file",

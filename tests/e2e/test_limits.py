@@ -112,3 +112,29 @@ def test_a_list_of_three_million_lines(folder):
     frames = segments(get(host=f"h{n}.example") for n in (0, 2_999_999, 3_000_000))
     result = replay(blocking({"file": str(folder / "list")}), frames)
     assert result.column("verdict") == ["drop", "drop", "forward"]
+
+
+def test_lists_over_the_limit_are_refused_before_any_is_read(check, folder):
+    """Reading either file would end in another error."""
+    (folder / "bad").write_text("not an address\n")
+    (folder / "sparse").touch()
+    os.truncate(folder / "sparse", 11 * MIB)
+    rules = [{"src": {"file": name}, "action": "drop"} for name in ["bad"] + ["sparse"] * 100]
+    assert "at most 1024 MiB in all" in check(pipeline({"acl": {"rules": rules}}))
+    assert "at most 1024 MiB in all" in check(pipeline(match={"src": [r["src"] for r in rules]}))
+    assert "at most 65536 times" in check(tenfold("{file: bad}", 5))
+
+
+def test_what_is_read_once_or_never_is_not_counted_again(check, folder):
+    names = "".join(f"h{n}.example\n" for n in range(1024))
+    (folder / "list").write_text(names + "#" * (11 * MIB))
+    (folder / "old.pcapng").touch()
+    os.truncate(folder / "old.pcapng", 2048 * MIB)
+    rules = [{"host": {"file": "list"}, "action": "drop"}] * 100
+    check(pipeline({"capture": {"file": "old.pcapng"}}, {"http_filter": {"rules": rules}}), 0)
+
+
+def test_skipping_bad_lines_does_not_lift_a_limit(check, folder):
+    (folder / "list").write_text("literal\n" * 1_000_001)
+    rule = {"contains": {"file": "list", "on_bad_line": "skip"}, "action": "drop"}
+    assert "at most 1000000 literals" in check(pipeline({"content_filter": {"rules": [rule]}}))
