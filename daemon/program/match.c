@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "daemon/program/address_lines.h"
 #include "daemon/program/icmp_types.h"
 #include "daemon/program/names.h"
-#include "daemon/program/prefix.h"
 #include "daemon/program/range_set.h"
 #include "daemon/spec/values.h"
 #include "kernels/text/text.h"
@@ -79,23 +79,9 @@ static void take_protocol(struct reader *reader, const struct node *value, void 
 static void take_address(struct reader *reader, const struct node *value, void *context) {
     struct ranges *ranges = context;
     struct prefix prefix;
-    struct error error;
-    char line[128];
-    const char *text = value->text;
-    if (value->from_list_file && strchr(text, ';')) { // a comment, as in Spamhaus's DROP list
-        struct text start = text_trim(text_of((const u8 *)text, strcspn(text, ";")));
-        if (!start.length) {
-            reader->values_in_line = 0;
-            return;
-        }
-        snprintf(line, sizeof line, "%.*s", (int)start.length, start.bytes);
-        text = line;
-    }
-    if (prefix_parse(text, &prefix, &error))
+    if (address_value_read(reader, value, &prefix))
         vector_append(prefix.ip_version == 4 ? &ranges->narrow : &ranges->ipv6, &prefix.range,
                       sizeof prefix.range);
-    else
-        reader_fail(reader, value->place, "%s", error.text);
 }
 
 static void take_port(struct reader *reader, const struct node *value, void *ranges) {
