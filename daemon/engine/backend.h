@@ -64,6 +64,7 @@ struct engine {
     void *tails;
     size_t tail_bytes;
     u64 *earlier_counts; // for each worker, what earlier programs and engines counted
+    u64 *next_counts;    // takes its place at the switch, which must not fail for want of memory
     struct vitals *earlier_vitals;
 
     struct pulse *pulses;

@@ -205,6 +205,7 @@ void engine_free(struct engine *engine) {
     region_unmap(&engine->supervision);
     regions_unmap(&engine->mappings);
     free(engine->earlier_counts);
+    free(engine->next_counts);
     free(engine->earlier_vitals);
     free(engine->pulses);
     free(engine->plans);

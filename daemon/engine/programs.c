@@ -94,6 +94,11 @@ static u32 next_generation(const struct engine *engine) {
 }
 
 bool engine_load_next(struct engine *engine, const struct program *program, struct error *error) {
+    free(engine->next_counts);
+    engine->next_counts =
+        calloc((size_t)engine->wiring->worker_count * program->counter_count, sizeof(u64));
+    if (!engine->next_counts)
+        return fail(error, "out of memory for the counters");
     if (!engine_load(engine, program, next_generation(engine), error))
         return false;
     engine->next_program = program;
@@ -133,7 +138,7 @@ bool engine_switch(struct engine *engine, const u32 *heirs) {
         return false;
     u32 workers = engine->wiring->worker_count;
     u32 counters = engine->next_program->counter_count;
-    u64 *counts = allocate((size_t)workers * counters, sizeof *counts);
+    u64 *counts = engine->next_counts;
     for (u32 worker = 0; worker < workers; worker++)
         for (u32 i = 0; i < engine->program->counter_count; i++)
             if (heirs[i] != NO_HEIR)
@@ -141,6 +146,7 @@ bool engine_switch(struct engine *engine, const u32 *heirs) {
                     engine_worker_count_of(engine, worker, i);
     free(engine->earlier_counts);
     engine->earlier_counts = counts;
+    engine->next_counts = NULL;
     engine->program = engine->next_program;
     engine->generation = next_generation(engine);
     engine->switching = false;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/memory_guard.h"
 #include "daemon/program/match.h"
 #include "daemon/program/names.h"
 #include "daemon/stages/own.h"
@@ -215,14 +216,27 @@ static void compile_pipelines(struct builder *builder, const struct node *pipeli
     }
 }
 
+struct plan_text {
+    FILE *stream; // NULL once it is closed
+    char *text;
+    size_t length;
+};
+
+static void discard_plan(void *context) {
+    struct plan_text *plan = context;
+    if (plan->stream)
+        fclose(plan->stream);
+    free(plan->text);
+}
+
 void program_compile(struct reader *reader, struct spec *spec, const struct node *pipelines) {
-    char *plan = NULL;
-    size_t plan_length;
-    struct builder builder = {reader, spec, .plan = open_memstream(&plan, &plan_length)};
-    if (!builder.plan) {
-        reader_fail(reader, pipelines->place, "out of memory");
-        return;
-    }
+    struct plan_text plan = {0};
+    plan.stream = open_memstream(&plan.text, &plan.length);
+    if (!plan.stream)
+        memory_exhausted();
+    struct cleanup cleanup = {.run = discard_plan, .context = &plan};
+    cleanup_push(&cleanup);
+    struct builder builder = {.reader = reader, .spec = spec, .plan = plan.stream};
     builder_add(&builder, NULL, sizeof(struct program));
     builder_program(&builder)->flow_capacity = spec->flows;
     builder_program(&builder)->flow_timeout_s = spec->flow_timeout_s;
@@ -234,8 +248,10 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
     builder_program(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);
 
     vector_free(&builder.name_sets);
-    fclose(builder.plan);
-    spec->plan = arena_adopt(reader->arena, plan);
+    fclose(plan.stream);
+    plan.stream = NULL;
+    spec->plan = arena_adopt(reader->arena, plan.text);
+    cleanup_pop(&cleanup);
     spec->program = arena_adopt(reader->arena, builder.bytes.data);
     spec->counters = arena_adopt(reader->arena, builder.counters.data);
 }

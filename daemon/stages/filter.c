@@ -123,7 +123,8 @@ void filter_compile_rules(struct stage_build *build, struct filter *filter,
                     MAX_RULES, count);
     struct vector rules = {0};
     struct rule_names names = {.mask = power_of_two_from(2 * (size_t)count + 1) - 1};
-    names.slots = (const char **)allocate(names.mask + 1, sizeof *names.slots);
+    struct vector slots = {0};
+    names.slots = (const char **)vector_extend(&slots, (names.mask + 1) * sizeof *names.slots);
     build->names->rules = (const char **)arena_allocate(reader->arena, count * sizeof(char *));
     for (u32 i = 0; i < count && !reader->failed; i++) {
         const struct node *node = list->items[i];
@@ -141,6 +142,6 @@ void filter_compile_rules(struct stage_build *build, struct filter *filter,
                 rule.enforce ? "" : " (dry run)", *words ? "if " : syntax->subject, words);
         vector_append(&rules, &rule, sizeof rule);
     }
-    free((void *)names.slots);
+    vector_free(&slots);
     filter->rules = builder_add_table(builder, &rules, sizeof(struct rule));
 }

@@ -51,7 +51,9 @@ static void *gpu_reserve(struct crew *crew, size_t bytes, struct error *error) {
 static bool gpu_write(struct crew *crew, void *target, const void *source, size_t bytes,
                       struct error *error) {
     const struct gpu *gpu = crew->state;
-    void *zeros = source ? NULL : allocate(bytes, 1);
+    void *zeros = source ? NULL : calloc(bytes + 1, 1);
+    if (!source && !zeros)
+        return fail(error, "out of memory while clearing GPU memory");
     bool sound = cuda_ok(cudaMemcpyAsync(target, source ? source : zeros, bytes,
                                          cudaMemcpyHostToDevice, gpu->copies),
                          "fill GPU memory", error) &&

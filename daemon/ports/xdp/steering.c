@@ -69,7 +69,9 @@ static bool rule_sets_are_same(const struct rule_set *a, const struct rule_set *
 
 static int upload_set(const struct steering *steering, u32 number, struct rule_set set,
                       u32 first_word) {
-    u32 *keys = allocate(set.word_count, sizeof *keys);
+    u32 *keys = calloc(set.word_count + 1UL, sizeof *keys);
+    if (!keys)
+        return -ENOMEM;
     for (u32 i = 0; i < set.word_count; i++)
         keys[i] = first_word + i;
     set.rules.first_word = first_word;
