@@ -65,7 +65,7 @@ def test_a_long_list_agrees_with_a_naive_matcher(tmp_path):
 
     def listed(host):
         parents = [host[i:] for i, letter in enumerate(host) if letter == "."]
-        return {host, "." + host, *parents, *("*" + p for p in parents)} & patterns
+        return {host, "." + host, "*." + host, *parents, *("*" + p for p in parents)} & patterns
 
     expected = {get(host=h): "a" if listed(h) else None for h in (name() for _ in range(600))}
     assert 50 < list(expected.values()).count("a") < 550
