@@ -98,7 +98,8 @@ HOST_FILES = {
         "ok.a.test x.ok.a.test x.no.ok.a.test x.d.test e.test",
     ),
     "rpz": (
-        f"$TTL 2h\n{SOA}  IN NS localhost.\n; entries\na.test CNAME . ; why\n*.b.test 60 IN CNAME *.\n"
+        f"$TTL 2h\n{SOA}  IN NS localhost.\n; entries\n"
+        "a.test CNAME . ; why\n*.b.test 60 IN CNAME *.\n"
         "c.test\tIN\t1h\tA\t0.0.0.0\n\tAAAA ::\nok.b.test CNAME rpz-passthru.\n"
         "old.b.test CNAME old.b.test.\n*.ok.b.test cname rpz-passthru.\nd.test CNAME rpz-drop.\n"
         "ns CNAME .\n192.0.2.1 CNAME .\n",

@@ -119,9 +119,11 @@ def test_a_list_may_be_replaced_but_not_written_to_while_it_is_read(network, fol
 
     write_names(folder / "list", 2000)
     with Daemon(folder, blocking(), network.box.prefix) as daemon:
-        with (folder / "list").open("ab", buffering=0) as download:
-            with repeating(lambda: download.write(b"more.example\n")):
-                assert "changed while it was read" in daemon.reload(status=2).stderr
+        with (
+            (folder / "list").open("ab", buffering=0) as download,
+            repeating(lambda: download.write(b"more.example\n")),
+        ):
+            assert "changed while it was read" in daemon.reload(status=2).stderr
         assert entries(daemon) == 2000
         daemon.reload()
         assert entries(daemon) > 2000

@@ -107,8 +107,8 @@ PLACES = list(walk(Place("spec", SCHEMA, lambda value: value)))
 
 @pytest.fixture
 def complaint(folder):
-    """What the parser has against a spec, apart from the order of its stages, and from what a list's
-    options ask of its file and its key."""
+    """What the parser has against a spec, apart from the order of its stages, and from what a
+    list's options ask of its file and its key."""
     (folder / "list.txt").touch()
     (folder / "index.html").touch()
 
