@@ -21,6 +21,7 @@ struct packet {
     u64 buffer;       // where the frame lies in its queue's memory
     u8 *data;         // the bytes that stages work on: the buffer itself, or a copy
     u64 time_ns;      // of arrival, since the epoch
+    u64 steady_ns;    // the same by a clock that never steps back, for flows and rates
     u64 send_time_ns; // 0 for at once; only a queue that sends on time heeds it
     u32 length;
     u32 wire_length;                // greater than `length` if a capture cut the frame
@@ -44,6 +45,7 @@ struct packet {
     u8 resets;        // to send, and later those that were sent
     u8 reply;         // an enum reply_kind
     u16 reset_offset; // of the first byte that the receiver lacks
+    u64 padding;      // see ASSERT_SPREAD_OVER_BANKS
 };
 
 ASSERT_SPREAD_OVER_BANKS(struct packet);
@@ -59,7 +61,7 @@ DEVICE void packet_arrive(struct packet *packet, u64 buffer, u32 length, u32 por
 }
 
 DEVICE u32 packet_seconds(const struct packet *packet) {
-    return packet->time_ns / 1000000000;
+    return packet->steady_ns / 1000000000;
 }
 
 DEVICE bool packet_truncated(const struct packet *packet) {

@@ -53,11 +53,13 @@ DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
     return false;
 }
 
+// `steady_ns` is the time for a packet that does not come from a capture.
 DEVICE void process_before_turn(const struct stage_context *context, struct packet *packet,
-                                struct turn *turn, struct team team) {
+                                struct turn *turn, struct team team, u64 steady_ns) {
     struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL, NULL};
     if (team_leads(team)) {
         turn->waits = false;
+        packet->steady_ns = packet->steady_ns ? packet->steady_ns : steady_ns;
         if (!packet->outcome.verdict) // a queue may have dropped it
             classify(context->program, packet);
     }

@@ -57,7 +57,8 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
     struct team team = team_for_each_of(count);
     u32 own = team.index;
     if (own < count)
-        process_before_turn(context, &batch->packets[own], &batch->turns[own], team);
+        process_before_turn(context, &batch->packets[own], &batch->turns[own], team,
+                            lane_steady_ns());
     bool waits = own < count && team_leads(team) && batch->turns[own].waits;
     if (lanes_any(waits)) {
         if (context->program->searches)
@@ -114,8 +115,9 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
             process_in_failure(context, &batch->packets[i]);
         return;
     }
+    u64 steady_ns = lane_steady_ns();
     for (u32 i = 0; i < count; i++)
-        process_before_turn(context, &batch->packets[i], &batch->turns[i], team);
+        process_before_turn(context, &batch->packets[i], &batch->turns[i], team, steady_ns);
     if (context->program->needs_flows)
         batch_take_turns(context, batch, count);
 

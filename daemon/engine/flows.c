@@ -54,7 +54,7 @@ void engine_count_flows(struct engine *engine) {
         return;
     u32 count = min_u32(table->bucket_count - census->next_bucket, CENSUS_STEP_BUCKETS);
     const struct flow_bucket *buckets = &table->buckets[census->next_bucket];
-    u32 now_s = lane_clock_ns() / NS_PER_S;
+    u32 now_s = lane_steady_ns() / NS_PER_S;
     if (!census->due_ns)
         touch_before_reading(buckets, count);
     for (u32 i = 0; i < count; i++)
@@ -110,7 +110,7 @@ void flows_inherit(struct engine *engine, struct engine *old) {
     struct flow_table table = table_in(engine, engine->common_memory);
     const struct granule *marks = old->marks.start;
     u32 places = table.bucket_count * BUCKET_FLOWS;
-    u32 until_s = lane_clock_ns() / NS_PER_S + engine->program->flow_timeout_s;
+    u32 until_s = lane_steady_ns() / NS_PER_S + engine->program->flow_timeout_s;
     for (u32 i = 0; (i = next_marked_place(old, i, places)) < places; i++)
         mirror_restore(&table, i, marks[i], until_s, engine->program->generation);
     madvise(engine->common_memory.start, engine->common_memory.bytes, MADV_HUGEPAGE);

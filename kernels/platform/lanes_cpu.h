@@ -140,6 +140,12 @@ DEVICE u64 lane_clock_ns(void) {
     return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
 }
 
+DEVICE u64 lane_steady_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
+}
+
 DEVICE bool lanes_any(bool holds) {
     return holds;
 }
@@ -183,6 +189,15 @@ DEVICE void common_store_u64(u64 *word, u64 value) {
 DEVICE bool common_replace(u64 *word, u64 expected, u64 value) {
     return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL,
                                        __ATOMIC_RELAXED);
+}
+
+DEVICE bool common_replace_u32(u32 *word, u32 expected, u32 value) {
+    return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL,
+                                       __ATOMIC_RELAXED);
+}
+
+DEVICE u32 common_add(u32 *word, u32 amount) {
+    return __atomic_fetch_add(word, amount, __ATOMIC_RELAXED);
 }
 
 DEVICE u32 lowest_bit(u64 bits) {

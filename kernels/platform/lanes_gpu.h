@@ -189,6 +189,11 @@ DEVICE u64 lane_clock_ns(void) {
     return now;
 }
 
+// A clock that does not step. The GPU's timer runs on by itself when the host's clock is set.
+DEVICE u64 lane_steady_ns(void) {
+    return lane_clock_ns();
+}
+
 // Also a barrier.
 DEVICE bool lanes_any(bool holds) {
     return __syncthreads_or(holds);
@@ -254,6 +259,15 @@ DEVICE void common_store_u64(u64 *word, u64 value) {
 // cache of the whole multiprocessor.
 DEVICE bool common_replace(u64 *word, u64 expected, u64 value) {
     return atomicCAS(as_far(word), expected, value) == expected;
+}
+
+DEVICE bool common_replace_u32(u32 *word, u32 expected, u32 value) {
+    return atomicCAS(as_far(word), expected, value) == expected;
+}
+
+// Returns what the word held before.
+DEVICE u32 common_add(u32 *word, u32 amount) {
+    return atomicAdd(as_far(word), amount);
 }
 
 // `bits` must not be 0.

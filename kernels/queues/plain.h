@@ -21,6 +21,7 @@ struct plain_origin {
     u32 wire_length;
     struct link link;
     u64 send_time_ns;
+    u64 steady_ns;
 };
 
 struct plain_queue {
@@ -36,6 +37,7 @@ DEVICE void plain_receive(const struct plain_queue *queue, u32 i, struct packet 
     if (queue->origins) {
         struct plain_origin origin = queue->origins[(rx->next + i) & rx->mask];
         packet->time_ns = origin.time_ns;
+        packet->steady_ns = origin.steady_ns;
         packet->wire_length = origin.wire_length;
         packet->link = origin.link;
         packet->send_time_ns = origin.send_time_ns;
@@ -49,7 +51,7 @@ DEVICE void plain_send(const struct plain_queue *queue, u32 i, const struct pack
     outside_store_granule(RING_SLOT(tx, struct plain_descriptor, i), slot);
     if (queue->sent_origins) {
         struct plain_origin origin = {packet->time_ns, packet->wire_length, packet->link,
-                                      packet->send_time_ns};
+                                      packet->send_time_ns, packet->steady_ns};
         queue->sent_origins[(tx->next + i) & tx->mask] = origin;
     }
 }

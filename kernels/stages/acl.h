@@ -3,41 +3,15 @@
 
 #include "kernels/neighbours.h"
 #include "kernels/stages/filter.h"
-
-// Times are in 1/256 ns, and wrap.
-enum { RATE_TICKS_IN_NS = 256 };
-
-struct rate {
-    u64 packet_cost;
-    u64 kibibyte_cost;
-    u64 burst;
-    u32 slot; // of the context's `rate_clocks`
-};
-
-// The generic cell rate algorithm: a rate's clock is the time by which it will have paid for all
-// that it let through. An excess packet only reads it, so a flood brings no more atomics.
-DEVICE_CALL bool rate_is_exceeded(const struct rate *rate, u64 *clock, u64 now_ns, u32 length) {
-    const u64 clock_set_back = 1000000000ULL * RATE_TICKS_IN_NS;
-    u64 cost = rate->packet_cost + rate->kibibyte_cost * length / 1024;
-    u64 most_cost = rate->packet_cost + rate->kibibyte_cost * (MAX_FRAME_BYTES / 1024);
-    u64 now = now_ns * RATE_TICKS_IN_NS;
-    for (;;) {
-        u64 paid = common_load_u64(clock);
-        u64 debt = paid - now <= rate->burst + most_cost + clock_set_back ? paid - now : 0;
-        if (debt >= rate->burst)
-            return true;
-        if (common_replace(clock, paid, now + debt + cost))
-            return false;
-    }
-}
+#include "kernels/stages/rate.h"
 
 DEVICE bool acl_rule_fits(const struct stage_call *call, const struct rule *rule) {
     const struct stage_context *context = call->context;
     const struct rate *rate = PROGRAM_AT(context->program, struct rate, rule->conditions);
     return rule_matches_packet(call, rule) &&
            (!rule->conditions ||
-            rate_is_exceeded(rate, &context->common->rate_clocks[rate->slot], call->packet->time_ns,
-                             call->packet->wire_length));
+            rate_is_exceeded(rate, &context->common->rate_clocks[rate->slot],
+                             call->packet->steady_ns, call->packet->wire_length));
 }
 
 // It judges each packet by itself, so it blocks no connection.

@@ -167,7 +167,7 @@ DEVICE void respond_apply(const struct stage_call *call, struct answer answer) {
     u32 limit = options->rates[respond_budget_of(answer.kind)];
     const struct rate *rate = PROGRAM_AT(program, struct rate, limit);
     if (limit && rate_is_exceeded(rate, &call->context->common->rate_clocks[rate->slot],
-                                  packet->time_ns, bytes)) {
+                                  packet->steady_ns, bytes)) {
         stage_drop(call, REASON_REPLY_RATE);
         return;
     }

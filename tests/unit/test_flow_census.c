@@ -26,7 +26,7 @@ static void a_step_reads_its_own_buckets_and_a_scrape_none(void **state) {
     struct rig *rig = rig_start(spec, (struct rig_shape){QUEUE_PLAIN, 8, 8});
     struct engine *engine = rig->engine;
     struct flow_bucket *buckets = engine->plans[0].common.flows.buckets;
-    u32 now_s = lane_clock_ns() / NS_PER_S;
+    u32 now_s = lane_steady_ns() / NS_PER_S;
     for (u32 i = 0; i < BUCKETS; i++) {
         buckets[i].claims[0] = claim_of(now_s + 600, RANK_JUDGED);
         buckets[i].claims[1] = claim_of(now_s - 1, RANK_JUDGED);

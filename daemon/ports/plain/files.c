@@ -35,6 +35,18 @@ static u8 *claim_buffer(struct file_source *source, u32 length) {
     return source->buffers + (size_t)first * source->chunk_bytes;
 }
 
+// A capture's time, without the steps back that its machine's clock took or that a new lap brings.
+// Frames from several queues are often a little out of order, and that is no step.
+static u64 steady_time(struct file_source *source, u64 time_ns) {
+    const u64 most_disorder_ns = 10 * NS_PER_MS;
+    u64 steady_ns = time_ns + source->steps_ns + 1; // 0 would mean that the frame has no time
+    if (steady_ns + most_disorder_ns < source->latest_ns)
+        source->steps_ns += source->latest_ns - steady_ns;
+    if (steady_ns > source->latest_ns)
+        source->latest_ns = steady_ns;
+    return source->latest_ns;
+}
+
 static enum capture_result offer_lap(struct file_source *source) {
     struct frame frame;
     enum capture_result result;
@@ -43,6 +55,7 @@ static enum capture_result offer_lap(struct file_source *source) {
         if (!buffer || source->cancel)
             return CAPTURE_END;
         memcpy(buffer, frame.bytes, frame.length);
+        frame.origin.steady_ns = steady_time(source, frame.origin.time_ns);
         struct destination to = source->route(source->route_context, &frame);
         struct host_end *end = &source->ends[to.queue];
         host_end_offer(end, (struct plain_descriptor){(u64)buffer, frame.length, to.port},

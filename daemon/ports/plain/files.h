@@ -32,6 +32,7 @@ struct file_source {
     struct error failure;
 
     struct thread thread;
+    u64 latest_ns, steps_ns; // see steady_time
     u32 next_chunk;
     u16 spans[FILE_CHUNKS]; // for each chunk in use, how many of its frame's chunks start there
 };

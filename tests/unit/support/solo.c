@@ -27,6 +27,7 @@ void solo_free(struct solo *solo) {
 struct packet solo_judge(struct solo *solo, u8 *frame, u32 length, u32 wire_length, u64 time_ns) {
     struct packet *packet = &solo->batch.packets[0];
     packet_arrive(packet, 0, length, 0, time_ns);
+    packet->steady_ns = time_ns;
     packet->wire_length = wire_length;
     packet->data = memcpy(allocate(length, 1), frame, length);
     solo->context.scratch = allocate(length, 1);
