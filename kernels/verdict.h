@@ -40,6 +40,7 @@
     X(TOO_BIG, "too_big")                           \
     X(NOT_ETHERNET, "not_ethernet")                 \
     X(TX_FULL, "tx_full")                           \
+    X(LINK_DOWN, "link_down")                       \
     X(ENGINE_FAILED, "engine_failed")
 
 #define CHECKSUM_STATUSES(X)  \
