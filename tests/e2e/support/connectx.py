@@ -37,6 +37,7 @@ class Nics:
         self.network = network
         self.folder = folder
         network.box.run("ip link add n0 type veth peer name n1")
+        network.box.run("ip link set n1 up")  # so that n0 has a carrier where it is used alone
 
     def configure(self, outside=(), inside=(), **settings):
         """Returns what to put before the program. A side's `read` is a list of frames."""

@@ -20,16 +20,17 @@ static const struct device defaults = {
 static void load_device(struct device *device, json_t *settings) {
     *device = defaults;
     json_error_t error;
-    if (json_unpack_ex(
-            settings, &error, JSON_STRICT,
-            "{s:s s?s s?s s?s s?s s?I s?I s?I s?b s?b s?b s?b s?b s?b s?b s?b s?b}", "interface",
-            &device->interface, "wire", &device->wire_name, "read", &device->read_path, "write",
-            &device->write_path, "cable", &device->cable_name, "laps", &device->laps,
-            "rx_error_every", &device->rx_error_every, "tx_error_every", &device->tx_error_every,
-            "lossy", &device->lossy, "inline", &device->needs_inline, "wait_on_time",
-            &device->wait_on_time, "real_time_clock", &device->real_time_clock, "q_counters",
-            &device->q_counters, "dmabuf", &device->dmabuf, "peermem", &device->peermem, "nc_uar",
-            &device->nc_uar, "pre_hopper", &device->pre_hopper) != 0)
+    if (json_unpack_ex(settings, &error, JSON_STRICT,
+                       "{s:s s?s s?s s?s s?s s?s s?I s?I s?I s?b s?b s?b s?b s?b s?b s?b s?b s?b}",
+                       "interface", &device->interface, "wire", &device->wire_name, "read",
+                       &device->read_path, "write", &device->write_path, "cable",
+                       &device->cable_name, "pause_file", &device->pause_file, "laps",
+                       &device->laps, "rx_error_every", &device->rx_error_every, "tx_error_every",
+                       &device->tx_error_every, "lossy", &device->lossy, "inline",
+                       &device->needs_inline, "wait_on_time", &device->wait_on_time,
+                       "real_time_clock", &device->real_time_clock, "q_counters",
+                       &device->q_counters, "dmabuf", &device->dmabuf, "peermem", &device->peermem,
+                       "nc_uar", &device->nc_uar, "pre_hopper", &device->pre_hopper) != 0)
         fatal("device %u: %s", model.device_count, error.text);
     if (strlen(device->interface) >= IFNAMSIZ || strchr(device->interface, '/'))
         fatal("\"%s\" is not an interface name", device->interface);

@@ -26,7 +26,7 @@ struct counters {
 };
 
 struct device {
-    const char *interface, *wire_name, *read_path, *write_path, *cable_name;
+    const char *interface, *wire_name, *read_path, *write_path, *cable_name, *pause_file;
     long long laps, rx_error_every, tx_error_every;
     int lossy, needs_inline, wait_on_time, real_time_clock, q_counters, dmabuf, peermem, nc_uar;
     int pre_hopper;

@@ -107,6 +107,8 @@ void wire_consume(struct device *device, unsigned count) {
 }
 
 bool wire_can_send(const struct device *device) {
+    if (device->pause_file && access(device->pause_file, F_OK) == 0)
+        return false;
     return !device->cable || waiting(device->cable->wire) < INBOX_FRAMES;
 }
 
