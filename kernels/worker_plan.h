@@ -5,6 +5,7 @@
 #include "kernels/events.h"
 #include "kernels/parts/channel.h"
 #include "kernels/program.h"
+#include "kernels/queues/port_states.h"
 #include "kernels/queues/queue.h"
 #include "kernels/schedule/line.h"
 #include "kernels/taps/taps.h"
@@ -26,6 +27,8 @@ enum role { ROLE_FUSED, ROLE_RECEIVER, ROLE_PROCESSOR, ROLE_SENDER, ROLE_SENTINE
 struct worker_plan {
     // From the ports.
     struct egress egress[MAX_PORTS];
+    const struct port_states *port_states; // NULL where the ports never change
+    u32 port_states_serial;                // as last followed
     struct schedules schedules;
     struct event_rings events;
     struct taps taps;
