@@ -16,7 +16,7 @@ NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc
 endif
 
 PACKAGES := yaml-0.1 libbpf libxdp libsystemd libmicrohttpd libcurl jansson zlib libidn2 \
-            libibverbs libmlx5 hwloc liburing libpcap
+            libibverbs libmlx5 hwloc liburing libpcap libmnl
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers \
             $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)

@@ -29,7 +29,7 @@ DEVICE void fused_set_agenda(struct worker *worker, bool drain_ordered) {
     worker_attend(worker);
     for (u32 i = 0; i < plan->queue_count; i++) {
         const struct queue *queue = &plan->queues[i];
-        least_room = min_u32(least_room, queue_send_room(queue, queue->completed));
+        least_room = min_u32(least_room, queue_room_for_waiting_source(queue, queue->completed));
         drained &= !queue->arrived && !queue_in_flight(queue);
     }
     worker_choose_source(worker, worker_packets_for_room(worker, least_room));

@@ -14,13 +14,31 @@ DEVICE bool queue_bit(const struct queue_bits *bits, u32 queue) {
     return bits->words[queue / 32] >> queue % 32 & 1;
 }
 
+// Takes over what the supervisor has changed. One lane calls it, during a step's polls.
+DEVICE_CALL void transmit_follow_ports(struct worker_plan *plan) {
+    const struct port_states *states = plan->port_states;
+    u32 serial = outside_acquire(&states->serial);
+    if (serial == plan->port_states_serial)
+        return;
+    plan->port_states_serial = serial;
+    for (struct queue *queue = plan->queues; queue < plan->queues + plan->described_queues;
+         queue++) {
+        const struct port_state *state = &states->ports[queue->port];
+        plan->egress[queue->port].mtu = outside_load(&state->mtu);
+        queue->link_down = outside_load(&state->link_down);
+        queue->holds_back = outside_load(&state->holds_back);
+    }
+}
+
 DEVICE enum reason transmit_obstacle(const struct worker_plan *plan, const struct packet *packet) {
     struct egress egress = plan->egress[packet->egress];
     const struct queue *queue = &plan->queues[egress.queue];
+    if (queue->link_down)
+        return REASON_LINK_DOWN;
     if (queue->least_frame && (packet->link.foreign || packet->length < queue->least_frame))
         return REASON_NOT_ETHERNET;
     if (packet->length > egress.mtu + bytes_beyond_mtu(packet) ||
-        (queue_must_copy(queue, packet) &&
+        (queue_cannot_reach(queue, packet) &&
          packet->length + GRANULE_BYTES > queue->reach.slot_bytes))
         return REASON_TOO_BIG;
     return REASON_NONE;
@@ -48,7 +66,8 @@ DEVICE void transmit_admit_resets(const struct worker_plan *plan, struct packet 
             continue;
         u32 index = transmit_reset_queue(plan, packet, target);
         const struct queue *queue = &plan->queues[index];
-        if (queue->reach.bounce && !(queue->least_frame && packet->link.foreign))
+        if (queue->reach.bounce && !queue->link_down &&
+            !(queue->least_frame && packet->link.foreign))
             lanes_set_bit(wanted->words, index);
         else
             packet->resets &= ~target;
@@ -57,8 +76,11 @@ DEVICE void transmit_admit_resets(const struct worker_plan *plan, struct packet 
 
 DEVICE_CALL void transmit_admit_reply(const struct worker_plan *plan, struct packet *packet,
                                       struct queue_bits *wanted) {
-    if (reply_fits(plan, packet))
-        lanes_set_bit(wanted->words, plan->egress[packet->egress].queue);
+    u32 index = plan->egress[packet->egress].queue;
+    if (plan->queues[index].link_down)
+        packet_drop(packet, REASON_LINK_DOWN);
+    else if (reply_fits(plan, packet))
+        lanes_set_bit(wanted->words, index);
     else
         packet_drop(packet, REASON_TOO_BIG);
 }
@@ -146,7 +168,7 @@ DEVICE void transmit_on(struct worker_plan *plan, u32 index, struct batch *batch
         batch->sums[i] = transmit_frames_on(plan, &batch->packets[i], index);
     u32 sent = min_u32(lanes_prefix_sum(batch->sums, count),
                        queue_send_room(queue, queue->moves.reclaimed));
-    if (queue->reach.copies)
+    if (queue->reach.copies || queue->stalled)
         transmit_copies(plan, index, batch, count, sent);
     if (plan->program->responds) {
         reply_store_bodies(plan, index, batch, count, sent);

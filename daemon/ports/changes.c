@@ -11,7 +11,8 @@ static bool port_allows(const struct ports *ports, const struct port *port, cons
         return fail(error,
                     "forwarding from port '%s' to port '%s' takes a copy, and so needs a restart",
                     next->ports[lowest_bit(new_sources)].name, wanted->name);
-    if (wanted->forwarded_to && port->queues < ports->wiring.worker_count)
+    if (wanted->forwarded_to &&
+        (port->send_queues ? port->send_queues : port->queues) < ports->wiring.worker_count)
         return fail(error,
                     "port '%s' has fewer queues than there are workers, so forwarding to it needs "
                     "a restart",
@@ -61,7 +62,7 @@ void ports_end_steering(struct ports *ports, const struct spec *next) {
 // The buffers on a send ring may be those of a driver that is about to take all of its own back.
 static bool write_off_sends(struct ports *ports, struct error *error) {
     struct wiring *wiring = &ports->wiring;
-    u64 deadline = monotonic_ns() + NS_PER_S;
+    u64 deadline = monotonic_ns() + SEND_TIMEOUT_NS + NS_PER_S;
     for (u32 worker = 0; worker < wiring->worker_count; worker++) {
         const struct worker_plan *plan = &wiring->plans[worker];
         for (const struct queue *queue = plan->queues; queue < plan->queues + plan->queue_count;

@@ -47,6 +47,8 @@ struct driver {
 
     // Sets the port's state, and what it needs and offers.
     bool (*prepare)(struct port *port, struct error *error);
+    // For a driver in the pool: the chunks that the port needs, once all ports are prepared.
+    u32 (*count_chunks)(const struct ports *ports, struct port *port);
     // Adds the queues of all its ports to the wiring. They may share things, hence one call.
     bool (*open)(struct ports *ports, struct error *error);
     // Lets packets in, now that the workers run.
@@ -116,9 +118,15 @@ void port_report_gpu_memory(const struct port *port, bool in_use, struct vector 
 void port_report_loss(const struct port *port, const char *cause, u64 packets,
                       struct vector *samples);
 
-// Logs a change.
-void port_note_link(struct port *port, enum link_state link);
-void port_report_link(const struct port *port, bool up, struct vector *samples);
+// Has the port follow the link and the MTU of a Linux interface, whose MTU is now `mtu`.
+void port_follow_interface(struct port *port, u32 index, const char *name, u32 mtu);
+
+// For a driver's `check`; both log a change. A stalled device has taken no frame for the send
+// timeout, though its link is up.
+void port_note_removal(struct port *port);
+void port_note_stall(struct port *port, bool stalled);
+
+void port_report_link(const struct port *port, struct vector *samples);
 
 // In `recover`: `handed_over` is the low bits of the number of packets that the old engine took, or
 // that now go with their rings.

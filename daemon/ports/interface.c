@@ -34,8 +34,13 @@ void read_interface(struct reader *reader, const struct node *node, const struct
     port->summary = arena_format(reader->arena, "interface %s", name);
 }
 
+// An open interface is found by its index, since its name may have passed to another.
 static bool control(const struct interface *interface, unsigned long call, struct ifreq *request) {
-    snprintf(request->ifr_name, sizeof request->ifr_name, "%s", interface->name);
+    struct ifreq current = {.ifr_ifindex = (int)interface->index};
+    if (interface->index && ioctl(interface->socket, SIOCGIFNAME, &current) != 0)
+        return false;
+    snprintf(request->ifr_name, sizeof request->ifr_name, "%s",
+             interface->index ? current.ifr_name : interface->name);
     return ioctl(interface->socket, call, request) >= 0;
 }
 
@@ -166,6 +171,16 @@ static bool set_queues(struct interface *interface, u32 queues, struct error *er
     return true;
 }
 
+// A driver without channels has one queue in each direction.
+static struct queue_counts read_channels(const struct interface *interface,
+                                         struct ethtool_channels *channels) {
+    channels->cmd = ETHTOOL_GCHANNELS;
+    ethtool(interface, channels);
+    return (struct queue_counts){.receive =
+                                     max_u32(1, channels->combined_count + channels->rx_count),
+                                 .send = max_u32(1, channels->combined_count + channels->tx_count)};
+}
+
 bool interface_open(struct interface *interface, const char *name, struct error *error) {
     *interface = (struct interface){name, if_nametoindex(name), .socket = -1};
     if (!interface->index)
@@ -185,11 +200,12 @@ bool interface_open(struct interface *interface, const char *name, struct error 
         return fail(error, "%s is not an Ethernet interface", name);
     interface->mtu = (u32)mtu.ifr_mtu;
 
-    struct ethtool_channels *channels = &interface->old_channels;
-    channels->cmd = ETHTOOL_GCHANNELS;
-    ethtool(interface, channels); // a driver without channels has one queue
-    interface->queues = max_u32(1, channels->combined_count + channels->rx_count);
+    interface->queues = read_channels(interface, &interface->old_channels).receive;
     return true;
+}
+
+struct queue_counts interface_count_queues(const struct interface *interface) {
+    return read_channels(interface, &(struct ethtool_channels){0});
 }
 
 bool interface_take_queues(struct interface *interface, u32 queues, struct error *error) {

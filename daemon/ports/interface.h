@@ -31,6 +31,13 @@ bool interface_open(struct interface *interface, const char *name, struct error 
 // off the offloads that alter frames.
 bool interface_take_queues(struct interface *interface, u32 queues, struct error *error);
 
+struct queue_counts {
+    u32 receive, send;
+};
+
+// Those that it has now.
+struct queue_counts interface_count_queues(const struct interface *interface);
+
 // Lists the offloads that are on and would alter frames, in `names`, which ends with NULL. It needs
 // no privilege and no open interface, and sets errno on failure.
 bool interface_harmful_offloads(const char *name, const char *names[MAX_CHANGED_FEATURES]);

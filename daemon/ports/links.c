@@ -1,27 +1,14 @@
-// Follows the ports' links. Those that are Linux interfaces are read here.
+#include "daemon/ports/links.h"
+
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "daemon/ports/driver.h"
+#include "kernels/stages/forward.h"
 
-// The flag follows the carrier up to a second late, so the driver is asked where it can tell.
-static enum link_state read_link(int socket, u32 index) {
-    struct ifreq request = {.ifr_ifindex = (int)index};
-    if (ioctl(socket, SIOCGIFNAME, &request) != 0 || ioctl(socket, SIOCGIFFLAGS, &request) != 0)
-        return LINK_GONE;
-    bool running = request.ifr_flags & IFF_RUNNING;
-    struct ethtool_value carrier = {.cmd = ETHTOOL_GLINK};
-    request.ifr_data = (void *)&carrier;
-    if (ioctl(socket, SIOCETHTOOL, &request) == 0)
-        running = carrier.data;
-    return running ? LINK_UP : LINK_DOWN;
-}
-
-void port_note_link(struct port *port, enum link_state link) {
+static void note_link(struct port *port, enum link_state link) {
     const char *name = port->config->name;
     if (link == port->link)
         return;
@@ -30,45 +17,160 @@ void port_note_link(struct port *port, enum link_state link) {
     else if (link == LINK_DOWN)
         log_alarm("link_down", "port %s: the link is down", name);
     else
-        log_alarm("interface_removed", "port %s: %s has been removed", name,
-                  port->config->interface);
+        log_alarm("interface_removed", "port %s: %s has been removed", name, port->interface_name);
     port->link = link;
 }
 
-// The sockets of a removed interface are dead, so one that takes its name takes a new start.
-static bool watch_link(struct port *port, int socket, struct error *error) {
-    const char *name = port->config->name;
-    const char *interface = port->config->interface;
-    if (port->link == LINK_GONE)
-        return !if_nametoindex(interface) ||
-               fail(error, "port '%s': %s is back, and needs a restart", name, interface);
-    port_note_link(port, read_link(socket, port->interface_index));
-    return true;
+void links_note_removal(struct ports *ports, u32 interface_index) {
+    for (struct port *port = ports->all; port < ports->all + ports->count; port++)
+        if (port->interface_index == interface_index)
+            note_link(port, LINK_GONE);
 }
 
-bool ports_watch_links(struct ports *ports, struct error *error) {
-    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+void port_note_removal(struct port *port) {
+    note_link(port, LINK_GONE);
+}
+
+// An interface may have had a greater MTU than its port from the start, if the spec wants that.
+static bool mtu_is_sound(const struct port *port, struct error *error) {
+    if (port->interface_mtu <= max_u32(port->mtu, port->first_interface_mtu))
+        return port_check_pages(port, &port->spec->ports[port->index], error);
+    return fail(error, "%s has MTU %u, but the port carries only %u; lower the MTU, or %s",
+                port->interface_name, port->interface_mtu, port->mtu,
+                port->config->mtu ? "raise the port's 'mtu' and restart"
+                                  : "restart with a port that carries it");
+}
+
+static void note_mtu(struct port *port, u32 mtu) {
+    struct error cause;
+    if (mtu == port->interface_mtu)
+        return;
+    port->interface_mtu = mtu;
+    port->mtu = min_u32(mtu, port->most_mtu);
+    if (mtu_is_sound(port, &cause))
+        log_event("mtu_changed", "port %s: the MTU is now %u", port->config->name, port->mtu);
+    else
+        log_alarm("mtu_changed", "port %s: %s", port->config->name, cause.text);
+}
+
+// The flag follows the carrier up to a second late, so the driver is asked where it can tell.
+static bool has_carrier(int socket, struct ifreq request) {
+    struct ethtool_value carrier = {.cmd = ETHTOOL_GLINK};
+    request.ifr_data = (void *)&carrier;
+    if (ioctl(socket, SIOCETHTOOL, &request) == 0)
+        return carrier.data;
+    return ioctl(socket, SIOCGIFFLAGS, &request) == 0 && request.ifr_flags & IFF_RUNNING;
+}
+
+// By its index, which outlasts a change of its name.
+static void read_interface_state(struct port *port, int socket) {
+    struct ifreq request = {.ifr_ifindex = (int)port->interface_index};
+    if (ioctl(socket, SIOCGIFNAME, &request) != 0) {
+        note_link(port, LINK_GONE);
+        return;
+    }
+    note_link(port, has_carrier(socket, request) && !port->device_down ? LINK_UP : LINK_DOWN);
+    if (ioctl(socket, SIOCGIFMTU, &request) == 0)
+        note_mtu(port, (u32)request.ifr_mtu);
+}
+
+// Linux unbinds the sockets of an interface that leaves, and the workers cannot take on new rings.
+// So whichever interface has the port's name after that takes a new start.
+static bool follow_interface(struct port *port, int socket, struct error *error) {
+    struct ifreq named = {0};
+    if (port->link != LINK_GONE)
+        read_interface_state(port, socket);
+    snprintf(named.ifr_name, sizeof named.ifr_name, "%s", port->interface_name);
+    if (ioctl(socket, SIOCGIFINDEX, &named) != 0 ||
+        (port->link != LINK_GONE && (u32)named.ifr_ifindex == port->interface_index))
+        return true;
+    return fail(error, "port '%s': %s is back, and needs a restart", port->config->name,
+                port->interface_name);
+}
+
+static bool any_pipeline_has_both_links(const struct ports *ports) {
+    const struct spec *spec = ports->all[0].spec;
+    for (u32 i = 0; i < spec->pipeline_count; i++) {
+        u32 forward = spec->program->pipelines[i].forward;
+        u32 from = spec->pipelines[i].from;
+        u32 to = forward ? PROGRAM_AT(spec->program, struct forward_options, forward)->port : from;
+        if ((forward || spec->ports[from].responds) && ports->all[from].link == LINK_UP &&
+            ports->all[to].link == LINK_UP)
+            return true;
+    }
+    return false;
+}
+
+// A file waits for a link only while that holds up no other traffic.
+static void tell_workers(const struct ports *ports) {
+    struct port_states *states = ports->states;
+    bool files_wait = !any_pipeline_has_both_links(ports);
+    bool changed = false;
+    for (const struct port *port = ports->all; port < ports->all + ports->count; port++) {
+        bool down = port->link != LINK_UP;
+        struct port_state state = {.mtu = port->mtu,
+                                   .link_down = down && !port->refuses_when_down,
+                                   .holds_back = down && files_wait && port->config->is_egress};
+        changed |= memcmp(&states->ports[port->index], &state, sizeof state) != 0;
+        states->ports[port->index] = state;
+    }
+    outside_release_fence();
+    outside_store(&states->serial, states->serial + changed);
+}
+
+bool links_share(struct ports *ports, struct error *error) {
+    struct wiring *wiring = &ports->wiring;
+    ports->states = wiring_map(wiring, sizeof *ports->states, error);
+    for (u32 worker = 0; ports->states && worker < wiring->worker_count; worker++) {
+        struct worker_plan *plan = &wiring->plans[worker];
+        plan->port_states = ports->states;
+        for (u32 i = 0; i < plan->queue_count; i++)
+            plan->queues[i].holds_back = true;
+    }
+    return ports->states;
+}
+
+bool links_update(struct ports *ports, int socket, struct error *error) {
     bool sound = true;
-    for (u32 i = 0; probe >= 0 && sound && i < ports->count; i++)
-        if (ports->all[i].interface_index)
-            sound = watch_link(&ports->all[i], probe, error);
-    if (probe >= 0)
-        close(probe);
+    for (struct port *port = ports->all; sound && port < ports->all + ports->count; port++) {
+        if (port->interface_index)
+            sound = follow_interface(port, socket, error);
+        else
+            note_link(port, port->device_down ? LINK_DOWN : LINK_UP);
+    }
+    tell_workers(ports);
     return sound;
 }
 
-bool ports_are_linked(const struct ports *ports, struct error *error) {
+void port_note_stall(struct port *port, bool stalled) {
+    const char *name = port->config->name;
+    if (stalled && !port->stalled)
+        log_alarm("send_stalled", "port %s: the device takes no frames", name);
+    else if (!stalled && port->stalled && port->link == LINK_UP)
+        log_event("send_resumed", "port %s: the device takes frames again", name);
+    port->stalled = stalled;
+}
+
+static bool port_is_sound(const struct port *port, struct error *error) {
+    if (port->link == LINK_GONE)
+        return fail(error, "its interface has been removed");
+    if (port->link == LINK_DOWN)
+        return fail(error, "the link is down");
+    if (port->stalled)
+        return fail(error, "the device takes no frames");
+    return mtu_is_sound(port, error);
+}
+
+bool links_are_sound(const struct ports *ports, struct error *error) {
     for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
-        if (port->link != LINK_UP)
-            return fail(error, "port '%s': %s", port->config->name,
-                        port->link == LINK_DOWN ? "the link is down"
-                                                : "its interface has been removed");
+        if (!port_is_sound(port, error))
+            return fail_within(error, "port '%s'", port->config->name);
     return true;
 }
 
-void port_report_link(const struct port *port, bool up, struct vector *samples) {
+void port_report_link(const struct port *port, struct vector *samples) {
     static const struct metric metric = {
         "port_link_up", "1 while a port's link is up.", "ports/*/link_up", {"port"}, true};
-    struct sample sample = {&metric, {port->config->name}, up};
+    struct sample sample = {&metric, {port->config->name}, port->link == LINK_UP};
     vector_append(samples, &sample, sizeof sample);
 }

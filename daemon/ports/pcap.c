@@ -90,10 +90,15 @@ static bool pcap_prepare(struct port *port, struct error *error) {
     port->queues = max_u32(port->config->queues, 1);
     port->mtu = port->config->mtu ? port->config->mtu : NO_MTU;
     port->least_chunk_bytes = 2048;
-    port->chunk_count = options->read ? FILE_CHUNKS : 0;
+    port->send_slots = options->write ? file_queue_shape.tx_slots : 0;
     // A file's header is checked now; a pipe's may be long in coming.
     return !options->read || (capture_open(reader, options->read, &self->source.cancel, error) &&
                               (!input_is_file(reader->input) || capture_begin(reader, error)));
+}
+
+static u32 pcap_count_chunks(const struct ports *ports, struct port *port) {
+    (void)ports;
+    return ((const struct pcap_options *)port->config->options)->read ? FILE_CHUNKS : 0;
 }
 
 static bool add_queue(struct ports *ports, const struct port *port, u32 index,
@@ -209,6 +214,7 @@ const struct driver pcap_driver = {
     .read = pcap_read,
     .warn = pcap_warn,
     .prepare = pcap_prepare,
+    .count_chunks = pcap_count_chunks,
     .open = pcap_open,
     .start = pcap_start,
     .check = pcap_check,

@@ -1,7 +1,5 @@
 #include "daemon/ports/driver.h"
 
-#include <net/if.h>
-
 #include "daemon/engine/gpu.h"
 
 #define X(name) &name##_driver,
@@ -48,6 +46,7 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
         return false;
     struct queue *placed = &wiring->plans[worker].queues[added];
     *placed = *queue;
+    placed->port = port->index;
     placed->reach.copies |= port->config->copies_from != 0;
     ports->all[port->index].queue_places[index] = added;
     if (index >= wiring->worker_count)
@@ -64,8 +63,15 @@ bool port_add_line_queue(struct ports *ports, const struct port *port, u32 worke
     if (added < 0)
         return false;
     plan->queues[added] = *queue;
+    plan->queues[added].port = port->index;
     return wiring_add_line(&ports->wiring, worker, line, &port->spec->schedules[line], (u32)added,
                            queue->reach.bounce, error);
+}
+
+void port_follow_interface(struct port *port, u32 index, const char *name, u32 mtu) {
+    port->interface_index = index;
+    snprintf(port->interface_name, sizeof port->interface_name, "%s", name);
+    port->interface_mtu = port->first_interface_mtu = mtu;
 }
 
 void port_recount(struct port *port, u32 handed_over) {
@@ -109,19 +115,19 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
     for (u32 i = 0; i < ports->count; i++) {
         const struct port *port = &ports->all[i];
         wanted = max_u32(wanted, port->queues);
-        if (port->config->is_egress && port->queues_fixed)
-            possible = min_u32(possible, port->queues);
+        if (port->config->is_egress && port->send_queues)
+            possible = min_u32(possible, port->send_queues);
     }
     return min_u32(wanted, possible);
 }
 
 static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
     enum { MOST_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
-    u32 mtu = port->config->responds ? min_u32(port->mtu, MAX_REPLY_MTU) : 0;
-    mtu = max_u32(mtu, port->held_slots ? min_u32(port->mtu, MOST_HELD_MTU) : 0);
+    u32 mtu = port->config->responds ? min_u32(port->most_mtu, MAX_REPLY_MTU) : 0;
+    mtu = max_u32(mtu, port->held_slots ? min_u32(port->most_mtu, MOST_HELD_MTU) : 0);
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
-            mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].mtu, port->mtu), MOST_MTU));
+            mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].most_mtu, port->most_mtu), MOST_MTU));
     return max_u32(round_up(mtu + BEYOND_MTU + GRANULE_BYTES, 128), OWN_FRAME_BYTES);
 }
 
@@ -132,9 +138,11 @@ struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u3
 
 static bool map_pool(struct ports *ports, struct error *error) {
     size_t chunks = 0;
-    for (u32 i = 0; i < ports->count; i++) {
-        chunks += ports->all[i].chunk_count;
-        ports->chunk_bytes = max_u32(ports->chunk_bytes, ports->all[i].least_chunk_bytes);
+    for (struct port *port = ports->all; port < ports->all + ports->count; port++) {
+        const struct driver *driver = port->config->driver;
+        port->chunk_count = driver->in_pool ? driver->count_chunks(ports, port) : 0;
+        chunks += port->chunk_count;
+        ports->chunk_bytes = max_u32(ports->chunk_bytes, port->least_chunk_bytes);
     }
     ports->pool.bytes = chunks * ports->chunk_bytes;
     u8 *next = ports->pool.start = wiring_map(&ports->wiring, ports->pool.bytes, error);
@@ -178,8 +186,7 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
         if (port->queues > MAX_PORT_QUEUES)
             return fail(error, "port '%s' has %u queues; set 'queues' to at most %d",
                         port->config->name, port->queues, MAX_PORT_QUEUES);
-        port->interface_index =
-            port->config->interface ? if_nametoindex(port->config->interface) : 0;
+        port->most_mtu = max_u32(port->most_mtu, port->mtu);
     }
     for (u32 i = 0; i < ports->count; i++)
         ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);

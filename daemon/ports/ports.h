@@ -1,6 +1,8 @@
 // The ports of a running daemon.
 #pragma once
 
+#include <net/if.h>
+
 #include "daemon/engine/wiring.h"
 #include "daemon/spec/spec.h"
 
@@ -21,19 +23,32 @@ struct port {
     // Set by the driver's `prepare`.
     void *state;
     u32 queues;
-    bool queues_fixed; // it cannot add a send queue for every worker
-    u32 mtu;
+    u32 send_queues;        // 0 if it can add one for every worker
+    u32 mtu;                // later follows its interface's
+    u32 most_mtu;           // that its buffers hold, if that is more
     bool lines_have_queues; // the driver adds a send queue for each, with its pool
-    u32 interface_index;    // for a driver that uses one of Linux's
-    u32 least_chunk_bytes;  // these two for a driver that is in the pool
-    u32 chunk_count;
+
+    // The same, for a driver that is in the pool.
+    u32 least_chunk_bytes;
+    u32 send_slots; // how many of other ports' buffers one of its queues can keep waiting
+
+    // See port_follow_interface. The index is 0 for a port without one.
+    u32 interface_index;
+    char interface_name[IFNAMSIZ];
+    u32 interface_mtu, first_interface_mtu;
 
     // Set before the driver's `open`.
+    u32 chunk_count;
     u8 *buffers;           // its chunks
     u32 bounce_slot_bytes; // for struct reach
 
     u8 queue_places[MAX_PORT_QUEUES]; // of each among its worker's
     enum link_state link;
+    bool stalled; // see port_note_stall
+
+    // For a device with a link state of its own, which the driver's `check` reads.
+    bool device_down;
+    bool refuses_when_down; // so the workers need not drop, which goes on a little after an outage
 
     // After a failure of the engine.
     u64 counted; // packets that it had taken from the port, as far as is known
@@ -45,6 +60,7 @@ struct ports {
     u32 count;
     struct port all[MAX_PORTS];
     struct wiring wiring;
+    struct port_states *states; // see links.h
     // One mapping, so that frames pass between the ports that use it without a copy.
     struct region pool;
     u32 chunk_bytes;
@@ -59,10 +75,6 @@ bool ports_start(struct ports *ports, struct error *error);
 enum port_progress ports_check(struct ports *ports, struct error *error);
 void ports_stop(struct ports *ports);
 bool ports_close(struct ports *ports, struct error *error);
-
-// Logs what has changed. Fails if a port needs a new start.
-bool ports_watch_links(struct ports *ports, struct error *error);
-bool ports_are_linked(const struct ports *ports, struct error *error);
 
 // A reload. Fails if the spec asks of the ports what they were not opened for.
 bool ports_allow(const struct ports *ports, const struct spec *next, struct error *error);

@@ -15,8 +15,7 @@ static u64 *counter(const struct snapshot *snapshot, u32 index) {
 
 static void add_driver_counts(struct snapshot *snapshot, const struct port *port) {
     struct port_bypass bypass = port->config->driver->report(port, &snapshot->samples);
-    if (port->interface_index)
-        port_report_link(port, port->link == LINK_UP, &snapshot->samples);
+    port_report_link(port, &snapshot->samples);
     if (port->recounted)
         port_report_loss(port, "failover", port->lost_in_failover, &snapshot->samples);
     u32 first = port->spec->program->ports[port->index].counters;

@@ -8,6 +8,8 @@
 
 #include "daemon/base/journal.h"
 #include "daemon/base/threads.h"
+#include "daemon/ports/link_events.h"
+#include "daemon/ports/links.h"
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/control.h"
 #include "daemon/supervisor/health.h"
@@ -23,6 +25,7 @@ enum { TICK_US = 10 * 1000, TICKS_FOR_PORTS = 5, DRAIN_MS = 200 };
 struct supervisor {
     struct daemon daemon;
     int runtime_dir;
+    struct mnl_socket *link_events;
     struct control *control;
     struct stats_server *server;
     struct status_line status_line;
@@ -53,7 +56,25 @@ struct snapshot daemon_snapshot(const struct daemon *daemon) {
     return snapshot;
 }
 
-// Files that have been read to their end are drained however long that takes.
+static bool update_links(struct supervisor *self, struct error *error) {
+    return links_update(&self->daemon.ports, mnl_socket_get_fd(self->link_events), error);
+}
+
+static int on_link_event(sd_event_source *source, int fd, uint32_t events, void *context) {
+    (void)source;
+    (void)fd;
+    (void)events;
+    struct supervisor *self = context;
+    struct error error;
+    link_events_read(self->link_events, &self->daemon.ports);
+    if (update_links(self, &error))
+        return 0;
+    note_failure(self, &error);
+    return sd_event_exit(self->daemon.loop, 0);
+}
+
+// The links are read here too: DPDK has no events, and Linux announces a carrier up to a second
+// late. Files that have been read to their end are drained however long that takes.
 static bool look_after_ports(struct supervisor *self, struct error *error) {
     struct daemon *daemon = &self->daemon;
     enum port_progress progress = ports_check(&daemon->ports, error);
@@ -61,7 +82,7 @@ static bool look_after_ports(struct supervisor *self, struct error *error) {
         engine_drain(daemon->engine);
     stats_server_run(self->server); // for its timeouts
     status_line_refresh(&self->status_line, daemon);
-    return progress != PORT_FAILED && ports_watch_links(&daemon->ports, error);
+    return progress != PORT_FAILED && update_links(self, error);
 }
 
 static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
@@ -109,6 +130,9 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     if (status >= 0)
         status = sd_event_add_signal(self->daemon.loop, NULL, SIGHUP, on_hangup, &self->daemon);
     if (status >= 0)
+        status = sd_event_add_io(self->daemon.loop, NULL, mnl_socket_get_fd(self->link_events),
+                                 EPOLLIN, on_link_event, self);
+    if (status >= 0)
         status = sd_event_add_time_relative(self->daemon.loop, NULL, CLOCK_MONOTONIC, 0, 1000,
                                             on_tick, self);
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
@@ -123,7 +147,9 @@ static bool start(struct supervisor *self, struct device_request request, const 
     device_announce(&daemon->device);
     placement_apply(daemon->spec, &daemon->device);
     self->runtime_dir = runtime_dir_claim(runtime_dir, error);
-    if (self->runtime_dir < 0 || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
+    self->link_events = self->runtime_dir >= 0 ? link_events_open(error) : NULL;
+    if (!self->link_events || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error) ||
+        !links_share(&daemon->ports, error))
         return false;
     daemon->ports.wiring.supervised = true;
     if (!tapping_open(daemon, error))
@@ -193,6 +219,8 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
     tapping_close(self.daemon.tapping);
     spec_free(self.daemon.spec);
     spec_free(self.daemon.neighbour);
+    if (self.link_events)
+        mnl_socket_close(self.link_events);
     if (self.runtime_dir >= 0)
         close(self.runtime_dir);
     return self.failed ? report(&self.error, EXIT_RUNTIME) : EXIT_OK;

@@ -14,7 +14,8 @@ DEVICE u32 sender_choose_reclaim(struct worker *worker) {
         queue->moves.reclaimed = min_u32(queue->completed, budget);
         budget -= queue->moves.reclaimed;
         worker->agenda.reclaim |= queue->moves.reclaimed != 0;
-        least_room = min_u32(least_room, queue_send_room(queue, queue->moves.reclaimed));
+        least_room =
+            min_u32(least_room, queue_room_for_waiting_source(queue, queue->moves.reclaimed));
     }
     return worker_packets_for_room(worker, least_room);
 }

@@ -8,6 +8,7 @@
 #include "kernels/queues/mlx5/receive.h"
 #include "kernels/queues/mlx5/send.h"
 #include "kernels/queues/plain.h"
+#include "kernels/queues/port_states.h"
 #include "kernels/queues/xdp.h"
 
 enum queue_format { QUEUE_PLAIN, QUEUE_XDP, QUEUE_MLX5 };
@@ -30,6 +31,9 @@ struct queue {
     u32 format;
     u32 can_wait;    // a source that loses nothing by waiting, so a full egress holds it back
     u32 least_frame; // 0 if it takes any link type; or else only Ethernet frames this long
+    u8 port;
+    bool link_down, holds_back;     // see struct port_state
+    bool stalled;                   // a ConnectX's has timed out
     u64 buffers_begin, buffers_end; // those that it receives into
     struct reach reach;
     union {
@@ -69,6 +73,13 @@ DEVICE u32 queue_send_room(const struct queue *queue, u32 reclaiming) {
                                 : queue->rings.tx.mask + 1 - queue_in_flight(queue) + reclaiming;
 }
 
+// How many frames a source that can wait may bring, as far as this queue is concerned.
+DEVICE u32 queue_room_for_waiting_source(const struct queue *queue, u32 reclaiming) {
+    if (queue->holds_back)
+        return 0;
+    return queue->link_down || queue->stalled ? ~0U : queue_send_room(queue, reclaiming);
+}
+
 // A queue's polls do not depend on each other, so different teams make them at the same time.
 enum queue_poll { POLL_ARRIVALS, POLL_COMPLETIONS, POLL_RELEASES, POLL_COUNT };
 
@@ -98,6 +109,10 @@ DEVICE void queue_attend(struct queue *queue, u64 now_ns) {
     if (!queue_is_mlx5(queue))
         return;
     mlx5_refresh_clock(mlx5, now_ns);
+    if (mlx5->tx.times_out) {
+        mlx5_watch_sender(&mlx5->tx, &mlx5->link->stalled, now_ns);
+        queue->stalled = mlx5->tx.stalled;
+    }
     if (mlx5->rx.error_next)
         mlx5_recover_receiver(&mlx5->rx, &mlx5->link->receive);
     if (mlx5->tx.error_next)
@@ -113,9 +128,15 @@ DEVICE void queue_receive(const struct queue *queue, u32 i, struct packet *packe
         plain_receive(&queue->plain, i, packet, now);
 }
 
-DEVICE bool queue_must_copy(const struct queue *queue, const struct packet *packet) {
+DEVICE bool queue_cannot_reach(const struct queue *queue, const struct packet *packet) {
     const struct reach *reach = &queue->reach;
     return reach->copies && (packet->buffer < reach->begin || packet->buffer >= reach->end);
+}
+
+// A ConnectX's receive buffers are posted in order, so one that a stalled queue held would stop
+// them all. That queue has only its first slot in use, so the copy may run on into the next ones.
+DEVICE bool queue_must_copy(const struct queue *queue, const struct packet *packet) {
+    return queue->stalled || queue_cannot_reach(queue, packet);
 }
 
 DEVICE u64 queue_bounce_slot(const struct queue *queue, u32 i) {

@@ -46,7 +46,7 @@ def test_an_interface_is_removed_and_comes_back(network, folder):
         network.box.run("ip link delete b1")
         wait_until(lambda: "port inside: b1 has been removed" in daemon.log)
         network.tap(network.client, "c0").send(numbered(3000))
-        assert daemon.stats_at_rest(2049)["drops"]["tx_full"] > 0
+        assert daemon.stats_at_rest(2049)["drops"]["link_down"] > 0
         assert daemon.request("/healthz")[0] == 503
         network.box.run("ip link add b1 type veth peer name b2")
         assert daemon.process.wait(30) == 1

@@ -152,9 +152,9 @@ def test_a_port_that_cannot_send_is_counted_and_does_not_hold_up_the_end(network
         for sent in range(200, 3001, 200):
             client.send(numbered(200))
             wait_until(lambda sent=sent: daemon.stats()["packets"]["received"] == sent)
-        assert daemon.stats_at_rest(3000)["drops"]["tx_full"] == 3000 - 2048
+        stats = daemon.stats_at_rest(3000)
+        assert stats["drops"]["link_down"] + stats["ports"]["right"]["lost"]["link_down"] == 3000
         daemon.stop(signal.SIGINT)
-    assert "are given up" in daemon.log
 
 
 def test_files_and_interfaces_mix(network, folder):

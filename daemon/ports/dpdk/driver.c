@@ -56,7 +56,7 @@ static struct port_needs dpdk_needs(const struct port_spec *port, const struct d
 static bool dpdk_prepare(struct port *port, struct error *error) {
     struct dpdk_port *self = port->state = allocate(1, sizeof *self);
     port->queues = max_u32(port->config->queues, 1);
-    port->queues_fixed = true;
+    port->send_queues = port->queues;
     port->mtu = port->config->mtu ? port->config->mtu : RTE_ETHER_MTU;
     self->received = pool_shape_for(relay_mbufs_in_use(count_egress_ports(port->spec),
                                                        layout_buffers_held(port->device->layout)),
@@ -181,6 +181,8 @@ static bool dpdk_start(struct port *port, struct error *error) {
     if (!ethdev_start(&self->device, error) || !flows_install(&self->device, port, error) ||
         !ethdev_take_all(&self->device, error))
         return false;
+    ethdev_follow_interface(&self->device, port);
+    port->refuses_when_down = !options->on_pci && !port->interface_index;
     self->serving = true;
     log_info("port %s: %s (%s), %u queue%s%s, mtu %u", port->config->name, options->name,
              self->device.info.driver_name, port->queues, plural(port->queues),
@@ -209,8 +211,15 @@ static bool link_is_up(u16 device) {
 
 static enum port_progress dpdk_check(struct port *port, struct error *error) {
     (void)error;
-    port_note_link(port,
-                   link_is_up(((struct dpdk_port *)port->state)->device.id) ? LINK_UP : LINK_DOWN);
+    struct dpdk_port *self = port->state;
+    bool stalled = false;
+    port->device_down = !link_is_up(self->device.id);
+    for (u32 queue = 0; queue < port->queues; queue++) {
+        struct relay *relay = &self->relays[queue];
+        relay->link_down = port->device_down || (port->interface_index && port->link != LINK_UP);
+        stalled |= relay->timer.stalled;
+    }
+    port_note_stall(port, stalled);
     return PORT_RUNNING;
 }
 
@@ -238,15 +247,20 @@ static struct port_bypass dpdk_report(const struct port *port, struct vector *sa
     rte_eth_stats_get(self->device.id, &stats);
     u64 no_buffer = stats.imissed;
     u64 too_big = 0;
+    u64 link_down = 0;
+    u64 stalled = 0;
     for (u32 queue = 0; queue < port->queues; queue++) {
         no_buffer += self->relays[queue].no_buffer;
         too_big += self->relays[queue].too_big;
+        link_down += self->relays[queue].timer.lost_link_down;
+        stalled += self->relays[queue].timer.lost_stalled;
     }
     port_report_loss(port, "no_buffer", no_buffer, samples);
     port_report_loss(port, "too_big", too_big, samples);
     port_report_loss(port, "receive_failed", stats.ierrors, samples);
     port_report_loss(port, "send_failed", stats.oerrors, samples);
-    port_report_link(port, link_is_up(self->device.id), samples);
+    port_report_loss(port, "link_down", link_down, samples);
+    port_report_loss(port, "stalled", stalled, samples);
     port_report_gpu_memory(port, uses_external(port) && port->device->kind == DEVICE_GPU, samples);
     return (struct port_bypass){0};
 }

@@ -11,6 +11,7 @@
 
 #include "daemon/ports/dpdk/options.h"
 #include "daemon/ports/dpdk/relay.h"
+#include "daemon/ports/driver.h"
 
 static bool succeeded(int status, const char *action, struct error *error) {
     return status >= 0 || fail(error, "DPDK cannot %s: %s", action, rte_strerror(-status));
@@ -25,22 +26,33 @@ bool ethdev_check_present(const struct port *port, struct error *error) {
                 options->name);
 }
 
-// A driver that stands on a Linux interface sets that one's flag, without looking at it first.
-static bool interface_is_promiscuous(u32 index) {
-    struct ifreq request = {0};
+// Fails for a device that does not stand on a Linux interface.
+static bool ask_interface(const struct ethdev *device, unsigned long call, struct ifreq *request) {
     int any_socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (any_socket < 0)
         return false;
-    bool known =
-        if_indextoname(index, request.ifr_name) && ioctl(any_socket, SIOCGIFFLAGS, &request) == 0;
+    bool known = if_indextoname(device->info.if_index, request->ifr_name) &&
+                 ioctl(any_socket, call, request) == 0;
     close(any_socket);
-    return known && request.ifr_flags & IFF_PROMISC;
+    return known;
+}
+
+// A driver that stands on a Linux interface sets that one's flag, without looking at it first.
+static bool interface_is_promiscuous(const struct ethdev *device) {
+    struct ifreq request = {0};
+    return ask_interface(device, SIOCGIFFLAGS, &request) && request.ifr_flags & IFF_PROMISC;
+}
+
+void ethdev_follow_interface(const struct ethdev *device, struct port *port) {
+    struct ifreq request = {0};
+    if (ask_interface(device, SIOCGIFMTU, &request))
+        port_follow_interface(port, device->info.if_index, request.ifr_name, (u32)request.ifr_mtu);
 }
 
 static bool query(struct ethdev *device, struct error *error) {
     if (!succeeded(rte_eth_dev_info_get(device->id, &device->info), "query the device", error))
         return false;
-    device->was_promiscuous = interface_is_promiscuous(device->info.if_index);
+    device->was_promiscuous = interface_is_promiscuous(device);
     return true;
 }
 

@@ -31,3 +31,6 @@ bool ethdev_take_all(struct ethdev *device, struct error *error);
 
 // Undoes whatever was done, from any point.
 void ethdev_close(struct ethdev *device);
+
+// If the device stands on a Linux interface, has the port follow that one's link and MTU.
+void ethdev_follow_interface(const struct ethdev *device, struct port *port);

@@ -115,13 +115,31 @@ static u32 send_burst(struct relay *relay, u32 most) {
     return taken;
 }
 
-// What the device has no room for stays on the ring.
+static void discard(struct relay *relay, u32 count) {
+    for (u32 i = 0; i < count; i++) {
+        struct plain_descriptor *sent = RING_SLOT(&relay->end.tx, struct plain_descriptor, i);
+        rte_pktmbuf_free(find_mbuf(relay, sent->buffer));
+        sent->buffer = 0;
+    }
+    host_consume(&relay->end.tx, count);
+    send_timer_count_lost(&relay->timer, count);
+}
+
+// What the device has no room for stays on the ring, unless it is stalled or has no link.
 static bool send_waiting(struct relay *relay) {
     u32 waiting = ring_filled(&relay->end.tx);
     u32 sent = 0;
+    if (!waiting)
+        return false;
     for (u32 taken = BURST; sent < waiting && taken == BURST; sent += taken)
         taken = send_burst(relay, min_u32(waiting - sent, BURST));
-    return sent;
+    if (sent || relay->link_down)
+        send_timer_reset(&relay->timer);
+    else if (!send_timer_note_refusal(&relay->timer))
+        return false;
+    if (!sent)
+        discard(relay, waiting);
+    return true;
 }
 
 static bool free_released(struct relay *relay) {

@@ -10,6 +10,7 @@
 
 #include "daemon/ports/dpdk/external.h"
 #include "daemon/ports/plain/host_end.h"
+#include "daemon/ports/send_timer.h"
 
 enum { DEVICE_RX_SLOTS = 2048, DEVICE_TX_SLOTS = 1024, RELAY_RX_SLOTS = 1024 };
 
@@ -26,6 +27,8 @@ struct __attribute__((aligned(128))) relay {
     u16 device, queue; // DPDK's numbers
     u32 port;          // the spec's
     atomic_bool open, receiving;
+    atomic_bool link_down; // the supervisor's
+    struct send_timer timer;
     _Atomic u64 too_big, no_buffer; // frames lost here
 };
 

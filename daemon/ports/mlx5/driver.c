@@ -31,6 +31,10 @@ static enum port_progress mlx5_check(struct port *port, struct error *error) {
     struct error ignored; // the last reading of the clock still serves
     mlx5_update_out_of_buffer(self);
     mlx5_pass_clock_on(port, &ignored);
+    bool stalled = false;
+    for (u32 i = 0; i < self->pair_count; i++)
+        stalled |= outside_load(&self->links[i].stalled);
+    port_note_stall(port, stalled);
     if (!self->monitor.failed)
         return PORT_RUNNING;
     *error = self->monitor.failure;

@@ -48,10 +48,15 @@ static bool recover(struct monitor *monitor, u32 index, bool sends) {
 
     bool moved;
     if (recovery_step(asked) == RECOVERY_FAILED) {
-        log_failure(monitor, index, queue, recovery);
-        // Not every error CQE takes its queue out of the ready state.
-        moved = work_queue_move(queue, monitor->nic, STATE_ERROR, STATE_RESET, error) ||
-                work_queue_move(queue, monitor->nic, STATE_READY, STATE_RESET, error);
+        // A timeout is logged as a stall. It leaves the queue in the ready state, as some errors
+        // do.
+        bool timed_out = !outside_load_u64(&recovery->cqe_error);
+        if (!timed_out)
+            log_failure(monitor, index, queue, recovery);
+        moved = work_queue_move(queue, monitor->nic, timed_out ? STATE_READY : STATE_ERROR,
+                                STATE_RESET, error) ||
+                work_queue_move(queue, monitor->nic, timed_out ? STATE_ERROR : STATE_READY,
+                                STATE_RESET, error);
     } else {
         if (sends && pair->proxy_record)
             outside_store(&pair->proxy_record[RECORD_SEND], monitor->last_rung[index] = 0);

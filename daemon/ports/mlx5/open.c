@@ -40,8 +40,10 @@ bool mlx5_prepare(struct port *port, struct error *error) {
         !interface_bring_up(&self->interface, config->mtu, error))
         return false;
     port->queues = port->queues ? port->queues : mlx5_queues_of(port); // it may be a reopening
-    port->queues_fixed = true;
+    port->send_queues = port->queues;
     port->mtu = self->interface.mtu;
+    port->most_mtu = config->mtu ? config->mtu : mlx5_most_mtu(port);
+    port_follow_interface(port, self->interface.index, self->interface.name, port->mtu);
     port->lines_have_queues = self->nic.can.waits_on_time;
     self->pairs = allocate(port->queues * (1UL + port->spec->schedule_count), sizeof *self->pairs);
     if (!check_abilities(port, &self->nic, error))
@@ -102,6 +104,7 @@ static bool make_queue(struct ports *ports, const struct port *port, u32 index,
     mlx5->real_time = self->nic.can.real_time;
     mlx5->tx.number = pair->sq.object.number;
     mlx5->tx.inlines = self->nic.can.needs_inline;
+    mlx5->tx.times_out = !shape.timed; // a WAIT may rightly take seconds
     mlx5->tx.doorbell = self->doorbell ? self->doorbell : &mlx5->link->proxy_doorbell;
     if (!self->doorbell)
         mlx5->tx.record = NULL;

@@ -4,6 +4,7 @@
 #include "daemon/ports/interface.h"
 
 enum { DEFAULT_QUEUES = 8, DEFAULT_RING = 4096, LEAST_RING = 8, MOST_RING = 16384 };
+enum { BEYOND_MTU = ETHERNET_BYTES + 2 * VLAN_TAG_BYTES };
 
 void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,
                struct port_spec *port) {
@@ -41,10 +42,13 @@ bool mlx5_uses_gpu_memory(const struct port *port) {
 
 struct queue_shape mlx5_shape_of(const struct port *port) {
     const struct mlx5_options *options = port->config->options;
-    return (struct queue_shape){options->ring_size,
-                                queue_buffer_bytes(port->mtu + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES),
+    return (struct queue_shape){options->ring_size, queue_buffer_bytes(port->mtu + BEYOND_MTU),
                                 port->bounce_slot_bytes, port->config->sends_on_time,
                                 .held_slots = port->lines_have_queues ? 0 : port->held_slots};
+}
+
+u32 mlx5_most_mtu(const struct port *port) {
+    return mlx5_shape_of(port).buffer_bytes - BEYOND_MTU;
 }
 
 u32 mlx5_queues_of(const struct port *port) {

@@ -18,17 +18,15 @@ enum {
     MOST_MTU = LARGE_CHUNK - CHUNK_OVERHEAD,
 };
 
-struct xdp_losses {
-    u64 no_buffer, send_failed;
-};
-
 struct xdp_port {
     struct interface interface;
     struct steering steering;
     struct xdp_socket *sockets; // one for each queue
     u32 worker_count;
-    struct xdp_losses closed; // by sockets that are no more
-    struct umem umem;         // only the first port's is used
+    u32 queue_chunks;     // that each receives into
+    u64 no_buffer_before; // frames lost by sockets that are no more
+    u64 unbound_seen;     // frames that had found no socket at the last check
+    struct umem umem;     // only the first port's is used
 };
 
 static void xdp_read(struct reader *reader, const struct node *node, const struct spec *spec,
@@ -45,23 +43,39 @@ static bool bounces_whole_frames(const struct port *port) {
 
 // Its receive buffers, and then its bounce slots and those of its lines.
 static u32 chunks_of_queue(const struct port *port) {
-    return XDP_QUEUE_CHUNKS + (bounces_whole_frames(port)
-                                   ? XDP_TX_SLOTS + port->held_slots
-                                   : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
+    const struct xdp_port *self = port->state;
+    return self->queue_chunks + (bounces_whole_frames(port)
+                                     ? XDP_TX_SLOTS + port->held_slots
+                                     : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
 }
 
-static u32 chunk_bytes_for(u32 mtu) {
-    return mtu + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
+// A queue has enough buffers to feed any one port while the send rings of all the others are full.
+static u32 xdp_count_chunks(const struct ports *ports, struct port *port) {
+    struct xdp_port *self = port->state;
+    u32 send_slots = 0;
+    for (u32 i = 0; i < ports->count; i++)
+        send_slots += ports->all[i].send_slots;
+    self->queue_chunks = max_u32(send_slots, XDP_RX_SLOTS);
+    return port->queues * chunks_of_queue(port);
+}
+
+// Unless the spec fixes the MTU, the interface's may rise as far as any chunk allows.
+static u32 most_mtu_of(const struct port_spec *port) {
+    return port->mtu ? port->mtu : MOST_MTU;
+}
+
+static u32 chunk_bytes_for(const struct port_spec *port) {
+    return most_mtu_of(port) + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
 }
 
 static struct port_needs xdp_needs(const struct port_spec *port, const struct device *device,
                                    struct link_shape link) {
     (void)device;
     u32 queues = port->queues ? port->queues : link.queues;
-    size_t chunk_bytes = chunk_bytes_for(port->mtu ? port->mtu : link.mtu);
+    size_t chunk_bytes = chunk_bytes_for(port);
     return (struct port_needs){.queues = queues,
                                .most_mtu = port->mtu ? 0 : MOST_MTU,
-                               .buffer_bytes = chunk_bytes * XDP_QUEUE_CHUNKS * queues,
+                               .buffer_bytes = chunk_bytes * XDP_RX_SLOTS * queues,
                                .pins_buffers = true};
 }
 
@@ -81,10 +95,12 @@ static bool xdp_prepare(struct port *port, struct error *error) {
         !interface_bring_up(interface, config->mtu, error))
         return false;
     port->queues = interface->queues;
-    port->queues_fixed = true;
+    port->send_queues = min_u32(port->queues, interface_count_queues(interface).send);
     port->mtu = interface->mtu;
-    port->least_chunk_bytes = chunk_bytes_for(port->mtu);
-    port->chunk_count = port->queues * chunks_of_queue(port);
+    port->most_mtu = most_mtu_of(config);
+    port->least_chunk_bytes = chunk_bytes_for(config);
+    port->send_slots = XDP_TX_SLOTS;
+    port_follow_interface(port, interface->index, interface->name, interface->mtu);
     self->sockets = allocate(port->queues, sizeof *self->sockets);
     return steering_load(&self->steering, port, error);
 }
@@ -115,7 +131,11 @@ static const char *bind_remedy(int cause) {
 // Opens all sockets or none, and returns 0 or an errno.
 static int open_sockets(struct ports *ports, bool zero_copy, struct error *error) {
     struct umem *umem = shared_umem(ports);
-    *umem = (struct umem){NULL, ports->pool, ports->chunk_bytes, zero_copy};
+    const struct xdp_port *first = next_port(ports, &xdp_driver, NULL)->state;
+    *umem = (struct umem){.memory = ports->pool,
+                          .chunk_bytes = ports->chunk_bytes,
+                          .queue_chunks = first->queue_chunks,
+                          .zero_copy = zero_copy};
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
         for (u32 queue = 0; queue < port->queues; queue++) {
@@ -149,8 +169,11 @@ static bool add_queues(struct ports *ports, struct error *error) {
             struct xdp_socket *socket = &self->sockets[i];
             const u8 *buffers =
                 port->buffers + (size_t)i * chunks_of_queue(port) * ports->chunk_bytes;
-            struct queue queue =
-                xdp_socket_export(socket, shared_umem(ports), buffers, port->index, &ports->wiring);
+            struct queue queue;
+            if (!xdp_socket_export(socket, shared_umem(ports), buffers, &ports->wiring, &queue,
+                                   error))
+                return false;
+            queue.xdp.port = port->index;
             queue.reach = ports_reach_of_pool(ports, (const u8 *)queue.buffers_end,
                                               bounces_whole_frames(port) ? ports->chunk_bytes
                                                                          : OWN_FRAME_BYTES);
@@ -189,15 +212,40 @@ static bool xdp_serve(struct port *port, u32 worker) {
     return worked;
 }
 
-static struct xdp_losses losses_of(const struct port *port) {
+// Sockets can be bound to more queues only by a new start.
+static bool binds_every_queue(const struct port *port, struct error *error) {
+    struct xdp_port *self = port->state;
+    u64 unbound = steering_count_of(&self->steering, STEERING_NO_SOCKET);
+    if (unbound == self->unbound_seen)
+        return true;
+    self->unbound_seen = unbound;
+    u32 queues = interface_count_queues(&self->interface).receive;
+    return queues <= port->queues ||
+           fail(error, "%s now has %u receive queues, and needs a restart", self->interface.name,
+                queues);
+}
+
+static enum port_progress xdp_check(struct port *port, struct error *error) {
+    struct xdp_port *self = port->state;
+    bool stalled = false;
+    for (u32 queue = 0; queue < port->queues; queue++)
+        stalled |= self->sockets[queue].sender.timer.stalled;
+    port_note_stall(port, stalled);
+    if (xdp_socket_is_bound(&self->sockets[0]))
+        return binds_every_queue(port, error) ? PORT_RUNNING : PORT_FAILED;
+    port_note_removal(port);
+    steering_detach(&self->steering); // or it would drop traffic in the interface's new namespace
+    return PORT_RUNNING;
+}
+
+static u64 lost_for_no_buffer(const struct port *port) {
     const struct xdp_port *self = port->state;
-    struct xdp_losses losses = self->closed;
+    u64 lost = self->no_buffer_before;
     for (u32 queue = 0; queue < port->queues; queue++) {
         struct xdp_statistics statistics = xdp_socket_statistics(&self->sockets[queue]);
-        losses.no_buffer += statistics.rx_dropped + statistics.rx_ring_full;
-        losses.send_failed += statistics.tx_invalid_descs + self->sockets[queue].send_failures;
+        lost += statistics.rx_dropped + statistics.rx_ring_full;
     }
-    return losses;
+    return lost;
 }
 
 static bool xdp_begin_steering(struct port *port, const struct spec *next, struct error *error) {
@@ -214,11 +262,10 @@ static bool xdp_recover(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
         u32 arrived = 0;
-        self->closed = losses_of(port);
+        self->no_buffer_before = lost_for_no_buffer(port);
         for (u32 queue = 0; queue < port->queues; queue++) {
             steering_remove_socket(&self->steering, queue);
             arrived += outside_acquire(self->sockets[queue].rx.producer);
-            self->sockets[queue].send_failures = 0;
         }
         port_recount(port, arrived);
     }
@@ -229,11 +276,21 @@ static bool xdp_recover(struct ports *ports, struct error *error) {
 
 static struct port_bypass xdp_report(const struct port *port, struct vector *samples) {
     const struct xdp_port *self = port->state;
-    struct xdp_losses losses = losses_of(port);
-    port_report_loss(port, "no_buffer", losses.no_buffer, samples);
+    u64 send_failed = 0;
+    u64 link_down = 0;
+    u64 stalled = 0;
+    for (u32 queue = 0; queue < port->queues; queue++) {
+        const struct xdp_sender *sender = &self->sockets[queue].sender;
+        send_failed += sender->failures;
+        link_down += sender->timer.lost_link_down;
+        stalled += sender->timer.lost_stalled;
+    }
+    port_report_loss(port, "no_buffer", lost_for_no_buffer(port), samples);
     port_report_loss(port, "unbound_queue", steering_count_of(&self->steering, STEERING_NO_SOCKET),
                      samples);
-    port_report_loss(port, "send_failed", losses.send_failed, samples);
+    port_report_loss(port, "send_failed", send_failed, samples);
+    port_report_loss(port, "link_down", link_down, samples);
+    port_report_loss(port, "stalled", stalled, samples);
     return (struct port_bypass){steering_count_of(&self->steering, STEERING_TO_HOST),
                                 steering_count_of(&self->steering, STEERING_TO_HOST_BYTES)};
 }
@@ -265,9 +322,11 @@ const struct driver xdp_driver = {
     .read = xdp_read,
     .needs = xdp_needs,
     .prepare = xdp_prepare,
+    .count_chunks = xdp_count_chunks,
     .open = xdp_open,
     .start = xdp_start,
     .serve = xdp_serve,
+    .check = xdp_check,
     .report = xdp_report,
     .begin_steering = xdp_begin_steering,
     .end_steering = xdp_end_steering,

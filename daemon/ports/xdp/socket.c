@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/base/threads.h"
+#include "daemon/ports/plain/host_end.h"
 
 _Static_assert(sizeof(struct xdp_desc) == sizeof(struct granule) &&
                    offsetof(struct xdp_desc, addr) == offsetof(struct granule, low) &&
@@ -15,16 +16,17 @@ _Static_assert(sizeof(struct xdp_desc) == sizeof(struct granule) &&
 int xdp_socket_open(struct xdp_socket *socket, struct umem *umem, const char *interface,
                     u32 queue) {
     // Linux publishes its position in the fill ring late, so that ring has slots to spare.
-    struct xsk_umem_config umem_config = {.fill_size = 2 * XDP_QUEUE_CHUNKS,
+    struct xsk_umem_config umem_config = {.fill_size = power_of_two_from(2UL * umem->queue_chunks),
                                           .comp_size = XDP_TX_SLOTS,
                                           .frame_size = umem->chunk_bytes};
     struct xsk_socket_config config = {
-        .rx_size = XDP_QUEUE_CHUNKS,
+        .rx_size = XDP_RX_SLOTS,
         .tx_size = XDP_TX_SLOTS,
         .libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
         .bind_flags = XDP_USE_NEED_WAKEUP | (umem->zero_copy ? XDP_ZEROCOPY : XDP_COPY),
     };
     socket->zero_copy = umem->zero_copy;
+    socket->completion = (struct xsk_ring_cons){0}; // libxdp would keep a closed socket's indices
     int status = umem->handle
                      ? 0
                      : xsk_umem__create(&umem->handle, umem->memory.start, umem->memory.bytes,
@@ -82,26 +84,37 @@ static struct ring share_ring(struct wiring *wiring, struct ring ring, size_t sl
 #define RING_OF(theirs) \
     ((struct ring){(theirs).producer, (theirs).consumer, (theirs).ring, (theirs).mask})
 
-struct queue xdp_socket_export(struct xdp_socket *socket, const struct umem *umem,
-                               const u8 *buffers, u32 port, struct wiring *wiring) {
-    struct queue queue = {.format = QUEUE_XDP, .least_frame = ETHERNET_BYTES};
-    queue.buffers_begin = (u64)buffers;
-    queue.buffers_end = queue.buffers_begin + (u64)XDP_QUEUE_CHUNKS * umem->chunk_bytes;
-    queue.xdp = (struct xdp_queue){.umem = (u64)umem->memory.start, .port = port};
-    struct ring_set *rings = &queue.xdp.rings;
-    rings->rx = share_ring(wiring, RING_OF(socket->rx), sizeof(struct xdp_desc));
-    rings->tx = share_ring(wiring, RING_OF(socket->tx), sizeof(struct xdp_desc));
-    rings->done = share_ring(wiring, RING_OF(socket->completion), sizeof(u64));
-    rings->free = share_ring(wiring, RING_OF(socket->fill), sizeof(u64));
-
-    for (u32 i = 0; i < XDP_QUEUE_CHUNKS; i++)
-        xdp_release(&queue.xdp, i, queue.buffers_begin + (u64)i * umem->chunk_bytes);
-    xsk_ring_prod__submit(&socket->fill, XDP_QUEUE_CHUNKS);
-    return queue;
+// The sender's counts outlast a failover, which makes new rings.
+static bool start_sender(struct xdp_socket *socket, struct wiring *wiring, struct error *error) {
+    struct xdp_sender *sender = &socket->sender;
+    sender->fd = xsk_socket__fd(socket->handle);
+    sender->tx = &socket->tx;
+    sender->completion = &socket->completion;
+    sender->done = host_ring_create(wiring, XDP_TX_SLOTS, sizeof(u64), error);
+    sender->discarding = false;
+    sender->cancelled_count = 0;
+    return sender->done.slots;
 }
 
-static u32 unsent(const struct xdp_socket *socket) {
-    return outside_acquire(socket->tx.producer) - outside_acquire(socket->tx.consumer);
+bool xdp_socket_export(struct xdp_socket *socket, const struct umem *umem, const u8 *buffers,
+                       struct wiring *wiring, struct queue *queue, struct error *error) {
+    if (!socket->zero_copy && !start_sender(socket, wiring, error))
+        return false;
+    *queue = (struct queue){.format = QUEUE_XDP, .least_frame = ETHERNET_BYTES};
+    queue->buffers_begin = (u64)buffers;
+    queue->buffers_end = queue->buffers_begin + (u64)umem->queue_chunks * umem->chunk_bytes;
+    queue->xdp = (struct xdp_queue){.umem = (u64)umem->memory.start};
+    struct ring_set *rings = &queue->xdp.rings;
+    rings->rx = share_ring(wiring, RING_OF(socket->rx), sizeof(struct xdp_desc));
+    rings->tx = share_ring(wiring, RING_OF(socket->tx), sizeof(struct xdp_desc));
+    rings->done = socket->zero_copy ? share_ring(wiring, RING_OF(socket->completion), sizeof(u64))
+                                    : socket->sender.done;
+    rings->free = share_ring(wiring, RING_OF(socket->fill), sizeof(u64));
+
+    for (u32 i = 0; i < umem->queue_chunks; i++)
+        xdp_release(&queue->xdp, i, queue->buffers_begin + (u64)i * umem->chunk_bytes);
+    xsk_ring_prod__submit(&socket->fill, umem->queue_chunks);
+    return true;
 }
 
 // In zero-copy mode the driver polls the rings by itself until it raises a flag.
@@ -115,21 +128,14 @@ static bool wake_driver(struct xdp_socket *socket, int fd) {
     return in_flight;
 }
 
-// In copy mode the call itself sends, up to 32 frames, and stops at one that the device refuses.
 bool xdp_socket_wake(struct xdp_socket *socket) {
-    enum { MOST_CALLS = 16 };
-    int fd = xsk_socket__fd(socket->handle);
-    if (socket->zero_copy)
-        return wake_driver(socket, fd);
-    u32 calls = 0;
-    for (; calls < MOST_CALLS && unsent(socket); calls++) {
-        if (sendto(fd, NULL, 0, MSG_DONTWAIT, NULL, 0) == 0 || errno == EAGAIN)
-            continue;
-        if (errno != EBUSY) // the link is down, and the frames wait for it
-            break;
-        socket->send_failures++;
-    }
-    return calls > 0;
+    return socket->zero_copy ? wake_driver(socket, xsk_socket__fd(socket->handle))
+                             : xdp_sender_serve(&socket->sender);
+}
+
+bool xdp_socket_is_bound(const struct xdp_socket *socket) {
+    return recvfrom(xsk_socket__fd(socket->handle), NULL, 0, MSG_DONTWAIT, NULL, NULL) == 0 ||
+           errno != ENXIO;
 }
 
 struct xdp_statistics xdp_socket_statistics(const struct xdp_socket *socket) {

@@ -1,14 +1,10 @@
 // One AF_XDP socket: the four rings of one queue of one interface.
 #pragma once
 
-#include <stdatomic.h>
-#include <xdp/xsk.h>
-
 #include "daemon/engine/wiring.h"
+#include "daemon/ports/xdp/sender.h"
 
-// A stalled send ring holds half of a queue's buffers at most, which leaves the rest for traffic
-// to other ports.
-enum { XDP_QUEUE_CHUNKS = 4096, XDP_TX_SLOTS = XDP_QUEUE_CHUNKS / 2 };
+enum { XDP_RX_SLOTS = 4096 };
 
 // A cleared one is closed.
 struct xdp_socket {
@@ -16,7 +12,7 @@ struct xdp_socket {
     struct xsk_ring_cons rx, completion;
     struct xsk_ring_prod tx, fill;
     bool zero_copy;
-    _Atomic u64 send_failures;
+    struct xdp_sender sender; // in copy mode
 };
 
 // All sockets share one, which starts out with the fill and completion rings of the first.
@@ -24,6 +20,7 @@ struct umem {
     struct xsk_umem *handle;
     struct region memory;
     u32 chunk_bytes;
+    u32 queue_chunks; // that each socket receives into
     bool zero_copy;
 };
 
@@ -36,11 +33,14 @@ void xdp_sockets_release(struct vector *closing);
 // After all its sockets.
 void umem_close(struct umem *umem);
 
-// Posts the socket's buffers, lets workers touch its rings, and returns the worker's end.
-struct queue xdp_socket_export(struct xdp_socket *socket, const struct umem *umem,
-                               const u8 *buffers, u32 port, struct wiring *wiring);
+// Posts the socket's buffers, lets workers touch its rings, and makes `queue` the worker's end.
+bool xdp_socket_export(struct xdp_socket *socket, const struct umem *umem, const u8 *buffers,
+                       struct wiring *wiring, struct queue *queue, struct error *error);
 
 // Makes the system calls that the rings ask for, and returns whether there was work.
 bool xdp_socket_wake(struct xdp_socket *socket);
+
+// Linux unbinds it for good when its interface leaves the namespace.
+bool xdp_socket_is_bound(const struct xdp_socket *socket);
 
 struct xdp_statistics xdp_socket_statistics(const struct xdp_socket *socket);

@@ -80,8 +80,8 @@ DEVICE void recovery_advance(struct recovery *shared, u32 *own) {
     outside_store(&shared->by_worker, ++*own);
 }
 
-DEVICE void recovery_begin(struct recovery *shared, u32 *own, const struct completion_queue *cq) {
-    outside_store_u64(&shared->cqe_error, cq_read(cq, 0).time_or_error);
+DEVICE void recovery_begin(struct recovery *shared, u32 *own, u64 cqe_error) {
+    outside_store_u64(&shared->cqe_error, cqe_error);
     recovery_advance(shared, own);
 }
 

@@ -80,7 +80,7 @@ DEVICE u32 recovery_step(u32 count) {
 // In host memory. Both counts only rise, and their remainder by RECOVERY_STEPS is the step.
 struct recovery {
     u32 by_worker __attribute__((aligned(128)));
-    u64 cqe_error; // the `error` of the CQE
+    u64 cqe_error; // the `error` of the CQE, or 0 for a send queue that timed out
     u64 lost;      // packets, in all rounds
     u32 by_host __attribute__((aligned(128)));
 };
@@ -93,6 +93,7 @@ struct clock_reading {
 
 struct mlx5_link {
     struct recovery receive, send;
+    u32 stalled;                                      // the worker's copy of its sender's flag
     u64 proxy_doorbell __attribute__((aligned(128))); // what a CPU thread is to ring, if one does
     u32 clock_generation __attribute__((aligned(128)));
     struct clock_reading clocks[2]; // the host writes the one that the generation does not name
@@ -124,6 +125,11 @@ struct mlx5_sender {
     u8 blocks_shift; // 1 where each packet has a WAIT before its SEND, or else 0
     bool inlines;
     bool error_next;
+
+    // See mlx5_watch_sender.
+    bool times_out;
+    bool stalled; // it has timed out, and completed nothing since
+    u32 watched_completed, watched_ns, waited_ns;
 };
 
 struct mlx5_queue {

@@ -97,7 +97,7 @@ DEVICE_CALL void mlx5_recover_receiver(struct mlx5_receiver *rx, struct recovery
     if (step == RECOVERY_NONE) {
         if (!rx->waiting && rx->reposted == rx->taken) {
             recovery_count_lost(shared, cqe_syndrome(cq_read(&rx->cq, 0)) != SYNDROME_FLUSHED);
-            recovery_begin(shared, &rx->recovery, &rx->cq);
+            recovery_begin(shared, &rx->recovery, cq_read(&rx->cq, 0).time_or_error);
         }
     } else if (recovery_follow(shared, &rx->recovery)) {
         if (step == RECOVERY_FAILED) {

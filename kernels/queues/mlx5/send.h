@@ -4,6 +4,7 @@
 #include "kernels/packet.h"
 #include "kernels/queues/mlx5/clock.h"
 #include "kernels/queues/mlx5/completions.h"
+#include "kernels/queues/port_states.h"
 
 // A CQE completes every WQE before it too, so only a few ask for one.
 enum { PACKETS_PER_COMPLETION = 64 };
@@ -12,8 +13,12 @@ DEVICE u32 mlx5_send_slots(const struct mlx5_sender *tx) {
     return (tx->cq.mask + 1) >> tx->blocks_shift;
 }
 
+// A stalled queue takes one frame after each restart, to learn whether the NIC sends again.
 DEVICE u32 mlx5_send_room(const struct mlx5_sender *tx, u32 reclaiming) {
-    return tx->error_next ? 0 : mlx5_send_slots(tx) - (tx->posted - tx->reclaimed) + reclaiming;
+    if (tx->error_next)
+        return 0;
+    return tx->stalled ? !tx->posted
+                       : mlx5_send_slots(tx) - (tx->posted - tx->reclaimed) + reclaiming;
 }
 
 DEVICE u32 mlx5_send_slot(const struct mlx5_sender *tx, u32 i) {
@@ -132,11 +137,30 @@ DEVICE void mlx5_advance_sender(struct mlx5_sender *tx, u32 sent, u32 reclaimed)
     outside_ring_doorbell(tx->doorbell, mlx5_send_heading(tx, last));
 }
 
+// Has a queue restarted that completes nothing for the send timeout, which frees its buffers. One
+// step counts for little, so that a pause of the worker or a step of the clock is no timeout.
+DEVICE void mlx5_watch_sender(struct mlx5_sender *tx, u32 *shared_stalled, u32 now_ns) {
+    enum { LONGEST_STEP_NS = 10000000 };
+    bool progressed = tx->completed != tx->watched_completed && !tx->error_next;
+    bool waits = tx->completed != tx->posted && !tx->error_next && !progressed;
+    tx->waited_ns = waits ? tx->waited_ns + min_u32(now_ns - tx->watched_ns, LONGEST_STEP_NS) : 0;
+    tx->watched_ns = now_ns;
+    tx->watched_completed = tx->completed;
+
+    bool timed_out = tx->waited_ns > SEND_TIMEOUT_NS;
+    bool stalled = timed_out || (tx->stalled && !progressed);
+    if (stalled != tx->stalled)
+        outside_store(shared_stalled, stalled);
+    tx->stalled = stalled;
+    tx->error_next |= timed_out;
+}
+
 // What was in flight is lost. Its buffers are reclaimed once the reset has made the NIC let go.
 DEVICE_CALL void mlx5_recover_sender(struct mlx5_sender *tx, struct recovery *shared) {
     u32 step = recovery_step(tx->recovery);
     if (step == RECOVERY_NONE) {
-        recovery_begin(shared, &tx->recovery, &tx->cq);
+        recovery_begin(shared, &tx->recovery,
+                       tx->waited_ns > SEND_TIMEOUT_NS ? 0 : cq_read(&tx->cq, 0).time_or_error);
     } else if (step == RECOVERY_RESET) {
         if (tx->reclaimed != tx->posted)
             return;
