@@ -90,6 +90,8 @@ DEVICE void worker_poll_host(struct worker *worker, u32 task) {
         worker->order = word % (1U << ORDER_BITS);
         worker->wanted_generation = word >> ORDER_BITS;
         worker->order_read_ns = worker->now_ns;
+        if (worker->plan.port_states)
+            transmit_follow_ports(&worker->plan);
     } else if (task == 1 && events_wanted(&worker->plan.events)) {
         events_poll(&worker->plan.events);
     } else if (task == 1) {

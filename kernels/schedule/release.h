@@ -16,7 +16,8 @@ DEVICE void schedule_count_drop(const struct worker_plan *plan, enum reason reas
     lanes_count(&plan->counters[COUNTER_REASONS + reason - 1], packets);
 }
 
-// The frames at the line's head that are too late to send, and then those that are ready.
+// The frames at the line's head that are too late to send or have no link, and then those that are
+// ready.
 DEVICE void release_survey(struct worker_plan *plan, u32 index) {
     struct line *line = &plan->schedules.lines[index];
     const struct schedule_options *options = schedule_options_of(plan->program, index);
@@ -25,7 +26,8 @@ DEVICE void release_survey(struct worker_plan *plan, u32 index) {
         struct held_frame *frame = line_frame(line, line->head + i);
         if (frame->time_ns > now_ns + line->lead_ns)
             break;
-        frame->dropped = options->drops_late && now_ns > frame->time_ns + options->tolerance_ns;
+        frame->dropped = plan->queues[line->queue].link_down ||
+                         (options->drops_late && now_ns > frame->time_ns + options->tolerance_ns);
         lanes_claim(frame->dropped ? &line->expired : &line->ready, 1);
     }
 }
@@ -126,7 +128,9 @@ DEVICE void release_advance(struct worker_plan *plan, u32 first_index, const str
     }
     FOR_EACH_LINE_WITH(schedules, first_index, i) {
         struct line *line = &schedules->lines[i];
-        if (line->expired) {
+        if (line->expired && queue->link_down) {
+            schedule_count_drop(plan, REASON_LINK_DOWN, line->expired);
+        } else if (line->expired) {
             schedule_count(plan, i, SCHEDULE_LATE, line->expired);
             schedule_count_drop(plan, REASON_LATE, line->expired);
         }

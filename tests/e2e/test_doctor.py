@@ -189,7 +189,7 @@ def test_a_nic_below_a_device_of_another_bus(machine, doctor):
 def test_hugepages(machine, doctor):
     machine.set_hugepages(0, 3)
     assert doctor(XDP).says(
-        "note", "hugepages", "add 5 to the number in /sys/devices/system/node/node0"
+        "note", "hugepages", "add 13 to the number in /sys/devices/system/node/node0"
     )
     machine.write("sys/kernel/mm/transparent_hugepage/enabled", "always madvise [never]")
     assert doctor(XDP).says("warning", "hugepages", "small pages")
@@ -208,7 +208,7 @@ def test_capabilities_and_locked_memory(machine, doctor):
     machine.set_capabilities(m.NET_RAW, m.NET_ADMIN)
     assert not doctor(MLX5).failures
     assert doctor(f"{MLX5}, memory: host").failures == ["locked_memory"]
-    assert doctor(f"{XDP}, queues: 2").says("failure", "locked_memory", "at least 16384")
+    assert doctor(f"{XDP}, queues: 2").says("failure", "locked_memory", "at least 32768")
     machine.set_locked_memory("unlimited")
     assert doctor(f"{XDP}, queues: 2").failures == ["capabilities"]
 
