@@ -5,7 +5,7 @@
 #include <string.h>
 #include <syslog.h>
 
-#include "daemon/base/journal.h"
+#include "daemon/base/log_queue.h"
 
 bool fail(struct error *error, const char *format, ...) {
     va_list arguments;
@@ -26,8 +26,7 @@ bool fail_within(struct error *error, const char *format, ...) {
 }
 
 static void log_text(int priority, const char *event, const char *text) {
-    if (!journal_write(priority, event, text))
-        fprintf(stderr, "gpuwire: %s%s\n", priority == LOG_WARNING ? "warning: " : "", text);
+    log_queue_add(priority, event, text, strlen(text));
 }
 
 int report(const struct error *error, enum exit_status status) {

@@ -11,8 +11,12 @@ u64 monotonic_ns(void) {
     return (u64)now.tv_sec * NS_PER_S + (u64)now.tv_nsec;
 }
 
+struct timespec timespec_of(u64 ns) {
+    return (struct timespec){.tv_sec = (time_t)(ns / NS_PER_S), .tv_nsec = (long)(ns % NS_PER_S)};
+}
+
 void sleep_ns(u64 duration) {
-    struct timespec pause = {(time_t)(duration / NS_PER_S), (long)(duration % NS_PER_S)};
+    struct timespec pause = timespec_of(duration);
     nanosleep(&pause, NULL);
 }
 

@@ -27,6 +27,9 @@ void snapshot_free(struct snapshot *snapshot);
 u64 snapshot_received(const struct snapshot *snapshot);
 u64 snapshot_verdicts(const struct snapshot *snapshot, u32 verdict);
 
+// Returns whether all was written.
+typedef bool snapshot_printer(const struct snapshot *snapshot, FILE *out);
+
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out);
 json_t *snapshot_json(const struct snapshot *snapshot);
 

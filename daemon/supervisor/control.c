@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/supervisor/listeners.h"
 #include "daemon/supervisor/reload.h"
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/taps/tapping.h"
@@ -109,6 +110,8 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
     (void)events;
     struct control *control = context;
     int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0 && listener_lacks_resources(errno))
+        listener_pause(source, errno);
     if (fd < 0)
         return 0;
     for (u32 i = 0; i < MAX_WAITING_CLIENTS && control->clients[control->next_client].source; i++)

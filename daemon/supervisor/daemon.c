@@ -2,11 +2,11 @@
 
 #include <signal.h>
 #include <string.h>
-#include <systemd/sd-daemon.h>
 #include <systemd/sd-event.h>
 #include <unistd.h>
 
 #include "daemon/base/journal.h"
+#include "daemon/base/log_queue.h"
 #include "daemon/base/threads.h"
 #include "daemon/ports/link_events.h"
 #include "daemon/ports/links.h"
@@ -29,6 +29,7 @@ struct supervisor {
     struct control *control;
     struct stats_server *server;
     struct status_line status_line;
+    sd_event_source *tick;
     u32 ticks;
     bool failed;
     struct error error; // the first
@@ -133,15 +134,18 @@ static bool make_loop(struct supervisor *self, struct error *error) {
         status = sd_event_add_io(self->daemon.loop, NULL, mnl_socket_get_fd(self->link_events),
                                  EPOLLIN, on_link_event, self);
     if (status >= 0)
-        status = sd_event_add_time_relative(self->daemon.loop, NULL, CLOCK_MONOTONIC, 0, 1000,
-                                            on_tick, self);
+        status = sd_event_add_time_relative(self->daemon.loop, &self->tick, CLOCK_MONOTONIC, 0,
+                                            1000, on_tick, self);
+    if (status >= 0) // it feeds the watchdog, so it goes before any client
+        status = sd_event_source_set_priority(self->tick, SD_EVENT_PRIORITY_IMPORTANT);
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
 static bool start(struct supervisor *self, struct device_request request, const char *runtime_dir,
                   struct error *error) {
     struct daemon *daemon = &self->daemon;
-    if (!placement_choose_device(daemon->spec, request, &daemon->device, error))
+    if (!notifier_open(&daemon->notifier, error) ||
+        !placement_choose_device(daemon->spec, request, &daemon->device, error))
         return false;
     journal_add_field("GPUWIRE_DEVICE", device_kind_name(&daemon->device));
     device_announce(&daemon->device);
@@ -194,10 +198,10 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
     if (start(&self, device, runtime_dir, &error)) {
         u32 workers = engine_worker_count(self.daemon.engine);
         log_event("ready", "ready, with %u worker%s", workers, plural(workers));
-        sd_notify(0, "READY=1");
+        notifier_send(&self.daemon.notifier, "READY=1");
         sd_event_loop(self.daemon.loop);
         log_event("stopping", "stopping");
-        sd_notify(0, "STOPPING=1\nSTATUS=");
+        notifier_send(&self.daemon.notifier, "STOPPING=1\nSTATUS=");
         drain(&self);
     } else {
         note_failure(&self, &error);
@@ -205,10 +209,13 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
 
     if (self.daemon.engine && !engine_stop(self.daemon.engine)) { // nothing may be freed under it
         fail(&error, "the kernel does not end");
-        _exit(report(self.failed ? &self.error : &error, EXIT_RUNTIME));
+        report(self.failed ? &self.error : &error, EXIT_RUNTIME);
+        log_queue_flush();
+        _exit(EXIT_RUNTIME);
     }
     control_stop(self.control);
     reloader_free(self.daemon.reloader);
+    sd_event_source_disable_unref(self.tick);
     sd_event_unref(self.daemon.loop);
     stats_server_stop(self.server);
     engine_free(self.daemon.engine);
@@ -223,5 +230,6 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
         mnl_socket_close(self.link_events);
     if (self.runtime_dir >= 0)
         close(self.runtime_dir);
+    notifier_close(&self.daemon.notifier);
     return self.failed ? report(&self.error, EXIT_RUNTIME) : EXIT_OK;
 }

@@ -4,6 +4,7 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/stats/snapshot.h"
+#include "daemon/supervisor/notifier.h"
 
 // See health.h.
 struct health {
@@ -24,6 +25,7 @@ struct daemon {
     struct reloader *reloader;
     struct tapping *tapping;
     struct health health;
+    struct notifier notifier;
 };
 
 // The spec whose program has that generation, or NULL if it is gone. Only for the loop's thread.

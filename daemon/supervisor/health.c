@@ -1,7 +1,5 @@
 #include "daemon/supervisor/health.h"
 
-#include <systemd/sd-daemon.h>
-
 #include "daemon/base/journal.h"
 #include "daemon/base/threads.h"
 #include "daemon/ports/links.h"
@@ -73,7 +71,7 @@ bool health_watch(struct daemon *daemon, struct error *error) {
     }
     health->stalled = silence.any_ns > PROGRESS_MS * NS_PER_MS;
     if (!health->stalled && monotonic_ns() - health->fed_ns > FEED_INTERVAL_MS * NS_PER_MS) {
-        sd_notify(0, "WATCHDOG=1");
+        notifier_send(&daemon->notifier, "WATCHDOG=1");
         health->fed_ns = monotonic_ns();
     }
     return true;

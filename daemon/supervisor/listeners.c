@@ -1,10 +1,13 @@
 #include "daemon/supervisor/listeners.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "daemon/base/threads.h"
 #include "daemon/supervisor/runtime_dir.h"
 
 static bool take_passed(struct listeners *listeners, struct error *error) {
@@ -49,4 +52,27 @@ void listeners_close(struct listeners *listeners) {
     if (*listeners->made.sun_path)
         unlink(listeners->made.sun_path);
     *listeners = (struct listeners){0};
+}
+
+bool listener_lacks_resources(int cause) {
+    return cause != EAGAIN && cause != ECONNABORTED;
+}
+
+static int resume_listener(sd_event_source *timer, uint64_t now_us, void *listener) {
+    (void)now_us;
+    sd_event_source_set_enabled(listener, SD_EVENT_ON);
+    sd_event_source_set_floating(timer, false); // which frees it
+    return 0;
+}
+
+void listener_pause(sd_event_source *listener, int cause) {
+    enum { PAUSE_US = 50 * 1000, ACCURACY_US = 1000, WARNING_INTERVAL_S = 60 };
+    static u64 next_warning_ns;
+    if (monotonic_ns() >= next_warning_ns) {
+        log_warning("cannot accept a client: %s; clients wait, and packets go on", strerror(cause));
+        next_warning_ns = monotonic_ns() + WARNING_INTERVAL_S * NS_PER_S;
+    }
+    if (sd_event_add_time_relative(sd_event_source_get_event(listener), NULL, CLOCK_MONOTONIC,
+                                   PAUSE_US, ACCURACY_US, resume_listener, listener) >= 0)
+        sd_event_source_set_enabled(listener, SD_EVENT_OFF);
 }

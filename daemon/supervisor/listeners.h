@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/un.h>
+#include <systemd/sd-event.h>
 
 #include "daemon/base/error.h"
 
@@ -16,3 +17,9 @@ struct listeners {
 // Needs listeners_close even after a failure.
 bool listeners_open(struct listeners *listeners, const char *runtime_dir, struct error *error);
 void listeners_close(struct listeners *listeners);
+
+// Whether accept failed with an errno that leaves the client waiting, and the listener readable.
+bool listener_lacks_resources(int cause);
+
+// After such a failure, keeps the loop from the listener for a moment, or it would spin.
+void listener_pause(sd_event_source *listener, int cause);

@@ -3,7 +3,23 @@
 
 #include <microhttpd.h>
 
-// libmicrohttpd's request handler. `daemon` is a struct daemon.
-enum MHD_Result stats_answer(void *daemon, struct MHD_Connection *connection, const char *path,
-                             const char *method, const char *version, const char *upload,
-                             size_t *upload_bytes, void **request_state);
+#include "daemon/supervisor/daemon.h"
+
+struct route {
+    const char *path;
+    const char *content_type;
+    // It has one of these: the first for all the statistics, and the second for a line of text,
+    // which returns the status.
+    snapshot_printer *print;
+    u32 (*describe)(const struct daemon *daemon, struct error *line);
+};
+
+// There is a route for every request, if only to refuse it.
+const struct route *route_find(const char *method, const char *path);
+
+// Takes over `text`, which is from malloc. Returns NULL if it is NULL, or on failure.
+struct MHD_Response *route_response(const struct route *route, char *text, size_t length);
+
+// For a route with `describe`.
+enum MHD_Result route_answer_at_once(const struct route *route, const struct daemon *daemon,
+                                     struct MHD_Connection *connection);

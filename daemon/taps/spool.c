@@ -46,8 +46,7 @@ static void write_load(struct spool *spool, const struct load *load) {
 
 // Swaps a written load for the one that is waiting, and returns whether more may come.
 static bool await_load(struct spool *spool, struct load *load) {
-    u64 deadline = monotonic_ns() + PATIENCE_MS * NS_PER_MS;
-    struct timespec until = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
+    struct timespec until = timespec_of(monotonic_ns() + PATIENCE_MS * NS_PER_MS);
     struct load empty = *load;
     empty.bytes.length = empty.items.length = 0;
     pthread_mutex_lock(&spool->lock);
