@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/base/journal.h"
+#include "daemon/base/log_queue.h"
 #include "daemon/base/output.h"
 #include "daemon/cli/command.h"
 #include "daemon/version.h"
@@ -23,6 +24,8 @@ static void print_help(FILE *out) {
 static int run_with_spec(const struct command *command, const struct arguments *arguments) {
     struct error error;
     journal_add_field("GPUWIRE_SPEC", arguments->operands[0]);
+    if (command == &run_command && !log_queue_start(&error))
+        return report(&error, EXIT_RUNTIME);
     struct spec *spec = spec_load(arguments->operands[0], &error);
     if (!spec)
         return report(&error, EXIT_USAGE);
