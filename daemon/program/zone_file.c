@@ -102,9 +102,9 @@ static bool cut_apex(char *name, const char *apex) {
     if (length < strlen(apex) || strcasecmp(name + length - strlen(apex), apex) != 0)
         return false;
     length -= strlen(apex);
-    if (length && name[--length] != '.')
+    if (length && name[length - 1] != '.')
         return false;
-    name[length] = '\0';
+    name[length ? length - 1 : 0] = '\0';
     return true;
 }
 

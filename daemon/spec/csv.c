@@ -129,6 +129,8 @@ struct csv csv_start(const char *text, size_t length, char line_ending, u32 colu
                        .line_ending = line_ending,
                        .column = column,
                        .line = 1};
+    if (starts_with_any(text + byte_order_mark_length(text), WORDS("sep="))) // a note to Excel
+        skip_line(&best);
     u64 best_score = separator_score(best);
     for (const char *separator = ";\t"; *separator; separator++) {
         struct csv other = best;

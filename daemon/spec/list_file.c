@@ -164,6 +164,14 @@ static bool take_first_row(struct reading *self, const struct csv *csv, const ch
     return false;
 }
 
+// Spreadsheets may have a row of group names above the one that names the columns.
+static bool is_second_header(const struct reading *self, const struct csv *csv) {
+    const struct list_file *file = self->file;
+    return file->heading && !file->entries && file->header == CSV_UNSURE &&
+           self->syntax->kind == VALUES_HOSTS && csv->row.filled_fields > 1 &&
+           csv_guess_header(csv) == CSV_HEADER;
+}
+
 static void take_rows(struct reading *self, char *text, size_t length, char ending) {
     struct reader *reader = self->reader;
     struct list_file *file = self->file;
@@ -182,7 +190,7 @@ static void take_rows(struct reading *self, char *text, size_t length, char endi
                         csv.row.fields, plural(csv.row.fields), file->column);
         else if (strlen(value) != csv.value.length)
             fail_on_nul(self);
-        else if (first && take_first_row(self, &csv, value))
+        else if (first ? take_first_row(self, &csv, value) : is_second_header(self, &csv))
             file->heading = arena_format(reader->arena, "%s", quoted(value).text);
         else if (!first && *value)
             take_value(self, value);

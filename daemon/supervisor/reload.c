@@ -207,7 +207,7 @@ static int advance(sd_event_source *source, uint64_t now_us, void *context) {
 }
 
 void reloader_ask(struct reloader *self, int client) {
-    if (client >= 0 && self->asking.count == MAX_WAITING_CLIENTS) {
+    if (client >= 0 && self->asking.count >= MAX_WAITING_CLIENTS) {
         control_answer(client, EXIT_RUNTIME, WORDS("64 reloads are waiting already"));
         close(client);
     } else if (client >= 0) {

@@ -220,6 +220,8 @@ CSV_FILES = {
     "commented header": ("####\n# id,host\n1,a.test\n\n2,b.test\n# 2 entries\n", 2),
     "separators in quotes": ('"x, ""y""\n3,c.test # z",a.test\n"",b.test\n', 2),
     "semicolons": ("Rank;Domain;Share\n1;a.test;0,5\n2;b.test;0,25\n", 2),
+    "a note to Excel": ("sep=;\nRank;Domain\n1;a.test\n2;b.test\n", 2),
+    "two headers": ("Place,Site\nRank,Domain\n1,a.test\n2,b.test\n", 2),
     "tabs": ("1\ta.test\tx,y\n2\tb.test\tz\n", 2),
     "title and empty cells": ("Our list,\n,\nRank,Domain\n1,a.test\n2,\n3,b.test\n,\n", 2),
 }

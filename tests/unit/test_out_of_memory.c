@@ -17,7 +17,9 @@ static _Thread_local bool stays_exhausted, has_failed;
 // AddressSanitizer replaces malloc itself.
 #ifndef __SANITIZE_ADDRESS__
 static bool next_fails(void) {
-    if (!(has_failed && stays_exhausted) && (until_failure < 0 || until_failure-- > 0))
+    bool fails = until_failure == 0 || (has_failed && stays_exhausted);
+    until_failure -= until_failure >= 0;
+    if (!fails)
         return false;
     has_failed = true;
     errno = ENOMEM;
