@@ -19,7 +19,7 @@ struct guard {
     struct cleanup *cleanups;
     void **blocks; // of the live vectors, which are few
     size_t count, capacity;
-    size_t credit; // bytes that may be claimed without another look at the limits
+    size_t to_map, to_touch; // bytes that may be claimed without another look at the limits
 };
 
 static _Thread_local struct guard *guard;
@@ -32,7 +32,7 @@ static bool run_guarded(void (*work)(void *context), void *context) {
 }
 
 bool memory_guard(void (*work)(void *context), void *context) {
-    struct guard own = {.credit = LEAST_CREDIT};
+    struct guard own = {.to_map = LEAST_CREDIT, .to_touch = LEAST_CREDIT};
     guard = &own;
     bool finished = run_guarded(work, context);
     guard = NULL;
@@ -53,17 +53,13 @@ void memory_exhausted(void) {
     longjmp(guard->way_out, 1);
 }
 
-// What would be left under the tighter limit.
-static size_t left_after(size_t mapped, size_t touched) {
-    size_t to_map = memory_left_to_map();
-    size_t to_touch = memory_left_to_touch();
-    if (mapped > to_map || touched > to_touch)
-        return 0;
-    return to_map - mapped < to_touch - touched ? to_map - mapped : to_touch - touched;
+static bool leaves_spare(size_t left, size_t bytes) {
+    return left >= bytes && left - bytes >= SPARE_BYTES;
 }
 
 bool memory_has_room(size_t bytes) {
-    return bytes <= LEAST_CREDIT || left_after(bytes, bytes) >= SPARE_BYTES;
+    return bytes <= LEAST_CREDIT || (leaves_spare(memory_left_to_map(), bytes) &&
+                                     leaves_spare(memory_left_to_touch(), bytes));
 }
 
 void cleanup_push(struct cleanup *cleanup) {
@@ -78,20 +74,25 @@ void cleanup_pop(struct cleanup *cleanup) {
         guard->cleanups = cleanup->earlier;
 }
 
+static void claim(size_t *credit, size_t bytes, size_t (*memory_left)(void)) {
+    if (bytes <= *credit) {
+        *credit -= bytes;
+        return;
+    }
+    size_t left = memory_left();
+    if (!leaves_spare(left, bytes))
+        memory_exhausted();
+    // Half, since malloc's own overhead is not claimed.
+    size_t next = LEAST_CREDIT + (left - bytes - SPARE_BYTES) / 2;
+    *credit = next < MOST_CREDIT ? next : MOST_CREDIT;
+}
+
 void guard_claim(size_t mapped, size_t touched) {
     if (!guard)
         return;
-    size_t bytes = mapped > touched ? mapped : touched;
-    if (bytes <= guard->credit) {
-        guard->credit -= bytes;
-        return;
-    }
-    size_t left = left_after(mapped, touched);
-    if (left < SPARE_BYTES)
-        memory_exhausted();
-    // Half, since malloc's own overhead is not claimed.
-    size_t credit = LEAST_CREDIT + (left - SPARE_BYTES) / 2;
-    guard->credit = credit < MOST_CREDIT ? credit : MOST_CREDIT;
+    // Where address space is too short for a thread's own heap, glibc maps each block by itself.
+    claim(&guard->to_map, mapped ? mapped + (size_t)getpagesize() : 0, memory_left_to_map);
+    claim(&guard->to_touch, touched, memory_left_to_touch);
 }
 
 static void **new_place(void) {
