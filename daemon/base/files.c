@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/base/threads.h"
+
 bool file_read_all(const char *path, struct vector *contents) {
     enum { PIECE = 64 * 1024, MOST_BYTES = 1 << 30 };
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -42,4 +44,34 @@ bool files_are_same(const char *a, const char *b) {
     if (stat_folder_of(a, &first) && stat_folder_of(b, &second))
         return same_inode(&first, &second) && strcmp(basename(a), basename(b)) == 0;
     return strcmp(a, b) == 0;
+}
+
+static u64 ns_of(struct statx_timestamp time) {
+    return (u64)time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
+static struct file_version version_by_statx(int fd, const char *path, int flags) {
+    struct statx status;
+    if (statx(fd, path, flags, STATX_BASIC_STATS | STATX_BTIME, &status) != 0)
+        return (struct file_version){0};
+    return (struct file_version){.device = (u64)status.stx_dev_major << 32 | status.stx_dev_minor,
+                                 .inode = status.stx_ino,
+                                 .created_ns =
+                                     status.stx_mask & STATX_BTIME ? ns_of(status.stx_btime) : 0,
+                                 .bytes = status.stx_size,
+                                 .written_ns = ns_of(status.stx_mtime)};
+}
+
+struct file_version file_version_at(const char *path) {
+    return version_by_statx(AT_FDCWD, path, 0);
+}
+
+struct file_version file_version_of(int fd) {
+    return version_by_statx(fd, "", AT_EMPTY_PATH);
+}
+
+bool file_was_written(const struct file_version *before, const struct file_version *after) {
+    return before->device == after->device && before->inode == after->inode &&
+           before->created_ns == after->created_ns &&
+           (before->bytes != after->bytes || before->written_ns != after->written_ns);
 }

@@ -246,7 +246,7 @@ void list_file_take(struct reader *reader, struct list_file *file,
     struct list_size size = {.name = label_of(reader, file->name->text),
                              .path = file->path,
                              .place = place,
-                             .status = reader->lists.latest,
+                             .version = reader->lists.latest,
                              .entries = file->entries};
     vector_append(&reader->list_sizes, &size, sizeof size);
 }

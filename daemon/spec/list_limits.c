@@ -2,6 +2,7 @@
 
 #include <search.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "daemon/base/memory_guard.h"
 #include "daemon/spec/list_file.h"

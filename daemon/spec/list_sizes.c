@@ -22,8 +22,7 @@ void list_sizes_collect(struct reader *reader, struct spec *spec) {
         struct list_size *last = count ? &lists[count - 1] : NULL;
         if (!last || compare_names(last, next) != 0)
             lists[count++] = *next;
-        else if (last->status.st_ino != next->status.st_ino ||
-                 file_was_written(&last->status, &next->status))
+        else if (memcmp(&last->version, &next->version, sizeof last->version) != 0)
             reader_fail(
                 reader, next->place,
                 "%s changed while it was read, so that two rules would have different lists",
@@ -35,18 +34,15 @@ void list_sizes_collect(struct reader *reader, struct spec *spec) {
     spec->list_count = count;
 }
 
-static u64 ns_of(struct timespec time) {
-    return (u64)time.tv_sec * NS_PER_S + (u64)time.tv_nsec;
-}
-
 // A file server's clock may be ahead of this machine's, which makes an age negative.
 static void wait_until_settled(const struct spec *spec) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
+    u64 now_ns = (u64)now.tv_sec * NS_PER_S + (u64)now.tv_nsec;
     u64 wait_ns = 0;
     for (size_t i = 0; i < spec->list_count; i++) {
-        u64 written_ns = ns_of(spec->lists[i].status.st_mtim);
-        u64 age_ns = ns_of(now) > written_ns ? ns_of(now) - written_ns : 0;
+        u64 written_ns = spec->lists[i].version.written_ns;
+        u64 age_ns = now_ns > written_ns ? now_ns - written_ns : 0;
         if (age_ns + wait_ns < SETTLE_MS * NS_PER_MS)
             wait_ns = SETTLE_MS * NS_PER_MS - age_ns;
     }
@@ -62,8 +58,8 @@ bool lists_are_settled(const struct spec *spec, struct error *error) {
     wait_until_settled(spec);
     for (size_t i = 0; i < spec->list_count; i++) {
         const struct list_size *list = &spec->lists[i];
-        struct stat status;
-        if (stat(list->path, &status) == 0 && file_was_written(&list->status, &status)) {
+        struct file_version now = file_version_at(list->path);
+        if (file_was_written(&list->version, &now)) {
             fail(error, "cannot read %s: " CHANGED_WHILE_READ, quoted(list->path).text);
             return fail_at(list, error);
         }

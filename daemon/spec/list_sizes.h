@@ -7,7 +7,7 @@ struct list_size {
     const char *name; // the path as the spec writes it, fit for a metric's label
     const char *path;
     struct place place;
-    struct stat status; // when it was read
+    struct file_version version; // when it was read
     u64 entries;
 };
 

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/base/memory_guard.h"
@@ -43,19 +44,13 @@ static enum read_outcome read_to_end(int fd, bool is_pipe, size_t most, struct v
     return READ_TOO_BIG;
 }
 
-bool file_was_written(const struct stat *before, const struct stat *after) {
-    return before->st_dev == after->st_dev && before->st_ino == after->st_ino &&
-           (before->st_size != after->st_size || before->st_mtim.tv_sec != after->st_mtim.tv_sec ||
-            before->st_mtim.tv_nsec != after->st_mtim.tv_nsec);
-}
-
 static void close_descriptor(void *fd) {
     close(*(int *)fd);
 }
 
-// Sets `*opened` to the status of the file as it was when it was opened.
+// Sets `*opened` to the version of the file as it was when it was opened.
 static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t most,
-                                   struct vector *contents, struct stat *opened,
+                                   struct vector *contents, struct file_version *opened,
                                    struct error *error) {
     // Before it is opened, since opening a device can have effects of its own.
     struct stat status;
@@ -76,10 +71,10 @@ static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t mo
         return failed(error, strerror(errno));
     struct cleanup cleanup = {.run = close_descriptor, .context = &fd};
     cleanup_push(&cleanup);
-    fstat(fd, opened);
+    *opened = file_version_of(fd);
     enum read_outcome outcome = read_to_end(fd, is_pipe, most, contents, error);
-    if (outcome == READ_WHOLE && !is_pipe && fstat(fd, &status) == 0 &&
-        file_was_written(opened, &status))
+    struct file_version now = file_version_of(fd);
+    if (outcome == READ_WHOLE && !is_pipe && file_was_written(opened, &now))
         outcome = failed(error, CHANGED_WHILE_READ);
     cleanup_pop(&cleanup);
     close(fd);
@@ -103,9 +98,9 @@ static const char *binary_kind(const struct vector *contents) {
 }
 
 bool spec_file_read(const char *path, struct vector *contents, struct error *error) {
-    struct stat status;
+    struct file_version version;
     enum read_outcome outcome =
-        read_file(path, true, (size_t)MAX_SPEC_MIB << 20, contents, &status, error);
+        read_file(path, true, (size_t)MAX_SPEC_MIB << 20, contents, &version, error);
     const char *kind = binary_kind(contents);
     if (kind)
         return fail(error, "it is %s, and not YAML; a command takes its spec first", kind);

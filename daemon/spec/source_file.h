@@ -1,9 +1,7 @@
 // Reads a spec or a list file, and refuses what could hold up the start or exhaust the memory.
 #pragma once
 
-#include <sys/stat.h>
-
-#include "daemon/base/memory.h"
+#include "daemon/base/files.h"
 
 // Each appends the file and then a NUL, which `length` does not count. The error is just the cause.
 
@@ -13,7 +11,7 @@ bool spec_file_read(const char *path, struct vector *contents, struct error *err
 // What a spec's lists have used of their limits. Aliases can name one file very many times.
 struct list_usage {
     size_t files, bytes;
-    struct stat latest; // of the file that was read last
+    struct file_version latest; // of the file that was read last
 };
 
 // Adds one file, and fails if that passes a limit.
@@ -24,7 +22,3 @@ bool list_file_read(const char *path, struct list_usage *usage, struct vector *c
 
 #define CHANGED_WHILE_READ \
     "it changed while it was read; write it under another name, and then rename it"
-
-// Whether a file was written to between two calls of stat. One that was replaced by another was
-// not.
-bool file_was_written(const struct stat *before, const struct stat *after);

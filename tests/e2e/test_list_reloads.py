@@ -129,7 +129,8 @@ def test_a_list_may_be_replaced_but_not_written_to_while_it_is_read(network, fol
         assert entries(daemon) > 2000
         write_names(folder / "list", 2000)
         with repeating(replace):
-            daemon.reload()
+            for _ in range(8):  # a new file may or may not get the inode's number of an old one
+                daemon.reload()
 
 
 def address_space(daemon, key="VmSize"):
