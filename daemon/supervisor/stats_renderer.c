@@ -2,9 +2,9 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/base/threads.h"
+#include "daemon/supervisor/timer.h"
 
 enum { POLL_US = 500 };
 
@@ -47,11 +47,6 @@ static void end_rendering(struct rendering *rendering) {
     spec_free(rendering->spec);
 }
 
-static void wake_in(struct stats_renderer *self, u64 delay_us) {
-    sd_event_source_set_time_relative(self->timer, delay_us);
-    sd_event_source_set_enabled(self->timer, SD_EVENT_ONESHOT);
-}
-
 static int advance(sd_event_source *source, uint64_t now_us, void *context) {
     (void)source;
     (void)now_us;
@@ -61,11 +56,11 @@ static int advance(sd_event_source *source, uint64_t now_us, void *context) {
         self->phase = READY;
         self->on_ready(self->context);
     } else if (!rendering->done) {
-        wake_in(self, POLL_US);
+        loop_timer_set(self->timer, POLL_US);
     } else {
         end_rendering(rendering);
         self->phase = RESTING;
-        wake_in(self, (monotonic_ns() - rendering->began_ns) / NS_PER_US);
+        loop_timer_set(self->timer, (monotonic_ns() - rendering->began_ns) / NS_PER_US);
         self->on_rendered(self->context, rendering->text, rendering->length);
     }
     return 0;
@@ -84,7 +79,7 @@ void stats_renderer_begin(struct stats_renderer *self, snapshot_printer *print) 
     if (!thread_start(&rendering->thread, "gw-stats", render, rendering, &ignored))
         rendering->done = true;
     self->phase = RENDERING;
-    wake_in(self, POLL_US);
+    loop_timer_set(self->timer, POLL_US);
 }
 
 struct stats_renderer *stats_renderer_create(struct daemon *daemon, rendered_handler *on_rendered,
@@ -96,11 +91,9 @@ struct stats_renderer *stats_renderer_create(struct daemon *daemon, rendered_han
                                     .on_ready = on_ready,
                                     .context = context,
                                     .phase = RESTING};
-    int status = sd_event_add_time_relative(daemon->loop, &self->timer, CLOCK_MONOTONIC, 0, 1,
-                                            advance, self);
-    if (status >= 0)
+    self->timer = loop_timer_create(daemon->loop, 1, advance, self, error);
+    if (self->timer)
         return self;
-    fail(error, "cannot set up the event loop: %s", strerror(-status));
     free(self);
     return NULL;
 }
