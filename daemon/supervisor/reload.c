@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/memory_guard.h"
@@ -11,6 +10,7 @@
 #include "daemon/spec/changes.h"
 #include "daemon/spec/list_sizes.h"
 #include "daemon/stages/own_state.h"
+#include "daemon/supervisor/timer.h"
 #include "daemon/taps/tapping.h"
 
 enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MOST_WARNINGS_SENT = 20 };
@@ -180,11 +180,6 @@ static void begin_reload(struct reloader *self) {
         refuse(self, EXIT_RUNTIME);
 }
 
-static void wake_in(struct reloader *self, u64 delay_us) {
-    sd_event_source_set_time_relative(self->timer, delay_us);
-    sd_event_source_set_enabled(self->timer, SD_EVENT_ONESHOT);
-}
-
 static int advance(sd_event_source *source, uint64_t now_us, void *context) {
     (void)source;
     (void)now_us;
@@ -196,9 +191,9 @@ static int advance(sd_event_source *source, uint64_t now_us, void *context) {
     if (!self->compilation && self->asked)
         begin_reload(self);
     if (self->compilation) {
-        wake_in(self, POLL_US);
+        loop_timer_set(self->timer, POLL_US);
     } else if (monotonic_ns() - self->switched_ns < OLD_SPEC_MS * NS_PER_MS) {
-        wake_in(self, OLD_SPEC_MS * 1000ULL);
+        loop_timer_set(self->timer, OLD_SPEC_MS * 1000ULL);
     } else {
         forget_neighbour(self->daemon);
         malloc_trim(0);
@@ -214,7 +209,7 @@ void reloader_ask(struct reloader *self, int client) {
         self->asking.sockets[self->asking.count++] = client;
     }
     self->asked = true;
-    wake_in(self, 0);
+    loop_timer_set(self->timer, 0);
 }
 
 void reload_handle(struct daemon *daemon, const json_t *request, int client) {
@@ -232,11 +227,9 @@ void reloader_settle(struct reloader *self) {
 struct reloader *reloader_create(struct daemon *daemon, struct error *error) {
     struct reloader *self = allocate(1, sizeof *self);
     self->daemon = daemon;
-    int status = sd_event_add_time_relative(daemon->loop, &self->timer, CLOCK_MONOTONIC, 0, 1,
-                                            advance, self);
-    if (status >= 0)
+    self->timer = loop_timer_create(daemon->loop, 1, advance, self, error);
+    if (self->timer)
         return self;
-    fail(error, "cannot set up the event loop: %s", strerror(-status));
     free(self);
     return NULL;
 }
