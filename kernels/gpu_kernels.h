@@ -15,6 +15,9 @@ const void *gpu_worker_kernel(bool in_parts);
 // The shared memory that a worker needs before it can stage any frame.
 u32 gpu_worker_state_bytes(void);
 
+// Stores lane_steady_ns. Its one argument is `u64 *now_ns`.
+const void *gpu_clock_kernel(void);
+
 struct frame_extent {
     u64 buffer;
     u64 length;

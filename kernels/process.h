@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/flows/connection.h"
+#include "kernels/flows/eviction.h"
 #include "kernels/reset.h"
 #include "kernels/stages/all.h"
 
@@ -35,10 +36,6 @@ DEVICE bool team_finds_decided(const struct packet *packet, struct team team) {
     return decided;
 }
 
-DEVICE const struct pipeline *pipeline_of(const struct stage_call *call) {
-    return &call->context->program->pipelines[call->packet->pipeline];
-}
-
 // Runs the stages [begin, end), and returns whether the packet is decided.
 DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
     const struct stage *stages =
@@ -53,10 +50,17 @@ DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
     return false;
 }
 
+// An IPv6 site has a whole /64.
+DEVICE u32 source_hash(const u64 *secret, const struct packet *packet) {
+    struct flow_end source = flow_end_of(packet, src_address_offset(&packet->headers), 0);
+    u64 address = packet->headers.ip_version == 6 ? source.high : source.low;
+    return (address ^ secret[0]) * 0x9e3779b97f4a7c15 >> (64 - SOURCE_BITS);
+}
+
 // `steady_ns` is the time for a packet that does not come from a capture.
 DEVICE void process_before_turn(const struct stage_context *context, struct packet *packet,
                                 struct turn *turn, struct team team, u64 steady_ns) {
-    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL, NULL};
+    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL};
     if (team_leads(team)) {
         turn->waits = false;
         packet->steady_ns = packet->steady_ns ? packet->steady_ns : steady_ns;
@@ -70,57 +74,74 @@ DEVICE void process_before_turn(const struct stage_context *context, struct pack
         turn->waits = true;
         turn->found_begin = ~0U;
         turn->found_end = 0;
-        turn->has_key = packet_is_segment(packet);
+        turn->has_key = packet->headers.flags & HAS_TCP_FLAGS && !packet->headers.defect;
         turn->now_s = packet_seconds(packet);
-        turn->key = turn->has_key ? connection_key_of(context->common->flows.secret, packet) : none;
-        if (turn->has_key)
-            flow_prefetch_bucket(&context->common->flows, turn->key);
+        turn->key = none;
+        if (!turn->has_key)
+            return;
+        const struct flow_table *table = &context->common->flows;
+        turn->key = connection_key_of(table->secret, packet);
+        turn->source = source_hash(table->secret, packet);
+        flow_prefetch_bucket(table, turn->key.id);
     }
 }
 
-// Only a SYN or payload adds a flow, and a SYN never at the cost of an established one.
-DEVICE u32 process_find_flow(const struct flow_table *table, const struct packet *packet,
+// Only a whole segment adds a flow, and only in a pipeline with a filter.
+DEVICE u32 process_find_flow(const struct stage_context *context, const struct packet *packet,
                              const struct turn *turn, struct flow_copy *copy) {
-    if (copy->locked && copy->flow.id == turn->key.id && copy->flow.port == packet->port &&
-        copy->now_s == turn->now_s)
+    const struct flow_table *table = &context->common->flows;
+    if (copy->locked && copy->flow.id == turn->key.id && copy->flow.port == packet->port)
         return FLOW_FOUND;
     flow_put_back(table, copy);
-    u32 result = flow_find(table, turn->key, packet->port, turn->now_s, &copy->flow);
-    bool syn = packet->headers.tcp_flags & TCP_SYN;
-    if (result == FLOW_ABSENT && (syn || packet_segment(packet).text.length))
-        result = flow_add(table, turn->key, packet->port, turn->now_s,
-                          syn ? RANK_HALF_OPEN : RANK_UNRECOGNISED, &copy->flow);
+    u32 result = flow_find(table, turn->key.id, packet->port, &copy->flow);
+    u32 flags = packet->headers.tcp_flags;
+    bool carries = packet_segment(packet).text.length;
+    if (result == FLOW_ABSENT && (carries || flags & (TCP_SYN | TCP_FIN)) &&
+        packet_is_segment(packet) && context->program->pipelines[packet->pipeline].flow_stages) {
+        struct lessee lessee = lessee_of(table, turn);
+        enum arrival other = carries ? ARRIVAL_PAYLOAD : ARRIVAL_FIN;
+        result = flow_add(table, &lessee, turn->key.id, packet->port,
+                          flags & TCP_SYN ? ARRIVAL_SYN : other, &copy->flow);
+    }
     copy->locked = result == FLOW_FOUND;
-    copy->now_s = turn->now_s;
     return result;
+}
+
+// After the stages, for a segment that goes on.
+DEVICE void process_note_passed(const struct stage_call *call) {
+    const struct pipeline *pipeline = pipeline_of(call);
+    if (pipeline->content_filters && call->context->program->tail_bytes)
+        content_note_passed(*call);
+    else if (call->flow->has_tail_end)
+        content_forget(*call);
+    if (!pipeline->stream_filters[MESSAGE_UNKNOWN] && !call->packet->outcome.verdict)
+        connection_pass_unread(call);
 }
 
 // Returns false, with nothing done, if another lane or worker has the flow. The caller must put the
 // copy back before it waits for anything.
 DEVICE bool process_in_turn(const struct stage_context *context, struct packet *packet,
                             const struct turn *turn, struct flow_copy *copy) {
-    const struct flow_table *table = &context->common->flows;
-    u32 search = turn->has_key ? process_find_flow(table, packet, turn, copy) : (u32)FLOW_ABSENT;
+    u32 search = turn->has_key ? process_find_flow(context, packet, turn, copy) : (u32)FLOW_ABSENT;
     if (search == FLOW_BUSY)
         return false;
     struct flow *flow = search == FLOW_FOUND ? &copy->flow : NULL;
-    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), flow, &copy->flow.stream,
-                              turn};
+    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), flow, turn};
     const struct pipeline *pipeline = pipeline_of(&call);
-    if (!flow || connection_admit(context, flow, packet)) {
+    bool updates = flow && packet_is_segment(packet);
+    u64 summary = updates && context->common->flows.mirror.marks ? mirror_summary(flow) : 0;
+    if (!flow || connection_admit(&call)) {
         struct connection_mark mark = {0, false};
         if (flow)
             mark = connection_mark_of(flow);
         run_stages(&call, pipeline->turn_begin, pipeline->turn_end);
         if (flow)
             connection_review(&call, mark);
+        if (updates && !packet->outcome.verdict && packet_segment(packet).text.length)
+            process_note_passed(&call);
     }
-    if (!flow)
-        return true;
-    if (pipeline->content_filters && !packet->outcome.verdict && packet_segment(packet).text.length)
-        content_keep_tail(table, min_u32(context->program->tail_bytes, table->tail_bytes), flow,
-                          packet_segment(packet));
-    connection_leave(context, flow, turn->now_s);
+    if (flow && (updates || flow->block.action))
+        connection_leave(&call, summary);
     return true;
 }
 
@@ -128,7 +149,7 @@ DEVICE bool process_in_turn(const struct stage_context *context, struct packet *
 DEVICE void process_after_turn(const struct stage_context *context, struct packet *packet,
                                struct team team) {
     const struct program *program = context->program;
-    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL, NULL};
+    struct stage_call call = {context, NULL, 0, packet, team, NULL, NULL};
     if (!team_finds_decided(packet, team))
         run_stages(&call, pipeline_of(&call)->turn_end, pipeline_of(&call)->stages.count);
     if (team_leads(team) && packet->resets && packet->pipeline != NO_PIPELINE) {

@@ -31,10 +31,11 @@ DEVICE u32 batch_guess_effort(const struct stage_context *context, struct batch 
     const struct turn *turn = &batch->turns[i];
     struct flow_copy *copy = batch->flow_copies + i;
     copy->locked = false;
-    if (!turn->has_key || process_find_flow(table, &batch->packets[i], turn, copy) != FLOW_FOUND)
+    if (!turn->has_key || process_find_flow(context, &batch->packets[i], turn, copy) != FLOW_FOUND)
         return EFFORT_LIGHT;
+    struct lessee lessee = lessee_of(table, turn);
     if (copy->flow.held.lease.word)
-        held_prefetch(table->pools, &copy->flow.held);
+        held_prefetch(&lessee, &copy->flow.held);
     return stream_effort(&copy->flow, packet_segment(&batch->packets[i]));
 }
 
@@ -74,7 +75,7 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
 
 // A bypass runs only the last stage, which says where the packet goes.
 DEVICE void process_in_failure(const struct stage_context *context, struct packet *packet) {
-    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), NULL, NULL, NULL};
+    struct stage_call call = {context, NULL, 0, packet, team_of_width(1), NULL, NULL};
     if (packet->outcome.verdict)
         return;
     classify(context->program, packet);
@@ -94,7 +95,7 @@ DEVICE_CALL void batch_take_turns(const struct stage_context *context, struct ba
     for (u32 i = 0; i < count; i++) {
         struct turn *turn = &batch->turns[i];
         if (turn->waits && turn->has_key)
-            flow_prefetch(table, turn->key);
+            flow_prefetch(table, turn->key.id);
         u32 bytes = process_bytes_to_search(context->program, &batch->packets[i], turn);
         if (bytes)
             content_presearch(context->program, &batch->packets[i], 0, bytes, turn);

@@ -64,6 +64,7 @@ struct program {
     u32 generation; // one more for each reload
     u32 counter_count;
     u32 needs_flows, flow_timeout_s;
+    u32 flow_ports;    // a bit for each on which it, or an earlier program, has kept flows
     u32 flow_capacity; // 0 for the engine's default
     u32 tail_bytes;    // that content filters need of earlier segments
     u32 rate_count;

@@ -43,6 +43,19 @@
     X(LINK_DOWN, "link_down")                       \
     X(ENGINE_FAILED, "engine_failed")
 
+// Why a filter could not judge. X(constant, name, the reason if the packet is dropped)
+#define UNDECIDED_CAUSES(X) \
+    X(GAP, "gap", UNDECIDED_GAP) \
+    X(TOO_LONG, "too_long", UNDECIDED_TOO_LONG) \
+    X(FRAGMENT, "fragment", UNDECIDED_FRAGMENT) \
+    X(INCOMPLETE, "incomplete", UNDECIDED_INCOMPLETE) \
+    X(AMBIGUOUS, "ambiguous", UNDECIDED_AMBIGUOUS) \
+    X(BUFFER_EXPIRED, "buffer_expired", UNDECIDED_GAP) \
+    X(NOT_RESTORED, "not_restored", UNDECIDED_GAP) \
+    X(NO_BUFFER, "no_buffer", TABLE_FULL) \
+    X(BUFFER_EVICTED, "buffer_evicted", TABLE_FULL) \
+    X(FLOW_EVICTED, "flow_evicted", TABLE_FULL)
+
 #define CHECKSUM_STATUSES(X)  \
     X(GOOD, "good")           \
     X(BAD, "bad")             \
@@ -62,6 +75,17 @@ enum reason { REASON_NONE, DROP_REASONS(X) REASON_END };
 #define X(constant, ...) CHECKSUM_##constant,
 enum checksum_status { CHECKSUM_UNCHECKED, CHECKSUM_STATUSES(X) CHECKSUM_END };
 #undef X
+
+#define X(constant, ...) CAUSE_##constant,
+enum undecided_cause { UNDECIDED_CAUSES(X) CAUSE_COUNT };
+#undef X
+
+DEVICE enum reason reason_of_cause(enum undecided_cause cause) {
+#define X(constant, name, reason) REASON_##reason,
+    const u8 reasons[CAUSE_COUNT] = {UNDECIDED_CAUSES(X)};
+#undef X
+    return (enum reason)reasons[cause];
+}
 
 struct outcome {
     u8 verdict;

@@ -55,8 +55,9 @@ DEVICE_CALL void worker_adopt(struct worker *worker, u32 generation) {
         (const struct program *)outside_load_u64(&loaded->program);
     worker->context.counters = plan->counters = (u64 *)outside_load_u64(&loaded->counters);
     plan->published_counters = (u64 *)outside_load_u64(&loaded->published_counters);
-    plan->common.flows.tails = (u8 *)outside_load_u64(&loaded->tails);
-    plan->common.flows.tail_bytes = outside_load_u64(&loaded->tail_bytes);
+    for (u32 size = 0; size < TAIL_SIZES; size++)
+        plan->common.flows.tails[size] = (u8 *)outside_load_u64(&loaded->tails[size]);
+    plan->common.flows.tail_size = outside_load_u64(&loaded->tail_size);
 }
 
 // The leader calls it, with `plan` and `staging` set and the rest cleared.

@@ -51,6 +51,14 @@ const void *gpu_worker_kernel(bool in_parts) {
     return in_parts ? (const void *)run_workers<true> : (const void *)run_workers<false>;
 }
 
+static __global__ void read_clock(u64 *now_ns) {
+    *now_ns = lane_steady_ns();
+}
+
+const void *gpu_clock_kernel(void) {
+    return (const void *)read_clock;
+}
+
 u32 gpu_worker_state_bytes(void) {
     return worker_state_bytes(MAX_WORKER_QUEUES);
 }

@@ -1,6 +1,7 @@
 // The words in host memory through which the host supervises a worker. Each has one writer.
 #pragma once
 
+#include "kernels/flows/census.h"
 #include "kernels/program.h"
 
 enum worker_order {
@@ -24,7 +25,7 @@ enum { ORDER_BITS = 8, GENERATIONS = 1 << 24 };
 // A program, and what goes with it, at addresses that one worker can use.
 struct loaded_program {
     u64 program, counters, published_counters;
-    u64 tails, tail_bytes; // see struct flow_table
+    u64 tails[TAIL_SIZES], tail_size; // see struct flow_table
 };
 
 // Latency buckets end at 1, 2, 4, ... microseconds. After them come the rest, and the sum.
@@ -46,6 +47,6 @@ struct worker_link {
     u32 state __attribute__((aligned(128)));
     u32 generation; // it has done with earlier ones, and published their counters
     u32 beats;      // one more for every millisecond in which it has polled
-    u32 flows;      // the sentinel's count
+    struct flow_census census; // the sentinel's
     struct vitals vitals;
 };

@@ -211,6 +211,7 @@ static void sum_up(struct bench *bench, const struct engine *engine) {
 static bool measure(struct bench *bench, struct error *error) {
     struct wiring *wiring = bench->nic.load ? &bench->nic.wiring : &bench->load.wiring;
     wiring->flow_capacity = bench->load.wiring.flow_capacity;
+    wiring->mirrored = true; // as in the daemon
     struct engine *engine = engine_start(&bench->result.device, bench->program, wiring, error);
     bool sound = engine && warm_up(bench, engine, error) && run_all(bench, engine, error) &&
                  finish_lap(bench, engine, error) && counts_verify(&bench->counts, engine, error);

@@ -6,6 +6,7 @@
 #include "daemon/base/threads.h"
 #include "daemon/engine/common.h"
 #include "daemon/engine/engine.h"
+#include "daemon/engine/mirror_file.h"
 
 // The plans that one backend runs.
 struct crew {
@@ -27,8 +28,8 @@ struct pulse {
 enum { CENSUS_STEP_BUCKETS = 4096 };
 
 struct census {
-    u64 live; // at the end of the last one
-    u64 so_far;
+    struct flow_census last;
+    u32 so_far;
     u32 next_bucket;
     u64 due_ns; // 0 during the first
 };
@@ -47,10 +48,16 @@ struct engine {
     // See flows.h.
     struct common_shape common_shape;
     struct region common_memory; // on the device
-    struct region marks;         // see kernels/flows/mirror.h
     bool uses_flows;             // this program or an earlier one
     struct census census;
+    struct mirror_file mirror;
+    bool mirror_is_made;
+    bool mirror_is_replaced;         // by a successor's
+    const struct mirror_file *saved; // to restore; NULL for none
+    struct engine *predecessor;
     struct region successors_memory;
+    struct mirror_file successors_mirror;
+    bool successors_mirror_is_made;
     struct thread preparer;
 
     // See programs.c.
@@ -61,8 +68,7 @@ struct engine {
     bool halted;
     struct region published[2];
     struct vector mappings; // of struct region: those, and the ones that they outgrew
-    void *tails;
-    size_t tail_bytes;
+    u64 tails[TAIL_SIZES], tail_size; // see struct flow_table
     u64 *earlier_counts; // for each worker, what earlier programs and engines counted
     u64 *next_counts;    // takes its place at the switch, which must not fail for want of memory
     struct vitals *earlier_vitals;
@@ -83,6 +89,8 @@ struct backend {
                   struct error *error);
     // Lets a GPU's workers touch host memory, until `finish`.
     bool (*share)(struct crew *crew, struct region region, struct error *error);
+    // What lane_steady_ns says on a GPU. Only before `start`.
+    bool (*read_clock)(struct crew *crew, u64 *now_ns, struct error *error);
     // Completes the plans and starts them.
     bool (*start)(struct crew *crew, struct error *error);
     // Waits for the workers, which have been ordered to stop, and ends them if they take longer

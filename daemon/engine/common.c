@@ -4,9 +4,10 @@
 #include <string.h>
 #include <sys/random.h>
 
+enum { GPU_FLOWS = 4 << 20, CPU_FLOWS = 256 << 10 };
+
 u32 common_flow_capacity(const struct device *device, const struct program *program,
                          bool repeatable) {
-    enum { GPU_FLOWS = 4 << 20, CPU_FLOWS = 256 << 10 };
     if (program->flow_capacity)
         return program->flow_capacity;
     return device->kind == DEVICE_GPU && !repeatable ? GPU_FLOWS : CPU_FLOWS;
@@ -32,10 +33,23 @@ static void *carve(u64 *next, size_t bytes) {
 }
 
 // There are twice as many places as flows, since a hash fills the buckets unevenly.
-static struct common_state lay_out(const struct common_shape *shape, u64 *next) {
+u32 common_bucket_count(const struct common_shape *shape) {
+    return (2ULL * shape->flows + BUCKET_FLOWS - 1) / BUCKET_FLOWS;
+}
+
+// Loss, and not the number of connections, decides how many long heads are under way at once. So
+// beyond the CPU's default table, their pools grow more slowly.
+static u32 pool_count(u32 pool, u32 flows) {
     static const struct {
-        u32 flows_each, least;
-    } pools[POOL_COUNT] = {[POOL_SMALL] = {16, 64}, [POOL_LARGE] = {2048, 256}};
+        u32 least, flows_each, later_flows_each;
+    } pools[POOL_COUNT] = {[POOL_SMALL] = {64, 16, 16},
+                           [POOL_MEDIUM] = {64, 16, 128},
+                           [POOL_LARGE] = {64, 128, 2048}};
+    return max_u32(max_u32(pools[pool].least, flows / pools[pool].later_flows_each),
+                   min_u32(flows, CPU_FLOWS) / pools[pool].flows_each);
+}
+
+static struct common_state lay_out(const struct common_shape *shape, u64 *next) {
     struct common_state common = {.flows.secret = {shape->secret[0], shape->secret[1]}};
     struct flow_table *table = &common.flows;
     common.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
@@ -43,16 +57,19 @@ static struct common_state lay_out(const struct common_shape *shape, u64 *next) 
     common.tap_spaces = carve(next, shape->tap_places * sizeof *common.tap_spaces);
     if (!shape->flows)
         return common;
-    table->bucket_count = (2ULL * shape->flows + BUCKET_FLOWS - 1) / BUCKET_FLOWS;
+    table->bucket_count = common_bucket_count(shape);
+    table->mirror.log_end = carve(next, sizeof *table->mirror.log_end);
 
     size_t places = (size_t)table->bucket_count * BUCKET_FLOWS;
     table->buckets = carve(next, table->bucket_count * sizeof *table->buckets);
     table->flows = carve(next, places * sizeof *table->flows);
+    table->extensions = carve(next, places * sizeof *table->extensions);
 
     for (u32 i = 0; i < POOL_COUNT; i++) {
         struct buffer_pool *pool = &table->pools[i];
-        pool->count = max_u32(shape->flows / pools[i].flows_each, pools[i].least);
-        pool->leases = carve(next, pool->count * sizeof *pool->leases);
+        pool->count = pool_count(i, shape->flows);
+        pool->slots = carve(next, pool->count * sizeof *pool->slots);
+        pool->counts = carve(next, sizeof *pool->counts);
         pool->buffers = carve(next, (size_t)pool->count * pool_stride(i));
     }
     return common;

@@ -17,6 +17,8 @@ u32 common_flow_capacity(const struct device *device, const struct program *prog
 bool common_shape_of(const struct device *device, const struct program *program,
                      const struct wiring *wiring, struct common_shape *shape, struct error *error);
 
+u32 common_bucket_count(const struct common_shape *shape);
+
 size_t common_bytes(const struct common_shape *shape);
 
 // `memory` is cleared, and of that size. It is not touched, so it may be a GPU's.

@@ -91,5 +91,4 @@ static void cpu_finish(struct crew *crew) {
     free(cpu);
 }
 
-const struct backend cpu_backend = {cpu_open,  cpu_reserve, cpu_write, NULL,
-                                    cpu_start, cpu_halt,    cpu_finish};
+const struct backend cpu_backend = {.open = cpu_open, .reserve = cpu_reserve, .write = cpu_write, .start = cpu_start, .halt = cpu_halt, .finish = cpu_finish};

@@ -35,8 +35,7 @@ static bool make_plans(struct engine *engine, struct error *error) {
         plan->link = &links[i];
         plan->lifetime_ns = worker_lifetime_ns();
         plan->repeatable = engine->wiring->repeatable;
-        plan->common = common_lay_out(&engine->common_shape, engine->common_memory.start);
-        plan->common.flows.marks = engine->marks.start;
+        plan->common = flows_common_state(engine);
         plan->common.mode = engine->mode;
     }
     return true;

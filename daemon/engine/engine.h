@@ -59,9 +59,12 @@ struct vitals engine_vitals(const struct engine *engine, u32 worker);
 // Counts a bounded part of a CPU's flow table. A GPU counts its own.
 void engine_count_flows(struct engine *engine);
 
-// `live` is from the last whole count. Counts are a second apart.
+// From the last whole count. Counts are a second apart.
 struct flow_use {
     u64 live, capacity;
+    struct {
+        u64 used, capacity, evictions;
+    } pools[POOL_COUNT];
 };
 
 struct flow_use engine_flow_use(const struct engine *engine);

@@ -1,18 +1,40 @@
 #include "daemon/engine/flows.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "daemon/engine/gpu.h"
-#include "kernels/flows/mirror.h"
+#include "daemon/engine/restore.h"
 
 static bool fail_in_table(const struct engine *engine, struct error *error) {
     return fail_within(error, "a table of %u flows needs %zu MiB; set a smaller engine.flows",
                        engine->common_shape.flows, common_bytes(&engine->common_shape) >> 20);
 }
 
-static struct flow_table table_in(const struct engine *engine, struct region memory) {
-    return common_lay_out(&engine->common_shape, memory.start).flows;
+static struct mirror_header mirror_shape(const struct engine *engine) {
+    enum { LOG_BYTES_EACH = 64, LEAST_LOG_BYTES = 1 << 20, MOST_LOG_BYTES = 32 << 20 };
+    const struct common_shape *shape = &engine->common_shape;
+    u32 flows = min_u32(shape->flows, MOST_LOG_BYTES / LOG_BYTES_EACH);
+    struct mirror_header header = {
+        .bucket_count = common_bucket_count(shape),
+        .log_granules =
+            power_of_two_from(max_u32(flows * LOG_BYTES_EACH, LEAST_LOG_BYTES)) / GRANULE_BYTES,
+        .secret = {shape->secret[0], shape->secret[1]}};
+    memcpy(header.port_ids, engine->wiring->port_ids, sizeof header.port_ids);
+    return header;
+}
+
+static struct common_state state_in(const struct engine *engine, struct region memory) {
+    struct common_state common = common_lay_out(&engine->common_shape, memory.start);
+    struct mirror_header shape = mirror_shape(engine);
+    u32 *log_end = common.flows.mirror.log_end;
+    if (engine->mirror.region.start)
+        common.flows.mirror = mirror_file_parts(&engine->mirror, &shape);
+    common.flows.mirror.log_end = log_end;
+    return common;
+}
+
+struct common_state flows_common_state(const struct engine *engine) {
+    return state_in(engine, engine->common_memory);
 }
 
 bool flows_map(struct engine *engine, struct error *error) {
@@ -24,96 +46,153 @@ bool flows_map(struct engine *engine, struct error *error) {
         return fail_in_table(engine, error);
     if (device->kind != DEVICE_GPU && engine->wiring->repeatable) // a short capture touches little
         madvise(memory->start, memory->bytes, MADV_NOHUGEPAGE);
-    size_t places = (size_t)table_in(engine, *memory).bucket_count * BUCKET_FLOWS;
-    return !engine_has_sentinel(engine) ||
-           region_map_lazily(&engine->marks, places * sizeof(struct granule), error);
+    engine->saved = engine->wiring->saved;
+    if (engine->saved)
+        memcpy(engine->common_shape.secret, mirror_file_header(engine->saved)->secret,
+               sizeof engine->common_shape.secret);
+    struct mirror_header shape = mirror_shape(engine);
+    return !engine->wiring->mirrored || !engine->common_shape.flows ||
+           mirror_file_map(&engine->mirror, &shape, error);
 }
 
-// Pinning makes all of the mirror resident, so it waits for the first filter.
-bool flows_take_into_use(struct engine *engine, struct error *error) {
-    if (!engine->uses_flows && engine->marks.start &&
-        !engine->gpu.backend->share(&engine->gpu, engine->marks, error))
-        return fail_within(error, "the flows' mirror needs %zu MiB; set a smaller engine.flows",
-                           engine->marks.bytes >> 20);
-    engine->uses_flows = true;
+// The GPU's table, as it is built in host memory.
+struct image {
+    struct engine *engine;
+    struct region memory;
+    struct error *error;
+};
+
+static bool upload(const struct image *image, const void *start, size_t bytes) {
+    struct crew *gpu = &image->engine->gpu;
+    size_t offset = (const u8 *)start - (const u8 *)image->memory.start;
+    return gpu->backend->write(gpu, (u8 *)image->engine->common_memory.start + offset, start, bytes,
+                               image->error);
+}
+
+// Most of the image is untouched, and would take seconds to copy.
+static bool upload_flows(const struct image *image, const struct flow_table *table) {
+    enum { BUCKETS_AT_ONCE = 64 };
+    for (u32 first = 0; first < table->bucket_count; first += BUCKETS_AT_ONCE) {
+        u32 count = min_u32(table->bucket_count - first, BUCKETS_AT_ONCE);
+        size_t place = (size_t)first * BUCKET_FLOWS;
+        size_t places = (size_t)count * BUCKET_FLOWS;
+        bool used = false;
+        for (u32 i = first; i < first + count; i++)
+            used |= table->buckets[i].tags[0] || table->buckets[i].tombstones.period;
+        if (used && !(upload(image, &table->buckets[first], count * sizeof *table->buckets) &&
+                      upload(image, &table->flows[place], places * sizeof *table->flows) &&
+                      upload(image, &table->extensions[place], places * sizeof *table->extensions)))
+            return false;
+    }
+    return upload(image, table->mirror.log_end, sizeof *table->mirror.log_end);
+}
+
+static bool upload_pools(const struct image *image, const struct buffer_pool *pools) {
+    for (u32 number = 0; number < POOL_COUNT; number++) {
+        const struct buffer_pool *pool = &pools[number];
+        size_t stride = pool_stride(number);
+        if (!upload(image, pool->slots, pool->count * sizeof *pool->slots) ||
+            !upload(image, pool->counts, sizeof *pool->counts))
+            return false;
+        for (u32 i = 0; i < pool->count; i++)
+            if (lease_state_of(pool->slots[i].word) != LEASE_FREE &&
+                !upload(image, pool->buffers + i * stride, stride))
+                return false;
+    }
     return true;
 }
 
-// A huge page that is first read is the shared page of zeros, which a write may split into small
-// ones.
-static void touch_before_reading(const struct flow_bucket *first, u32 count) {
-    size_t skew = (size_t)first % (size_t)getpagesize();
-    madvise((u8 *)first - skew, skew + count * sizeof *first, MADV_POPULATE_WRITE);
+// On huge pages, a few thousand scattered flows would have the whole table cleared.
+static void restore_into(const struct engine *engine, struct region memory, u32 timeout_s,
+                         u64 now_ns) {
+    struct flow_table table = state_in(engine, memory).flows;
+    madvise(memory.start, memory.bytes, MADV_NOHUGEPAGE);
+    restore_flows(&table, engine->saved, engine->wiring->port_ids, timeout_s, now_ns / NS_PER_S);
 }
 
-void engine_count_flows(struct engine *engine) {
-    struct census *census = &engine->census;
-    const struct flow_table *table = &engine->plans[0].common.flows;
-    if (engine->device->kind != DEVICE_CPU || !engine->uses_flows ||
-        monotonic_ns() < census->due_ns)
-        return;
-    u32 count = min_u32(table->bucket_count - census->next_bucket, CENSUS_STEP_BUCKETS);
-    const struct flow_bucket *buckets = &table->buckets[census->next_bucket];
-    u32 now_s = lane_steady_ns() / NS_PER_S;
-    if (!census->due_ns)
-        touch_before_reading(buckets, count);
-    for (u32 i = 0; i < count; i++)
-        census->so_far += bucket_live_flows(&buckets[i], now_s);
-    census->next_bucket += count;
-    if (census->next_bucket == table->bucket_count)
-        *census = (struct census){.live = census->so_far, .due_ns = monotonic_ns() + NS_PER_S};
+static bool restore(struct engine *engine, u32 timeout_s, struct error *error) {
+    if (!engine->gpu.backend) {
+        restore_into(engine, engine->common_memory, timeout_s, lane_steady_ns());
+        madvise(engine->common_memory.start, engine->common_memory.bytes, MADV_HUGEPAGE);
+        return true;
+    }
+    struct image image = {.engine = engine, .error = error};
+    u64 now_ns;
+    if (!engine->gpu.backend->read_clock(&engine->gpu, &now_ns, error) ||
+        !region_map_lazily(&image.memory, common_bytes(&engine->common_shape), error))
+        return false;
+    restore_into(engine, image.memory, timeout_s, now_ns);
+    struct flow_table table = state_in(engine, image.memory).flows;
+    bool sound = upload_flows(&image, &table) && upload_pools(&image, table.pools);
+    region_unmap(&image.memory);
+    return sound;
 }
 
-struct flow_use engine_flow_use(const struct engine *engine) {
-    u64 live = engine->sentinel ? outside_load(&engine->sentinel->flows) : engine->census.live;
-    return (struct flow_use){live, engine->common_shape.flows};
+static bool create_mirror(const struct engine *engine, struct mirror_file *file, bool pinnable,
+                          struct error *error) {
+    struct mirror_header shape = mirror_shape(engine);
+    return mirror_file_create(file, &shape, engine->wiring->state_dir, pinnable, error);
 }
 
-// Returns the number of places if there is no further mark.
-static u32 next_marked_place(const struct engine *engine, u32 place, u32 places) {
-    const struct granule *marks = engine->marks.start;
-    if (!engine->uses_flows)
-        return places;
-    while (place < places && (u8)outside_load_u64(&marks[place].high) == MARK_NONE)
-        place++;
-    return place;
+// The mirror takes all of its space at once, so it waits for the first filter.
+bool flows_take_into_use(struct engine *engine, const struct program *program,
+                         struct error *error) {
+    struct mirror_file *mirror = &engine->mirror;
+    const struct backend *gpu = engine->gpu.backend;
+    if (engine->uses_flows || !mirror->region.start) {
+        engine->uses_flows = true;
+        return true;
+    }
+    if (!engine->mirror_is_made && !create_mirror(engine, mirror, gpu, error))
+        return false;
+    engine->mirror_is_made = true;
+    if (gpu && !gpu->share(&engine->gpu, mirror->region, error))
+        return fail_within(error, "the flows' mirror needs %zu MiB; set a smaller engine.flows",
+                           mirror->region.bytes >> 20);
+    engine->uses_flows = (!engine->saved || restore(engine, program->flow_timeout_s, error)) &&
+                         mirror_file_publish(mirror, error);
+    if (engine->predecessor)
+        engine->predecessor->mirror_is_replaced = engine->uses_flows;
+    engine->saved = NULL;
+    return engine->uses_flows;
 }
 
 // Clearing the pages that scattered flows fall in takes far longer than restoring them. The marks
-// may yet change, so nothing but zeros is written.
-static void *touch_marked_places(void *argument) {
-    const struct engine *engine = argument;
-    struct flow_table table = table_in(engine, engine->successors_memory);
-    u32 places = table.bucket_count * BUCKET_FLOWS;
-    for (u32 i = 0; (i = next_marked_place(engine, i, places)) < places; i++) {
-        outside_store(&table.flows[i].flow.place, 0);
-        outside_store(&table.buckets[i / BUCKET_FLOWS].locks, 0);
-    }
+// may yet change, so nothing but zeros is written. A mirror that cannot be made is tried again by
+// the successor, which reports why.
+static void *prepare_successor(void *argument) {
+    struct engine *engine = argument;
+    struct error error;
+    struct flow_table table = state_in(engine, engine->successors_memory).flows;
+    if (!engine->uses_flows)
+        return NULL;
+    restore_touch(&table, &engine->mirror);
+    engine->successors_mirror_is_made =
+        create_mirror(engine, &engine->successors_mirror, false, &error);
     return NULL;
 }
 
 bool engine_prepare_succession(struct engine *engine, struct error *error) {
-    if (!region_map_lazily(&engine->successors_memory, common_bytes(&engine->common_shape), error))
+    struct mirror_header shape = mirror_shape(engine);
+    if (!region_map_lazily(&engine->successors_memory, common_bytes(&engine->common_shape),
+                           error) ||
+        !mirror_file_map(&engine->successors_mirror, &shape, error))
         return fail_in_table(engine, error);
-    // On huge pages, a few thousand scattered flows would have the whole table cleared.
-    madvise(engine->successors_memory.start, engine->successors_memory.bytes, MADV_NOHUGEPAGE);
-    return thread_start(&engine->preparer, "gw-preparer", touch_marked_places, engine, error);
+    madvise(engine->successors_memory.start, engine->successors_memory.bytes,
+            engine->uses_flows ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    return thread_start(&engine->preparer, "gw-preparer", prepare_successor, engine, error);
 }
 
 void flows_inherit(struct engine *engine, struct engine *old) {
     thread_join(&old->preparer);
     engine->common_shape = old->common_shape;
-    engine->uses_flows = old->uses_flows;
     engine->common_memory = old->successors_memory;
+    engine->mirror = old->successors_mirror;
+    engine->mirror_is_made = old->successors_mirror_is_made;
+    engine->saved = old->uses_flows ? &old->mirror : NULL;
+    engine->predecessor = old;
     old->successors_memory = (struct region){0};
-
-    struct flow_table table = table_in(engine, engine->common_memory);
-    const struct granule *marks = old->marks.start;
-    u32 places = table.bucket_count * BUCKET_FLOWS;
-    u32 until_s = lane_steady_ns() / NS_PER_S + engine->program->flow_timeout_s;
-    for (u32 i = 0; (i = next_marked_place(old, i, places)) < places; i++)
-        mirror_restore(&table, i, marks[i], until_s, engine->program->generation);
-    madvise(engine->common_memory.start, engine->common_memory.bytes, MADV_HUGEPAGE);
+    old->successors_mirror = (struct mirror_file){0};
 }
 
 void flows_unmap(struct engine *engine) {
@@ -122,5 +201,6 @@ void flows_unmap(struct engine *engine) {
         gpu_memory_free(&engine->common_memory);
     region_unmap(&engine->common_memory);
     region_unmap(&engine->successors_memory);
-    region_unmap(&engine->marks);
+    mirror_file_close(&engine->successors_mirror, false);
+    mirror_file_close(&engine->mirror, engine->mirror_is_replaced);
 }

@@ -1,16 +1,20 @@
-// The host's work on the flow table: mapping it, counting it, and carrying it over to a successor.
+// The host's work on the flow table: mapping it and its mirror, and filling it from an earlier one.
 #pragma once
 
 #include "daemon/engine/backend.h"
 
-// Maps the common memory, and the mirror if there is a sentinel. Neither is touched.
+// Maps the common memory, and the mirror if the wiring wants one. Neither is touched.
 bool flows_map(struct engine *engine, struct error *error);
 
-// Before a program with a filter runs.
-bool flows_take_into_use(struct engine *engine, struct error *error);
+// Where the workers find the state that they share.
+struct common_state flows_common_state(const struct engine *engine);
 
-// Gives `engine` the memory that engine_prepare_succession made, with the flows that `old`
-// mirrored.
+// Before a program that needs flows runs. The first call makes the mirror's file, and restores what
+// the wiring has saved.
+bool flows_take_into_use(struct engine *engine, const struct program *program, struct error *error);
+
+// In place of flows_map: gives `engine` the memory that engine_prepare_succession made, and has it
+// restore the flows that `old` mirrored.
 void flows_inherit(struct engine *engine, struct engine *old);
 
 // After the workers' end, and the backends'.

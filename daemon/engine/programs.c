@@ -39,17 +39,17 @@ static size_t flow_places(const struct engine *engine) {
 }
 
 static bool make_tails(struct engine *engine, const struct program *program, struct error *error) {
-    enum { LEAST_TAIL_BYTES = 32 };
     size_t tail_bytes = power_of_two_from(max_u32(program->tail_bytes, LEAST_TAIL_BYTES));
-    if (!program->tail_bytes || tail_bytes <= engine->tail_bytes)
+    u32 size = lowest_bit(tail_bytes / LEAST_TAIL_BYTES);
+    if (!program->tail_bytes || (engine->tails[engine->tail_size] && size <= engine->tail_size))
         return true;
     struct crew *crew = engine->gpu.backend ? &engine->gpu : &engine->cpu;
     void *tails = crew->backend->reserve(crew, flow_places(engine) * tail_bytes, error);
     if (!tails)
         return fail_within(error, "literals of %u bytes need %zu MiB; set a smaller engine.flows",
                            program->tail_bytes + 1, flow_places(engine) * tail_bytes >> 20);
-    engine->tails = tails;
-    engine->tail_bytes = tail_bytes;
+    engine->tails[size] = (u64)tails;
+    engine->tail_size = size;
     return true;
 }
 
@@ -70,11 +70,13 @@ static bool load_crew(struct crew *crew, const struct program *program, u32 set,
         return false;
     for (u32 i = 0; i < crew->count; i++) {
         size_t plan = crew->plans + i - engine->plans;
-        crew->plans[i].link->programs[set] =
-            (struct loaded_program){(u64)(copied ? crew->programs[set].start : program),
-                                    (u64)crew->counters[set].start + i * each,
-                                    (u64)engine->published[set].start + plan * each,
-                                    (u64)engine->tails, engine->tail_bytes};
+        struct loaded_program *loaded = &crew->plans[i].link->programs[set];
+        *loaded = (struct loaded_program){
+            .program = (u64)(copied ? crew->programs[set].start : program),
+            .counters = (u64)crew->counters[set].start + i * each,
+            .published_counters = (u64)engine->published[set].start + plan * each,
+            .tail_size = engine->tail_size};
+        memcpy(loaded->tails, engine->tails, sizeof loaded->tails);
     }
     return true;
 }
@@ -84,7 +86,7 @@ bool engine_load(struct engine *engine, const struct program *program, u32 gener
     u32 set = generation % 2;
     return clear_published(engine, &engine->published[set],
                            engine->plan_count * counter_bytes(program), error) &&
-           (!program->needs_flows || flows_take_into_use(engine, error)) &&
+           (!program->needs_flows || flows_take_into_use(engine, program, error)) &&
            make_tails(engine, program, error) && load_crew(&engine->gpu, program, set, error) &&
            load_crew(&engine->cpu, program, set, error);
 }

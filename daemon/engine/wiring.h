@@ -17,6 +17,12 @@ struct wiring {
     u32 flow_capacity; // overrides the program's and the device's, unless it is 0
     u32 tap_places;    // see kernels/taps/taps.h
 
+    // See mirror_file.h.
+    bool mirrored;
+    const char *state_dir;           // NULL for a mirror that no file lies behind
+    const struct mirror_file *saved; // by an earlier run, for the start to restore; or NULL
+    u32 port_ids[MAX_PORTS];
+
     // The CPU's duties for one worker's queues, if any, such as wake-up calls. It must not block,
     // and returns whether there was work.
     bool (*serve)(void *context, u32 worker);

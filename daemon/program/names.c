@@ -1,5 +1,6 @@
 #include "daemon/program/names.h"
 
+#include "kernels/flows/leases.h"
 #include "kernels/respond/tables.h"
 
 #define X(constant, name, count_name) [VERDICT_##constant] = (name),
@@ -18,7 +19,12 @@ const char *const reason_names[REASON_END] = {DROP_REASONS(X)};
 const char *const checksum_status_names[CHECKSUM_END] = {CHECKSUM_STATUSES(X)};
 #undef X
 
+#define X(constant, name, reason) name,
+const char *const cause_names[CAUSE_COUNT] = {UNDECIDED_CAUSES(X)};
+#undef X
+
 #define X(constant, name) name,
+const char *const pool_names[POOL_COUNT] = {POOLS(X)};
 const char *const reply_names[] = {REPLIES(X) NULL};
 const char *const silence_names[] = {SILENCES(X) NULL};
 #undef X

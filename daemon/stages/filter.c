@@ -4,11 +4,17 @@
 #include <string.h>
 
 #include "daemon/program/match.h"
+#include "daemon/program/names.h"
 
 static const struct metric undecided_metric = {"undecided_total",
                                                "Times that a filter could not judge a packet.",
                                                "pipelines/*/stages/*/undecided",
                                                {"pipeline", "stage"}};
+static const struct metric cause_metric = {
+    .name = "undecided_causes_total",
+    .help = "Times that a filter could not judge a packet, by cause.",
+    .json_path = "pipelines/*/stages/*/undecided_causes/*",
+    .labels = {"pipeline", "stage", "cause"}};
 static const struct metric rule_metric = {"rule_hits_total",
                                           "Times that a rule matched.",
                                           "pipelines/*/stages/*/rules/*",
@@ -35,13 +41,19 @@ void filter_use_flows(struct stage_build *build, struct filter *filter, const st
     pipeline->flow_stages |= 1U << build->index;
     pipeline->enforces |= (u32)build->enforce << build->index;
     builder_program(build->builder)->needs_flows = true;
+    builder_program(build->builder)->flow_ports |= 1U << build->pipeline->from;
 
     filter->on_undecided = stage_read_action(build, "on_undecided", WORDS("drop", "pass"));
-    filter->on_full = filter->default_action;
+    filter->on_full = ACTION_DROP;
     if (node_get(build->options, "on_full"))
         filter->on_full = stage_read_action(build, "on_full", WORDS("drop", "pass"));
+    filter->sets_on_undecided = node_get(build->options, "on_undecided");
+    filter->sets_on_full = node_get(build->options, "on_full");
     filter->seen_counter = stage_add_counter(build, seen, NULL);
     filter->undecided_counter = stage_add_counter(build, &undecided_metric, NULL);
+    filter->cause_counters = filter->undecided_counter + 1;
+    for (u32 cause = 0; cause < CAUSE_COUNT; cause++)
+        stage_add_counter(build, &cause_metric, cause_names[cause]);
 }
 
 void filter_read_stream(struct stage_build *build, struct filter *filter, enum message_kind kind,
@@ -135,6 +147,8 @@ void filter_compile_rules(struct stage_build *build, struct filter *filter,
         const char *name = build->names->rules[i] = read_rule_name(reader, node, i, &names);
         rule.id = id_of(filter->id, name);
         rule.enforce = read_bool(reader, node, "enforce", true);
+        for (const char *const *key = syntax->keys; *key; key++)
+            rule.reads_payload |= node_get(node, *key) != NULL;
         rule.counter = stage_add_counter(build, &rule_metric, name);
         rule.match = match_compile(builder, node, &words);
         rule.conditions = syntax->compile(build, node, i, &words, context);

@@ -12,11 +12,23 @@ static const struct metric request_metric = {"http_requests_total",
 
 struct texts {
     struct builder *builder;
+    bool nocase;
     struct vector tables;
+    // Of paths, for a rule that passes: the same without their parameters, if any has some.
+    struct vector bare_tables;
+    bool has_parameters;
 };
 
-static void add_text(struct texts *texts, const char *text) {
+static struct table add_pattern(const struct texts *texts, const char *text) {
     struct table table = builder_add_text(texts->builder, text);
+    u8 *bytes = (u8 *)builder_program(texts->builder) + table.offset;
+    for (u32 i = 0; texts->nocase && i < table.count; i++)
+        bytes[i] = byte_lower(bytes[i]);
+    return table;
+}
+
+static void add_text(struct texts *texts, const char *text) {
+    struct table table = add_pattern(texts, text);
     vector_append(&texts->tables, &table, sizeof table);
 }
 
@@ -36,6 +48,23 @@ static void take_method(struct reader *reader, const struct node *value, void *t
                     quoted(value->text).text);
 }
 
+static const char *normalised(struct reader *reader, const char *path, bool cuts_parameters) {
+    u8 *normal = arena_allocate(reader->arena, strlen(path) + 1);
+    struct text text = text_of((const u8 *)path, strlen(path));
+    normal[http_normalise_path(text, cuts_parameters, normal).length] = 0;
+    return (const char *)normal;
+}
+
+static void add_path(struct reader *reader, struct texts *texts, const char *pattern) {
+    struct table table = add_pattern(texts, normalised(reader, pattern, false));
+    vector_append(&texts->tables, &table, sizeof table);
+    if (strchr(pattern, ';')) {
+        table = add_pattern(texts, normalised(reader, pattern, true));
+        texts->has_parameters = true;
+    }
+    vector_append(&texts->bare_tables, &table, sizeof table);
+}
+
 // Requests are normalised before matching, so a pattern that is not would never match.
 static void take_path(struct reader *reader, const struct node *value, void *texts) {
     const char *pattern = value->text;
@@ -49,10 +78,7 @@ static void take_path(struct reader *reader, const struct node *value, void *tex
             "path as %%3F",
             quoted(pattern).text);
     } else {
-        u8 *normal = arena_allocate(reader->arena, strlen(pattern) + 1);
-        normal[http_normalise_path(text_of((const u8 *)pattern, strlen(pattern)), normal).length] =
-            0;
-        add_text(texts, (const char *)normal);
+        add_path(reader, texts, pattern);
     }
 }
 
@@ -61,16 +87,33 @@ static void take_header_pattern(struct reader *reader, const struct node *value,
     add_text(texts, value->text);
 }
 
-static struct table compile_texts(struct builder *builder, const struct node *node, const char *key,
+static struct table compile_texts(struct texts *texts, const struct node *node, const char *key,
                                   value_taker *take, const char **words) {
+    struct builder *builder = texts->builder;
     if (!node)
         return (struct table){0};
-    struct texts texts = {builder};
-    describe_condition(builder, words, key, read_values(builder->reader, node, key, take, &texts));
-    return builder_add_table(builder, &texts.tables, sizeof(struct table));
+    const char *values = read_values(builder->reader, node, key, take, texts);
+    if (texts->nocase)
+        key = arena_format(builder->reader->arena, "%s, in either case,", key);
+    describe_condition(builder, words, key, values);
+    return builder_add_table(builder, &texts->tables, sizeof(struct table));
 }
 
-static struct table compile_headers(struct builder *builder, const struct node *map,
+// A rule that passes must fit a path with its parameters and without. Where it spells some out, it
+// could never fit the second way as it stands.
+static void compile_paths(struct builder *builder, const struct node *rule,
+                          struct http_conditions *conditions, const char **words) {
+    struct texts texts = {.builder = builder, .nocase = conditions->nocase};
+    conditions->paths = compile_texts(&texts, node_get(rule, "path"), "path", take_path, words);
+    const char *action = read_text(builder->reader, node_get(rule, "action"), "action");
+    conditions->bare_paths = conditions->paths;
+    if (texts.has_parameters && action && strcasecmp(action, "pass") == 0)
+        conditions->bare_paths =
+            builder_add_table(builder, &texts.bare_tables, sizeof(struct table));
+    vector_free(&texts.bare_tables);
+}
+
+static struct table compile_headers(struct builder *builder, const struct node *map, bool nocase,
                                     const char **words) {
     struct reader *reader = builder->reader;
     struct vector conditions = {0};
@@ -85,8 +128,9 @@ static struct table compile_headers(struct builder *builder, const struct node *
         if (!is_token(name))
             reader_fail(reader, map->keys[i]->place, "%s is not a header name", quoted(name).text);
         struct header_condition condition = {builder_add_text(builder, name)};
+        struct texts texts = {.builder = builder, .nocase = nocase};
         condition.patterns =
-            compile_texts(builder, map->items[i], arena_format(reader->arena, "header %s", name),
+            compile_texts(&texts, map->items[i], arena_format(reader->arena, "header %s", name),
                           take_header_pattern, words);
         vector_append(&conditions, &condition, sizeof condition);
     }
@@ -98,20 +142,26 @@ static u32 compile_conditions(struct stage_build *build, const struct node *rule
     (void)index;
     (void)context;
     struct builder *builder = build->builder;
+    struct texts methods = {.builder = builder};
     struct http_conditions conditions = {
-        compile_texts(builder, node_get(rule, "method"), "method", take_method, words)};
+        .methods = compile_texts(&methods, node_get(rule, "method"), "method", take_method, words),
+        .nocase = read_bool(builder->reader, rule, "nocase", false)};
+    if (node_get(rule, "nocase") && !node_get(rule, "path") && !node_get(rule, "header"))
+        reader_fail(builder->reader, node_key(rule, "nocase")->place,
+                    "nocase needs 'path' or 'header' beside it; methods and hosts match in either "
+                    "case anyway");
     if (node_get(rule, "host")) {
         const char *summary;
         conditions.hosts = host_names_compile(builder, node_get(rule, "host"), "host", &summary);
         describe_condition(builder, words, "host", summary);
     }
-    conditions.paths = compile_texts(builder, node_get(rule, "path"), "path", take_path, words);
-    conditions.headers = compile_headers(builder, node_get(rule, "header"), words);
+    compile_paths(builder, rule, &conditions, words);
+    conditions.headers = compile_headers(builder, node_get(rule, "header"), conditions.nocase, words);
     return builder_add(builder, &conditions, sizeof conditions);
 }
 
 static u32 build_http_filter(struct stage_build *build) {
-    struct rule_syntax syntax = {WORDS("method", "host", "path", "header"), "every request",
+    struct rule_syntax syntax = {WORDS("method", "host", "path", "header", "nocase"), "every request",
                                  compile_conditions};
     struct filter filter = filter_start(build);
     filter_read_stream(build, &filter, MESSAGE_HTTP, &request_metric);

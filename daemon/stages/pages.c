@@ -73,7 +73,7 @@ static void check_path(struct reader *reader, const struct node *key) {
     u8 normal[MAX_PATH_BYTES];
     struct text path = text_of((const u8 *)key->text, strlen(key->text));
     if (key->text[0] != '/' || path.length > MAX_PATH_BYTES || strpbrk(key->text, "?#") ||
-        http_normalise_path(path, normal).length != path.length)
+        http_normalise_path(path, false, normal).length != path.length)
         reader_fail(reader, key->place,
                     "a page's path cannot be %s; allowed: up to %d bytes that start with '/', "
                     "without a query, percent-encoding, dot segments or repeated slashes",

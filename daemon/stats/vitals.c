@@ -1,3 +1,4 @@
+#include "daemon/program/names.h"
 #include "daemon/stats/snapshot.h"
 
 static const u64 latency_bounds[LATENCY_BUCKETS + 1] = {
@@ -27,6 +28,23 @@ static const struct metric flow_metrics[] = {
     {"flows", "Directions of connections in the flow table.", "flows/live", .gauge = true},
     {"flows_capacity", "The number that the flow table is made for.", "flows/capacity",
      .gauge = true},
+};
+
+static const struct metric pool_metrics[] = {
+    {.name = "flow_buffers",
+     .help = "Buffers that hold bytes which a flow still needs.",
+     .json_path = "flows/buffers/*/used",
+     .labels = {"size"},
+     .gauge = true},
+    {.name = "flow_buffers_capacity",
+     .help = "Buffers in the pool.",
+     .json_path = "flows/buffers/*/capacity",
+     .labels = {"size"},
+     .gauge = true},
+    {.name = "flow_buffer_evictions_total",
+     .help = "Buffers that were taken from a flow which still needed them.",
+     .json_path = "flows/buffers/*/evictions",
+     .labels = {"size"}},
 };
 
 static void add(struct snapshot *snapshot, struct sample sample) {
@@ -63,4 +81,9 @@ void snapshot_add_vitals(struct snapshot *snapshot, const struct engine *engine,
     struct flow_use flows = engine_flow_use(engine);
     add(snapshot, (struct sample){&flow_metrics[0], .value = flows.live});
     add(snapshot, (struct sample){&flow_metrics[1], .value = flows.capacity});
+    for (u32 i = 0; i < POOL_COUNT; i++) {
+        u64 values[] = {flows.pools[i].used, flows.pools[i].capacity, flows.pools[i].evictions};
+        for (u32 m = 0; m < COUNT_OF(pool_metrics); m++)
+            add(snapshot, (struct sample){&pool_metrics[m], {pool_names[i]}, values[m]});
+    }
 }

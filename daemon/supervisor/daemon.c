@@ -8,8 +8,11 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/log_queue.h"
 #include "daemon/base/threads.h"
+#include "daemon/engine/restore.h"
+#include "daemon/ports/driver.h"
 #include "daemon/ports/link_events.h"
 #include "daemon/ports/links.h"
+#include "daemon/program/flow_ports.h"
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/control.h"
 #include "daemon/supervisor/health.h"
@@ -141,6 +144,29 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
+// The connections in a capture file end with the run, so those of a `pcap` port are not saved.
+static bool start_engine(struct daemon *daemon, const char *runtime_dir, struct error *error) {
+    struct wiring *wiring = &daemon->ports.wiring;
+    struct mirror_file saved = {0};
+    wiring->mirrored = true;
+    for (u32 i = 0; i < daemon->spec->port_count; i++) {
+        const struct port_spec *port = &daemon->spec->ports[i];
+        if (port->driver == &pcap_driver)
+            continue;
+        wiring->port_ids[i] = mirror_port_id(port->name);
+        wiring->state_dir = runtime_dir;
+    }
+    if (wiring->state_dir)
+        mirror_file_open(&saved, runtime_dir);
+    u32 ports = restore_ports(&saved, wiring->port_ids);
+    program_keep_flows(daemon->spec->program, ports);
+    wiring->saved = ports ? &saved : NULL;
+    daemon->engine = engine_start(&daemon->device, daemon->spec->program, wiring, error);
+    wiring->saved = NULL;
+    mirror_file_close(&saved, false);
+    return daemon->engine;
+}
+
 static bool start(struct supervisor *self, struct device_request request, const char *runtime_dir,
                   struct error *error) {
     struct daemon *daemon = &self->daemon;
@@ -156,11 +182,7 @@ static bool start(struct supervisor *self, struct device_request request, const 
         !links_share(&daemon->ports, error))
         return false;
     daemon->ports.wiring.supervised = true;
-    if (!tapping_open(daemon, error))
-        return false;
-    daemon->engine =
-        engine_start(&daemon->device, daemon->spec->program, &daemon->ports.wiring, error);
-    if (!daemon->engine || !ports_start(&daemon->ports, error) || !make_loop(self, error))
+    if (!tapping_open(daemon, error) || !start_engine(daemon, runtime_dir, error) || !ports_start(&daemon->ports, error) || !make_loop(self, error))
         return false;
     daemon->reloader = reloader_create(daemon, error);
     self->control = daemon->reloader ? control_start(daemon, runtime_dir, error) : NULL;

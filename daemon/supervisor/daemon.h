@@ -5,6 +5,7 @@
 
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/notifier.h"
+#include "daemon/supervisor/undecided.h"
 
 // See health.h.
 struct health {
@@ -13,6 +14,7 @@ struct health {
     struct device successor;
     bool stalled;
     u64 fed_ns;
+    struct undecided_watch undecided;
 };
 
 struct daemon {

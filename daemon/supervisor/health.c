@@ -69,6 +69,7 @@ bool health_watch(struct daemon *daemon, struct error *error) {
         fail(&health->cause, "a worker made no progress for %llu ms", silence.gpu_ns / NS_PER_MS);
         return fail_over(daemon, silence.gpu_ns, error);
     }
+    undecided_watch(&health->undecided, daemon->spec, daemon->engine);
     health->stalled = silence.any_ns > PROGRESS_MS * NS_PER_MS;
     if (!health->stalled && monotonic_ns() - health->fed_ns > FEED_INTERVAL_MS * NS_PER_MS) {
         notifier_send(&daemon->notifier, "WATCHDOG=1");
@@ -86,6 +87,8 @@ bool health_describe(const struct daemon *daemon, struct error *words) {
         return false;
     if (health->failed_engine)
         fail(words, "degraded: the GPU failed: %s; %s", health->cause.text, consequences[mode]);
+    else if (undecided_lacks_room(&health->undecided))
+        fail(words, "degraded: the flow table or its buffers have run out within the last minute");
     else
         fail(words, "ok");
     return mode == MODE_NORMAL;

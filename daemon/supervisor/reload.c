@@ -7,6 +7,7 @@
 
 #include "daemon/base/memory_guard.h"
 #include "daemon/base/threads.h"
+#include "daemon/program/flow_ports.h"
 #include "daemon/spec/changes.h"
 #include "daemon/spec/list_sizes.h"
 #include "daemon/stages/own_state.h"
@@ -60,6 +61,7 @@ static void compile_and_check(void *context) {
         own_state_inherit(spec, self->running, &self->error)) {
         self->heirs = spec_counter_heirs(self->running, spec);
         spec->program->generation = self->running->program->generation + 1;
+        program_keep_flows(spec->program, self->running->program->flow_ports);
         self->spec = spec;
     } else {
         spec_free(spec);

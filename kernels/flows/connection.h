@@ -2,8 +2,7 @@
 #pragma once
 
 #include "kernels/flows/mirror.h"
-#include "kernels/stages/filter.h"
-#include "kernels/streams/read.h"
+#include "kernels/streams/repeats.h"
 
 // A sender may wait two minutes before it retransmits.
 enum {
@@ -13,38 +12,70 @@ enum {
     GUARD_SECONDS = 120
 };
 
-DEVICE bool flow_is_guarded(const struct flow *flow, u32 now_s) {
-    return flow->guard_until_s && flow->guard_until_s - now_s - 1 < GUARD_SECONDS;
+// A guard ends before the stream's own bytes can come round to its sequence number.
+DEVICE void flow_age_guard(struct flow *flow, const struct packet *packet, u32 now_s) {
+    flow->guarded_bytes += packet->headers.end - packet->headers.payload;
+    if ((int)(flow->guard_until_s - now_s) <= 0 || flow->guarded_bytes >= MOST_SKIP_BYTES)
+        flow->guard = GUARD_NONE;
+}
+
+// Forgets all but the guard, and what it names as its cause.
+DEVICE void connection_forget(const struct stage_call *call) {
+    const struct flow_table *table = &call->context->common->flows;
+    struct flow *flow = call->flow;
+    struct lessee lessee = lessee_of(table, call->turn);
+    enum guard guard = (enum guard)flow->guard;
+    struct block block = flow->block;
+    u32 until_s = flow->guard_until_s;
+    flow_release_buffers(table, &lessee, flow);
+    flow_clear(flow);
+    flow->block.cause = block.cause;
+    flow_set_guard(flow, guard, block.lacking, until_s);
 }
 
 // The server may ignore a SYN and carry on with the old connection. So for a while, the byte that
 // it would need next for that is guarded.
-DEVICE_CALL void connection_reopen(const struct flow_table *table, struct flow *flow, u32 origin,
-                                   u32 now_s) {
-    struct block block = flow->block;
-    u32 until_s = flow->guard_until_s;
-    bool blocks = flow->guard_blocks;
-    bool unfinished = flow_is_in_mid_message(flow) ||
-                      (!flow->closed && flow->opened && stream_is_followed(&flow->stream));
-    bool guarded = flow_is_guarded(flow, now_s);
-    if (block.action ? block.partly_sent || origin != flow->stream.origin
-                     : unfinished && !guarded) {
-        blocks = block.action;
-        block.lacking = blocks ? block.lacking : flow->stream.next + flow->stream.pending;
-        until_s = now_s + GUARD_SECONDS;
+DEVICE_CALL void connection_reopen(const struct stage_call *call, u32 origin) {
+    struct flow *flow = call->flow;
+    u32 until_s = call->turn->now_s + GUARD_SECONDS;
+    bool goes_on = !flow->closed && flow->opened;
+    if (flow->block.action) {
+        if (flow->block.partly_sent || origin != flow->stream.origin)
+            flow_set_guard(flow, GUARD_BLOCKED, flow->block.lacking, until_s);
+    } else if (flow->guard) {
+        flow->guard_until_s = seq_min(flow->guard_until_s, until_s);
+    } else if (flow_has_unread(flow) || (goes_on && stream_is_followed(&flow->stream))) {
+        flow_set_guard(flow, GUARD_AMBIGUOUS, stream_awaited(&flow->stream), until_s);
+    } else if (goes_on && flow->tail_length) {
+        flow_set_guard(flow, GUARD_AMBIGUOUS, flow->tail_end, until_s);
     }
-    struct holder holder = {&flow->held, table->pools, 0, now_s, false};
-    holder_forget(&holder);
-    flow_clear(flow);
-    block.action = 0;
-    flow->block = block;
-    flow->guard_until_s = until_s;
-    flow->guard_blocks = blocks;
+    connection_forget(call);
 }
 
-DEVICE void connection_open(struct flow *flow, u32 origin, u32 generation) {
-    flow->opened = true;
-    flow->stream.generation = generation;
+// After so long a silence the ports may belong to another connection, whose SYN went another way.
+DEVICE_CALL void connection_wake(const struct stage_call *call) {
+    struct flow *flow = call->flow;
+    u32 seq = packet_seq(call->packet);
+    if (flow->block.action && flow->block.stops_at_lacking) {
+        flow_set_guard(flow, GUARD_BLOCKED, flow->block.lacking,
+                       call->turn->now_s + MAX_FLOW_TIMEOUT_S);
+        connection_forget(call);
+    } else if (!flow->block.action && !flow_is_in_mid_message(flow) &&
+               (flow->closed || call->packet->headers.tcp_flags & TCP_SYN)) {
+        connection_forget(call);
+    }
+    flow->stream.unsure = true;
+    flow->has_proposal = false;
+    flow->has_tail_end &= seq - flow->tail_end + BACKLOG_BYTES < 2 * BACKLOG_BYTES;
+    if (flow->stream.mode == STREAM_OPAQUE &&
+        seq - flow->stream.next > flow->stream.carried + BACKLOG_BYTES &&
+        !stream_may_have_wrapped(&flow->stream))
+        stream_lose_place(&flow->stream, false);
+}
+
+DEVICE void connection_open(struct flow *flow, u32 origin) {
+    flow->opened = flow->has_tail_end = true;
+    flow->tail_end = origin;
     stream_follow_from(&flow->stream, origin);
 }
 
@@ -55,8 +86,9 @@ DEVICE u32 proposal_clock(const struct packet *packet) {
 
 // A SYN with an ACK is a server's, whose side is not followed, and never restarts a client's. One
 // within a live connection may be a stray, and counts only once its sender goes on from it.
-DEVICE void connection_take_syn(const struct stage_context *context, struct flow *flow,
-                                const struct packet *packet) {
+DEVICE void connection_take_syn(const struct stage_call *call) {
+    struct flow *flow = call->flow;
+    const struct packet *packet = call->packet;
     u32 first = packet_first_data_seq(packet);
     bool client = !(packet->headers.tcp_flags & TCP_ACK);
     bool repeated = flow->opened && !flow->closed && flow->stream.origin == first;
@@ -70,22 +102,25 @@ DEVICE void connection_take_syn(const struct stage_context *context, struct flow
         return;
     }
     if (flow->opened || flow->established)
-        connection_reopen(&context->common->flows, flow, first, packet_seconds(packet));
+        connection_reopen(call, first);
     if (client)
-        connection_open(flow, first, context->program->generation);
+        connection_open(flow, first);
+    flow->tail_end = first;
+    flow->has_tail_end = true;
 }
 
 // After two minutes no server awaits the rest of a handshake, and the old connection may come to
 // the same numbers.
-DEVICE void connection_take_other(const struct stage_context *context, struct flow *flow,
-                                  const struct packet *packet) {
+DEVICE void connection_take_other(const struct stage_call *call) {
+    struct flow *flow = call->flow;
+    const struct packet *packet = call->packet;
     u32 origin = flow->proposed_origin;
     if (flow->has_proposal && (proposal_clock(packet) - flow->proposed_at) % 16 > 8)
         flow->has_proposal = false;
     if (!flow->has_proposal || packet_seq(packet) - origin >= STREAM_WINDOW_BYTES)
         return;
-    connection_reopen(&context->common->flows, flow, origin, packet_seconds(packet));
-    connection_open(flow, origin, context->program->generation);
+    connection_reopen(call, origin);
+    connection_open(flow, origin);
 }
 
 // Names the stage and the rule that blocked it, if the pipeline has them.
@@ -104,26 +139,43 @@ DEVICE_CALL void connection_drop(const struct program *program, struct packet *p
     }
 }
 
-// Comes before the stages. Returns whether they are to run.
-DEVICE bool connection_admit(const struct stage_context *context, struct flow *flow,
-                             struct packet *packet) {
+DEVICE void connection_take_segment(const struct stage_call *call) {
+    struct flow *flow = call->flow;
+    const struct packet *packet = call->packet;
     u32 flags = packet->headers.tcp_flags;
+    u32 now_s = call->turn->now_s;
+    if (flow->guard)
+        flow_age_guard(flow, packet, now_s);
+    // The claim lies in the table, so the flow's own time says first whether it may have run out.
+    if ((u16)(now_s - flow->seen_s) &&
+        !claim_is_live(common_load(flow_claim(&call->context->common->flows, flow)), now_s))
+        connection_wake(call);
     if ((flags & (TCP_SYN | TCP_RST)) == TCP_SYN)
-        connection_take_syn(context, flow, packet);
+        connection_take_syn(call);
     else
-        connection_take_other(context, flow, packet);
+        connection_take_other(call);
     flow->established |= !(flags & TCP_SYN) || packet->headers.end > packet->headers.payload;
     flow->closed |= (flags & (TCP_FIN | TCP_RST)) != 0;
     if (flags & TCP_FIN) {
         flow->has_fin = true;
         flow->fin = packet_data_end_seq(packet);
     }
+}
+
+// Comes before the stages. Returns whether they are to run. A fragment may be only a part of what
+// the server takes for the TCP header, so it changes nothing.
+DEVICE bool connection_admit(const struct stage_call *call) {
+    struct flow *flow = call->flow;
+    struct packet *packet = call->packet;
+    bool whole = packet_is_segment(packet);
+    if (whole)
+        connection_take_segment(call);
     if (!flow->block.action)
         return true;
     // If the server doubted our reset, the client's own ends the connection there.
-    bool resets = flow->block.action == ACTION_RESET;
-    if (context->program->pipelines[packet->pipeline].enforces && !(resets && flags & TCP_RST)) {
-        connection_drop(context->program, packet, flow->block.cause);
+    bool resets = flow->block.action == ACTION_RESET && whole;
+    if (!(resets && packet->headers.tcp_flags & TCP_RST)) {
+        connection_drop(call->context->program, packet, flow->block.cause);
         packet->resets = resets ? RESET_SENDER : 0;
     }
     return false;
@@ -136,21 +188,20 @@ struct connection_mark {
 };
 
 DEVICE struct connection_mark connection_mark_of(const struct flow *flow) {
-    struct connection_mark mark = {flow->stream.next + flow->stream.pending,
-                                   flow_is_in_mid_message(flow)};
+    struct connection_mark mark = {stream_awaited(&flow->stream), flow_is_in_mid_message(flow)};
     return mark;
 }
 
+// A sender that tries the byte will try again, so the guard starts anew.
 DEVICE_CALL void connection_meet_guard(struct stage_call call) {
-    const struct pipeline *pipeline = &call.context->program->pipelines[call.packet->pipeline];
-    if (!call.flow->guard_blocks) {
-        struct reading reading;
-        reading.call = call;
-        reading.pipeline = pipeline;
-        reading_undecided(&reading, MESSAGE_UNKNOWN, REASON_UNDECIDED_AMBIGUOUS, false);
-    } else if (pipeline->enforces) {
-        connection_drop(call.context->program, call.packet, call.flow->block.cause);
-    }
+    struct flow *flow = call.flow;
+    flow->guard_until_s = seq_max(flow->guard_until_s, call.turn->now_s + 2 * GUARD_SECONDS);
+    flow->guarded_bytes = 0;
+    if (flow->guard == GUARD_BLOCKED)
+        connection_drop(call.context->program, call.packet, flow->block.cause);
+    else
+        filters_undecided(&call, pipeline_of(&call)->flow_stages,
+                          flow->guard == GUARD_GAP ? CAUSE_GAP : CAUSE_AMBIGUOUS, false);
 }
 
 // Comes after the stages.
@@ -159,24 +210,63 @@ DEVICE void connection_review(const struct stage_call *call, struct connection_m
     struct packet *packet = call->packet;
     struct segment segment = packet_segment(packet);
     if (flow->block.action) {
-        u32 lacking = segment_covers(segment, mark.lacking) ? mark.lacking : segment.seq;
+        bool covers = segment_covers(segment, mark.lacking);
+        u32 lacking = covers ? mark.lacking : segment.seq;
         packet->reset_offset = min_u32(lacking - segment.seq, 0xffff);
         flow->block.lacking = lacking;
         flow->block.partly_sent = mark.in_mid_message;
-    } else if (flow_is_guarded(flow, call->turn->now_s) && !packet->outcome.verdict &&
+        flow->block.stops_at_lacking = covers && flow->opened && !flow->guard;
+        flow->guard = GUARD_NONE;
+    } else if (flow->guard && !packet->outcome.verdict &&
                segment_covers(segment, flow->block.lacking)) {
         connection_meet_guard(*call);
     }
 }
 
-// A FIN or a reset may be a feint, so neither frees a flow that is blocked or in mid-message.
-DEVICE u32 flow_rank_of(const struct flow *flow, u32 now_s) {
+// For a pipeline that has no stream filter, though a later one may: the stream goes by unread.
+DEVICE void connection_pass_unread(const struct stage_call *call) {
+    struct stream *stream = &call->flow->stream;
+    struct segment segment = packet_segment(call->packet);
+    if (!segment.text.length || stream->mode == STREAM_OPAQUE ||
+        (stream_is_followed(stream) && !seq_before(stream_awaited(stream), segment_end(segment))))
+        return;
+    struct lessee lessee = lessee_of(&call->context->common->flows, call->turn);
+    held_forget(&lessee, &call->flow->held);
+    if (call->flow->has_backlog)
+        backlog_release(&lessee, &stage_flow_extension(call)->backlog);
+    stream_lose_place(stream, true);
+    stream->searched_long = stream->holds_start = stream->has_unheld = false;
+    call->flow->has_backlog = call->flow->logs = false;
+}
+
+// A blocked flow needs no buffers. Nor does one that has ended, but a FIN or a reset may be a feint:
+// so its bytes stay until another flow wants the room.
+DEVICE_CALL void connection_spare_buffers(struct stage_call call) {
+    const struct flow_table *table = &call.context->common->flows;
+    struct flow *flow = call.flow;
+    struct lessee lessee = lessee_of(table, call.turn);
+    bool reset = call.packet->headers.tcp_flags & TCP_RST;
+    if (flow->block.action) {
+        flow_release_buffers(table, &lessee, flow);
+        flow->logs = false;
+        return;
+    }
+    if (reset || !seq_before(stream_awaited(&flow->stream), flow->fin))
+        lease_loosen(&lessee, &flow->held.lease);
+    if (reset && flow->has_backlog)
+        backlog_loosen(&lessee, &stage_flow_extension(&call)->backlog);
+    if (reset && flow->has_holes)
+        lease_loosen(&lessee, &stage_flow_extension(&call)->holes.list);
+}
+
+DEVICE u32 flow_rank_of(const struct flow *flow) {
     const struct stream *stream = &flow->stream;
-    if (flow->block.action || flow_is_in_mid_message(flow) ||
-        (flow->guard_blocks && flow_is_guarded(flow, now_s)))
-        return RANK_JUDGED;
     if (flow->closed)
-        return RANK_CLOSED;
+        return flow_is_unsettled(flow) ? RANK_ABANDONED : RANK_CLOSED;
+    if (flow->block.action || flow->guard == GUARD_BLOCKED)
+        return RANK_BLOCKED;
+    if (flow_is_in_mid_message(flow))
+        return RANK_UNFINISHED;
     if (stream->kind || stream->tunnel)
         return RANK_JUDGED;
     if (!flow->established)
@@ -184,14 +274,29 @@ DEVICE u32 flow_rank_of(const struct flow *flow, u32 now_s) {
     return stream->mode == STREAM_MESSAGES && !flow->tail_length ? RANK_SILENT : RANK_UNRECOGNISED;
 }
 
-DEVICE void connection_leave(const struct stage_context *context, struct flow *flow, u32 now_s) {
-    mirror_update(&context->common->flows, flow);
-    u32 rank = flow_rank_of(flow, now_s);
-    u32 timeout_s = context->program->flow_timeout_s;
-    if (rank <= RANK_HALF_OPEN)
+// `seen_s` is the time of its latest packet.
+DEVICE u32 flow_claim_of(const struct flow *flow, u32 timeout_s, u32 seen_s) {
+    u32 rank = flow_rank_of(flow);
+    if (rank == RANK_CLOSED || rank == RANK_HALF_OPEN)
         timeout_s =
             min_u32(timeout_s, rank == RANK_CLOSED ? CLOSED_TIMEOUT_S : HALF_OPEN_TIMEOUT_S);
     else if (flow->block.action || flow_is_in_mid_message(flow))
         timeout_s = max_u32(timeout_s, LEAST_BLOCKED_TIMEOUT_S);
-    common_store(flow_claim(&context->common->flows, flow), claim_of(now_s + timeout_s + 1, rank));
+    return claim_of(seen_s + timeout_s + 1, rank);
+}
+
+// `summary` is what mirror_summary said before the packet.
+DEVICE void connection_leave(const struct stage_call *call, u64 summary) {
+    const struct flow_table *table = &call->context->common->flows;
+    struct flow *flow = call->flow;
+    u32 now_s = call->turn->now_s;
+    if ((flow->block.action || call->packet->headers.tcp_flags & (TCP_FIN | TCP_RST)) &&
+        flow_has_buffers(flow))
+        connection_spare_buffers(*call);
+    flow->seen_s = now_s;
+    flow->was_evicted = false;
+    if (table->mirror.marks && mirror_summary(flow) != summary)
+        mirror_mark(table, flow, now_s);
+    common_store(flow_claim(table, flow),
+                 flow_claim_of(flow, call->context->program->flow_timeout_s, now_s));
 }

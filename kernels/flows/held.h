@@ -5,21 +5,15 @@
 #include "kernels/flows/leases.h"
 #include "kernels/flows/segment.h"
 
+// With an extent but no lease, it stands for bytes that are lost.
 struct held {
     struct lease lease;
     u32 base;   // the sequence number of the buffer's first byte
     u32 extent; // no byte lies beyond it, and the bits there are not yet cleared
 };
 
-// Access to them, for the time of one packet.
-struct holder {
-    NEAR(struct held) held;
-    NEAR(const struct buffer_pool) pools;
-    u32 seed, now_s;
-    bool open; // the lease is firm, so the bytes may be used
-};
-
-enum hold_result { HOLD_KNOWN, HOLD_ADDED, HOLD_CONFLICT, HOLD_NO_BUFFER };
+// Where a segment is stored in parts, the greatest of their results counts.
+enum hold_result { HOLD_KNOWN, HOLD_ADDED, HOLD_NO_BUFFER, HOLD_CONFLICT, HOLD_LOST };
 
 DEVICE u32 held_end(const struct held *held) {
     return held->base + held->extent;
@@ -30,77 +24,70 @@ DEVICE bool held_reaches(const struct held *held, u32 seq) {
 }
 
 // Returns false if there were bytes, and they have been taken away.
-DEVICE bool holder_open(struct holder *holder) {
-    struct held *held = holder->held;
-    if (holder->open || !held->lease.word)
+DEVICE bool held_open(const struct lessee *lessee, struct held *held) {
+    if (lease_open(lessee, &held->lease) || !held->extent)
         return true;
-    holder->open = lease_set(holder->pools, &held->lease, lease_term(holder->now_s));
-    held->extent = holder->open ? held->extent : 0;
-    return holder->open;
+    held->extent = 0;
+    return false;
 }
 
-DEVICE void holder_forget(struct holder *holder) {
-    if (holder->held->lease.word)
-        lease_set(holder->pools, &holder->held->lease, LEASE_FREE);
-    holder->held->extent = 0;
-    holder->open = false;
+DEVICE void held_forget(const struct lessee *lessee, struct held *held) {
+    if (held->lease.word)
+        lease_release(lessee, &held->lease);
+    held->extent = 0;
 }
 
-DEVICE void holder_close(struct holder *holder, bool needed) {
-    if (holder->open && !needed && !lease_set(holder->pools, &holder->held->lease, LEASE_SPARE))
-        holder->held->extent = 0;
-    holder->open = false;
-}
-
-DEVICE u64 *held_bits(const struct buffer_pool *pools, const struct held *held) {
-    return (u64 *)(lease_bytes(pools, held->lease) + pool_buffer_bytes(held->lease.pool));
+DEVICE u64 *held_bits(const struct lessee *lessee, const struct held *held) {
+    return (u64 *)(lease_bytes(lessee, held->lease) + pool_buffer_bytes(held->lease.pool));
 }
 
 // What adding to them will touch first.
-DEVICE void held_prefetch(const struct buffer_pool *pools, const struct held *held) {
-    common_prefetch(&pools[held->lease.pool].leases[held->lease.index]);
-    common_prefetch(held_bits(pools, held));
-    common_prefetch(lease_bytes(pools, held->lease));
+DEVICE void held_prefetch(const struct lessee *lessee, const struct held *held) {
+    common_prefetch(lease_slot(lessee, held->lease));
+    common_prefetch(held_bits(lessee, held));
+    common_prefetch(lease_bytes(lessee, held->lease));
 }
 
-// The offset of the first byte from `at` on that is present, or absent, or else the extent.
-DEVICE u32 held_seek(const struct buffer_pool *pools, const struct held *held, u32 at,
+// The offset of the first byte in [at, end) that is present, or absent, or else `end`.
+DEVICE u32 held_seek(const struct lessee *lessee, const struct held *held, u32 at, u32 end,
                      bool present) {
-    const u64 *bits = held_bits(pools, held);
-    for (; at < held->extent; at = at / 64 * 64 + 64) {
+    const u64 *bits = held_bits(lessee, held);
+    for (; at < end; at = at / 64 * 64 + 64) {
         u64 wanted = (present ? bits[at / 64] : ~bits[at / 64]) >> at % 64;
         if (wanted)
-            return min_u32(at + lowest_bit(wanted), held->extent);
+            return min_u32(at + lowest_bit(wanted), end);
     }
-    return held->extent;
+    return end;
 }
 
-// The bytes from `seq` up to the next gap.
-DEVICE struct text holder_run(const struct holder *holder, u32 seq) {
-    const struct held *held = holder->held;
+// At most `most` of the bytes from `seq` up to the next gap. There are none unless it is open.
+DEVICE struct text held_run_within(const struct lessee *lessee, const struct held *held, u32 seq,
+                                   u32 most) {
     u32 at = seq - held->base;
-    if (!holder->open || at >= held->extent)
+    if (!lease_is_open(held->lease) || at >= held->extent)
         return TEXT("");
-    return text_of(lease_bytes(holder->pools, held->lease) + at,
-                   held_seek(holder->pools, held, at, false) - at);
+    u32 end = held_seek(lessee, held, at, min_u32(held->extent, at + most), false);
+    return text_of(lease_bytes(lessee, held->lease) + at, end - at);
 }
 
-// Where the run starts that holds `seq`.
-DEVICE u32 holder_run_start(const struct holder *holder, u32 seq) {
-    const struct held *held = holder->held;
+DEVICE struct text held_run(const struct lessee *lessee, const struct held *held, u32 seq) {
+    return held_run_within(lessee, held, seq, LARGE_BUFFER_BYTES);
+}
+
+// Where the run starts that holds `seq`. It must be open.
+DEVICE u32 held_run_start(const struct lessee *lessee, const struct held *held, u32 seq) {
     u32 start = 0;
     for (u32 at = 0; at < held->extent && at <= seq - held->base;) {
-        start = held_seek(holder->pools, held, at, true);
-        at = held_seek(holder->pools, held, start, false);
+        start = held_seek(lessee, held, at, held->extent, true);
+        at = held_seek(lessee, held, start, held->extent, false);
     }
     return held->base + start;
 }
 
 // The segment must fit the buffer. A byte that is there already stays as it is.
-DEVICE_CALL u32 held_put(const struct buffer_pool *pools, struct held *held,
-                         struct segment segment) {
-    u8 *bytes = lease_bytes(pools, held->lease);
-    u64 *bits = held_bits(pools, held);
+DEVICE_CALL u32 held_put(const struct lessee *lessee, struct held *held, struct segment segment) {
+    u8 *bytes = lease_bytes(lessee, held->lease);
+    u64 *bits = held_bits(lessee, held);
     u32 begin = segment.seq - held->base;
     u32 end = begin + segment.text.length;
     ROLLED
@@ -131,38 +118,41 @@ DEVICE_CALL u32 held_put(const struct buffer_pool *pools, struct held *held,
 }
 
 // Takes a new buffer for [base, end), with those of the old one's bytes that lie there.
-DEVICE_CALL bool holder_move(struct holder *holder, u32 base, u32 end) {
-    struct held *old = holder->held;
+DEVICE_CALL bool held_move(const struct lessee *lessee, struct held *held, u32 base, u32 end,
+                           bool evicts) {
     struct held moved = {{0, 0, 0}, base, 0};
-    if (!lease_take(holder->pools, end - base, holder->seed, holder->now_s, &moved.lease))
+    if (!lease_take(lessee, end - base, evicts, &moved.lease))
         return false;
-    for (u32 at = seq_before(old->base, base) ? base - old->base : 0; at < old->extent;) {
-        at = held_seek(holder->pools, old, at, true);
-        struct segment run = {holder_run(holder, old->base + at), old->base + at};
-        held_put(holder->pools, &moved, run);
+    for (u32 at = seq_before(held->base, base) ? base - held->base : 0; at < held->extent;) {
+        at = held_seek(lessee, held, at, held->extent, true);
+        struct segment run = {held_run(lessee, held, held->base + at), held->base + at};
+        held_put(lessee, &moved, run);
         at += run.text.length;
     }
-    holder_forget(holder);
-    *old = moved;
-    holder->open = true;
+    held_forget(lessee, held);
+    *held = moved;
     return true;
 }
 
-// Adds a segment that lies at or after `keep_from`. The bytes before that may be forgotten.
+// Adds a segment that lies at or after `keep_from`, and leaves the lease open. The bytes before
+// that may be forgotten. See lease_take for `evicts`.
+//
 // Distances are unsigned here: numbers half the sequence space apart each come before the other.
-DEVICE u32 holder_add(struct holder *holder, u32 keep_from, struct segment segment) {
-    struct held *held = holder->held;
-    holder_open(holder);
+DEVICE u32 held_add(const struct lessee *lessee, struct held *held, u32 keep_from,
+                    struct segment segment, bool evicts) {
+    held_open(lessee, held);
     if (!held_reaches(held, keep_from)) {
         held->base = keep_from;
         held->extent = 0;
+        if (held->lease.word)
+            lease_renew(lessee, &held->lease);
     }
     u32 span = max_u32(segment_end(segment) - keep_from, held_end(held) - keep_from);
     if (segment.seq - keep_from > LARGE_BUFFER_BYTES || span > LARGE_BUFFER_BYTES)
         return HOLD_NO_BUFFER;
-    bool fits =
-        holder->open && (u64)(keep_from - held->base) + span <= pool_buffer_bytes(held->lease.pool);
-    if (!fits && !holder_move(holder, keep_from, keep_from + span))
+    bool fits = held->lease.word &&
+                (u64)(keep_from - held->base) + span <= pool_buffer_bytes(held->lease.pool);
+    if (!fits && !held_move(lessee, held, keep_from, keep_from + span, evicts))
         return HOLD_NO_BUFFER;
-    return held_put(holder->pools, held, segment);
+    return held_put(lessee, held, segment);
 }

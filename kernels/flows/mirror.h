@@ -1,56 +1,137 @@
-// The flow table dies with the GPU. So a flow that is blocked, or in mid-head, leaves a mark at its
-// place in host memory, from which the CPU engine's table starts.
+// The flow table dies with the GPU or the daemon. So each flow keeps a mark of its state in a file
+// in host memory, and logs the bytes that it holds there. The next engine's table starts from that.
+//
+// What a packet changes reaches the host before the packet is sent, since a release fence lies
+// between them.
 #pragma once
 
-#include "kernels/stages/stage.h"
+#include "kernels/flows/table.h"
 
-// A mark is a granule: the flow's ID, and then its state, with the port and a detail above it.
-enum mark_state { MARK_NONE, MARK_IN_HEAD, MARK_DROPS, MARK_RESETS };
-
-DEVICE u32 mark_state_of(const struct flow *flow) {
-    if (flow->block.action)
-        return flow->block.action == ACTION_RESET ? MARK_RESETS : MARK_DROPS;
-    bool in_head = flow->stream.mode == STREAM_MESSAGES && flow_is_in_mid_message(flow);
-    return in_head ? MARK_IN_HEAD : MARK_NONE;
+// Changes whenever the flow's mark must. Most packets change nothing.
+DEVICE u64 mirror_summary(const struct flow *flow) {
+    const struct stream *stream = &flow->stream;
+    u32 state = stream->mode | stream->fork_count << 2 | flow->block.action << 4 |
+                flow->guard << 6 | flow->opened << 8 | flow->established << 9 | flow->closed << 10 |
+                flow->logs << 11 | flow->seen_s / MARK_TICK_S % 16 << 12;
+    // A server's SYN sets nothing but `has_tail_end`, and must replace the last flow's mark.
+    u32 searching = stream->holds_start << 1 | flow->has_tail_end;
+    u32 place = stream_is_followed(stream) ? stream->next : searching;
+    return (u64)(state << 16 | flow->records) << 32 | place;
 }
 
-// It reaches the host before the packet is sent, since a release fence lies between them.
-DEVICE void mirror_update(const struct flow_table *table, struct flow *flow) {
-    if (!table->marks)
-        return;
-    u32 state = mark_state_of(flow);
-    if (state == flow->marked && state != MARK_IN_HEAD)
-        return;
-    u64 detail = state == MARK_IN_HEAD ? flow->stream.next : flow->block.cause;
-    struct granule mark = {flow->id,
-                           detail << 32 | flow->stream.kind << 16 | flow->port << 8 | state};
-    outside_store_granule(&table->marks[flow->place], mark);
-    flow->marked = state;
+DEVICE u32 mark_flag(bool holds, u32 flag) {
+    return holds ? flag : 0;
 }
 
-// Into an empty table of the same shape and secret, which nothing is using yet. The bytes of a head
-// are lost, as if their buffer had been taken.
-DEVICE void mirror_restore(const struct flow_table *table, u32 index, struct granule mark,
-                           u32 until_s, u32 generation) {
-    struct flow *flow = &table->flows[index].flow;
-    struct connection_key key = {mark.low, 0};
-    u32 state = mark.high & 0xff;
-    u32 detail = mark.high >> 32;
-    flow->place = index;
-    flow->id = key.id;
-    flow->port = mark.high >> 8;
-    flow->established = true;
-    flow->stream.generation = generation;
-    flow->stream.kind = mark.high >> 16;
-    if (state == MARK_IN_HEAD) {
-        struct held lost = {{~0ULL, 0, POOL_SMALL}, detail, 1};
-        flow->stream.mode = STREAM_MESSAGES;
-        flow->stream.origin = flow->stream.next = detail;
-        flow->held = lost;
-    } else {
-        flow->block.action = state == MARK_RESETS ? ACTION_RESET : ACTION_DROP;
-        flow->block.cause = detail;
+// A mark has room for one fork, beside a place that needs no detail of its own.
+DEVICE void mark_take_place(struct mark *mark, const struct stream *stream,
+                            const struct fork *fork) {
+    bool sized = stream->mode == STREAM_CHUNKS && stream->chunks.state != CHUNK_DATA_END;
+    bool fits = !sized || !(stream->chunks.size >> 32);
+    mark->detail = sized ? (u32)stream->chunks.size : stream->steps_left;
+    if (stream->fork_count) {
+        bool chunked = fork->chunks.state != CHUNKS_ENDED;
+        fits = stream->fork_count == 1 && stream->mode == STREAM_MESSAGES && !stream->steps_left &&
+               (!chunked || fork->chunks.state == CHUNK_SIZE_START);
+        mark->state |= chunked ? MARK_CHUNKS_FORK : MARK_BODY_FORK;
+        mark->detail = fork->next;
+        mark->second_detail = fork->steps_left;
     }
-    bucket_set_tag(&table->buckets[index / BUCKET_FLOWS], index % BUCKET_FLOWS, key);
-    *flow_claim(table, flow) = claim_of(until_s, RANK_JUDGED);
+    mark->state |= mark_flag(!fits, MARK_INCOMPLETE);
+}
+
+DEVICE struct mark mark_of(const struct flow *flow, const struct flow_extension *extension,
+                           u32 now_s) {
+    const struct stream *stream = &flow->stream;
+    struct mark mark = {flow->id,           stream->next, 0, 0, 0, now_s / MARK_TICK_S << 8 | flow->port,
+                        flow->first_record, flow->records};
+    mark.state = stream->mode << MARK_MODE | stream->kind << MARK_KIND |
+                 (u32)stream->chunks.state << MARK_CHUNK_STATE | flow->block.action << MARK_ACTION |
+                 mark_flag(flow->opened, MARK_OPENED) |
+                 mark_flag(flow->established, MARK_ESTABLISHED) |
+                 mark_flag(flow->closed, MARK_CLOSED) | mark_flag(stream->tunnel, MARK_TUNNEL) |
+                 mark_flag(stream->excused, MARK_EXCUSED) |
+                 mark_flag(stream->in_body, MARK_IN_BODY) |
+                 mark_flag(flow->block.partly_sent, MARK_PARTLY_SENT) |
+                 mark_flag(stream->holds_start, MARK_HOLDS_START) |
+                 mark_flag(flow->logs, MARK_HAS_RECORDS);
+    if (flow->block.action) {
+        mark.position = stream->origin;
+        mark.detail = flow->block.cause;
+        mark.second_detail = flow->block.lacking;
+    } else if (stream_is_followed(stream)) {
+        mark_take_place(&mark, stream, extension->forks);
+    } else if (stream->mode == STREAM_SEARCHING) {
+        mark.position = flow->held.base;
+        mark.detail = stream->last_start;
+        mark.second_detail = stream->has_unheld ? extension->unheld.end : 0;
+        mark.state |= mark_flag(stream->has_unheld && !flow->guard, MARK_HAS_UNHELD);
+    }
+    if (flow->guard && !flow->block.action) {
+        bool taken = stream_is_followed(stream) && mark.second_detail;
+        mark.state |= flow->guard << MARK_GUARD | mark_flag(taken, MARK_INCOMPLETE);
+        mark.second_detail = flow->block.lacking;
+    }
+    mark.state |= mark_check(&mark) << MARK_CHECK;
+    return mark;
+}
+
+DEVICE void mirror_store_pair(void *target, const void *source) {
+    outside_store_granule(target, granule_pack((const u8 *)source));
+    outside_store_granule((u8 *)target + GRANULE_BYTES,
+                          granule_pack((const u8 *)source + GRANULE_BYTES));
+}
+
+DEVICE_CALL void mirror_mark(const struct flow_table *table, const struct flow *flow, u32 now_s) {
+    struct mark mark = mark_of(flow, flow_extension(table, flow), now_s);
+    mirror_store_pair(&table->mirror.marks[flow->place], &mark);
+}
+
+DEVICE void mirror_tombstones(const struct flow_table *table, u32 bucket, u32 now_s) {
+    const struct tombstones *tombstones = &table->buckets[bucket].tombstones;
+    struct tombstone_mark mark = {{0}, now_s / MARK_TICK_S, 0};
+    for (u32 i = 0; i < TOMBSTONE_WORDS; i++)
+        mark.bits[i] = tombstones->current[i] | tombstones->previous[i];
+    if (table->mirror.marks)
+        mirror_store_pair(&table->mirror.tombstones[bucket], &mark);
+}
+
+DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *flow,
+                              struct segment segment) {
+    u32 granules = granules_for(segment.text.length);
+    u32 first = common_add(mirror->log_end, 1 + granules);
+    u32 mask = mirror->log_granules - 1;
+    u64 check = flow->id;
+    ROLLED
+    for (u32 i = 0; i < granules; i++) {
+        u32 words[GRANULE_BYTES / sizeof(u32)];
+        bytes_load_words(words, GRANULE_BYTES / sizeof(u32), segment.text.bytes,
+                         segment.text.length, (int)(i * GRANULE_BYTES));
+        struct granule granule = {(u64)words[1] << 32 | words[0], (u64)words[3] << 32 | words[2]};
+        outside_store_granule(&mirror->log[(first + 1 + i) & mask], granule);
+        check = log_check_step(check, granule);
+    }
+    struct log_record record = {flow->place, 0, segment.seq, (u16)segment.text.length,
+                                flow->records};
+    record.check = log_check_end(check, &record);
+    outside_store_granule(&mirror->log[first & mask], granule_pack((const u8 *)&record));
+}
+
+// Logs bytes that the flow has begun to hold. Where they are `all` that it holds, its earlier
+// records no longer count.
+DEVICE_CALL void mirror_log(const struct mirror *mirror, struct flow *flow, struct segment segment,
+                            bool all) {
+    enum { MOST_RECORD_BYTES = 32768 };
+    if (all || !flow->logs)
+        flow->first_record = flow->records;
+    flow->logs = true;
+    while (segment.text.length) {
+        struct segment part = segment_before(segment, segment.seq + MOST_RECORD_BYTES);
+        segment = segment_from(segment, segment_end(part));
+        // Once the serial numbers are used up, the last one stays without a record.
+        u16 count = flow->records - flow->first_record;
+        if (count < 0xfffe)
+            mirror_log_record(mirror, flow, part);
+        flow->records += count < 0xffff;
+    }
 }

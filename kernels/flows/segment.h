@@ -53,6 +53,24 @@ DEVICE struct segment segment_from(struct segment segment, u32 seq) {
     return rest;
 }
 
+// Of sequence numbers.
+struct seq_range {
+    u32 begin, end;
+};
+
+DEVICE bool range_holds(struct seq_range range, u32 seq) {
+    return seq - range.begin < range.end - range.begin;
+}
+
+DEVICE struct seq_range range_hull(struct seq_range a, struct seq_range b) {
+    struct seq_range hull = {seq_min(a.begin, b.begin), seq_max(a.end, b.end)};
+    return hull;
+}
+
+DEVICE struct segment segment_within(struct segment segment, struct seq_range range) {
+    return segment_before(segment_from(segment, range.begin), range.end);
+}
+
 // The bytes at hand after the TCP or UDP header, or all those of a later fragment.
 DEVICE struct text packet_payload(const struct packet *packet) {
     const struct headers *headers = &packet->headers;

@@ -13,6 +13,7 @@ struct turn {
     u16 listed_before;          // see turns_link
     bool waits;                 // it has reached a stage that needs its turn
     bool has_key;
+    u16 source; // see struct lessee
     u32 now_s; // when the packet came
 };
 

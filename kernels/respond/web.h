@@ -35,8 +35,8 @@ DEVICE u32 web_response_bytes(const struct stage_call *call, u32 response) {
 }
 
 DEVICE u32 web_find_page(const struct stage_call *call, struct text path) {
-    if (!http_path_is_normal(path))
-        path = http_normalise_path(path, stage_scratch(call));
+    if (http_path_traits(path) & PATH_ABNORMAL)
+        path = http_normalise_path(path, false, stage_scratch(call));
     u32 count = STAGE_OPTIONS(call, struct respond_options)->pages.count;
     for (u32 i = ERROR_PAGE_COUNT; i < count; i++) {
         struct text known = program_text(call->context->program, web_page(call, i)->path);

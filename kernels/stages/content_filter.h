@@ -1,7 +1,8 @@
-// Rules on literal bytes in TCP and UDP payloads, also where a literal starts in earlier segments.
+// Rules on literal bytes in TCP and UDP payloads, also where a literal spans segments, in whatever
+// order those come.
 #pragma once
 
-#include "kernels/stages/filter.h"
+#include "kernels/content/passed.h"
 #include "kernels/text/literals.h"
 
 struct content_tables {
@@ -21,7 +22,7 @@ DEVICE void content_presearch(const struct program *program, const struct packet
                               u32 end, struct turn *turn) {
     const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
     const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
-    struct haystack haystack = {{NULL, 0}, packet_payload(packet)};
+    struct haystack haystack = {{NULL, 0}, packet_payload(packet), 0};
     struct literal_search search = literal_search_from(0);
     for (u32 bits = pipeline->content_filters; bits; bits &= bits - 1)
         search =
@@ -33,40 +34,40 @@ DEVICE void content_presearch(const struct program *program, const struct packet
     }
 }
 
-DEVICE bool flow_has_tail(const struct flow_table *table, const struct flow *flow) {
-    return flow->tail_length && table->tail_bytes == 1U << flow->tail_shift;
+// Finds the literals that start before the seam between the two texts, and end after it.
+DEVICE struct literal_search content_scan_seam(const struct program *program,
+                                               const struct literal_set *set, struct text before,
+                                               struct text after, struct literal_search search) {
+    u32 reach = set->longest - 1;
+    after.length = min_u32(after.length, reach);
+    if (!before.length || !after.length)
+        return search;
+    struct haystack haystack = {before, after, after.length};
+    u32 first = (before.length - min_u32(before.length, reach)) / STRETCH_BYTES * STRETCH_BYTES;
+    return literals_scan(program, set, haystack, first, before.length + after.length, search);
 }
 
-// The flow's last bytes, and those of the segment that follow them. Either may be empty.
-DEVICE struct haystack content_joint(const struct flow_table *table, const struct flow *flow,
-                                     struct segment segment) {
-    struct haystack joint = {text_of(flow_tail(table, flow), 0), segment.text};
-    if (flow_has_tail(table, flow) && segment_covers(segment, flow->tail_end)) {
-        joint.before.length = flow->tail_length;
-        joint.after = segment_from(segment, flow->tail_end).text;
+// Looks where the segment meets the bytes on either side of the holes that it fills.
+DEVICE_CALL struct literal_search content_scan_holes(const struct stage_call *call,
+                                                     const struct literal_set *set,
+                                                     struct literal_search search) {
+    const struct program *program = call->context->program;
+    struct lessee lessee = lessee_of(&call->context->common->flows, call->turn);
+    struct hole_list *list = passed_open_holes(call, &lessee);
+    for (u32 i = 0; list && i < list->count; i++) {
+        const struct hole *hole = hole_at(list, i);
+        struct segment part = segment_within(packet_segment(call->packet), hole->range);
+        if (!part.text.length)
+            continue;
+        struct text before = hole_edge(list, hole, EDGE_BEFORE);
+        before.length = part.seq == hole->range.begin ? before.length : 0;
+        search = content_scan_seam(program, set, before, part.text, search);
+        if (segment_end(part) == hole->range.end)
+            search = content_scan_seam(program, set, holes_join(list, before, part.text),
+                                       hole_edge(list, hole, EDGE_AFTER), search);
     }
-    return joint;
-}
-
-// After all of the pipeline's content filters have seen the segment.
-DEVICE_CALL void content_keep_tail(const struct flow_table *table, u32 most, struct flow *flow,
-                                   struct segment segment) {
-    if (flow_has_tail(table, flow) && !seq_before(flow->tail_end, segment_end(segment)))
-        return;
-    struct haystack joint = content_joint(table, flow, segment);
-    u8 *tail = flow_tail(table, flow);
-    u32 total = joint.before.length + joint.after.length;
-    u32 length = min_u32(total, most);
-    u32 kept = length - min_u32(length, joint.after.length);
-    ROLLED
-    for (u32 i = 0; i < kept; i++) // they move down within the tail
-        tail[i] = tail[joint.before.length - kept + i];
-    if (length) // there are no tails if every literal is one byte
-        bytes_copy_run(tail + kept, joint.after.bytes + joint.after.length - (length - kept),
-                       length - kept);
-    flow->tail_length = length;
-    flow->tail_shift = table->tail_bytes ? lowest_bit(table->tail_bytes) : 0;
-    flow->tail_end = segment_end(segment);
+    passed_close_holes(call, &lessee, list);
+    return search;
 }
 
 // The first rule from `from` on whose literals, if it has any, are in the packet.
@@ -75,20 +76,18 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     const struct content_tables *tables = content_tables_of(program, call->stage);
     const struct literal_set *set = &tables->literals;
     struct literal_search search = literal_search_from(from);
-    struct haystack own = {{NULL, 0}, packet_payload(call->packet)};
+    struct haystack own = {{NULL, 0}, packet_payload(call->packet), 0};
     if (call->turn->found_end)
         search = literals_scan(program, set, own, call->turn->found_begin, call->turn->found_end,
                                search);
-    if (call->flow && set->longest > 1) {
-        struct haystack joint =
-            content_joint(&call->context->common->flows, call->flow, packet_segment(call->packet));
-        u32 seam = joint.before.length;
-        joint.after.length = min_u32(joint.after.length, set->longest - 1);
-        if (seam && joint.after.length)
-            search = literals_scan(program, set, joint,
-                                   (seam - min_u32(seam, set->longest - 1)) / STRETCH_BYTES *
-                                       STRETCH_BYTES,
-                                   seam + joint.after.length, search);
+    const struct flow *flow = call->flow;
+    if (flow && flow->has_tail_end && set->longest > 1) {
+        struct segment segment = packet_segment(call->packet);
+        if (segment_covers(segment, flow->tail_end))
+            search = content_scan_seam(program, set, flow_tail(&call->context->common->flows, flow),
+                                       segment_from(segment, flow->tail_end).text, search);
+        if (flow->has_holes && seq_before(segment.seq, flow->tail_end))
+            search = content_scan_holes(call, set, search);
     }
     const u32 *plain = PROGRAM_AT(program, u32, tables->plain_rules.offset);
     for (u32 i = 0; i < tables->plain_rules.count && plain[i] < search.rule; i++)
@@ -111,9 +110,11 @@ DEVICE_CALL void content_filter_judge(struct stage_call call) {
     if (packet->outcome.verdict)
         return;
     if (packet_is_tcp_fragment(packet))
-        filter_undecided(&call, REASON_UNDECIDED_FRAGMENT, false);
-    else if (!call.flow && packet_is_segment(packet) && packet_segment(packet).text.length)
-        filter_undecided(&call, REASON_TABLE_FULL, false);
+        filter_undecided(&call, CAUSE_FRAGMENT, false);
+    else if (call.flow && call.flow->was_evicted)
+        filter_undecided(&call, CAUSE_FLOW_EVICTED, true);
+    else if (call.flow && passed_meets_lost_hole(&call))
+        filter_undecided(&call, cause_of_lost_buffer(&call), true);
 }
 
 DEVICE void content_filter_run(const struct stage_call *call) {

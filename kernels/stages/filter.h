@@ -8,7 +8,8 @@ struct rule {
     u32 match;
     u32 conditions; // offset of the filter's own
     u32 action;
-    u32 enforce;
+    u16 enforce;
+    u16 reads_payload; // it has keys beyond those of `match`
     u32 counter;
     u32 id; // from its name and its filter's, so that it means the same in any program
 };
@@ -17,8 +18,10 @@ struct filter {
     struct table rules;
     u32 id;
     u32 default_action, on_undecided, on_full, on_other;
+    bool sets_on_undecided, sets_on_full; // the spec does, so `drop` needs no rule beside it
     u32 max_head;
     u32 seen_counter, undecided_counter;
+    u32 cause_counters; // the first of CAUSE_COUNT
     u32 tables; // offset of the filter's own
 };
 
@@ -31,6 +34,7 @@ struct judgement {
     u32 rule;     // that decided, from 1
     u32 possible; // a bit for the action of each rule that may have fitted before that
     bool again;   // it has been judged and counted before
+    bool early;   // it will be judged again, so a dry run says nothing yet
 };
 
 DEVICE u32 fit_if(bool holds) {
@@ -51,7 +55,7 @@ DEVICE_CALL bool rule_matches_packet(const struct stage_call *call, const struct
 }
 
 DEVICE struct judgement judgement_start(const struct stage_call *call, bool again) {
-    struct judgement judgement = {filter_of(call)->default_action, 0, 0, again};
+    struct judgement judgement = {filter_of(call)->default_action, 0, 0, again, false};
     return judgement;
 }
 
@@ -84,7 +88,7 @@ DEVICE void judgement_take(struct judgement *judgement, const struct stage_call 
     if (decides) {
         judgement->action = rule->action;
         judgement->rule = index + 1;
-    } else if (action_drops(rule->action)) {
+    } else if (action_drops(rule->action) && !judgement->early) {
         stage_decide_by_rule(call, VERDICT_DROP, REASON_RULE, index + 1, false);
     }
 }
@@ -114,21 +118,4 @@ DEVICE bool judgement_apply(struct judgement judgement, const struct stage_call 
         filter_block(call, judgement.action, judgement.rule ? REASON_RULE : REASON_DEFAULT,
                      judgement.rule);
     return true;
-}
-
-// `lasting` where the connection cannot be judged from here on; or else a retransmission may fare
-// better.
-DEVICE_CALL void filter_undecided(const struct stage_call *call, enum reason reason, bool lasting) {
-    const struct filter *filter = filter_of(call);
-    stage_count(call, filter->undecided_counter);
-    if (!action_drops(reason == REASON_TABLE_FULL ? filter->on_full : filter->on_undecided))
-        return;
-    if (lasting)
-        filter_block(call, ACTION_DROP, reason, 0);
-    else
-        stage_drop(call, reason);
-}
-
-DEVICE bool packet_is_tcp_fragment(const struct packet *packet) {
-    return packet->headers.protocol == PROTOCOL_TCP && packet->headers.flags & IS_FRAGMENT;
 }

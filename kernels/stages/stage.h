@@ -28,7 +28,6 @@ struct stage_call {
     struct team team;
     // These only in the packet's turn; see process.h. Not every packet has a flow.
     NEAR(struct flow) flow;
-    NEAR(struct stream) stream; // the flow's, or else one to borrow
     NEAR(const struct turn) turn;
 };
 
@@ -47,6 +46,20 @@ DEVICE void stage_count(const struct stage_call *call, u32 counter) {
 // As many bytes as the packet has, for this packet alone, until the stage returns.
 DEVICE u8 *stage_scratch(const struct stage_call *call) {
     return call->context->scratch + call->packet->scratch;
+}
+
+DEVICE const struct pipeline *pipeline_of(const struct stage_call *call) {
+    return &call->context->program->pipelines[call->packet->pipeline];
+}
+
+// Only in the packet's turn.
+DEVICE struct lessee lessee_of(const struct flow_table *table, const struct turn *turn) {
+    struct lessee lessee = {table->pools, (u32)(turn->key.id >> 8), turn->source, turn->now_s};
+    return lessee;
+}
+
+DEVICE struct flow_extension *stage_flow_extension(const struct stage_call *call) {
+    return flow_extension(&call->context->common->flows, call->flow);
 }
 
 // Ends the packet's way through the pipeline, or in a dry run records that it would have.

@@ -4,16 +4,28 @@
 
 #include "kernels/streams/follow.h"
 
+DEVICE_CALL void stream_filters_take_fragment(struct stage_call call) {
+    const struct pipeline *pipeline = pipeline_of(&call);
+    if (call.flow && stream_ignores_fragment(pipeline, call.flow, call.packet))
+        return;
+    filters_undecided(&call, pipeline->stream_filters[MESSAGE_UNKNOWN], CAUSE_FRAGMENT, false);
+}
+
 DEVICE void stream_filters_run(const struct stage_call *call) {
     const struct packet *packet = call->packet;
-    const struct pipeline *pipeline = &call->context->program->pipelines[packet->pipeline];
+    const struct pipeline *pipeline = pipeline_of(call);
     if (!call->turn || call->number != lowest_bit(pipeline->stream_filters[MESSAGE_UNKNOWN]) + 1)
         return;
-    if (call->flow)
-        stream_note_packet(&call->flow->stream, packet, call->context->program->generation);
-    if (packet_is_tcp_fragment(packet) ||
-        (packet_is_segment(packet) && stream_has_work(pipeline, call->flow, packet)))
-        stream_inspect(*call);
+    if (packet_is_tcp_fragment(packet)) {
+        stream_filters_take_fragment(*call);
+    } else if (call->flow) {
+        struct stream *stream = &call->flow->stream;
+        u32 bytes = packet->headers.end - packet->headers.payload;
+        stream->carried = min_u32(stream->carried + bytes, MOST_SKIP_BYTES);
+        stream->in_body &= !bytes || seq_before(packet_data_end_seq(packet), stream->next);
+        if (stream_has_work(pipeline, call->flow, packet))
+            stream_inspect(*call);
+    }
 }
 
 DEVICE void http_filter_run(const struct stage_call *call) {

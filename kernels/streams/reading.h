@@ -3,16 +3,19 @@
 
 #include "kernels/stages/http_rules.h"
 #include "kernels/stages/tls_rules.h"
+#include "kernels/stages/undecided.h"
 #include "kernels/text/message.h"
 
 struct reading {
     struct stage_call call; // its stage is the filter that was last asked
     FAR(const struct pipeline) pipeline;
     NEAR(struct stream) stream;
-    struct holder holder;
+    struct lessee lessee;
     struct message message;
-    bool holds_start; // the held bytes of a stream being searched may begin a message
-    bool judged;      // a message of this packet has been
+    bool judged;   // a message of this packet has been
+    bool kept;     // bytes of this packet have been held
+    bool glancing; // `stream` is borrowed; see stream_glance
+    bool early;    // every sighting is SEEN_EARLY, and nothing is undecided or "other"
 };
 
 // How much of a message there is to judge.
@@ -20,30 +23,27 @@ enum sighting {
     SEEN_FIRST,
     SEEN_AGAIN,      // it has been reported and counted
     SEEN_UNFINISHED, // it lacks its empty line, but some servers would answer it
+    SEEN_EARLY,      // there may be no later chance, but only a drop counts
 };
 
 DEVICE bool reading_dropped(const struct reading *reading) {
     return reading->call.packet->outcome.verdict;
 }
 
-// Turns to the next of the filters in `*bits`, unless one has dropped the packet.
-DEVICE bool reading_next_filter(struct reading *reading, u32 *bits) {
-    if (!*bits || reading_dropped(reading))
-        return false;
-    u32 index = lowest_bit(*bits);
-    *bits &= *bits - 1;
-    reading->call.stage =
-        PROGRAM_AT(reading->call.context->program, struct stage, reading->pipeline->stages.offset) +
-        index;
-    reading->call.number = index + 1;
-    return true;
+DEVICE struct held *reading_held(const struct reading *reading) {
+    return &reading->call.flow->held;
+}
+
+// The held bytes from `seq` up to the next gap.
+DEVICE struct text reading_run(const struct reading *reading, u32 seq) {
+    return held_run(&reading->lessee, reading_held(reading), seq);
 }
 
 // For the filters of that kind, or for all if it is unknown.
-DEVICE_CALL void reading_undecided(struct reading *reading, u32 kind, enum reason reason,
-                                   bool lasting) {
-    for (u32 bits = reading->pipeline->stream_filters[kind]; reading_next_filter(reading, &bits);)
-        filter_undecided(&reading->call, reason, lasting);
+DEVICE void reading_undecided(struct reading *reading, u32 kind, enum undecided_cause cause,
+                              bool lasting) {
+    if (!reading->early)
+        filters_undecided(&reading->call, reading->pipeline->stream_filters[kind], cause, lasting);
 }
 
 // The filters to which payload of that kind is "other". A dry run vouches for none that enforces.
@@ -56,8 +56,10 @@ DEVICE u32 filters_that_find_other(const struct pipeline *pipeline, u32 kind) {
 
 // A stream that is being searched may yet bring a message, so only its packet is dropped.
 DEVICE_CALL void reading_other(struct reading *reading, u32 kind) {
-    u32 bits = reading->stream->excused ? 0 : filters_that_find_other(reading->pipeline, kind);
-    while (reading_next_filter(reading, &bits)) {
+    // Under a fork, the same bytes may be a body.
+    bool excused = reading->stream->excused || reading->stream->fork_count || reading->early;
+    u32 bits = excused ? 0 : filters_that_find_other(reading->pipeline, kind);
+    while (filters_next(&reading->call, &bits)) {
         if (!action_drops(filter_of(&reading->call)->on_other))
             continue;
         if (reading->stream->mode == STREAM_SEARCHING)
@@ -69,10 +71,11 @@ DEVICE_CALL void reading_other(struct reading *reading, u32 kind) {
 
 // Returns false if the outcome hangs on bytes that are missing. `request` is NULL for TLS.
 DEVICE_CALL bool reading_apply_rules(struct reading *reading, const struct http_request *request,
-                                     bool again) {
+                                     u32 sighting) {
     const struct stage_call *call = &reading->call;
     const struct program *program = call->context->program;
-    struct judgement judgement = judgement_start(call, again);
+    struct judgement judgement = judgement_start(call, sighting == SEEN_AGAIN || sighting == SEEN_EARLY);
+    judgement.early = sighting == SEEN_EARLY;
     const struct rule *rule = filter_rule(call, 0);
     for (u32 i = 0, count = filter_of(call)->rules.count; i < count && !judgement.rule;
          i++, rule++) {
@@ -84,25 +87,48 @@ DEVICE_CALL bool reading_apply_rules(struct reading *reading, const struct http_
     return judgement_apply(judgement, call);
 }
 
+// Whether the filter's verdict hangs on a field that servers would read differently.
+DEVICE_CALL bool reading_hangs_on_doubt(const struct reading *reading,
+                                        const struct http_request *request) {
+    const struct stage_call *call = &reading->call;
+    const struct filter *filter = filter_of(call);
+    u32 outcomes = 0; // a bit for passing, and one for dropping
+    for (u32 i = 0; i < filter->rules.count; i++) {
+        const struct rule *rule = filter_rule(call, i);
+        if (rule->action == ACTION_COUNT || !rule->enforce || !rule_matches_packet(call, rule))
+            continue;
+        u32 fit = http_rule_fit_in_doubt(call->context->program, rule, request);
+        outcomes |= (fit != FIT_NO) << action_drops(rule->action);
+        if (fit == FIT_YES)
+            return outcomes == 3;
+    }
+    return (outcomes | 1U << action_drops(filter->default_action)) == 3;
+}
+
+DEVICE bool reading_is_ambiguous(const struct reading *reading, const struct http_request *request) {
+    return message_is_ambiguous(&reading->message) ||
+           (request && (request->head->host_unclear || request->head->has_odd_lines) &&
+            reading_hangs_on_doubt(reading, request));
+}
+
 // A drop that the visible bytes warrant stands even where the rest cannot be judged.
 DEVICE void reading_ask_filter(struct reading *reading, const struct http_request *request,
                                u32 sighting, bool over_limit) {
     const struct stage_call *call = &reading->call;
-    const struct message *message = &reading->message;
-    bool certain = reading_apply_rules(reading, request, sighting == SEEN_AGAIN);
+    bool certain = reading_apply_rules(reading, request, sighting);
     if (request && request->head->other_host.bytes && !reading_dropped(reading)) {
         struct http_request other = *request;
         other.host = name_of_host(request->head->other_host);
-        reading_apply_rules(reading, &other, true);
+        reading_apply_rules(reading, &other, sighting == SEEN_EARLY ? SEEN_EARLY : SEEN_AGAIN);
     }
-    if (reading_dropped(reading) || sighting == SEEN_AGAIN)
+    if (reading_dropped(reading) || sighting == SEEN_AGAIN || sighting == SEEN_EARLY)
         return;
-    if (over_limit || message->length > filter_of(call)->max_head)
-        filter_undecided(call, REASON_UNDECIDED_TOO_LONG, true);
-    else if (message_is_ambiguous(message))
-        filter_undecided(call, REASON_UNDECIDED_AMBIGUOUS, true);
+    if (over_limit || reading->message.length > filter_of(call)->max_head)
+        filter_undecided(call, CAUSE_TOO_LONG, true);
+    else if (reading_is_ambiguous(reading, request))
+        filter_undecided(call, CAUSE_AMBIGUOUS, true);
     else if (!certain && sighting == SEEN_UNFINISHED)
-        filter_undecided(call, REASON_UNDECIDED_INCOMPLETE, true);
+        filter_undecided(call, CAUSE_INCOMPLETE, true);
 }
 
 DEVICE void reading_report(const struct reading *reading) {
@@ -128,16 +154,22 @@ DEVICE void reading_report(const struct reading *reading) {
     }
 }
 
-// A path from earlier segments may need more room than the packet's own.
-DEVICE bool reading_normalise(struct reading *reading, struct text *path, struct lease *lease) {
-    const struct holder *holder = &reading->holder;
-    if (!path->bytes || http_path_is_normal(*path))
+// A path from earlier segments, or one that is read in two ways, may need more room than the
+// packet's own.
+DEVICE bool reading_normalise(struct reading *reading, struct http_request *request,
+                              struct lease *lease) {
+    struct text path = request->path;
+    u32 traits = http_path_traits(path);
+    if (!traits)
         return true;
-    bool fits = path->length <= reading->call.packet->length;
-    if (!fits && !lease_take(holder->pools, path->length, holder->seed, holder->now_s, lease))
+    u32 bytes = traits & PATH_HAS_PARAMETERS ? 2 * path.length : path.length;
+    bool fits = bytes <= reading->call.packet->length;
+    if (!fits && !lease_take(&reading->lessee, bytes, true, lease))
         return false;
-    *path = http_normalise_path(*path, fits ? stage_scratch(&reading->call)
-                                            : lease_bytes(holder->pools, *lease));
+    u8 *room = fits ? stage_scratch(&reading->call) : lease_bytes(&reading->lessee, *lease);
+    request->path = http_normalise_path(path, false, room);
+    if (traits & PATH_HAS_PARAMETERS)
+        request->bare_path = http_normalise_path(path, true, room + path.length);
     return true;
 }
 
@@ -147,21 +179,35 @@ DEVICE_CALL void reading_judge(struct reading *reading, u32 sighting, bool over_
     const struct message *message = &reading->message;
     bool http = message->kind == MESSAGE_HTTP;
     u32 bits = reading->pipeline->stream_filters[message->kind];
-    reading->judged = true;
+    sighting = reading->early ? (u32)SEEN_EARLY : sighting;
+    if (sighting == SEEN_EARLY)
+        bits &= reading_dropped(reading) ? 0 : reading->pipeline->enforces;
+    else
+        reading->judged = true;
     if (!bits)
         return;
     if (sighting == SEEN_FIRST)
         reading_report(reading);
-    struct http_request request = {NULL, {NULL, 0}, {NULL, 0}};
+    struct http_request request = {NULL, {NULL, 0}, {NULL, 0}, {NULL, 0}};
     struct lease lease = {0, 0, 0};
     if (http)
         request = http_request_of(&message->head);
-    if (!reading_normalise(reading, &request.path, &lease))
-        reading_undecided(reading, MESSAGE_HTTP, REASON_TABLE_FULL, true);
-    while (reading_next_filter(reading, &bits))
+    if (!reading_normalise(reading, &request, &lease))
+        reading_undecided(reading, MESSAGE_HTTP, CAUSE_NO_BUFFER, true);
+    while (filters_next(&reading->call, &bits))
         reading_ask_filter(reading, http ? &request : NULL, sighting, over_limit);
-    if (sighting == SEEN_UNFINISHED && reading_dropped(reading))
+    if ((sighting == SEEN_UNFINISHED || sighting == SEEN_EARLY) && reading_dropped(reading))
         reading_report(reading);
-    if (lease.word)
-        lease_set(reading->holder.pools, &lease, LEASE_FREE);
+    lease_close(&reading->lessee, &lease, LEASE_FREE);
+}
+
+// Judges a message that is not whole, as far as its bytes go.
+DEVICE_CALL void reading_judge_part(struct reading *reading, struct text text, u32 sighting) {
+    text = text_from(text, message_lead_bytes(text));
+    if (!text.length || reading_dropped(reading))
+        return;
+    text.length = min_u32(text.length, STREAM_WINDOW_BYTES);
+    message_read(text, &reading->message);
+    if (reading->message.likeness == LIKE_SURELY)
+        reading_judge(reading, sighting, false);
 }

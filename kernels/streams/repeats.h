@@ -7,10 +7,10 @@
 // In a connection that was picked up, it is the place in the stream that is in doubt.
 DEVICE void stream_meet_other_bytes(struct reading *reading) {
     if (reading->call.flow->opened) {
-        reading_undecided(reading, reading->stream->kind, REASON_UNDECIDED_AMBIGUOUS, true);
+        reading_undecided(reading, reading->stream->kind, CAUSE_AMBIGUOUS, true);
         return;
     }
-    holder_forget(&reading->holder);
+    held_forget(&reading->lessee, reading_held(reading));
     stream_lose_place(reading->stream, false);
 }
 
@@ -28,21 +28,6 @@ DEVICE_CALL void repeat_judge(struct reading *reading, struct text text) {
         stream_meet_other_bytes(reading);
 }
 
-// Between two reloads the stream may have gone by without a filter. A gap is then not the server's.
-DEVICE void stream_note_packet(struct stream *stream, const struct packet *packet, u32 generation) {
-    u32 bytes = packet->headers.end - packet->headers.payload;
-    bool syn = packet->headers.tcp_flags & TCP_SYN;
-    if (!bytes && !syn)
-        return;
-    if ((u16)(generation - stream->generation + 1) > 2 && !syn && stream_is_followed(stream) &&
-        seq_before(stream->next + stream->pending, packet_seq(packet))) {
-        stream_lose_place(stream, true);
-        stream->searched_long = false;
-    }
-    stream->generation = generation;
-    stream->carried = min_u32(stream->carried + bytes, MOST_SKIP_BYTES);
-}
-
 // Later bytes take the same sequence numbers again.
 DEVICE bool stream_may_have_wrapped(const struct stream *stream) {
     return stream->carried == MOST_SKIP_BYTES;
@@ -50,7 +35,7 @@ DEVICE bool stream_may_have_wrapped(const struct stream *stream) {
 
 // A keep-alive probe repeats the last byte's number, with any byte (RFC 9293 section 3.8.4).
 DEVICE bool segment_is_probe(const struct stream *stream, struct segment segment) {
-    return segment.text.length == 1 && segment_end(segment) == stream->next + stream->pending;
+    return segment.text.length == 1 && segment_end(segment) == stream_awaited(stream);
 }
 
 DEVICE bool segment_repeats_message(const struct stream *stream, struct segment segment) {
@@ -61,18 +46,18 @@ DEVICE bool segment_repeats_message(const struct stream *stream, struct segment 
 }
 
 DEVICE_CALL void stream_take_repeat(struct reading *reading, struct segment segment) {
-    struct holder *holder = &reading->holder;
     u32 start = reading->stream->last_start;
     u32 length = reading->stream->last_length;
     segment = segment_from(segment, start);
-    holder_open(holder);
-    u32 known = min_u32(holder_run(holder, start).length, length);
+    held_open(&reading->lessee, reading_held(reading));
+    u32 known = min_u32(reading_run(reading, start).length, length);
     if (segment.seq == start && segment.text.length >= length && known < length) {
         repeat_judge(reading, segment.text);
         return;
     }
-    u32 result = holder_add(holder, start, segment_before(segment, start + length));
-    struct text run = holder_run(holder, start);
+    u32 result = held_add(&reading->lessee, reading_held(reading), start,
+ segment_before(segment, start + length), false);
+    struct text run = reading_run(reading, start);
     run.length = min_u32(run.length, length);
     if (result == HOLD_CONFLICT)
         stream_meet_other_bytes(reading);
@@ -94,4 +79,11 @@ DEVICE bool segment_precedes_origin(const struct flow *flow, struct segment segm
     return !flow->opened && stream->kind && stream->mode != STREAM_SEARCHING &&
            segment.text.length && stream->origin - segment.seq - 1 < STREAM_WINDOW_BYTES &&
            stream->next - stream->origin < 2U * MOST_SKIP_BYTES && !stream_may_have_wrapped(stream);
+}
+
+// The bytes between such a message and the origin were never put in order, and cannot be now.
+DEVICE void stream_take_earlier(struct reading *reading, struct segment segment) {
+    struct text text = segment_before(segment, reading->stream->origin).text;
+    if (!stream_glance(reading, text, false) && message_likeness(text) >= LIKE_START)
+        reading_undecided(reading, reading->stream->kind, CAUSE_GAP, true);
 }

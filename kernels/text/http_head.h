@@ -17,7 +17,10 @@ struct http_head {
     bool has_version;
     bool chunked;
     bool opens_tunnel; // or asks to: CONNECT, or an upgrade
-    bool ambiguous;    // servers would disagree on its host, its headers or where it ends
+    bool body_optional; // a server may take the next request in the body's place
+    bool ambiguous;     // servers would disagree on where it ends
+    bool host_unclear;  // or on its host
+    bool has_odd_lines; // see http_line_is_odd
 };
 
 DEVICE bool byte_is_token(u8 byte) { // RFC 9110 section 5.6.2
@@ -89,16 +92,34 @@ DEVICE bool http_cut_version(struct text *line) {
     return true;
 }
 
-DEVICE void http_read_content_length(struct http_head *head, struct text value, bool repeated) {
-    u64 length = 0;
-    head->ambiguous |= value.length == 0 || value.length > 18;
+// Returns false unless the text is a number of up to 64 bits.
+DEVICE bool http_read_number(struct text text, u64 *number) {
+    bool sound = text.length;
+    *number = 0;
     ROLLED
-    for (u32 i = 0; i < value.length; i++) {
-        head->ambiguous |= !byte_is_digit(value.bytes[i]);
-        length = length * 10 + (value.bytes[i] & 0xf);
+    for (u32 i = 0; i < text.length; i++) {
+        u32 digit = text.bytes[i] & 0xf;
+        sound &= byte_is_digit(text.bytes[i]) && *number <= ~0ULL / 10 &&
+                 *number * 10 + digit >= digit;
+        *number = *number * 10 + digit;
     }
-    head->ambiguous |= repeated && length != head->body_length;
-    head->body_length = length;
+    return sound;
+}
+
+// A proxy that joins repeated lines leaves a list of equal lengths (RFC 9110 section 8.6).
+DEVICE_CALL void http_read_content_length(struct http_head *head, struct text value,
+                                          bool repeated) {
+    ROLLED
+    for (bool more = true; more; repeated = true) {
+        u32 comma = text_find(value, ',');
+        u64 length;
+        head->ambiguous |= !http_read_number(text_trim(text_before(value, comma)), &length) ||
+                           (repeated && length != head->body_length);
+        head->body_length = length;
+        more = comma < value.length;
+        value = text_from(value, comma + more);
+    }
+    head->body_optional |= head->body_length >> 63; // a server may read it as negative
 }
 
 // RFC 9112 section 6.3: the last coding must be chunked, and nothing else may give the length.
@@ -117,14 +138,33 @@ DEVICE void http_read_host(struct http_head *head, struct text value) {
         head->host = value;
     } else if (!text_equal_nocase(head->host, value)) {
         head->other_host = value;
-        head->ambiguous = true;
+        head->host_unclear = true;
     }
+}
+
+// RFC 9112 sections 5.1 and 5.2: a folded line, or a blank before the colon. Servers join such a
+// line to the one before, or take it as a header, or skip it, or refuse the request.
+DEVICE bool http_line_is_odd(struct text name, struct text value) {
+    return name.length && (byte_is_blank(name.bytes[0]) ||
+                           (value.bytes && byte_is_blank(name.bytes[name.length - 1])));
+}
+
+// For a header whose value an odd line may change.
+DEVICE_CALL void http_doubt_field(struct http_head *head, struct text name) {
+    name = text_trim(name);
+    head->has_odd_lines = true;
+    head->host_unclear |= text_equal_nocase(name, TEXT("host"));
+    head->body_optional |= text_equal_nocase(name, TEXT("expect"));
+    head->opens_tunnel |= text_equal_nocase(name, TEXT("upgrade"));
+    head->ambiguous |= text_equal_nocase(name, TEXT("content-length")) ||
+                       text_equal_nocase(name, TEXT("transfer-encoding"));
 }
 
 // Returns whether the empty line was reached.
 DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
     bool has_length = false;
     struct text line;
+    struct text previous = text_before(*rest, 0);
     ROLLED
     while (http_take_line(rest, &line)) {
         if (!line.length)
@@ -133,23 +173,48 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
         struct text name;
         struct text value;
         http_split_field(line, &name, &value);
-        if (!value.bytes && !byte_is_blank(line.bytes[0]))
+        bool folded = byte_is_blank(line.bytes[0]);
+        if (folded) {
+            http_doubt_field(head, previous);
+            head->ambiguous |= !text_skip_blanks(line).length; // it may pass for the empty line
+        } else {
+            previous = name;
+        }
+        if (!value.bytes)
             continue;
-        // RFC 9112 sections 5.1 and 5.2: a blank before the colon, or a folded line.
-        if (name.length &&
-            (byte_is_blank(name.bytes[0]) || byte_is_blank(name.bytes[name.length - 1]))) {
-            head->ambiguous = true;
+        if (http_line_is_odd(name, value)) {
+            http_doubt_field(head, name);
         } else if (text_is_keyword(name, TEXT("host"))) {
             http_read_host(head, text_trim(value));
         } else if (text_is_keyword(name, TEXT("content-length"))) {
-            http_read_content_length(head, text_trim(value), has_length);
+            http_read_content_length(head, value, has_length);
             has_length = true;
         } else if (text_is_keyword(name, TEXT("transfer-encoding"))) {
             http_read_codings(head, value);
         } else if (text_is_keyword(name, TEXT("upgrade"))) {
             head->opens_tunnel = true;
+        } else if (text_is_keyword(name, TEXT("expect"))) {
+            head->body_optional = true; // RFC 9110 section 10.1.1
         }
         head->ambiguous |= has_length && head->chunked;
+    }
+    return false;
+}
+
+// Whether an odd line may add a header of that name, or change its value.
+DEVICE_CALL bool http_field_is_unclear(const struct http_head *head, struct text wanted) {
+    struct text rest = head->fields;
+    struct text line;
+    bool in_wanted = false;
+    while (head->has_odd_lines && http_take_line(&rest, &line)) {
+        struct text name;
+        struct text value;
+        http_split_field(line, &name, &value);
+        bool folded = byte_is_blank(line.bytes[0]);
+        bool named = value.bytes && text_equal_nocase(text_trim(name), wanted);
+        if ((folded && in_wanted) || (named && http_line_is_odd(name, value)))
+            return true;
+        in_wanted = named;
     }
     return false;
 }
@@ -178,16 +243,20 @@ DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
     if (text_is_keyword(method, TEXT("pri")) && text_is_keyword(target, TEXT("*")))
         return LIKE_NOT; // HTTP/2's preface
 
-    struct http_head read = {method,      target, {NULL, 0}, {NULL, 0}, {rest.bytes, 0}, 0, 0,
-                             has_version, false,  false,     false};
-    read.opens_tunnel = text_is_keyword(method, TEXT("connect"));
+    bytes_clear_words(head, sizeof *head);
+    head->method = method;
+    head->target = target;
+    head->fields.bytes = rest.bytes;
+    head->has_version = has_version;
+    head->opens_tunnel = text_is_keyword(method, TEXT("connect"));
     if (!whole_line) {
         u32 end = text_find(line, ' ');
-        read.target = end < line.length ? text_before(line, end) : text_of(NULL, 0);
-    } else if (!has_version || http_read_fields(&read, &rest)) { // HTTP/0.9 has no header lines
-        read.length = rest.bytes - bytes.bytes;
+        head->target = end < line.length ? text_before(line, end) : text_of(NULL, 0);
+    } else if (!has_version || http_read_fields(head, &rest)) { // HTTP/0.9 has no header lines
+        head->length = rest.bytes - bytes.bytes;
     }
-    *head = read;
+    // HTTP/1.0 has no chunks, and some servers then overlook the header.
+    head->body_optional |= head->chunked && line.bytes[text_trim(line).length - 1] == '0';
     return LIKE_SURELY;
 }
 

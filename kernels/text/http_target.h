@@ -37,16 +37,20 @@ DEVICE struct http_target http_split_target(struct text method, struct text targ
     return split;
 }
 
-DEVICE bool http_path_is_normal(struct text path) {
+// What a path has that a server would not take literally.
+enum { PATH_ABNORMAL = 1, PATH_HAS_PARAMETERS = 2 };
+
+DEVICE u32 http_path_traits(struct text path) {
+    u32 traits = 0;
     u8 previous = 0;
     ROLLED
     for (u32 i = 0; i < path.length; i++) {
         u8 byte = path.bytes[i];
-        if (byte == '%' || (previous == '/' && (byte == '/' || byte == '.')))
-            return false;
+        traits |= byte == '%' || (previous == '/' && (byte == '/' || byte == '.'));
+        traits |= byte == ';' ? PATH_HAS_PARAMETERS : 0;
         previous = byte;
     }
-    return true;
+    return traits;
 }
 
 // Returns the new length of a path whose last segment has just ended (RFC 3986 section 5.2.4).
@@ -65,11 +69,16 @@ DEVICE u32 http_drop_dot_segment(const u8 *path, u32 length) {
 }
 
 // Decodes once, then removes dot segments and repeated slashes. `out` holds path.length bytes.
-DEVICE_CALL struct text http_normalise_path(struct text path, u8 *out) {
+// Servlet containers first cut each segment's ";parameters", which other servers take as its text.
+DEVICE_CALL struct text http_normalise_path(struct text path, bool cuts_parameters, u8 *out) {
     u32 length = 0;
     ROLLED
     for (u32 i = 0; i < path.length; i++) {
         u8 byte = path.bytes[i];
+        if (byte == ';' && cuts_parameters) {
+            i += text_find(text_from(path, i), '/') - 1;
+            continue;
+        }
         if (byte == '%' && i + 2 < path.length) {
             u32 high = byte_hex_value(path.bytes[i + 1]);
             u32 low = byte_hex_value(path.bytes[i + 2]);

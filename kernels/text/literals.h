@@ -34,6 +34,7 @@ struct literal_set {
 // What a stream had sent before, and the bytes that follow it directly.
 struct haystack {
     struct text before, after;
+    u32 searched; // so many bytes at the end came earlier, and no literal may start in them
 };
 
 // Counts only literals that end in `after`, of the rules from `from_rule` on.
@@ -58,8 +59,9 @@ DEVICE bool literal_lies_at(const struct program *program, struct literal litera
     const u8 *bytes = PROGRAM_AT(program, u8, literal.bytes);
     u32 start = window_end - literal.window_end;
     u32 end = start + literal.length;
-    if (window_end < literal.window_end || end <= haystack.before.length ||
-        end > haystack.before.length + haystack.after.length)
+    u32 total = haystack.before.length + haystack.after.length;
+    if (window_end < literal.window_end || end <= haystack.before.length || end > total ||
+        start >= total - haystack.searched)
         return false;
     ROLLED
     for (u32 i = 0; i < literal.length; i++) {

@@ -124,6 +124,13 @@ static bool mortal_share(struct crew *crew, struct region region, struct error *
     return region.start || fail(error, "there is nothing to share");
 }
 
+static bool mortal_read_clock(struct crew *crew, u64 *now_ns, struct error *error) {
+    (void)crew;
+    (void)error;
+    *now_ns = lane_steady_ns();
+    return true;
+}
+
 static bool mortal_start(struct crew *crew, struct error *error) {
     void *lines = arena_allocate(&memory, schedules_bytes(crew->plans, crew->count) + 1);
     schedules_lay_out(crew->plans, crew->count, lines, NULL);
@@ -158,8 +165,7 @@ static void mortal_finish(struct crew *crew) {
 }
 
 extern const struct backend mortal_backend __asm__("__wrap_gpu_backend");
-const struct backend mortal_backend = {mortal_open,  mortal_reserve, mortal_write, mortal_share,
-                                       mortal_start, mortal_halt,    mortal_finish};
+const struct backend mortal_backend = {.open = mortal_open, .reserve = mortal_reserve, .write = mortal_write, .share = mortal_share, .read_clock = mortal_read_clock, .start = mortal_start, .halt = mortal_halt, .finish = mortal_finish};
 
 bool mortal_find(struct device_request request, struct device *device,
                  struct error *error) __asm__("__wrap_gpu_find");

@@ -50,10 +50,11 @@ static void patterns_agree_with_fnmatch(void **state) {
     for (u32 i = 0; i < 100000; i++) {
         char pattern[8] = "";
         char value[8] = "";
-        random_word(&random, "ab/*", pattern);
-        random_word(&random, "aab/*", value);
-        assert_int_equal(pattern_matches(text_of_string(pattern), text_of_string(value)),
-                         fnmatch(pattern, value, 0) == 0);
+        random_word(&random, "aAb/*", pattern);
+        random_word(&random, "aaAb/*", value);
+        bool nocase = i % 2;
+        assert_int_equal(pattern_matches(text_of_string(pattern), text_of_string(value), nocase),
+                         fnmatch(pattern, value, nocase ? FNM_CASEFOLD : 0) == 0);
     }
 }
 
@@ -68,7 +69,7 @@ static void paths_are_normalised(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         u8 out[32];
-        out[http_normalise_path(text_of_string(cases[i][0]), out).length] = '\0';
+        out[http_normalise_path(text_of_string(cases[i][0]), false, out).length] = '\0';
         assert_string_equal((char *)out, cases[i][1]);
     }
 }

@@ -62,6 +62,16 @@ static bool gpu_write(struct crew *crew, void *target, const void *source, size_
     return sound;
 }
 
+static bool gpu_read_clock(struct crew *crew, u64 *now_ns, struct error *error) {
+    const char *task = "read the GPU's clock";
+    u64 *reading = gpu_reserve(crew, sizeof *reading, error);
+    void *arguments[] = {(void *)&reading};
+    dim3 one = {1, 1, 1};
+    return reading &&
+           cuda_ok(cudaLaunchKernel(gpu_clock_kernel(), one, one, arguments, 0, NULL), task, error) &&
+           cuda_ok(cudaMemcpy(now_ns, reading, sizeof *now_ns, cudaMemcpyDeviceToHost), task, error);
+}
+
 static bool add_schedules(struct crew *crew, struct gpu *gpu, struct error *error) {
     const struct engine *engine = crew->engine;
     size_t bytes = schedules_bytes(crew->plans, crew->count);
@@ -244,5 +254,4 @@ static void gpu_finish(struct crew *crew) {
     free(gpu);
 }
 
-const struct backend gpu_backend = {gpu_open,  gpu_reserve, gpu_write, gpu_share,
-                                    gpu_start, gpu_halt,    gpu_finish};
+const struct backend gpu_backend = {.open = gpu_open, .reserve = gpu_reserve, .write = gpu_write, .share = gpu_share, .read_clock = gpu_read_clock, .start = gpu_start, .halt = gpu_halt, .finish = gpu_finish};

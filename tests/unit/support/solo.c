@@ -8,8 +8,9 @@ struct solo *solo_create(const struct program *program, u32 flows) {
     solo->memory = allocate(common_bytes(&shape) + 256, 1);
     solo->common = common_lay_out(&shape, (u8 *)round_up((size_t)solo->memory, 256));
     struct flow_table *table = &solo->common.flows;
-    table->tail_bytes = power_of_two_from(program->tail_bytes);
-    table->tails = allocate((size_t)table->bucket_count * BUCKET_FLOWS, table->tail_bytes);
+    table->tail_size = TAIL_SIZES - 1;
+    table->tails[table->tail_size] =
+        allocate((size_t)table->bucket_count * BUCKET_FLOWS, tail_bytes_of(table->tail_size));
     solo->context =
         (struct stage_context){program,       allocate(program->counter_count, sizeof(u64)),
                                &solo->events, NULL,
@@ -19,7 +20,7 @@ struct solo *solo_create(const struct program *program, u32 flows) {
 
 void solo_free(struct solo *solo) {
     free(solo->context.counters);
-    free(solo->common.flows.tails);
+    free(solo->common.flows.tails[TAIL_SIZES - 1]);
     free(solo->memory);
     free(solo);
 }

@@ -1,0 +1,230 @@
+#include "daemon/engine/mirror_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define MAGIC "gpuwire flows\n"
+#define NAME "flows"
+#define NEW_NAME "flows.new"
+#define SHARED_PREFIX "/dev/shm/gpuwire-flows-"
+
+enum { VERSION = 1, HEADER_BYTES = 4096 };
+
+struct path {
+    char text[PATH_MAX];
+};
+
+static struct path path_in(const char *directory, const char *name) {
+    struct path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", directory, name);
+    return path;
+}
+
+static char *copy_of(const char *text) {
+    return memcpy(allocate(strlen(text) + 1, 1), text, strlen(text) + 1);
+}
+
+u32 mirror_port_id(const char *name) {
+    u32 hash = 0x811c9dc5U; // FNV-1a
+    for (; *name; name++)
+        hash = (hash ^ (u8)*name) * 0x01000193U;
+    return hash | 1;
+}
+
+static size_t marks_bytes(const struct mirror_header *header) {
+    return (size_t)header->bucket_count * BUCKET_FLOWS * sizeof(struct mark);
+}
+
+static size_t tombstones_bytes(const struct mirror_header *header) {
+    return (size_t)header->bucket_count * sizeof(struct tombstone_mark);
+}
+
+static size_t file_bytes(const struct mirror_header *header) {
+    return round_up(HEADER_BYTES + marks_bytes(header) + tombstones_bytes(header) +
+                        (size_t)header->log_granules * GRANULE_BYTES,
+                    HEADER_BYTES);
+}
+
+const struct mirror_header *mirror_file_header(const struct mirror_file *file) {
+    return file->region.start;
+}
+
+struct mirror mirror_file_parts(const struct mirror_file *file,
+                                const struct mirror_header *header) {
+    u8 *marks = (u8 *)file->region.start + HEADER_BYTES;
+    u8 *tombstones = marks + marks_bytes(header);
+    return (struct mirror){.marks = (struct mark *)marks,
+                           .tombstones = (struct tombstone_mark *)tombstones,
+                           .log = (struct granule *)(tombstones + tombstones_bytes(header)),
+                           .log_granules = header->log_granules};
+}
+
+bool mirror_file_map(struct mirror_file *file, const struct mirror_header *header,
+                     struct error *error) {
+    *file = (struct mirror_file){0};
+    return region_map_lazily(&file->region, file_bytes(header), error);
+}
+
+// The target, if the path is a link to one of the files in shared memory, and else "".
+static struct path shared_target(const char *link) {
+    struct path target = {""};
+    if (readlink(link, target.text, sizeof target.text - 1) < 0 ||
+        strncmp(target.text, SHARED_PREFIX, strlen(SHARED_PREFIX)) != 0 ||
+        strchr(target.text + strlen(SHARED_PREFIX), '/'))
+        target.text[0] = '\0';
+    return target;
+}
+
+static void remove_file(const char *path) {
+    unlink(shared_target(path).text);
+    unlink(path);
+}
+
+// Linux lets a device pin the pages of a file only where they are never written back to a disk.
+static int open_new(struct mirror_file *file, bool pinnable) {
+    struct path path = path_in(file->directory, NEW_NAME);
+    struct statfs system;
+    remove_file(path.text);
+    if (!pinnable || (statfs(file->directory, &system) == 0 && system.f_type == TMPFS_MAGIC))
+        return open(path.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    file->shared_path = copy_of(SHARED_PREFIX "XXXXXX");
+    int fd = mkostemp(file->shared_path, O_CLOEXEC);
+    if (fd < 0 || symlink(file->shared_path, path.text) == 0)
+        return fd;
+    int cause = errno;
+    unlink(file->shared_path);
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+// All of its space is claimed at once, or a full file system would end a worker with SIGBUS.
+static bool put_file_behind(struct mirror_file *file, bool pinnable, struct error *error) {
+    struct region region = file->region;
+    int fd = open_new(file, pinnable);
+    int cause = fd < 0 ? errno : posix_fallocate(fd, 0, (off_t)region.bytes);
+    if (!cause && mmap(region.start, region.bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                       fd, 0) == MAP_FAILED)
+        cause = errno;
+    if (fd >= 0)
+        close(fd);
+    if (!cause)
+        return true;
+    remove_file(path_in(file->directory, NEW_NAME).text);
+    return fail(error,
+                "cannot save the flows, in %zu MiB in %s: %s; make room there, or set a smaller "
+                "engine.flows",
+                region.bytes >> 20, file->shared_path ? "/dev/shm" : file->directory,
+                strerror(cause));
+}
+
+bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
+                        const char *directory, bool pinnable, struct error *error) {
+    free(file->directory); // of an attempt that failed
+    free(file->shared_path);
+    file->shared_path = NULL;
+    file->directory = directory ? copy_of(directory) : NULL;
+    if (directory && !put_file_behind(file, pinnable, error))
+        return false;
+    struct mirror_header *own = file->region.start;
+    *own = *header;
+    own->version = VERSION;
+    memcpy(own->magic, MAGIC, sizeof MAGIC);
+    return true;
+}
+
+static bool replace_with_new(const char *directory) {
+    struct path path = path_in(directory, NAME);
+    struct path old = shared_target(path.text);
+    if (rename(path_in(directory, NEW_NAME).text, path.text) != 0)
+        return false;
+    unlink(old.text);
+    return true;
+}
+
+bool mirror_file_publish(struct mirror_file *file, struct error *error) {
+    file->published = !file->directory || replace_with_new(file->directory);
+    return file->published ||
+           fail(error, "cannot save the flows in %s: %s", file->directory, strerror(errno));
+}
+
+// Returns NULL if it can be read.
+static const char *find_defect(struct region region) {
+    const struct mirror_header *header = region.start;
+    if (region.bytes < HEADER_BYTES || memcmp(header->magic, MAGIC, sizeof MAGIC) != 0)
+        return "it is not a file of saved flows";
+    if (header->version != VERSION)
+        return "it comes from a later version of gpuwire";
+    if (!header->bucket_count || header->bucket_count > ~0U / BUCKET_FLOWS ||
+        __builtin_popcount(header->log_granules) != 1 || region.bytes < file_bytes(header))
+        return "it is cut short or damaged";
+    return NULL;
+}
+
+// Returns NULL on success.
+static const char *map_saved(const char *path, struct region *region) {
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return strerror(errno);
+    size_t bytes = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
+    void *start = bytes ? mmap(NULL, bytes, PROT_READ, MAP_SHARED, fd, 0) : NULL;
+    const char *defect = start == MAP_FAILED ? strerror(errno) : NULL;
+    close(fd);
+    if (!defect)
+        *region = (struct region){start, bytes};
+    return defect ? defect : find_defect(*region);
+}
+
+void mirror_file_open(struct mirror_file *file, const char *directory) {
+    struct path path = path_in(directory, NAME);
+    struct path aside = path_in(directory, NAME ".unread");
+    struct stat status;
+    *file = (struct mirror_file){0};
+    const char *defect = lstat(path.text, &status) == 0 ? map_saved(path.text, &file->region) : NULL;
+    if (!defect)
+        return;
+    region_unmap(&file->region);
+    remove_file(aside.text);
+    rename(path.text, aside.text);
+    log_alarm("flows_not_restored",
+              "cannot restore the flows from %s: %s; it is now %s, and connections are picked up "
+              "in mid-stream",
+              path.text, defect, aside.text);
+}
+
+// So that no memory stays in use while no daemon runs. Most pages are empty, and are left as holes.
+static bool move_into_directory(const struct mirror_file *file) {
+    static const u8 empty[HEADER_BYTES];
+    const u8 *bytes = file->region.start;
+    int fd = open(path_in(file->directory, NEW_NAME).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                  0600);
+    bool sound = fd >= 0 && ftruncate(fd, (off_t)file->region.bytes) == 0;
+    for (size_t at = 0; sound && at < file->region.bytes; at += sizeof empty)
+        if (memcmp(bytes + at, empty, sizeof empty) != 0)
+            sound = pwrite(fd, bytes + at, sizeof empty, (off_t)at) == sizeof empty;
+    if (fd >= 0)
+        sound &= close(fd) == 0;
+    return sound && replace_with_new(file->directory);
+}
+
+void mirror_file_close(struct mirror_file *file, bool replaced) {
+    if (file->published && file->shared_path && !replaced && !move_into_directory(file))
+        log_warning("the saved flows stay in %s, since they cannot be moved to %s: %s",
+                    file->shared_path, file->directory, strerror(errno));
+    if (file->directory && !replaced)
+        remove_file(path_in(file->directory, NEW_NAME).text);
+    region_unmap(&file->region);
+    free(file->directory);
+    free(file->shared_path);
+    *file = (struct mirror_file){0};
+}

@@ -1,0 +1,331 @@
+#include "daemon/engine/restore.h"
+
+#include <stdlib.h>
+
+#include "kernels/flows/connection.h"
+#include "kernels/flows/eviction.h"
+#include "kernels/streams/follow.h"
+
+// The log is read after all marks, and then each of these finds its flow.
+struct holding {
+    u32 saved_place, place;
+    u32 records_found;
+    bool failed;
+};
+
+struct restore {
+    struct mirror saved;
+    u32 saved_places;
+    int ports[256]; // today's index for each saved one, or -1
+    u32 newest;     // the time of the latest mark
+    const struct flow_table *table;
+    u32 flow_timeout_s, now_s;
+    struct vector holdings; // by rising `saved_place`
+};
+
+// Mark times have 24 bits, and wrap.
+static int ticks_between(u32 earlier, u32 later) {
+    return (int)((later - earlier) << 8) >> 8;
+}
+
+static struct restore restore_begin(const struct mirror_file *saved, const u32 *port_ids) {
+    const struct mirror_header *header = mirror_file_header(saved);
+    struct restore self = {.saved = mirror_file_parts(saved, header),
+                           .saved_places = header->bucket_count * BUCKET_FLOWS};
+    memset(self.ports, -1, sizeof self.ports);
+    for (u32 old = 0; old < MAX_PORTS; old++)
+        for (int port = 0; port < MAX_PORTS; port++)
+            if (port_ids[port] && port_ids[port] == header->port_ids[old])
+                self.ports[old] = port;
+    bool any = false;
+    for (const struct mark *mark = self.saved.marks; mark < self.saved.marks + self.saved_places;
+         mark++) {
+        if (mark->id && (!any || ticks_between(self.newest, mark->time_and_port >> 8) > 0))
+            self.newest = mark->time_and_port >> 8;
+        any |= mark->id != 0;
+    }
+    return self;
+}
+
+// Flows do not age while no daemon runs, so the two engines' clocks need not agree. A mark's time
+// is up to a tick older than its flow's last packet.
+static u32 age_of(const struct restore *self, u32 time) {
+    int ticks = ticks_between(time, self->newest);
+    return ticks > 1 ? (u32)(ticks - 1) * MARK_TICK_S : 0;
+}
+
+static u32 mark_field(const struct mark *mark, u32 shift, u32 bits) {
+    return (mark->state >> shift) % (1U << bits);
+}
+
+static bool mark_is_torn(const struct mark *mark) {
+    return mark->state >> MARK_CHECK != mark_check(mark);
+}
+
+// Most marks are of connections that have ended, and restoring those would take the longest.
+static bool mark_is_of_use(const struct mark *mark) {
+    bool unsettled = mark->state & (MARK_HAS_RECORDS | MARK_IN_BODY | MARK_BODY_FORK) ||
+                     mark_field(mark, MARK_ACTION, 2) || mark_field(mark, MARK_GUARD, 2) ||
+                     mark_field(mark, MARK_MODE, 2) == STREAM_CHUNKS;
+    return mark->id && (unsettled || !(mark->state & MARK_CLOSED));
+}
+
+static bool mark_is_restored(const struct restore *self, const struct mark *mark) {
+    u32 most_age_s = mark->state & MARK_ESTABLISHED ? MAX_FLOW_TIMEOUT_S : HALF_OPEN_TIMEOUT_S;
+    return mark_is_of_use(mark) && self->ports[(u8)mark->time_and_port] >= 0 &&
+           age_of(self, mark->time_and_port >> 8) <= most_age_s;
+}
+
+u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids) {
+    if (!saved->region.start)
+        return 0;
+    struct restore self = restore_begin(saved, port_ids);
+    u32 ports = 0;
+    for (u32 i = 0; i < self.saved_places; i++)
+        if (mark_is_restored(&self, &self.saved.marks[i]))
+            ports |= 1U << self.ports[(u8)self.saved.marks[i].time_and_port];
+    return ports;
+}
+
+// A bucket's flows share a page, which they fill from its start.
+void restore_touch(const struct flow_table *table, const struct mirror_file *saved) {
+    const struct mirror_header *header = mirror_file_header(saved);
+    const struct mark *marks = mirror_file_parts(saved, header).marks;
+    for (u32 i = 0; i < header->bucket_count * BUCKET_FLOWS; i++) {
+        struct mark mark = {.id = outside_load_u64(&marks[i].id),
+                            .state = outside_load(&marks[i].state)};
+        if (!mark_is_of_use(&mark))
+            continue;
+        size_t bucket = flow_bucket_index(table, mark.id);
+        outside_store(&table->flows[bucket * BUCKET_FLOWS].flow.place, 0);
+        outside_store(&table->buckets[bucket].locks, 0);
+    }
+}
+
+// A saved bucket covers a range of IDs, which may now lie in several.
+static void restore_tombstones(const struct restore *self) {
+    const struct flow_table *table = self->table;
+    u64 saved_count = self->saved_places / BUCKET_FLOWS;
+    for (u64 i = 0; i < saved_count; i++) {
+        const struct tombstone_mark *mark = &self->saved.tombstones[i];
+        u32 any = 0;
+        for (u32 word = 0; word < TOMBSTONE_WORDS; word++)
+            any |= mark->bits[word];
+        if (!any || age_of(self, mark->time) > 2 * TOMBSTONE_PERIOD_S)
+            continue;
+        for (u64 bucket = i * table->bucket_count / saved_count;
+             bucket * saved_count < (i + 1) * table->bucket_count; bucket++) {
+            struct tombstones *tombstones = &table->buckets[bucket].tombstones;
+            tombstones_age(tombstones, self->now_s);
+            for (u32 word = 0; word < TOMBSTONE_WORDS; word++)
+                tombstones->current[word] |= mark->bits[word];
+            mirror_tombstones(table, bucket, self->now_s - age_of(self, mark->time));
+        }
+    }
+}
+
+static struct lessee lessee_for(const struct restore *self, u64 id) {
+    return (struct lessee){.pools = self->table->pools, .seed = id >> 8, .now_s = self->now_s};
+}
+
+// Its next bytes are undecided, as if its buffer had been taken.
+static void lose_bytes(const struct restore *self, struct flow *flow) {
+    struct lessee lessee = lessee_for(self, flow->id);
+    struct stream *stream = &flow->stream;
+    u32 base = flow->held.base;
+    flow_release_buffers(self->table, &lessee, flow);
+    if (stream->mode == STREAM_SEARCHING && !stream->holds_start) {
+        flow_extension(self->table, flow)->unheld =
+            (struct seq_range){.begin = base, .end = base + STREAM_WINDOW_BYTES};
+        stream->has_unheld = true;
+        flow->logs = false;
+        return;
+    }
+    stream->mode = stream->mode == STREAM_OPAQUE ? STREAM_MESSAGES : stream->mode;
+    stream->pending = stream->mode == STREAM_MESSAGES;
+    flow->held = (struct held){.base = stream->next, .extent = 1};
+    flow->first_record = flow->records++; // which the log lacks, so that the next start knows too
+    flow->logs = true;
+}
+
+static void restore_place(struct stream *stream, struct fork *fork, const struct mark *mark) {
+    if (mark->state & (MARK_BODY_FORK | MARK_CHUNKS_FORK)) {
+        *fork = (struct fork){.next = mark->detail};
+        fork->chunks.state = mark->state & MARK_BODY_FORK ? CHUNKS_ENDED : CHUNK_SIZE_START;
+        fork->steps_left = mark_field(mark, MARK_GUARD, 2) ? 0 : mark->second_detail;
+        stream->fork_count = 1;
+    } else if (stream->mode == STREAM_CHUNKS && stream->chunks.state != CHUNK_DATA_END) {
+        stream->chunks.size = mark->detail;
+    } else {
+        stream->steps_left = mark->detail;
+    }
+}
+
+// The inverse of mark_of.
+static void restore_state(const struct restore *self, struct flow *flow, const struct mark *mark) {
+    struct flow_extension *extension = flow_extension(self->table, flow);
+    struct stream *stream = &flow->stream;
+    stream->mode = mark_field(mark, MARK_MODE, 2);
+    stream->kind = mark_field(mark, MARK_KIND, 2) % MESSAGE_KIND_COUNT;
+    stream->chunks.state = mark_field(mark, MARK_CHUNK_STATE, 3);
+    stream->origin = stream->next = stream->last_start = flow->held.base = mark->position;
+    stream->tunnel = mark->state & MARK_TUNNEL;
+    stream->excused = mark->state & MARK_EXCUSED;
+    stream->in_body = mark->state & MARK_IN_BODY;
+    stream->holds_start = mark->state & MARK_HOLDS_START;
+    stream->unsure = true;
+    flow->opened = mark->state & MARK_OPENED;
+    flow->established = mark->state & MARK_ESTABLISHED;
+    flow->closed = mark->state & MARK_CLOSED;
+    if (mark_field(mark, MARK_ACTION, 2)) {
+        flow->block = (struct block){.cause = mark->detail,
+                                     .lacking = mark->second_detail,
+                                     .action = mark_field(mark, MARK_ACTION, 2),
+                                     .partly_sent = mark->state & MARK_PARTLY_SENT};
+        return;
+    }
+    if (mark_field(mark, MARK_GUARD, 2))
+        flow_set_guard(flow, mark_field(mark, MARK_GUARD, 2), mark->second_detail,
+                       self->now_s + 2 * GUARD_SECONDS);
+    if (stream->kind) // what lies just before `next` has been read, and is no earlier message
+        stream->origin -= MOST_SKIP_BYTES;
+    if (stream_is_followed(stream)) {
+        restore_place(stream, extension->forks, mark);
+    } else if (stream->mode == STREAM_SEARCHING) {
+        stream->last_start = mark->detail;
+        stream->has_unheld = mark->state & MARK_HAS_UNHELD;
+        if (stream->has_unheld)
+            extension->unheld = (struct seq_range){.begin = mark->second_detail - MOST_SKIP_BYTES,
+                                                   .end = mark->second_detail};
+    }
+}
+
+static void settle(const struct restore *self, struct flow *flow, const struct mark *mark) {
+    u32 seen_s = self->now_s - age_of(self, mark->time_and_port >> 8);
+    flow->seen_s = seen_s;
+    *flow_claim(self->table, flow) = flow_claim_of(flow, self->flow_timeout_s, seen_s);
+    mirror_mark(self->table, flow, seen_s);
+}
+
+static void restore_mark(struct restore *self, u32 saved_place) {
+    const struct mark *mark = &self->saved.marks[saved_place];
+    struct lessee lessee = lessee_for(self, mark->id);
+    struct flow_copy copy = {.locked = true};
+    struct flow *flow = &copy.flow;
+    flow_add(self->table, &lessee, mark->id, self->ports[(u8)mark->time_and_port], ARRIVAL_SYN,
+             flow);
+    flow_clear(flow);
+    restore_state(self, flow, mark);
+    struct holding holding = {.saved_place = saved_place, .place = flow->place};
+    if (!flow->block.action && (mark->state & MARK_INCOMPLETE || mark_is_torn(mark)))
+        lose_bytes(self, flow);
+    else if (!flow->block.action && mark->state & MARK_HAS_RECORDS)
+        vector_append(&self->holdings, &holding, sizeof holding);
+    settle(self, flow, mark);
+    if (mark->state & MARK_HAS_RECORDS) // so that a smaller table knows what it evicts
+        flow->held.extent = 1;
+    flow_put_back(self->table, &copy);
+}
+
+// NULL if a later one has evicted it.
+static struct flow *flow_of(const struct restore *self, const struct holding *holding) {
+    struct flow *flow = &self->table->flows[holding->place].flow;
+    return flow->id == self->saved.marks[holding->saved_place].id ? flow : NULL;
+}
+
+// As the data plane would hold them, but no flow loses its bytes for these.
+static bool hold_again(const struct restore *self, struct flow *flow, struct segment segment) {
+    struct lessee lessee = lessee_for(self, flow->id);
+    struct backlog *backlog = &flow_extension(self->table, flow)->backlog;
+    u32 first = flow->stream.next;
+    segment = segment_from(segment, first);
+    struct segment near = segment_before(segment, first + STREAM_WINDOW_BYTES);
+    struct segment far = segment_from(segment, first + STREAM_WINDOW_BYTES);
+    bool sound = (!flow->held.extent || lease_open(&lessee, &flow->held.lease)) &&
+                 (!flow->has_backlog || lease_open(&lessee, &backlog->directory));
+    if (sound && near.text.length)
+        sound = held_add(&lessee, &flow->held, first, near, false) <= HOLD_ADDED;
+    if (sound && far.text.length)
+        sound = stream_is_followed(&flow->stream) && segment_end(far) - first <= BACKLOG_BYTES &&
+                backlog_keep(&lessee, flow, backlog, far) <= HOLD_ADDED;
+    lease_close(&lessee, &flow->held.lease, LEASE_HELD);
+    if (flow->has_backlog)
+        lease_close(&lessee, &backlog->directory, LEASE_HELD);
+    if (segment.text.length)
+        mirror_log(&self->table->mirror, flow, segment, false);
+    return sound;
+}
+
+static int compare_places(const void *place, const void *holding) {
+    u32 other = ((const struct holding *)holding)->saved_place;
+    return (*(const u32 *)place > other) - (*(const u32 *)place < other);
+}
+
+// Any granule may start a record, since the ring has overwritten some in part. Returns the number
+// of granules to move on by.
+static u32 restore_record(const struct restore *self, u32 at, struct granule *bytes) {
+    u32 mask = self->saved.log_granules - 1;
+    struct log_record record;
+    memcpy(&record, &self->saved.log[at], sizeof record);
+    if (!record.length || record.place >= self->saved_places)
+        return 1;
+    struct holding *holding =
+        bsearch(&record.place, self->holdings.data, VECTOR_COUNT(&self->holdings, struct holding),
+                sizeof *holding, compare_places);
+    const struct mark *mark = &self->saved.marks[record.place];
+    if (!holding ||
+        (u16)(record.serial - mark->first_record) >= (u16)(mark->end_record - mark->first_record))
+        return 1;
+    u64 check = mark->id;
+    for (u32 i = 0; i < granules_for(record.length); i++)
+        check = log_check_step(check, bytes[i] = self->saved.log[(at + 1 + i) & mask]);
+    if (log_check_end(check, &record) != record.check)
+        return 1;
+    struct flow *flow = flow_of(self, holding);
+    struct segment segment = {.text = text_of((const u8 *)bytes, record.length), .seq = record.seq};
+    holding->records_found++;
+    holding->failed = holding->failed || !flow || !hold_again(self, flow, segment);
+    return 1 + granules_for(record.length);
+}
+
+static void finish_holding(const struct restore *self, struct flow *flow,
+                           const struct holding *holding) {
+    const struct mark *mark = &self->saved.marks[holding->saved_place];
+    struct lessee lessee = lessee_for(self, flow->id);
+    if (holding->failed || holding->records_found != (u16)(mark->end_record - mark->first_record)) {
+        lose_bytes(self, flow);
+    } else if (flow->stream.mode == STREAM_MESSAGES && lease_open(&lessee, &flow->held.lease)) {
+        flow->stream.pending = held_run(&lessee, &flow->held, flow->stream.next).length;
+        lease_close(&lessee, &flow->held.lease, LEASE_HELD);
+    }
+    settle(self, flow, mark);
+}
+
+static void restore_log(const struct restore *self) {
+    const struct holding *holdings = self->holdings.data;
+    size_t count = VECTOR_COUNT(&self->holdings, struct holding);
+    for (size_t i = 0; i < count; i++)
+        if (flow_of(self, &holdings[i]))
+            flow_of(self, &holdings[i])->held.extent = 0;
+    struct granule *bytes = allocate(granules_for(0xffff), sizeof *bytes);
+    for (u32 at = 0; count && at < self->saved.log_granules;)
+        at += restore_record(self, at, bytes);
+    free(bytes);
+    for (size_t i = 0; i < count; i++)
+        if (flow_of(self, &holdings[i]))
+            finish_holding(self, flow_of(self, &holdings[i]), &holdings[i]);
+}
+
+void restore_flows(const struct flow_table *table, const struct mirror_file *saved,
+                   const u32 *port_ids, u32 flow_timeout_s, u32 now_s) {
+    struct restore self = restore_begin(saved, port_ids);
+    self.table = table;
+    self.flow_timeout_s = flow_timeout_s;
+    self.now_s = now_s;
+    restore_tombstones(&self);
+    for (u32 i = 0; i < self.saved_places; i++)
+        if (mark_is_restored(&self, &self.saved.marks[i]))
+            restore_mark(&self, i);
+    restore_log(&self);
+    vector_free(&self.holdings);
+}

@@ -1,0 +1,22 @@
+// Tells the operator when the filters cannot judge: in the log, once for each cause, and in
+// /healthz while that is for want of room.
+#pragma once
+
+#include "daemon/engine/engine.h"
+#include "daemon/spec/spec.h"
+
+// A cleared one has seen nothing.
+struct undecided_watch {
+    u64 looked_ns;
+    u32 logged;         // a bit for each cause
+    u32 logged_pools;   // and for each pool that has run out
+    u64 shortages;      // the sum of the counts that show a lack of room
+    u64 short_until_ns; // when the latest of them stops showing in /healthz
+};
+
+// Call it every few milliseconds.
+void undecided_watch(struct undecided_watch *watch, const struct spec *spec,
+                     const struct engine *engine);
+
+// Whether the flow table or its buffers have run out within the last minute.
+bool undecided_lacks_room(const struct undecided_watch *watch);
