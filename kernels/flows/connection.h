@@ -68,7 +68,7 @@ DEVICE_CALL void connection_wake(const struct stage_call *call) {
     flow->has_proposal = false;
     flow->has_tail_end &= seq - flow->tail_end + BACKLOG_BYTES < 2 * BACKLOG_BYTES;
     if (flow->stream.mode == STREAM_OPAQUE &&
-        seq - flow->stream.next > flow->stream.carried + BACKLOG_BYTES &&
+        seq - flow->stream.next + BACKLOG_BYTES > flow->stream.carried + 2 * BACKLOG_BYTES &&
         !stream_may_have_wrapped(&flow->stream))
         stream_lose_place(&flow->stream, false);
 }

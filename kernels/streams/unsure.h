@@ -17,24 +17,41 @@ DEVICE void stream_abandon_place(struct reading *reading) {
     stream_lose_place(reading->stream, false);
 }
 
-// For a segment that has been taken, and did not move the reading on.
-DEVICE_CALL void stream_take_in_doubt(struct reading *reading, struct segment segment) {
-    struct stream *stream = reading->stream;
-    if (segment.seq - stream->next <= stream->pending)
+// Such a segment is a retransmission or a part of the body, unless it lies too far back for either.
+DEVICE void stream_take_behind_in_doubt(struct reading *reading, struct segment segment) {
+    const struct stream *stream = reading->stream;
+    u32 behind = stream->next - segment.seq;
+    bool own = behind <= stream->next - stream->origin && behind <= BACKLOG_BYTES;
+    if (own || stream->in_body || message_likeness(segment.text) != LIKE_SURELY)
         return;
-    bool starts = message_likeness(segment.text) == LIKE_SURELY;
-    if (starts && seq_before(segment.seq + BACKLOG_BYTES, stream->next) && !stream->in_body) {
+    if (behind > BACKLOG_BYTES)
         stream_abandon_place(reading);
-        return;
-    }
+    else
+        stream_glance(reading, segment.text, true);
+}
+
+// If the gap closes, what looks like a blocked message beyond it may turn out to be a part of a
+// body. So only the packet is dropped, each time that it comes, and the connection is not blocked.
+DEVICE void stream_take_ahead_in_doubt(struct reading *reading, struct segment segment) {
+    struct block block = reading->call.flow->block;
     u32 start = segment.seq;
-    if (seq_before(stream->next, start) && reading_run(reading, start).length)
+    if (reading_run(reading, start).length)
         start = held_run_start(&reading->lessee, reading_held(reading), start);
     struct text run = reading_run(reading, start);
     if (start != segment.seq && message_likeness(run) == LIKE_SURELY)
         stream_glance(reading, run, true);
-    if (starts)
+    if (message_likeness(segment.text) == LIKE_SURELY)
         stream_glance(reading, segment.text, true);
+    reading->call.flow->block = block;
+    reading->call.packet->resets = 0;
+}
+
+// For a segment that has been taken, and did not move the reading on.
+DEVICE_CALL void stream_take_in_doubt(struct reading *reading, struct segment segment) {
+    if (seq_before(segment.seq, reading->stream->next))
+        stream_take_behind_in_doubt(reading, segment);
+    else if (seq_before(stream_awaited(reading->stream), segment.seq))
+        stream_take_ahead_in_doubt(reading, segment);
 }
 
 // Once the window is full of bytes beyond the gap, and those start a message, it goes on from them.

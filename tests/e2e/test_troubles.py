@@ -39,7 +39,12 @@ def check(plan, passed, dropped, roomy):
     assert len(blocked) > 20 < len(allowed)
     assert all(c.delivered(passed | dropped) == len(c.stream) for c in plan.clients)
     assert [(c.kind, c.connection.address) for c in blocked if c.delivered(passed) >= c.blocked_end] == []
-    harmed = [(c.kind, c.connection.address) for c in allowed if dropped & c.parts.keys()]
+    # After a silence, a segment of bait that overtakes its head passes only when it is sent again.
+    harmed = [
+        (c.kind, c.connection.address)
+        for c in allowed
+        if c.delivered(passed) < len(c.stream) or (c.kind != "bait" and dropped & c.parts.keys())
+    ]
     if roomy:
         assert harmed == []
     else:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from support.frames import get
 from support.streams import Connection, client_hello, cut, pieces
 
-BAIT = get("/admin")
+FILLER = b"." * 240 + b"\r\n"
+BAIT = b"." * 200 + get("/admin")  # which a filter would block if it took a body for requests
 LITERAL = b"the secret plans"
 GOOD_HELLOS = [client_hello("good.example", padding) for padding in (0, 1600, 6000)]
 EVIL_HELLOS = [client_hello("www.evil.example", padding) for padding in (0, 1600, 6000)]
@@ -53,18 +54,17 @@ def upload(rng, body):
     return start + b"Transfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\n\r\n"
 
 
-def filler(rng):
-    """Lines that a filter would block if it took them for requests."""
-    return b"\0" + (b"." * 200 + BAIT) * rng.choice([1, 10, 10, 400])
+def filler(rng, line=FILLER):
+    return b"\0" + line * rng.choice([1, 10, 10, 400])
 
 
-def allowed_requests(rng):
-    choices = [lambda: head(rng, "/fine"), lambda: upload(rng, filler(rng))]
+def allowed_requests(rng, line=FILLER):
+    choices = [lambda: head(rng, "/fine"), lambda: upload(rng, filler(rng, line))]
     return b"".join(rng.choice(choices)() for _ in range(rng.randrange(4)))
 
 
 def draw_client(rng):
-    kind = rng.choice(["http", "http", "path", "host", "tls", "sni", "literal"])
+    kind = rng.choice(["http", "bait", "path", "host", "tls", "sni", "literal"])
     if kind in ("tls", "sni"):
         first = rng.choice(GOOD_HELLOS if kind == "tls" else EVIL_HELLOS)
         rest = rng.randbytes(3000)
@@ -73,9 +73,10 @@ def draw_client(rng):
         first, rest = cut(stream, stream.index(LITERAL) + len(LITERAL))
     else:
         path, host = "/admin" if kind == "path" else "/", "evil" if kind == "host" else "good"
-        first = allowed_requests(rng) + head(rng, path, f"{host}.example")
-        rest = allowed_requests(rng)
-    blocked_end = None if kind in ("http", "tls") else len(first)
+        line = FILLER if kind == "http" else BAIT
+        first = allowed_requests(rng, line) + head(rng, path, f"{host}.example")
+        rest = allowed_requests(rng, line)
+    blocked_end = None if kind in ("http", "bait", "tls") else len(first)
     return Client(kind, first + rest, blocked_end, Connection(rng.randrange(2**32)))
 
 
