@@ -69,8 +69,13 @@ void stats_print_daemon_text(json_t *stats, FILE *out) {
     }
     json_object_foreach (json_object_get(stats, "taps"), name, value)
         print_line("tap ", name, value, true, out);
-    if (json_object_get(stats, "flows"))
-        print_line("flows", "", json_object_get(stats, "flows"), true, out);
+    json_t *flows = json_copy(json_object_get(stats, "flows"));
+    json_object_del(flows, "buffers");
+    if (flows)
+        print_line("flows", "", flows, true, out);
+    json_decref(flows);
+    json_object_foreach (json_object_get(json_object_get(stats, "flows"), "buffers"), name, value)
+        print_line("flow buffers ", name, value, true, out);
     print_line("reloads", "", json_object_get(stats, "reloads"), true, out);
 }
 

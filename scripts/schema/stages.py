@@ -113,7 +113,7 @@ BURST = key("How much may come at once, as a time: 1us to 1h, by default 100ms."
 
 FLOW_KEYS = {
     "on_undecided": key("For what it cannot judge; by default drop.", PASS_OR_DROP),
-    "on_full": key("For when the flow table has no room; by default as `default`.", PASS_OR_DROP),
+    "on_full": key("For when the flow table has no room; by default drop.", PASS_OR_DROP),
 }
 STREAM_KEYS = FLOW_KEYS | {
     "on_other": key("For TCP payload that no filter recognises; by default pass.", PASS_OR_DROP),
@@ -221,7 +221,9 @@ STAGES = {
                 "/admin*",
             ),
             "header": key("A map of header name to pattern. Each must match.", HEADERS),
+            "nocase": key("Ignore the case of ASCII letters in `path` and `header`.", BOOLEAN),
         },
+        dependencies={"nocase": {"anyOf": [{"required": ["path"]}, {"required": ["header"]}]}},
     ),
     "tls_filter": filter_stage(
         "Judges ClientHellos, on any TCP port.",

@@ -88,7 +88,11 @@ def test_only_payload_is_searched():
             [ether() / f for f in fragment(ip4() / udp() / (bytes(70) + b"evil"), 32)],
             "bad",
         ),
-        tcp_fragment=([ether() / fragment(ip4() / tcp() / bytes(70), 32)[1]], "undecided_fragment"),
+        tcp_fragment=(
+            [ether() / piece for piece in fragment(ip4() / tcp() / bytes(40), 32)],
+            "undecided_fragment",
+            None,
+        ),
     )
 
 

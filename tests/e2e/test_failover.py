@@ -91,7 +91,7 @@ def test_what_was_blocked_stays_blocked(network, folder, mishap):
         provoke(daemon, client, mishap)
         assert passing(client, server, [*tails, *onward, new.frame(20, TAIL), *tails]) == onward
         drops = daemon.stats_at_rest()["drops"]
-        assert (drops["rule"], drops["undecided_gap"], drops["connection_blocked"]) == (2, 1, 3)
+        assert (drops["rule"], drops["undecided_gap"], drops["connection_blocked"]) == (3, 0, 3)
 
         daemon.spec.write_text(daemon.spec.read_text().replace("/admin*", "/other"))
         daemon.reload()

@@ -54,7 +54,9 @@ def offered(schema):
 
 def needed(schema, key=None):
     """What a map must hold beside the key."""
-    keys = [*schema.get("required", []), *schema.get("dependencies", {}).get(key, [])]
+    beside = schema.get("dependencies", {}).get(key, [])
+    beside = beside["anyOf"][0]["required"] if "anyOf" in beside else beside
+    keys = [*schema.get("required", []), *beside]
     one_of = [part["required"][0] for part in schema.get("oneOf", [])]
     keys += one_of[:1] * (key not in one_of)
     return {

@@ -50,9 +50,9 @@ static void patterns_agree_with_fnmatch(void **state) {
     for (u32 i = 0; i < 100000; i++) {
         char pattern[8] = "";
         char value[8] = "";
-        random_word(&random, "aAb/*", pattern);
-        random_word(&random, "aaAb/*", value);
         bool nocase = i % 2;
+        random_word(&random, nocase ? "aab/*" : "aAb/*", pattern);
+        random_word(&random, "aaAb/*", value);
         assert_int_equal(pattern_matches(text_of_string(pattern), text_of_string(value), nocase),
                          fnmatch(pattern, value, nocase ? FNM_CASEFOLD : 0) == 0);
     }

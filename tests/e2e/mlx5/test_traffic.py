@@ -44,7 +44,7 @@ def test_real_captures_get_the_verdicts_of_replay(nics):
 
 
 MIX = [segment(get()), segment(get("/admin"), sport=1), patched(segment(b"x"), 50, b"\1\2")]
-MIX += [segment(bytes(range(n % 256)) * 5) for n in range(0, 290, 13)] + numbered(5)
+MIX += [segment(bytes(range(n % 256)) * 5, sport=2) for n in range(0, 290, 13)] + numbered(5)
 
 
 def test_the_shipped_spec(nics):
