@@ -35,6 +35,33 @@ groups:
         annotations:
           summary: 'The flow table of {{ $labels.instance }} is nearly full.'
 
+      - alert: GpuwireBuffersFilling
+        expr: gpuwire_flow_buffers / gpuwire_flow_buffers_capacity > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The {{ $labels.size }} buffers of {{ $labels.instance }} are nearly all in use.'
+
+      - alert: GpuwireBuffersRunOut
+        expr: increase(gpuwire_flow_buffer_evictions_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} evicts unfinished heads: a flood, or engine.flows is too small.'
+
+      - alert: GpuwireCannotJudge
+        expr: rate(gpuwire_undecided_causes_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.stage }} of {{ $labels.instance }} cannot judge connections: {{ $labels.cause }}.'
+
+      - alert: GpuwireListEmpty
+        expr: gpuwire_list_entries == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The list {{ $labels.file }} is empty, and matches nothing.'
+
       - alert: GpuwireSilent
         expr: rate(gpuwire_received_packets_total[5m]) == 0
         for: 5m

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -114,6 +115,30 @@ def test_a_literal_across_segments():
         ),
         not_adjacent=([*c.open(text[:8]), c.frame(20, text[8:])],),
     )
+
+
+@pytest.mark.parametrize("opened", [True, False], ids=["opened", "picked-up"])
+def test_a_literal_in_any_order_of_arrival(opened):
+    stream = b"some text, the secret plans, and more text"
+    edges = [0, 5, 13, 17, 18, 24, 33, len(stream)]
+    parts = list(itertools.pairwise(edges))
+    needed = set(parts[1:6])
+    orders = random.Random(1).sample(list(itertools.permutations(parts)), 1000)
+    cases = {}
+    for order in orders:
+        c = Connection()
+        cases[order] = [c.syn()] * opened + [c.frame(a, stream[a:b]) for a, b in order]
+    found = replay_cases(content_filter(rule("bad", "the secret plans")), cases)
+    for order, verdicts in found.items():
+        last = max(order.index(part) for part in needed)
+        expected = [None] * last + ["bad"] + ["rest"] * (len(order) - last - 1)
+        assert [outcome(verdict) for verdict in verdicts[opened:]] == expected, order
+
+
+def test_bytes_on_either_side_of_a_gap_are_no_literal():
+    c = Connection()
+    frames = [*c.open(b"the secret"), c.frame(11, b" plans"), c.frame(10, b"s")]
+    assert_cases(content_filter(rule("bad", "the secret plans")), apart=(frames,))
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 4, 7, 8, 10, 11, 12, 33])

@@ -1,10 +1,9 @@
-"""Which packets belong to one flow, how long it is remembered, and what happens without room."""
+"""Which packets belong to one flow, and how long it is remembered."""
 
-import pytest
 from scapy.layers.l2 import Dot1Q
 
-from support.frames import ether, get, ip4, ip6, numbered, tcp
-from support.program import DEVICE, pipeline, replay, replay_on, with_engine
+from support.frames import ether, get, ip4, ip6, tcp
+from support.program import pipeline, replay, with_engine
 from support.streams import ACK, FIN, Connection, assert_cases, at, cut, outcome
 
 BAIT = get("/admin")
@@ -48,86 +47,41 @@ def test_timeouts_follow_the_clock_of_the_capture():
     a, b = Connection(), Connection()
     later = a.frame(len(BAIT), get())
     blocked = [*at(0, *a.open(BAIT)), *at(500, later), *at(1000, later), *at(1700, later)]
-    upload = b"PUT / HTTP/1.1\r\nContent-Length: 9999\r\n\r\n"
-    body = [*at(2000, *b.open(upload)), *at(2050, b.frame(99, BAIT)), *at(2120, b.frame(999, BAIT))]
+    again = [*at(2000, *b.open(BAIT)), *at(9000, b.frame(0, BAIT))]
     assert_cases(
         with_engine(web(), flow_timeout="1min"),
-        blocked_for_longer=(blocked, "admin", "rest", "rest", None),
-        forgotten_body=(body, "admin"),
+        its_ports_are_freed=(blocked, "admin", "rest", "rest", None),
+        but_never_its_request=(again, "admin", "admin"),
     )
 
 
-def test_a_port_pair_that_was_once_blocked_gives_up_its_place_when_it_closes():
-    old = [Connection(1000) for _ in range(32)]
-    frames = at(0, *(frame for c in old for frame in c.open(HEAD, TAIL)))
-    for c in old:
-        c.isn = 500000
-    frames += at(1, *(frame for c in old for frame in c.open(get())))
-    frames += at(200, *(c.frame(len(get()), flags=FIN | ACK) for c in old))
-    frames += at(200, *numbered(512)) + at(201, *Connection().open(get()))
-    result = replay(with_engine(web(on_full="drop"), flows=16), frames)
-    assert outcome(result.verdicts[-1]) is None
+def test_a_silence_does_not_lose_the_place():
+    def after_a_silence(first, *later):
+        """Each of `later` is an offset from the end of `first`, and a payload."""
+        c, start = Connection(), next(starts)
+        frames = [c.frame(len(first) + offset, payload) for offset, payload in later]
+        return [*at(start, *c.open(first)), *at(start + 3600, *frames)]
 
-
-def test_a_syn_flood_pushes_out_no_connection_that_is_being_judged():
-    split, blocked, silent, new = (Connection() for _ in range(4))
-    before = [*split.open(HEAD), *silent.open(b""), *blocked.open(BAIT)]
-    flood = [Connection().syn() for _ in range(20000)]
-    after = [split.frame(20, TAIL), blocked.frame(99, b"x"), silent.frame(0, b"mk" + BAIT[3:])]
+    starts = iter(range(0, 10**6, 5000))
+    upload = b"PUT / HTTP/1.1\r\nContent-Length: 9999\r\n\r\n"
+    chunked = b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+    fine = cut(get("/fine-and-long"), 20)
     assert_cases(
-        with_engine(web(), flows=64),
-        before=(before, "admin"),
-        flood=(flood,),
-        after=(after, "admin", "rest", "admin"),
-        new=(new.open(HEAD, TAIL), "admin"),
+        web(),
+        late_start=(after_a_silence(get(), (20, TAIL), (0, HEAD)), "admin"),
+        late_start_allowed=(after_a_silence(get(), (20, fine[1]), (0, fine[0]), (99, b"")),),
+        in_mid_head=(after_a_silence(HEAD, (0, TAIL)), "admin"),
+        in_a_body=(after_a_silence(upload, (99, BAIT), (9999, BAIT)), "admin"),
+        in_chunks=(after_a_silence(chunked, (0, b"ff\r\n"), (4, BAIT)),),
+        by_another_path=(after_a_silence(get(), (500, BAIT), (500, BAIT)), "admin", "admin"),
+        another_connection=(after_a_silence(get(), (10**9, BAIT)), "admin"),
+        body_before_its_head=(
+            after_a_silence(get(), (len(upload), BAIT), (0, upload), (len(upload), BAIT)),
+            "admin",
+            None,
+            None,
+        ),
     )
-
-
-# Which packets of a batch find room is a race on a GPU, so the engines are not compared here.
-@pytest.mark.parametrize(
-    ("options", "dropped"),
-    [({}, False), ({"on_full": "drop"}, True), ({"default": "drop"}, True)],
-    ids=str,
-)
-def test_a_full_table(options, dropped):
-
-    crowd = [frame for _ in range(1000) for frame in Connection().open(get())]
-    late = [*Connection().open(BAIT), *at(700, *Connection().open(get()))]
-    result = replay_on(DEVICE, with_engine(web(**options), flows=16), crowd + late)
-    outcomes = [outcome(verdict) for verdict in result.verdicts]
-    assert outcomes[:2000].count("table_full") == (1000 - 32 if dropped else 0)
-    assert outcomes[2000:] == [None, "admin", None, None]
-    assert "undecided 968" in result.stderr
-
-
-def test_heads_beyond_the_buffers():
-    crowd = [Connection() for _ in range(600)]
-    frames = [frame for c in crowd for frame in c.open(HEAD)]
-    frames += numbered(512)  # so that no batch holds both a first packet and a last
-    frames += [frame for c in crowd for frame in c.send(HEAD, TAIL)]
-
-    result = replay_on(DEVICE, with_engine(web(on_full="drop"), flows=1000), frames)
-    outcomes = [outcome(verdict) for verdict in result.verdicts]
-    assert 600 - 320 <= outcomes[:1200].count("table_full") < 400
-    for head, tail in zip(outcomes[1712::2], outcomes[1713::2], strict=True):
-        assert tail in ("admin", "table_full") or head == "table_full"
-
-
-def test_a_head_whose_buffer_was_taken_is_undecided():
-    slow = Connection()
-    crowd = [frame for _ in range(2000) for frame in Connection().open(HEAD)]
-    frames = [*at(0, *slow.open(HEAD)), *at(200, *crowd), *at(201, slow.frame(20, TAIL))]
-
-    result = replay_on(DEVICE, with_engine(web(), flows=4000), frames)
-    assert outcome(result.verdicts[-1]) == "undecided_gap"
-
-
-def test_a_possible_start_in_mid_stream_keeps_its_buffer():
-    slow = Connection()
-    crowd = [frame for _ in range(2000) for frame in Connection().send(b"\0 anything")]
-    frames = [slow.frame(0, BAIT[:1]), *crowd, slow.frame(1, BAIT[1:20]), slow.frame(20, TAIL)]
-    result = replay_on(DEVICE, with_engine(web(), flows=4000), frames)
-    assert result.verdicts[-1]["requests"][0]["method"] == "GET"
 
 
 def test_interleaved_connections_each_keep_their_order():

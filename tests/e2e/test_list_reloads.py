@@ -161,6 +161,8 @@ def test_a_reload_over_a_resource_limit_is_refused(network, folder, limit, key):
                 assert "out of memory" in daemon.reload(status=1).stderr
         assert_filters(network)
         write_names(folder / "list", 100_000)
+        # glibc may have spent 64 MiB of the address space on a heap for a thread.
+        resource.prlimit(daemon.process.pid, limit, (used + 144 * MIB, resource.RLIM_INFINITY))
         daemon.reload()
         assert entries(daemon) == 100_000
         assert daemon.stats()["reloads"] == {"accepted": 2, "refused": 10}

@@ -71,6 +71,38 @@ def test_a_connection_is_judged_again_after_a_time_without_the_filter(network, f
         assert passing(*ends, halves) == halves[:1]
 
 
+@pytest.mark.parametrize("later", [[], [http_filter("other")]], ids=["no filter", "no rule"])
+def test_a_blocked_request_stays_blocked_without_its_filter(network, folder, ends, later):
+    syn, head, tail = Connection().open(HEAD, TAIL)
+    with Daemon(folder, pipeline(http_filter("admin")), network.box.prefix) as daemon:
+        assert passing(*ends, [syn, head, tail]) == [syn, head]
+        daemon.reload(pipeline(*later))
+        new = Connection().open(HEAD, TAIL)
+        assert passing(*ends, [tail, *new]) == new
+
+
+def test_a_late_segment_after_reloads(network, folder, ends):
+    blocked, allowed = Connection(), Connection()
+    *first, head, tail = blocked.open(get(), HEAD, TAIL)
+    *others, start, rest, more = allowed.open(get(), *cut(get(), 9), get())
+    with Daemon(folder, pipeline(http_filter("admin")), network.box.prefix) as daemon:
+        assert passing(*ends, first + others) == first + others
+        for _ in range(3):
+            daemon.reload()
+        assert passing(*ends, [tail, head, rest, start, more]) == [tail, rest, start, more]
+
+
+def test_a_literal_straddles_a_reload_that_brings_a_longer_one(network, folder, ends):
+    def literals(*contains):
+        return pipeline({"content_filter": {"rules": [{"contains": contains, "action": "drop"}]}})
+
+    syn, start, rest = Connection().open(b"the secret", b" plans")
+    with Daemon(folder, literals("secret plans"), network.box.prefix) as daemon:
+        assert passing(*ends, [syn, start]) == [syn, start]
+        daemon.reload(literals("secret plans", "z" * 500))
+        assert passing(*ends, [rest]) == []
+
+
 def test_a_refused_reload_changes_nothing(network, folder, ends):
     spec = pipeline(http_filter("admin"))
     outside, inside = PORTS.splitlines(keepends=True)[2:]

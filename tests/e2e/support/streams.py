@@ -18,13 +18,14 @@ serial = itertools.count(1)
 class Connection:
     """The client's side, with an address of its own. Offsets count from its first data byte."""
 
-    def __init__(self, isn=0xFFFFFFEF):
-        self.address = (10 << 24 | next(serial)).to_bytes(4, "big")
+    def __init__(self, isn=0xFFFFFFEF, address=None, port=40000):
+        self.address = address or (10 << 24 | next(serial)).to_bytes(4, "big")
+        self.port = port
         self.isn = isn
 
     def frame(self, offset, payload=b"", flags=PSH | ACK, reply=False, urgent=0):
         addresses = SERVER + self.address if reply else self.address + SERVER
-        ports = (80, 40000) if reply else (40000, 80)
+        ports = (80, self.port) if reply else (self.port, 80)
         seq = (self.isn + 1 + offset) % 2**32
         ip = struct.pack("!BxH4xBB2x", 0x45, min(40 + len(payload), 0xFFFF), 64, 6) + addresses
         tcp = struct.pack("!HHIIBBH2xH", *ports, seq, 77, 0x50, flags, 0xFFFF, urgent)
