@@ -9,8 +9,7 @@
 // The log is read after all marks, and then each of these finds its flow.
 struct holding {
     u32 saved_place, place;
-    u32 records_found;
-    bool failed;
+    bool found_first, failed;
 };
 
 struct restore {
@@ -144,7 +143,7 @@ static void lose_bytes(const struct restore *self, struct flow *flow) {
     stream->mode = stream->mode == STREAM_OPAQUE ? STREAM_MESSAGES : stream->mode;
     stream->pending = stream->mode == STREAM_MESSAGES;
     flow->held = (struct held){.base = stream->next, .extent = 1};
-    flow->first_record = flow->records++; // which the log lacks, so that the next start knows too
+    flow->series += SERIES_STEP; // which the log lacks, so that the next start knows too
     flow->logs = true;
 }
 
@@ -273,8 +272,7 @@ static u32 restore_record(const struct restore *self, u32 at, struct granule *by
         bsearch(&record.place, self->holdings.data, VECTOR_COUNT(&self->holdings, struct holding),
                 sizeof *holding, compare_places);
     const struct mark *mark = &self->saved.marks[record.place];
-    if (!holding ||
-        (u16)(record.serial - mark->first_record) >= (u16)(mark->end_record - mark->first_record))
+    if (!holding || (record.series & ~RECORD_IS_FIRST) != (u16)mark->series)
         return 1;
     u64 check = mark->id;
     for (u32 i = 0; i < granules_for(record.length); i++)
@@ -283,7 +281,7 @@ static u32 restore_record(const struct restore *self, u32 at, struct granule *by
         return 1;
     struct flow *flow = flow_of(self, holding);
     struct segment segment = {.text = text_of((const u8 *)bytes, record.length), .seq = record.seq};
-    holding->records_found++;
+    holding->found_first |= record.series & RECORD_IS_FIRST;
     holding->failed = holding->failed || !flow || !hold_again(self, flow, segment);
     return 1 + granules_for(record.length);
 }
@@ -292,7 +290,7 @@ static void finish_holding(const struct restore *self, struct flow *flow,
                            const struct holding *holding) {
     const struct mark *mark = &self->saved.marks[holding->saved_place];
     struct lessee lessee = lessee_for(self, flow->id);
-    if (holding->failed || holding->records_found != (u16)(mark->end_record - mark->first_record)) {
+    if (holding->failed || !holding->found_first) {
         lose_bytes(self, flow);
     } else if (flow->stream.mode == STREAM_MESSAGES && lease_open(&lessee, &flow->held.lease)) {
         flow->stream.pending = held_run(&lessee, &flow->held, flow->stream.next).length;

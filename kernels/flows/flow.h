@@ -66,7 +66,7 @@ enum guard { GUARD_NONE, GUARD_AMBIGUOUS, GUARD_GAP, GUARD_BLOCKED };
 struct flow {
     u64 id;
     u32 place;   // in the table
-    u16 records; // that it has put in the mirror's log
+    u16 series;  // of its latest records in the mirror's log
     u8 port;
     u8 tail_size; // the index of the array that has its tail; see struct flow_table
 
@@ -80,7 +80,6 @@ struct flow {
     u32 guarded_bytes; // since the guard was set
     u32 tail_end;      // the sequence number after the highest byte that content_filter has seen
     u16 tail_length;
-    u16 first_record; // of those with the bytes that it holds now
     u16 seen_s;       // the time of its previous packet
     u8 proposed_at : 4; // see proposal_clock
     u8 guard : 2;
@@ -92,7 +91,7 @@ struct flow {
     bool has_tail_end : 1;
     bool has_holes : 1; // the extension's `holes` are in use
     bool has_backlog : 1;
-    bool logs : 1;        // `first_record` is in use
+    bool logs : 1;        // the records of `series` have the bytes that it holds
     bool was_evicted : 1; // from the table, so an unknown part of it has passed
 };
 

@@ -171,7 +171,8 @@ DEVICE u32 lease_next_seed(u32 seed) {
 
 // Takes the buffer that has been held for longest, of a sample. Age counts more for an address
 // whose buffers have lately had to be taken, so a flood of unfinished heads pays for itself.
-DEVICE_CALL bool lease_evict(const struct lessee *lessee, u32 number, struct lease *lease) {
+DEVICE_CALL bool lease_evict(const struct lessee *lessee, u32 number, u32 probes,
+                             struct lease *lease) {
     const struct buffer_pool *pool = &lessee->pools[number];
     u32 tickets = common_load(&pool->counts->tickets);
     u32 lap = tickets / pool->count;
@@ -181,7 +182,7 @@ DEVICE_CALL bool lease_evict(const struct lessee *lessee, u32 number, struct lea
     u32 victims_word = 0;
     u32 victims_source = 0;
     ROLLED
-    for (u32 probe = 0; probe < LEASE_PROBES; probe++, seed = lease_next_seed(seed)) {
+    for (u32 probe = 0; probe < probes; probe++, seed = lease_next_seed(seed)) {
         u32 index = (u64)seed * pool->count >> 32;
         u32 word = common_load(&pool->slots[index].word);
         u32 source = common_load(&pool->slots[index].note) % (1U << SOURCE_BITS);
@@ -217,7 +218,8 @@ DEVICE bool slot_may_be_taken(const struct lease_slot *slot, u32 state, u32 prob
 // flow, which is not silent, the bytes that it needs.
 DEVICE_CALL bool lease_take(const struct lessee *lessee, u32 bytes, bool evicts,
                             struct lease *lease) {
-    enum { EVICTION_TRIES = 4 }; // workers may race for the same buffer
+    // Lanes race for the oldest buffers. With smaller samples they agree less often.
+    enum { EVICTION_TRIES = 32, LATER_PROBES = 12 };
     u32 number = (bytes > SMALL_BUFFER_BYTES) + (bytes > MEDIUM_BUFFER_BYTES);
     const struct buffer_pool *pool = &lessee->pools[number];
     u32 seed = lease_first_seed(lessee, common_load(&pool->counts->tickets));
@@ -232,7 +234,7 @@ DEVICE_CALL bool lease_take(const struct lessee *lessee, u32 bytes, bool evicts,
     }
     ROLLED
     for (u32 tries = 0; evicts && tries < EVICTION_TRIES; tries++)
-        if (lease_evict(lessee, number, lease))
+        if (lease_evict(lessee, number, tries ? (u32)LATER_PROBES : LEASE_PROBES, lease))
             return true;
     return false;
 }

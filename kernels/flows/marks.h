@@ -14,7 +14,7 @@ struct __attribute__((aligned(16))) mark {
 
     u32 detail, second_detail;
     u32 time_and_port;
-    u16 first_record, end_record; // the serial numbers of its records in the log
+    u32 series; // of its records in the log
 };
 
 // Where the fields of `state` start. They hold the values of the flow's own.
@@ -47,8 +47,7 @@ enum {
 enum { MARK_TICK_S = 64 };
 
 DEVICE u32 mark_check(const struct mark *mark) {
-    u32 records = (u32)mark->end_record << 16 | mark->first_record;
-    u32 sum = (mark->detail * 0x9e3779b1U + mark->second_detail) * 0x85ebca6bU + records;
+    u32 sum = (mark->detail * 0x9e3779b1U + mark->second_detail) * 0x85ebca6bU + mark->series;
     return (sum * 0xc2b2ae35U + mark->time_and_port) * 0x9e3779b1U >> MARK_CHECK;
 }
 
@@ -60,13 +59,16 @@ struct __attribute__((aligned(16))) tombstone_mark {
 };
 
 // The log is a ring of granules. A record is one of these, and then bytes that a flow holds.
+// The ring overwrites the oldest first, so a series is whole as long as its first record is there.
 struct __attribute__((aligned(16))) log_record {
     u32 place;
     u32 check; // keyed by the flow's ID, so that a payload cannot pose as a record
     u32 seq;
     u16 length;
-    u16 serial; // within its flow
+    u16 series; // an even number, plus RECORD_IS_FIRST
 };
+
+enum { RECORD_IS_FIRST = 1, SERIES_STEP = 2 };
 
 DEVICE u64 log_check_step(u64 check, struct granule granule) {
     check = (check ^ granule.low) * 0x9e3779b97f4a7c15;
@@ -75,7 +77,7 @@ DEVICE u64 log_check_step(u64 check, struct granule granule) {
 
 // After all of the record's bytes.
 DEVICE u32 log_check_end(u64 check, const struct log_record *record) {
-    struct granule fields = {record->seq, (u64)record->serial << 16 | record->length};
+    struct granule fields = {record->seq, (u64)record->series << 16 | record->length};
     return log_check_step(check, fields) >> 32;
 }
 

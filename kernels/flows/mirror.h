@@ -16,7 +16,7 @@ DEVICE u64 mirror_summary(const struct flow *flow) {
     // A server's SYN sets nothing but `has_tail_end`, and must replace the last flow's mark.
     u32 searching = stream->holds_start << 1 | flow->has_tail_end;
     u32 place = stream_is_followed(stream) ? stream->next : searching;
-    return (u64)(state << 16 | flow->records) << 32 | place;
+    return (u64)(state << 16 | flow->series) << 32 | place;
 }
 
 DEVICE u32 mark_flag(bool holds, u32 flag) {
@@ -44,7 +44,7 @@ DEVICE struct mark mark_of(const struct flow *flow, const struct flow_extension 
                            u32 now_s) {
     const struct stream *stream = &flow->stream;
     struct mark mark = {flow->id,           stream->next, 0, 0, 0, now_s / MARK_TICK_S << 8 | flow->port,
-                        flow->first_record, flow->records};
+                        flow->series};
     mark.state = stream->mode << MARK_MODE | stream->kind << MARK_KIND |
                  (u32)stream->chunks.state << MARK_CHUNK_STATE | flow->block.action << MARK_ACTION |
                  mark_flag(flow->opened, MARK_OPENED) |
@@ -97,7 +97,7 @@ DEVICE void mirror_tombstones(const struct flow_table *table, u32 bucket, u32 no
 }
 
 DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *flow,
-                              struct segment segment) {
+                              struct segment segment, bool is_first) {
     u32 granules = granules_for(segment.text.length);
     u32 first = common_add(mirror->log_end, 1 + granules);
     u32 mask = mirror->log_granules - 1;
@@ -112,26 +112,22 @@ DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *fl
         check = log_check_step(check, granule);
     }
     struct log_record record = {flow->place, 0, segment.seq, (u16)segment.text.length,
-                                flow->records};
+                                (u16)(flow->series + is_first * RECORD_IS_FIRST)};
     record.check = log_check_end(check, &record);
     outside_store_granule(&mirror->log[first & mask], granule_pack((const u8 *)&record));
 }
 
 // Logs bytes that the flow has begun to hold. Where they are `all` that it holds, its earlier
-// records no longer count.
+// records no longer count, and a new series starts. Only that changes its mark.
 DEVICE_CALL void mirror_log(const struct mirror *mirror, struct flow *flow, struct segment segment,
                             bool all) {
     enum { MOST_RECORD_BYTES = 32768 };
-    if (all || !flow->logs)
-        flow->first_record = flow->records;
+    bool is_first = all || !flow->logs;
+    flow->series += is_first * SERIES_STEP;
     flow->logs = true;
-    while (segment.text.length) {
+    for (; segment.text.length; is_first = false) {
         struct segment part = segment_before(segment, segment.seq + MOST_RECORD_BYTES);
         segment = segment_from(segment, segment_end(part));
-        // Once the serial numbers are used up, the last one stays without a record.
-        u16 count = flow->records - flow->first_record;
-        if (count < 0xfffe)
-            mirror_log_record(mirror, flow, part);
-        flow->records += count < 0xffff;
+        mirror_log_record(mirror, flow, part, is_first);
     }
 }

@@ -129,10 +129,16 @@ def limit_descriptors(daemon, limit):
     return resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (limit, hard))[0]
 
 
+def leave_no_descriptor(daemon):
+    """A lower limit would also fail poll() on those that are open, which CUDA does not survive."""
+    used = set(map(int, os.listdir(f"/proc/{daemon.process.pid}/fd")))
+    return limit_descriptors(daemon, min(set(range(len(used) + 1)) - used))
+
+
 @pytest.mark.parametrize("name", ["stats.sock", "control.sock"])
 def test_without_a_free_descriptor_clients_wait_and_the_loop_rests(folder, manager, connect, name):
     with Daemon(folder, PLAIN, env=manager.env) as daemon:
-        usual = limit_descriptors(daemon, 3)
+        usual = leave_no_descriptor(daemon)
         client = connect(daemon.runtime_dir / name, "/healthz")
         wait_until(lambda: "cannot accept a client: Too many open files" in daemon.log)
         began, busy = time.monotonic(), loop_seconds(daemon)
@@ -145,7 +151,7 @@ def test_without_a_free_descriptor_clients_wait_and_the_loop_rests(folder, manag
 
 def test_links_are_followed_without_a_free_descriptor(network, folder):
     with Daemon(folder, pipeline(), network.box.prefix) as daemon:
-        usual = limit_descriptors(daemon, 3)
+        usual = leave_no_descriptor(daemon)
         network.box.run("ip link set b1 down")
         wait_until(lambda: "port inside: the link is down" in daemon.log)
         limit_descriptors(daemon, usual)
