@@ -44,16 +44,16 @@
     X(ENGINE_FAILED, "engine_failed")
 
 // Why a filter could not judge. X(constant, name, the reason if the packet is dropped)
-#define UNDECIDED_CAUSES(X) \
-    X(GAP, "gap", UNDECIDED_GAP) \
-    X(TOO_LONG, "too_long", UNDECIDED_TOO_LONG) \
-    X(FRAGMENT, "fragment", UNDECIDED_FRAGMENT) \
-    X(INCOMPLETE, "incomplete", UNDECIDED_INCOMPLETE) \
-    X(AMBIGUOUS, "ambiguous", UNDECIDED_AMBIGUOUS) \
+#define UNDECIDED_CAUSES(X)                            \
+    X(GAP, "gap", UNDECIDED_GAP)                       \
+    X(TOO_LONG, "too_long", UNDECIDED_TOO_LONG)        \
+    X(FRAGMENT, "fragment", UNDECIDED_FRAGMENT)        \
+    X(INCOMPLETE, "incomplete", UNDECIDED_INCOMPLETE)  \
+    X(AMBIGUOUS, "ambiguous", UNDECIDED_AMBIGUOUS)     \
     X(BUFFER_EXPIRED, "buffer_expired", UNDECIDED_GAP) \
-    X(NOT_RESTORED, "not_restored", UNDECIDED_GAP) \
-    X(NO_BUFFER, "no_buffer", TABLE_FULL) \
-    X(BUFFER_EVICTED, "buffer_evicted", TABLE_FULL) \
+    X(NOT_RESTORED, "not_restored", UNDECIDED_GAP)     \
+    X(NO_BUFFER, "no_buffer", TABLE_FULL)              \
+    X(BUFFER_EVICTED, "buffer_evicted", TABLE_FULL)    \
     X(FLOW_EVICTED, "flow_evicted", TABLE_FULL)
 
 #define CHECKSUM_STATUSES(X)  \

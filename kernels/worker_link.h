@@ -45,8 +45,8 @@ struct worker_link {
 
     // The worker's.
     u32 state __attribute__((aligned(128)));
-    u32 generation; // it has done with earlier ones, and published their counters
-    u32 beats;      // one more for every millisecond in which it has polled
+    u32 generation;            // it has done with earlier ones, and published their counters
+    u32 beats;                 // one more for every millisecond in which it has polled
     struct flow_census census; // the sentinel's
     struct vitals vitals;
 };

@@ -67,10 +67,10 @@ struct engine {
     bool switching;
     bool halted;
     struct region published[2];
-    struct vector mappings; // of struct region: those, and the ones that they outgrew
+    struct vector mappings;           // of struct region: those, and the ones that they outgrew
     u64 tails[TAIL_SIZES], tail_size; // see struct flow_table
-    u64 *earlier_counts; // for each worker, what earlier programs and engines counted
-    u64 *next_counts;    // takes its place at the switch, which must not fail for want of memory
+    u64 *earlier_counts;              // for each worker, what earlier programs and engines counted
+    u64 *next_counts; // takes its place at the switch, which must not fail for want of memory
     struct vitals *earlier_vitals;
 
     struct pulse *pulses;

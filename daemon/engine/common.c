@@ -42,9 +42,8 @@ u32 common_bucket_count(const struct common_shape *shape) {
 static u32 pool_count(u32 pool, u32 flows) {
     static const struct {
         u32 least, flows_each, later_flows_each;
-    } pools[POOL_COUNT] = {[POOL_SMALL] = {64, 16, 16},
-                           [POOL_MEDIUM] = {64, 16, 128},
-                           [POOL_LARGE] = {64, 128, 2048}};
+    } pools[POOL_COUNT] = {
+        [POOL_SMALL] = {64, 16, 16}, [POOL_MEDIUM] = {64, 16, 128}, [POOL_LARGE] = {64, 128, 2048}};
     return max_u32(max_u32(pools[pool].least, flows / pools[pool].later_flows_each),
                    min_u32(flows, CPU_FLOWS) / pools[pool].flows_each);
 }

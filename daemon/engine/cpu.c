@@ -91,4 +91,9 @@ static void cpu_finish(struct crew *crew) {
     free(cpu);
 }
 
-const struct backend cpu_backend = {.open = cpu_open, .reserve = cpu_reserve, .write = cpu_write, .start = cpu_start, .halt = cpu_halt, .finish = cpu_finish};
+const struct backend cpu_backend = {.open = cpu_open,
+                                    .reserve = cpu_reserve,
+                                    .write = cpu_write,
+                                    .start = cpu_start,
+                                    .halt = cpu_halt,
+                                    .finish = cpu_finish};

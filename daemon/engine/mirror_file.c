@@ -190,7 +190,8 @@ void mirror_file_open(struct mirror_file *file, const char *directory) {
     struct path aside = path_in(directory, NAME ".unread");
     struct stat status;
     *file = (struct mirror_file){0};
-    const char *defect = lstat(path.text, &status) == 0 ? map_saved(path.text, &file->region) : NULL;
+    const char *defect =
+        lstat(path.text, &status) == 0 ? map_saved(path.text, &file->region) : NULL;
     if (!defect)
         return;
     region_unmap(&file->region);

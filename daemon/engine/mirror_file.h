@@ -1,5 +1,5 @@
-// The file that holds the mirror of the flow table (kernels/flows/mirror.h), so that it outlasts the
-// daemon however that ends. docs/saved-state.md has the format.
+// The file that holds the mirror of the flow table (kernels/flows/mirror.h), so that it outlasts
+// the daemon however that ends. docs/saved-state.md has the format.
 #pragma once
 
 #include "daemon/base/memory.h"

@@ -156,13 +156,14 @@ static u32 compile_conditions(struct stage_build *build, const struct node *rule
         describe_condition(builder, words, "host", summary);
     }
     compile_paths(builder, rule, &conditions, words);
-    conditions.headers = compile_headers(builder, node_get(rule, "header"), conditions.nocase, words);
+    conditions.headers =
+        compile_headers(builder, node_get(rule, "header"), conditions.nocase, words);
     return builder_add(builder, &conditions, sizeof conditions);
 }
 
 static u32 build_http_filter(struct stage_build *build) {
-    struct rule_syntax syntax = {WORDS("method", "host", "path", "header", "nocase"), "every request",
-                                 compile_conditions};
+    struct rule_syntax syntax = {WORDS("method", "host", "path", "header", "nocase"),
+                                 "every request", compile_conditions};
     struct filter filter = filter_start(build);
     filter_read_stream(build, &filter, MESSAGE_HTTP, &request_metric);
     filter_compile_rules(build, &filter, &syntax, NULL);

@@ -182,7 +182,8 @@ static bool start(struct supervisor *self, struct device_request request, const 
         !links_share(&daemon->ports, error))
         return false;
     daemon->ports.wiring.supervised = true;
-    if (!tapping_open(daemon, error) || !start_engine(daemon, runtime_dir, error) || !ports_start(&daemon->ports, error) || !make_loop(self, error))
+    if (!tapping_open(daemon, error) || !start_engine(daemon, runtime_dir, error) ||
+        !ports_start(&daemon->ports, error) || !make_loop(self, error))
         return false;
     daemon->reloader = reloader_create(daemon, error);
     self->control = daemon->reloader ? control_start(daemon, runtime_dir, error) : NULL;

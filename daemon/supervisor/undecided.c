@@ -68,9 +68,9 @@ void undecided_watch(struct undecided_watch *watch, const struct spec *spec,
         const struct pipeline *pipeline = &program->pipelines[i];
         const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
         for (u32 bits = pipeline->flow_stages; bits; bits &= bits - 1)
-            shortages +=
-                look_at_filter(watch, spec, engine,
-                               PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options));
+            shortages += look_at_filter(
+                watch, spec, engine,
+                PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options));
     }
     if (shortages > watch->shortages)
         watch->short_until_ns = now_ns + SHORTAGE_SHOWN_S * NS_PER_S;

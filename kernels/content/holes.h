@@ -75,8 +75,10 @@ DEVICE_CALL struct hole *holes_add(struct hole_list *list, struct seq_range rang
     return hole;
 }
 
-DEVICE void holes_copy(struct hole_list *to, const struct hole_list *from, const struct hole *hole) {
-    holes_add(to, hole->range, hole_edge(from, hole, EDGE_BEFORE), hole_edge(from, hole, EDGE_AFTER))
+DEVICE void holes_copy(struct hole_list *to, const struct hole_list *from,
+                       const struct hole *hole) {
+    holes_add(to, hole->range, hole_edge(from, hole, EDGE_BEFORE),
+              hole_edge(from, hole, EDGE_AFTER))
         ->open_ended = hole->open_ended;
 }
 
@@ -112,15 +114,17 @@ DEVICE_CALL u32 edge_grow_backwards(u8 *edge, u32 length, u32 most, u32 end, str
 DEVICE_CALL void holes_grow_edges(struct hole_list *list, struct segment known) {
     for (u32 i = 0; known.text.length && i < list->count; i++) {
         struct hole *hole = hole_at(list, i);
-        hole->edge_lengths[EDGE_BEFORE] =
-            edge_grow_backwards(hole_edge_bytes(list, hole, EDGE_BEFORE),
-                                hole->edge_lengths[EDGE_BEFORE], list->edge_bytes, hole->range.begin, known);
+        hole->edge_lengths[EDGE_BEFORE] = edge_grow_backwards(
+            hole_edge_bytes(list, hole, EDGE_BEFORE), hole->edge_lengths[EDGE_BEFORE],
+            list->edge_bytes, hole->range.begin, known);
         u32 length = hole->edge_lengths[EDGE_AFTER];
         if (length == list->edge_bytes || !segment_covers(known, hole->range.end + length))
             continue;
         struct seq_range wanted = {hole->range.end + length, hole->range.end + list->edge_bytes};
-        hole->edge_lengths[EDGE_AFTER] += text_copy(hole_edge_bytes(list, hole, EDGE_AFTER) + length,
-                                                    segment_within(known, wanted).text).length;
+        hole->edge_lengths[EDGE_AFTER] +=
+            text_copy(hole_edge_bytes(list, hole, EDGE_AFTER) + length,
+                      segment_within(known, wanted).text)
+                .length;
     }
 }
 

@@ -73,7 +73,8 @@ DEVICE_CALL void passed_close_holes(const struct stage_call *call, const struct 
         enum lease_state state = range_is_empty(hull) ? LEASE_SPARE : LEASE_HELD;
         lease_close(lessee, &holes->list, list->count ? state : LEASE_FREE);
     }
-    call->flow->has_holes = call->flow->has_holes && (holes->list.word || !range_is_empty(holes->lost));
+    call->flow->has_holes =
+        call->flow->has_holes && (holes->list.word || !range_is_empty(holes->lost));
 }
 
 // Whether the packet has bytes of a hole whose edges are gone.
@@ -85,7 +86,8 @@ DEVICE bool passed_meets_lost_hole(const struct stage_call *call) {
 
 // Forgets the holes that lie wholly before `seq`. They are lost, unless `seq` is so far back that
 // the stream will soon come round to their numbers.
-DEVICE_CALL void passed_drop_holes(struct holes *holes, struct hole_list *list, u32 seq, bool lost) {
+DEVICE_CALL void passed_drop_holes(struct holes *holes, struct hole_list *list, u32 seq,
+                                   bool lost) {
     for (u32 i = list ? list->count : 0; i-- > 0;) {
         struct hole *hole = hole_at(list, i);
         if (seq_before(seq, hole->range.end))
@@ -246,8 +248,9 @@ DEVICE_CALL void content_note_passed(struct stage_call call) {
         return;
     }
     bool in_order = flow->has_tail_end && segment.seq == flow->tail_end;
-    bool touches_holes = flow->has_holes && (flow->tail_length < most ||
-                                             (segment.seq ^ segment_end(segment)) >> LOOK_BACK_BITS);
+    bool touches_holes =
+        flow->has_holes &&
+        (flow->tail_length < most || (segment.seq ^ segment_end(segment)) >> LOOK_BACK_BITS);
     if ((!in_order || touches_holes) && !passed_update_holes(call, segment, most))
         return;
     if (segment_covers(segment, flow->tail_end))

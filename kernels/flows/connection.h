@@ -239,8 +239,8 @@ DEVICE void connection_pass_unread(const struct stage_call *call) {
     call->flow->has_backlog = call->flow->logs = false;
 }
 
-// A blocked flow needs no buffers. Nor does one that has ended, but a FIN or a reset may be a feint:
-// so its bytes stay until another flow wants the room.
+// A blocked flow needs no buffers. Nor does one that has ended, but a FIN or a reset may be a
+// feint: so its bytes stay until another flow wants the room.
 DEVICE_CALL void connection_spare_buffers(struct stage_call call) {
     const struct flow_table *table = &call.context->common->flows;
     struct flow *flow = call.flow;

@@ -19,7 +19,7 @@ struct stream {
     struct chunks chunks;
     u32 steps_left; // of a body too long for `next` to skip at once
     u32 origin;     // where it was first followed from
-    u32 next; // the first byte that has been neither read nor skipped; while searching, nor seen
+    u32 next;    // the first byte that has been neither read nor skipped; while searching, nor seen
     u32 pending; // the bytes there that are known not to be a whole message
     u32 wanted;  // at least this many are needed; 0 until a request's first line is whole
 
@@ -65,8 +65,8 @@ enum guard { GUARD_NONE, GUARD_AMBIGUOUS, GUARD_GAP, GUARD_BLOCKED };
 
 struct flow {
     u64 id;
-    u32 place;   // in the table
-    u16 series;  // of its latest records in the mirror's log
+    u32 place;  // in the table
+    u16 series; // of its latest records in the mirror's log
     u8 port;
     u8 tail_size; // the index of the array that has its tail; see struct flow_table
 
@@ -80,7 +80,7 @@ struct flow {
     u32 guarded_bytes; // since the guard was set
     u32 tail_end;      // the sequence number after the highest byte that content_filter has seen
     u16 tail_length;
-    u16 seen_s;       // the time of its previous packet
+    u16 seen_s;         // the time of its previous packet
     u8 proposed_at : 4; // see proposal_clock
     u8 guard : 2;
     bool opened : 1;      // by a SYN, so the sender is a client

@@ -43,18 +43,16 @@ DEVICE void mark_take_place(struct mark *mark, const struct stream *stream,
 DEVICE struct mark mark_of(const struct flow *flow, const struct flow_extension *extension,
                            u32 now_s) {
     const struct stream *stream = &flow->stream;
-    struct mark mark = {flow->id,           stream->next, 0, 0, 0, now_s / MARK_TICK_S << 8 | flow->port,
+    struct mark mark = {flow->id,    stream->next, 0, 0, 0, now_s / MARK_TICK_S << 8 | flow->port,
                         flow->series};
-    mark.state = stream->mode << MARK_MODE | stream->kind << MARK_KIND |
-                 (u32)stream->chunks.state << MARK_CHUNK_STATE | flow->block.action << MARK_ACTION |
-                 mark_flag(flow->opened, MARK_OPENED) |
-                 mark_flag(flow->established, MARK_ESTABLISHED) |
-                 mark_flag(flow->closed, MARK_CLOSED) | mark_flag(stream->tunnel, MARK_TUNNEL) |
-                 mark_flag(stream->excused, MARK_EXCUSED) |
-                 mark_flag(stream->in_body, MARK_IN_BODY) |
-                 mark_flag(flow->block.partly_sent, MARK_PARTLY_SENT) |
-                 mark_flag(stream->holds_start, MARK_HOLDS_START) |
-                 mark_flag(flow->logs, MARK_HAS_RECORDS);
+    mark.state =
+        stream->mode << MARK_MODE | stream->kind << MARK_KIND |
+        (u32)stream->chunks.state << MARK_CHUNK_STATE | flow->block.action << MARK_ACTION |
+        mark_flag(flow->opened, MARK_OPENED) | mark_flag(flow->established, MARK_ESTABLISHED) |
+        mark_flag(flow->closed, MARK_CLOSED) | mark_flag(stream->tunnel, MARK_TUNNEL) |
+        mark_flag(stream->excused, MARK_EXCUSED) | mark_flag(stream->in_body, MARK_IN_BODY) |
+        mark_flag(flow->block.partly_sent, MARK_PARTLY_SENT) |
+        mark_flag(stream->holds_start, MARK_HOLDS_START) | mark_flag(flow->logs, MARK_HAS_RECORDS);
     if (flow->block.action) {
         mark.position = stream->origin;
         mark.detail = flow->block.cause;

@@ -128,8 +128,7 @@ DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, u64 id) {
 DEVICE void bucket_set_tag(struct flow_bucket *bucket, u32 place, u64 id) {
     u64 *tags = &bucket->tags[place / TAGS_IN_WORD];
     u32 shift = place % TAGS_IN_WORD * 16;
-    common_store_u64(tags, (common_load_u64(tags) & ~(0xffffULL << shift)) | flow_tag(id)
-                                                                                 << shift);
+    common_store_u64(tags, (common_load_u64(tags) & ~(0xffffULL << shift)) | flow_tag(id) << shift);
 }
 
 DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
@@ -183,8 +182,7 @@ DEVICE u32 flow_find(const struct flow_table *table, u64 id, u32 port, struct fl
 }
 
 // Whether the flow is being judged, on whichever port. It takes no lock, and so is only a hint.
-DEVICE_CALL bool flow_is_judged(const struct flow_table *table, u64 id,
-                                u32 now_s) {
+DEVICE_CALL bool flow_is_judged(const struct flow_table *table, u64 id, u32 now_s) {
     u32 index = flow_bucket_index(table, id);
     const struct flow_bucket *bucket = &table->buckets[index];
     for (u32 places = bucket_candidates(bucket, id); places; places &= places - 1) {

@@ -14,7 +14,7 @@ struct turn {
     bool waits;                 // it has reached a stage that needs its turn
     bool has_key;
     u16 source; // see struct lessee
-    u32 now_s; // when the packet came
+    u32 now_s;  // when the packet came
 };
 
 ASSERT_SPREAD_OVER_BANKS(struct turn);

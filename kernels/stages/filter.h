@@ -22,7 +22,7 @@ struct filter {
     u32 max_head;
     u32 seen_counter, undecided_counter;
     u32 cause_counters; // the first of CAUSE_COUNT
-    u32 tables; // offset of the filter's own
+    u32 tables;         // offset of the filter's own
 };
 
 // Whether a rule fits. A head may be cut short, so "maybe" is an answer. The lesser of two answers

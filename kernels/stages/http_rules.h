@@ -102,8 +102,9 @@ DEVICE u32 http_rule_fit_in_doubt(const struct program *program, const struct ru
          !http_path_fits(program, rule, conditions, request)))
         return FIT_NO;
     bool unclear = conditions->hosts.offset && request->head->host_unclear;
-    bool fits = !conditions->hosts.offset || unclear ||
-                (request->host.bytes && name_set_contains(program, conditions->hosts, request->host));
+    bool fits =
+        !conditions->hosts.offset || unclear ||
+        (request->host.bytes && name_set_contains(program, conditions->hosts, request->host));
     const struct header_condition *headers =
         PROGRAM_AT(program, struct header_condition, conditions->headers.offset);
     for (u32 i = 0; fits && i < conditions->headers.count; i++) {

@@ -23,8 +23,8 @@ DEVICE u32 filter_stake(const struct stage_call *call, bool asked_to_drop) {
             return STAKE_ENFORCED;
         stake = STAKE_DRY_RUN;
     }
-    bool drops = action_drops(filter->default_action) || action_drops(filter->on_other) ||
-                 asked_to_drop;
+    bool drops =
+        action_drops(filter->default_action) || action_drops(filter->on_other) || asked_to_drop;
     return drops ? (u32)STAKE_ENFORCED : stake;
 }
 

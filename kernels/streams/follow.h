@@ -60,14 +60,17 @@ DEVICE bool stream_is_other(const struct pipeline *pipeline, const struct stream
 DEVICE void stream_open_buffers(struct reading *reading, struct segment segment) {
     struct flow *flow = reading->call.flow;
     bool never_had = flow->held.extent && !flow->held.lease.word;
-    bool needed = reading->stream->holds_start ||
-                  (stream_is_followed(reading->stream) && held_reaches(&flow->held, reading->stream->next));
+    bool needed =
+        reading->stream->holds_start ||
+        (stream_is_followed(reading->stream) && held_reaches(&flow->held, reading->stream->next));
     bool sound = !needed || held_open(&reading->lessee, &flow->held);
     if (flow->has_backlog)
-        sound &= lease_open(&reading->lessee, &stage_flow_extension(&reading->call)->backlog.directory);
+        sound &=
+            lease_open(&reading->lessee, &stage_flow_extension(&reading->call)->backlog.directory);
     if (sound && !flow->was_evicted)
         return;
-    enum undecided_cause cause = never_had ? CAUSE_NOT_RESTORED : cause_of_lost_buffer(&reading->call);
+    enum undecided_cause cause =
+        never_had ? CAUSE_NOT_RESTORED : cause_of_lost_buffer(&reading->call);
     reading->stream->holds_start = false;
     stream_give_up(reading, segment.text, flow->was_evicted ? CAUSE_FLOW_EVICTED : cause, true);
 }
@@ -121,8 +124,9 @@ DEVICE bool stream_has_work(const struct pipeline *pipeline, const struct flow *
 DEVICE bool stream_ignores_fragment(const struct pipeline *pipeline, const struct flow *flow,
                                     const struct packet *packet) {
     const struct stream *stream = &flow->stream;
-    if (!(packet->headers.flags & HAS_L4_HEADER) || packet->headers.tcp_flags & (TCP_SYN | TCP_URG) ||
-        flow->guard || flow->has_proposal || stream_is_other(pipeline, stream))
+    if (!(packet->headers.flags & HAS_L4_HEADER) ||
+        packet->headers.tcp_flags & (TCP_SYN | TCP_URG) || flow->guard || flow->has_proposal ||
+        stream_is_other(pipeline, stream))
         return false;
     u32 seq = packet_seq(packet);
     u32 read_end = stream->last_start + max_u32(stream->last_length, 1);

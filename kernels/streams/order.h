@@ -1,6 +1,6 @@
-// Puts a followed stream's segments in order for reading. No packet waits: bytes that cannot be read
-// yet are copied, and the segment that later completes them is the one that is judged. Until that
-// arrives, the server's own TCP holds back what lies beyond the gap.
+// Puts a followed stream's segments in order for reading. No packet waits: bytes that cannot be
+// read yet are copied, and the segment that later completes them is the one that is judged. Until
+// that arrives, the server's own TCP holds back what lies beyond the gap.
 #pragma once
 
 #include "kernels/streams/repeats.h"
@@ -140,7 +140,8 @@ DEVICE_CALL bool stream_agrees_with_backlog(struct reading *reading, struct segm
     struct backlog *backlog = &stage_flow_extension(&reading->call)->backlog;
     struct seq_range window = {reading->stream->next, backlog->end};
     segment = segment_within(segment, window);
-    return stream_note_hold(reading, segment, backlog_add(&reading->lessee, backlog, segment, false));
+    return stream_note_hold(reading, segment,
+                            backlog_add(&reading->lessee, backlog, segment, false));
 }
 
 DEVICE void stream_take_new(struct reading *reading, struct segment segment) {

@@ -74,7 +74,8 @@ DEVICE_CALL bool reading_apply_rules(struct reading *reading, const struct http_
                                      u32 sighting) {
     const struct stage_call *call = &reading->call;
     const struct program *program = call->context->program;
-    struct judgement judgement = judgement_start(call, sighting == SEEN_AGAIN || sighting == SEEN_EARLY);
+    struct judgement judgement =
+        judgement_start(call, sighting == SEEN_AGAIN || sighting == SEEN_EARLY);
     judgement.early = sighting == SEEN_EARLY;
     const struct rule *rule = filter_rule(call, 0);
     for (u32 i = 0, count = filter_of(call)->rules.count; i < count && !judgement.rule;
@@ -105,7 +106,8 @@ DEVICE_CALL bool reading_hangs_on_doubt(const struct reading *reading,
     return (outcomes | 1U << action_drops(filter->default_action)) == 3;
 }
 
-DEVICE bool reading_is_ambiguous(const struct reading *reading, const struct http_request *request) {
+DEVICE bool reading_is_ambiguous(const struct reading *reading,
+                                 const struct http_request *request) {
     return message_is_ambiguous(&reading->message) ||
            (request && (request->head->host_unclear || request->head->has_odd_lines) &&
             reading_hangs_on_doubt(reading, request));

@@ -56,7 +56,7 @@ DEVICE_CALL void stream_take_repeat(struct reading *reading, struct segment segm
         return;
     }
     u32 result = held_add(&reading->lessee, reading_held(reading), start,
- segment_before(segment, start + length), false);
+                          segment_before(segment, start + length), false);
     struct text run = reading_run(reading, start);
     run.length = min_u32(run.length, length);
     if (result == HOLD_CONFLICT)

@@ -1,7 +1,7 @@
 // A stream is unsure from the time that it is picked up, restored or timed out until its reading
 // next moves on. Meanwhile bytes may have reached the server on another path, or the ports may have
-// gone to another connection. Then the gap before a segment never closes, and waiting for that would
-// leave the connection unfiltered.
+// gone to another connection. Then the gap before a segment never closes, and waiting for that
+// would leave the connection unfiltered.
 #pragma once
 
 #include "kernels/streams/read.h"

@@ -16,7 +16,7 @@ struct http_head {
     u64 body_length;
     bool has_version;
     bool chunked;
-    bool opens_tunnel; // or asks to: CONNECT, or an upgrade
+    bool opens_tunnel;  // or asks to: CONNECT, or an upgrade
     bool body_optional; // a server may take the next request in the body's place
     bool ambiguous;     // servers would disagree on where it ends
     bool host_unclear;  // or on its host
@@ -99,8 +99,8 @@ DEVICE bool http_read_number(struct text text, u64 *number) {
     ROLLED
     for (u32 i = 0; i < text.length; i++) {
         u32 digit = text.bytes[i] & 0xf;
-        sound &= byte_is_digit(text.bytes[i]) && *number <= ~0ULL / 10 &&
-                 *number * 10 + digit >= digit;
+        sound &=
+            byte_is_digit(text.bytes[i]) && *number <= ~0ULL / 10 && *number * 10 + digit >= digit;
         *number = *number * 10 + digit;
     }
     return sound;

@@ -62,5 +62,6 @@ DEVICE u32 message_framing(const struct message *message) {
     const struct http_head *head = &message->head;
     if (message->kind == MESSAGE_TLS)
         return ~0U;
-    return (u32)head->body_length << 3 | head->body_optional << 2 | head->chunked << 1 | head->opens_tunnel;
+    return (u32)head->body_length << 3 | head->body_optional << 2 | head->chunked << 1 |
+           head->opens_tunnel;
 }

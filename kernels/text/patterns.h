@@ -16,7 +16,8 @@ DEVICE u8 byte_folded(u8 byte, bool nocase) {
 // the pattern must be in lower case.
 DEVICE bool pattern_matches(struct text pattern, struct text value, bool nocase) {
     u8 last = pattern.length ? pattern.bytes[pattern.length - 1] : '*';
-    if (last != '*' && (!value.length || byte_folded(value.bytes[value.length - 1], nocase) != last))
+    if (last != '*' &&
+        (!value.length || byte_folded(value.bytes[value.length - 1], nocase) != last))
         return false;
     u32 at = 0;
     u32 after_star = 0;
@@ -28,7 +29,8 @@ DEVICE bool pattern_matches(struct text pattern, struct text value, bool nocase)
             star_end = i;
             if (at == pattern.length)
                 return true;
-        } else if (at < pattern.length && pattern.bytes[at] == byte_folded(value.bytes[i], nocase)) {
+        } else if (at < pattern.length &&
+                   pattern.bytes[at] == byte_folded(value.bytes[i], nocase)) {
             at++;
             i++;
         } else if (after_star) {
@@ -47,8 +49,8 @@ DEVICE bool pattern_matches(struct text pattern, struct text value, bool nocase)
     return at == pattern.length;
 }
 
-DEVICE_CALL bool patterns_match(const struct program *program, struct table list,
-                                struct text value, bool nocase) {
+DEVICE_CALL bool patterns_match(const struct program *program, struct table list, struct text value,
+                                bool nocase) {
     const struct table *patterns = PROGRAM_AT(program, struct table, list.offset);
     ROLLED
     for (u32 i = 0; i < list.count; i++)

@@ -27,7 +27,9 @@ def outcomes_of(spec, frames):
 
 def unfinished(count, address=None, length=20):
     start = pieces(get(fields=COOKIE)[:length], 1400)
-    return [f for n in range(count) for f in Connection(address=address, port=1024 + n).open(*start)]
+    return [
+        f for n in range(count) for f in Connection(address=address, port=1024 + n).open(*start)
+    ]
 
 
 @pytest.mark.parametrize("length", [5000, 20000])
@@ -42,8 +44,11 @@ def test_a_crowd_with_long_heads_fits_by_default(length):
 @pytest.mark.parametrize("flags", [FIN | ACK, RST], ids=["FIN", "RST"])
 def test_connections_that_have_ended_give_up_their_buffers(flags):
     slow = Connection()
-    ended = [f for c in (Connection() for _ in range(3000)) for f in
-             [*c.open(b"GET / HTTP/1.1\r\nX: y"), c.frame(20, flags=flags), *numbered(8)]]
+    ended = [
+        f
+        for c in (Connection() for _ in range(3000))
+        for f in [*c.open(b"GET / HTTP/1.1\r\nX: y"), c.frame(20, flags=flags), *numbered(8)]
+    ]
     outcomes = outcomes_of(web(8000), [*slow.open(HEAD), *ended, slow.frame(20, TAIL)])
     assert outcomes == [None] * (len(outcomes) - 1) + ["admin"]
 
@@ -79,7 +84,10 @@ def test_a_slow_client_outlasts_a_flood_from_one_source():
 def test_a_head_that_lost_its_room_is_never_completed(flows, seconds, expected):
     slow = Connection()
     tail = slow.frame(20, TAIL)
-    frames = [*at(0, *slow.open(HEAD), *APART), *at(seconds, *unfinished(12000), *APART, tail, tail)]
+    frames = [
+        *at(0, *slow.open(HEAD), *APART),
+        *at(seconds, *unfinished(12000), *APART, tail, tail),
+    ]
     assert outcomes_of(web(flows), frames)[-2:] == [expected, "rest"]
 
 

@@ -72,7 +72,12 @@ def test_nocase():
     assert_cases(
         web(
             {"name": "path", "path": "/Admin*x", "nocase": True, "action": "drop"},
-            {"name": "agent", "header": {"User-Agent": "*BadBot*"}, "nocase": True, "action": "drop"},
+            {
+                "name": "agent",
+                "header": {"User-Agent": "*BadBot*"},
+                "nocase": True,
+                "action": "drop",
+            },
             {"name": "exact", "path": "/Exact", "action": "drop"},
         ),
         path=(sent(get("/aDMIN/X")), "path"),
@@ -152,7 +157,9 @@ def test_a_source_that_an_earlier_rule_passes_is_exempt():
 
 @pytest.mark.parametrize("chunk", [100, 8192, 300000])
 def test_a_chunked_upload_goes_on_far_beyond_a_lost_segment(chunk):
-    chunks = b"%x\r\n%s\r\n" % (chunk, BAIT.ljust(chunk)) * (3_000_000 // chunk if chunk > 100 else 3000)
+    chunks = (
+        b"%x\r\n%s\r\n" % (chunk, BAIT.ljust(chunk)) * (3_000_000 // chunk if chunk > 100 else 3000)
+    )
     stream = put("Transfer-Encoding: chunked") + chunks + b"0\r\n\r\n"
 
     def with_loss(last):

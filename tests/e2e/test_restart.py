@@ -41,8 +41,21 @@ def connections_under_way():
     syn, late, early = sent(HEAD, TAIL)
     allowed = sent(*cut(get(), 9), get())
     upload, chunked = sent(UPLOAD, HEAD + TAIL, get()), sent(CHUNKED, HEAD + TAIL, b"\r\n0\r\n\r\n")
-    before = [*blocked, *halved[:2], *long[:-1], syn, early, *allowed[:2], *upload[:2], *chunked[:2]]
-    return before, [*allowed[2:], *upload[2:], *chunked[2:]], [blocked[2], halved[2], long[-1], late]
+    before = [
+        *blocked,
+        *halved[:2],
+        *long[:-1],
+        syn,
+        early,
+        *allowed[:2],
+        *upload[:2],
+        *chunked[:2],
+    ]
+    return (
+        before,
+        [*allowed[2:], *upload[2:], *chunked[2:]],
+        [blocked[2], halved[2], long[-1], late],
+    )
 
 
 def assert_carries_on(daemon, ends):
@@ -148,7 +161,11 @@ def test_a_step_of_the_wall_clock_changes_nothing(network, folder, ends, seconds
     source = Path(__file__).parent / "support/clock_step.c"
     subprocess.run([need("cc"), "-shared", "-fPIC", "-o", folder / "step.so", source], check=True)
     env = os.environ | {"LD_PRELOAD": str(folder / "step.so"), "CLOCK_STEP": str(folder / "step")}
-    limit = {"acl": {"rules": [{"src": "198.18.0.1", "over": "0.01pps", "burst": "1h", "action": "drop"}]}}
+    limit = {
+        "acl": {
+            "rules": [{"src": "198.18.0.1", "over": "0.01pps", "burst": "1h", "action": "drop"}]
+        }
+    }
     limited = [Connection(address=bytes([198, 18, 0, 1]), port=n).syn() for n in range(1, 101)]
     syn, head, tail = Connection().open(HEAD, TAIL)
     with Daemon(folder, pipeline(limit, *FILTERS), network.box.prefix, env=env) as daemon:

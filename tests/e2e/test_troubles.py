@@ -38,7 +38,9 @@ def check(plan, passed, dropped, roomy):
     allowed = [client for client in plan.clients if not client.blocked_end]
     assert len(blocked) > 20 < len(allowed)
     assert all(c.delivered(passed | dropped) == len(c.stream) for c in plan.clients)
-    assert [(c.kind, c.connection.address) for c in blocked if c.delivered(passed) >= c.blocked_end] == []
+    assert [
+        (c.kind, c.connection.address) for c in blocked if c.delivered(passed) >= c.blocked_end
+    ] == []
     # After a silence, a segment of bait that overtakes its head passes only when it is sent again.
     harmed = [
         (c.kind, c.connection.address)

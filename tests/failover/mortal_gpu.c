@@ -165,7 +165,14 @@ static void mortal_finish(struct crew *crew) {
 }
 
 extern const struct backend mortal_backend __asm__("__wrap_gpu_backend");
-const struct backend mortal_backend = {.open = mortal_open, .reserve = mortal_reserve, .write = mortal_write, .share = mortal_share, .read_clock = mortal_read_clock, .start = mortal_start, .halt = mortal_halt, .finish = mortal_finish};
+const struct backend mortal_backend = {.open = mortal_open,
+                                       .reserve = mortal_reserve,
+                                       .write = mortal_write,
+                                       .share = mortal_share,
+                                       .read_clock = mortal_read_clock,
+                                       .start = mortal_start,
+                                       .halt = mortal_halt,
+                                       .finish = mortal_finish};
 
 bool mortal_find(struct device_request request, struct device *device,
                  struct error *error) __asm__("__wrap_gpu_find");

@@ -68,8 +68,10 @@ static bool gpu_read_clock(struct crew *crew, u64 *now_ns, struct error *error) 
     void *arguments[] = {(void *)&reading};
     dim3 one = {1, 1, 1};
     return reading &&
-           cuda_ok(cudaLaunchKernel(gpu_clock_kernel(), one, one, arguments, 0, NULL), task, error) &&
-           cuda_ok(cudaMemcpy(now_ns, reading, sizeof *now_ns, cudaMemcpyDeviceToHost), task, error);
+           cuda_ok(cudaLaunchKernel(gpu_clock_kernel(), one, one, arguments, 0, NULL), task,
+                   error) &&
+           cuda_ok(cudaMemcpy(now_ns, reading, sizeof *now_ns, cudaMemcpyDeviceToHost), task,
+                   error);
 }
 
 static bool add_schedules(struct crew *crew, struct gpu *gpu, struct error *error) {
@@ -254,4 +256,11 @@ static void gpu_finish(struct crew *crew) {
     free(gpu);
 }
 
-const struct backend gpu_backend = {.open = gpu_open, .reserve = gpu_reserve, .write = gpu_write, .share = gpu_share, .read_clock = gpu_read_clock, .start = gpu_start, .halt = gpu_halt, .finish = gpu_finish};
+const struct backend gpu_backend = {.open = gpu_open,
+                                    .reserve = gpu_reserve,
+                                    .write = gpu_write,
+                                    .share = gpu_share,
+                                    .read_clock = gpu_read_clock,
+                                    .start = gpu_start,
+                                    .halt = gpu_halt,
+                                    .finish = gpu_finish};
