@@ -7,7 +7,7 @@
 // The two directions of a connection differ only in the lowest bit of `id`.
 struct connection_key {
     u64 id;
-    u64 places; // half for each direction
+    u64 more; // the hash's second half, for SYN cookies
 };
 
 DEVICE struct connection_key connection_key_reversed(struct connection_key key) {
@@ -60,7 +60,7 @@ DEVICE struct connection_key sip_finish(struct sip *sip) {
     sip->c ^= 0xee;
     key.id = sip_squeeze(sip);
     sip->b ^= 0xdd;
-    key.places = sip_squeeze(sip);
+    key.more = sip_squeeze(sip);
     return key;
 }
 

@@ -25,7 +25,7 @@ DEVICE u32 cookie_size(u32 index) {
 }
 
 DEVICE_CALL u32 cookie_hash(struct connection_key key, u64 first, u64 second) {
-    const u64 secret[2] = {key.id, key.places};
+    const u64 secret[2] = {key.id, key.more};
     struct sip sip = sip_start(secret);
     sip_take(&sip, first);
     sip_take(&sip, 15ULL << 56 | second);
