@@ -151,11 +151,22 @@ DEVICE bool lease_seize(const struct lessee *lessee, u32 pool, u32 index, u32 wo
     return true;
 }
 
-// A lap is as many tickets as the pool has buffers. A penalty halves with each one.
+// A lap is as many tickets as the pool has buffers. A penalty halves with each one. Another lane
+// may already be in the next lap.
 DEVICE u32 pool_penalty(const struct buffer_pool *pool, u32 source, u32 lap) {
     u32 word = common_load(&pool->counts->penalties[source]);
     u32 laps_ago = (u8)(lap - (word >> PENALTY_BITS));
-    return word % (1U << PENALTY_BITS) >> min_u32(laps_ago, PENALTY_BITS);
+    return word % (1U << PENALTY_BITS) >> (laps_ago == 0xff ? 0 : min_u32(laps_ago, PENALTY_BITS));
+}
+
+// It stops at half of its range, which leaves room for all the lanes that add at once.
+DEVICE void pool_penalise(const struct buffer_pool *pool, u32 source, u32 lap) {
+    u32 *penalty = &pool->counts->penalties[source];
+    u32 word = common_load(penalty);
+    if ((u8)((word >> PENALTY_BITS) - lap) > 1)
+        common_replace_u32(penalty, word, lap << PENALTY_BITS | pool_penalty(pool, source, lap));
+    if (!(word >> (PENALTY_BITS - 1) & 1))
+        common_add(penalty, 1);
 }
 
 enum { LEASE_PROBES = 48 };
@@ -198,8 +209,7 @@ DEVICE_CALL bool lease_evict(const struct lessee *lessee, u32 number, u32 probes
     }
     if (!worst || !lease_seize(lessee, number, victim, victims_word, lease))
         return false;
-    u32 penalty = min_u32(pool_penalty(pool, victims_source, lap) + 1, (1U << PENALTY_BITS) - 1);
-    common_store(&pool->counts->penalties[victims_source], lap << PENALTY_BITS | penalty);
+    pool_penalise(pool, victims_source, lap);
     common_add(&pool->counts->evictions, 1);
     return true;
 }

@@ -4,7 +4,7 @@ from scapy.layers.l2 import Dot1Q
 
 from support.frames import ether, get, ip4, ip6, tcp
 from support.program import pipeline, replay, with_engine
-from support.streams import ACK, FIN, Connection, assert_cases, at, cut, outcome
+from support.streams import ACK, FIN, Connection, assert_cases, at, cut
 
 BAIT = get("/admin")
 HEAD, TAIL = cut(BAIT, 20)

@@ -68,7 +68,7 @@ def test_it_starts_unprivileged_filters_and_stops_clean(box, network, folder):
     box.run("systemctl stop gpuwire")
     assert (box.show("Result"), box.show("ExecMainStatus")) == ("success", "0")
     assert not is_attached(network)
-    box.run("test ! -e /run/gpuwire")
+    assert box.run("ls /run/gpuwire").stdout.split() == ["flows"]
     wait_until(lambda: box.show("ActiveState", "gpuwire.socket") == "inactive")
 
     (ready,) = box.journal("GPUWIRE_EVENT=ready")
