@@ -178,11 +178,12 @@ static const char *map_saved(const char *path, struct region *region) {
         return strerror(errno);
     size_t bytes = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
     void *start = bytes ? mmap(NULL, bytes, PROT_READ, MAP_SHARED, fd, 0) : NULL;
-    const char *defect = start == MAP_FAILED ? strerror(errno) : NULL;
+    int cause = errno;
     close(fd);
-    if (!defect)
-        *region = (struct region){start, bytes};
-    return defect ? defect : find_defect(*region);
+    if (start == MAP_FAILED)
+        return strerror(cause);
+    *region = (struct region){start, bytes};
+    return find_defect(*region);
 }
 
 void mirror_file_open(struct mirror_file *file, const char *directory) {
