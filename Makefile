@@ -21,30 +21,31 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initia
             $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
 STEER_OBJECT := $(BUILD)/steer.bpf.o
-SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -DSTEER_OBJECT_PATH='"$(STEER_OBJECT)"' \
+SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -Iinclude -DSTEER_OBJECT_PATH='"$(STEER_OBJECT)"' \
                $(shell pkg-config --silence-errors --cflags $(PACKAGES)) $(CUDA_INCLUDES)
-BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
+BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -I. -Iinclude -idirafter /usr/include/$(shell uname -m)-linux-gnu
 LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) $(CUDA_LIBRARIES) -pthread
 
+CUDA_KERNELS := $(shell find kernels tools -name '*.cu')
 CUDA_SOURCES := $(wildcard daemon/engine/cuda/*.c)
-SOURCES := $(filter-out %.bpf.c daemon/cli/% daemon/engine/without_cuda.c $(CUDA_SOURCES), \
-                        $(sort $(shell find daemon -name '*.c')))
+SOURCES := $(filter-out tools/cli/% daemon/engine/without_cuda.c $(CUDA_SOURCES), \
+                        $(sort $(shell find daemon tools -name '*.c')))
 ifneq ($(NVCC),)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
 CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include, \
                    $(wildcard $(CUDA_HOME)/include $(CUDA_HOME)/targets/*-linux/include)))
 CUDA_LIBRARIES := -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib -lcudart_static -ldl -lrt
-NVCC_FLAGS := --threads 2 -O3 -std=c++17 -lineinfo -I. -gencode arch=compute_80,code=sm_80 \
+NVCC_FLAGS := --threads 2 -O3 -std=c++20 -lineinfo -I. -Iinclude -gencode arch=compute_80,code=sm_80 \
               -gencode 'arch=compute_90,code=[sm_90,compute_90]' -gencode arch=compute_80,code=compute_80 \
-              -Xcompiler -Wall,-Wextra,-fno-exceptions,-fno-threadsafe-statics \
+              -Xcompiler -Wall,-Wextra,-Wno-missing-field-initializers,-fno-exceptions,-fno-threadsafe-statics \
               $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror)
-SOURCES += $(CUDA_SOURCES) $(wildcard kernels/*.cu)
+SOURCES += $(CUDA_SOURCES) $(CUDA_KERNELS)
 else
 SOURCES += daemon/engine/without_cuda.c
 endif
 
 OBJECTS := $(SOURCES:%=$(BUILD)/objects/%.o)
-CLI_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard daemon/cli/*.c))
+CLI_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tools/cli/*.c))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/support/*.c))
 FAULTY_PROGRAMS := $(patsubst tests/mlx5/faults/%.sed,$(BUILD)/tests/gpuwire-%, \
@@ -191,9 +192,9 @@ $(BUILD)/tests/mortal-gpu: $(BUILD)/objects/tests/failover/mortal_gpu.c.o $(CLI_
 $(BUILD)/tests/gpuwire-%: tests/mlx5/faults/%.sed $(CLI_OBJECTS) $(OBJECTS)
 	@echo "  CC    $@"
 	@rm -rf $(BUILD)/faults/$* && mkdir -p $(@D) $(BUILD)/faults/$*
-	@cp --parents kernels/queues/mlx5/*.h $(BUILD)/faults/$*
-	@sed -i -f $< $(BUILD)/faults/$*/kernels/queues/mlx5/*.h
-	@$(CC) -I$(BUILD)/faults/$* $(SOURCE_FLAGS) -O1 $(SANITIZERS) -s -o $@ daemon/engine/cpu.c \
+	@cp --parents include/gpuwire/device/mlx5_*.h $(BUILD)/faults/$*
+	@sed -i -f $< $(BUILD)/faults/$*/include/gpuwire/device/mlx5_*.h
+	@$(CC) -I$(BUILD)/faults/$*/include $(SOURCE_FLAGS) -O1 $(SANITIZERS) -s -o $@ daemon/engine/cpu.c \
 	    $(filter-out $< $(CPU_ENGINE),$^) $(LIBRARIES)
 
 # Rewritten only when it would change, so that other flags, or a new nvcc, rebuild everything.
@@ -212,7 +213,7 @@ $(BUILD)/objects/%.cu.o: %.cu $(BUILD)/flags
 	@echo "  NVCC  $<"
 	@$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
-$(STEER_OBJECT): daemon/ports/xdp/steer.bpf.c $(BUILD)/flags
+$(STEER_OBJECT): kernels/steer/steer.bpf.c $(BUILD)/flags
 	@echo "  BPF   $<"
 	@$(CLANG) $(BPF_FLAGS) -O2 -g -fdebug-prefix-map=$(CURDIR)=. $(WARNINGS) -MMD -MP -c $< -o $@
 
@@ -220,11 +221,11 @@ $(BUILD)/objects/daemon/ports/xdp/steering.c.o: $(STEER_OBJECT)
 
 # STAGES=DIR builds a user's own stages into two objects. DIR is checked before anything compiles.
 OWN_STAGES := $(BUILD)/own_stages.h
-OWN_LIST := $(BUILD)/objects/daemon/stages/own_list.c.o
-OWN_FLAGS := $(if $(STAGES),-Iinclude -DOWN_STAGES_PATH='"$(OWN_STAGES)"')
-$(OWN_LIST) $(BUILD)/objects/kernels/worker_kernel.cu.o: $(OWN_STAGES)
+OWN_LIST := $(BUILD)/objects/daemon/compile/stages/own_list.c.o
+OWN_FLAGS := $(if $(STAGES),-DOWN_STAGES_PATH='"$(OWN_STAGES)"')
+$(OWN_LIST) $(BUILD)/objects/kernels/worker/worker_kernel.cu.o: $(OWN_STAGES)
 $(OWN_LIST): SOURCE_FLAGS += $(OWN_FLAGS) -Wc++-compat
-$(BUILD)/objects/kernels/worker_kernel.cu.o: NVCC_FLAGS += $(OWN_FLAGS)
+$(BUILD)/objects/kernels/worker/worker_kernel.cu.o: NVCC_FLAGS += $(OWN_FLAGS)
 $(BUILD)/flags: | $(OWN_STAGES)
 LIBRARIES += -lm
 
@@ -244,19 +245,19 @@ $(BUILD)/objects/daemon/ports/dpdk/% tidy/daemon/ports/dpdk/%: SOURCE_FLAGS += \
 LIBRARIES += $(shell pkg-config --libs libdpdk)
 
 # scripts/lint runs these, with CLANG_TIDY set.
-TIDY_C := $(filter-out %.bpf.c $(if $(NVCC),,$(CUDA_SOURCES)),$(shell find daemon tests -name '*.c'))
-tidy: $(addprefix tidy/,$(TIDY_C) daemon/ports/xdp/steer.bpf.c $(if $(NVCC),$(wildcard kernels/*.cu)))
+TIDY_C := $(filter-out $(if $(NVCC),,$(CUDA_SOURCES)),$(shell find daemon tools tests -name '*.c'))
+tidy: $(addprefix tidy/,$(TIDY_C) kernels/steer/steer.bpf.c $(if $(NVCC),$(CUDA_KERNELS)))
 
 tidy/%.bpf.c: FORCE
 	@$(CLANG_TIDY) --quiet $*.bpf.c -- $(BPF_FLAGS)
 
 tidy/%.c: FORCE
-	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS) -Iinclude
+	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS)
 
 # The analyser does not know that threadIdx is less than the block's size.
 tidy/%.cu: FORCE
 	@$(CLANG_TIDY) --quiet --checks=-clang-analyzer-security.ArrayBound $*.cu -- \
-	    -xcuda -std=c++17 -I. --cuda-path=$(CUDA_HOME) --cuda-host-only \
+	    -xcuda -std=c++20 -I. -Iinclude --cuda-path=$(CUDA_HOME) --cuda-host-only \
 	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version
 
 -include $(shell find $(BUILD)/objects $(STEER_OBJECT:.o=.d) -name '*.d' 2>/dev/null)
@@ -266,7 +267,7 @@ PEER_PROGRAMS := $(BUILD)/tests/hyperscan-rate $(BUILD)/tests/live-rate
 programs: $(PEER_PROGRAMS)
 benchmark-programs: $(BUILD)/gpuwire $(PEER_PROGRAMS)
 $(PEER_PROGRAMS): $(BUILD)/tests/%-rate: $(BUILD)/objects/tests/peers/%_rate.c.o \
-    $(filter $(BUILD)/objects/daemon/base/% $(BUILD)/objects/daemon/capture/%,$(OBJECTS))
+    $(filter $(BUILD)/objects/daemon/base/% $(BUILD)/objects/daemon/pcapfile/%,$(OBJECTS))
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ -pthread -Wl,--as-needed \

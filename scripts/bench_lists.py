@@ -54,7 +54,7 @@ def literal() -> str:
 
 
 def near_miss(number: int) -> str:
-    """All share their first and last eight bytes. daemon/bench/messages.c makes them too."""
+    """All share their first and last eight bytes. tools/bench/messages.c makes them too."""
     token = number * 0x9E3779B97F
     letters = ("abcdefghijklmnopqrstuvwxyz234567"[token >> 5 * i & 31] for i in range(8))
     return f"/assets/{''.join(letters)}-min.js?"

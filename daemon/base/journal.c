@@ -9,7 +9,7 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION // it would always be this file
 #include <systemd/sd-journal.h>
 
-#include "daemon/version.h"
+#include "daemon/base/version.h"
 
 enum { MAX_ADDED_FIELDS = 8, MAX_OWN_FIELDS = 5 };
 

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "daemon/base/error.h"
-#include "kernels/platform/types.h"
+#include "gpuwire/device/types.h"
 
 #define NS_PER_US 1000ULL
 #define NS_PER_MS 1000000ULL

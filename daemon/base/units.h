@@ -1,7 +1,7 @@
 // Rates, sizes and times, which carry a unit.
 #pragma once
 
-#include "kernels/platform/types.h"
+#include "gpuwire/device/types.h"
 
 struct speed {
     double per_second;

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "kernels/text/text.h"
+#include "kernels/util/text.h"
 
 static void append(struct phrase *phrase, const char *text, size_t length) {
     size_t used = strlen(phrase->text);

@@ -7,10 +7,10 @@
 static long long watch_readings(const struct clock_link *link) {
     enum { READINGS = 16, PATIENCE_NS = 200000 };
     long long least = LLONG_MAX;
-    u64 last = outside_load_u64(&link->device_ns);
+    u64 last = sys_load_u64(&link->device_ns);
     u64 deadline = monotonic_ns() + PATIENCE_NS;
     for (u32 seen = 0; seen < READINGS && monotonic_ns() < deadline;) {
-        u64 reading = outside_load_u64(&link->device_ns);
+        u64 reading = sys_load_u64(&link->device_ns);
         if (reading == last)
             continue;
         long long ahead = (long long)(host_tai_ns() - reading);
@@ -25,25 +25,25 @@ static long long watch_readings(const struct clock_link *link) {
 // that differ by 50 ppm drift 0.2 us in that time.
 static void *keep_clock(void *argument) {
     enum { ROUNDS = 4 };
-    struct clock_keeper *keeper = argument;
+    struct clock_sync *keeper = argument;
     long long rounds[ROUNDS] = {LLONG_MAX, LLONG_MAX, LLONG_MAX, LLONG_MAX};
     for (u32 round = 0; !keeper->stop; round++) {
         long long least = rounds[round % ROUNDS] = watch_readings(keeper->link);
         for (u32 i = 0; i < ROUNDS; i++)
             least = rounds[i] < least ? rounds[i] : least;
         if (least != LLONG_MAX)
-            outside_store_u64(&keeper->link->offset_ns, least ? (u64)least : 1);
+            sys_store_u64(&keeper->link->offset_ns, least ? (u64)least : 1);
         sleep_ns(NS_PER_MS);
     }
     return NULL;
 }
 
-bool clock_keeper_start(struct clock_keeper *keeper, struct clock_link *link, struct error *error) {
+bool clock_sync_start(struct clock_sync *keeper, struct clock_link *link, struct error *error) {
     keeper->link = link;
     return thread_start(&keeper->thread, "gw-clock", keep_clock, keeper, error);
 }
 
-void clock_keeper_stop(struct clock_keeper *keeper) {
+void clock_sync_stop(struct clock_sync *keeper) {
     keeper->stop = true;
     thread_join(&keeper->thread);
 }

@@ -4,14 +4,14 @@
 #include <stdatomic.h>
 
 #include "daemon/base/threads.h"
-#include "kernels/schedule/line.h"
+#include "kernels/tx/timed_queue.h"
 
 // A thread that keeps a link's offset up to date. A cleared one is not running.
-struct clock_keeper {
+struct clock_sync {
     struct clock_link *link;
     struct thread thread;
     atomic_bool stop;
 };
 
-bool clock_keeper_start(struct clock_keeper *keeper, struct clock_link *link, struct error *error);
-void clock_keeper_stop(struct clock_keeper *keeper);
+bool clock_sync_start(struct clock_sync *keeper, struct clock_link *link, struct error *error);
+void clock_sync_stop(struct clock_sync *keeper);

@@ -11,9 +11,9 @@ static u64 worker_lifetime_ns(void) {
     return text && parse_number(text, &seconds) ? seconds * NS_PER_S : 0;
 }
 
-static bool make_plans(struct engine *engine, struct error *error) {
+static bool make_configs(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
-    u32 workers = engine->wiring->worker_count;
+    u32 workers = engine->queue_map->worker_count;
     u32 count = workers * layout_parts(device->layout);
     size_t link_bytes = (count + 1) * sizeof(struct worker_link);
     size_t semaphore_bytes = layout_semaphore_bytes(device->layout, workers);
@@ -23,52 +23,52 @@ static bool make_plans(struct engine *engine, struct error *error) {
         return false;
 
     struct worker_link *links = engine->supervision.start;
-    engine->sentinel = engine_has_sentinel(engine) ? links + count : NULL;
-    engine->plans = allocate(count, sizeof *engine->plans);
+    engine->watchdog = engine_has_watchdog(engine) ? links + count : NULL;
+    engine->configs = allocate(count, sizeof *engine->configs);
     engine->pulses = allocate(count, sizeof *engine->pulses);
-    engine->plan_count = count;
-    layout_make_plans(device->layout, engine->wiring,
-                      on_gpu ? engine->gpu_semaphores.start : (u8 *)links + link_bytes,
-                      engine->plans);
+    engine->config_count = count;
+    layout_make_configs(device->layout, engine->queue_map,
+                        on_gpu ? engine->gpu_semaphores.start : (u8 *)links + link_bytes,
+                        engine->configs);
     for (u32 i = 0; i < count; i++) {
-        struct worker_plan *plan = &engine->plans[i];
-        plan->link = &links[i];
-        plan->lifetime_ns = worker_lifetime_ns();
-        plan->repeatable = engine->wiring->repeatable;
-        plan->common = flows_common_state(engine);
-        plan->common.mode = engine->mode;
+        struct worker_config *config = &engine->configs[i];
+        config->link = &links[i];
+        config->lifetime_ns = worker_lifetime_ns();
+        config->repeatable = engine->queue_map->repeatable;
+        config->engine_state = flows_engine_state(engine);
+        config->engine_state.mode = engine->mode;
     }
     return true;
 }
 
-static bool open_crews(struct engine *engine, struct error *error) {
+static bool open_backends(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
     u32 on_gpu = 0;
     if (device->kind == DEVICE_GPU) {
-        on_gpu = engine->wiring->worker_count * layout_parts_on_device(device->layout);
-        engine->gpu = (struct crew){&gpu_backend, NULL, engine, engine->plans, on_gpu};
+        on_gpu = engine->queue_map->worker_count * layout_parts_on_device(device->layout);
+        engine->gpu = (struct backend){&gpu_backend, NULL, engine, engine->configs, on_gpu};
         if (!gpu_backend.open(&engine->gpu, error))
             return false;
     }
-    engine->cpu = (struct crew){&cpu_backend, NULL, engine, engine->plans + on_gpu,
-                                engine->plan_count - on_gpu};
+    engine->cpu = (struct backend){&cpu_backend, NULL, engine, engine->configs + on_gpu,
+                                   engine->config_count - on_gpu};
     return cpu_backend.open(&engine->cpu, error);
 }
 
-static u32 plans_in_state(const struct worker_plan *plans, u32 count, enum worker_state state) {
+static u32 plans_in_state(const struct worker_config *configs, u32 count, enum worker_state state) {
     u32 found = 0;
     for (u32 i = 0; i < count; i++)
-        found += outside_acquire(&plans[i].link->state) == state;
+        found += sys_acquire(&configs[i].link->state) == state;
     return found;
 }
 
 static u32 workers_in_state(const struct engine *engine, enum worker_state state) {
-    return plans_in_state(engine->plans, engine->plan_count, state);
+    return plans_in_state(engine->configs, engine->config_count, state);
 }
 
-bool crew_has_ended(const struct crew *crew) {
-    return !plans_in_state(crew->plans, crew->count, WORKER_STARTING) &&
-           !plans_in_state(crew->plans, crew->count, WORKER_RUNNING);
+bool backend_has_ended(const struct backend *backend) {
+    return !plans_in_state(backend->configs, backend->count, WORKER_STARTING) &&
+           !plans_in_state(backend->configs, backend->count, WORKER_RUNNING);
 }
 
 static bool await_workers(struct engine *engine, struct error *error) {
@@ -87,30 +87,30 @@ static bool await_workers(struct engine *engine, struct error *error) {
 }
 
 static struct engine *create(const struct device *device, const struct program *program,
-                             struct wiring *wiring) {
+                             struct queue_map *queue_map) {
     struct engine *engine = allocate(1, sizeof *engine);
     engine->device = device;
     engine->program = program;
-    engine->wiring = wiring;
+    engine->queue_map = queue_map;
     engine->earlier_counts =
-        allocate((size_t)wiring->worker_count * program->counter_count, sizeof(u64));
-    engine->earlier_vitals = allocate(wiring->worker_count, sizeof *engine->earlier_vitals);
+        allocate((size_t)queue_map->worker_count * program->counter_count, sizeof(u64));
+    engine->earlier_stats = allocate(queue_map->worker_count, sizeof *engine->earlier_stats);
     return engine;
 }
 
 static bool launch(struct engine *engine, struct error *error) {
-    return open_crews(engine, error) && engine_load(engine, engine->program, 0, error) &&
-           (!engine->gpu.backend || gpu_backend.start(&engine->gpu, error)) &&
+    return open_backends(engine, error) && engine_load(engine, engine->program, 0, error) &&
+           (!engine->gpu.ops || gpu_backend.start(&engine->gpu, error)) &&
            cpu_backend.start(&engine->cpu, error) && await_workers(engine, error);
 }
 
 struct engine *engine_start(const struct device *device, const struct program *program,
-                            struct wiring *wiring, struct error *error) {
-    if (!device_has_room(device, wiring->worker_count, error))
+                            struct queue_map *queue_map, struct error *error) {
+    if (!device_has_room(device, queue_map->worker_count, error))
         return NULL;
-    struct engine *engine = create(device, program, wiring);
-    if (common_shape_of(device, program, wiring, &engine->common_shape, error) &&
-        flows_map(engine, error) && make_plans(engine, error) && launch(engine, error))
+    struct engine *engine = create(device, program, queue_map);
+    if (state_shape_of(device, program, queue_map, &engine->state_shape, error) &&
+        flows_map(engine, error) && make_configs(engine, error) && launch(engine, error))
         return engine;
     engine_free(engine);
     return NULL;
@@ -132,8 +132,8 @@ static void write_off_waiting(const struct program *program, u64 *counts) {
 static void inherit_counts(struct engine *engine, const struct engine *old,
                            const struct sample *names) {
     const struct program *program = engine->program;
-    for (u32 worker = 0; worker < engine->wiring->worker_count; worker++) {
-        engine->earlier_vitals[worker] = engine_vitals(old, worker);
+    for (u32 worker = 0; worker < engine->queue_map->worker_count; worker++) {
+        engine->earlier_stats[worker] = engine_worker_stats(old, worker);
         for (u32 i = 0; i < program->counter_count; i++)
             engine->earlier_counts[(size_t)worker * program->counter_count + i] =
                 names[i].metric->gauge ? 0 : engine_worker_count_of(old, worker, i);
@@ -146,11 +146,11 @@ static void inherit_counts(struct engine *engine, const struct engine *old,
 struct engine *engine_succeed(struct engine *old, const struct sample *names,
                               const struct device *device, enum engine_mode mode,
                               struct error *error) {
-    struct engine *engine = create(device, old->program, old->wiring);
+    struct engine *engine = create(device, old->program, old->queue_map);
     engine->mode = mode;
     flows_inherit(engine, old);
     inherit_counts(engine, old, names);
-    if (make_plans(engine, error) && launch(engine, error))
+    if (make_configs(engine, error) && launch(engine, error))
         return engine;
     engine_free(engine);
     return NULL;
@@ -165,20 +165,20 @@ bool engine_check(struct engine *engine, struct error *error) {
 }
 
 void engine_drain(struct engine *engine) {
-    engine->order = ORDER_DRAIN;
-    engine_send_orders(engine);
+    engine->command = COMMAND_DRAIN;
+    engine_send_commands(engine);
 }
 
 bool engine_drained(const struct engine *engine) {
-    return workers_in_state(engine, WORKER_STOPPED) == engine->plan_count;
+    return workers_in_state(engine, WORKER_STOPPED) == engine->config_count;
 }
 
 static bool halt(struct engine *engine, u64 patience_ns) {
-    if (engine->order != ORDER_STOP) {
-        engine->order = ORDER_STOP;
-        engine_send_orders(engine);
-        engine->halted = !engine->gpu.backend || gpu_backend.halt(&engine->gpu, patience_ns);
-        engine->halted &= !engine->cpu.backend || cpu_backend.halt(&engine->cpu, patience_ns);
+    if (engine->command != COMMAND_STOP) {
+        engine->command = COMMAND_STOP;
+        engine_send_commands(engine);
+        engine->halted = !engine->gpu.ops || gpu_backend.halt(&engine->gpu, patience_ns);
+        engine->halted &= !engine->cpu.ops || cpu_backend.halt(&engine->cpu, patience_ns);
     }
     return engine->halted;
 }
@@ -194,9 +194,9 @@ bool engine_abandon(struct engine *engine) {
 void engine_free(struct engine *engine) {
     if (!engine || !engine_stop(engine))
         return;
-    if (engine->cpu.backend)
+    if (engine->cpu.ops)
         cpu_backend.finish(&engine->cpu);
-    if (engine->gpu.backend)
+    if (engine->gpu.ops)
         gpu_backend.finish(&engine->gpu);
     if (engine->gpu_semaphores.start)
         gpu_memory_free(&engine->gpu_semaphores);
@@ -205,9 +205,9 @@ void engine_free(struct engine *engine) {
     regions_unmap(&engine->mappings);
     free(engine->earlier_counts);
     free(engine->next_counts);
-    free(engine->earlier_vitals);
+    free(engine->earlier_stats);
     free(engine->pulses);
-    free(engine->plans);
+    free(engine->configs);
     free(engine);
 }
 
@@ -216,7 +216,7 @@ const struct device *engine_device(const struct engine *engine) {
 }
 
 u32 engine_worker_count(const struct engine *engine) {
-    return engine->wiring->worker_count;
+    return engine->queue_map->worker_count;
 }
 
 enum engine_mode engine_mode(const struct engine *engine) {

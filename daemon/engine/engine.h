@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/engine/device.h"
-#include "daemon/engine/wiring.h"
+#include "daemon/engine/queue_map.h"
 #include "daemon/stats/sample.h"
 
 struct engine;
@@ -10,7 +10,7 @@ struct engine;
 // Returns once every worker is polling, or NULL. The arguments must outlive the engine, the program
 // only until another has replaced it.
 struct engine *engine_start(const struct device *device, const struct program *program,
-                            struct wiring *wiring, struct error *error);
+                            struct queue_map *queue_map, struct error *error);
 
 // Returns false, with the cause, once the workers have died, unless by being stopped or abandoned.
 bool engine_check(struct engine *engine, struct error *error);
@@ -28,7 +28,7 @@ void engine_drain(struct engine *engine);
 bool engine_drained(const struct engine *engine);
 
 // Ends the workers at once. Their counters are then final. Returns false if some may still be
-// running, and then neither the engine nor the wiring may be freed.
+// running, and then neither the engine nor the queue map may be freed.
 bool engine_stop(struct engine *engine);
 
 // The same, for workers that have stalled or died.
@@ -54,7 +54,7 @@ bool engine_switch(struct engine *engine, const u32 *heirs);
 // As last published: a millisecond or so behind, and never falling.
 u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter);
 u64 engine_count_of(const struct engine *engine, u32 counter);
-struct vitals engine_vitals(const struct engine *engine, u32 worker);
+struct worker_stats engine_worker_stats(const struct engine *engine, u32 worker);
 
 // Counts a bounded part of a CPU's flow table. A GPU counts its own.
 void engine_count_flows(struct engine *engine);

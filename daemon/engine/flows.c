@@ -7,51 +7,52 @@
 
 static bool fail_in_table(const struct engine *engine, struct error *error) {
     return fail_within(error, "a table of %u flows needs %zu MiB; set a smaller engine.flows",
-                       engine->common_shape.flows, common_bytes(&engine->common_shape) >> 20);
+                       engine->state_shape.flows, state_bytes(&engine->state_shape) >> 20);
 }
 
 static struct mirror_header mirror_shape(const struct engine *engine) {
     enum { LOG_BYTES_EACH = 64, LEAST_LOG_BYTES = 1 << 20, MOST_LOG_BYTES = 32 << 20 };
-    const struct common_shape *shape = &engine->common_shape;
+    const struct state_shape *shape = &engine->state_shape;
     u32 flows = min_u32(shape->flows, MOST_LOG_BYTES / LOG_BYTES_EACH);
     struct mirror_header header = {
-        .bucket_count = common_bucket_count(shape),
-        .log_granules =
-            power_of_two_from(max_u32(flows * LOG_BYTES_EACH, LEAST_LOG_BYTES)) / GRANULE_BYTES,
+        .bucket_count = state_bucket_count(shape),
+        .log_vectors =
+            power_of_two_from(max_u32(flows * LOG_BYTES_EACH, LEAST_LOG_BYTES)) / VEC16_BYTES,
         .secret = {shape->secret[0], shape->secret[1]}};
-    memcpy(header.port_ids, engine->wiring->port_ids, sizeof header.port_ids);
+    memcpy(header.port_ids, engine->queue_map->port_ids, sizeof header.port_ids);
     return header;
 }
 
-static struct common_state state_in(const struct engine *engine, struct region memory) {
-    struct common_state common = common_lay_out(&engine->common_shape, memory.start);
+static struct engine_state state_in(const struct engine *engine, struct region memory) {
+    struct engine_state engine_state = state_lay_out(&engine->state_shape, memory.start);
     struct mirror_header shape = mirror_shape(engine);
-    u32 *log_end = common.flows.mirror.log_end;
+    u32 *log_end = engine_state.flows.mirror.log_end;
     if (engine->mirror.region.start)
-        common.flows.mirror = mirror_file_parts(&engine->mirror, &shape);
-    common.flows.mirror.log_end = log_end;
-    return common;
+        engine_state.flows.mirror = mirror_file_parts(&engine->mirror, &shape);
+    engine_state.flows.mirror.log_end = log_end;
+    return engine_state;
 }
 
-struct common_state flows_common_state(const struct engine *engine) {
-    return state_in(engine, engine->common_memory);
+struct engine_state flows_engine_state(const struct engine *engine) {
+    return state_in(engine, engine->state_memory);
 }
 
 bool flows_map(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
-    struct region *memory = &engine->common_memory;
-    size_t bytes = common_bytes(&engine->common_shape);
+    struct region *memory = &engine->state_memory;
+    size_t bytes = state_bytes(&engine->state_shape);
     if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device, bytes, memory, error)
                                      : region_map_lazily(memory, bytes, error)))
         return fail_in_table(engine, error);
-    if (device->kind != DEVICE_GPU && engine->wiring->repeatable) // a short capture touches little
+    if (device->kind != DEVICE_GPU &&
+        engine->queue_map->repeatable) // a short capture touches little
         madvise(memory->start, memory->bytes, MADV_NOHUGEPAGE);
-    engine->saved = engine->wiring->saved;
+    engine->saved = engine->queue_map->saved;
     if (engine->saved)
-        memcpy(engine->common_shape.secret, mirror_file_header(engine->saved)->secret,
-               sizeof engine->common_shape.secret);
+        memcpy(engine->state_shape.secret, mirror_file_header(engine->saved)->secret,
+               sizeof engine->state_shape.secret);
     struct mirror_header shape = mirror_shape(engine);
-    return !engine->wiring->mirrored || !engine->common_shape.flows ||
+    return !engine->queue_map->mirrored || !engine->state_shape.flows ||
            mirror_file_map(&engine->mirror, &shape, error);
 }
 
@@ -63,10 +64,10 @@ struct image {
 };
 
 static bool upload(const struct image *image, const void *start, size_t bytes) {
-    struct crew *gpu = &image->engine->gpu;
+    struct backend *gpu = &image->engine->gpu;
     size_t offset = (const u8 *)start - (const u8 *)image->memory.start;
-    return gpu->backend->write(gpu, (u8 *)image->engine->common_memory.start + offset, start, bytes,
-                               image->error);
+    return gpu->ops->write(gpu, (u8 *)image->engine->state_memory.start + offset, start, bytes,
+                           image->error);
 }
 
 // Most of the image is untouched, and would take seconds to copy.
@@ -107,19 +108,19 @@ static void restore_into(const struct engine *engine, struct region memory, u32 
                          u64 now_ns) {
     struct flow_table table = state_in(engine, memory).flows;
     madvise(memory.start, memory.bytes, MADV_NOHUGEPAGE);
-    restore_flows(&table, engine->saved, engine->wiring->port_ids, timeout_s, now_ns / NS_PER_S);
+    restore_flows(&table, engine->saved, engine->queue_map->port_ids, timeout_s, now_ns / NS_PER_S);
 }
 
 static bool restore(struct engine *engine, u32 timeout_s, struct error *error) {
-    if (!engine->gpu.backend) {
-        restore_into(engine, engine->common_memory, timeout_s, lane_steady_ns());
-        madvise(engine->common_memory.start, engine->common_memory.bytes, MADV_HUGEPAGE);
+    if (!engine->gpu.ops) {
+        restore_into(engine, engine->state_memory, timeout_s, clock_steady_ns());
+        madvise(engine->state_memory.start, engine->state_memory.bytes, MADV_HUGEPAGE);
         return true;
     }
     struct image image = {.engine = engine, .error = error};
     u64 now_ns;
-    if (!engine->gpu.backend->read_clock(&engine->gpu, &now_ns, error) ||
-        !region_map_lazily(&image.memory, common_bytes(&engine->common_shape), error))
+    if (!engine->gpu.ops->read_clock(&engine->gpu, &now_ns, error) ||
+        !region_map_lazily(&image.memory, state_bytes(&engine->state_shape), error))
         return false;
     restore_into(engine, image.memory, timeout_s, now_ns);
     struct flow_table table = state_in(engine, image.memory).flows;
@@ -131,14 +132,14 @@ static bool restore(struct engine *engine, u32 timeout_s, struct error *error) {
 static bool create_mirror(const struct engine *engine, struct mirror_file *file, bool pinnable,
                           struct error *error) {
     struct mirror_header shape = mirror_shape(engine);
-    return mirror_file_create(file, &shape, engine->wiring->state_dir, pinnable, error);
+    return mirror_file_create(file, &shape, engine->queue_map->state_dir, pinnable, error);
 }
 
 // The mirror takes all of its space at once, so it waits for the first filter.
 bool flows_take_into_use(struct engine *engine, const struct program *program,
                          struct error *error) {
     struct mirror_file *mirror = &engine->mirror;
-    const struct backend *gpu = engine->gpu.backend;
+    const struct backend_ops *gpu = engine->gpu.ops;
     if (engine->uses_flows || !mirror->region.start) {
         engine->uses_flows = true;
         return true;
@@ -174,8 +175,7 @@ static void *prepare_successor(void *argument) {
 
 bool engine_prepare_succession(struct engine *engine, struct error *error) {
     struct mirror_header shape = mirror_shape(engine);
-    if (!region_map_lazily(&engine->successors_memory, common_bytes(&engine->common_shape),
-                           error) ||
+    if (!region_map_lazily(&engine->successors_memory, state_bytes(&engine->state_shape), error) ||
         !mirror_file_map(&engine->successors_mirror, &shape, error))
         return fail_in_table(engine, error);
     madvise(engine->successors_memory.start, engine->successors_memory.bytes,
@@ -185,8 +185,8 @@ bool engine_prepare_succession(struct engine *engine, struct error *error) {
 
 void flows_inherit(struct engine *engine, struct engine *old) {
     thread_join(&old->preparer);
-    engine->common_shape = old->common_shape;
-    engine->common_memory = old->successors_memory;
+    engine->state_shape = old->state_shape;
+    engine->state_memory = old->successors_memory;
     engine->mirror = old->successors_mirror;
     engine->mirror_is_made = old->successors_mirror_is_made;
     engine->saved = old->uses_flows ? &old->mirror : NULL;
@@ -197,9 +197,9 @@ void flows_inherit(struct engine *engine, struct engine *old) {
 
 void flows_unmap(struct engine *engine) {
     thread_join(&engine->preparer);
-    if (engine->device->kind == DEVICE_GPU && engine->common_memory.start)
-        gpu_memory_free(&engine->common_memory);
-    region_unmap(&engine->common_memory);
+    if (engine->device->kind == DEVICE_GPU && engine->state_memory.start)
+        gpu_memory_free(&engine->state_memory);
+    region_unmap(&engine->state_memory);
     region_unmap(&engine->successors_memory);
     mirror_file_close(&engine->successors_mirror, false);
     mirror_file_close(&engine->mirror, engine->mirror_is_replaced);

@@ -3,14 +3,14 @@
 
 #include "daemon/engine/backend.h"
 
-// Maps the common memory, and the mirror if the wiring wants one. Neither is touched.
+// Maps the common memory, and the mirror if the queue map wants one. Neither is touched.
 bool flows_map(struct engine *engine, struct error *error);
 
 // Where the workers find the state that they share.
-struct common_state flows_common_state(const struct engine *engine);
+struct engine_state flows_engine_state(const struct engine *engine);
 
 // Before a program that needs flows runs. The first call makes the mirror's file, and restores what
-// the wiring has saved.
+// the queue map has saved.
 bool flows_take_into_use(struct engine *engine, const struct program *program, struct error *error);
 
 // In place of flows_map: gives `engine` the memory that engine_prepare_succession made, and has it

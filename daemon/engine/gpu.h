@@ -4,7 +4,7 @@
 
 #include "daemon/base/memory.h"
 #include "daemon/engine/device.h"
-#include "kernels/gpu_kernels.h"
+#include "kernels/abi/gpu_kernels.h"
 
 struct gpu_facts {
     u32 number;

@@ -15,8 +15,8 @@ u32 layout_parts_on_device(struct layout layout) {
 
 u32 layout_buffers_held(struct layout layout) {
     if (layout.kind == LAYOUT_FUSED)
-        return GPU_LANES;
-    return SEMAPHORE_SLOTS * (2 * layout.processors * PARCEL_PACKETS + PARCEL_BUFFERS);
+        return WORKER_THREADS;
+    return SEMAPHORE_SLOTS * (2 * layout.processors * BURST_PACKETS + BURST_BUFFERS);
 }
 
 size_t layout_semaphore_bytes(struct layout layout, u32 workers) {
@@ -24,7 +24,7 @@ size_t layout_semaphore_bytes(struct layout layout, u32 workers) {
     return workers * each * SEMAPHORE_SLOTS * CHANNEL_SLOT_BYTES;
 }
 
-static void join(struct worker_plan *producer, struct worker_plan *consumer, u8 **semaphores) {
+static void join(struct worker_config *producer, struct worker_config *consumer, u8 **semaphores) {
     struct channel end = {{*semaphores, .slot_bytes = CHANNEL_SLOT_BYTES}};
     producer->outputs[producer->output_count++] = end;
     consumer->inputs[consumer->input_count++] = end;
@@ -32,37 +32,37 @@ static void join(struct worker_plan *producer, struct worker_plan *consumer, u8 
 }
 
 // The receiver and the sender each get all the queues, and use their own half of each.
-static void make_part(struct worker_plan *part, const struct wiring *wiring, u32 worker,
+static void make_part(struct worker_config *part, const struct queue_map *queue_map, u32 worker,
                       enum role role) {
-    *part = wiring->plans[worker];
+    *part = queue_map->configs[worker];
     part->worker = worker;
     part->role = role;
     part->described_queues = part->queue_count;
-    part->taps.plan.place = worker;
+    part->taps.config.place = worker;
     if (role == ROLE_RECEIVER || role == ROLE_SENDER)
-        part->taps.plan.order = NULL;
+        part->taps.config.command = NULL;
     if (role == ROLE_PROCESSOR)
         part->queue_count = 0;
     else if (role != ROLE_FUSED)
         memset(&part->events, 0, sizeof part->events);
 }
 
-void layout_make_plans(struct layout layout, const struct wiring *wiring, u8 *semaphores,
-                       struct worker_plan *plans) {
-    u32 workers = wiring->worker_count;
+void layout_make_configs(struct layout layout, const struct queue_map *queue_map, u8 *semaphores,
+                         struct worker_config *configs) {
+    u32 workers = queue_map->worker_count;
     for (u32 worker = 0; worker < workers; worker++) {
         if (layout.kind == LAYOUT_FUSED) {
-            make_part(&plans[worker], wiring, worker, ROLE_FUSED);
+            make_part(&configs[worker], queue_map, worker, ROLE_FUSED);
             continue;
         }
-        struct worker_plan *receiver = &plans[layout.processors * workers + worker];
-        struct worker_plan *sender = receiver + workers;
-        make_part(receiver, wiring, worker, ROLE_RECEIVER);
-        make_part(sender, wiring, worker, ROLE_SENDER);
+        struct worker_config *receiver = &configs[layout.processors * workers + worker];
+        struct worker_config *sender = receiver + workers;
+        make_part(receiver, queue_map, worker, ROLE_RECEIVER);
+        make_part(sender, queue_map, worker, ROLE_SENDER);
         for (u32 i = 0; i < layout.processors; i++) {
-            struct worker_plan *processor = &plans[i * workers + worker];
-            make_part(processor, wiring, worker, ROLE_PROCESSOR);
-            processor->taps.plan.place = i * workers + worker;
+            struct worker_config *processor = &configs[i * workers + worker];
+            make_part(processor, queue_map, worker, ROLE_PROCESSOR);
+            processor->taps.config.place = i * workers + worker;
             join(receiver, processor, &semaphores);
             join(processor, sender, &semaphores);
         }

@@ -1,7 +1,7 @@
 // How a worker's job is divided, and the parts that result.
 #pragma once
 
-#include "daemon/engine/wiring.h"
+#include "daemon/engine/queue_map.h"
 
 enum layout_kind { LAYOUT_FUSED, LAYOUT_SPLIT, LAYOUT_CPU_RECEIVE };
 
@@ -24,5 +24,5 @@ size_t layout_semaphore_bytes(struct layout layout, u32 workers);
 
 // Makes a plan for every part of every worker, with those on the device first, and joins them
 // through `semaphores`, which is cleared memory.
-void layout_make_plans(struct layout layout, const struct wiring *wiring, u8 *semaphores,
-                       struct worker_plan *plans);
+void layout_make_configs(struct layout layout, const struct queue_map *queue_map, u8 *semaphores,
+                         struct worker_config *configs);

@@ -50,7 +50,7 @@ static size_t tombstones_bytes(const struct mirror_header *header) {
 
 static size_t file_bytes(const struct mirror_header *header) {
     return round_up(HEADER_BYTES + marks_bytes(header) + tombstones_bytes(header) +
-                        (size_t)header->log_granules * GRANULE_BYTES,
+                        (size_t)header->log_vectors * VEC16_BYTES,
                     HEADER_BYTES);
 }
 
@@ -64,8 +64,8 @@ struct mirror mirror_file_parts(const struct mirror_file *file,
     u8 *tombstones = marks + marks_bytes(header);
     return (struct mirror){.marks = (struct mark *)marks,
                            .tombstones = (struct tombstone_mark *)tombstones,
-                           .log = (struct granule *)(tombstones + tombstones_bytes(header)),
-                           .log_granules = header->log_granules};
+                           .log = (struct vec16 *)(tombstones + tombstones_bytes(header)),
+                           .log_vectors = header->log_vectors};
 }
 
 bool mirror_file_map(struct mirror_file *file, const struct mirror_header *header,
@@ -165,7 +165,7 @@ static const char *find_defect(struct region region) {
     if (header->version != VERSION)
         return "it comes from a later version of gpuwire";
     if (!header->bucket_count || header->bucket_count > ~0U / BUCKET_FLOWS ||
-        __builtin_popcount(header->log_granules) != 1 || region.bytes < file_bytes(header))
+        __builtin_popcount(header->log_vectors) != 1 || region.bytes < file_bytes(header))
         return "it is cut short or damaged";
     return NULL;
 }

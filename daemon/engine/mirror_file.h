@@ -1,15 +1,15 @@
-// The file that holds the mirror of the flow table (kernels/flows/mirror.h), so that it outlasts
+// The file that holds the mirror of the flow table (kernels/flow/mirror.h), so that it outlasts
 // the daemon however that ends. docs/saved-state.md has the format.
 #pragma once
 
 #include "daemon/base/memory.h"
-#include "kernels/flows/table.h"
+#include "kernels/flow/table.h"
 
 struct mirror_header {
     char magic[16];
     u32 version;
     u32 bucket_count;
-    u32 log_granules;
+    u32 log_vectors;
     u32 unused;
     u64 secret[2];
     u32 port_ids[MAX_PORTS]; // see mirror_port_id; 0 for a port whose flows are not restored

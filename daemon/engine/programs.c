@@ -10,10 +10,11 @@ static size_t counter_bytes(const struct program *program) {
     return round_up(program->counter_count * sizeof(u64), 256);
 }
 
-static bool make_room(struct crew *crew, struct region *room, size_t bytes, struct error *error) {
+static bool make_room(struct backend *backend, struct region *room, size_t bytes,
+                      struct error *error) {
     if (bytes <= room->bytes)
         return true;
-    void *start = crew->backend->reserve(crew, power_of_two_from(bytes), error);
+    void *start = backend->ops->reserve(backend, power_of_two_from(bytes), error);
     if (start)
         *room = (struct region){start, power_of_two_from(bytes)};
     return start;
@@ -26,7 +27,7 @@ static bool clear_published(struct engine *engine, struct region *room, size_t b
         if (!region_map(&larger, power_of_two_from(bytes), error))
             return false;
         vector_append(&engine->mappings, &larger, sizeof larger);
-        if (engine->gpu.backend && !engine->gpu.backend->share(&engine->gpu, larger, error))
+        if (engine->gpu.ops && !engine->gpu.ops->share(&engine->gpu, larger, error))
             return false;
         *room = larger;
     }
@@ -35,7 +36,7 @@ static bool clear_published(struct engine *engine, struct region *room, size_t b
 }
 
 static size_t flow_places(const struct engine *engine) {
-    return (size_t)engine->plans[0].common.flows.bucket_count * BUCKET_FLOWS;
+    return (size_t)engine->configs[0].engine_state.flows.bucket_count * BUCKET_FLOWS;
 }
 
 static bool make_tails(struct engine *engine, const struct program *program, struct error *error) {
@@ -43,8 +44,8 @@ static bool make_tails(struct engine *engine, const struct program *program, str
     u32 size = lowest_bit(tail_bytes / LEAST_TAIL_BYTES);
     if (!program->tail_bytes || (engine->tails[engine->tail_size] && size <= engine->tail_size))
         return true;
-    struct crew *crew = engine->gpu.backend ? &engine->gpu : &engine->cpu;
-    void *tails = crew->backend->reserve(crew, flow_places(engine) * tail_bytes, error);
+    struct backend *backend = engine->gpu.ops ? &engine->gpu : &engine->cpu;
+    void *tails = backend->ops->reserve(backend, flow_places(engine) * tail_bytes, error);
     if (!tails)
         return fail_within(error, "literals of %u bytes need %zu MiB; set a smaller engine.flows",
                            program->tail_bytes + 1, flow_places(engine) * tail_bytes >> 20);
@@ -54,27 +55,28 @@ static bool make_tails(struct engine *engine, const struct program *program, str
 }
 
 // The CPU reads the program where it is.
-static bool load_crew(struct crew *crew, const struct program *program, u32 set,
-                      struct error *error) {
-    const struct engine *engine = crew->engine;
-    if (!crew->count)
+static bool load_backend(struct backend *backend, const struct program *program, u32 set,
+                         struct error *error) {
+    const struct engine *engine = backend->engine;
+    if (!backend->count)
         return true;
-    bool copied = crew == &engine->gpu;
+    bool copied = backend == &engine->gpu;
     size_t each = counter_bytes(program);
-    if (copied &&
-        !(make_room(crew, &crew->programs[set], program->size, error) &&
-          crew->backend->write(crew, crew->programs[set].start, program, program->size, error)))
+    if (copied && !(make_room(backend, &backend->programs[set], program->size, error) &&
+                    backend->ops->write(backend, backend->programs[set].start, program,
+                                        program->size, error)))
         return false;
-    if (!make_room(crew, &crew->counters[set], crew->count * each, error) ||
-        !crew->backend->write(crew, crew->counters[set].start, NULL, crew->count * each, error))
+    if (!make_room(backend, &backend->counters[set], backend->count * each, error) ||
+        !backend->ops->write(backend, backend->counters[set].start, NULL, backend->count * each,
+                             error))
         return false;
-    for (u32 i = 0; i < crew->count; i++) {
-        size_t plan = crew->plans + i - engine->plans;
-        struct loaded_program *loaded = &crew->plans[i].link->programs[set];
+    for (u32 i = 0; i < backend->count; i++) {
+        size_t config = backend->configs + i - engine->configs;
+        struct loaded_program *loaded = &backend->configs[i].link->programs[set];
         *loaded = (struct loaded_program){
-            .program = (u64)(copied ? crew->programs[set].start : program),
-            .counters = (u64)crew->counters[set].start + i * each,
-            .published_counters = (u64)engine->published[set].start + plan * each,
+            .program = (u64)(copied ? backend->programs[set].start : program),
+            .counters = (u64)backend->counters[set].start + i * each,
+            .published_counters = (u64)engine->published[set].start + config * each,
             .tail_size = engine->tail_size};
         memcpy(loaded->tails, engine->tails, sizeof loaded->tails);
     }
@@ -85,10 +87,10 @@ bool engine_load(struct engine *engine, const struct program *program, u32 gener
                  struct error *error) {
     u32 set = generation % 2;
     return clear_published(engine, &engine->published[set],
-                           engine->plan_count * counter_bytes(program), error) &&
+                           engine->config_count * counter_bytes(program), error) &&
            (!program->needs_flows || flows_take_into_use(engine, program, error)) &&
-           make_tails(engine, program, error) && load_crew(&engine->gpu, program, set, error) &&
-           load_crew(&engine->cpu, program, set, error);
+           make_tails(engine, program, error) && load_backend(&engine->gpu, program, set, error) &&
+           load_backend(&engine->cpu, program, set, error);
 }
 
 static u32 next_generation(const struct engine *engine) {
@@ -98,7 +100,7 @@ static u32 next_generation(const struct engine *engine) {
 bool engine_load_next(struct engine *engine, const struct program *program, struct error *error) {
     free(engine->next_counts);
     engine->next_counts =
-        calloc((size_t)engine->wiring->worker_count * program->counter_count, sizeof(u64));
+        calloc((size_t)engine->queue_map->worker_count * program->counter_count, sizeof(u64));
     if (!engine->next_counts)
         return fail(error, "out of memory for the counters");
     if (!engine_load(engine, program, next_generation(engine), error))
@@ -107,38 +109,38 @@ bool engine_load_next(struct engine *engine, const struct program *program, stru
     return true;
 }
 
-static bool runs_stages(const struct worker_plan *plan) {
-    return plan->role == ROLE_FUSED || plan->role == ROLE_PROCESSOR;
+static bool runs_stages(const struct worker_config *config) {
+    return config->role == ROLE_FUSED || config->role == ROLE_PROCESSOR;
 }
 
 // A worker that has ended has done with every program.
 static bool have_switched(const struct engine *engine, bool only_with_stages) {
-    for (const struct worker_plan *plan = engine->plans; plan < engine->plans + engine->plan_count;
-         plan++)
-        if ((!only_with_stages || runs_stages(plan)) &&
-            outside_acquire(&plan->link->state) == WORKER_RUNNING && !engine->halted &&
-            outside_acquire(&plan->link->generation) != next_generation(engine))
+    for (const struct worker_config *config = engine->configs;
+         config < engine->configs + engine->config_count; config++)
+        if ((!only_with_stages || runs_stages(config)) &&
+            sys_acquire(&config->link->state) == WORKER_RUNNING && !engine->halted &&
+            sys_acquire(&config->link->generation) != next_generation(engine))
             return false;
     return true;
 }
 
 // A sender may let the old program go only once no processor makes more packets with it.
-void engine_send_orders(struct engine *engine) {
+void engine_send_commands(struct engine *engine) {
     bool senders_too = engine->switching && have_switched(engine, true);
-    outside_release_fence();
-    for (u32 i = 0; i < engine->plan_count; i++) {
-        bool next = senders_too || (engine->switching && runs_stages(&engine->plans[i]));
+    sys_release_fence();
+    for (u32 i = 0; i < engine->config_count; i++) {
+        bool next = senders_too || (engine->switching && runs_stages(&engine->configs[i]));
         u32 generation = next ? next_generation(engine) : engine->generation;
-        outside_store(&engine->plans[i].link->order, generation << ORDER_BITS | engine->order);
+        sys_store(&engine->configs[i].link->command, generation << COMMAND_BITS | engine->command);
     }
 }
 
 bool engine_switch(struct engine *engine, const u32 *heirs) {
     engine->switching = true;
-    engine_send_orders(engine);
+    engine_send_commands(engine);
     if (!have_switched(engine, false))
         return false;
-    u32 workers = engine->wiring->worker_count;
+    u32 workers = engine->queue_map->worker_count;
     u32 counters = engine->next_program->counter_count;
     u64 *counts = engine->next_counts;
     for (u32 worker = 0; worker < workers; worker++)
@@ -158,17 +160,17 @@ bool engine_switch(struct engine *engine, const u32 *heirs) {
 // A worker's parts lie a whole number of workers apart.
 u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter) {
     u64 total = engine->earlier_counts[(size_t)worker * engine->program->counter_count + counter];
-    for (u32 i = worker; i < engine->plan_count; i += engine->wiring->worker_count) {
+    for (u32 i = worker; i < engine->config_count; i += engine->queue_map->worker_count) {
         const struct loaded_program *loaded =
-            &engine->plans[i].link->programs[engine->generation % 2];
-        total += outside_load_u64((const u64 *)loaded->published_counters + counter);
+            &engine->configs[i].link->programs[engine->generation % 2];
+        total += sys_load_u64((const u64 *)loaded->published_counters + counter);
     }
     return total;
 }
 
 u64 engine_count_of(const struct engine *engine, u32 counter) {
     u64 total = 0;
-    for (u32 worker = 0; worker < engine->wiring->worker_count; worker++)
+    for (u32 worker = 0; worker < engine->queue_map->worker_count; worker++)
         total += engine_worker_count_of(engine, worker, counter);
     return total;
 }

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "kernels/flows/connection.h"
-#include "kernels/flows/eviction.h"
-#include "kernels/streams/follow.h"
+#include "kernels/flow/connection.h"
+#include "kernels/flow/eviction.h"
+#include "kernels/stages/stream/follow.h"
 
 // The log is read after all marks, and then each of these finds its flow.
 struct holding {
@@ -91,13 +91,12 @@ void restore_touch(const struct flow_table *table, const struct mirror_file *sav
     const struct mirror_header *header = mirror_file_header(saved);
     const struct mark *marks = mirror_file_parts(saved, header).marks;
     for (u32 i = 0; i < header->bucket_count * BUCKET_FLOWS; i++) {
-        struct mark mark = {.id = outside_load_u64(&marks[i].id),
-                            .state = outside_load(&marks[i].state)};
+        struct mark mark = {.id = sys_load_u64(&marks[i].id), .state = sys_load(&marks[i].state)};
         if (!mark_is_of_use(&mark))
             continue;
         size_t bucket = flow_bucket_index(table, mark.id);
-        outside_store(&table->flows[bucket * BUCKET_FLOWS].flow.place, 0);
-        outside_store(&table->buckets[bucket].locks, 0);
+        sys_store(&table->flows[bucket * BUCKET_FLOWS].flow.place, 0);
+        sys_store(&table->buckets[bucket].locks, 0);
     }
 }
 
@@ -260,10 +259,10 @@ static int compare_places(const void *place, const void *holding) {
     return (*(const u32 *)place > other) - (*(const u32 *)place < other);
 }
 
-// Any granule may start a record, since the ring has overwritten some in part. Returns the number
-// of granules to move on by.
-static u32 restore_record(const struct restore *self, u32 at, struct granule *bytes) {
-    u32 mask = self->saved.log_granules - 1;
+// Any vec16 may start a record, since the ring has overwritten some in part. Returns the number
+// of vec16s to move on by.
+static u32 restore_record(const struct restore *self, u32 at, struct vec16 *bytes) {
+    u32 mask = self->saved.log_vectors - 1;
     struct log_record record;
     memcpy(&record, &self->saved.log[at], sizeof record);
     if (!record.length || record.place >= self->saved_places)
@@ -275,7 +274,7 @@ static u32 restore_record(const struct restore *self, u32 at, struct granule *by
     if (!holding || (record.series & ~RECORD_IS_FIRST) != (u16)mark->series)
         return 1;
     u64 check = mark->id;
-    for (u32 i = 0; i < granules_for(record.length); i++)
+    for (u32 i = 0; i < vec16_count(record.length); i++)
         check = log_check_step(check, bytes[i] = self->saved.log[(at + 1 + i) & mask]);
     if (log_check_end(check, &record) != record.check)
         return 1;
@@ -283,7 +282,7 @@ static u32 restore_record(const struct restore *self, u32 at, struct granule *by
     struct segment segment = {.text = text_of((const u8 *)bytes, record.length), .seq = record.seq};
     holding->found_first |= record.series & RECORD_IS_FIRST;
     holding->failed = holding->failed || !flow || !hold_again(self, flow, segment);
-    return 1 + granules_for(record.length);
+    return 1 + vec16_count(record.length);
 }
 
 static void finish_holding(const struct restore *self, struct flow *flow,
@@ -305,8 +304,8 @@ static void restore_log(const struct restore *self) {
     for (size_t i = 0; i < count; i++)
         if (flow_of(self, &holdings[i]))
             flow_of(self, &holdings[i])->held.extent = 0;
-    struct granule *bytes = allocate(granules_for(0xffff), sizeof *bytes);
-    for (u32 at = 0; count && at < self->saved.log_granules;)
+    struct vec16 *bytes = allocate(vec16_count(0xffff), sizeof *bytes);
+    for (u32 at = 0; count && at < self->saved.log_vectors;)
         at += restore_record(self, at, bytes);
     free(bytes);
     for (size_t i = 0; i < count; i++)

@@ -8,19 +8,19 @@ enum { LINE_BYTES = 128 };
 
 // As many again as may wait can be on their way out, and sends are reclaimed in bulk.
 u32 schedule_slots(const struct schedule_spec *schedule) {
-    return power_of_two_from(max_u32(2 * schedule->limit, 2 * GPU_LANES));
+    return power_of_two_from(max_u32(2 * schedule->limit, 2 * WORKER_THREADS));
 }
 
-bool wiring_add_line(struct wiring *wiring, u32 worker, u32 number,
-                     const struct schedule_spec *schedule, u32 queue, u64 pool,
-                     struct error *error) {
-    struct schedules *schedules = &wiring->plans[worker].schedules;
+bool queue_map_add_timed_queue(struct queue_map *queue_map, u32 worker, u32 number,
+                               const struct schedule_spec *schedule, u32 queue, u64 pool,
+                               struct error *error) {
+    struct schedules *schedules = &queue_map->configs[worker].schedules;
     schedules->count = max_u32(schedules->count, number + 1);
     schedules->lines[number] =
         (struct line){queue, schedule->port, schedule->limit, schedule_slots(schedule) - 1, pool};
-    if (!wiring->clock)
-        wiring->clock = wiring_map(wiring, sizeof *wiring->clock, error);
-    return wiring->clock;
+    if (!queue_map->clock)
+        queue_map->clock = queue_map_map(queue_map, sizeof *queue_map->clock, error);
+    return queue_map->clock;
 }
 
 static void *carve(u64 *next, size_t bytes) {
@@ -39,12 +39,12 @@ static struct gate make_gate(const struct ring *tx, u64 *next) {
     return gate;
 }
 
-static void lay_out_lines(const struct worker_plan *plan, struct schedules *schedules, u64 *paces,
-                          u64 *next) {
+static void lay_out_lines(const struct worker_config *config, struct schedules *schedules,
+                          u64 *paces, u64 *next) {
     schedules->ended = carve(next, sizeof *schedules->ended);
     for (u32 i = 0; i < schedules->count; i++) {
         struct line *line = &schedules->lines[i];
-        const struct queue *queue = &plan->queues[line->queue];
+        const struct queue *queue = &config->queues[line->queue];
         line->frames = carve(next, (line->mask + 1UL) * sizeof *line->frames);
         line->pace = (u64 *)((u64)paces + (u64)i * LINE_BYTES);
         for (line->first = 0; schedules->lines[line->first].queue != line->queue;)
@@ -53,51 +53,51 @@ static void lay_out_lines(const struct worker_plan *plan, struct schedules *sche
             line->lead_ns = queue->mlx5.tx.blocks_shift ? NIC_LEAD_NS : 0;
         else
             line->lead_ns = schedules->margin_ns;
-        if (line->first == i && !queue_is_mlx5(queue) && !plan->repeatable)
+        if (line->first == i && !queue_is_mlx5(queue) && !config->repeatable)
             line->gate = make_gate(&queue->rings.tx, next);
     }
 }
 
 // Packets wait in the part that sends. A replay only gives them times, in the part that judges.
-static bool has_lines(const struct worker_plan *plan) {
-    u32 part = plan->repeatable ? ROLE_PROCESSOR : ROLE_SENDER;
-    return plan->schedules.count && (plan->role == ROLE_FUSED || plan->role == part);
+static bool has_lines(const struct worker_config *config) {
+    u32 part = config->repeatable ? ROLE_PROCESSOR : ROLE_SENDER;
+    return config->schedules.count && (config->role == ROLE_FUSED || config->role == part);
 }
 
-size_t schedules_bytes(const struct worker_plan *plans, u32 count) {
+size_t schedules_bytes(const struct worker_config *configs, u32 count) {
     u64 end = 0;
     for (u32 i = 0; i < count; i++) {
-        struct schedules copy = plans[i].schedules;
-        if (has_lines(&plans[i]))
-            lay_out_lines(&plans[i], &copy, NULL, &end);
+        struct schedules copy = configs[i].schedules;
+        if (has_lines(&configs[i]))
+            lay_out_lines(&configs[i], &copy, NULL, &end);
     }
     return end ? end + (MAX_SCHEDULES + 1UL) * LINE_BYTES : 0;
 }
 
-bool schedules_lay_out(struct worker_plan *plans, u32 count, void *memory,
+bool schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
                        struct clock_link *clock) {
-    bool needs_timer = memory && clock && !plans[0].repeatable;
+    bool needs_timer = memory && clock && !configs[0].repeatable;
     u64 next = (u64)memory;
     u64 *device_offset_ns = carve(&next, LINE_BYTES);
     u64 *paces = carve(&next, (size_t)MAX_SCHEDULES * LINE_BYTES);
     for (u32 i = 0; i < count; i++) {
-        struct schedules *schedules = &plans[i].schedules;
+        struct schedules *schedules = &configs[i].schedules;
         schedules->margin_ns = clock ? GPU_LEAD_NS : CPU_LEAD_NS;
-        schedules->timed_plans = needs_timer ? count : 0;
+        schedules->timed_workers = needs_timer ? count : 0;
         schedules->clock = clock;
         schedules->device_offset_ns = device_offset_ns;
-        if (has_lines(&plans[i]))
-            lay_out_lines(&plans[i], schedules, paces, &next);
+        if (has_lines(&configs[i]))
+            lay_out_lines(&configs[i], schedules, paces, &next);
         else
             schedules->count = 0;
     }
     return needs_timer;
 }
 
-u32 schedules_gate_count(const struct worker_plan *plans, u32 count) {
+u32 schedules_deadline_ring_count(const struct worker_config *configs, u32 count) {
     u32 gates = 0;
     for (u32 i = 0; i < count; i++)
-        for (u32 line = 0; line < plans[i].schedules.count; line++)
-            gates += plans[i].schedules.lines[line].gate.producer != NULL;
+        for (u32 line = 0; line < configs[i].schedules.count; line++)
+            gates += configs[i].schedules.lines[line].gate.producer != NULL;
     return gates;
 }

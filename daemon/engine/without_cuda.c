@@ -67,4 +67,4 @@ bool gpu_nic_play(struct nic_play *plays, u32 count, struct error *error) {
     return fail_without_cuda(error);
 }
 
-const struct backend gpu_backend = {0};
+const struct backend_ops gpu_backend = {0};

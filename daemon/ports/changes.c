@@ -12,7 +12,7 @@ static bool port_allows(const struct ports *ports, const struct port *port, cons
                     "forwarding from port '%s' to port '%s' takes a copy, and so needs a restart",
                     next->ports[lowest_bit(new_sources)].name, wanted->name);
     if (wanted->forwarded_to &&
-        (port->send_queues ? port->send_queues : port->queues) < ports->wiring.worker_count)
+        (port->send_queues ? port->send_queues : port->queues) < ports->queue_map.worker_count)
         return fail(error,
                     "port '%s' has fewer queues than there are workers, so forwarding to it needs "
                     "a restart",
@@ -61,22 +61,22 @@ void ports_end_steering(struct ports *ports, const struct spec *next) {
 
 // The buffers on a send ring may be those of a driver that is about to take all of its own back.
 static bool write_off_sends(struct ports *ports, struct error *error) {
-    struct wiring *wiring = &ports->wiring;
+    struct queue_map *queue_map = &ports->queue_map;
     u64 deadline = monotonic_ns() + SEND_TIMEOUT_NS + NS_PER_S;
-    for (u32 worker = 0; worker < wiring->worker_count; worker++) {
-        const struct worker_plan *plan = &wiring->plans[worker];
+    for (u32 worker = 0; worker < queue_map->worker_count; worker++) {
+        const struct worker_config *plan = &queue_map->configs[worker];
         for (const struct queue *queue = plan->queues; queue < plan->queues + plan->queue_count;
              queue++) {
             if (queue->format != QUEUE_PLAIN)
                 continue;
             const struct ring *tx = &queue->rings.tx;
-            while (outside_acquire(tx->consumer) != outside_acquire(tx->producer) &&
+            while (sys_acquire(tx->consumer) != sys_acquire(tx->producer) &&
                    monotonic_ns() < deadline)
-                if (wiring->serve)
-                    wiring->serve(wiring->serve_context, worker);
-            if (outside_acquire(tx->consumer) != outside_acquire(tx->producer))
+                if (queue_map->serve)
+                    queue_map->serve(queue_map->serve_context, worker);
+            if (sys_acquire(tx->consumer) != sys_acquire(tx->producer))
                 return fail(error, "a send queue does not empty");
-            outside_store(queue->rings.done.consumer, outside_acquire(tx->consumer));
+            sys_store(queue->rings.done.consumer, sys_acquire(tx->consumer));
         }
     }
     return true;

@@ -49,11 +49,11 @@ struct driver {
     bool (*prepare)(struct port *port, struct error *error);
     // For a driver in the pool: the chunks that the port needs, once all ports are prepared.
     u32 (*count_chunks)(const struct ports *ports, struct port *port);
-    // Adds the queues of all its ports to the wiring. They may share things, hence one call.
+    // Adds the queues of all its ports to the queue map. They may share things, hence one call.
     bool (*open)(struct ports *ports, struct error *error);
     // Lets packets in, now that the workers run.
     bool (*start)(struct port *port, struct error *error);
-    // Optional: see struct wiring.
+    // Optional: see struct queue map.
     bool (*serve)(struct port *port, u32 worker);
     // Optional: a port without it is always PORT_RUNNING.
     enum port_progress (*check)(struct port *port, struct error *error);
@@ -100,11 +100,12 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error);
 
 // Gives a worker a queue that only sends for one line, and whose bounce slots are that one's pool.
-bool port_add_line_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
-                         const struct queue *queue, struct error *error);
+bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
+                          const struct queue *queue, struct error *error);
 
 // For a queue that sends from the pool.
-struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes);
+struct dma_range ports_dma_range_of_pool(const struct ports *ports, const u8 *bounce,
+                                         u32 slot_bytes);
 
 // Fails if a page that `config` responds with exceeds the port's MTU.
 bool port_check_pages(const struct port *port, const struct port_spec *config, struct error *error);

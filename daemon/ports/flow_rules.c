@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/program/match.h"
+#include "daemon/compile/match.h"
 
 // For each pipeline and IP version. Beyond it, the key with the most values is left to the engine.
 enum { MAX_COMBINATIONS = 128 };

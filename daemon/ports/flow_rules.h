@@ -6,8 +6,8 @@
 
 #include <stdio.h>
 
-#include "daemon/program/prefix.h"
-#include "daemon/spec/spec.h"
+#include "daemon/compile/prefix.h"
+#include "daemon/config/spec.h"
 
 enum flow_key {
     FLOW_ETHERTYPE, // after the tags; never together with the other keys

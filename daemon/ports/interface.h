@@ -3,7 +3,7 @@
 
 #include <linux/ethtool.h>
 
-#include "daemon/spec/spec.h"
+#include "daemon/config/spec.h"
 
 enum { MAX_CHANGED_FEATURES = 8 };
 

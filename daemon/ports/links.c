@@ -114,15 +114,15 @@ static void tell_workers(const struct ports *ports) {
         changed |= memcmp(&states->ports[port->index], &state, sizeof state) != 0;
         states->ports[port->index] = state;
     }
-    outside_release_fence();
-    outside_store(&states->serial, states->serial + changed);
+    sys_release_fence();
+    sys_store(&states->serial, states->serial + changed);
 }
 
 bool links_share(struct ports *ports, struct error *error) {
-    struct wiring *wiring = &ports->wiring;
-    ports->states = wiring_map(wiring, sizeof *ports->states, error);
-    for (u32 worker = 0; ports->states && worker < wiring->worker_count; worker++) {
-        struct worker_plan *plan = &wiring->plans[worker];
+    struct queue_map *queue_map = &ports->queue_map;
+    ports->states = queue_map_map(queue_map, sizeof *ports->states, error);
+    for (u32 worker = 0; ports->states && worker < queue_map->worker_count; worker++) {
+        struct worker_config *plan = &queue_map->configs[worker];
         plan->port_states = ports->states;
         for (u32 i = 0; i < plan->queue_count; i++)
             plan->queues[i].holds_back = true;

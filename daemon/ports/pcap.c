@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/config/file_uses.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/plain/files.h"
-#include "daemon/spec/file_uses.h"
-#include "kernels/address_hash.h"
+#include "kernels/net/address_hash.h"
 
 struct pcap_options {
     const char *read, *write;
@@ -107,13 +107,13 @@ static bool add_queue(struct ports *ports, const struct port *port, u32 index,
     struct queue queue;
     size_t bounce_bytes =
         ((size_t)file_queue_shape.tx_slots + port->held_slots) * port->bounce_slot_bytes;
-    const u8 *bounce = wiring_map(&ports->wiring, bounce_bytes, error);
+    const u8 *bounce = queue_map_map(&ports->queue_map, bounce_bytes, error);
     if (!bounce ||
-        !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->wiring, error))
+        !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->queue_map, error))
         return false;
     queue.buffers_begin = (u64)port->buffers;
     queue.buffers_end = queue.buffers_begin + (u64)port->chunk_count * ports->chunk_bytes;
-    queue.reach = ports_reach_of_pool(ports, bounce, port->bounce_slot_bytes);
+    queue.dma = ports_dma_range_of_pool(ports, bounce, port->bounce_slot_bytes);
     return port_add_queue(ports, port, index, &queue, error);
 }
 
@@ -122,7 +122,7 @@ static bool pcap_open(struct ports *ports, struct error *error) {
         const struct pcap_options *options = port->config->options;
         struct pcap_port *self = port->state;
         struct file_source *source = &self->source;
-        source->end_count = self->end_count = ports->wiring.worker_count;
+        source->end_count = self->end_count = ports->queue_map.worker_count;
         source->ends = self->ends = allocate(self->end_count, sizeof *self->ends);
         source->laps = options->laps;
         source->buffers = port->buffers;

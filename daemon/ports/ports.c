@@ -20,16 +20,16 @@ static u32 count_held_slots(const struct spec *spec, u32 port) {
     return slots;
 }
 
-static bool add_lines(struct wiring *wiring, const struct port *port, u32 worker, u32 queue_index,
-                      struct error *error) {
-    const struct queue *queue = &wiring->plans[worker].queues[queue_index];
+static bool add_lines(struct queue_map *queue_map, const struct port *port, u32 worker,
+                      u32 queue_index, struct error *error) {
+    const struct queue *queue = &queue_map->configs[worker].queues[queue_index];
     u64 slot = queue_is_mlx5(queue) ? mlx5_send_slots(&queue->mlx5.tx) : queue->rings.tx.mask + 1;
     for (u32 i = 0; i < port->spec->schedule_count && !port->lines_have_queues; i++) {
         const struct schedule_spec *schedule = &port->spec->schedules[i];
         if (schedule->port != port->index)
             continue;
-        if (!wiring_add_line(wiring, worker, i, schedule, queue_index,
-                             queue->reach.bounce + slot * queue->reach.slot_bytes, error))
+        if (!queue_map_add_timed_queue(queue_map, worker, i, schedule, queue_index,
+                                       queue->dma.bounce + slot * queue->dma.slot_bytes, error))
             return false;
         slot += schedule_slots(schedule);
     }
@@ -38,34 +38,34 @@ static bool add_lines(struct wiring *wiring, const struct port *port, u32 worker
 
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error) {
-    struct wiring *wiring = &ports->wiring;
-    u32 worker = index % wiring->worker_count;
+    struct queue_map *queue_map = &ports->queue_map;
+    u32 worker = index % queue_map->worker_count;
     int added = ports->recovering ? port->queue_places[index]
-                                  : wiring_add_queue(wiring, worker, queue, error);
+                                  : queue_map_add_queue(queue_map, worker, queue, error);
     if (added < 0)
         return false;
-    struct queue *placed = &wiring->plans[worker].queues[added];
+    struct queue *placed = &queue_map->configs[worker].queues[added];
     *placed = *queue;
     placed->port = port->index;
-    placed->reach.copies |= port->config->copies_from != 0;
+    placed->dma.copies |= port->config->copies_from != 0;
     ports->all[port->index].queue_places[index] = added;
-    if (index >= wiring->worker_count)
+    if (index >= queue_map->worker_count)
         return true;
-    wiring->plans[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
-    return add_lines(wiring, port, index, (u32)added, error);
+    queue_map->configs[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
+    return add_lines(queue_map, port, index, (u32)added, error);
 }
 
-bool port_add_line_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
-                         const struct queue *queue, struct error *error) {
-    struct worker_plan *plan = &ports->wiring.plans[worker];
+bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
+                          const struct queue *queue, struct error *error) {
+    struct worker_config *plan = &ports->queue_map.configs[worker];
     int added = ports->recovering ? (int)plan->schedules.lines[line].queue
-                                  : wiring_add_queue(&ports->wiring, worker, queue, error);
+                                  : queue_map_add_queue(&ports->queue_map, worker, queue, error);
     if (added < 0)
         return false;
     plan->queues[added] = *queue;
     plan->queues[added].port = port->index;
-    return wiring_add_line(&ports->wiring, worker, line, &port->spec->schedules[line], (u32)added,
-                           queue->reach.bounce, error);
+    return queue_map_add_timed_queue(&ports->queue_map, worker, line, &port->spec->schedules[line],
+                                     (u32)added, queue->dma.bounce, error);
 }
 
 void port_follow_interface(struct port *port, u32 index, const char *name, u32 mtu) {
@@ -124,16 +124,17 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
 static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
     enum { MOST_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
     u32 mtu = port->config->responds ? min_u32(port->most_mtu, MAX_REPLY_MTU) : 0;
-    mtu = max_u32(mtu, port->held_slots ? min_u32(port->most_mtu, MOST_HELD_MTU) : 0);
+    mtu = max_u32(mtu, port->held_slots ? min_u32(port->most_mtu, MOST_SCHEDULED_MTU) : 0);
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
             mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].most_mtu, port->most_mtu), MOST_MTU));
-    return max_u32(round_up(mtu + BEYOND_MTU + GRANULE_BYTES, 128), OWN_FRAME_BYTES);
+    return max_u32(round_up(mtu + BEYOND_MTU + VEC16_BYTES, 128), OWN_FRAME_BYTES);
 }
 
-struct reach ports_reach_of_pool(const struct ports *ports, const u8 *bounce, u32 slot_bytes) {
+struct dma_range ports_dma_range_of_pool(const struct ports *ports, const u8 *bounce,
+                                         u32 slot_bytes) {
     u64 begin = (u64)ports->pool.start;
-    return (struct reach){begin, begin + ports->pool.bytes, (u64)bounce, slot_bytes};
+    return (struct dma_range){begin, begin + ports->pool.bytes, (u64)bounce, slot_bytes};
 }
 
 static bool map_pool(struct ports *ports, struct error *error) {
@@ -145,7 +146,7 @@ static bool map_pool(struct ports *ports, struct error *error) {
         ports->chunk_bytes = max_u32(ports->chunk_bytes, port->least_chunk_bytes);
     }
     ports->pool.bytes = chunks * ports->chunk_bytes;
-    u8 *next = ports->pool.start = wiring_map(&ports->wiring, ports->pool.bytes, error);
+    u8 *next = ports->pool.start = queue_map_map(&ports->queue_map, ports->pool.bytes, error);
     for (u32 i = 0; next && i < ports->count; i++) {
         ports->all[i].buffers = next;
         next += (size_t)ports->all[i].chunk_count * ports->chunk_bytes;
@@ -190,7 +191,7 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
     }
     for (u32 i = 0; i < ports->count; i++)
         ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);
-    wiring_init(&ports->wiring, count_workers(ports, device->max_workers));
+    queue_map_init(&ports->queue_map, count_workers(ports, device->max_workers));
     if (!map_pool(ports, error))
         return false;
     for (size_t i = 0; i < DRIVER_COUNT; i++) {
@@ -199,8 +200,8 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
         if (!drivers[i]->open(ports, error))
             return false;
         if (drivers[i]->serve) {
-            ports->wiring.serve = serve;
-            ports->wiring.serve_context = ports;
+            ports->queue_map.serve = serve;
+            ports->queue_map.serve_context = ports;
         }
     }
     return true;
@@ -239,6 +240,6 @@ bool ports_close(struct ports *ports, struct error *error) {
     ports_stop(ports);
     for (size_t i = 0; i < DRIVER_COUNT; i++)
         sound &= drivers[i]->close(ports, error);
-    wiring_free(&ports->wiring);
+    queue_map_free(&ports->queue_map);
     return sound;
 }

@@ -3,8 +3,8 @@
 
 #include <net/if.h>
 
-#include "daemon/engine/wiring.h"
-#include "daemon/spec/spec.h"
+#include "daemon/config/spec.h"
+#include "daemon/engine/queue_map.h"
 
 enum port_progress { PORT_RUNNING, PORT_FINISHED, PORT_FAILED };
 
@@ -40,7 +40,7 @@ struct port {
     // Set before the driver's `open`.
     u32 chunk_count;
     u8 *buffers;           // its chunks
-    u32 bounce_slot_bytes; // for struct reach
+    u32 bounce_slot_bytes; // for struct dma_range
 
     u8 queue_places[MAX_PORT_QUEUES]; // of each among its worker's
     enum link_state link;
@@ -59,7 +59,7 @@ struct port {
 struct ports {
     u32 count;
     struct port all[MAX_PORTS];
-    struct wiring wiring;
+    struct queue_map queue_map;
     struct port_states *states; // see links.h
     // One mapping, so that frames pass between the ports that use it without a copy.
     struct region pool;
@@ -83,7 +83,7 @@ bool ports_allow(const struct ports *ports, const struct spec *next, struct erro
 bool ports_begin_steering(struct ports *ports, const struct spec *next, struct error *error);
 void ports_end_steering(struct ports *ports, const struct spec *next);
 
-// Once an engine has died, makes the wiring fit for one on `device`. `counted` has for each port
+// Once an engine has died, makes the queue map fit for one on `device`. `counted` has for each port
 // the packets that the old one counted. Resuming follows the new one's start.
 bool ports_recover(struct ports *ports, const struct device *device, const u64 *counted,
                    struct error *error);

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "kernels/platform/types.h"
+#include "gpuwire/device/types.h"
 
 // The thread that serves the ring writes it, and the supervisor reads the atomic fields.
 struct send_timer {

@@ -209,7 +209,7 @@ static void print_quantile(struct readings histogram, const char *name, double s
     fprintf(out, " %s -", name);
 }
 
-static void print_vitals(struct readings stats, FILE *out) {
+static void print_engine(struct readings stats, FILE *out) {
     json_t *flows = inside(stats, "flows").now;
     fprintf(out, "flows %lld of %lld; latency",
             (long long)json_integer_value(json_object_get(flows, "live")),
@@ -228,7 +228,7 @@ void stats_print_rates(json_t *before, json_t *now, double seconds, FILE *out) {
                 &workers);
     fprintf(out, "gpuwire on the %s (%s), %d worker%s, over %.2f s\n", device, name, workers,
             plural((u64)workers), seconds);
-    print_vitals(stats, out);
+    print_engine(stats, out);
     print_packets(inside(stats, "packets"), out);
     print_ports(inside(stats, "ports"), out);
     print_drops(stats, out);

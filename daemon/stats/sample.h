@@ -1,7 +1,7 @@
 // A named number. One declaration gives it its place in both /metrics and /stats.
 #pragma once
 
-#include "kernels/platform/types.h"
+#include "gpuwire/device/types.h"
 
 enum { MAX_LABELS = 4 };
 

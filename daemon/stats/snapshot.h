@@ -18,7 +18,7 @@ struct snapshot {
 struct snapshot snapshot_take(const struct spec *spec, const struct engine *engine,
                               const struct ports *ports);
 // Adds the latency, the queues and the use of the flow table.
-void snapshot_add_vitals(struct snapshot *snapshot, const struct engine *engine,
+void snapshot_add_engine(struct snapshot *snapshot, const struct engine *engine,
                          const struct ports *ports);
 // Takes off what each of the program's counters had reached earlier.
 void snapshot_subtract(struct snapshot *snapshot, const struct program *program, const u64 *counts);

@@ -6,10 +6,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/observe/tapping.h"
 #include "daemon/supervisor/listeners.h"
 #include "daemon/supervisor/reload.h"
 #include "daemon/supervisor/runtime_dir.h"
-#include "daemon/taps/tapping.h"
 
 enum { MAX_WAITING_CLIENTS = 16, MAX_REQUEST_BYTES = 64 * 1024 };
 

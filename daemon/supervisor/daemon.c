@@ -8,11 +8,12 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/log_queue.h"
 #include "daemon/base/threads.h"
+#include "daemon/compile/flow_ports.h"
 #include "daemon/engine/restore.h"
+#include "daemon/observe/tapping.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/link_events.h"
 #include "daemon/ports/links.h"
-#include "daemon/program/flow_ports.h"
 #include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/control.h"
 #include "daemon/supervisor/health.h"
@@ -20,7 +21,6 @@
 #include "daemon/supervisor/runtime_dir.h"
 #include "daemon/supervisor/stats_server.h"
 #include "daemon/supervisor/status_line.h"
-#include "daemon/taps/tapping.h"
 #include "daemon/topology/placement.h"
 
 enum { TICK_US = 10 * 1000, TICKS_FOR_PORTS = 5, DRAIN_MS = 200 };
@@ -53,7 +53,7 @@ static void note_failure(struct supervisor *self, const struct error *error) {
 
 struct snapshot daemon_snapshot(const struct daemon *daemon) {
     struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
-    snapshot_add_vitals(&snapshot, daemon->engine, &daemon->ports);
+    snapshot_add_engine(&snapshot, daemon->engine, &daemon->ports);
     reloader_report(daemon->reloader, &snapshot.samples);
     health_report(daemon, &snapshot.samples);
     tapping_report(daemon->tapping, &snapshot.samples);
@@ -146,23 +146,23 @@ static bool make_loop(struct supervisor *self, struct error *error) {
 
 // The connections in a capture file end with the run, so those of a `pcap` port are not saved.
 static bool start_engine(struct daemon *daemon, const char *runtime_dir, struct error *error) {
-    struct wiring *wiring = &daemon->ports.wiring;
+    struct queue_map *queue_map = &daemon->ports.queue_map;
     struct mirror_file saved = {0};
-    wiring->mirrored = true;
+    queue_map->mirrored = true;
     for (u32 i = 0; i < daemon->spec->port_count; i++) {
         const struct port_spec *port = &daemon->spec->ports[i];
         if (port->driver == &pcap_driver)
             continue;
-        wiring->port_ids[i] = mirror_port_id(port->name);
-        wiring->state_dir = runtime_dir;
+        queue_map->port_ids[i] = mirror_port_id(port->name);
+        queue_map->state_dir = runtime_dir;
     }
-    if (wiring->state_dir)
+    if (queue_map->state_dir)
         mirror_file_open(&saved, runtime_dir);
-    u32 ports = restore_ports(&saved, wiring->port_ids);
+    u32 ports = restore_ports(&saved, queue_map->port_ids);
     program_keep_flows(daemon->spec->program, ports);
-    wiring->saved = ports ? &saved : NULL;
-    daemon->engine = engine_start(&daemon->device, daemon->spec->program, wiring, error);
-    wiring->saved = NULL;
+    queue_map->saved = ports ? &saved : NULL;
+    daemon->engine = engine_start(&daemon->device, daemon->spec->program, queue_map, error);
+    queue_map->saved = NULL;
     mirror_file_close(&saved, false);
     return daemon->engine;
 }
@@ -181,7 +181,7 @@ static bool start(struct supervisor *self, struct device_request request, const 
     if (!self->link_events || !ports_open(&daemon->ports, daemon->spec, &daemon->device, error) ||
         !links_share(&daemon->ports, error))
         return false;
-    daemon->ports.wiring.supervised = true;
+    daemon->ports.queue_map.supervised = true;
     if (!tapping_open(daemon, error) || !start_engine(daemon, runtime_dir, error) ||
         !ports_start(&daemon->ports, error) || !make_loop(self, error))
         return false;

@@ -7,12 +7,12 @@
 
 #include "daemon/base/memory_guard.h"
 #include "daemon/base/threads.h"
-#include "daemon/program/flow_ports.h"
-#include "daemon/spec/changes.h"
-#include "daemon/spec/list_sizes.h"
-#include "daemon/stages/own_state.h"
+#include "daemon/compile/flow_ports.h"
+#include "daemon/compile/stages/own_state.h"
+#include "daemon/config/changes.h"
+#include "daemon/config/list_sizes.h"
+#include "daemon/observe/tapping.h"
 #include "daemon/supervisor/timer.h"
-#include "daemon/taps/tapping.h"
 
 enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MOST_WARNINGS_SENT = 20 };
 

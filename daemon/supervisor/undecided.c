@@ -1,8 +1,8 @@
 #include "daemon/supervisor/undecided.h"
 
 #include "daemon/base/threads.h"
-#include "daemon/program/names.h"
-#include "kernels/stages/filter.h"
+#include "daemon/compile/names.h"
+#include "kernels/rules/filter.h"
 
 enum { LOOK_INTERVAL_MS = 250, SHORTAGE_SHOWN_S = 60 };
 

@@ -2,8 +2,8 @@
 // /healthz while that is for want of room.
 #pragma once
 
+#include "daemon/config/spec.h"
 #include "daemon/engine/engine.h"
-#include "daemon/spec/spec.h"
 
 // A cleared one has seen nothing.
 struct undecided_watch {

@@ -5,7 +5,7 @@
 #include <limits.h>
 
 #include "daemon/base/error.h"
-#include "kernels/platform/types.h"
+#include "gpuwire/device/types.h"
 
 #define SYS_NET "/sys/class/net/%s"
 #define SYS_PCI "/sys/bus/pci/devices/%s"

@@ -4,7 +4,7 @@
 #include <hwloc.h>
 
 #include "daemon/base/error.h"
-#include "kernels/platform/types.h"
+#include "gpuwire/device/types.h"
 
 enum { NO_NODE = -1 };
 

@@ -1,16 +1,16 @@
 // Rules on the `match` keys alone. One with a rate matches only the packets beyond that.
 #pragma once
 
-#include "kernels/neighbours.h"
-#include "kernels/stages/filter.h"
-#include "kernels/stages/rate.h"
+#include "kernels/net/neighbours.h"
+#include "kernels/rules/filter.h"
+#include "kernels/rules/rate.h"
 
 DEVICE bool acl_rule_fits(const struct stage_call *call, const struct rule *rule) {
     const struct stage_context *context = call->context;
     const struct rate *rate = PROGRAM_AT(context->program, struct rate, rule->conditions);
     return rule_matches_packet(call, rule) &&
            (!rule->conditions ||
-            rate_is_exceeded(rate, &context->common->rate_clocks[rate->slot],
+            rate_is_exceeded(rate, &context->engine_state->rate_clocks[rate->slot],
                              call->packet->steady_ns, call->packet->wire_length));
 }
 
@@ -35,6 +35,6 @@ DEVICE_CALL void acl_judge(struct stage_call call) {
 }
 
 DEVICE void acl_run(const struct stage_call *call) {
-    if (team_leads(call->team) && call->packet->headers.flags & HAS_ADDRESSES)
+    if (tile_is_leader(call->tile) && call->packet->headers.flags & HAS_ADDRESSES)
         acl_judge(*call);
 }

@@ -1,9 +1,9 @@
 // Verifies the IPv4 header checksum and that of TCP, UDP, ICMP or ICMPv6, and can repair them.
 #pragma once
 
-#include "kernels/pseudo_header.h"
-#include "kernels/stages/stage.h"
-#include "kernels/udp_tunnels.h"
+#include "kernels/net/pseudo_header.h"
+#include "kernels/net/udp_tunnels.h"
+#include "kernels/rules/stage.h"
 
 struct checksum_options {
     u32 on_bad, on_offloaded;     // each an enum action
@@ -48,8 +48,8 @@ DEVICE u32 checksum_l4_field(const struct headers *headers) {
     return headers_are_icmp(headers) ? 2 : 0;
 }
 
-// Every lane of the team calls it, and gets the same answer.
-DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, struct team team) {
+// Every thread of the tile calls it, and gets the same answer.
+DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, struct tile tile) {
     const struct headers *headers = &packet->headers;
     u32 field = checksum_l4_field(headers);
     struct checksum_finding finding = {CHECKSUM_NONE, headers->l4 + field, 0,
@@ -75,7 +75,7 @@ DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, st
         return finding;
 
     u32 pseudo = has_pseudo_header ? sum_fold((u64)addresses + length) : 0;
-    finding.sum = sum_fold(pseudo + sum_bytes(team, packet->data + headers->l4, length));
+    finding.sum = sum_fold(pseudo + sum_bytes(tile, packet->data + headers->l4, length));
     // A NIC is given the pseudo-header's sum, for segmentation perhaps without the length. One that
     // works that out itself is given a cleared field, which in UDP means something else.
     bool partial = stated == pseudo || stated == addresses ||
@@ -100,13 +100,13 @@ DEVICE void checksum_repair(struct packet *packet, struct checksum_finding findi
 
 // Linux gives a tunnel the UDP sum that will be right once the NIC has finished the inner packet's
 // sum ("local checksum offload"). In that case this returns the inner finding, and otherwise
-// `outer`, which is bad. Every lane of the team calls it, and gets the same answer.
+// `outer`, which is bad. Every thread of the tile calls it, and gets the same answer.
 DEVICE_CALL struct checksum_finding
-checksum_check_inner(const struct packet *packet, struct checksum_finding outer, struct team team) {
+checksum_check_inner(const struct packet *packet, struct checksum_finding outer, struct tile tile) {
     struct packet inner;
     if (!udp_tunnel_parse_inner(packet, &inner))
         return outer;
-    struct checksum_finding finding = checksum_check_l4(&inner, team);
+    struct checksum_finding finding = checksum_check_l4(&inner, tile);
     if (finding.status != CHECKSUM_OFFLOADED)
         return outer;
     u32 stated = frame_u16(packet->data, finding.field);
@@ -133,11 +133,11 @@ DEVICE void checksum_note(const struct stage_call *call, u32 ip_status, u32 l4_s
 DEVICE_CALL void checksum_examine(struct stage_call examined) {
     const struct stage_call *call = &examined;
     struct packet *packet = call->packet;
-    struct checksum_finding l4 = checksum_check_l4(packet, call->team);
+    struct checksum_finding l4 = checksum_check_l4(packet, call->tile);
     if (l4.status == CHECKSUM_BAD && l4.udp)
-        l4 = checksum_check_inner(packet, l4, call->team);
-    team_sync(call->team);
-    if (!team_leads(call->team))
+        l4 = checksum_check_inner(packet, l4, call->tile);
+    tile_sync(call->tile);
+    if (!tile_is_leader(call->tile))
         return;
 
     const struct checksum_options *options = STAGE_OPTIONS(call, struct checksum_options);
@@ -161,8 +161,8 @@ DEVICE_CALL void checksum_examine(struct stage_call examined) {
     }
 }
 
-// Every lane of the team calls it, and gets the same answer.
-DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct team team) {
+// Every thread of the tile calls it, and gets the same answer.
+DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct tile tile) {
     const struct headers *headers = &packet->headers;
     const u8 *ip = packet->data + ETHERNET_BYTES;
     u32 length = headers->end - ETHERNET_BYTES - IPV4_BYTES;
@@ -173,14 +173,14 @@ DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct team
     u64 addresses = (u64)words[3] + words[4];
     u64 ip_sum = addresses + words[0] + words[1] + words[2];
     u64 l4_sum =
-        (addresses << 8) + headers->protocol + length + sum_bytes(team, ip + IPV4_BYTES, length);
+        (addresses << 8) + headers->protocol + length + sum_bytes(tile, ip + IPV4_BYTES, length);
     return ip_sum % 0xffff == 0 && l4_sum % 0xffff == 0 && (u8)words[0] == 0x45 && !omitted;
 }
 
 DEVICE void checksum_run(const struct stage_call *call) {
     if (!(call->packet->headers.flags & IS_USUAL &&
-          checksums_of_usual_are_good(call->packet, call->team)))
+          checksums_of_usual_are_good(call->packet, call->tile)))
         checksum_examine(*call);
-    else if (team_leads(call->team))
+    else if (tile_is_leader(call->tile))
         checksum_note(call, CHECKSUM_GOOD, CHECKSUM_GOOD);
 }

@@ -2,8 +2,8 @@
 // order those come.
 #pragma once
 
-#include "kernels/content/passed.h"
-#include "kernels/text/literals.h"
+#include "kernels/search/literals.h"
+#include "kernels/stages/content_history.h"
 
 struct content_tables {
     struct literal_set literals;
@@ -16,7 +16,7 @@ DEVICE const struct content_tables *content_tables_of(const struct program *prog
     return PROGRAM_AT(program, struct content_tables, filter->tables);
 }
 
-// The stage runs on one lane, in its flow's turn. Before that any lanes search parts of the
+// The stage runs on one thread, in its flow's turn. Before that any threads search parts of the
 // payload, and leave only the range in which they found something.
 DEVICE void content_presearch(const struct program *program, const struct packet *packet, u32 begin,
                               u32 end, struct turn *turn) {
@@ -29,8 +29,8 @@ DEVICE void content_presearch(const struct program *program, const struct packet
             literals_scan(program, &content_tables_of(program, stages + lowest_bit(bits))->literals,
                           haystack, begin, min_u32(end, haystack.after.length), search);
     if (search.end) {
-        lanes_lower(&turn->found_begin, search.begin);
-        lanes_raise(&turn->found_end, search.end);
+        block_atomic_min(&turn->found_begin, search.begin);
+        block_atomic_max(&turn->found_end, search.end);
     }
 }
 
@@ -52,7 +52,7 @@ DEVICE_CALL struct literal_search content_scan_holes(const struct stage_call *ca
                                                      const struct literal_set *set,
                                                      struct literal_search search) {
     const struct program *program = call->context->program;
-    struct lessee lessee = lessee_of(&call->context->common->flows, call->turn);
+    struct lessee lessee = lessee_of(&call->context->engine_state->flows, call->turn);
     struct hole_list *list = passed_open_holes(call, &lessee);
     for (u32 i = 0; list && i < list->count; i++) {
         const struct hole *hole = hole_at(list, i);
@@ -84,7 +84,8 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     if (flow && flow->has_tail_end && set->longest > 1) {
         struct segment segment = packet_segment(call->packet);
         if (segment_covers(segment, flow->tail_end))
-            search = content_scan_seam(program, set, flow_tail(&call->context->common->flows, flow),
+            search = content_scan_seam(program, set,
+                                       flow_tail(&call->context->engine_state->flows, flow),
                                        segment_from(segment, flow->tail_end).text, search);
         if (flow->has_holes && seq_before(segment.seq, flow->tail_end))
             search = content_scan_holes(call, set, search);
@@ -99,7 +100,7 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
 DEVICE_CALL void content_filter_judge(struct stage_call call) {
     struct packet *packet = call.packet;
     struct judgement judgement = judgement_start(&call, false);
-    lanes_count(&call.context->counters[filter_of(&call)->seen_counter],
+    counter_add(&call.context->counters[filter_of(&call)->seen_counter],
                 packet_payload(packet).length);
     for (u32 i = 0; !judgement.rule && (i = content_next_rule(&call, i)) != NO_RULE; i++)
         judgement_take(&judgement, &call, i,

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kernels/stages/stage.h"
+#include "kernels/rules/stage.h"
 
 DEVICE void drop_run(const struct stage_call *call) {
-    if (team_leads(call->team))
+    if (tile_is_leader(call->tile))
         stage_drop(call, REASON_DROP_STAGE);
 }

@@ -1,7 +1,7 @@
 // Chooses the egress port, and rewrites the Ethernet addresses if asked to.
 #pragma once
 
-#include "kernels/stages/stage.h"
+#include "kernels/rules/stage.h"
 
 enum { MAC_BYTES = 6 };
 
@@ -24,7 +24,7 @@ DEVICE void forward_rewrite(const struct forward_options *options, struct packet
 }
 
 DEVICE void forward_run(const struct stage_call *call) {
-    if (!team_leads(call->team))
+    if (!tile_is_leader(call->tile))
         return;
     const struct forward_options *options = STAGE_OPTIONS(call, struct forward_options);
     struct packet *packet = call->packet;

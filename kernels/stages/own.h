@@ -2,8 +2,8 @@
 #pragma once
 
 #include "include/gpuwire/stage.h"
-#include "kernels/stages/stage.h"
-#include "kernels/tags.h"
+#include "kernels/net/tags.h"
+#include "kernels/rules/stage.h"
 
 struct own_table {
     uint64_t options[GW_MAX_OPTIONS];
@@ -13,7 +13,7 @@ struct own_table {
     u32 index; // among the own stages that are built in
 };
 
-// In worker_kernel.cu for the GPU, and in daemon/stages/own_list.c for the CPU.
+// In worker_kernel.cu for the GPU, and in daemon/compile/stages/own_list.c for the CPU.
 #ifdef __CUDACC__
 static __device__ __forceinline__ void own_dispatch(u32 index, struct gw_call *call);
 #else
@@ -43,20 +43,20 @@ DEVICE void own_present_packet(struct gw_call *own, const struct packet *packet)
 // What a dry run edits.
 DEVICE const u8 *own_copy_frame(const struct stage_call *call) {
     u8 *copy = stage_scratch(call);
-    for (u32 i = call->team.lane; i < call->packet->length; i += call->team.width)
+    for (u32 i = call->tile.lane; i < call->packet->length; i += call->tile.width)
         copy[i] = call->packet->data[i];
-    team_sync(call->team);
+    tile_sync(call->tile);
     return copy;
 }
 
-// Any lane may have edited or dropped, but only the leader may change the record.
+// Any thread may have edited or dropped, but only the leader may change the record.
 DEVICE void own_conclude(const struct stage_call *call, const struct gw_private *own) {
-    struct team team = call->team;
-    team_sync(team);
-    u32 begin = team_min(team, own->edit_begin);
-    u32 end = min_u32(~team_min(team, ~own->edit_end), call->packet->length);
-    bool kept = team_min(team, !own->drop);
-    if (!team_leads(team))
+    struct tile tile = call->tile;
+    tile_sync(tile);
+    u32 begin = tile_min(tile, own->edit_begin);
+    u32 end = min_u32(~tile_min(tile, ~own->edit_end), call->packet->length);
+    bool kept = tile_min(tile, !own->drop);
+    if (!tile_is_leader(tile))
         return;
     if (begin < end && call->stage->enforce)
         packet_changed(call->packet, begin, end - begin);
@@ -71,13 +71,13 @@ DEVICE_CALL void own_run(struct stage_call call) {
     own_present_packet(&own, call.packet);
     if (!call.stage->enforce)
         own.frame = own_copy_frame(&call);
-    own.lane = call.team.lane;
-    own.lanes = call.team.width;
+    own.lane = call.tile.lane;
+    own.lanes = call.tile.width;
     own.options = table->options;
-    own.state = call.context->common->own_state + table->state_offset;
+    own.state = call.context->engine_state->own_state + table->state_offset;
     own.gw_private.series = table->series;
     own.gw_private.counters = call.context->counters;
-    own.gw_private.lane_mask = call.team.mask;
+    own.gw_private.lane_mask = call.tile.mask;
     own.gw_private.edit_begin = ~0U;
     own_dispatch(table->index, &own);
     own_conclude(&call, &own.gw_private);

@@ -1,10 +1,10 @@
 // Answers ARP, neighbour solicitations, echo requests and HTTP for its addresses. It only chooses
-// the reply, which kernels/respond/send.h builds once it has a place on a send ring.
+// the reply, which kernels/tx/generated.h builds once it has a place on a send ring.
 #pragma once
 
-#include "kernels/respond/reply.h"
-#include "kernels/respond/web.h"
 #include "kernels/stages/checksum.h"
+#include "kernels/stages/respond/reply.h"
+#include "kernels/stages/respond/web.h"
 
 enum service { SERVICE_NONE, SERVICE_ARP, SERVICE_NEIGHBOUR, SERVICE_ECHO, SERVICE_WEB };
 
@@ -166,7 +166,7 @@ DEVICE void respond_apply(const struct stage_call *call, struct answer answer) {
                 reply_body(program, packet, answer.kind, answer.detail).length;
     u32 limit = options->rates[respond_budget_of(answer.kind)];
     const struct rate *rate = PROGRAM_AT(program, struct rate, limit);
-    if (limit && rate_is_exceeded(rate, &call->context->common->rate_clocks[rate->slot],
+    if (limit && rate_is_exceeded(rate, &call->context->engine_state->rate_clocks[rate->slot],
                                   packet->steady_ns, bytes)) {
         stage_drop(call, REASON_REPLY_RATE);
         return;
@@ -180,20 +180,20 @@ DEVICE void respond_apply(const struct stage_call *call, struct answer answer) {
     packet->reply_detail = answer.detail;
 }
 
-// The lanes of a team all find the same service, so they take the sums together.
+// The threads of a tile all find the same service, so they take the sums together.
 DEVICE_CALL void respond_judge(struct stage_call call) {
     const struct packet *packet = call.packet;
     enum service service = respond_service_of(&call);
     if (!service)
         return;
-    u32 l4_status = checksum_check_l4(packet, call.team).status;
+    u32 l4_status = checksum_check_l4(packet, call.tile).status;
     u32 echo_sum = 0;
     if (service == SERVICE_ECHO) {
         struct text body = reply_body(call.context->program, packet, REPLY_ECHO, 0);
-        echo_sum = sum_bytes(call.team, body.bytes, body.length);
+        echo_sum = sum_bytes(call.tile, body.bytes, body.length);
     }
-    team_sync(call.team);
-    if (team_leads(call.team))
+    tile_sync(call.tile);
+    if (tile_is_leader(call.tile))
         respond_apply(&call, service == SERVICE_ARP
                                  ? respond_to_arp(&call)
                                  : respond_to_ip(&call, service, l4_status, echo_sum));

@@ -2,7 +2,7 @@
 // reads it, and all of them judge what it finds.
 #pragma once
 
-#include "kernels/streams/follow.h"
+#include "kernels/stages/stream/follow.h"
 
 DEVICE_CALL void stream_filters_take_fragment(struct stage_call call) {
     const struct pipeline *pipeline = pipeline_of(&call);

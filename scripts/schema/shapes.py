@@ -1,4 +1,4 @@
-"""The kinds of value that daemon/spec/reader.c reads, as JSON Schema."""
+"""The kinds of value that daemon/config/reader.c reads, as JSON Schema."""
 
 from typing import Any
 

@@ -9,8 +9,8 @@
 
 #include "daemon/engine/backend.h"
 #include "daemon/engine/schedules.h"
-#include "kernels/fused.h"
-#include "kernels/parts/part.h"
+#include "kernels/worker/fused.h"
+#include "kernels/worker/part.h"
 
 enum { MOST_BLOCKS = 32, STALL_S = 3 };
 
@@ -20,7 +20,7 @@ struct stand_in {
     u8 scratch[WORKER_SPACE_BYTES];
 };
 
-static struct crew *running;
+static struct backend *running;
 static struct stand_in blocks[MOST_BLOCKS];
 static struct arena memory;
 static atomic_bool trapped, faulted;
@@ -74,10 +74,10 @@ static void *run_block(void *argument) {
     pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
     struct backoff backoff = {0};
     struct gate_keepers gates;
-    gates_take_over(&gates, &worker->plan.schedules);
+    gates_take_over(&gates, &worker->config.schedules);
     worker_begin(worker);
     for (enum step step;
-         (step = worker->plan.role == ROLE_FUSED ? fused_step(worker) : part_step(worker)) !=
+         (step = worker->config.role == ROLE_FUSED ? fused_step(worker) : part_step(worker)) !=
          STEP_LAST;) {
         gates_pass_all(&gates);
         backoff_after(&backoff, step == STEP_BUSY);
@@ -90,89 +90,89 @@ static void *run_block(void *argument) {
 }
 
 static void *help(void *argument) {
-    const struct wiring *wiring = running->engine->wiring;
-    u32 worker = ((struct stand_in *)argument)->worker.plan.worker;
+    const struct queue_map *queue_map = running->engine->queue_map;
+    u32 worker = ((struct stand_in *)argument)->worker.config.worker;
     for (struct backoff backoff = {0}; ended < running->count;)
-        backoff_after(&backoff, wiring->serve(wiring->serve_context, worker));
+        backoff_after(&backoff, queue_map->serve(queue_map->serve_context, worker));
     return NULL;
 }
 
-static bool mortal_open(struct crew *crew, struct error *error) {
-    running = crew;
+static bool mortal_open(struct backend *backend, struct error *error) {
+    running = backend;
     report_file = getenv("MORTAL_GPU_REPORT");
     signal(SIGRTMIN, stop_block);
     signal(SIGRTMIN + 1, stop_block);
     signal(SIGUSR1, provoke);
     signal(SIGUSR2, provoke);
-    return crew->count <= MOST_BLOCKS || fail(error, "too many blocks");
+    return backend->count <= MOST_BLOCKS || fail(error, "too many blocks");
 }
 
-static void *mortal_reserve(struct crew *crew, size_t bytes, struct error *error) {
-    (void)crew;
+static void *mortal_reserve(struct backend *backend, size_t bytes, struct error *error) {
+    (void)backend;
     (void)error;
     return arena_allocate(&memory, bytes);
 }
 
-static bool mortal_write(struct crew *crew, void *target, const void *source, size_t bytes,
+static bool mortal_write(struct backend *backend, void *target, const void *source, size_t bytes,
                          struct error *error) {
-    return cpu_backend.write(crew, target, source, bytes, error);
+    return cpu_backend.write(backend, target, source, bytes, error);
 }
 
-static bool mortal_share(struct crew *crew, struct region region, struct error *error) {
-    (void)crew;
+static bool mortal_share(struct backend *backend, struct region region, struct error *error) {
+    (void)backend;
     madvise(region.start, region.bytes, MADV_POPULATE_WRITE); // as pinning would
     return region.start || fail(error, "there is nothing to share");
 }
 
-static bool mortal_read_clock(struct crew *crew, u64 *now_ns, struct error *error) {
-    (void)crew;
+static bool mortal_read_clock(struct backend *backend, u64 *now_ns, struct error *error) {
+    (void)backend;
     (void)error;
-    *now_ns = lane_steady_ns();
+    *now_ns = clock_steady_ns();
     return true;
 }
 
-static bool mortal_start(struct crew *crew, struct error *error) {
-    void *lines = arena_allocate(&memory, schedules_bytes(crew->plans, crew->count) + 1);
-    schedules_lay_out(crew->plans, crew->count, lines, NULL);
-    for (u32 i = 0; i < crew->count; i++) {
+static bool mortal_start(struct backend *backend, struct error *error) {
+    void *lines = arena_allocate(&memory, schedules_bytes(backend->configs, backend->count) + 1);
+    schedules_lay_out(backend->configs, backend->count, lines, NULL);
+    for (u32 i = 0; i < backend->count; i++) {
         struct stand_in *block = &blocks[i];
-        block->worker.plan = crew->plans[i];
-        block->worker.plan.scratch = block->scratch;
+        block->worker.config = backend->configs[i];
+        block->worker.config.scratch = block->scratch;
         if (!thread_start(&block->thread, "gw-block", run_block, block, error) ||
-            (plan_is_served(crew, &crew->plans[i]) &&
+            (config_is_served(backend, &backend->configs[i]) &&
              !thread_start(&block->helper, "gw-helper", help, block, error)))
             return false;
     }
     return true;
 }
 
-static bool mortal_halt(struct crew *crew, u64 patience_ns) {
-    for (u64 deadline = monotonic_ns() + patience_ns; ended < crew->count; sleep_ns(NS_PER_MS))
+static bool mortal_halt(struct backend *backend, u64 patience_ns) {
+    for (u64 deadline = monotonic_ns() + patience_ns; ended < backend->count; sleep_ns(NS_PER_MS))
         if (!trapped && monotonic_ns() > deadline)
             trap();
     while (report_file && access(report_file, F_OK) != 0)
         sleep_ns(NS_PER_MS);
     if (report_file && faulted)
         report_fault();
-    for (u32 i = 0; i < crew->count; i++)
+    for (u32 i = 0; i < backend->count; i++)
         thread_join(&blocks[i].helper);
     return true;
 }
 
-static void mortal_finish(struct crew *crew) {
-    (void)crew;
+static void mortal_finish(struct backend *backend) {
+    (void)backend;
     arena_free(&memory);
 }
 
-extern const struct backend mortal_backend __asm__("__wrap_gpu_backend");
-const struct backend mortal_backend = {.open = mortal_open,
-                                       .reserve = mortal_reserve,
-                                       .write = mortal_write,
-                                       .share = mortal_share,
-                                       .read_clock = mortal_read_clock,
-                                       .start = mortal_start,
-                                       .halt = mortal_halt,
-                                       .finish = mortal_finish};
+extern const struct backend_ops mortal_backend __asm__("__wrap_gpu_backend");
+const struct backend_ops mortal_backend = {.open = mortal_open,
+                                           .reserve = mortal_reserve,
+                                           .write = mortal_write,
+                                           .share = mortal_share,
+                                           .read_clock = mortal_read_clock,
+                                           .start = mortal_start,
+                                           .halt = mortal_halt,
+                                           .finish = mortal_finish};
 
 bool mortal_find(struct device_request request, struct device *device,
                  struct error *error) __asm__("__wrap_gpu_find");

@@ -19,7 +19,7 @@ static void check_resets(const struct program *program, const struct packet *pac
         reset.headers = (struct headers){0};
         packet_parse(&reset);
         REQUIRE(packet_is_segment(&reset) && reset.headers.tcp_flags == (TCP_RST | TCP_ACK));
-        REQUIRE(checksum_check_l4(&reset, team_of_width(1)).status == CHECKSUM_GOOD);
+        REQUIRE(checksum_check_l4(&reset, tile_of_width(1)).status == CHECKSUM_GOOD);
     }
 }
 

@@ -17,7 +17,8 @@ static void help_along(const struct solo *solo, u8 *frame, u32 length) {
         memset(frame + dst_address_offset(&packet.headers), 'A', address_bytes(&packet.headers));
     if (!packet_is_segment(&packet) || packet_ack(&packet))
         return;
-    struct connection_key key = connection_key_of(solo->context.common->flows.secret, &packet);
+    struct connection_key key =
+        connection_key_of(solo->context.engine_state->flows.secret, &packet);
     put_be(frame + packet.headers.l4 + 8, cookie_of(key, packet_seq(&packet), 0, 1) + 1, 4);
 }
 
@@ -25,7 +26,7 @@ static void check_reply(const struct program *program, const struct packet *requ
     static u8 frame[OWN_FRAME_BYTES + MAX_REPLY_MTU];
     struct text body = reply_body(program, request, request->reply, request->reply_detail);
     u32 start = reply_header_bytes(request, request->reply);
-    REQUIRE(start + GRANULE_BYTES <= OWN_FRAME_BYTES);
+    REQUIRE(start + VEC16_BYTES <= OWN_FRAME_BYTES);
     bytes_clear(frame, OWN_FRAME_BYTES);
     reply_write_headers(program, request, PAGE_MTU, frame);
     bytes_copy(frame + start, body.bytes, body.length);
@@ -37,7 +38,7 @@ static void check_reply(const struct program *program, const struct packet *requ
     REQUIRE(!reply.headers.defect && !(frame[MAC_BYTES] & 1));
     REQUIRE(checksum_check_ip(&reply).status != CHECKSUM_BAD);
     REQUIRE(request->reply == REPLY_ARP ||
-            checksum_check_l4(&reply, team_of_width(1)).status == CHECKSUM_GOOD);
+            checksum_check_l4(&reply, tile_of_width(1)).status == CHECKSUM_GOOD);
 }
 
 int LLVMFuzzerTestOneInput(const u8 *bytes, size_t length) {

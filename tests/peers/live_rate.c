@@ -12,7 +12,7 @@
 #include <sys/socket.h>
 #include <xdp/xsk.h>
 
-#include "kernels/reset.h"
+#include "kernels/net/reset.h"
 #include "tests/peers/peer.h"
 
 enum { CHUNK_BYTES = 2048, SLOTS = 8192, WINDOW = 1024, BURST = 32, PATIENCE_S = 10 };

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "daemon/base/threads.h"
-#include "daemon/capture/reader.h"
+#include "daemon/pcapfile/reader.h"
 
 // The arguments are evaluated only on failure.
 #define REQUIRE(condition, ...)                   \

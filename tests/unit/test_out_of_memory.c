@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/base/memory_guard.h"
-#include "daemon/spec/changes.h"
+#include "daemon/config/changes.h"
 #include "tests/unit/support/testing.h"
 
 static _Thread_local long live_blocks;

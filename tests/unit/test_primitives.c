@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/bench/quantiles.h"
-#include "kernels/sum.h"
-#include "kernels/text/http_head.h"
-#include "kernels/text/http_target.h"
-#include "kernels/text/patterns.h"
+#include "kernels/proto/http_head.h"
+#include "kernels/proto/http_target.h"
+#include "kernels/search/patterns.h"
+#include "kernels/util/checksum.h"
 #include "tests/unit/support/testing.h"
+#include "tools/bench/quantiles.h"
 
 static struct text text_of_string(const char *string) {
     return text_of((const u8 *)string, strlen(string));
@@ -30,10 +30,10 @@ static void the_vector_sum_agrees_with_a_plain_one(void **state) {
     random_fill(&random, bytes, sizeof bytes);
     for (u32 start = 0; start < 5; start++)
         for (u32 length = 0; length < 300; length++)
-            assert_int_equal(sum_bytes(team_of_width(1), bytes + start, length),
+            assert_int_equal(sum_bytes(tile_of_width(1), bytes + start, length),
                              plain_sum(bytes + start, length));
     memset(bytes + 1, 0xff, sizeof bytes - 1);
-    assert_int_equal(sum_bytes(team_of_width(1), bytes, sizeof bytes),
+    assert_int_equal(sum_bytes(tile_of_width(1), bytes, sizeof bytes),
                      plain_sum(bytes, sizeof bytes));
 }
 

@@ -82,7 +82,7 @@ static void a_lone_packet_leaves_without_a_second(void **state) {
 }
 
 static void bursts_around_a_batch_leave_once_each(void **state) {
-    static const u32 batches[] = {BATCH_SIZE, GPU_LANES, 2 * GPU_LANES};
+    static const u32 batches[] = {BATCH_SIZE, WORKER_THREADS, 2 * WORKER_THREADS};
     struct rig *rig = rig_start(spec, shape_of(state, 2048, 2048));
     u32 next = 0;
     for (size_t i = 0; i < COUNT_OF(batches); i++) {

@@ -1,7 +1,7 @@
 // The short ways for plain IPv4 frames give what the general code gives.
 #include <string.h>
 
-#include "kernels/reset.h"
+#include "kernels/net/reset.h"
 #include "kernels/stages/checksum.h"
 #include "tests/unit/support/testing.h"
 
@@ -30,7 +30,7 @@ static u32 make_frame(u64 *random, u8 *frame) {
     struct packet packet;
     parse_in_general(&packet, frame, length, length);
     checksum_repair(&packet, checksum_check_ip(&packet));
-    checksum_repair(&packet, checksum_check_l4(&packet, team_of_width(1)));
+    checksum_repair(&packet, checksum_check_l4(&packet, tile_of_width(1)));
     if (random_next(random) % 2)
         frame[random_next(random) % (L4 + TCP_BYTES)] ^= 1 << random_next(random) % 8;
     if (udp && random_next(random) % 16 == 0)
@@ -57,8 +57,8 @@ static void both_ways_agree(void **state) {
         general.headers.flags |= IS_USUAL;
         assert_memory_equal(&quick.headers, &general.headers, offsetof(struct headers, defect) + 1);
         bool both_good = checksum_check_ip(&general).status == CHECKSUM_GOOD &&
-                         checksum_check_l4(&general, team_of_width(1)).status == CHECKSUM_GOOD;
-        assert_int_equal(checksums_of_usual_are_good(&quick, team_of_width(1)), both_good);
+                         checksum_check_l4(&general, tile_of_width(1)).status == CHECKSUM_GOOD;
+        assert_int_equal(checksums_of_usual_are_good(&quick, tile_of_width(1)), both_good);
         good += both_good;
     }
     assert_in_range(usual, FRAMES / 2, FRAMES * 9 / 10);

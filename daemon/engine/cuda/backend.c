@@ -7,50 +7,50 @@
 #include "daemon/engine/clock.h"
 #include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/schedules.h"
-#include "kernels/gpu_kernels.h"
-#include "kernels/schedule/timer.h"
-#include "kernels/turnstile.h"
+#include "kernels/abi/gpu_kernels.h"
+#include "kernels/tx/timer.h"
+#include "kernels/tx/turnstile.h"
 
 // Does for one worker what only a CPU can do.
 struct helper {
     struct thread thread;
-    const struct crew *crew;
+    const struct backend *backend;
     u32 worker;
 };
 
 struct gpu {
     const void *kernel;
-    struct vector pinned;      // of struct region
-    struct vector allocations; // of void *
-    struct worker_plan *plans; // on the GPU
+    struct vector pinned;          // of struct region
+    struct vector allocations;     // of void *
+    struct worker_config *configs; // on the GPU
     u32 shared_bytes;
     cudaStream_t copies, launch;
     struct thread launcher;
     atomic_bool kernel_ended;
     struct helper *helpers;
     bool has_timer; // as the launch's last block
-    struct clock_keeper clock;
+    struct clock_sync clock;
 };
 
-static bool gpu_share(struct crew *crew, struct region region, struct error *error) {
+static bool gpu_share(struct backend *backend, struct region region, struct error *error) {
     if (!cuda_pin(region, error))
         return false;
-    vector_append(&((struct gpu *)crew->state)->pinned, &region, sizeof region);
+    vector_append(&((struct gpu *)backend->state)->pinned, &region, sizeof region);
     return true;
 }
 
-static void *gpu_reserve(struct crew *crew, size_t bytes, struct error *error) {
+static void *gpu_reserve(struct backend *backend, size_t bytes, struct error *error) {
     void *memory;
     if (!cuda_ok(cudaMalloc(&memory, bytes), "allocate GPU memory", error))
         return NULL;
-    *(void **)vector_extend(&((struct gpu *)crew->state)->allocations, sizeof memory) = memory;
+    *(void **)vector_extend(&((struct gpu *)backend->state)->allocations, sizeof memory) = memory;
     return memory;
 }
 
 // Even zeros are copied: a memset is a kernel, which might find no free multiprocessor.
-static bool gpu_write(struct crew *crew, void *target, const void *source, size_t bytes,
+static bool gpu_write(struct backend *backend, void *target, const void *source, size_t bytes,
                       struct error *error) {
-    const struct gpu *gpu = crew->state;
+    const struct gpu *gpu = backend->state;
     void *zeros = source ? NULL : calloc(bytes + 1, 1);
     if (!source && !zeros)
         return fail(error, "out of memory while clearing GPU memory");
@@ -62,9 +62,9 @@ static bool gpu_write(struct crew *crew, void *target, const void *source, size_
     return sound;
 }
 
-static bool gpu_read_clock(struct crew *crew, u64 *now_ns, struct error *error) {
+static bool gpu_read_clock(struct backend *backend, u64 *now_ns, struct error *error) {
     const char *task = "read the GPU's clock";
-    u64 *reading = gpu_reserve(crew, sizeof *reading, error);
+    u64 *reading = gpu_reserve(backend, sizeof *reading, error);
     void *arguments[] = {(void *)&reading};
     dim3 one = {1, 1, 1};
     return reading &&
@@ -74,24 +74,25 @@ static bool gpu_read_clock(struct crew *crew, u64 *now_ns, struct error *error) 
                    error);
 }
 
-static bool add_schedules(struct crew *crew, struct gpu *gpu, struct error *error) {
-    const struct engine *engine = crew->engine;
-    size_t bytes = schedules_bytes(crew->plans, crew->count);
-    struct clock_link *clock = engine->wiring->clock;
-    void *lines = bytes ? gpu_reserve(crew, bytes, error) : NULL;
-    if (bytes && !(lines && gpu_write(crew, lines, NULL, bytes, error)))
+static bool add_schedules(struct backend *backend, struct gpu *gpu, struct error *error) {
+    const struct engine *engine = backend->engine;
+    size_t bytes = schedules_bytes(backend->configs, backend->count);
+    struct clock_link *clock = engine->queue_map->clock;
+    void *lines = bytes ? gpu_reserve(backend, bytes, error) : NULL;
+    if (bytes && !(lines && gpu_write(backend, lines, NULL, bytes, error)))
         return false;
-    gpu->has_timer = schedules_lay_out(crew->plans, crew->count, lines, clock);
-    if (gpu->has_timer && (crew->count + (engine->sentinel != NULL) >= engine->device->places ||
-                           schedules_gate_count(crew->plans, crew->count) > TIMER_MOST_GATES))
+    gpu->has_timer = schedules_lay_out(backend->configs, backend->count, lines, clock);
+    if (gpu->has_timer &&
+        (backend->count + (engine->watchdog != NULL) >= engine->device->places ||
+         schedules_deadline_ring_count(backend->configs, backend->count) > TIMER_MOST_RINGS))
         return fail(error, "the GPU has no room for the timer of so many queues; lower 'queues'");
-    return !gpu->has_timer || clock_keeper_start(&gpu->clock, clock, error);
+    return !gpu->has_timer || clock_sync_start(&gpu->clock, clock, error);
 }
 
-static bool receives_in_gpu_memory(const struct worker_plan *plan) {
-    for (u32 i = 0; i < plan->described_queues; i++) {
+static bool receives_in_gpu_memory(const struct worker_config *config) {
+    for (u32 i = 0; i < config->described_queues; i++) {
         struct cudaPointerAttributes buffers;
-        if (cudaPointerGetAttributes(&buffers, (void *)plan->queues[i].buffers_begin) !=
+        if (cudaPointerGetAttributes(&buffers, (void *)config->queues[i].buffers_begin) !=
                 cudaSuccess ||
             buffers.type != cudaMemoryTypeDevice)
             return false;
@@ -99,29 +100,32 @@ static bool receives_in_gpu_memory(const struct worker_plan *plan) {
     return true;
 }
 
-static bool add_turnstile(struct crew *crew, struct error *error) {
-    struct turnstile *turnstile = gpu_reserve(crew, sizeof *turnstile, error);
-    for (u32 i = 0; i < crew->count; i++)
-        crew->plans[i].turnstile = receives_in_gpu_memory(&crew->plans[i]) ? NULL : turnstile;
-    return turnstile && gpu_write(crew, turnstile, NULL, sizeof *turnstile, error);
+static bool add_turnstile(struct backend *backend, struct error *error) {
+    struct turnstile *turnstile = gpu_reserve(backend, sizeof *turnstile, error);
+    for (u32 i = 0; i < backend->count; i++)
+        backend->configs[i].turnstile =
+            receives_in_gpu_memory(&backend->configs[i]) ? NULL : turnstile;
+    return turnstile && gpu_write(backend, turnstile, NULL, sizeof *turnstile, error);
 }
 
-// The sentinel's plan, if there is one, follows the workers'.
-static bool upload_plans(struct crew *crew, struct gpu *gpu, struct error *error) {
+// The watchdog's plan, if there is one, follows the workers'.
+static bool upload_configs(struct backend *backend, struct gpu *gpu, struct error *error) {
     size_t space_bytes = round_up(WORKER_SPACE_BYTES, 256);
-    u8 *space = gpu_reserve(crew, 2 * space_bytes * crew->count, error);
-    gpu->plans = space ? gpu_reserve(crew, (crew->count + 1) * sizeof *gpu->plans, error) : NULL;
-    if (!gpu->plans)
+    u8 *space = gpu_reserve(backend, 2 * space_bytes * backend->count, error);
+    gpu->configs =
+        space ? gpu_reserve(backend, (backend->count + 1) * sizeof *gpu->configs, error) : NULL;
+    if (!gpu->configs)
         return false;
-    for (u32 i = 0; i < crew->count; i++, space += 2 * space_bytes) {
-        crew->plans[i].scratch = space;
-        crew->plans[i].spill = space + space_bytes;
+    for (u32 i = 0; i < backend->count; i++, space += 2 * space_bytes) {
+        backend->configs[i].scratch = space;
+        backend->configs[i].spill = space + space_bytes;
     }
-    struct worker_plan sentinel = crew->plans[0];
-    sentinel.role = ROLE_SENTINEL;
-    sentinel.link = crew->engine->sentinel;
-    return gpu_write(crew, gpu->plans, crew->plans, crew->count * sizeof *gpu->plans, error) &&
-           gpu_write(crew, gpu->plans + crew->count, &sentinel, sizeof sentinel, error);
+    struct worker_config watchdog = backend->configs[0];
+    watchdog.role = ROLE_WATCHDOG;
+    watchdog.link = backend->engine->watchdog;
+    return gpu_write(backend, gpu->configs, backend->configs, backend->count * sizeof *gpu->configs,
+                     error) &&
+           gpu_write(backend, gpu->configs + backend->count, &watchdog, sizeof watchdog, error);
 }
 
 // A worker takes all the shared memory that a block can have: what its state leaves stages frames.
@@ -144,21 +148,21 @@ static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu,
                    "reserve shared memory", error);
 }
 
-// CUDA's error does not tell the sentinel's trap from a worker's fault.
+// CUDA's error does not tell the watchdog's trap from a worker's fault.
 static bool was_ended_on_purpose(const struct engine *engine) {
-    return engine->sentinel && outside_load(&engine->sentinel->state) == WORKER_TRAPPED;
+    return engine->watchdog && sys_load(&engine->watchdog->state) == WORKER_TRAPPED;
 }
 
 // Has a thread of its own, which sleeps until the kernel ends and so learns of a fault at once.
 // Under a profiler or sanitizer even the launch may not return before then.
 static void *launch_and_wait(void *argument) {
-    const struct crew *crew = argument;
-    struct engine *engine = crew->engine;
-    struct gpu *gpu = crew->state;
+    const struct backend *backend = argument;
+    struct engine *engine = backend->engine;
+    struct gpu *gpu = backend->state;
     struct error *error = &engine->failure;
-    void *arguments[] = {(void *)&gpu->plans, &gpu->shared_bytes};
-    dim3 grid = {crew->count + (engine->sentinel != NULL) + gpu->has_timer, 1, 1};
-    dim3 block = {GPU_LANES, 1, 1};
+    void *arguments[] = {(void *)&gpu->configs, &gpu->shared_bytes};
+    dim3 grid = {backend->count + (engine->watchdog != NULL) + gpu->has_timer, 1, 1};
+    dim3 block = {WORKER_THREADS, 1, 1};
     bool sound = cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) &&
                  cuda_ok(cudaStreamCreateWithFlags(&gpu->launch, cudaStreamNonBlocking),
                          "create a CUDA stream", error) &&
@@ -173,41 +177,42 @@ static void *launch_and_wait(void *argument) {
 
 static void *help(void *argument) {
     const struct helper *helper = argument;
-    const struct wiring *wiring = helper->crew->engine->wiring;
-    const struct gpu *gpu = helper->crew->state;
+    const struct queue_map *queue_map = helper->backend->engine->queue_map;
+    const struct gpu *gpu = helper->backend->state;
     for (struct backoff backoff = {0}; !gpu->kernel_ended;)
-        backoff_after(&backoff, wiring->serve(wiring->serve_context, helper->worker));
+        backoff_after(&backoff, queue_map->serve(queue_map->serve_context, helper->worker));
     return NULL;
 }
 
-static bool gpu_open(struct crew *crew, struct error *error) {
-    const struct engine *engine = crew->engine;
-    const struct wiring *wiring = engine->wiring;
-    struct gpu *gpu = crew->state = allocate(1, sizeof *gpu);
+static bool gpu_open(struct backend *backend, struct error *error) {
+    const struct engine *engine = backend->engine;
+    const struct queue_map *queue_map = engine->queue_map;
+    struct gpu *gpu = backend->state = allocate(1, sizeof *gpu);
     gpu->kernel = gpu_worker_kernel(engine->device->layout.kind != LAYOUT_FUSED);
-    gpu->helpers = allocate(crew->count, sizeof *gpu->helpers);
+    gpu->helpers = allocate(backend->count, sizeof *gpu->helpers);
     if (!cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) ||
         !cuda_ok(cudaStreamCreateWithFlags(&gpu->copies, cudaStreamNonBlocking),
                  "create a CUDA stream", error) ||
-        !gpu_share(crew, engine->supervision, error))
+        !gpu_share(backend, engine->supervision, error))
         return false;
-    const struct region *shared = wiring->shared.data;
-    for (size_t i = 0; i < VECTOR_COUNT(&wiring->shared, struct region); i++)
-        if (!gpu_share(crew, shared[i], error))
+    const struct region *shared = queue_map->shared.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&queue_map->shared, struct region); i++)
+        if (!gpu_share(backend, shared[i], error))
             return false;
     return true;
 }
 
-static bool gpu_start(struct crew *crew, struct error *error) {
-    struct gpu *gpu = crew->state;
-    if (!add_schedules(crew, gpu, error) || !add_turnstile(crew, error) ||
-        !upload_plans(crew, gpu, error) || !reserve_shared_memory(crew->engine, gpu, error) ||
+static bool gpu_start(struct backend *backend, struct error *error) {
+    struct gpu *gpu = backend->state;
+    if (!add_schedules(backend, gpu, error) || !add_turnstile(backend, error) ||
+        !upload_configs(backend, gpu, error) ||
+        !reserve_shared_memory(backend->engine, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
-        !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, crew, error))
+        !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, backend, error))
         return false;
-    for (u32 i = 0; i < crew->count; i++) {
-        gpu->helpers[i] = (struct helper){.crew = crew, .worker = crew->plans[i].worker};
-        if (plan_is_served(crew, &crew->plans[i]) &&
+    for (u32 i = 0; i < backend->count; i++) {
+        gpu->helpers[i] = (struct helper){.backend = backend, .worker = backend->configs[i].worker};
+        if (config_is_served(backend, &backend->configs[i]) &&
             !thread_start(&gpu->helpers[i].thread, "gw-helper", help, &gpu->helpers[i], error))
             return false;
     }
@@ -215,30 +220,31 @@ static bool gpu_start(struct crew *crew, struct error *error) {
 }
 
 // Only CUDA's report that the kernel has ended shows that no worker will wake up again.
-static bool gpu_halt(struct crew *crew, u64 patience_ns) {
+static bool gpu_halt(struct backend *backend, u64 patience_ns) {
     enum { REPORT_S = 5 };
-    struct gpu *gpu = crew->state;
-    struct worker_link *sentinel = gpu->launcher.running ? crew->engine->sentinel : NULL;
+    struct gpu *gpu = backend->state;
+    struct worker_link *watchdog = gpu->launcher.running ? backend->engine->watchdog : NULL;
     u64 deadline = monotonic_ns() + patience_ns;
-    clock_keeper_stop(&gpu->clock);
-    while (sentinel && !gpu->kernel_ended && !crew_has_ended(crew) && monotonic_ns() < deadline)
+    clock_sync_stop(&gpu->clock);
+    while (watchdog && !gpu->kernel_ended && !backend_has_ended(backend) &&
+           monotonic_ns() < deadline)
         sleep_ns(100 * NS_PER_US);
-    if (sentinel)
-        outside_store(&sentinel->order, crew_has_ended(crew) ? ORDER_STOP : ORDER_TRAP);
-    for (deadline += REPORT_S * NS_PER_S; sentinel && !gpu->kernel_ended; sleep_ns(100 * NS_PER_US))
+    if (watchdog)
+        sys_store(&watchdog->command, backend_has_ended(backend) ? COMMAND_STOP : COMMAND_TRAP);
+    for (deadline += REPORT_S * NS_PER_S; watchdog && !gpu->kernel_ended; sleep_ns(100 * NS_PER_US))
         if (monotonic_ns() > deadline)
             return false;
-    if (!sentinel)
+    if (!watchdog)
         thread_join(&gpu->launcher);
-    for (u32 i = 0; i < crew->count; i++)
+    for (u32 i = 0; i < backend->count; i++)
         thread_join(&gpu->helpers[i].thread);
     return true;
 }
 
 // Freeing and unpinning block while a kernel runs, so they come last. After a failover that is at
 // the daemon's end, so that no clean-up competes with the successor's start.
-static void gpu_finish(struct crew *crew) {
-    struct gpu *gpu = crew->state;
+static void gpu_finish(struct backend *backend) {
+    struct gpu *gpu = backend->state;
     thread_join(&gpu->launcher);
     if (gpu->launch)
         cudaStreamDestroy(gpu->launch);
@@ -256,11 +262,11 @@ static void gpu_finish(struct crew *crew) {
     free(gpu);
 }
 
-const struct backend gpu_backend = {.open = gpu_open,
-                                    .reserve = gpu_reserve,
-                                    .write = gpu_write,
-                                    .share = gpu_share,
-                                    .read_clock = gpu_read_clock,
-                                    .start = gpu_start,
-                                    .halt = gpu_halt,
-                                    .finish = gpu_finish};
+const struct backend_ops gpu_backend = {.open = gpu_open,
+                                        .reserve = gpu_reserve,
+                                        .write = gpu_write,
+                                        .share = gpu_share,
+                                        .read_clock = gpu_read_clock,
+                                        .start = gpu_start,
+                                        .halt = gpu_halt,
+                                        .finish = gpu_finish};

@@ -1,6 +1,6 @@
 #include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
-#include "kernels/sizes.h"
+#include "kernels/abi/sizes.h"
 
 // Not the default stream, which would wait for the workers.
 static cudaStream_t stream;
@@ -16,8 +16,8 @@ bool gpu_nic_load(const struct device *device, struct error *error) {
 
 bool gpu_nic_play(struct nic_play *plays, u32 count, struct error *error) {
     void *arguments[] = {(void *)&plays};
-    return cuda_ok(cudaLaunchKernel(gpu_nic_kernel(), (dim3){count, 1, 1}, (dim3){GPU_LANES, 1, 1},
-                                    arguments, 0, stream),
+    return cuda_ok(cudaLaunchKernel(gpu_nic_kernel(), (dim3){count, 1, 1},
+                                    (dim3){WORKER_THREADS, 1, 1}, arguments, 0, stream),
                    "launch the NIC kernel", error) &&
            cuda_ok(cudaStreamSynchronize(stream), "run the NIC kernel", error);
 }

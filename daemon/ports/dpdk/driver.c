@@ -82,22 +82,22 @@ static bool wire_relay(struct ports *ports, const struct port *port, struct rela
     struct plain_shape shape = {RELAY_RX_SLOTS, RELAY_TX_SLOTS,
                                 power_of_two_from(self->received.mbufs)};
     struct queue queue;
-    if (!host_end_create(&relay->end, &queue, shape, &ports->wiring, error))
+    if (!host_end_create(&relay->end, &queue, shape, &ports->queue_map, error))
         return false;
-    relay->reach.slot_bytes = port->bounce_slot_bytes;
-    relay->reach.bounce = (u64)wiring_map(
-        &ports->wiring, ((size_t)RELAY_TX_SLOTS + port->held_slots) * port->bounce_slot_bytes,
+    relay->dma.slot_bytes = port->bounce_slot_bytes;
+    relay->dma.bounce = (u64)queue_map_map(
+        &ports->queue_map, ((size_t)RELAY_TX_SLOTS + port->held_slots) * port->bounce_slot_bytes,
         error);
-    if (!relay->reach.bounce)
+    if (!relay->dma.bounce)
         return false;
     queue.can_wait = dpdk_reads_file(port->config->options);
     queue.least_frame = ETHERNET_BYTES;
     queue.buffers_begin = (u64)frames.start;
     queue.buffers_end = queue.buffers_begin + frames.bytes;
-    queue.reach = relay->reach;
+    queue.dma = relay->dma;
     if (relay->external) {
-        queue.reach.begin = (u64)relay->external->frames.start;
-        queue.reach.end = queue.reach.begin + relay->external->frames.bytes;
+        queue.dma.begin = (u64)relay->external->frames.start;
+        queue.dma.end = queue.dma.begin + relay->external->frames.bytes;
     }
     return port_add_queue(ports, port, relay->queue, &queue, error);
 }
@@ -106,7 +106,7 @@ static bool wire_relay(struct ports *ports, const struct port *port, struct rela
 static bool open_port(struct ports *ports, const struct port *port, const struct rte_memzone *zone,
                       u8 **space, struct error *error) {
     struct dpdk_port *self = port->state;
-    self->worker_count = ports->wiring.worker_count;
+    self->worker_count = ports->queue_map.worker_count;
     flows_isolate(&self->device, port);
     struct external *external = uses_external(port) ? shared_external(ports) : NULL;
     bool maps = external && ((const struct dpdk_options *)port->config->options)->on_pci;
@@ -117,7 +117,7 @@ static bool open_port(struct ports *ports, const struct port *port, const struct
         struct relay *relay = &self->relays[i];
         *relay = (struct relay){.pool = pool_create(self->host, zone, *space, error),
                                 .external = external,
-                                .reach = {zone->addr_64, zone->addr_64 + zone->len},
+                                .dma = {zone->addr_64, zone->addr_64 + zone->len},
                                 .frame_bytes = self->host.frame_bytes,
                                 .device = self->device.id,
                                 .queue = i,
@@ -154,7 +154,7 @@ static bool dpdk_open(struct ports *ports, struct error *error) {
     if (!eal_start(ports, bytes_of_all_pools(ports) + external_header_bytes(shape, external_pools),
                    error) ||
         (external_pools && !external_create(shared_external(ports), shape, external_pools,
-                                            ports->all[0].device, &ports->wiring, error)))
+                                            ports->all[0].device, &ports->queue_map, error)))
         return false;
     int node = SOCKET_ID_ANY;
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
@@ -167,7 +167,7 @@ static bool dpdk_open(struct ports *ports, struct error *error) {
     const struct rte_memzone *zone = pool_reserve_zone(bytes_of_all_pools(ports), node, error);
     if (!zone)
         return false;
-    wiring_share(&ports->wiring, zone->addr, zone->len);
+    queue_map_share(&ports->queue_map, zone->addr, zone->len);
     u8 *space = zone->addr;
     FOR_EACH_PORT (port, ports, &dpdk_driver)
         if (!open_port(ports, port, zone, &space, error))
@@ -235,7 +235,7 @@ static bool dpdk_recover(struct ports *ports, struct error *error) {
             return fail(error, "port '%s' has its mbufs in GPU memory", port->config->name);
         u32 taken = 0;
         for (u32 queue = 0; queue < port->queues; queue++)
-            taken += outside_acquire(self->relays[queue].end.rx.consumer);
+            taken += sys_acquire(self->relays[queue].end.rx.consumer);
         port_recount(port, taken);
     }
     return true;

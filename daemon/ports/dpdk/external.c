@@ -39,7 +39,8 @@ size_t external_header_bytes(struct pool_shape shape, u32 pools) {
 }
 
 bool external_create(struct external *external, struct pool_shape shape, u32 pools,
-                     const struct device *device, struct wiring *wiring, struct error *error) {
+                     const struct device *device, struct queue_map *queue_map,
+                     struct error *error) {
     struct region *frames = &external->frames;
     external->on_gpu = device->kind == DEVICE_GPU;
     external->shape = shape;
@@ -47,7 +48,7 @@ bool external_create(struct external *external, struct pool_shape shape, u32 poo
     size_t page = external->on_gpu ? GPU_PAGE_BYTES : (size_t)getpagesize();
     size_t bytes = round_up((size_t)pools * shape.mbufs * external->slot_bytes, page);
     if (!external->on_gpu)
-        *frames = (struct region){wiring_map(wiring, bytes, error), bytes};
+        *frames = (struct region){queue_map_map(queue_map, bytes, error), bytes};
     if (external->on_gpu ? !gpu_memory_allocate(device, bytes, frames, error) : !frames->start)
         return false;
     external->mbufs =

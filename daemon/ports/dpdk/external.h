@@ -25,7 +25,7 @@ size_t external_header_bytes(struct pool_shape shape, u32 pools);
 
 // On the CPU engine the frames are in host memory, and treated the same.
 bool external_create(struct external *external, struct pool_shape shape, u32 pools,
-                     const struct device *device, struct wiring *wiring, struct error *error);
+                     const struct device *device, struct queue_map *queue_map, struct error *error);
 // After every device has been closed.
 void external_free(struct external *external);
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "daemon/ports/flow_rules.h"
-#include "kernels/parse.h"
+#include "kernels/net/parse.h"
 
 // The values or the masks of a pattern.
 struct headers_of_flow {

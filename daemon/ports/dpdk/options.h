@@ -1,7 +1,7 @@
 // What a spec says of a dpdk port. Nothing here starts DPDK.
 #pragma once
 
-#include "daemon/spec/spec.h"
+#include "daemon/config/spec.h"
 
 // For descriptor rings, the pools' own rings, and whatever else drivers allocate.
 enum { DPDK_SPARE_MIB = 64 };

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "kernels/parse.h"
+#include "kernels/net/parse.h"
 
 enum { CACHE_MBUFS = RTE_MEMPOOL_CACHE_MAX_SIZE };
 

@@ -4,7 +4,7 @@
 #include <rte_mbuf.h>
 
 #include "daemon/base/memory.h"
-#include "kernels/platform/types.h"
+#include "gpuwire/device/types.h"
 
 struct pool_shape {
     u32 mbufs;

@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <string.h>
 
-#include "kernels/sizes.h"
+#include "kernels/abi/sizes.h"
 
 // Vector drivers receive nothing when asked for less than a few frames, so bursts are always whole.
 enum { BURST = 64 };
@@ -61,7 +61,7 @@ static u64 frame_to_offer(struct relay *relay, struct rte_mbuf *mbuf) {
 
 // NULL for a frame in a bounce slot.
 static inline struct rte_mbuf *find_mbuf(const struct relay *relay, u64 frame) {
-    if (frame >= relay->reach.begin && frame < relay->reach.end)
+    if (frame >= relay->dma.begin && frame < relay->dma.end)
         return mbuf_of(frame);
     return relay->external ? external_mbuf_of(relay->external, frame) : NULL;
 }

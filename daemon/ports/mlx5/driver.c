@@ -33,7 +33,7 @@ static enum port_progress mlx5_check(struct port *port, struct error *error) {
     mlx5_pass_clock_on(port, &ignored);
     bool stalled = false;
     for (u32 i = 0; i < self->pair_count; i++)
-        stalled |= outside_load(&self->links[i].stalled);
+        stalled |= sys_load(&self->links[i].stalled);
     port_note_stall(port, stalled);
     if (!self->monitor.failed)
         return PORT_RUNNING;

@@ -23,7 +23,7 @@ SAME_VALUE(sizeof(struct data_segment), sizeof(struct mlx5_wqe_data_seg));
 SAME_PLACE(data_segment, lkey, mlx5_wqe_data_seg, lkey);
 SAME_PLACE(data_segment, address, mlx5_wqe_data_seg, addr);
 SAME_VALUE(sizeof(struct send_block), MLX5_SEND_WQE_BB);
-SAME_VALUE(GRANULE_BYTES, sizeof(struct mlx5_wqe_ctrl_seg));
+SAME_VALUE(VEC16_BYTES, sizeof(struct mlx5_wqe_ctrl_seg));
 SAME_VALUE(WQE_FLAGS_BYTE, offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se));
 SAME_VALUE(WQE_INLINE_LENGTH_BYTE, offsetof(struct mlx5_wqe_eth_seg, inline_hdr_sz));
 SAME_VALUE(WQE_INLINE_BYTES,
@@ -95,9 +95,9 @@ static struct queue take_queue(struct queue_memory *memory, struct queue_shape s
         queue_memory_take(memory, (slots + shape.held_slots) * shape.bounce_slot_bytes);
     queue.buffers_begin = (u64)buffers.start;
     queue.buffers_end = queue.buffers_begin + buffers.bytes;
-    queue.reach =
-        (struct reach){(u64)memory->region.start, (u64)memory->region.start + memory->region.bytes,
-                       bounce.bytes ? (u64)bounce.start : 0, shape.bounce_slot_bytes};
+    queue.dma = (struct dma_range){(u64)memory->region.start,
+                                   (u64)memory->region.start + memory->region.bytes,
+                                   bounce.bytes ? (u64)bounce.start : 0, shape.bounce_slot_bytes};
     queue.mlx5.rx =
         (struct mlx5_receiver){cq_in(areas->receive_cq), record_of(areas->rq), queue.buffers_begin,
                                (u32)__builtin_ctz(shape.buffer_bytes),
@@ -116,11 +116,11 @@ size_t queue_memory_needed(struct queue_shape shape) {
 }
 
 bool queue_memory_create(struct queue_memory *memory, const struct device *gpu, size_t bytes,
-                         struct wiring *wiring, struct error *error) {
+                         struct queue_map *queue_map, struct error *error) {
     *memory = (struct queue_memory){.on_gpu = gpu};
     if (gpu)
         return gpu_memory_allocate(gpu, bytes, &memory->region, error);
-    memory->region = (struct region){wiring_map(wiring, bytes, error), bytes};
+    memory->region = (struct region){queue_map_map(queue_map, bytes, error), bytes};
     return memory->region.start;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/engine/device.h"
-#include "daemon/engine/wiring.h"
+#include "daemon/engine/queue_map.h"
 
 // A cleared one holds nothing.
 struct queue_memory {
@@ -38,7 +38,7 @@ size_t queue_memory_needed(struct queue_shape shape);
 
 // Cleared memory that workers may touch. `gpu` is NULL for host memory.
 bool queue_memory_create(struct queue_memory *memory, const struct device *gpu, size_t bytes,
-                         struct wiring *wiring, struct error *error);
+                         struct queue_map *queue_map, struct error *error);
 void queue_memory_free(struct queue_memory *memory);
 
 // Parts are whole GPU pages.

@@ -24,7 +24,7 @@ static const char *syndrome_in_words(u32 syndrome) {
 // At most one line a second, since a queue that fails again at once would flood the log.
 static void log_failure(struct monitor *monitor, u32 index, const struct work_queue *queue,
                         const struct recovery *recovery) {
-    struct cqe cqe = {.time = outside_load_u64(&recovery->cqe_error)};
+    struct cqe cqe = {.time = sys_load_u64(&recovery->cqe_error)};
     if (monotonic_ns() < monitor->next_log_ns)
         return;
     monitor->next_log_ns = monotonic_ns() + NS_PER_S;
@@ -42,7 +42,7 @@ static bool recover(struct monitor *monitor, u32 index, bool sends) {
     struct recovery *recovery =
         sends ? &monitor->links[index].send : &monitor->links[index].receive;
     struct error *error = &monitor->failure;
-    u32 asked = outside_acquire(&recovery->by_worker);
+    u32 asked = sys_acquire(&recovery->by_worker);
     if (asked != recovery->by_host + 1)
         return recovery_step(recovery->by_host) != RECOVERY_NONE;
 
@@ -50,7 +50,7 @@ static bool recover(struct monitor *monitor, u32 index, bool sends) {
     if (recovery_step(asked) == RECOVERY_FAILED) {
         // A timeout is logged as a stall. It leaves the queue in the ready state, as some errors
         // do.
-        bool timed_out = !outside_load_u64(&recovery->cqe_error);
+        bool timed_out = !sys_load_u64(&recovery->cqe_error);
         if (!timed_out)
             log_failure(monitor, index, queue, recovery);
         moved = work_queue_move(queue, monitor->nic, timed_out ? STATE_READY : STATE_ERROR,
@@ -59,12 +59,12 @@ static bool recover(struct monitor *monitor, u32 index, bool sends) {
                                 STATE_RESET, error);
     } else {
         if (sends && pair->proxy_record)
-            outside_store(&pair->proxy_record[RECORD_SEND], monitor->last_rung[index] = 0);
+            sys_store(&pair->proxy_record[RECORD_SEND], monitor->last_rung[index] = 0);
         moved = work_queue_move(queue, monitor->nic, STATE_RESET, STATE_READY, error);
     }
-    outside_release_fence();
+    sys_release_fence();
     if (moved)
-        outside_store(&recovery->by_host, asked + 1);
+        sys_store(&recovery->by_host, asked + 1);
     else
         monitor->failed = true;
     return true;
@@ -73,13 +73,13 @@ static bool recover(struct monitor *monitor, u32 index, bool sends) {
 // The worker leaves the heading of its last WQE, which holds that WQE's index.
 static bool ring_for_worker(struct monitor *monitor, u32 index) {
     const struct mlx5_link *link = &monitor->links[index];
-    u64 heading = outside_load_u64(&link->proxy_doorbell);
+    u64 heading = sys_load_u64(&link->proxy_doorbell);
     if (heading == monitor->last_rung[index] || recovery_step(link->send.by_host) != RECOVERY_NONE)
         return false;
-    outside_acquire_fence();
+    sys_acquire_fence();
     u32 posted = (big_endian_32((u32)heading) >> 8) + 1;
-    outside_store(&monitor->pairs[index].proxy_record[RECORD_SEND], big_endian_32(posted & 0xffff));
-    outside_ring_doorbell(monitor->nic->uar->reg_addr, heading);
+    sys_store(&monitor->pairs[index].proxy_record[RECORD_SEND], big_endian_32(posted & 0xffff));
+    sys_ring_doorbell(monitor->nic->uar->reg_addr, heading);
     monitor->last_rung[index] = heading;
     return true;
 }

@@ -62,8 +62,8 @@ bool mlx5_pass_clock_on(const struct port *port, struct error *error) {
     for (u32 i = 0; i < self->pair_count; i++) {
         struct mlx5_link *link = &self->links[i];
         link->clocks[(link->clock_generation + 1) % 2] = reading;
-        outside_release_fence();
-        outside_store(&link->clock_generation, link->clock_generation + 1);
+        sys_release_fence();
+        sys_store(&link->clock_generation, link->clock_generation + 1);
     }
     return true;
 }
@@ -90,7 +90,8 @@ static bool make_queue(struct ports *ports, const struct port *port, u32 index,
     placement.only_sends = shape.only_sends;
     if (!self->doorbell) {
         placement.proxy_page.bytes = (size_t)getpagesize();
-        placement.proxy_page.start = wiring_map(&ports->wiring, placement.proxy_page.bytes, error);
+        placement.proxy_page.start =
+            queue_map_map(&ports->queue_map, placement.proxy_page.bytes, error);
     }
     if ((!self->doorbell && !placement.proxy_page.start) ||
         !queue_memory_lay_out(placement.memory, shape, self->nic.lkey, queue, &placement.areas,
@@ -115,7 +116,7 @@ static bool make_queue(struct ports *ports, const struct port *port, u32 index,
 
 static bool add_queues(struct ports *ports, const struct port *port,
                        struct queue_placement placement, struct error *error) {
-    struct wiring *wiring = &ports->wiring;
+    struct queue_map *queue_map = &ports->queue_map;
     struct queue queue;
     u32 index = 0;
     for (; index < port->queues; index++)
@@ -123,12 +124,12 @@ static bool add_queues(struct ports *ports, const struct port *port,
             !port_add_queue(ports, port, index, &queue, error))
             return false;
     for (u32 line = 0; line < port->spec->schedule_count; line++) {
-        for (u32 worker = 0; line_has_queue(port, line) && worker < wiring->worker_count;
+        for (u32 worker = 0; line_has_queue(port, line) && worker < queue_map->worker_count;
              worker++) {
             if (!make_queue(ports, port, index++, line_shape_of(port, line), placement, &queue,
                             error))
                 return false;
-            if (!port_add_line_queue(ports, port, worker, line, &queue, error))
+            if (!port_add_timed_queue(ports, port, worker, line, &queue, error))
                 return false;
         }
     }
@@ -140,8 +141,8 @@ static bool open_port(struct ports *ports, const struct port *port, struct queue
     struct mlx5_port *self = port->state;
     self->pair_count = port->queues;
     for (u32 line = 0; line < port->spec->schedule_count; line++)
-        self->pair_count += line_has_queue(port, line) ? ports->wiring.worker_count : 0;
-    self->links = wiring_map(&ports->wiring, self->pair_count * sizeof *self->links, error);
+        self->pair_count += line_has_queue(port, line) ? ports->queue_map.worker_count : 0;
+    self->links = queue_map_map(&ports->queue_map, self->pair_count * sizeof *self->links, error);
     if (!self->links || !mlx5_pass_clock_on(port, error) ||
         !nic_register_packets(&self->nic, memory, dmabuf, error) ||
         !add_queues(ports, port, (struct queue_placement){memory, dmabuf}, error))
@@ -161,10 +162,10 @@ bool mlx5_open(struct ports *ports, struct error *error) {
         for (u32 line = 0; line < port->spec->schedule_count; line++)
             if (line_has_queue(port, line))
                 bytes +=
-                    ports->wiring.worker_count * queue_memory_needed(line_shape_of(port, line));
+                    ports->queue_map.worker_count * queue_memory_needed(line_shape_of(port, line));
     }
     if (!queue_memory_create(memory, mlx5_uses_gpu_memory(first) ? first->device : NULL, bytes,
-                             &ports->wiring, error))
+                             &ports->queue_map, error))
         return false;
     int dmabuf = memory->on_gpu ? gpu_memory_export(memory->region) : -1;
     bool sound = true;

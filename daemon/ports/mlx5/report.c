@@ -15,10 +15,10 @@ struct mlx5_losses mlx5_losses_of(const struct port *port) {
     struct mlx5_losses losses = self->losses;
     for (u32 i = 0; self->links && i < self->pair_count; i++) {
         const struct mlx5_link *link = &self->links[i];
-        losses.receive_failed += outside_load_u64(&link->receive.lost);
-        losses.send_failed += outside_load_u64(&link->send.lost);
-        losses.restarts += outside_load(&link->receive.by_host) / RECOVERY_STEPS +
-                           outside_load(&link->send.by_host) / RECOVERY_STEPS;
+        losses.receive_failed += sys_load_u64(&link->receive.lost);
+        losses.send_failed += sys_load_u64(&link->send.lost);
+        losses.restarts += sys_load(&link->receive.by_host) / RECOVERY_STEPS +
+                           sys_load(&link->send.by_host) / RECOVERY_STEPS;
     }
     return losses;
 }

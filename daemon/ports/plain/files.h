@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/base/threads.h"
-#include "daemon/capture/reader.h"
-#include "daemon/capture/writer.h"
+#include "daemon/pcapfile/reader.h"
+#include "daemon/pcapfile/writer.h"
 #include "daemon/ports/plain/host_end.h"
 
 // A source's buffers: a frame takes as many neighbouring chunks as it needs.

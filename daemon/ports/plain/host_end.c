@@ -23,24 +23,24 @@ static struct ring carve_ring(u8 **space, u32 slots, size_t slot_bytes, u32 firs
     return ring;
 }
 
-struct ring host_ring_create(struct wiring *wiring, u32 slots, size_t slot_bytes,
+struct ring host_ring_create(struct queue_map *queue_map, u32 slots, size_t slot_bytes,
                              struct error *error) {
-    u8 *space = wiring_map(wiring, 2UL * INDEX_BYTES + slots * slot_bytes, error);
+    u8 *space = queue_map_map(queue_map, 2UL * INDEX_BYTES + slots * slot_bytes, error);
     return space ? carve_ring(&space, slots, slot_bytes, 0) : (struct ring){0};
 }
 
 bool host_end_create(struct host_end *end, struct queue *queue, struct plain_shape shape,
-                     struct wiring *wiring, struct error *error) {
+                     struct queue_map *queue_map, struct error *error) {
     enum { PIECES = 12 };
     size_t descriptor_bytes = sizeof(struct plain_descriptor);
     size_t origin_bytes = shape.origins ? shape.rx_slots * sizeof(struct plain_origin) : 0;
     size_t sent_origin_bytes =
         shape.sent_origins ? shape.tx_slots * sizeof(struct plain_origin) : 0;
-    u8 *space = wiring_map(wiring,
-                           (shape.rx_slots + shape.tx_slots) * descriptor_bytes +
-                               shape.free_slots * sizeof(u64) + origin_bytes + sent_origin_bytes +
-                               (size_t)PIECES * INDEX_BYTES,
-                           error);
+    u8 *space = queue_map_map(queue_map,
+                              (shape.rx_slots + shape.tx_slots) * descriptor_bytes +
+                                  shape.free_slots * sizeof(u64) + origin_bytes +
+                                  sent_origin_bytes + (size_t)PIECES * INDEX_BYTES,
+                              error);
     if (!space)
         return false;
     end->rx = carve_ring(&space, shape.rx_slots, descriptor_bytes, shape.first_index);

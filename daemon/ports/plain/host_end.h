@@ -2,8 +2,8 @@
 // what was sent.
 #pragma once
 
-#include "daemon/capture/frame.h"
-#include "daemon/engine/wiring.h"
+#include "daemon/engine/queue_map.h"
+#include "daemon/pcapfile/frame.h"
 
 // Slot counts are powers of two. No more than `free_slots` buffers may be out at once.
 struct plain_shape {
@@ -19,7 +19,7 @@ struct host_end {
 
 // Maps the rings, and makes `queue` the worker's end, without its buffer range.
 bool host_end_create(struct host_end *end, struct queue *queue, struct plain_shape shape,
-                     struct wiring *wiring, struct error *error);
+                     struct queue_map *queue_map, struct error *error);
 
 // Fills the next slot of `rx`, which must have room. `origin` matters only if the queue has them.
 static inline void host_end_offer(struct host_end *end, struct plain_descriptor descriptor,
@@ -31,7 +31,7 @@ static inline void host_end_offer(struct host_end *end, struct plain_descriptor 
 }
 
 static inline void host_end_publish_offers(struct host_end *end) {
-    outside_release_fence();
+    sys_release_fence();
     ring_publish(&end->rx, end->rx.producer);
 }
 
@@ -41,10 +41,10 @@ struct frame host_end_sent_frame(const struct host_end *end, u32 i);
 // Gives `count` slots of a ring that the host consumes back to the worker.
 static inline void host_consume(struct ring *ring, u32 count) {
     ring->next += count;
-    outside_release_fence();
+    sys_release_fence();
     ring_publish(ring, ring->consumer);
 }
 
 // Maps a ring of its own, for either end. Returns one without slots on failure.
-struct ring host_ring_create(struct wiring *wiring, u32 slots, size_t slot_bytes,
+struct ring host_ring_create(struct queue_map *queue_map, u32 slots, size_t slot_bytes,
                              struct error *error);

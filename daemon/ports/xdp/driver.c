@@ -164,19 +164,19 @@ static bool open_sockets_patiently(struct ports *ports, bool zero_copy, struct e
 static bool add_queues(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
-        self->worker_count = ports->wiring.worker_count;
+        self->worker_count = ports->queue_map.worker_count;
         for (u32 i = 0; i < port->queues; i++) {
             struct xdp_socket *socket = &self->sockets[i];
             const u8 *buffers =
                 port->buffers + (size_t)i * chunks_of_queue(port) * ports->chunk_bytes;
             struct queue queue;
-            if (!xdp_socket_export(socket, shared_umem(ports), buffers, &ports->wiring, &queue,
+            if (!xdp_socket_export(socket, shared_umem(ports), buffers, &ports->queue_map, &queue,
                                    error))
                 return false;
             queue.xdp.port = port->index;
-            queue.reach = ports_reach_of_pool(ports, (const u8 *)queue.buffers_end,
-                                              bounces_whole_frames(port) ? ports->chunk_bytes
-                                                                         : OWN_FRAME_BYTES);
+            queue.dma = ports_dma_range_of_pool(ports, (const u8 *)queue.buffers_end,
+                                                bounces_whole_frames(port) ? ports->chunk_bytes
+                                                                           : OWN_FRAME_BYTES);
             if (!port_add_queue(ports, port, i, &queue, error) ||
                 !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))
                 return false;
@@ -265,7 +265,7 @@ static bool xdp_recover(struct ports *ports, struct error *error) {
         self->no_buffer_before = lost_for_no_buffer(port);
         for (u32 queue = 0; queue < port->queues; queue++) {
             steering_remove_socket(&self->steering, queue);
-            arrived += outside_acquire(self->sockets[queue].rx.producer);
+            arrived += sys_acquire(self->sockets[queue].rx.producer);
         }
         port_recount(port, arrived);
     }

@@ -28,7 +28,7 @@ static void pass_completions_on(struct xdp_sender *sender) {
 // The worker takes a returned buffer for a free slot, so these wait until Linux has skipped theirs.
 static void return_cancelled(struct xdp_sender *sender) {
     if (!sender->cancelled_count ||
-        (int)(outside_acquire(sender->tx->consumer) - sender->cancelled_end) < 0)
+        (int)(sys_acquire(sender->tx->consumer) - sender->cancelled_end) < 0)
         return;
     for (u32 i = 0; i < sender->cancelled_count; i++)
         hand_back(sender, sender->cancelled[i]);
@@ -50,7 +50,7 @@ static void cancel_waiting(struct xdp_sender *sender) {
         return;
     pass_completions_on(sender);
     u32 first = sender->done.next + sender->cancelled_count;
-    u32 end = outside_acquire(sender->tx->producer);
+    u32 end = sys_acquire(sender->tx->producer);
     for (u32 i = first; i != end; i++) {
         struct xdp_desc *descriptor = xsk_ring_prod__tx_desc(sender->tx, i);
         sender->cancelled[sender->cancelled_count++] = descriptor->addr;
@@ -62,7 +62,7 @@ static void cancel_waiting(struct xdp_sender *sender) {
 }
 
 static u32 unsent(const struct xdp_sender *sender) {
-    return outside_acquire(sender->tx->producer) - outside_acquire(sender->tx->consumer);
+    return sys_acquire(sender->tx->producer) - sys_acquire(sender->tx->consumer);
 }
 
 // A call sends up to 32 frames, and stops at one that the device refuses. Returns false if the
@@ -81,15 +81,15 @@ static bool send_waiting(struct xdp_sender *sender) {
 }
 
 static bool has_uncancelled_frames(const struct xdp_sender *sender) {
-    return outside_acquire(sender->tx->producer) != sender->done.next + sender->cancelled_count;
+    return sys_acquire(sender->tx->producer) != sender->done.next + sender->cancelled_count;
 }
 
 // Returns whether the device is worth asking again at once.
 static bool offer_frames(struct xdp_sender *sender) {
-    u32 consumed = outside_acquire(sender->tx->consumer);
+    u32 consumed = sys_acquire(sender->tx->consumer);
     bool up = send_waiting(sender);
     pass_completions_on(sender);
-    bool moved = outside_acquire(sender->tx->consumer) != consumed ||
+    bool moved = sys_acquire(sender->tx->consumer) != consumed ||
                  sender->done.next != sender->done.published;
     if (moved || !up)
         send_timer_reset(&sender->timer);
@@ -106,7 +106,7 @@ bool xdp_sender_serve(struct xdp_sender *sender) {
     return_cancelled(sender);
     if (sender->done.next == sender->done.published)
         return busy;
-    outside_release_fence();
+    sys_release_fence();
     ring_publish(&sender->done, sender->done.producer);
     return true;
 }

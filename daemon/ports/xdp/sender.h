@@ -6,7 +6,7 @@
 #include <xdp/xsk.h>
 
 #include "daemon/ports/send_timer.h"
-#include "kernels/queues/ring.h"
+#include "gpuwire/device/ring.h"
 
 enum { XDP_TX_SLOTS = 2048 };
 

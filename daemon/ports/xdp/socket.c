@@ -8,10 +8,10 @@
 #include "daemon/base/threads.h"
 #include "daemon/ports/plain/host_end.h"
 
-_Static_assert(sizeof(struct xdp_desc) == sizeof(struct granule) &&
-                   offsetof(struct xdp_desc, addr) == offsetof(struct granule, low) &&
-                   offsetof(struct xdp_desc, len) == offsetof(struct granule, high),
-               "kernels/queues/xdp.h reads a descriptor as one granule");
+_Static_assert(sizeof(struct xdp_desc) == sizeof(struct vec16) &&
+                   offsetof(struct xdp_desc, addr) == offsetof(struct vec16, low) &&
+                   offsetof(struct xdp_desc, len) == offsetof(struct vec16, high),
+               "include/gpuwire/device/xdp.h reads a descriptor as one granule");
 
 int xdp_socket_open(struct xdp_socket *socket, struct umem *umem, const char *interface,
                     u32 queue) {
@@ -75,9 +75,9 @@ void umem_close(struct umem *umem) {
 }
 
 // The indices come first in a ring's mapping, and the slots last.
-static struct ring share_ring(struct wiring *wiring, struct ring ring, size_t slot_bytes) {
+static struct ring share_ring(struct queue_map *queue_map, struct ring ring, size_t slot_bytes) {
     char *end = (char *)ring.slots + (ring.mask + 1) * slot_bytes;
-    wiring_share(wiring, ring.producer, (size_t)(end - (char *)ring.producer));
+    queue_map_share(queue_map, ring.producer, (size_t)(end - (char *)ring.producer));
     return ring;
 }
 
@@ -85,31 +85,33 @@ static struct ring share_ring(struct wiring *wiring, struct ring ring, size_t sl
     ((struct ring){(theirs).producer, (theirs).consumer, (theirs).ring, (theirs).mask})
 
 // The sender's counts outlast a failover, which makes new rings.
-static bool start_sender(struct xdp_socket *socket, struct wiring *wiring, struct error *error) {
+static bool start_sender(struct xdp_socket *socket, struct queue_map *queue_map,
+                         struct error *error) {
     struct xdp_sender *sender = &socket->sender;
     sender->fd = xsk_socket__fd(socket->handle);
     sender->tx = &socket->tx;
     sender->completion = &socket->completion;
-    sender->done = host_ring_create(wiring, XDP_TX_SLOTS, sizeof(u64), error);
+    sender->done = host_ring_create(queue_map, XDP_TX_SLOTS, sizeof(u64), error);
     sender->discarding = false;
     sender->cancelled_count = 0;
     return sender->done.slots;
 }
 
 bool xdp_socket_export(struct xdp_socket *socket, const struct umem *umem, const u8 *buffers,
-                       struct wiring *wiring, struct queue *queue, struct error *error) {
-    if (!socket->zero_copy && !start_sender(socket, wiring, error))
+                       struct queue_map *queue_map, struct queue *queue, struct error *error) {
+    if (!socket->zero_copy && !start_sender(socket, queue_map, error))
         return false;
     *queue = (struct queue){.format = QUEUE_XDP, .least_frame = ETHERNET_BYTES};
     queue->buffers_begin = (u64)buffers;
     queue->buffers_end = queue->buffers_begin + (u64)umem->queue_chunks * umem->chunk_bytes;
     queue->xdp = (struct xdp_queue){.umem = (u64)umem->memory.start};
     struct ring_set *rings = &queue->xdp.rings;
-    rings->rx = share_ring(wiring, RING_OF(socket->rx), sizeof(struct xdp_desc));
-    rings->tx = share_ring(wiring, RING_OF(socket->tx), sizeof(struct xdp_desc));
-    rings->done = socket->zero_copy ? share_ring(wiring, RING_OF(socket->completion), sizeof(u64))
-                                    : socket->sender.done;
-    rings->free = share_ring(wiring, RING_OF(socket->fill), sizeof(u64));
+    rings->rx = share_ring(queue_map, RING_OF(socket->rx), sizeof(struct xdp_desc));
+    rings->tx = share_ring(queue_map, RING_OF(socket->tx), sizeof(struct xdp_desc));
+    rings->done = socket->zero_copy
+                      ? share_ring(queue_map, RING_OF(socket->completion), sizeof(u64))
+                      : socket->sender.done;
+    rings->free = share_ring(queue_map, RING_OF(socket->fill), sizeof(u64));
 
     for (u32 i = 0; i < umem->queue_chunks; i++)
         xdp_release(&queue->xdp, i, queue->buffers_begin + (u64)i * umem->chunk_bytes);
@@ -119,8 +121,7 @@ bool xdp_socket_export(struct xdp_socket *socket, const struct umem *umem, const
 
 // In zero-copy mode the driver polls the rings by itself until it raises a flag.
 static bool wake_driver(struct xdp_socket *socket, int fd) {
-    bool in_flight =
-        outside_acquire(socket->tx.producer) != outside_acquire(socket->completion.producer);
+    bool in_flight = sys_acquire(socket->tx.producer) != sys_acquire(socket->completion.producer);
     if (in_flight && xsk_ring_prod__needs_wakeup(&socket->tx))
         sendto(fd, NULL, 0, MSG_DONTWAIT, NULL, 0);
     if (xsk_ring_prod__needs_wakeup(&socket->fill))

@@ -1,7 +1,7 @@
 // One AF_XDP socket: the four rings of one queue of one interface.
 #pragma once
 
-#include "daemon/engine/wiring.h"
+#include "daemon/engine/queue_map.h"
 #include "daemon/ports/xdp/sender.h"
 
 enum { XDP_RX_SLOTS = 4096 };
@@ -35,7 +35,7 @@ void umem_close(struct umem *umem);
 
 // Posts the socket's buffers, lets workers touch its rings, and makes `queue` the worker's end.
 bool xdp_socket_export(struct xdp_socket *socket, const struct umem *umem, const u8 *buffers,
-                       struct wiring *wiring, struct queue *queue, struct error *error);
+                       struct queue_map *queue_map, struct queue *queue, struct error *error);
 
 // Makes the system calls that the rings ask for, and returns whether there was work.
 bool xdp_socket_wake(struct xdp_socket *socket);

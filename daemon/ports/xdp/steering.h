@@ -3,7 +3,7 @@
 
 #include "daemon/ports/interface.h"
 #include "daemon/ports/ports.h"
-#include "daemon/ports/xdp/steering_layout.h"
+#include "kernels/abi/steering.h"
 
 // A cleared one is not loaded.
 struct steering {

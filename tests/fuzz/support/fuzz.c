@@ -1,6 +1,6 @@
 #include "tests/fuzz/support/fuzz.h"
 
-#include "daemon/spec/source_file.h"
+#include "daemon/config/source_file.h"
 
 struct text fuzz_list;
 

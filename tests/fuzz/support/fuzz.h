@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/spec/spec.h"
-#include "kernels/text/text.h"
+#include "daemon/config/spec.h"
+#include "kernels/util/text.h"
 
 int LLVMFuzzerTestOneInput(const u8 *bytes, size_t length);
 

@@ -66,8 +66,8 @@ static inline void fuzz_stream(struct text stream) {
     send_piece(solo, ++connection, -1, TEXT(""));
     bool whole = send_piece(solo, connection, 0, stream);
     bool place_lost = false;
-    for (u32 i = 0; i < solo->common.flows.bucket_count * BUCKET_FLOWS; i++) {
-        struct flow *flow = &solo->common.flows.flows[i].flow;
+    for (u32 i = 0; i < solo->engine_state.flows.bucket_count * BUCKET_FLOWS; i++) {
+        struct flow *flow = &solo->engine_state.flows.flows[i].flow;
         place_lost |= flow->stream.searched_long;
         flow->stream.searched_long = false;
     }
@@ -76,6 +76,6 @@ static inline void fuzz_stream(struct text stream) {
     // Once the place is lost, where the segments start does matter.
     REQUIRE(jumbled == whole || (place_lost && !whole));
     send_jumbled(solo, ++connection, stream, random); // in mid-stream
-    for (u32 i = 0; i < solo->common.flows.bucket_count * BUCKET_FLOWS; i++)
-        solo->common.flows.flows[i].flow.stream.searched_long = false;
+    for (u32 i = 0; i < solo->engine_state.flows.bucket_count * BUCKET_FLOWS; i++)
+        solo->engine_state.flows.flows[i].flow.stream.searched_long = false;
 }

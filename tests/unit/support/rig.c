@@ -9,7 +9,7 @@
 
 static struct ring make_ring(struct rig *rig, u32 slots, size_t slot_bytes) {
     struct error error;
-    struct ring ring = host_ring_create(&rig->wiring, slots, slot_bytes, &error);
+    struct ring ring = host_ring_create(&rig->queue_map, slots, slot_bytes, &error);
     assert_ok(ring.slots, error);
     *ring.producer = *ring.consumer = ring.next = ring.published = rig->shape.first_index;
     return ring;
@@ -17,8 +17,8 @@ static struct ring make_ring(struct rig *rig, u32 slots, size_t slot_bytes) {
 
 static struct queue make_xdp_queue(struct rig *rig, u32 port) {
     struct rig_queue *own = &rig->queues[port];
-    own->rx = make_ring(rig, rig->shape.buffers, sizeof(struct granule));
-    own->tx = make_ring(rig, rig->shape.tx_slots, sizeof(struct granule));
+    own->rx = make_ring(rig, rig->shape.buffers, sizeof(struct vec16));
+    own->tx = make_ring(rig, rig->shape.tx_slots, sizeof(struct vec16));
     own->done = make_ring(rig, rig->shape.tx_slots, sizeof(u64));
     own->free = make_ring(rig, rig->shape.buffers, sizeof(u64));
     return (struct queue){
@@ -33,7 +33,7 @@ static struct queue make_plain_queue(struct rig *rig, u32 port) {
     struct host_end end;
     struct queue queue;
     struct error error;
-    assert_ok(host_end_create(&end, &queue, plain, &rig->wiring, &error), error);
+    assert_ok(host_end_create(&end, &queue, plain, &rig->queue_map, &error), error);
     rig->queues[port] = (struct rig_queue){end.rx, end.tx, .free = end.free};
     return queue;
 }
@@ -51,8 +51,8 @@ static void add_queue(struct rig *rig, u32 port) {
     queue.buffers_begin = (u64)own->buffers;
     queue.buffers_end = queue.buffers_begin + bytes;
     struct error error;
-    assert_int_equal(wiring_add_queue(&rig->wiring, 0, &queue, &error), port);
-    rig->wiring.plans[0].egress[port].queue = port;
+    assert_int_equal(queue_map_add_queue(&rig->queue_map, 0, &queue, &error), port);
+    rig->queue_map.configs[0].egress[port].queue = port;
 }
 
 struct rig *rig_start(const char *spec, struct rig_shape shape) {
@@ -66,20 +66,20 @@ struct rig *rig_start(const char *spec, struct rig_shape shape) {
     rig->deadline_ns = monotonic_ns() + 60 * NS_PER_S;
     assert_ok(device_parse(device ? device : "cpu", &request, &error), error);
     assert_ok(device_choose(request, &rig->device, &error), error);
-    wiring_init(&rig->wiring, 1);
-    rig->memory =
-        wiring_map(&rig->wiring, (size_t)RIG_PORTS * shape.buffers * RIG_BUFFER_BYTES, &error);
+    queue_map_init(&rig->queue_map, 1);
+    rig->memory = queue_map_map(&rig->queue_map,
+                                (size_t)RIG_PORTS * shape.buffers * RIG_BUFFER_BYTES, &error);
     assert_ok(rig->memory, error);
     for (u32 port = 0; port < rig->spec->port_count; port++)
         add_queue(rig, port);
-    rig->engine = engine_start(&rig->device, rig->spec->program, &rig->wiring, &error);
+    rig->engine = engine_start(&rig->device, rig->spec->program, &rig->queue_map, &error);
     assert_ok(rig->engine, error);
     return rig;
 }
 
 void rig_free(struct rig *rig) {
     engine_free(rig->engine);
-    wiring_free(&rig->wiring);
+    queue_map_free(&rig->queue_map);
     for (u32 port = 0; port < RIG_PORTS; port++)
         free(rig->queues[port].idle);
     spec_free(rig->spec);
@@ -118,14 +118,13 @@ u8 *rig_buffer(struct rig *rig, u32 port) {
 void rig_offer(struct rig *rig, u32 port, const u8 *frame, u32 length) {
     struct ring *rx = &rig->queues[port].rx;
     u64 tag = rig->shape.format == QUEUE_XDP ? 0 : port;
-    *RING_SLOT(rx, struct granule, 0) =
-        (struct granule){(u64)frame - base_of(rig), tag << 32 | length};
+    *RING_SLOT(rx, struct vec16, 0) = (struct vec16){(u64)frame - base_of(rig), tag << 32 | length};
     rx->next++;
 }
 
 void rig_publish(struct rig *rig, u32 port) {
     struct ring *rx = &rig->queues[port].rx;
-    outside_release_fence();
+    sys_release_fence();
     ring_publish(rx, rx->producer);
 }
 
@@ -135,7 +134,7 @@ int rig_take(struct rig *rig, u32 port, u8 *frame) {
     if (!waiting)
         return -1;
     assert_true(waiting <= rig->shape.tx_slots);
-    struct granule slot = *RING_SLOT(&own->tx, struct granule, 0);
+    struct vec16 slot = *RING_SLOT(&own->tx, struct vec16, 0);
     u32 length = (u32)slot.high;
     assert_int_equal(slot.high >> 32, rig->shape.format == QUEUE_XDP ? 0 : port);
     memcpy(frame, (const u8 *)(base_of(rig) + slot.low), length);

@@ -27,7 +27,7 @@ struct rig {
     struct rig_shape shape;
     struct spec *spec;
     struct device device;
-    struct wiring wiring;
+    struct queue_map queue_map;
     struct engine *engine;
     u8 *memory;
     struct rig_queue queues[RIG_PORTS];

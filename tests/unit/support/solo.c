@@ -4,23 +4,25 @@
 
 struct solo *solo_create(const struct program *program, u32 flows) {
     struct solo *solo = allocate_lines(1, sizeof *solo);
-    struct common_shape shape = {flows, .own_state_bytes = program->own_state_bytes};
-    solo->memory = allocate(common_bytes(&shape) + 256, 1);
-    solo->common = common_lay_out(&shape, (u8 *)round_up((size_t)solo->memory, 256));
-    struct flow_table *table = &solo->common.flows;
+    struct state_shape shape = {flows, .own_state_bytes = program->own_state_bytes};
+    solo->memory = allocate(state_bytes(&shape) + 256, 1);
+    solo->engine_state = state_lay_out(&shape, (u8 *)round_up((size_t)solo->memory, 256));
+    struct flow_table *table = &solo->engine_state.flows;
     table->tail_size = TAIL_SIZES - 1;
     table->tails[table->tail_size] =
         allocate((size_t)table->bucket_count * BUCKET_FLOWS, tail_bytes_of(table->tail_size));
-    solo->context =
-        (struct stage_context){program,       allocate(program->counter_count, sizeof(u64)),
-                               &solo->events, NULL,
-                               &solo->common, &solo->taps};
+    solo->context = (struct stage_context){program,
+                                           allocate(program->counter_count, sizeof(u64)),
+                                           &solo->events,
+                                           NULL,
+                                           &solo->engine_state,
+                                           &solo->taps};
     return solo;
 }
 
 void solo_free(struct solo *solo) {
     free(solo->context.counters);
-    free(solo->common.flows.tails[TAIL_SIZES - 1]);
+    free(solo->engine_state.flows.tails[TAIL_SIZES - 1]);
     free(solo->memory);
     free(solo);
 }

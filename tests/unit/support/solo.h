@@ -1,12 +1,12 @@
 // The CPU's data plane without rings or threads: one frame in, one record out.
 #pragma once
 
-#include "daemon/engine/common.h"
-#include "kernels/process_batch.h"
+#include "daemon/engine/state.h"
+#include "kernels/worker/process_batch.h"
 
 struct solo {
     struct stage_context context;
-    struct common_state common;
+    struct engine_state engine_state;
     struct event_rings events;
     struct taps taps;
     void *memory;

@@ -8,7 +8,7 @@
 #include <cmocka.h>
 #undef fail // cmocka's, in favour of the daemon's
 
-#include "daemon/spec/spec.h"
+#include "daemon/config/spec.h"
 
 // Fails the test with the error's text unless the call succeeds.
 #define assert_ok(call, error) assert_string_equal((call) ? "" : (error).text, "")

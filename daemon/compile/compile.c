@@ -1,0 +1,257 @@
+#include "daemon/compile/compile.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/memory_guard.h"
+#include "daemon/compile/match.h"
+#include "daemon/compile/names.h"
+#include "daemon/compile/stages/own.h"
+#include "daemon/compile/stages/own_state.h"
+
+static const struct metric verdict_metric = {
+    "packets_total", "Packets by what became of them.", "packets/*", {"verdict"}};
+static const struct metric reason_metric = {
+    "drops_total", "Dropped packets by reason.", "drops/*", {"reason"}};
+static const struct metric pipeline_metric = {
+    "pipeline_packets_total", "Packets that a pipeline took.", "pipelines/*/packets", {"pipeline"}};
+static const struct metric would_metric = {"stage_would_total",
+                                           "Packets that a dry run would have decided.",
+                                           "pipelines/*/stages/*/would",
+                                           {"pipeline", "stage"}};
+static const struct metric port_metrics[PORT_COUNTER_COUNT] = {
+    [PORT_RECEIVED] = {"port_received_packets_total",
+                       "Packets received.",
+                       "ports/*/received",
+                       {"port"}},
+    [PORT_RECEIVED_BYTES] = {"port_received_bytes_total",
+                             "Bytes received.",
+                             "ports/*/received_bytes",
+                             {"port"}},
+    [PORT_SENT] = {"port_sent_packets_total",
+                   "Packets put on a send ring.",
+                   "ports/*/sent",
+                   {"port"}},
+    [PORT_SENT_BYTES] = {"port_sent_bytes_total",
+                         "Bytes put on a send ring.",
+                         "ports/*/sent_bytes",
+                         {"port"}},
+    [PORT_UNMATCHED] = {"port_unmatched_packets_total",
+                        "Packets that no pipeline took.",
+                        "ports/*/unmatched",
+                        {"port"}},
+    [PORT_RESETS] = {"port_resets_total",
+                     "TCP resets put on a send ring.",
+                     "ports/*/resets",
+                     {"port"}},
+};
+
+static void add_fixed_counters(struct builder *builder) {
+    for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
+        builder_add_counter(builder,
+                            (struct sample){&verdict_metric, {verdict_count_names[verdict]}});
+    for (u32 reason = 1; reason < REASON_END; reason++)
+        builder_add_counter(builder, (struct sample){&reason_metric, {reason_names[reason]}});
+    for (u32 port = 0; port < builder->spec->port_count; port++) {
+        builder_program(builder)->ports[port].counters =
+            VECTOR_COUNT(&builder->counters, struct sample);
+        for (u32 i = 0; i < PORT_COUNTER_COUNT; i++)
+            builder_add_counter(
+                builder, (struct sample){&port_metrics[i], {builder->spec->ports[port].name}});
+    }
+}
+
+// Reads everything but the stages, and returns the match in words.
+static const char *compile_head(struct builder *builder, u32 index, const struct node *node) {
+    struct reader *reader = builder->reader;
+    struct spec *spec = builder->spec;
+    struct pipeline_names *names = &spec->pipelines[index];
+    read_keys(reader, node, "a pipeline", WORDS("name", "from", "match", "on_malformed", "stages"),
+              NULL);
+    const struct node *name = read_required(reader, node, "name", "a pipeline");
+    names->name = read_name(reader, name, "a pipeline's name");
+    names->from =
+        read_port(reader, spec, read_required(reader, node, "from", "a pipeline"), "from");
+    read_keys(reader, node_get(node, "match"), "match", match_keys, NULL);
+    for (u32 i = 0; i < index && !reader->failed; i++)
+        if (strcmp(spec->pipelines[i].name, names->name) == 0)
+            reader_fail(reader, name->place, "two pipelines are named '%s'", names->name);
+    if (reader->failed)
+        return NULL;
+
+    struct port_spec *port = &spec->ports[names->from];
+    if (port->takes_all)
+        reader_warn(reader, node->place,
+                    "pipeline '%s' is never reached: an earlier one takes everything from '%s'",
+                    names->name, port->name);
+    const char *words = "";
+    struct pipeline pipeline = {
+        .match = match_compile(builder, node_get(node, "match"), &words),
+        .counter = builder_add_counter(builder, (struct sample){&pipeline_metric, {names->name}}),
+        .pass_malformed = read_choice(reader, node, "on_malformed", WORDS("drop", "pass"), 0),
+    };
+    port->takes_all |= !pipeline.match;
+    builder_program(builder)->pipelines[index] = pipeline;
+    struct program_port *from = &builder_program(builder)->ports[names->from];
+    from->pipelines[from->pipeline_count++] = index;
+    return words;
+}
+
+// A stage is written as its name, or as a map from its name to its options.
+static int read_stage_kind(struct reader *reader, const struct node *node,
+                           const struct node **options) {
+    const char *names[MAX_STAGE_KINDS + 1] = {0};
+    for (u32 kind = 0; stage_type_of(kind); kind++)
+        names[kind] = stage_type_of(kind)->name;
+
+    const struct node *name = node;
+    *options = NULL;
+    if (node->kind == NODE_MAP && node->count > 1) {
+        reader_fail(reader, node->keys[1]->place,
+                    "%s stands beside %s; indent an option further, or start a new stage with '- '",
+                    quoted(node->keys[1]->text).text, quoted(node->keys[0]->text).text);
+    } else if (node->kind == NODE_MAP && node->count == 1) {
+        name = node->keys[0];
+        *options = node->items[0];
+    }
+    const char *text = read_text(reader, name, "a stage");
+    int kind = text ? word_index(text, names) : -1;
+    if (text && kind < 0)
+        reader_fail(reader, name->place, "unknown stage %s; %sallowed: %s", quoted(text).text,
+                    suggestion(text, names).text, alternatives(names).text);
+    return kind;
+}
+
+// The second stage of a kind in a pipeline is "kind_2", so that its counters have their own names.
+static const char *stage_label(struct builder *builder, const struct stage *stages, u32 index) {
+    u32 ordinal = 1;
+    for (u32 i = 0; i < index; i++)
+        ordinal += stages[i].kind == stages[index].kind;
+    const char *name = stage_type_of(stages[index].kind)->name;
+    return ordinal == 1 ? name : arena_format(builder->reader->arena, "%s_%u", name, ordinal);
+}
+
+// Returns whether the stage ends the pipeline.
+static bool compile_stage(struct builder *builder, struct pipeline_names *pipeline,
+                          struct stage *stages, u32 index, const struct node *node) {
+    struct reader *reader = builder->reader;
+    struct stage *stage = &stages[index];
+    const struct node *options;
+    int kind = read_stage_kind(reader, node, &options);
+    if (kind < 0)
+        return false;
+    const struct stage_type *type = stage_type_of(kind);
+    struct node no_options = {NODE_EMPTY, node->place};
+    read_keys(reader, options, type->name, type->keys, WORDS("enforce"));
+
+    struct stage_build build = {builder,
+                                options ? options : &no_options,
+                                pipeline,
+                                &pipeline->stages[index],
+                                pipeline - builder->spec->pipelines,
+                                index};
+    stage->kind = build.kind = (u32)kind;
+    stage->enforce = build.enforce = read_bool(reader, options, "enforce", true);
+    build.names->label = stage_label(builder, stages, index);
+    stage->would_counter = stage_add_counter(&build, &would_metric, NULL);
+    fprintf(builder->plan, "  %u. %s%s", index + 1, type->name, stage->enforce ? "" : " (dry run)");
+    if (!reader->failed)
+        stage->options = type->build(&build);
+    fputc('\n', builder->plan);
+    return type->decides && stage->enforce;
+}
+
+static void compile_stages(struct builder *builder, u32 index, const struct node *pipeline) {
+    struct reader *reader = builder->reader;
+    struct pipeline_names *names = &builder->spec->pipelines[index];
+    const struct node *list = read_required(reader, pipeline, "stages", "a pipeline");
+    u32 count = read_list(reader, list, "stages");
+    if (count > MAX_STAGES)
+        reader_fail(reader, list->place, "a pipeline has at most %d stages, but this one has %u",
+                    MAX_STAGES, count);
+
+    struct stage stages[MAX_STAGES] = {0};
+    bool ended = false;
+    for (u32 i = 0; i < count && !reader->failed; i++) {
+        if (ended)
+            reader_fail(reader, list->items[i]->place,
+                        "no stage can follow %s, which ends a pipeline",
+                        names->stages[i - 1].label);
+        else
+            ended = compile_stage(builder, names, stages, i, list->items[i]);
+    }
+    if (reader->failed)
+        return;
+    if (!ended)
+        reader_fail(reader, count ? list->items[count - 1]->place : list->place,
+                    "pipeline '%s' must end in forward or drop, and not as a dry run", names->name);
+    struct table table = {builder_add(builder, stages, count * sizeof *stages), count};
+    struct pipeline *compiled = &builder_program(builder)->pipelines[index];
+    compiled->stages = table;
+    if (!compiled->flow_stages)
+        compiled->turn_begin = compiled->turn_end = count;
+}
+
+static void compile_pipelines(struct builder *builder, const struct node *pipelines) {
+    struct reader *reader = builder->reader;
+    struct spec *spec = builder->spec;
+    u32 count = read_list(reader, pipelines, "pipelines");
+    if (count == 0 || count > MAX_PIPELINES)
+        reader_fail(reader, pipelines->place, "a spec has 1 to %d pipelines, but this one has %u",
+                    MAX_PIPELINES, count);
+
+    // The matches go first, so that the XDP program needs only the start of the tables.
+    const char *matches[MAX_PIPELINES] = {0};
+    for (u32 i = 0; i < count && !reader->failed; i++)
+        matches[i] = compile_head(builder, i, pipelines->items[i]);
+    spec->steering_bytes = builder->bytes.length;
+    spec->pipeline_count = count;
+
+    for (u32 i = 0; i < count && !reader->failed; i++) {
+        fprintf(builder->plan, "pipeline %s: from %s, %s%s\n", spec->pipelines[i].name,
+                spec->ports[spec->pipelines[i].from].name, *matches[i] ? matches[i] : "everything",
+                builder_program(builder)->pipelines[i].pass_malformed ? ", malformed packets too"
+                                                                      : "");
+        compile_stages(builder, i, pipelines->items[i]);
+    }
+}
+
+struct plan_text {
+    FILE *stream; // NULL once it is closed
+    char *text;
+    size_t length;
+};
+
+static void discard_plan(void *context) {
+    struct plan_text *plan = context;
+    if (plan->stream)
+        fclose(plan->stream);
+    free(plan->text);
+}
+
+void program_compile(struct reader *reader, struct spec *spec, const struct node *pipelines) {
+    struct plan_text plan = {0};
+    plan.stream = open_memstream(&plan.text, &plan.length);
+    if (!plan.stream)
+        memory_exhausted();
+    struct cleanup cleanup = {.run = discard_plan, .context = &plan};
+    cleanup_push(&cleanup);
+    struct builder builder = {.reader = reader, .spec = spec, .plan = plan.stream};
+    builder_add(&builder, NULL, sizeof(struct program));
+    builder_program(&builder)->flow_capacity = spec->flows;
+    builder_program(&builder)->flow_timeout_s = spec->flow_timeout_s;
+    add_fixed_counters(&builder);
+    compile_pipelines(&builder, pipelines);
+    own_state_reserve(builder_program(&builder));
+    describe_audit(&spec->taps, builder.plan);
+    builder_program(&builder)->size = builder.bytes.length;
+    builder_program(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);
+
+    vector_free(&builder.name_sets);
+    fclose(plan.stream);
+    plan.stream = NULL;
+    spec->plan = arena_adopt(reader->arena, plan.text);
+    cleanup_pop(&cleanup);
+    spec->program = arena_adopt(reader->arena, builder.bytes.data);
+    spec->counters = arena_adopt(reader->arena, builder.counters.data);
+}

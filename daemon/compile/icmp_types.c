@@ -1,0 +1,49 @@
+#include "daemon/compile/icmp_types.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/base/words.h"
+
+// X(name, ICMP, ICMPv6)
+#define ICMP_TYPES(X)                               \
+    X("echo_request", 8, 128)                       \
+    X("echo_reply", 0, 129)                         \
+    X("destination_unreachable", 3, 1)              \
+    X("packet_too_big", NO_ICMP_TYPE, 2)            \
+    X("time_exceeded", 11, 3)                       \
+    X("parameter_problem", 12, 4)                   \
+    X("redirect", 5, 137)                           \
+    X("router_solicitation", 10, 133)               \
+    X("router_advertisement", 9, 134)               \
+    X("neighbour_solicitation", NO_ICMP_TYPE, 135)  \
+    X("neighbour_advertisement", NO_ICMP_TYPE, 136) \
+    X("mld_query", NO_ICMP_TYPE, 130)               \
+    X("mld_report", NO_ICMP_TYPE, 131)              \
+    X("mld_done", NO_ICMP_TYPE, 132)                \
+    X("mld2_report", NO_ICMP_TYPE, 143)             \
+    X("source_quench", 4, NO_ICMP_TYPE)             \
+    X("timestamp_request", 13, NO_ICMP_TYPE)        \
+    X("timestamp_reply", 14, NO_ICMP_TYPE)
+
+#define X(name, ipv4, ipv6) name,
+const char *const icmp_type_names[] = {ICMP_TYPES(X) NULL};
+#undef X
+
+#define X(name, ipv4, ipv6) {ipv4, ipv6},
+static const struct icmp_type types[] = {ICMP_TYPES(X)};
+#undef X
+
+const struct icmp_type *icmp_type_named(const char *text) {
+    static const char american[] = "neighbor";
+    char name[64];
+    if (strncasecmp(text, american, strlen(american)) == 0)
+        snprintf(name, sizeof name, "neighbour%s", text + strlen(american));
+    else
+        snprintf(name, sizeof name, "%s", text);
+    for (char *hyphen = name; (hyphen = strchr(hyphen, '-'));)
+        *hyphen = '_';
+    int index = word_index(name, icmp_type_names);
+    return index < 0 ? NULL : &types[index];
+}

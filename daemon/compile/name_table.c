@@ -1,0 +1,175 @@
+#include "daemon/compile/name_table.h"
+
+#include <string.h>
+
+#include "daemon/compile/host_spelling.h"
+#include "kernels/search/name_set.h"
+
+struct slots {
+    struct name_slot *all;
+    u32 count;
+};
+
+struct group {
+    size_t first, end; // among the entries
+    struct slots slots;
+};
+
+size_t name_table_count(const struct name_table *table) {
+    return VECTOR_COUNT(&table->entries, struct name_slot);
+}
+
+static struct name_slot *entries_of(const struct name_table *table) {
+    return table->entries.data;
+}
+
+bool name_table_add(struct name_table *table, char *name, enum name_cover cover,
+                    enum name_rank rank) {
+    struct host_spelling host;
+    if (!host_spell(name, &host) || (host.is_ipv6 && cover != COVERS_ITSELF))
+        return false;
+    struct table bytes = builder_add_text(table->builder, host.text);
+    struct name_slot entry = {.hash = NAME_HASH_START,
+                              .name = bytes.offset,
+                              .length = bytes.count,
+                              .itself = cover & COVERS_ITSELF ? rank : 0,
+                              .below = cover & COVERS_BELOW ? rank : 0};
+    for (u32 i = bytes.count; i-- > 0;)
+        entry.hash = name_hash_step(entry.hash, host.text[i]);
+    vector_append(&table->entries, &entry, sizeof entry);
+    return true;
+}
+
+void name_table_truncate(struct name_table *table, size_t first) {
+    table->entries.length = first * sizeof(struct name_slot);
+}
+
+static bool rank_lists(u32 rank) {
+    return rank == RANK_LISTED || rank == RANK_IMPORTANT;
+}
+
+size_t name_table_count_listed(const struct name_table *table, size_t first) {
+    size_t listed = 0;
+    for (size_t i = first; i < name_table_count(table); i++)
+        listed += rank_lists(entries_of(table)[i].itself) || rank_lists(entries_of(table)[i].below);
+    return listed;
+}
+
+void name_table_end_group(struct name_table *table, bool subdomains) {
+    struct group group = {.first = table->group_start, .end = name_table_count(table)};
+    for (size_t i = group.first; subdomains && i < group.end; i++)
+        entries_of(table)[i].below =
+            max_u32(entries_of(table)[i].below, entries_of(table)[i].itself);
+    if (name_table_count_listed(table, group.first) < group.end - group.first)
+        vector_append(&table->groups, &group, sizeof group);
+    table->group_start = group.end;
+}
+
+static struct text name_of(const struct program *program, struct name_slot entry) {
+    return text_of(PROGRAM_AT(program, u8, entry.name), entry.length);
+}
+
+static void insert(const struct program *program, struct slots slots, struct name_slot entry) {
+    struct name_slot *slot = &slots.all[name_set_find(program, slots.all, slots.count, entry.hash,
+                                                      name_of(program, entry))];
+    entry.itself = max_u32(entry.itself, slot->itself);
+    entry.below = max_u32(entry.below, slot->below);
+    *slot = entry;
+}
+
+// Whether slots that hold ranks list the name itself, or else a name below it that has no entry.
+static bool slots_list(const struct program *program, struct slots slots, struct text name,
+                       bool itself) {
+    u32 hash = NAME_HASH_START;
+    u32 winner = 0;
+    for (u32 start = name.length; start-- > 0;) {
+        hash = name_hash_step(hash, name.bytes[start]);
+        if (start && name.bytes[start - 1] != '.')
+            continue;
+        struct name_slot slot =
+            slots.all[name_set_find(program, slots.all, slots.count, hash, text_from(name, start))];
+        u32 rank = !start && itself ? slot.itself : slot.below;
+        if (rank > winner || (rank && winner <= RANK_LISTED))
+            winner = rank;
+    }
+    return rank_lists(winner);
+}
+
+// `plain` holds the entries that belong to no group with exceptions.
+static u8 final_mark(const struct name_table *table, struct slots plain, const struct group *own,
+                     struct name_slot entry, bool itself) {
+    const struct program *program = builder_program(table->builder);
+    const struct group *groups = table->groups.data;
+    struct text name = name_of(program, entry);
+    if (!(itself ? entry.itself : entry.below))
+        return NAME_UNMARKED;
+    bool listed =
+        slots_list(program, own->slots, name, itself) || slots_list(program, plain, name, itself);
+    for (size_t i = 0; !listed && i < VECTOR_COUNT(&table->groups, struct group); i++)
+        listed = &groups[i] != own && slots_list(program, groups[i].slots, name, itself);
+    return listed ? NAME_LISTED : NAME_EXEMPT;
+}
+
+static u32 slot_count_for(size_t entries) {
+    return power_of_two_from(2 * entries + 1);
+}
+
+// The data plane knows neither ranks nor groups: for it the longest marked suffix decides. That is
+// right if each entry is marked with what all the groups together say at its name.
+static void turn_ranks_into_marks(struct name_table *table, struct slots plain) {
+    const struct program *program = builder_program(table->builder);
+    struct name_slot *entries = entries_of(table);
+    struct group *groups = table->groups.data;
+    size_t group_count = VECTOR_COUNT(&table->groups, struct group);
+    size_t slot_count = 0;
+    for (size_t g = 0; g < group_count; g++)
+        slot_count += groups[g].slots.count = slot_count_for(groups[g].end - groups[g].first);
+    struct vector scratch = {0};
+    struct name_slot *unused = vector_extend(&scratch, slot_count * sizeof *unused);
+    for (size_t g = 0; g < group_count; g++) {
+        groups[g].slots.all = unused;
+        unused += groups[g].slots.count;
+        for (size_t i = groups[g].first; i < groups[g].end; i++)
+            insert(program, groups[g].slots, entries[i]);
+    }
+    for (size_t g = 0; g < group_count; g++) {
+        for (size_t i = groups[g].first; i < groups[g].end; i++) {
+            entries[i].itself = final_mark(table, plain, &groups[g], entries[i], true);
+            entries[i].below = final_mark(table, plain, &groups[g], entries[i], false);
+        }
+    }
+    vector_free(&scratch);
+}
+
+static void fill(struct name_table *table, struct slots slots) {
+    _Static_assert((u32)RANK_LISTED == NAME_LISTED, "slots_list reads marks as ranks");
+    const struct program *program = builder_program(table->builder);
+    const struct group *groups = table->groups.data;
+    size_t group_count = VECTOR_COUNT(&table->groups, struct group);
+    for (size_t g = 0, i = 0; g <= group_count; g++) {
+        for (; i < (g < group_count ? groups[g].first : name_table_count(table)); i++) {
+            struct name_slot entry = entries_of(table)[i];
+            entry.itself = entry.itself ? NAME_LISTED : NAME_UNMARKED;
+            entry.below = entry.below ? NAME_LISTED : NAME_UNMARKED;
+            insert(program, slots, entry);
+        }
+        i = g < group_count ? groups[g].end : i;
+    }
+    turn_ranks_into_marks(table, slots);
+    for (size_t g = 0; g < group_count; g++)
+        for (size_t i = groups[g].first; i < groups[g].end; i++)
+            insert(program, slots, entries_of(table)[i]);
+}
+
+struct table name_table_build(struct name_table *table) {
+    struct builder *builder = table->builder;
+    struct table set = {.count =
+                            slot_count_for(builder->reader->failed ? 0 : name_table_count(table))};
+    set.offset = builder_add(builder, NULL, set.count * sizeof(struct name_slot));
+    if (!builder->reader->failed)
+        fill(table, (struct slots){.all = BUILDER_AT(builder, struct name_slot, set.offset),
+                                   .count = set.count});
+    vector_free(&table->entries);
+    vector_free(&table->groups);
+    return set;
+}

@@ -1,0 +1,107 @@
+#include "daemon/compile/prefix.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "daemon/base/words.h"
+#include "kernels/util/text.h"
+
+static u128 address_value(u32 ip_version, const u8 *address) {
+    u128 value = 0;
+    for (u32 i = 0; i < (ip_version == 4 ? 4U : 16U); i++)
+        value = value << 8 | address[i];
+    return value;
+}
+
+// Ignores blanks round it. Returns the IP version, or 0.
+static u32 parse_address(const char *start, size_t length, u128 *value) {
+    struct text text = text_trim(text_of((const u8 *)start, length));
+    char address[INET6_ADDRSTRLEN];
+    u8 bytes[16];
+    if (text.length >= sizeof address)
+        return 0;
+    memcpy(address, text.bytes, text.length);
+    address[text.length] = '\0';
+    u32 version = strchr(address, ':') ? 6 : 4;
+    if (inet_pton(version == 4 ? AF_INET : AF_INET6, address, bytes) != 1)
+        return 0;
+    *value = address_value(version, bytes);
+    return version;
+}
+
+// 0.0.0.0 is none: as a router's wildcard mask it means one host, and as a netmask all of them.
+static bool parse_netmask(const char *text, u64 *bits) {
+    u128 mask = 0;
+    if (parse_address(text, strlen(text), &mask) != 4 || !mask)
+        return false;
+    u32 host = ~(u32)mask;
+    *bits = (u64)__builtin_popcount((u32)mask);
+    return (host & (host + 1)) == 0;
+}
+
+// Widens the address in `*first` to the network that `length`, a number or a netmask, gives it.
+static bool apply_length(const char *text, const char *length, u32 version, bool host_bits,
+                         u128 *first, u128 *last, struct error *error) {
+    u64 width = version == 4 ? 32 : 128;
+    u64 bits;
+    if (!(version == 4 && parse_netmask(length, &bits)) &&
+        (!parse_number(length, &bits) || bits > width))
+        return fail(error, "the prefix length in %s must be from 0 to %llu%s", quoted(text).text,
+                    width, version == 4 ? ", or a netmask such as 255.255.255.0" : "");
+    u128 host = bits == width ? 0 : ~(u128)0 >> (128 - (width - bits));
+    // No network is this large, but a download that breaks off within "/24" leaves "/2".
+    bool cut_short = bits < (version == 4 ? 8 : 16);
+    if (*first & host && (!host_bits || cut_short))
+        return fail(error,
+                    "%s has bits set beyond its prefix length; give the network's address, or "
+                    "leave the length out for one host",
+                    quoted(text).text);
+    *first &= ~host;
+    *last = *first | host;
+    return true;
+}
+
+static bool parse(const char *text, bool host_bits, struct prefix *prefix, struct error *error) {
+    size_t length = strcspn(text, "/-");
+    const char *rest = text + length + (text[length] != '\0');
+    const char *blank = strpbrk(text, " \t");
+    u64 bits;
+    bool has_length = text[length] == '/';
+    if (!text[length] && blank && parse_netmask(blank, &bits)) {
+        length = (size_t)(blank - text);
+        rest = blank;
+        has_length = true;
+    }
+    u128 first = 0;
+    u32 version = parse_address(text, length, &first);
+    u128 last = first;
+    if (!version || (text[length] == '-' && parse_address(rest, strlen(rest), &last) != version))
+        return fail(
+            error,
+            "%s is not an address; allowed: IPv4 or IPv6, as in 192.0.2.1, 2001:db8::/32 or "
+            "192.0.2.1-192.0.2.9",
+            quoted(text).text);
+    if (last < first)
+        return fail(error, "the range %s ends before it starts", quoted(text).text);
+    if (has_length &&
+        !apply_length(text, rest + strspn(rest, " \t"), version, host_bits, &first, &last, error))
+        return false;
+    *prefix = (struct prefix){version, {first >> 64, (u64)first, last >> 64, (u64)last}};
+    return true;
+}
+
+bool prefix_parse(const char *text, struct prefix *prefix, struct error *error) {
+    return parse(text, false, prefix, error);
+}
+
+bool prefix_parse_with_host_bits(const char *text, struct prefix *prefix, struct error *error) {
+    return parse(text, true, prefix, error);
+}
+
+bool prefix_holds(const struct prefix *prefix, u32 ip_version, const u8 *address) {
+    const struct range *range = &prefix->range;
+    u128 value = address_value(ip_version, address);
+    return ip_version == prefix->ip_version &&
+           wide_at_most(range->first_high, range->first_low, value >> 64, (u64)value) &&
+           wide_at_most(value >> 64, (u64)value, range->last_high, range->last_low);
+}

@@ -1,0 +1,252 @@
+#include "daemon/config/list_file.h"
+
+#include <stdint.h>
+#include <string.h>
+
+#include "daemon/config/file_kinds.h"
+#include "daemon/config/file_uses.h"
+#include "daemon/config/list_sizes.h"
+
+enum { MAX_SKIP_WARNINGS = 5, MAX_COLUMN = 1024 };
+
+static const char *const list_file_keys[] = {"file",   "on_bad_line", "subdomains", "column",
+                                             "header", "min_entries", NULL};
+
+struct list_file list_file_options(struct reader *reader, const struct node *reference,
+                                   enum value_kind kind) {
+    read_keys(reader, reference, "a list file reference", list_file_keys, NULL);
+    struct list_file file = {.name =
+                                 read_required(reader, reference, "file", "a list file reference")};
+    file.path = read_path(reader, file.name, "file");
+    file.skips_bad_lines = read_choice(reader, reference, "on_bad_line", WORDS("error", "skip"), 0);
+    file.subdomains = read_bool(reader, reference, "subdomains", false);
+    file.column = read_number(reader, reference, "column", 1, MAX_COLUMN, 0);
+    file.min_entries = read_number(reader, reference, "min_entries", 0, UINT32_MAX, 0);
+    if (node_get(reference, "header"))
+        file.header = read_bool(reader, reference, "header", false) ? CSV_HEADER : CSV_NO_HEADER;
+    if (node_get(reference, "header") && !file.column)
+        reader_fail(reader, node_key(reference, "header")->place,
+                    "header needs 'column' beside it");
+    if (file.subdomains && kind != VALUES_HOSTS)
+        reader_fail(reader, node_key(reference, "subdomains")->place,
+                    "subdomains is only for a list of hosts");
+    return file;
+}
+
+const struct node *list_file_alone(const struct node *value) {
+    if (value->kind == NODE_LIST && value->count == 1)
+        value = value->items[0];
+    return node_get(value, "file") ? value : NULL;
+}
+
+static const char *option_text(const struct node *reference, const char *key) {
+    const struct node *value = node_get(reference, key);
+    if (!value)
+        return "";
+    return value->kind == NODE_SCALAR ? value->text : "\n"; // unlike any sound value
+}
+
+int list_file_compare(const struct node *a, const struct node *b) {
+    int order = (a->count > b->count) - (a->count < b->count);
+    for (const char *const *key = list_file_keys; !order && *key; key++)
+        order = strcmp(option_text(a, *key), option_text(b, *key));
+    return order;
+}
+
+struct reading {
+    struct reader *reader;
+    struct list_file *file;
+    const struct value_syntax *syntax;
+    void *context;
+    struct place place;
+    u64 skipped;
+};
+
+// Completes the error of a line, and turns it into a warning if bad lines are skipped.
+static void settle_bad_line(struct reading *self, const char *line) {
+    struct reader *reader = self->reader;
+    bool skips = self->file->skips_bad_lines;
+    if (!reader->failed || reader->past_limit)
+        return;
+    if (self->skipped < MAX_SKIP_WARNINGS) {
+        struct error cause = reader->error;
+        const char *advice = advice_on_line(line, self->syntax->kind, self->file->column);
+        if (advice)
+            fail(&reader->error, "%s; %s", cause.text, advice);
+        else if (!skips)
+            fail(&reader->error, "%s; 'on_bad_line: skip' beside 'file' leaves such lines out",
+                 cause.text);
+    }
+    if (!skips)
+        return;
+    reader->failed = false;
+    if (self->skipped++ < MAX_SKIP_WARNINGS)
+        *(const char **)vector_extend(&reader->warnings, sizeof(char *)) =
+            arena_format(reader->arena, "%s (line skipped)", reader->error.text);
+}
+
+static void take_value(struct reading *self, const char *text) {
+    struct reader *reader = self->reader;
+    struct node value = {
+        .kind = NODE_SCALAR, .place = self->place, .text = text, .from_list_file = true};
+    reader->values_in_line = 1;
+    self->syntax->take(reader, &value, self->context);
+    self->file->entries += reader->failed ? 0 : reader->values_in_line;
+}
+
+static void fail_on_nul(struct reading *self) {
+    reader_fail(self->reader, self->place,
+                "the line holds a NUL byte; save the file as UTF-8 text");
+}
+
+static bool is_space(char c) {
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
+// Cuts off blanks and comments in place. '#' starts a comment at the start or after a blank, and
+// '!' or an "[Adblock" heading at the start. A verbatim line has only the first kind.
+static char *line_content(char *line, bool verbatim) {
+    line += byte_order_mark_length(line); // on any line, as lists get joined with cat
+    while (is_space(*line))
+        line++;
+    if (!verbatim && (*line == '!' || strncasecmp(line, "[adblock", strlen("[adblock")) == 0))
+        *line = '\0';
+    char *end = line;
+    while (*end && !(*end == '#' && (end == line || (!verbatim && is_space(end[-1])))))
+        end++;
+    while (end > line && is_space(end[-1]))
+        end--;
+    *end = '\0';
+    return line;
+}
+
+static void take_line(struct reading *self, char *line, size_t length) {
+    bool has_nul = strlen(line) != length;
+    const char *content = line_content(line, self->syntax->kind == VALUES_LITERALS);
+    self->place.column = (u32)(content - line) + 1;
+    if (has_nul)
+        fail_on_nul(self);
+    else if (*content)
+        take_value(self, content);
+    settle_bad_line(self, content);
+}
+
+static void take_lines(struct reading *self, char *text, size_t length, char ending) {
+    for (char *line = text; line < text + length && !self->reader->failed;) {
+        char *end = memchr(line, ending, (size_t)(text + length - line));
+        end = end ? end : text + length;
+        *end = '\0';
+        self->place.line++;
+        take_line(self, line, (size_t)(end - line));
+        line = end + 1;
+    }
+}
+
+// Returns whether the first row is a header. If not, its value has been taken.
+static bool take_first_row(struct reading *self, const struct csv *csv, const char *value) {
+    struct reader *reader = self->reader;
+    enum csv_header header = self->file->header ? self->file->header : csv_guess_header(csv);
+    // A single word is a sound host name, but hardly one that a list would hold.
+    if (header == CSV_HEADER || (header == CSV_UNSURE && self->syntax->kind == VALUES_HOSTS))
+        return true;
+    if (*value)
+        take_value(self, value);
+    if (header == CSV_NO_HEADER || reader->past_limit)
+        return false;
+    if (reader->failed) {
+        reader->failed = false;
+        return true;
+    }
+    reader_warn(reader, self->place,
+                "%s is taken as a value; 'header: true' or 'header: false' beside 'file' says "
+                "whether it is the column's heading",
+                quoted(value).text);
+    return false;
+}
+
+// Spreadsheets may have a row of group names above the one that names the columns.
+static bool is_second_header(const struct reading *self, const struct csv *csv) {
+    const struct list_file *file = self->file;
+    return file->heading && !file->entries && file->header == CSV_UNSURE &&
+           self->syntax->kind == VALUES_HOSTS && csv->row.filled_fields > 1 &&
+           csv_guess_header(csv) == CSV_HEADER;
+}
+
+static void take_rows(struct reading *self, char *text, size_t length, char ending) {
+    struct reader *reader = self->reader;
+    struct list_file *file = self->file;
+    struct csv csv = csv_start(text, length, ending, file->column);
+    for (bool first = true; !reader->failed && csv_next_row(&csv);) {
+        const char *value = csv.value.data;
+        self->place.line = csv.row.line;
+        if (first && csv_row_is_title(&csv))
+            continue;
+        if (csv.row.broken)
+            reader_fail(
+                reader, self->place,
+                "a quoted field must end with a quote, before a separator or the line's end");
+        else if (csv.row.fields < file->column)
+            reader_fail(reader, self->place, "the row has %u column%s, so there is no column %u",
+                        csv.row.fields, plural(csv.row.fields), file->column);
+        else if (strlen(value) != csv.value.length)
+            fail_on_nul(self);
+        else if (first ? take_first_row(self, &csv, value) : is_second_header(self, &csv))
+            file->heading = arena_format(reader->arena, "%s", quoted(value).text);
+        else if (!first && *value)
+            take_value(self, value);
+        settle_bad_line(self, value);
+        first = false;
+    }
+    vector_free(&csv.value);
+}
+
+static void take_text(struct reading *self, char *text, size_t length) {
+    struct reader *reader = self->reader;
+    struct list_file *file = self->file;
+    struct file_kind kind = file_kind_of(text, length, self->syntax->kind);
+    // Some lists are served within a web page, whose markup can be skipped.
+    bool may_hold_list = kind.is_page && file->skips_bad_lines;
+    char ending = memchr(text, '\n', length) ? '\n' : '\r';
+    if (!kind.advice || may_hold_list)
+        (file->column ? take_rows : take_lines)(self, text, length, ending);
+    if (kind.advice && (!may_hold_list || !self->skipped || self->skipped >= file->entries))
+        reader_fail(reader, (struct place){file->path, kind.line, 1}, "%s", kind.advice);
+    if (self->skipped > MAX_SKIP_WARNINGS)
+        reader_warn(reader, self->place, "%llu lines skipped in all", self->skipped);
+}
+
+// A metric's label cannot hold a line break.
+static const char *label_of(struct reader *reader, const char *name) {
+    return strpbrk(name, "\r\n") ? arena_format(reader->arena, "%s", quoted(name).text) : name;
+}
+
+void list_file_take(struct reader *reader, struct list_file *file,
+                    const struct value_syntax *syntax, void *context) {
+    struct place place = file->name->place;
+    struct reading reading = {.reader = reader,
+                              .file = file,
+                              .syntax = syntax,
+                              .context = context,
+                              .place = {.file = file->path, .column = 1}};
+    struct vector contents = {0};
+    struct error error;
+    reader_use_source(reader, place, file->path, "a list file");
+    if (!reader->failed && !list_file_read(file->path, &reader->lists, &contents, &error))
+        reader_fail(reader, place, "cannot read %s: %s", quoted(file->path).text, error.text);
+    if (!reader->failed)
+        take_text(&reading, contents.data, contents.length);
+    vector_free(&contents);
+    if (!reader->failed && syntax->end_file)
+        syntax->end_file(reader, file, context);
+    if (file->entries < file->min_entries)
+        reader_fail(reader, place,
+                    "%s has %llu %s, and min_entries is %llu; its download may have failed",
+                    quoted(file->path).text, file->entries,
+                    file->entries == 1 ? "entry" : "entries", file->min_entries);
+    struct list_size size = {.name = label_of(reader, file->name->text),
+                             .path = file->path,
+                             .place = place,
+                             .version = reader->lists.latest,
+                             .entries = file->entries};
+    vector_append(&reader->list_sizes, &size, sizeof size);
+}

@@ -1,0 +1,27 @@
+// How long each list file of a spec is, and the signs that its download has failed.
+#pragma once
+
+#include "daemon/config/spec.h"
+
+struct list_size {
+    const char *name; // the path as the spec writes it, fit for a metric's label
+    const char *path;
+    struct place place;
+    struct file_version version; // when it was read
+    u64 entries;
+};
+
+// Moves the reader's sizes, one for each time that a file was read, into the spec, one for each
+// file.
+void list_sizes_collect(struct reader *reader, struct spec *spec);
+
+// Fails if a list has been written to since it was read. A download may be between two writes, so
+// for a list that is very new this waits a moment.
+bool lists_are_settled(const struct spec *spec, struct error *error);
+
+// Fails if a long list has lost more than half of its entries.
+bool lists_have_not_shrunk(const struct spec *running, const struct spec *next,
+                           struct error *error);
+
+// Appends a gauge for each list.
+void list_sizes_report(const struct spec *spec, struct vector *samples);

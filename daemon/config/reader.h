@@ -1,0 +1,79 @@
+// A spec as a tree of text, and the state of reading it.
+//
+// The first error sticks, and everything afterwards returns a harmless default, so code that reads
+// options runs straight through and its caller checks once. A NULL node is an absent key.
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "daemon/base/words.h"
+#include "daemon/config/source_file.h"
+
+enum node_kind { NODE_EMPTY, NODE_SCALAR, NODE_LIST, NODE_MAP };
+
+struct place {
+    const char *file;
+    u32 line, column;
+};
+
+struct node {
+    enum node_kind kind;
+    struct place place;
+    const char *text; // of a scalar
+    bool from_list_file;
+    u32 count;
+    const struct node **keys;  // of a map
+    const struct node **items; // of a list, or a map's values
+};
+
+struct reader {
+    const char *path;
+    struct arena *arena;
+    struct vector warnings; // of const char *
+    struct list_usage lists;
+    struct vector list_sizes;                          // of struct list_size
+    u32 values_in_line;                                // of a list file; see values.h
+    const struct file_use *sources, *inputs, *outputs; // see file_uses.h
+    struct error error;
+    bool failed;
+    bool past_limit; // the failure is not one line's, so `on_bad_line: skip` does not lift it
+};
+
+// Returns false.
+PRINTF_LIKE(3) bool reader_fail(struct reader *reader, struct place place, const char *format, ...);
+PRINTF_LIKE(3) void reader_warn(struct reader *reader, struct place place, const char *format, ...);
+
+// Parses YAML, with aliases and merge keys resolved.
+const struct node *reader_parse(struct reader *reader, const char *text, size_t length);
+
+const struct node *node_key(const struct node *map, const char *key);
+const struct node *node_get(const struct node *map, const char *key);
+const struct node *read_required(struct reader *reader, const struct node *map, const char *key,
+                                 const char *what);
+
+// These take an absent or empty node for an empty map or list, and return the number of items.
+// `what` names the node in errors.
+u32 read_map(struct reader *reader, const struct node *node, const char *what);
+u32 read_list(struct reader *reader, const struct node *node, const char *what);
+
+// Fails unless the node is a map whose keys are all in one of the two lists. `more` may be NULL.
+void read_keys(struct reader *reader, const struct node *node, const char *what,
+               const char *const *keys, const char *const *more);
+
+// NULL where absent.
+const char *read_text(struct reader *reader, const struct node *node, const char *what);
+const char *read_name(struct reader *reader, const struct node *node, const char *what);
+// Relative to the spec.
+const char *read_path(struct reader *reader, const struct node *node, const char *what);
+
+// These read the value of `key` in `map`.
+u32 read_choice(struct reader *reader, const struct node *map, const char *key,
+                const char *const *choices, u32 absent);
+bool read_bool(struct reader *reader, const struct node *map, const char *key, bool absent);
+u64 read_number(struct reader *reader, const struct node *map, const char *key, u64 least, u64 most,
+                u64 absent);
+// In nanoseconds. The bounds are written as a spec would have them.
+u64 read_duration(struct reader *reader, const struct node *map, const char *key, const char *least,
+                  const char *most, u64 absent);
+
+// Returns -1 for anything but a YAML 1.1 boolean.
+int parse_bool(const char *text);

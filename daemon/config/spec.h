@@ -1,0 +1,92 @@
+// A spec, read, checked and compiled.
+#pragma once
+
+#include "daemon/config/reader.h"
+#include "daemon/engine/device.h"
+#include "daemon/engine/schedules.h"
+#include "daemon/observe/options.h"
+#include "daemon/stats/sample.h"
+#include "kernels/abi/program.h"
+
+struct setting {
+    const char *key, *value;
+};
+
+struct port_spec {
+    const char *name;
+    struct place place;
+    const struct driver *driver;
+    const char *interface;          // for drivers that use one of Linux's
+    const struct setting *settings; // those that a reload cannot change, and then a cleared one
+    void *options;                  // the driver's own
+    const char *summary;            // of those, for the plan
+    u32 queues, mtu;                // 0 where the spec leaves them to the driver
+    bool drop_unmatched;
+    bool unmatched_stated;
+    bool receives; // as far as its driver's options go
+    bool forwarded_to;
+    bool is_egress;     // a pipeline forwards to it, or answers on it
+    bool sends_on_time; // its packets may carry a send time
+    u32 copies_from;    // a bit for each port that forwards to it but cannot share its buffers
+    bool responds;      // so its bounce slots hold whole frames
+    u32 page_mtu;       // that the longest of its pages needs
+    bool takes_all;     // a pipeline from it has no `match`
+};
+
+// The names behind the numbers in a packet's outcome.
+struct stage_names {
+    const char *label;
+    const char **rules;
+};
+
+struct pipeline_names {
+    const char *name;
+    u32 from;
+    struct stage_names stages[MAX_STAGES];
+};
+
+struct spec {
+    struct arena arena;
+    u32 holders; // beside the first
+    const char *path;
+    const struct file_use *sources;          // itself, its lists and its pages
+    const struct file_use *inputs, *outputs; // what `run` opens
+    const struct list_size *lists;           // sorted by name
+    size_t list_count;
+    struct device_request device;
+    enum engine_mode on_failure;
+    u64 stall_timeout_ns;
+    u32 flows; // 0 where the spec leaves it to the engine
+    u32 flow_timeout_s;
+    u32 port_count, pipeline_count;
+    struct port_spec ports[MAX_PORTS];
+    struct pipeline_names pipelines[MAX_PIPELINES];
+    u32 schedule_count;
+    struct schedule_spec schedules[MAX_SCHEDULES];
+    struct taps_spec taps;
+
+    struct program *program;
+    u32 steering_bytes;            // the start of the program that holds the pipelines' matches
+    const struct sample *counters; // what each of the program's counters is called
+    const char *plan;              // the pipelines, in words
+    const char **warnings;
+    size_t warning_count;
+};
+
+// Both return NULL on failure. `path` locates list files and names the text in errors.
+struct spec *spec_load(const char *path, struct error *error);
+struct spec *spec_parse(const char *path, const char *text, size_t length, struct error *error);
+// Each of these takes another spec_free, on the same thread.
+struct spec *spec_retain(struct spec *spec);
+void spec_free(struct spec *spec);
+// spec_free, in the form that a struct cleanup takes.
+void spec_clean_up(void *spec);
+
+extern const char *const failure_mode_names[];
+
+// Returns -1, with an error that lists the ports, if there is none of that name.
+int spec_find_port(const struct spec *spec, const char *name, struct error *error);
+
+// Reads the name of a port.
+u32 read_port(struct reader *reader, const struct spec *spec, const struct node *node,
+              const char *what);

@@ -1,9 +1,0 @@
-// Examines the machine for a spec, and changes nothing.
-#pragma once
-
-#include "daemon/doctor/findings.h"
-#include "daemon/spec/spec.h"
-
-// Without a spec, it takes every Ethernet interface on PCI as a port.
-void doctor_examine(const struct spec *spec, struct device_request request,
-                    struct findings *findings);

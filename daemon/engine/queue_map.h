@@ -1,0 +1,43 @@
+// What ports hand to an engine: each worker's queues, and the host memory that they live in.
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "kernels/abi/worker_config.h"
+
+struct queue_map {
+    u32 worker_count;
+    struct worker_config *configs;
+    struct vector shared; // of struct region: all that workers may touch
+    struct vector owned;  // the ones among them that were mapped here
+
+    struct clock_link *clock; // where there are lines
+
+    bool supervised;   // by a daemon, which may reload, or replace a GPU that fails
+    bool repeatable;   // see struct worker_config
+    u32 flow_capacity; // overrides the program's and the device's, unless it is 0
+    u32 tap_places;    // see kernels/observe/taps.h
+
+    // See mirror_file.h.
+    bool mirrored;
+    const char *state_dir;           // NULL for a mirror that no file lies behind
+    const struct mirror_file *saved; // by an earlier run, for the start to restore; or NULL
+    u32 port_ids[MAX_PORTS];
+
+    // The CPU's duties for one worker's queues, if any, such as wake-up calls. It must not block,
+    // and returns whether there was work.
+    bool (*serve)(void *context, u32 worker);
+    void *serve_context;
+};
+
+void queue_map_init(struct queue_map *queue_map, u32 worker_count);
+void queue_map_free(struct queue_map *queue_map);
+
+// Maps cleared memory that workers may touch. Returns NULL on failure.
+void *queue_map_map(struct queue_map *queue_map, size_t bytes, struct error *error);
+
+// Lets workers touch the pages that hold [start, start + bytes), which someone else has mapped.
+void queue_map_share(struct queue_map *queue_map, void *start, size_t bytes);
+
+// Returns the queue's index within the worker, or -1.
+int queue_map_add_queue(struct queue_map *queue_map, u32 worker, const struct queue *queue,
+                        struct error *error);

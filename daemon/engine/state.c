@@ -1,0 +1,87 @@
+#include "daemon/engine/state.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/random.h>
+
+enum { GPU_FLOWS = 4 << 20, CPU_FLOWS = 256 << 10 };
+
+u32 state_flow_capacity(const struct device *device, const struct program *program,
+                        bool repeatable) {
+    if (program->flow_capacity)
+        return program->flow_capacity;
+    return device->kind == DEVICE_GPU && !repeatable ? GPU_FLOWS : CPU_FLOWS;
+}
+
+bool state_shape_of(const struct device *device, const struct program *program,
+                    const struct queue_map *queue_map, struct state_shape *shape,
+                    struct error *error) {
+    *shape = (struct state_shape){.own_state_bytes = program->own_state_bytes};
+    shape->tap_places = queue_map->tap_places;
+    if (program->needs_flows || queue_map->supervised)
+        shape->flows = queue_map->flow_capacity
+                           ? queue_map->flow_capacity
+                           : state_flow_capacity(device, program, queue_map->repeatable);
+    return queue_map->repeatable ||
+           getrandom(shape->secret, sizeof shape->secret, 0) == sizeof shape->secret ||
+           fail(error, "cannot get a secret for the flow table: %s", strerror(errno));
+}
+
+static void *carve(u64 *next, size_t bytes) {
+    void *start = (void *)*next;
+    *next += round_up(bytes, 256);
+    return start;
+}
+
+// There are twice as many places as flows, since a hash fills the buckets unevenly.
+u32 state_bucket_count(const struct state_shape *shape) {
+    return (2ULL * shape->flows + BUCKET_FLOWS - 1) / BUCKET_FLOWS;
+}
+
+// Loss, and not the number of connections, decides how many long heads are under way at once. So
+// beyond the CPU's default table, their pools grow more slowly.
+static u32 pool_count(u32 pool, u32 flows) {
+    static const struct {
+        u32 least, flows_each, later_flows_each;
+    } pools[POOL_COUNT] = {
+        [POOL_SMALL] = {64, 16, 16}, [POOL_MEDIUM] = {64, 16, 128}, [POOL_LARGE] = {64, 128, 2048}};
+    return max_u32(max_u32(pools[pool].least, flows / pools[pool].later_flows_each),
+                   min_u32(flows, CPU_FLOWS) / pools[pool].flows_each);
+}
+
+static struct engine_state lay_out(const struct state_shape *shape, u64 *next) {
+    struct engine_state engine_state = {.flows.secret = {shape->secret[0], shape->secret[1]}};
+    struct flow_table *table = &engine_state.flows;
+    engine_state.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
+    engine_state.own_state = carve(next, shape->own_state_bytes);
+    engine_state.tap_spaces = carve(next, shape->tap_places * sizeof *engine_state.tap_spaces);
+    if (!shape->flows)
+        return engine_state;
+    table->bucket_count = state_bucket_count(shape);
+    table->mirror.log_end = carve(next, sizeof *table->mirror.log_end);
+
+    size_t places = (size_t)table->bucket_count * BUCKET_FLOWS;
+    table->buckets = carve(next, table->bucket_count * sizeof *table->buckets);
+    table->flows = carve(next, places * sizeof *table->flows);
+    table->extensions = carve(next, places * sizeof *table->extensions);
+
+    for (u32 i = 0; i < POOL_COUNT; i++) {
+        struct buffer_pool *pool = &table->pools[i];
+        pool->count = pool_count(i, shape->flows);
+        pool->slots = carve(next, pool->count * sizeof *pool->slots);
+        pool->counts = carve(next, sizeof *pool->counts);
+        pool->buffers = carve(next, (size_t)pool->count * pool_stride(i));
+    }
+    return engine_state;
+}
+
+size_t state_bytes(const struct state_shape *shape) {
+    u64 end = 0;
+    lay_out(shape, &end);
+    return end;
+}
+
+struct engine_state state_lay_out(const struct state_shape *shape, u8 *memory) {
+    u64 next = (u64)memory;
+    return lay_out(shape, &next);
+}

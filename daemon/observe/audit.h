@@ -1,0 +1,17 @@
+// The audit log: a line of JSON for each rule that a packet hit. Only the supervisor's loop can
+// name the rules, so it prints the lines, and a spool writes them.
+#pragma once
+
+#include "daemon/observe/reader.h"
+#include "daemon/observe/spool.h"
+#include "daemon/supervisor/daemon.h"
+
+struct audit {
+    const struct daemon *daemon;
+    struct tap_reader *reader;
+    struct tap_tally *tally;
+    struct spool *file;
+};
+
+// Stops at `enough` records, and returns whether more may be waiting.
+bool audit_serve(struct audit *audit, u32 enough);

@@ -1,0 +1,34 @@
+// The host's end of one tap's rings. One thread reads; any may ask for the losses.
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "daemon/observe/noted_event.h"
+#include "daemon/pcapfile/frame.h"
+#include "kernels/observe/taps.h"
+
+// Valid until the taker returns.
+struct tap_record {
+    const struct tap_head *head;
+    struct frame frame;
+    struct noted_event noted; // empty in a capture
+};
+
+typedef void tap_taker(void *context, const struct tap_record *record);
+
+struct tap_reader {
+    struct ring *rings;
+    u32 *ends; // of what each held when the reading began
+    u32 count;
+    struct vector order, unwrapped; // working space
+};
+
+// It has no rings if the tap is absent.
+struct tap_reader tap_reader_open(const struct taps_config *plan, u32 places, enum tap_kind kind);
+void tap_reader_close(struct tap_reader *reader);
+
+// Takes what is waiting, a batch at a time and the oldest first, and stops once it has `enough`
+// records. Returns how many it took. Each worker's packets come in their order.
+u32 tap_read(struct tap_reader *reader, u32 enough, tap_taker *take, void *context);
+
+// What found its ring full.
+u64 tap_reader_lost(const struct tap_reader *reader);

@@ -1,0 +1,30 @@
+// A file of whole items after a header, which moves aside when it is big or old enough.
+#pragma once
+
+#include "daemon/observe/disk.h"
+#include "daemon/observe/options.h"
+
+struct item {
+    u32 bytes;
+    u32 worth; // in the tally
+};
+
+struct rotating_file {
+    struct spool_spec spec; // with its own copy of the path
+    struct vector header;
+    struct disk disk;
+    int fd; // -1 while a full disk keeps a new file from starting
+    u64 bytes;
+    u64 first_item_ns;
+};
+
+// An earlier file is rotated, never overwritten. A full disk is no error. Close it either way.
+bool rotating_file_open(struct rotating_file *file, const struct spool_spec *spec,
+                        const struct vector *header, struct error *error);
+void rotating_file_close(struct rotating_file *file);
+
+// Returns how many items it wrote. If that is not all, errno has the cause.
+size_t rotating_file_write(struct rotating_file *file, const u8 *bytes, const struct item *items,
+                           size_t count);
+
+void rotating_file_check_age(struct rotating_file *file);

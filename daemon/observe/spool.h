@@ -1,0 +1,17 @@
+// A rotating file with a thread of its own, so that whoever adds to it never waits for the disk.
+#pragma once
+
+#include "daemon/observe/options.h"
+#include "daemon/observe/tally.h"
+
+struct spool;
+
+// Each file starts with `header`. Returns NULL on failure. Only `tally` must outlive the spool.
+struct spool *spool_open(const struct spool_spec *spec, const struct vector *header,
+                         struct tap_tally *tally, struct error *error);
+
+// An item is written whole, or else lost and counted.
+void spool_add(struct spool *spool, const void *bytes, size_t length, u32 worth);
+
+// Writes what is waiting. It takes NULL.
+void spool_close(struct spool *spool);

@@ -1,6 +1,0 @@
-#pragma once
-
-#include "daemon/spec/spec.h"
-
-// Compiles the pipelines into spec->program, with its counters and plan. The ports must be read.
-void program_compile(struct reader *reader, struct spec *spec, const struct node *pipelines);

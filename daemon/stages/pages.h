@@ -1,8 +1,0 @@
-// The HTTP responses of a `respond` stage, made whole when the spec is read.
-#pragma once
-
-#include "daemon/stages/stage_type.h"
-
-// Reads the map of path to file, and returns a table of struct page. `ip_version` is the one whose
-// header leaves the least room.
-struct table pages_compile(struct stage_build *build, const struct node *map, u32 ip_version);

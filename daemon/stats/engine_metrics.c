@@ -1,0 +1,90 @@
+#include "daemon/compile/names.h"
+#include "daemon/stats/snapshot.h"
+
+static const u64 latency_bounds[LATENCY_BUCKETS + 1] = {
+    1000,   2000,   4000,    8000,    16000,   32000,   64000,    128000,
+    256000, 512000, 1024000, 2048000, 4096000, 8192000, 16384000, 32768000};
+
+static const struct metric latency_metric = {
+    "latency_seconds", "Time from taking a packet off its receive ring to publishing its fate.",
+    "latency", .bounds = latency_bounds};
+static const struct metric queue_metrics[] = {
+    {"queue_received_packets_total",
+     "Packets that a worker took from the queue.",
+     "queues/*/*/received",
+     {"port", "queue"}},
+    {"queue_waiting_packets",
+     "Packets that were waiting when it was last polled.",
+     "queues/*/*/waiting",
+     {"port", "queue"},
+     true},
+    {"queue_capacity_packets",
+     "Packets that it can hold.",
+     "queues/*/*/capacity",
+     {"port", "queue"},
+     true},
+};
+static const struct metric flow_metrics[] = {
+    {"flows", "Directions of connections in the flow table.", "flows/live", .gauge = true},
+    {"flows_capacity", "The number that the flow table is made for.", "flows/capacity",
+     .gauge = true},
+};
+
+static const struct metric pool_metrics[] = {
+    {.name = "flow_buffers",
+     .help = "Buffers that hold bytes which a flow still needs.",
+     .json_path = "flows/buffers/*/used",
+     .labels = {"size"},
+     .gauge = true},
+    {.name = "flow_buffers_capacity",
+     .help = "Buffers in the pool.",
+     .json_path = "flows/buffers/*/capacity",
+     .labels = {"size"},
+     .gauge = true},
+    {.name = "flow_buffer_evictions_total",
+     .help = "Buffers that were taken from a flow which still needed them.",
+     .json_path = "flows/buffers/*/evictions",
+     .labels = {"size"}},
+};
+
+static void add(struct snapshot *snapshot, struct sample sample) {
+    vector_append(&snapshot->samples, &sample, sizeof sample);
+}
+
+static void add_queues(struct snapshot *snapshot, const struct ports *ports,
+                       const struct port *port, const struct worker_stats *worker_stats) {
+    for (u32 i = 0; i < port->queues; i++) {
+        u32 worker = i % snapshot->workers;
+        u32 place = port->queue_places[i];
+        const char *number = arena_format(&snapshot->arena, "%u", i);
+        u64 values[] = {worker_stats[worker].received[place], worker_stats[worker].waiting[place],
+                        queue_capacity(&ports->queue_map.configs[worker].queues[place])};
+        for (u32 m = 0; m < COUNT_OF(queue_metrics); m++)
+            add(snapshot,
+                (struct sample){&queue_metrics[m], {port->config->name, number}, values[m]});
+    }
+}
+
+void snapshot_add_engine(struct snapshot *snapshot, const struct engine *engine,
+                         const struct ports *ports) {
+    struct worker_stats *worker_stats =
+        arena_allocate(&snapshot->arena, snapshot->workers * sizeof *worker_stats);
+    for (u32 worker = 0; worker < snapshot->workers; worker++)
+        worker_stats[worker] = engine_worker_stats(engine, worker);
+    for (u32 part = 0; part < LATENCY_PARTS; part++) {
+        struct sample sample = {&latency_metric, .part = part};
+        for (u32 worker = 0; worker < snapshot->workers; worker++)
+            sample.value += worker_stats[worker].latency[part];
+        add(snapshot, sample);
+    }
+    for (u32 i = 0; i < ports->count; i++)
+        add_queues(snapshot, ports, &ports->all[i], worker_stats);
+    struct flow_use flows = engine_flow_use(engine);
+    add(snapshot, (struct sample){&flow_metrics[0], .value = flows.live});
+    add(snapshot, (struct sample){&flow_metrics[1], .value = flows.capacity});
+    for (u32 i = 0; i < POOL_COUNT; i++) {
+        u64 values[] = {flows.pools[i].used, flows.pools[i].capacity, flows.pools[i].evictions};
+        for (u32 m = 0; m < COUNT_OF(pool_metrics); m++)
+            add(snapshot, (struct sample){&pool_metrics[m], {pool_names[i]}, values[m]});
+    }
+}

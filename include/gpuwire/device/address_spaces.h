@@ -1,0 +1,61 @@
+// Pointer members that say which memory they lead to. A GPU reads through a plain pointer with
+// three times the instructions, and must assume that any store may have changed what it read.
+//
+// SHARED is the worker's own memory, and may be NULL. GLOBAL is the device's.
+#pragma once
+
+#include "gpuwire/device/types.h"
+
+#ifdef __CUDACC__
+
+// All of a block's dynamic shared memory.
+extern __shared__ __align__(128) u8 shared_memory[];
+
+template <typename T> struct shared_pointer {
+    u32 offset; // no such pointer leads to the very start
+
+    shared_pointer() = default;
+    // NOLINTNEXTLINE(clang-analyzer-security.PointerSub): every SHARED object lies in that array
+    __device__ shared_pointer(T *pointer)
+        : offset(pointer ? (const u8 *)pointer - shared_memory : 0) {
+    }
+    __device__ T *operator->() const {
+        return (T *)(shared_memory + offset);
+    }
+    __device__ operator T *() const {
+        return offset ? operator->() : nullptr;
+    }
+    __device__ explicit operator bool() const {
+        return offset;
+    }
+};
+
+template <typename T> DEVICE T *as_global(T *pointer) {
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
+
+// It has a plain pointer's layout, so the host may fill it.
+template <typename T> struct global_pointer {
+    T *pointer;
+
+    global_pointer() = default;
+    __device__ global_pointer(T *pointer) : pointer(pointer) {
+    }
+    __device__ T *operator->() const {
+        return as_global(pointer);
+    }
+    __device__ operator T *() const {
+        return as_global(pointer);
+    }
+};
+
+#define SHARED(type) shared_pointer<type>
+#define GLOBAL(type) global_pointer<type>
+
+#else
+
+#define SHARED(type) __typeof__(type) *
+#define GLOBAL(type) __typeof__(type) *
+
+#endif

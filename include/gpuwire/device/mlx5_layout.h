@@ -1,0 +1,162 @@
+// What a ConnectX reads and writes, and a worker's state for one pair of its queues. Every field
+// that the NIC sees is big-endian.
+#pragma once
+
+#include "gpuwire/device/threads.h"
+
+enum mlx5_cqe_opcode {
+    CQE_SENT = 0,
+    CQE_RECEIVED = 2,
+    CQE_SEND_ERROR = 13,
+    CQE_RECEIVE_ERROR = 14,
+    CQE_INVALID = 15,
+};
+
+enum { SYNDROME_TOO_LONG = 0x01, SYNDROME_FLUSHED = 0x05 };
+
+// Only the last two vec16s matter to us. An error's syndromes overlay the time.
+struct __attribute__((aligned(64))) cqe {
+    u8 unused[44];
+    u32 byte_count;
+    union {
+        u64 time;
+        struct {
+            u8 unused[4];
+            u8 hardware_syndrome, hardware_syndrome_type, vendor_syndrome, syndrome;
+        } error;
+    };
+    u32 queue;
+    u16 wqe_counter;
+    u8 signature;
+    u8 opcode_owner; // the opcode in the top four bits, the owner in the lowest
+};
+
+struct data_segment {
+    u32 byte_count;
+    u32 lkey;
+    u64 address;
+};
+
+// Each of our send WQEs is one block: control, Ethernet, perhaps the inline header, and data.
+struct __attribute__((aligned(64))) send_block {
+    struct vec16 segments[4];
+};
+
+enum {
+    WQE_NOP = 0x00,
+    WQE_SEND = 0x0a,
+    WQE_WAIT = 0x0f,
+    WQE_WAIT_ON_TIME = 2,
+    WQE_WAIT_CYCLIC_SMALLER = 5,
+    WQE_SIGNALLED = 0x08,
+    WQE_INLINE_BYTES = 18,
+    WQE_FLAGS_BYTE = 11,         // of the control segment
+    WQE_INLINE_LENGTH_BYTE = 12, // of the Ethernet segment; the bytes themselves follow
+};
+
+// The words of a doorbell record.
+enum { RECORD_RECEIVE = 0, RECORD_SEND = 1, RECORD_CQ = 0 };
+
+struct completion_queue {
+    struct cqe *entries;
+    u32 *record;
+    u32 mask;
+    u32 next; // never reset, unlike the counters of its work queue
+};
+
+// Recovery takes turns: the worker moves to the odd steps, and the host to the even ones.
+enum recovery_step {
+    RECOVERY_NONE,
+    RECOVERY_FAILED,  // the worker has stopped using the queue
+    RECOVERY_RESET,   // the queue is in RST
+    RECOVERY_CLEARED, // its CQ is drained, and its record and counters are zero
+    RECOVERY_STEPS,   // the queue is ready, which is RECOVERY_NONE of the next round
+};
+
+DEVICE u32 recovery_step(u32 count) {
+    return count % RECOVERY_STEPS;
+}
+
+// In host memory. Both counts only rise, and their remainder by RECOVERY_STEPS is the step.
+struct recovery {
+    u32 by_worker __attribute__((aligned(128)));
+    u64 cqe_error; // the `error` of the CQE, or 0 for a send queue that timed out
+    u64 lost;      // packets, in all rounds
+    u32 by_host __attribute__((aligned(128)));
+};
+
+// A free-running clock's ticks against time.
+struct clock_reading {
+    u64 ticks, ns;
+    double ns_per_tick;
+};
+
+struct mlx5_link {
+    struct recovery receive, send;
+    u32 stalled;                                      // the worker's copy of its sender's flag
+    u64 proxy_doorbell __attribute__((aligned(128))); // what a CPU thread is to ring, if one does
+    u32 clock_generation __attribute__((aligned(128)));
+    struct clock_reading clocks[2]; // the host writes the one that the generation does not name
+};
+
+struct mlx5_receiver {
+    struct completion_queue cq; // as long as the RQ
+    u32 *record;
+    u64 buffers; // WQE i always points to buffer i
+    u32 buffer_shift;
+    u32 *finished;       // for each buffer; they are released in any order, but posted in order
+    u32 taken, reposted; // WQEs
+    u32 unposted;        // buffers that are marked finished
+    u32 waiting;         // CQEs known to hold a packet
+    u32 recovery;
+    bool error_next; // the CQE after those has a fatal error
+};
+
+struct mlx5_sender {
+    struct completion_queue cq; // as long as the SQ
+    struct send_block *blocks;
+    u32 *record;   // NULL where a CPU thread rings the doorbell, and writes the record
+    u64 *doorbell; // the NIC's register, or the link's proxy_doorbell
+    u64 *buffers;  // for each packet in flight
+    u32 number;
+    u32 lkey;
+    u32 posted, completed, reclaimed; // packets
+    u32 recovery;
+    u8 blocks_shift; // 1 where each packet has a WAIT before its SEND, or else 0
+    bool inlines;
+    bool error_next;
+
+    // See mlx5_watch_sender.
+    bool times_out;
+    bool stalled; // it has timed out, and completed nothing since
+    u32 watched_completed, watched_ns, waited_ns;
+};
+
+struct mlx5_queue {
+    struct mlx5_receiver rx;
+    struct mlx5_sender tx;
+    struct mlx5_link *link;
+    u32 port;
+    bool real_time; // or else the NIC's clock runs freely
+    struct clock_reading clock;
+    u64 clock_read_ns;
+};
+
+#ifdef __CUDACC__
+DEVICE u32 big_endian_32(u32 value) {
+    return __byte_perm(value, 0, 0x0123);
+}
+#else
+DEVICE u32 big_endian_32(u32 value) {
+    return __builtin_bswap32(value);
+}
+#endif
+
+DEVICE u64 big_endian_64(u64 value) {
+    return (u64)big_endian_32((u32)value) << 32 | big_endian_32(value >> 32);
+}
+
+// Two big-endian words as the one little-endian number that stores them.
+DEVICE u64 big_endian_pair(u32 first, u32 second) {
+    return (u64)big_endian_32(second) << 32 | big_endian_32(first);
+}

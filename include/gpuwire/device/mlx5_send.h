@@ -1,0 +1,182 @@
+// A send queue. Each thread writes the WQE of its own packet, and one doorbell serves the batch.
+#pragma once
+
+#include "gpuwire/device/mlx5_clock.h"
+#include "gpuwire/device/mlx5_completions.h"
+#include "kernels/abi/port_states.h"
+#include "kernels/net/packet.h"
+
+// A CQE completes every WQE before it too, so only a few ask for one.
+enum { PACKETS_PER_COMPLETION = 64 };
+
+DEVICE u32 mlx5_send_slots(const struct mlx5_sender *tx) {
+    return (tx->cq.mask + 1) >> tx->blocks_shift;
+}
+
+// A stalled queue takes one frame after each restart, to learn whether the NIC sends again.
+DEVICE u32 mlx5_send_room(const struct mlx5_sender *tx, u32 reclaiming) {
+    if (tx->error_next)
+        return 0;
+    return tx->stalled ? !tx->posted
+                       : mlx5_send_slots(tx) - (tx->posted - tx->reclaimed) + reclaiming;
+}
+
+DEVICE u32 mlx5_send_slot(const struct mlx5_sender *tx, u32 i) {
+    return (tx->posted + i) & (mlx5_send_slots(tx) - 1);
+}
+
+// The first eight bytes of a WQE, which are also what its doorbell is rung with.
+DEVICE u64 wqe_heading(const struct mlx5_sender *tx, u32 block, u32 opcode, u32 modifier,
+                       u32 segments) {
+    return big_endian_pair(modifier << 24 | (block & 0xffff) << 8 | opcode,
+                           tx->number << 8 | segments);
+}
+
+// The block that holds the SEND of the i-th packet from now.
+DEVICE u32 mlx5_send_block(const struct mlx5_sender *tx, u32 i) {
+    return ((tx->posted + i + 1) << tx->blocks_shift) - 1;
+}
+
+DEVICE u64 mlx5_send_heading(const struct mlx5_sender *tx, u32 block) {
+    return wqe_heading(tx, block, WQE_SEND, 0, tx->inlines ? 4 : 3);
+}
+
+DEVICE void wqe_store(const struct mlx5_sender *tx, u32 block, u32 segment, u64 low, u64 high) {
+    struct vec16 vec16 = {low, high};
+    sys_store_vec16(&tx->blocks[block & tx->cq.mask].segments[segment], vec16);
+}
+
+DEVICE_CALL void mlx5_write_wait(const struct mlx5_queue *queue, u32 block, u64 time_ns) {
+    const struct mlx5_sender *tx = &queue->tx;
+    if (!time_ns) {
+        wqe_store(tx, block, 0, wqe_heading(tx, block, WQE_NOP, 0, 1), 0);
+        return;
+    }
+    wqe_store(tx, block, 0, wqe_heading(tx, block, WQE_WAIT, WQE_WAIT_ON_TIME, 3), 0);
+    wqe_store(tx, block, 1, big_endian_pair(WQE_WAIT_CYCLIC_SMALLER, 0), 0);
+    wqe_store(tx, block, 2, big_endian_64(mlx5_ns_to_stamp(queue, time_ns)),
+              big_endian_64(mlx5_wait_mask(queue)));
+}
+
+DEVICE u64 bytes_as_word(const u8 *bytes, u32 count) {
+    u64 word = 0;
+    for (u32 i = 0; i < count; i++)
+        word |= (u64)bytes[i] << 8 * i;
+    return word;
+}
+
+// The Ethernet segment asks for no checksum: a forwarded frame leaves as the stages left it.
+DEVICE void mlx5_send(const struct mlx5_queue *queue, u32 i, u32 count, const struct packet *packet,
+                      u64 buffer) {
+    const struct mlx5_sender *tx = &queue->tx;
+    u32 block = mlx5_send_block(tx, i);
+    u32 inlined = tx->inlines ? WQE_INLINE_BYTES : 0;
+    bool signalled = i + 1 == count || (i + 1) % PACKETS_PER_COMPLETION == 0;
+    tx->buffers[mlx5_send_slot(tx, i)] = buffer;
+    if (tx->blocks_shift)
+        mlx5_write_wait(queue, block - 1, packet->send_time_ns);
+
+    wqe_store(tx, block, 0, mlx5_send_heading(tx, block),
+              signalled ? (u64)WQE_SIGNALLED << 8 * (WQE_FLAGS_BYTE - 8) : 0);
+    if (inlined) {
+        const u8 *frame = packet->data;
+        wqe_store(tx, block, 1, 0,
+                  (bytes_as_word(frame, 2) << 16 | inlined << 8)
+                      << 8 * (WQE_INLINE_LENGTH_BYTE - 8));
+        wqe_store(tx, block, 2, bytes_as_word(frame + 2, 8), bytes_as_word(frame + 10, 8));
+    } else {
+        wqe_store(tx, block, 1, 0, 0);
+    }
+    wqe_store(tx, block, inlined ? 3 : 2, big_endian_pair(packet->length - inlined, tx->lkey),
+              big_endian_64(buffer + inlined));
+}
+
+// The packets that have completed once the NIC has finished `blocks`, counted modulo 2^16.
+DEVICE u32 mlx5_completed_by(const struct mlx5_sender *tx, u32 blocks) {
+    return tx->completed +
+           (((blocks - (tx->completed << tx->blocks_shift)) & 0xffff) >> tx->blocks_shift);
+}
+
+// Returns how many sends have completed and not been reclaimed.
+DEVICE u32 mlx5_poll_completions(struct mlx5_sender *tx, struct tile tile) {
+    bool expected = tx->completed != tx->posted && !tx->error_next;
+    u32 limit = min_u32(tx->posted - tx->completed, TILE_LOADS * 32);
+    u32 count = expected ? cq_find_other(&tx->cq, CQE_SENT, 0, limit, tile) : 0;
+    tile_sync(tile);
+    if (!tile_is_leader(tile))
+        return 0;
+    if (count) {
+        sys_acquire_fence();
+        tx->completed = mlx5_completed_by(tx, cq_read(&tx->cq, count - 1).wqe_counter + 1);
+        cq_consume(&tx->cq, count);
+    } else if (expected && cq_peek(&tx->cq, 0) == CQE_SEND_ERROR) {
+        sys_acquire_fence();
+        tx->completed = mlx5_completed_by(tx, cq_read(&tx->cq, 0).wqe_counter);
+        tx->error_next = true;
+    }
+    return tx->completed - tx->reclaimed;
+}
+
+DEVICE u64 mlx5_sent_buffer(const struct mlx5_sender *tx, u32 i) {
+    return tx->buffers[(tx->reclaimed + i) & (mlx5_send_slots(tx) - 1)];
+}
+
+// The NIC may act on the record alone, or on the doorbell alone, so the WQEs are fenced before the
+// first, and the record before the second.
+DEVICE void mlx5_advance_sender(struct mlx5_sender *tx, u32 sent, u32 reclaimed) {
+    tx->reclaimed += reclaimed;
+    if (!sent)
+        return;
+    u32 last = mlx5_send_block(tx, sent - 1);
+    tx->posted += sent;
+    if (!tx->record) {
+        sys_store_u64(tx->doorbell, mlx5_send_heading(tx, last));
+        return;
+    }
+    sys_store(&tx->record[RECORD_SEND], big_endian_32((last + 1) & 0xffff));
+    sys_ring_doorbell(tx->doorbell, mlx5_send_heading(tx, last));
+}
+
+// Has a queue restarted that completes nothing for the send timeout, which frees its buffers. One
+// step counts for little, so that a pause of the worker or a step of the clock is no timeout.
+DEVICE void mlx5_watch_sender(struct mlx5_sender *tx, u32 *shared_stalled, u32 now_ns) {
+    enum { LONGEST_STEP_NS = 10000000 };
+    bool progressed = tx->completed != tx->watched_completed && !tx->error_next;
+    bool waits = tx->completed != tx->posted && !tx->error_next && !progressed;
+    tx->waited_ns = waits ? tx->waited_ns + min_u32(now_ns - tx->watched_ns, LONGEST_STEP_NS) : 0;
+    tx->watched_ns = now_ns;
+    tx->watched_completed = tx->completed;
+
+    bool timed_out = tx->waited_ns > SEND_TIMEOUT_NS;
+    bool stalled = timed_out || (tx->stalled && !progressed);
+    if (stalled != tx->stalled)
+        sys_store(shared_stalled, stalled);
+    tx->stalled = stalled;
+    tx->error_next |= timed_out;
+}
+
+// What was in flight is lost. Its buffers are reclaimed once the reset has made the NIC let go.
+DEVICE_CALL void mlx5_recover_sender(struct mlx5_sender *tx, struct recovery *shared) {
+    u32 step = recovery_step(tx->recovery);
+    if (step == RECOVERY_NONE) {
+        recovery_begin(shared, &tx->recovery,
+                       tx->waited_ns > SEND_TIMEOUT_NS ? 0 : cq_read(&tx->cq, 0).time_or_error);
+    } else if (step == RECOVERY_RESET) {
+        if (tx->reclaimed != tx->posted)
+            return;
+        tx->posted = tx->completed = tx->reclaimed = 0;
+        if (tx->record)
+            sys_store(&tx->record[RECORD_SEND], 0);
+        else
+            sys_store_u64(tx->doorbell, 0);
+        recovery_advance(shared, &tx->recovery);
+    } else if (recovery_follow(shared, &tx->recovery)) {
+        if (step == RECOVERY_FAILED) {
+            cq_drain(&tx->cq);
+            recovery_count_lost(shared, tx->posted - tx->completed);
+            tx->completed = tx->posted;
+        } else {
+            tx->error_next = false;
+        }
+    }
+}

@@ -1,0 +1,205 @@
+// One receive, send and release interface over every ring format.
+//
+// A buffer belongs to the queue that received it, and returns there, in any order, once it is
+// dropped or its send has completed on whichever queue. Within a step the threads address slots
+// relative to the queue's position; queue_advance then moves the position.
+#pragma once
+
+#include "gpuwire/device/mlx5_receive.h"
+#include "gpuwire/device/mlx5_send.h"
+#include "gpuwire/device/plain.h"
+#include "gpuwire/device/xdp.h"
+#include "kernels/abi/port_states.h"
+
+enum queue_format { QUEUE_PLAIN, QUEUE_XDP, QUEUE_MLX5 };
+
+// What the current step has taken from, and put on, a queue.
+struct queue_moves {
+    u32 received, sent, reclaimed, released;
+};
+
+// Where a queue can send from. A frame that lies elsewhere is first copied to the slot of `bounce`
+// that goes with its place in the send ring, and one that the data plane makes is built there.
+struct dma_range {
+    u64 begin, end;
+    u64 bounce;     // 0 if there are no slots
+    u32 slot_bytes; // a multiple of a vec16, and a vec16 more than the longest frame to copy
+    u32 copies;     // frames from elsewhere come its way
+};
+
+struct queue {
+    u32 format;
+    u32 can_wait;    // a source that loses nothing by waiting, so a full egress holds it back
+    u32 least_frame; // 0 if it takes any link type; or else only Ethernet frames this long
+    u8 port;
+    bool link_down, holds_back;     // see struct port_state
+    bool stalled;                   // a ConnectX's has timed out
+    u64 buffers_begin, buffers_end; // those that it receives into
+    struct dma_range dma;
+    union {
+        struct mlx5_queue mlx5;
+        struct ring_set rings; // the other two formats start with these
+        struct plain_queue plain;
+        struct xdp_queue xdp;
+    };
+    u32 arrived, completed; // as last polled
+    struct queue_moves moves;
+    u64 received;
+};
+
+DEVICE bool queue_is_mlx5(const struct queue *queue) {
+    return queue->format == QUEUE_MLX5;
+}
+
+DEVICE u32 queue_capacity(const struct queue *queue) {
+    return (queue_is_mlx5(queue) ? queue->mlx5.rx.cq.mask : queue->rings.rx.mask) + 1;
+}
+
+DEVICE void queue_begin(struct queue *queue, bool receives) {
+    if (!queue_is_mlx5(queue))
+        ring_set_resume(&queue->rings);
+    else if (receives)
+        mlx5_post_receives(&queue->mlx5.rx);
+}
+
+DEVICE u32 queue_in_flight(const struct queue *queue) {
+    return queue_is_mlx5(queue) ? queue->mlx5.tx.posted - queue->mlx5.tx.reclaimed
+                                : ring_set_in_flight(&queue->rings);
+}
+
+// The room that there is once that many completed sends have been reclaimed.
+DEVICE u32 queue_send_room(const struct queue *queue, u32 reclaiming) {
+    return queue_is_mlx5(queue) ? mlx5_send_room(&queue->mlx5.tx, reclaiming)
+                                : queue->rings.tx.mask + 1 - queue_in_flight(queue) + reclaiming;
+}
+
+// How many frames a source that can wait may bring, as far as this queue is concerned.
+DEVICE u32 queue_room_for_waiting_source(const struct queue *queue, u32 reclaiming) {
+    if (queue->holds_back)
+        return 0;
+    return queue->link_down || queue->stalled ? ~0U : queue_send_room(queue, reclaiming);
+}
+
+// A queue's polls do not depend on each other, so different tiles make them at the same time.
+enum queue_poll { POLL_ARRIVALS, POLL_COMPLETIONS, POLL_RELEASES, POLL_COUNT };
+
+DEVICE void queue_poll_mlx5(struct queue *queue, u32 poll, struct tile tile) {
+    if (poll == POLL_RELEASES) {
+        mlx5_repost(&queue->mlx5.rx, tile);
+        return;
+    }
+    u32 found = poll == POLL_ARRIVALS ? mlx5_poll_arrivals(&queue->mlx5.rx, tile)
+                                      : mlx5_poll_completions(&queue->mlx5.tx, tile);
+    if (tile_is_leader(tile))
+        *(poll == POLL_ARRIVALS ? &queue->arrived : &queue->completed) = found;
+}
+
+DEVICE void queue_poll(struct queue *queue, u32 poll, struct tile tile) {
+    if (queue_is_mlx5(queue))
+        queue_poll_mlx5(queue, poll, tile);
+    else if (tile_is_leader(tile) && poll == POLL_ARRIVALS)
+        queue->arrived = ring_filled(&queue->rings.rx);
+    else if (tile_is_leader(tile) && poll == POLL_COMPLETIONS)
+        queue->completed = queue_in_flight(queue) ? ring_filled(&queue->rings.done) : 0;
+}
+
+// The rare work of a queue, on one thread, after the polls of every step.
+DEVICE void queue_attend(struct queue *queue, u64 now_ns) {
+    struct mlx5_queue *mlx5 = &queue->mlx5;
+    if (!queue_is_mlx5(queue))
+        return;
+    mlx5_refresh_clock(mlx5, now_ns);
+    if (mlx5->tx.times_out) {
+        mlx5_watch_sender(&mlx5->tx, &mlx5->link->stalled, now_ns);
+        queue->stalled = mlx5->tx.stalled;
+    }
+    if (mlx5->rx.error_next)
+        mlx5_recover_receiver(&mlx5->rx, &mlx5->link->receive);
+    if (mlx5->tx.error_next)
+        mlx5_recover_sender(&mlx5->tx, &mlx5->link->send);
+}
+
+DEVICE void queue_receive(const struct queue *queue, u32 i, struct packet *packet, u64 now) {
+    if (queue_is_mlx5(queue))
+        mlx5_receive(&queue->mlx5, i, packet, now);
+    else if (queue->format == QUEUE_XDP)
+        xdp_receive(&queue->xdp, i, packet, now);
+    else
+        plain_receive(&queue->plain, i, packet, now);
+}
+
+DEVICE bool queue_cannot_reach(const struct queue *queue, const struct packet *packet) {
+    const struct dma_range *dma = &queue->dma;
+    return dma->copies && (packet->buffer < dma->begin || packet->buffer >= dma->end);
+}
+
+// A ConnectX's receive buffers are posted in order, so one that a stalled queue held would stop
+// them all. That queue has only its first slot in use, so the copy may run on into the next ones.
+DEVICE bool queue_must_copy(const struct queue *queue, const struct packet *packet) {
+    return queue->stalled || queue_cannot_reach(queue, packet);
+}
+
+DEVICE u64 queue_bounce_slot(const struct queue *queue, u32 i) {
+    u32 slot = queue_is_mlx5(queue) ? mlx5_send_slot(&queue->mlx5.tx, i)
+                                    : (queue->rings.tx.next + i) & queue->rings.tx.mask;
+    return queue->dma.bounce + (u64)slot * queue->dma.slot_bytes;
+}
+
+// Sends the i-th of this step's `count` packets, with its frame from `buffer`.
+DEVICE void queue_send(const struct queue *queue, u32 i, u32 count, const struct packet *packet,
+                       u64 buffer) {
+    if (queue_is_mlx5(queue))
+        mlx5_send(&queue->mlx5, i, count, packet, buffer);
+    else if (queue->format == QUEUE_XDP)
+        xdp_send(&queue->xdp, i, packet, buffer);
+    else
+        plain_send(&queue->plain, i, packet, buffer);
+}
+
+DEVICE u64 queue_sent_buffer(const struct queue *queue, u32 i) {
+    if (queue_is_mlx5(queue))
+        return mlx5_sent_buffer(&queue->mlx5.tx, i);
+    return queue->format == QUEUE_XDP ? xdp_sent_buffer(&queue->xdp, i)
+                                      : plain_sent_buffer(&queue->plain, i);
+}
+
+DEVICE bool queue_owns(const struct queue *queue, u64 buffer) {
+    return buffer >= queue->buffers_begin && buffer < queue->buffers_end;
+}
+
+DEVICE void queue_release(struct queue *queue, u64 buffer) {
+    u32 i = block_atomic_add(&queue->moves.released, 1);
+    if (queue_is_mlx5(queue))
+        mlx5_release(&queue->mlx5.rx, buffer);
+    else if (queue->format == QUEUE_XDP)
+        xdp_release(&queue->xdp, i, buffer);
+    else
+        plain_release(&queue->plain, i, buffer);
+}
+
+// These two tell the other side of this step's moves. One thread calls them, after a barrier and a
+// release fence, and the first for all queues before the second for any. So a worker that dies in
+// between loses buffers, but leaves none in two places.
+DEVICE void queue_advance_takings(struct queue *queue) {
+    queue->received += queue->moves.received;
+    if (queue_is_mlx5(queue))
+        return;
+    queue->rings.rx.next += queue->moves.received;
+    queue->rings.done.next += queue->moves.reclaimed;
+    ring_publish(&queue->rings.rx, queue->rings.rx.consumer);
+    ring_publish(&queue->rings.done, queue->rings.done.consumer);
+}
+
+DEVICE void queue_advance(struct queue *queue) {
+    struct queue_moves *moves = &queue->moves;
+    if (queue_is_mlx5(queue)) {
+        mlx5_advance_sender(&queue->mlx5.tx, moves->sent, moves->reclaimed);
+        mlx5_advance_receiver(&queue->mlx5.rx, moves->received, moves->released);
+    } else {
+        queue->rings.tx.next += moves->sent;
+        queue->rings.free.next += moves->released;
+        ring_publish(&queue->rings.tx, queue->rings.tx.producer);
+        ring_publish(&queue->rings.free, queue->rings.free.producer);
+    }
+    moves->received = moves->sent = moves->reclaimed = moves->released = 0;
+}

@@ -1,0 +1,32 @@
+// The rings of an AF_XDP socket, as Linux maps them. They hold offsets into the UMEM.
+#pragma once
+
+#include "gpuwire/device/ring.h"
+#include "kernels/net/packet.h"
+
+// A descriptor is one vec16: the offset, then the length with 32 bits of options above it.
+struct xdp_queue {
+    struct ring_set rings; // `done` is the completion ring, `free` the fill ring
+    u64 umem;
+    u32 port;
+};
+
+DEVICE void xdp_receive(const struct xdp_queue *queue, u32 i, struct packet *packet, u64 now) {
+    struct vec16 slot = sys_load_vec16(RING_SLOT(&queue->rings.rx, struct vec16, i));
+    packet_arrive(packet, queue->umem + slot.low, (u32)slot.high, queue->port, now);
+}
+
+DEVICE void xdp_send(const struct xdp_queue *queue, u32 i, const struct packet *packet,
+                     u64 buffer) {
+    struct vec16 slot = {buffer - queue->umem, packet->length};
+    sys_store_vec16(RING_SLOT(&queue->rings.tx, struct vec16, i), slot);
+}
+
+DEVICE u64 xdp_sent_buffer(const struct xdp_queue *queue, u32 i) {
+    return queue->umem + sys_load_u64(RING_SLOT(&queue->rings.done, u64, i));
+}
+
+// Linux rounds the offset down to its chunk.
+DEVICE void xdp_release(const struct xdp_queue *queue, u32 i, u64 buffer) {
+    *RING_SLOT(&queue->rings.free, u64, i) = buffer - queue->umem;
+}

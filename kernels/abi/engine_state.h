@@ -1,0 +1,16 @@
+// The state that all of an engine's workers share, in the memory nearest to them. It outlasts a
+// program.
+#pragma once
+
+#include "kernels/flow/table.h"
+
+// After a failure of the GPU, the CPU engine may be told to do less than the program says.
+enum engine_mode { MODE_NORMAL, MODE_BYPASS, MODE_DROP };
+
+struct engine_state {
+    u32 mode;
+    struct flow_table flows;
+    u64 *rate_clocks; // MAX_RATES of them
+    u8 *own_state;    // of the users' own stages
+    struct tap_space *tap_spaces;
+};

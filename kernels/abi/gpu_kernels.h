@@ -1,0 +1,51 @@
+// The CUDA kernels, as the host code that launches them sees them.
+#pragma once
+
+#include "gpuwire/device/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The persistent kernel: a block of WORKER_THREADS threads for each worker, or for each part. Its
+// arguments are `const struct worker_config *plans` and `u32 shared_bytes`, its dynamic shared
+// memory.
+const void *gpu_worker_kernel(bool in_parts);
+
+// The shared memory that a worker needs before it can stage any frame.
+u32 gpu_worker_state_bytes(void);
+
+// Stores clock_steady_ns. Its one argument is `u64 *now_ns`.
+const void *gpu_clock_kernel(void);
+
+struct frame_extent {
+    u64 buffer;
+    u64 length;
+};
+
+// Reads frames and does nothing with them, to measure what PCIe allows. Its arguments are
+// `const struct frame_extent *frames`, `u32 count`, `u32 threads_per_frame` and `u32 *sink`.
+const void *gpu_read_kernel(void);
+
+// In host memory, with each word on its own pair of cache lines.
+struct echo {
+    u64 asked __attribute__((aligned(128)));          // counts from 1
+    u64 descriptors[2] __attribute__((aligned(128))); // the one for `asked` is an index of `frames`
+    u64 frames[2] __attribute__((aligned(128)));
+    u64 answer __attribute__((aligned(128)));
+};
+
+// One thread that does the least that any worker must: when `asked` moves, it reads a descriptor,
+// then the frame, and answers with that. Its arguments are `struct echo *echo`, `u32 trips` and
+// `u64 lifetime_ns`, and it ends with either.
+const void *gpu_echo_kernel(void);
+
+// Plays the NIC for the benchmark: a block of WORKER_THREADS threads for each queue. Its argument
+// is `struct nic_play *plays`.
+struct nic_play;
+enum { PLAYERS_PER_MULTIPROCESSOR = 3 };
+const void *gpu_nic_kernel(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,76 @@
+// A compiled spec: one immutable block of flat tables that refer to each other by offset, so that
+// it can be copied anywhere. Offset 0 is this header, and so also means "none".
+#pragma once
+
+#include "kernels/abi/sizes.h"
+#include "kernels/abi/verdict.h"
+
+// `count` items that start at `offset`.
+struct table {
+    u32 offset, count;
+};
+
+#define PROGRAM_AT(tables, type, offset) \
+    ((const type *)((const u8 *)(const struct program *)(tables) + (offset)))
+
+// The first counters of every program. Ports, pipelines and stages hold the index of their own.
+enum {
+    COUNTER_VERDICTS = 0,                                 // plus (verdict - 1)
+    COUNTER_REASONS = COUNTER_VERDICTS + VERDICT_END - 1, // plus (reason - 1)
+};
+
+enum port_counter {
+    PORT_RECEIVED,
+    PORT_RECEIVED_BYTES,
+    PORT_SENT,
+    PORT_SENT_BYTES,
+    PORT_UNMATCHED,
+    PORT_RESETS,
+    PORT_COUNTER_COUNT,
+};
+
+struct stage {
+    u32 kind;
+    u32 options;       // offset of the stage's own table
+    u32 would_counter; // packets that it, or a rule of it, would have decided
+    u32 enforce;
+};
+
+struct pipeline {
+    u32 match;
+    u32 counter;
+    struct table stages;
+    u32 pass_malformed;
+    u32 forward;  // offset of the last stage's options, unless that drops
+    u32 schedule; // its line, counted from 1; 0 for none
+
+    // The stages with flow state: a bit for each, and the range that holds them.
+    u32 flow_stages, content_filters;
+    u32 stream_filters[3]; // for each kind of message, and for an unknown one all
+    u32 turn_begin, turn_end;
+    u32 max_head[3];
+    u32 enforces;    // a bit for each that is no dry run
+    u32 drops_other; // any of them
+};
+
+struct program_port {
+    u32 counters;
+    u32 pipeline_count;
+    u8 pipelines[MAX_PIPELINES]; // those that start here, in order
+};
+
+struct program {
+    u32 size;
+    u32 generation; // one more for each reload
+    u32 counter_count;
+    u32 needs_flows, flow_timeout_s;
+    u32 flow_ports;    // a bit for each on which it, or an earlier program, has kept flows
+    u32 flow_capacity; // 0 for the engine's default
+    u32 tail_bytes;    // that content filters need of earlier segments
+    u32 rate_count;
+    u32 resets, responds, searches;
+    u32 schedules[MAX_SCHEDULES]; // offset of each line's options
+    struct program_port ports[MAX_PORTS];
+    struct pipeline pipelines[MAX_PIPELINES];
+    u64 own_state_bytes, own_state_used; // see daemon/compile/stages/own_state.h
+};

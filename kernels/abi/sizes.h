@@ -1,0 +1,21 @@
+// Sizes that the data plane is built for. The daemon refuses whatever exceeds them.
+#pragma once
+
+enum {
+    WORKER_THREADS = 512, // threads in a worker's block, and packets in its batch
+    MAX_PORTS = 16,
+    MAX_PIPELINES = 64,
+    MAX_STAGES = 32,   // in a pipeline
+    MAX_RULES = 65535, // in a stage; each may hold lists of any length
+    MAX_RATES = 1024,  // rules with `over`
+    MAX_SCHEDULES = 8,
+    MAX_WORKER_QUEUES = 64,
+    MAX_PROCESSORS = 8, // of a worker that is not fused
+    MAX_FRAME_BYTES = 256 * 1024,
+    OWN_FRAME_BYTES = 256,           // of a reset, or of a reply's headers
+    MAX_REPLY_MTU = 9216,            // the longest IP packet that `respond` sends
+    STREAM_WINDOW_BYTES = 64 * 1024, // held of a stream beyond what has been read
+    MAX_LITERAL_BYTES = 1024,
+    LEAST_TAIL_BYTES = 32, // that a flow keeps for content_filter
+    TAIL_SIZES = 6,        // each twice the one before, up to the longest literal
+};

@@ -1,0 +1,22 @@
+// What the daemon and its XDP program agree on.
+#pragma once
+
+#include "gpuwire/device/types.h"
+#include "kernels/abi/sizes.h"
+
+// There are two sets, and a packet must pass both. Except during a reload, one takes all.
+enum { STEERING_SETS = 2 };
+
+struct steering_rules {
+    u32 take_all;
+    u32 first_word; // of the tables that the matches lie in
+    u32 count;
+    u32 matches[MAX_PIPELINES]; // of the pipelines from this port
+};
+
+enum steering_counter {
+    STEERING_TO_HOST,
+    STEERING_TO_HOST_BYTES,
+    STEERING_NO_SOCKET,
+    STEERING_COUNTER_COUNT,
+};

@@ -1,0 +1,169 @@
+// What is remembered of one direction of a TCP connection. It holds nothing of a program's, such as
+// a rule's number, so that it can outlast one.
+#pragma once
+
+#include "kernels/flow/backlog.h"
+#include "kernels/proto/http_chunks.h"
+
+// Sequence numbers compare only within 2 GiB, so a long body is skipped in steps.
+enum { MOST_SKIP_BYTES = 1 << 30, SKIP_STEP_BYTES = MOST_SKIP_BYTES / 2 };
+
+enum stream_mode {
+    STREAM_SEARCHING, // picked up in mid-stream, or its place was lost
+    STREAM_MESSAGES,  // a request or a ClientHello may start at `next`
+    STREAM_CHUNKS,
+    STREAM_OPAQUE, // there is nothing more to read
+};
+
+struct stream {
+    struct chunks chunks;
+    u32 steps_left; // of a body too long for `next` to skip at once
+    u32 origin;     // where it was first followed from
+    u32 next;    // the first byte that has been neither read nor skipped; while searching, nor seen
+    u32 pending; // the bytes there that are known not to be a whole message
+    u32 wanted;  // at least this many are needed; 0 until a request's first line is whole
+
+    // The latest message, for its retransmissions. While searching, a possible start.
+    u32 last_start, last_length, last_framing;
+    u32 carried; // bytes since then, up to MOST_SKIP_BYTES
+
+    u8 mode;
+    u8 kind;       // of its messages, once one has been recognised
+    u8 fork_count; // see streams/forks.h
+    bool tunnel;   // after CONNECT or an upgrade, anything may follow
+    bool excused;  // from `on_other`
+    bool in_body;  // `next` may lie beyond all that has been sent
+    bool unsure;   // bytes may have reached the server unseen; see streams/unsure.h
+
+    // See streams/search.h.
+    bool searched_long;
+    bool holds_start;
+    bool has_unheld;
+};
+
+DEVICE bool stream_is_followed(const struct stream *stream) {
+    return stream->mode == STREAM_MESSAGES || stream->mode == STREAM_CHUNKS;
+}
+
+// The first byte that has yet to come, in a stream that is followed.
+DEVICE u32 stream_awaited(const struct stream *stream) {
+    return stream->next + stream->pending;
+}
+
+// Why a connection is blocked. A byte that would complete what the server has is `lacking`.
+struct block {
+    u32 cause; // the ID of a rule, or of a filter
+    u32 lacking;
+    u8 action; // ACTION_DROP or ACTION_RESET; 0 unless it is blocked
+    bool partly_sent;
+    bool stops_at_lacking; // the server surely reads nothing further without that byte
+};
+
+// Where a flow starts afresh, the server may yet be waiting for one byte of what went before. A
+// guard keeps `block.lacking` from it. This says what a segment with that byte counts as.
+enum guard { GUARD_NONE, GUARD_AMBIGUOUS, GUARD_GAP, GUARD_BLOCKED };
+
+struct flow {
+    u64 id;
+    u32 place;  // in the table
+    u16 series; // of its latest records in the mirror's log
+    u8 port;
+    u8 tail_size; // the index of the array that has its tail; see struct flow_table
+
+    // flow_clear clears all that follows.
+    struct stream stream;
+    struct held held;
+    struct block block;
+    u32 fin;
+    u32 proposed_origin; // see connection_take_syn
+    u32 guard_until_s;
+    u32 guarded_bytes; // since the guard was set
+    u32 tail_end;      // the sequence number after the highest byte that content_filter has seen
+    u16 tail_length;
+    u16 seen_s;         // the time of its previous packet
+    u8 proposed_at : 4; // see proposal_clock
+    u8 guard : 2;
+    bool opened : 1;      // by a SYN, so the sender is a client
+    bool established : 1; // more than SYNs have come
+    bool closed : 1;
+    bool has_fin : 1;
+    bool has_proposal : 1;
+    bool has_tail_end : 1;
+    bool has_holes : 1; // the extension's `holes` are in use
+    bool has_backlog : 1;
+    bool logs : 1;        // the records of `series` have the bytes that it holds
+    bool was_evicted : 1; // from the table, so an unknown part of it has passed
+};
+
+static_assert(sizeof(struct flow) == 128, "a flow is one line of a GPU's cache");
+
+// Another place at which the server may be reading the stream.
+struct fork {
+    struct chunks chunks; // CHUNKS_ENDED outside a chunked body
+    u32 next;
+    u32 steps_left;
+};
+
+enum { MAX_FORKS = 3 };
+
+// The gaps in what content_filter has seen of a stream.
+struct holes {
+    struct lease list;     // see content/holes.h
+    struct seq_range hull; // of those in the list
+    struct seq_range lost; // the same for those whose neighbouring bytes are gone
+};
+
+// What few flows need. It stays in the table, under the flow's lock, and the flow says which parts
+// are in use.
+struct flow_extension {
+    struct fork forks[MAX_FORKS];
+    struct backlog backlog;
+    struct seq_range unheld; // see streams/search.h
+    struct holes holes;
+};
+
+// Whether it has passed bytes that are still to be read: a part of a head, or what lies beyond a
+// gap.
+DEVICE bool flow_has_unread(const struct flow *flow) {
+    return stream_is_followed(&flow->stream) &&
+           (flow->has_backlog || held_reaches(&flow->held, flow->stream.next));
+}
+
+DEVICE bool flow_is_in_mid_message(const struct flow *flow) {
+    return flow_has_unread(flow) || flow->stream.holds_start;
+}
+
+// Whether the rest of it could get a blocked message through if it were picked up anew.
+DEVICE bool flow_is_unsettled(const struct flow *flow) {
+    const struct stream *stream = &flow->stream;
+    return flow->block.action || flow_is_in_mid_message(flow) || flow->guard == GUARD_BLOCKED ||
+           (stream_is_followed(stream) &&
+            (stream->in_body || stream->fork_count || stream->mode == STREAM_CHUNKS));
+}
+
+DEVICE void flow_set_guard(struct flow *flow, enum guard guard, u32 lacking, u32 until_s) {
+    flow->guard = guard;
+    flow->block.lacking = lacking;
+    flow->guard_until_s = until_s;
+    flow->guarded_bytes = 0;
+}
+
+// Clears all but what belongs to its place in the table. Its buffers are the caller's to release.
+DEVICE void flow_clear(struct flow *flow) {
+    enum { FIRST = offsetof(struct flow, stream) };
+    bytes_clear_words((u8 *)flow + FIRST, sizeof *flow - FIRST);
+}
+
+// What a flow is, for the choice of one to evict; see eviction.h.
+enum flow_rank {
+    RANK_FREE,
+    RANK_CLOSED,
+    RANK_TIMED_OUT,
+    RANK_ABANDONED, // closed while it was unsettled
+    RANK_HALF_OPEN,
+    RANK_SILENT,       // established, and nothing sent yet
+    RANK_UNRECOGNISED, // neither HTTP nor TLS
+    RANK_BLOCKED,
+    RANK_UNFINISHED, // in the middle of a message
+    RANK_JUDGED,
+};

@@ -1,0 +1,125 @@
+// What tells one TCP connection from another: 128 bits of SipHash-1-3 over its addresses, ports and
+// VLANs. The secret keeps a sender from aiming at a bucket, or at another's connection.
+#pragma once
+
+#include "kernels/net/tags.h"
+
+// The two directions of a connection differ only in the lowest bit of `id`.
+struct connection_key {
+    u64 id;
+    u64 more; // the hash's second half, for SYN cookies
+};
+
+DEVICE struct connection_key connection_key_reversed(struct connection_key key) {
+    key.id ^= 1;
+    return key;
+}
+
+struct sip {
+    u64 a, b, c, d;
+};
+
+DEVICE u64 rotated(u64 word, u32 bits) {
+    return word << bits | word >> (64 - bits);
+}
+
+DEVICE void sip_round(struct sip *sip) {
+    sip->a += sip->b;
+    sip->c += sip->d;
+    sip->b = rotated(sip->b, 13) ^ sip->a;
+    sip->d = rotated(sip->d, 16) ^ sip->c;
+    sip->a = rotated(sip->a, 32) + sip->d;
+    sip->c += sip->b;
+    sip->b = rotated(sip->b, 17) ^ sip->c;
+    sip->d = rotated(sip->d, 21) ^ sip->a;
+    sip->c = rotated(sip->c, 32);
+}
+
+DEVICE struct sip sip_start(const u64 *secret) {
+    struct sip sip = {secret[0] ^ 0x736f6d6570736575, secret[1] ^ 0x646f72616e646f6d ^ 0xee,
+                      secret[0] ^ 0x6c7967656e657261, secret[1] ^ 0x7465646279746573};
+    return sip;
+}
+
+DEVICE void sip_take(struct sip *sip, u64 word) {
+    sip->d ^= word;
+    sip_round(sip);
+    sip->a ^= word;
+}
+
+DEVICE u64 sip_squeeze(struct sip *sip) {
+    ROLLED
+    for (u32 round = 0; round < 3; round++)
+        sip_round(sip);
+    return sip->a ^ sip->b ^ sip->c ^ sip->d;
+}
+
+// The last word taken must have held the message's length in its top byte.
+DEVICE struct connection_key sip_finish(struct sip *sip) {
+    struct connection_key key;
+    sip->c ^= 0xee;
+    key.id = sip_squeeze(sip);
+    sip->b ^= 0xdd;
+    key.more = sip_squeeze(sip);
+    return key;
+}
+
+// ID 0 only carries a priority, and a receiver takes such a frame as untagged. Tags of other kinds
+// may differ between the packets of one connection, so they are left out.
+DEVICE u64 vlan_path(const struct packet *packet) {
+    u64 path = 0;
+    if (!packet->headers.tags)
+        return path;
+    for (struct tag tag = tag_first(packet); tag.at < tags_end(packet);
+         tag = tag_next(packet, tag)) {
+        u32 id = is_vlan_type(tag.type) ? frame_u16(packet->data, tag.at) & 0xfff : 0;
+        path = id ? path * 4099 + id : path;
+    }
+    return path;
+}
+
+struct flow_end {
+    u64 high, low;
+    u32 port;
+};
+
+DEVICE struct flow_end flow_end_of(const struct packet *packet, u32 address, u32 port) {
+    struct flow_end end = {0, frame_u32(packet->data, address), port};
+    if (packet->headers.ip_version == 6) {
+        end.high = frame_u64(packet->data, address);
+        end.low = frame_u64(packet->data, address + 8);
+    }
+    return end;
+}
+
+DEVICE bool flow_end_before(struct flow_end a, struct flow_end b) {
+    if (a.high != b.high)
+        return a.high < b.high;
+    return a.low != b.low ? a.low < b.low : a.port < b.port;
+}
+
+DEVICE_CALL struct connection_key connection_key_of(const u64 *secret,
+                                                    const struct packet *packet) {
+    const struct headers *headers = &packet->headers;
+    struct flow_end src = flow_end_of(packet, src_address_offset(headers), headers->src_port);
+    struct flow_end dst = flow_end_of(packet, dst_address_offset(headers), headers->dst_port);
+    bool swapped = flow_end_before(dst, src);
+    struct flow_end first = swapped ? dst : src;
+    struct flow_end second = swapped ? src : dst;
+
+    struct sip sip = sip_start(secret);
+    u64 length = 2 * address_bytes(headers) + 12;
+    if (headers->ip_version == 6) {
+        sip_take(&sip, first.high);
+        sip_take(&sip, second.high);
+        sip_take(&sip, first.low);
+        sip_take(&sip, second.low);
+    } else {
+        sip_take(&sip, first.low << 32 | second.low);
+    }
+    sip_take(&sip, vlan_path(packet));
+    sip_take(&sip, length << 56 | first.port << 16 | second.port);
+    struct connection_key key = sip_finish(&sip);
+    key.id = (key.id & ~1ULL) | swapped;
+    return key;
+}

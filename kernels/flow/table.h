@@ -1,0 +1,215 @@
+// The flow table, which all workers share. A flow is locked, worked on as a copy in the worker's
+// own memory, and put back. Nothing sweeps the table: a flow that has timed out stays, and can
+// go on, until its place is needed.
+#pragma once
+
+#include "kernels/flow/flow.h"
+#include "kernels/flow/key.h"
+#include "kernels/flow/saved_format.h"
+#include "kernels/flow/tombstones.h"
+
+enum { BUCKET_FLOWS = 32, TAGS_IN_WORD = 4, RANK_BITS = 4 };
+
+enum { MAX_FLOW_TIMEOUT_S = 24 * 3600 };
+
+struct __attribute__((aligned(128))) flow_bucket {
+    u64 tags[BUCKET_FLOWS / TAGS_IN_WORD]; // 16 bits of each flow's ID
+    u32 locks;                             // a bit for each flow
+    u32 adding_lock;                       // also for the next two
+    u32 last_added;
+    struct tombstones tombstones;
+    // The second at which each flow times out, and below it the flow's rank.
+    u32 claims[BUCKET_FLOWS] __attribute__((aligned(128)));
+};
+
+// Copied as vec16s, so that a GPU makes the fewest trips to it.
+union __attribute__((aligned(128))) flow_line {
+    struct flow flow;
+    struct vec16 vectors[sizeof(struct flow) / VEC16_BYTES];
+};
+
+struct flow_table {
+    u64 secret[2];
+    GLOBAL(struct flow_bucket) buckets; // NULL where no stage needs flows
+    GLOBAL(union flow_line) flows;
+    struct flow_extension *extensions;
+    // The last bytes of each flow, for content_filter. A reload that brings longer literals adds an
+    // array of larger tails, and each flow moves to it with its next segment.
+    u8 *tails[TAIL_SIZES];
+    u32 tail_size; // the index of the largest
+    u32 bucket_count;
+    struct buffer_pool pools[POOL_COUNT];
+    struct mirror mirror;
+};
+
+// It stays locked for as long as the next packet is the same flow's.
+struct flow_copy {
+    struct flow flow;
+    bool locked;
+};
+
+ASSERT_SPREAD_OVER_BANKS(struct flow_copy);
+
+enum flow_search { FLOW_FOUND, FLOW_ABSENT, FLOW_BUSY };
+
+// The ID alone gives a flow's bucket, so that a saved flow can be put into a table of any size.
+DEVICE u32 flow_bucket_index(const struct flow_table *table, u64 id) {
+    return (u64)((u32)(id >> 1) ^ (u32)(id << 31)) * table->bucket_count >> 32;
+}
+
+DEVICE u64 flow_tag(u64 id) {
+    return id >> 48 | 1;
+}
+
+DEVICE u32 claim_of(u32 until_s, u32 rank) {
+    return until_s << RANK_BITS | rank;
+}
+
+// Negative once it has run out.
+DEVICE int claim_seconds_left(u32 claim, u32 now_s) {
+    return (int)(claim - (now_s << RANK_BITS)) >> RANK_BITS;
+}
+
+DEVICE bool claim_is_live(u32 claim, u32 now_s) {
+    return claim && claim_seconds_left(claim, now_s) > 0;
+}
+
+DEVICE u32 claim_rank(u32 claim, u32 now_s) {
+    u32 rank = claim % (1U << RANK_BITS);
+    if (claim_is_live(claim, now_s))
+        return rank;
+    return rank > RANK_HALF_OPEN ? RANK_TIMED_OUT : RANK_FREE;
+}
+
+DEVICE u32 *flow_claim(const struct flow_table *table, const struct flow *flow) {
+    return &table->buckets[flow->place / BUCKET_FLOWS].claims[flow->place % BUCKET_FLOWS];
+}
+
+DEVICE struct flow_extension *flow_extension(const struct flow_table *table,
+                                             const struct flow *flow) {
+    return &table->extensions[flow->place];
+}
+
+DEVICE_CALL void flow_release_buffers(const struct flow_table *table, const struct lessee *lessee,
+                                      struct flow *flow) {
+    held_forget(lessee, &flow->held);
+    if (flow->has_backlog)
+        backlog_release(lessee, &flow_extension(table, flow)->backlog);
+    if (flow->has_holes)
+        lease_release(lessee, &flow_extension(table, flow)->holes.list);
+    flow->has_backlog = flow->has_holes = false;
+}
+
+DEVICE bool flow_has_buffers(const struct flow *flow) {
+    return flow->held.lease.word || flow->has_backlog || flow->has_holes;
+}
+
+// A bit for each of the word's tags that is the flow's, and rarely for one more.
+DEVICE u32 tags_like(u64 tags, u64 id) {
+    const u64 ones = 0x0001000100010001;
+    u64 differing = tags ^ flow_tag(id) * ones;
+    u64 equal = ((differing - ones) & ~differing) >> 15 & ones;
+    u32 halves = (u32)equal | (u32)(equal >> 32) << 2;
+    return (halves | halves >> 15) & 0xf;
+}
+
+DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, u64 id) {
+    u32 places = 0;
+    UNROLLED
+    for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i += 2) {
+        struct vec16 tags = dev_load_vec16(&bucket->tags[i]);
+        places |= (tags_like(tags.low, id) | tags_like(tags.high, id) << TAGS_IN_WORD)
+                  << i * TAGS_IN_WORD;
+    }
+    return places;
+}
+
+// Under the bucket's lock.
+DEVICE void bucket_set_tag(struct flow_bucket *bucket, u32 place, u64 id) {
+    u64 *tags = &bucket->tags[place / TAGS_IN_WORD];
+    u32 shift = place % TAGS_IN_WORD * 16;
+    dev_store_u64(tags, (dev_load_u64(tags) & ~(0xffffULL << shift)) | flow_tag(id) << shift);
+}
+
+DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
+    u32 count = 0;
+    for (u32 place = 0; place < BUCKET_FLOWS; place++)
+        count += claim_is_live(dev_load(&bucket->claims[place]), now_s);
+    return count;
+}
+
+DEVICE bool flow_take(const struct flow_table *table, u32 place, struct flow *copy) {
+    dev_prefetch(&table->flows[place]);
+    if (!dev_try_lock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS))
+        return false;
+    const union flow_line *line = &table->flows[place];
+    UNROLLED
+    for (u32 i = 0; i < sizeof *line / VEC16_BYTES; i++)
+        vec16_unpack((u8 *)copy + i * VEC16_BYTES, line->vectors[i]);
+    copy->place = place;
+    return true;
+}
+
+DEVICE void flow_unlock(const struct flow_table *table, u32 place) {
+    dev_unlock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS);
+}
+
+DEVICE void flow_put_back(const struct flow_table *table, struct flow_copy *copy) {
+    const struct flow *flow = &copy->flow;
+    if (!copy->locked)
+        return;
+    union flow_line *line = &table->flows[flow->place];
+    UNROLLED
+    for (u32 i = 0; i < sizeof *line / VEC16_BYTES; i++)
+        line->vectors[i] = vec16_pack((const u8 *)flow + i * VEC16_BYTES);
+    flow_unlock(table, flow->place);
+    copy->locked = false;
+}
+
+// A flow that is found is locked and copied.
+DEVICE u32 flow_find(const struct flow_table *table, u64 id, u32 port, struct flow *found) {
+    u32 index = flow_bucket_index(table, id);
+    struct flow_bucket *bucket = &table->buckets[index];
+    for (u32 places = bucket_candidates(bucket, id); places; places &= places - 1) {
+        u32 place = lowest_bit(places);
+        if (!flow_take(table, index * BUCKET_FLOWS + place, found))
+            return FLOW_BUSY;
+        if (found->id == id && found->port == port)
+            return FLOW_FOUND;
+        flow_unlock(table, found->place);
+    }
+    return FLOW_ABSENT;
+}
+
+// Whether the flow is being judged, on whichever port. It takes no lock, and so is only a hint.
+DEVICE_CALL bool flow_is_judged(const struct flow_table *table, u64 id, u32 now_s) {
+    u32 index = flow_bucket_index(table, id);
+    const struct flow_bucket *bucket = &table->buckets[index];
+    for (u32 places = bucket_candidates(bucket, id); places; places &= places - 1) {
+        u32 place = lowest_bit(places);
+        if (dev_load_u64(&table->flows[(u64)index * BUCKET_FLOWS + place].flow.id) == id &&
+            claim_rank(dev_load(&bucket->claims[place]), now_s) >= RANK_BLOCKED)
+            return true;
+    }
+    return false;
+}
+
+DEVICE void flow_prefetch_bucket(const struct flow_table *table, u64 id) {
+    const u8 *bucket = (const u8 *)&table->buckets[flow_bucket_index(table, id)];
+    for (u32 at = 0; at < sizeof(struct flow_bucket); at += 64)
+        dev_prefetch(bucket + at);
+}
+
+#ifndef __CUDACC__
+
+DEVICE void flow_prefetch(const struct flow_table *table, u64 id) {
+    u32 index = flow_bucket_index(table, id);
+    u32 places = bucket_candidates(&table->buckets[index], id);
+    if (!places)
+        return;
+    const union flow_line *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(places)];
+    __builtin_prefetch(flow, 1);
+    __builtin_prefetch((const u8 *)flow + sizeof *flow / 2, 1);
+}
+
+#endif

@@ -1,0 +1,108 @@
+// Shows a packet whose fate is known to the trace and the audit log. One thread does it all.
+#pragma once
+
+#include "kernels/rules/filter.h"
+
+enum { TAP_EVENT_VECTORS = (sizeof(struct event) + VEC16_BYTES - 1) / VEC16_BYTES };
+
+struct notes_survey {
+    u32 vectors;
+    u32 audited_hits;
+    bool has_traced_rule;
+};
+
+DEVICE bool taps_watch(const struct taps *taps) {
+    return taps->live & (1U << TAP_TRACE | 1U << TAP_AUDIT);
+}
+
+DEVICE const struct vec16 *taps_note_at(const struct taps *taps, u32 at, struct note *note) {
+    const struct vec16 *start = &taps->space->notes[at / VEC16_BYTES];
+    bytes_copy(note, start, sizeof *note);
+    return start;
+}
+
+DEVICE bool trace_names_rule(const struct trace_selector *selector, u32 id) {
+    for (u32 i = 0; i < selector->rule_count; i++)
+        if (PROGRAM_AT(selector, u32, selector->rule_ids)[i] == id)
+            return true;
+    return false;
+}
+
+DEVICE struct notes_survey taps_survey_notes(const struct taps *taps, const struct packet *packet) {
+    struct notes_survey survey = {0, 0, false};
+    struct note note = {packet->last_note, 0, {0, 0, 0}};
+    for (u32 i = 0; i < packet->note_count; i++) {
+        const u8 *start = (const u8 *)taps_note_at(taps, note.previous, &note);
+        survey.vectors += note_vectors(&note);
+        if (note.kind != NOTE_RULE_HIT)
+            continue;
+        struct rule_hit hit;
+        bytes_copy(&hit, start + sizeof note, sizeof hit);
+        survey.audited_hits += hit.audited;
+        survey.has_traced_rule |=
+            taps->trace_serial && trace_names_rule(taps_selector(taps), hit.id);
+    }
+    return survey;
+}
+
+// The later packets of a blocked connection name the rule without meeting it.
+DEVICE bool trace_names_outcome(const struct trace_selector *selector,
+                                const struct program *program, const struct packet *packet) {
+    if (!packet->outcome.stage || !packet->outcome.rule)
+        return false;
+    const struct stage *stage =
+        PROGRAM_AT(program, struct stage, program->pipelines[packet->pipeline].stages.offset) +
+        packet->outcome.stage - 1;
+    u32 rules = PROGRAM_AT(program, struct filter, stage->options)->rules.offset;
+    return trace_names_rule(selector,
+                            PROGRAM_AT(program, struct rule, rules)[packet->outcome.rule - 1].id);
+}
+
+DEVICE bool trace_selects(const struct stage_context *context, const struct packet *packet,
+                          bool has_traced_rule) {
+    const struct trace_selector *selector = taps_selector(context->taps);
+    return selector->verdicts >> packet->outcome.verdict & 1 &&
+           selector->ports >> packet->port & 1 &&
+           (!selector->reason || selector->reason == packet->outcome.reason) &&
+           (!selector->rule_count || has_traced_rule ||
+            trace_names_outcome(selector, context->program, packet)) &&
+           match_holds((tables_ref)selector, selector->match, packet->data, &packet->headers) &&
+           (selector->one_in == 1 ||
+            block_atomic_add(&context->taps->trace_selected, 1) % selector->one_in == 0);
+}
+
+// Notes are linked from the last to the first, so they are laid out from the record's end.
+DEVICE_CALL void taps_record(const struct stage_context *context, enum tap_kind kind,
+                             const struct packet *packet, u32 notes_vectors, u32 worth) {
+    struct taps *taps = context->taps;
+    struct tap_ring *tap = &taps->rings[kind];
+    struct tile alone = tile_of_width(1);
+    struct tap_head head =
+        tap_head_of(tap, packet, context->program->generation, taps->trace_serial,
+                    kind == TAP_TRACE ? taps_selector(taps)->snap_length : 0);
+    u32 event_at = head.vectors;
+    head.vectors += TAP_EVENT_VECTORS + notes_vectors;
+    u32 at = tap_claim(tap, head.vectors, worth);
+    if (at == TAP_NO_ROOM)
+        return;
+    tap_put_head_and_frame(tap, at, &head, packet, alone);
+    struct __attribute__((aligned(16))) {
+        struct event event;
+    } padded = {event_of(context->events, packet)};
+    tap_put(tap, at + event_at, &padded, TAP_EVENT_VECTORS, alone);
+    struct note note = {packet->last_note, 0, {0, 0, 0}};
+    at += head.vectors;
+    for (u32 i = 0; i < packet->note_count; i++) {
+        const struct vec16 *start = taps_note_at(taps, note.previous, &note);
+        at -= note_vectors(&note);
+        tap_put(tap, at, start, note_vectors(&note), alone);
+    }
+}
+
+DEVICE_CALL void taps_see(const struct stage_context *context, const struct packet *packet) {
+    struct notes_survey survey = taps_survey_notes(context->taps, packet);
+    if (survey.audited_hits)
+        taps_record(context, TAP_AUDIT, packet, survey.vectors, survey.audited_hits);
+    if (context->taps->trace_serial && trace_selects(context, packet, survey.has_traced_rule))
+        taps_record(context, TAP_TRACE, packet, survey.vectors, 1);
+}

@@ -1,0 +1,80 @@
+// What a stage is given, and how it decides.
+//
+// A stage is a function `NAME_run(const struct stage_call *)` that every thread of the packet's
+// tile enters. All of them may read the packet; only the leader may change it, count or decide, and
+// only after a tile_sync if the others have been reading.
+#pragma once
+
+#include "kernels/abi/engine_state.h"
+#include "kernels/abi/program.h"
+#include "kernels/flow/ordering.h"
+#include "kernels/observe/events.h"
+#include "kernels/observe/taps.h"
+
+struct stage_context {
+    GLOBAL(const struct program) program;
+    GLOBAL(u64) counters;
+    SHARED(struct event_rings) events;
+    u8 *scratch;
+    SHARED(const struct engine_state) engine_state;
+    SHARED(struct taps) taps;
+};
+
+struct stage_call {
+    SHARED(const struct stage_context) context;
+    GLOBAL(const struct stage) stage;
+    u32 number; // of the stage in its pipeline, from 1
+    SHARED(struct packet) packet;
+    struct tile tile;
+    // These only in the packet's turn; see process.h. Not every packet has a flow.
+    SHARED(struct flow) flow;
+    SHARED(const struct turn) turn;
+};
+
+enum action { ACTION_PASS, ACTION_DROP, ACTION_RESET, ACTION_COUNT, ACTION_FIX };
+
+DEVICE bool action_drops(u32 action) {
+    return action == ACTION_DROP || action == ACTION_RESET;
+}
+
+#define STAGE_OPTIONS(call, type) PROGRAM_AT((call)->context->program, type, (call)->stage->options)
+
+DEVICE void stage_count(const struct stage_call *call, u32 counter) {
+    counter_add(&call->context->counters[counter], 1);
+}
+
+// As many bytes as the packet has, for this packet alone, until the stage returns.
+DEVICE u8 *stage_scratch(const struct stage_call *call) {
+    return call->context->scratch + call->packet->scratch;
+}
+
+DEVICE const struct pipeline *pipeline_of(const struct stage_call *call) {
+    return &call->context->program->pipelines[call->packet->pipeline];
+}
+
+// Only in the packet's turn.
+DEVICE struct lessee lessee_of(const struct flow_table *table, const struct turn *turn) {
+    struct lessee lessee = {table->pools, (u32)(turn->key.id >> 8), turn->source, turn->now_s};
+    return lessee;
+}
+
+DEVICE struct flow_extension *stage_flow_extension(const struct stage_call *call) {
+    return flow_extension(&call->context->engine_state->flows, call->flow);
+}
+
+// Ends the packet's way through the pipeline, or in a dry run records that it would have.
+// `rule` counts from 1, and 0 is none.
+DEVICE void stage_decide_by_rule(const struct stage_call *call, enum verdict verdict,
+                                 enum reason reason, u32 rule, bool rule_enforced) {
+    struct outcome outcome = {(u8)verdict, (u8)reason, (u8)call->number, (u16)rule};
+    if (call->stage->enforce && rule_enforced) {
+        call->packet->outcome = outcome;
+    } else if (!call->packet->would.verdict) {
+        call->packet->would = outcome;
+        stage_count(call, call->stage->would_counter);
+    }
+}
+
+DEVICE void stage_drop(const struct stage_call *call, enum reason reason) {
+    stage_decide_by_rule(call, VERDICT_DROP, reason, 0, true);
+}

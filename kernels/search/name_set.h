@@ -1,0 +1,73 @@
+// A hash set of host names. Names hash from their last byte backwards, so one pass over a name
+// yields the hash of each of its parent domains, and a look-up costs one probe a label.
+#pragma once
+
+#include "kernels/search/patterns.h"
+#include "kernels/util/ipv6_text.h"
+
+// What a slot says of a name. Of the slots that say anything, that of the longest suffix decides.
+enum name_mark { NAME_UNMARKED, NAME_EXEMPT, NAME_LISTED };
+
+// Open addressing, a power of two of these, at most half of them in use.
+struct name_slot {
+    u32 hash;
+    u32 name; // offset of its bytes; 0 in an empty slot
+    u16 length;
+    u8 itself, below; // the marks of the name, and of the names below it
+};
+
+#define NAME_HASH_START 0x811c9dc5U
+
+DEVICE u32 name_hash_step(u32 hash, u8 byte) { // FNV-1a
+    return (hash ^ byte_lower(byte)) * 0x01000193U;
+}
+
+// The slot that holds the name, or the empty one where it belongs.
+DEVICE u32 name_set_find(const struct program *program, const struct name_slot *slots, u32 count,
+                         u32 hash, struct text name) {
+    ROLLED
+    for (u32 i = (hash ^ hash >> 15) & (count - 1);; i = (i + 1) & (count - 1)) {
+        struct name_slot slot = slots[i];
+        if (!slot.name ||
+            (slot.hash == hash &&
+             text_equal_nocase(text_of(PROGRAM_AT(program, u8, slot.name), slot.length), name)))
+            return i;
+    }
+}
+
+DEVICE_CALL bool name_set_contains(const struct program *program, struct table set,
+                                   struct text name) {
+    u8 plain[IPV6_PLAIN_BYTES];
+    if (text_find(name, ':') < name.length && ipv6_spell_plainly(name, plain))
+        name = text_of(plain, sizeof plain);
+    const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
+    u32 hash = NAME_HASH_START;
+    u32 mark = NAME_UNMARKED;
+    ROLLED
+    for (u32 start = name.length; start-- > 0;) {
+        hash = name_hash_step(hash, name.bytes[start]);
+        if (start && name.bytes[start - 1] != '.')
+            continue;
+        u32 slot = name_set_find(program, slots, set.count, hash, text_from(name, start));
+        u32 own = start ? slots[slot].below : slots[slot].itself;
+        mark = own ? own : mark;
+    }
+    return mark == NAME_LISTED;
+}
+
+// A host without its port, blanks, final dot or the brackets of an IPv6 address.
+DEVICE struct text name_of_host(struct text host) {
+    host = text_trim(host);
+    if (host.length && host.bytes[0] == '[') {
+        host = text_from(host, 1);
+        return text_before(host, text_find(host, ']'));
+    }
+    u32 colon = text_find(host, ':');
+    u8 plain[IPV6_PLAIN_BYTES];
+    if (colon < host.length && ipv6_spell_plainly(host, plain))
+        return host;
+    host = text_trim(text_before(host, colon));
+    if (host.length && host.bytes[host.length - 1] == '.')
+        host.length--;
+    return host;
+}

@@ -1,0 +1,259 @@
+// What content_filter remembers of the bytes that a flow has passed: the tail of the highest ones,
+// and the holes below them. A stream that is in order needs only the tail.
+#pragma once
+
+#include "kernels/flow/holes.h"
+#include "kernels/rules/undecided.h"
+
+// A hole this far behind was not due to loss, since no sender has so much under way.
+enum { STALE_HOLE_BYTES = BACKLOG_BYTES };
+
+DEVICE u32 tail_bytes_of(u32 size) {
+    return LEAST_TAIL_BYTES << size;
+}
+
+DEVICE u8 *flow_tail_bytes(const struct flow_table *table, const struct flow *flow, u32 size) {
+    return table->tails[size] + (u64)flow->place * tail_bytes_of(size);
+}
+
+// During a reload, a worker may meet a tail in an array that it has not been told of.
+DEVICE struct text flow_tail(const struct flow_table *table, const struct flow *flow) {
+    if (!flow->tail_length || flow->tail_size > table->tail_size)
+        return TEXT("");
+    return text_of(flow_tail_bytes(table, flow, flow->tail_size), flow->tail_length);
+}
+
+// The bytes follow the tail directly.
+DEVICE void flow_extend_tail(const struct flow_table *table, struct flow *flow, u32 most,
+                             struct text bytes) {
+    u8 *tail = flow_tail_bytes(table, flow, table->tail_size);
+    flow->tail_end += bytes.length;
+    bytes = text_last(bytes, most);
+    struct text kept = text_last(flow_tail(table, flow), most - bytes.length);
+    ROLLED
+    for (u32 i = 0; i < kept.length; i++) // they may move down within the tail
+        tail[i] = kept.bytes[i];
+    flow->tail_length = kept.length + text_copy(tail + kept.length, bytes).length;
+    flow->tail_size = table->tail_size;
+}
+
+DEVICE bool range_is_empty(struct seq_range range) {
+    return range.begin == range.end;
+}
+
+DEVICE void range_widen(struct seq_range *range, struct seq_range more) {
+    if (!range_is_empty(more))
+        *range = range_is_empty(*range) ? more : range_hull(*range, more);
+}
+
+// Returns NULL if there is no list. One that has been taken leaves its holes lost.
+DEVICE_CALL struct hole_list *passed_open_holes(const struct stage_call *call,
+                                                const struct lessee *lessee) {
+    struct holes *holes = &stage_flow_extension(call)->holes;
+    if (!call->flow->has_holes)
+        return NULL;
+    if (lease_open(lessee, &holes->list))
+        return (struct hole_list *)lease_bytes(lessee, holes->list);
+    range_widen(&holes->lost, holes->hull);
+    holes->hull.end = holes->hull.begin;
+    return NULL;
+}
+
+// What came before a stream was picked up cannot be vouched for anyway, so that hole alone does not
+// make the list needed.
+DEVICE_CALL void passed_close_holes(const struct stage_call *call, const struct lessee *lessee,
+                                    struct hole_list *list) {
+    struct holes *holes = &stage_flow_extension(call)->holes;
+    struct seq_range hull = {0, 0};
+    for (u32 i = 0; list && i < list->count; i++)
+        if (!hole_at(list, i)->open_ended)
+            range_widen(&hull, hole_at(list, i)->range);
+    if (list) {
+        holes->hull = hull;
+        enum lease_state state = range_is_empty(hull) ? LEASE_SPARE : LEASE_HELD;
+        lease_close(lessee, &holes->list, list->count ? state : LEASE_FREE);
+    }
+    call->flow->has_holes =
+        call->flow->has_holes && (holes->list.word || !range_is_empty(holes->lost));
+}
+
+// Whether the packet has bytes of a hole whose edges are gone.
+DEVICE bool passed_meets_lost_hole(const struct stage_call *call) {
+    struct segment segment = packet_segment(call->packet);
+    return call->flow->has_holes && seq_before(segment.seq, call->flow->tail_end) &&
+           segment_within(segment, stage_flow_extension(call)->holes.lost).text.length;
+}
+
+// Forgets the holes that lie wholly before `seq`. They are lost, unless `seq` is so far back that
+// the stream will soon come round to their numbers.
+DEVICE_CALL void passed_drop_holes(struct holes *holes, struct hole_list *list, u32 seq,
+                                   bool lost) {
+    for (u32 i = list ? list->count : 0; i-- > 0;) {
+        struct hole *hole = hole_at(list, i);
+        if (seq_before(seq, hole->range.end))
+            continue;
+        if (lost && !hole->open_ended)
+            range_widen(&holes->lost, hole->range);
+        holes_remove(list, hole);
+    }
+    if (!lost && !range_is_empty(holes->lost) && seq_before(holes->lost.begin, seq))
+        holes->lost.begin = seq_min(seq, holes->lost.end);
+}
+
+// Returns a list with room for one more hole, or else NULL, and then `list` is as it was.
+DEVICE_CALL struct hole_list *passed_make_room(const struct stage_call *call,
+                                               const struct lessee *lessee, struct hole_list *list,
+                                               bool evicts) {
+    struct flow *flow = call->flow;
+    struct holes *holes = &stage_flow_extension(call)->holes;
+    if (list && list->count == list->capacity)
+        passed_drop_holes(holes, list, flow->tail_end - STALE_HOLE_BYTES, true);
+    if (list && list->count < list->capacity) {
+        lease_renew(lessee, &holes->list);
+        return list;
+    }
+    u32 count = list ? list->count : 0;
+    u32 edge_bytes = (call->context->program->tail_bytes + 3) / 4 * 4;
+    u32 bytes = holes_bytes(edge_bytes, count + 1);
+    struct lease lease;
+    if (count == MOST_HOLES || bytes > LARGE_BUFFER_BYTES ||
+        !lease_take(lessee, bytes, evicts, &lease))
+        return NULL;
+    struct hole_list *larger = (struct hole_list *)lease_bytes(lessee, lease);
+    u32 room = pool_buffer_bytes(lease.pool) - holes_bytes(edge_bytes, 0);
+    struct hole_list empty = {0, min_u32(room / hole_stride(edge_bytes), MOST_HOLES), edge_bytes};
+    *larger = empty;
+    for (u32 i = 0; i < count; i++)
+        holes_copy(larger, list, hole_at(list, i));
+    if (list)
+        lease_close(lessee, &holes->list, LEASE_FREE);
+    if (!flow->has_holes)
+        holes->lost.begin = holes->lost.end = 0;
+    holes->list = lease;
+    flow->has_holes = true;
+    return larger;
+}
+
+DEVICE_CALL void content_forget(struct stage_call call) {
+    struct lessee lessee = lessee_of(&call.context->engine_state->flows, call.turn);
+    if (call.flow->has_holes)
+        lease_release(&lessee, &stage_flow_extension(&call)->holes.list);
+    call.flow->has_holes = call.flow->has_tail_end = false;
+    call.flow->tail_length = 0;
+}
+
+// Starts at a segment whose predecessors were not seen, and may still come.
+DEVICE struct hole_list *passed_pick_up(const struct stage_call *call, const struct lessee *lessee,
+                                        u32 seq) {
+    content_forget(*call);
+    call->flow->has_tail_end = true;
+    call->flow->tail_end = seq;
+    struct hole_list *list = passed_make_room(call, lessee, NULL, false);
+    struct seq_range earlier = {seq - STALE_HOLE_BYTES, seq};
+    if (list)
+        holes_add(list, earlier, TEXT(""), TEXT(""))->open_ended = true;
+    return list;
+}
+
+// The missing bytes are limited, or a few stray segments could push a hole out of sight.
+DEVICE bool passed_allows_gap(struct hole_list *list, u32 bytes) {
+    u64 missing = bytes;
+    for (u32 i = 0; list && i < list->count; i++)
+        missing += hole_at(list, i)->range.end - hole_at(list, i)->range.begin;
+    return missing <= SKIP_STEP_BYTES;
+}
+
+DEVICE bool passed_adds_hole(const struct flow *flow, struct hole_list *list,
+                             struct segment segment) {
+    bool splits = false;
+    for (u32 i = 0; list && i < list->count; i++)
+        splits |= range_holds(hole_at(list, i)->range, segment.seq - 1) &&
+                  range_holds(hole_at(list, i)->range, segment_end(segment));
+    return splits || seq_before(flow->tail_end, segment.seq);
+}
+
+// Offers bytes that have passed to the edges and to the tail.
+DEVICE void passed_grow_edges(const struct stage_call *call, struct hole_list *list, u32 most,
+                              struct segment known) {
+    const struct flow_table *table = &call->context->engine_state->flows;
+    struct flow *flow = call->flow;
+    holes_grow_edges(list, known);
+    flow->tail_length = edge_grow_backwards(flow_tail_bytes(table, flow, flow->tail_size),
+                                            flow->tail_length, most, flow->tail_end, known);
+}
+
+DEVICE_CALL void passed_fill_holes(const struct stage_call *call, struct hole_list *list, u32 most,
+                                   struct segment segment) {
+    flow_extend_tail(&call->context->engine_state->flows, call->flow, most,
+                     TEXT("")); // to today's array
+    for (u32 i = list->count; i-- > 0;) {
+        struct segment part = segment_within(segment, hole_at(list, i)->range);
+        struct segment sides[2];
+        if (!part.text.length)
+            continue;
+        holes_fill(list, hole_at(list, i), part, sides);
+        passed_grow_edges(call, list, most, part);
+        passed_grow_edges(call, list, most, sides[EDGE_BEFORE]);
+        passed_grow_edges(call, list, most, sides[EDGE_AFTER]);
+    }
+}
+
+// Returns false if the packet is dropped, for want of room to remember where it lies.
+DEVICE_CALL bool passed_update_holes(struct stage_call call, struct segment segment, u32 most) {
+    const struct flow_table *table = &call.context->engine_state->flows;
+    struct flow *flow = call.flow;
+    struct lessee lessee = lessee_of(table, call.turn);
+    struct hole_list *list = flow->has_tail_end ? passed_open_holes(&call, &lessee)
+                                                : passed_pick_up(&call, &lessee, segment.seq);
+    if (flow->has_holes)
+        passed_drop_holes(&stage_flow_extension(&call)->holes, list,
+                          flow->tail_end - MOST_SKIP_BYTES, false);
+    struct seq_range gap = {flow->tail_end, seq_max(flow->tail_end, segment.seq)};
+    if (passed_adds_hole(flow, list, segment)) {
+        bool allowed = passed_allows_gap(list, gap.end - gap.begin);
+        struct hole_list *roomy = allowed ? passed_make_room(&call, &lessee, list, true) : NULL;
+        if (!roomy) {
+            passed_close_holes(&call, &lessee, list);
+            if (allowed || flow->opened)
+                filters_undecided(&call, pipeline_of(&call)->content_filters,
+                                  allowed ? CAUSE_NO_BUFFER : CAUSE_GAP, false);
+            if (call.packet->outcome.verdict)
+                return false;
+            roomy = passed_pick_up(&call, &lessee, segment.seq);
+        } else if (!range_is_empty(gap)) {
+            holes_add(roomy, gap, flow_tail(table, flow), TEXT(""));
+            flow->tail_end = gap.end;
+            flow->tail_length = 0;
+        }
+        list = roomy;
+    }
+    if (list) {
+        passed_fill_holes(&call, list, most, segment);
+        holes_grow_edges(list, segment_from(segment, flow->tail_end));
+    }
+    passed_close_holes(&call, &lessee, list);
+    return true;
+}
+
+// After all of the pipeline's filters have let a segment with payload through.
+DEVICE_CALL void content_note_passed(struct stage_call call) {
+    enum { LOOK_BACK_BITS = 28 }; // how often holes are checked for their age
+    const struct flow_table *table = &call.context->engine_state->flows;
+    struct flow *flow = call.flow;
+    struct segment segment = packet_segment(call.packet);
+    u32 most = call.context->program->tail_bytes;
+    if (packet_truncated(call.packet)) { // by a capture, so what is missing will never come
+        content_forget(call);
+        flow->has_tail_end = true;
+        flow->tail_end = packet_data_end_seq(call.packet);
+        return;
+    }
+    bool in_order = flow->has_tail_end && segment.seq == flow->tail_end;
+    bool touches_holes =
+        flow->has_holes &&
+        (flow->tail_length < most || (segment.seq ^ segment_end(segment)) >> LOOK_BACK_BITS);
+    if ((!in_order || touches_holes) && !passed_update_holes(call, segment, most))
+        return;
+    if (segment_covers(segment, flow->tail_end))
+        flow_extend_tail(table, flow, most, segment_from(segment, flow->tail_end).text);
+}

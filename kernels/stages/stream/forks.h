@@ -1,0 +1,110 @@
+// A server that refuses a request with "Expect: 100-continue" may keep the connection, and then
+// reads the next request where the body would have been. The client's side does not show which
+// happened, so the stream forks and is read both ways.
+//
+// The stream itself is always the fork that is furthest behind. One that meets bytes that a server
+// would refuse is dropped, and two that come to the same place become one.
+#pragma once
+
+#include "kernels/stages/stream/reader.h"
+
+// Moves a place past a body, or as far as sequence numbers allow.
+DEVICE void skip_body(u32 *next, u32 *steps_left, u64 bytes) {
+    u64 steps = bytes < MOST_SKIP_BYTES ? 0 : bytes / SKIP_STEP_BYTES - 1;
+    *next += (u32)(bytes - steps * SKIP_STEP_BYTES);
+    *steps_left = steps >> 32 ? ~0U : (u32)steps; // that is 2 EiB, and so for ever
+}
+
+DEVICE struct fork *reading_forks(const struct reading *reading) {
+    return stage_flow_extension(&reading->call)->forks;
+}
+
+DEVICE struct fork fork_of_stream(const struct stream *stream) {
+    struct fork fork = {stream->chunks, stream->next, stream->steps_left};
+    if (stream->mode != STREAM_CHUNKS) {
+        fork.chunks.size = 0;
+        fork.chunks.state = CHUNKS_ENDED;
+    }
+    return fork;
+}
+
+DEVICE void stream_become(struct stream *stream, struct fork fork) {
+    stream->mode = fork.chunks.state == CHUNKS_ENDED ? STREAM_MESSAGES : STREAM_CHUNKS;
+    stream->chunks = fork.chunks;
+    stream->next = fork.next;
+    stream->steps_left = fork.steps_left;
+    stream->pending = stream->wanted = 0;
+}
+
+DEVICE bool forks_are_equal(struct fork a, struct fork b) {
+    return a.next == b.next && a.steps_left == b.steps_left && a.chunks.size == b.chunks.size &&
+           a.chunks.state == b.chunks.state;
+}
+
+// There must be one.
+DEVICE struct fork *reading_nearest_fork(const struct reading *reading) {
+    struct fork *forks = reading_forks(reading);
+    struct fork *nearest = forks;
+    for (u32 i = 1; i < reading->stream->fork_count; i++)
+        nearest = seq_before(forks[i].next, nearest->next) ? forks + i : nearest;
+    return nearest;
+}
+
+// Gives up the way in which the stream is being read, for the nearest fork.
+DEVICE_CALL void stream_take_fork(struct reading *reading) {
+    struct fork *nearest = reading_nearest_fork(reading);
+    stream_become(reading->stream, *nearest);
+    *nearest = reading_forks(reading)[--reading->stream->fork_count];
+}
+
+// After the stream has moved on, while it has forks.
+DEVICE_CALL void stream_sort_forks(struct reading *reading) {
+    struct stream *stream = reading->stream;
+    while (stream->fork_count) {
+        struct fork *nearest = reading_nearest_fork(reading);
+        struct fork own = fork_of_stream(stream);
+        if (forks_are_equal(own, *nearest)) {
+            *nearest = reading_forks(reading)[--stream->fork_count];
+        } else if (seq_before(nearest->next, own.next)) {
+            stream_become(stream, *nearest);
+            *nearest = own;
+        } else {
+            return;
+        }
+    }
+}
+
+// The stream stands at the start of a body, which the fork takes for one. The stream goes on as if
+// there were none. Returns false if there is no room for the fork.
+DEVICE_CALL bool stream_fork(struct reading *reading, const struct http_head *head) {
+    struct stream *stream = reading->stream;
+    struct fork fork = fork_of_stream(stream);
+    if (head->chunked)
+        fork.chunks.state = CHUNK_SIZE_START;
+    else
+        skip_body(&fork.next, &fork.steps_left, head->body_length);
+
+    // Where the head itself stood in the place of chunks, its method has ruled those out.
+    struct fork *forks = reading_forks(reading);
+    struct fork unread = {fork.chunks, stream->last_start, 0};
+    unread.chunks.state = CHUNK_SIZE_START;
+    for (u32 i = 0; i < stream->fork_count; i++)
+        if (forks_are_equal(forks[i], unread) && byte_hex_value(head->method.bytes[0]) == 16)
+            forks[i] = forks[--stream->fork_count];
+    if (stream->fork_count == MAX_FORKS)
+        return false;
+    forks[stream->fork_count++] = fork;
+    return true;
+}
+
+// A short body and the request after it can read as one request with a strange method.
+DEVICE_CALL bool stream_runs_into_fork(const struct reading *reading, struct text text) {
+    const struct fork *nearest = reading_nearest_fork(reading);
+    u32 at = nearest->next - reading->stream->next;
+    if (!at || at >= text.length || nearest->steps_left || nearest->chunks.state != CHUNKS_ENDED)
+        return false;
+    struct text rest = text_from(text, at);
+    u32 blank = text_find(rest, ' ');
+    return blank < rest.length && http_starts_usual_method(text_before(rest, blank + 1)) &&
+           message_likeness(text_before(text, at)) < LIKE_START;
+}

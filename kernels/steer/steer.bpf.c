@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+//
+// The XDP program: packets that a pipeline takes go to the AF_XDP socket of their queue, and the
+// others to the host.
+#include <linux/bpf.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#include "kernels/abi/steering.h"
+
+struct {
+    __uint(type, BPF_MAP_TYPE_XSKMAP);
+    __type(key, u32);
+    __type(value, u32);
+} sockets SEC(".maps");
+
+// The start of the compiled program, a word an entry.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __type(key, u32);
+    __type(value, u64);
+} words SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, STEERING_SETS);
+    __type(key, u32);
+    __type(value, struct steering_rules);
+} rules SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, STEERING_COUNTER_COUNT);
+    __type(key, u32);
+    __type(value, u64);
+} counters SEC(".maps");
+
+// The accessors of kernels/net/access.h. Helper calls check their own bounds, which spares
+// the verifier from proving them for every stack of headers.
+typedef struct xdp_md *frame_ref;
+typedef u32 tables_ref;
+
+// Linux 6.1 takes a loop whose counter is spilled to the stack for an endless one.
+#define BOUNDED _Pragma("unroll")
+
+// A global function's result is unknown to the verifier. Paths that differ only in the offset they
+// have reached then look alike to it, and it follows one instead of all their combinations.
+DEVICE_CALL u32 untracked(u32 value) {
+    __asm__ volatile("" : "+r"(value));
+    return value;
+}
+
+DEVICE u32 frame_u8(frame_ref frame, u32 offset) {
+    u8 value = 0;
+    bpf_xdp_load_bytes(frame, offset, &value, sizeof value);
+    return value;
+}
+
+DEVICE u32 frame_u16(frame_ref frame, u32 offset) {
+    u16 value = 0;
+    bpf_xdp_load_bytes(frame, offset, &value, sizeof value);
+    return bpf_ntohs(value);
+}
+
+DEVICE u32 frame_u32(frame_ref frame, u32 offset) {
+    u32 value = 0;
+    bpf_xdp_load_bytes(frame, offset, &value, sizeof value);
+    return bpf_ntohl(value);
+}
+
+DEVICE u64 table_word(tables_ref tables, u32 offset) {
+    u32 index = tables + offset / sizeof(u64);
+    const u64 *word = bpf_map_lookup_elem(&words, &index);
+    return word ? *word : 0;
+}
+
+#include "kernels/net/match.h"
+
+// These are global so that the verifier checks each once, not once for each caller's path.
+DEVICE_CALL int steer_parse(struct xdp_md *frame, struct headers *headers) {
+    u32 length = bpf_xdp_get_buff_len(frame);
+    struct parser parser = {frame, 0, length, length, headers};
+    u32 type = 0;
+    if (headers && parse_ethernet(&parser, &type))
+        parse_from_type(&parser, type);
+    return 0;
+}
+
+DEVICE_CALL int steer_match(struct xdp_md *frame, const struct headers *headers, u32 tables,
+                            u32 match) {
+    return headers && match_holds(tables, match, frame, headers);
+}
+
+DEVICE_CALL int steer_takes(struct xdp_md *frame, u32 set) {
+    const struct steering_rules *own = bpf_map_lookup_elem(&rules, &set);
+    if (!own || own->take_all)
+        return true;
+    struct headers headers = {0};
+    steer_parse(frame, &headers);
+    BOUNDED for (u32 i = 0; i < MAX_PIPELINES; i++)
+        if (i < own->count && steer_match(frame, &headers, own->first_word, own->matches[i]))
+            return true;
+    return false;
+}
+
+DEVICE void count(u32 counter, u64 amount) {
+    u64 *value = bpf_map_lookup_elem(&counters, &counter);
+    if (value)
+        *value += amount;
+}
+
+SEC("xdp")
+int gpuwire_steer(struct xdp_md *frame) {
+    if (!steer_takes(frame, 0) || !steer_takes(frame, 1)) {
+        count(STEERING_TO_HOST, 1);
+        count(STEERING_TO_HOST_BYTES, bpf_xdp_get_buff_len(frame));
+        return XDP_PASS;
+    }
+    long action = bpf_redirect_map(&sockets, frame->rx_queue_index, XDP_DROP);
+    if (action != XDP_REDIRECT)
+        count(STEERING_NO_SOCKET, 1);
+    return (int)action;
+}
+
+char licence[] SEC("license") = "GPL";

@@ -1,0 +1,129 @@
+// What one thread does with runs of bytes, in the way that suits its device.
+#pragma once
+
+#include "gpuwire/device/threads.h"
+
+typedef u64 __attribute__((may_alias)) any_u64;
+
+DEVICE void bytes_copy(void *to, const void *from, u32 count) {
+    memcpy(to, from, count);
+}
+
+DEVICE void bytes_clear(void *bytes, u32 count) {
+    memset(bytes, 0, count);
+}
+
+// For a small record of whole u64. Compilers clear one with narrow stores, or with `rep stos`.
+DEVICE void bytes_clear_words(void *record, u32 count) {
+    UNROLLED
+    for (u32 i = 0; i < count / sizeof(u64); i++)
+        ((any_u64 *)record)[i] = 0;
+}
+
+// From and to any type whose address is a multiple of eight.
+DEVICE struct vec16 vec16_pack(const u8 *bytes) {
+    struct vec16 vec16 = {((const any_u64 *)bytes)[0], ((const any_u64 *)bytes)[1]};
+    return vec16;
+}
+
+DEVICE void vec16_unpack(u8 *bytes, struct vec16 vec16) {
+    ((any_u64 *)bytes)[0] = vec16.low;
+    ((any_u64 *)bytes)[1] = vec16.high;
+}
+
+#ifdef __CUDACC__
+
+// The top bit of each byte that is zero.
+DEVICE u32 word_zero_bytes(u32 word) {
+    return ~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
+}
+
+// A bit for each of the eight bytes that is zero.
+DEVICE u32 words_zero_bits(u32 low, u32 high) {
+    return __dp4a(word_zero_bytes(low), 0x08040201U,
+                  __dp4a(word_zero_bytes(high), 0x80402010U, 0U)) >>
+           7;
+}
+
+// Returns `length` where the byte is absent. Each dependent load costs some 30 cycles, so the
+// search takes whole vec16s: those that the bytes touch must be readable.
+DEVICE_CALL u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
+    u32 pattern = wanted * 0x01010101U;
+    u32 skew = (u64)bytes % VEC16_BYTES;
+    const uint4 *vectors = (const uint4 *)(bytes - skew);
+    u32 within = ~0U << skew;
+    ROLLED
+    for (u32 at = 0; length && at < skew + length; at += VEC16_BYTES, within = ~0U) {
+        uint4 words = *vectors++;
+        u32 found = (words_zero_bits(words.x ^ pattern, words.y ^ pattern) |
+                     words_zero_bits(words.z ^ pattern, words.w ^ pattern) << 8) &
+                    within;
+        if (found)
+            return min_u32(at + __ffs((int)found) - 1 - skew, length);
+    }
+    return length;
+}
+
+// The words from offset `first` on, of `length` bytes at any address. What lies outside those reads
+// as anything. The count must be a constant, and the length not 0.
+DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length, int first) {
+    int skew = (int)((u64)bytes % sizeof(u32));
+    const u32 *aligned = (const u32 *)(bytes - skew);
+    u32 last = (skew + length - 1) / sizeof(u32);
+    u32 index = (skew + first) >> 2;
+    u32 low = aligned[min_u32(index, last)];
+    UNROLLED
+    for (u32 i = 0; i < count; i++) {
+        u32 high = aligned[min_u32(index + i + 1, last)];
+        words[i] = __funnelshift_r(low, high, 8 * (skew + first));
+        low = high;
+    }
+}
+
+// Between any two addresses, where memcpy would go byte by byte.
+DEVICE_CALL void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
+    enum { WORDS = VEC16_BYTES / sizeof(u32) };
+    ROLLED
+    for (u32 at = 0; at < count;) {
+        u32 words[WORDS];
+        bytes_load_words(words, WORDS, from, count, (int)at);
+        u32 step = min_u32(count - at, VEC16_BYTES - (u64)(to + at) % sizeof(u32));
+        if (step == VEC16_BYTES) {
+            UNROLLED
+            for (u32 i = 0; i < WORDS; i++)
+                ((u32 *)(to + at))[i] = words[i];
+        } else {
+            UNROLLED
+            for (u32 i = 0; i < VEC16_BYTES; i++)
+                if (i < step)
+                    to[at + i] = words[i / sizeof(u32)] >> 8 * (i % sizeof(u32));
+        }
+        at += step;
+    }
+}
+
+#else
+
+DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
+    const u8 *found = memchr(bytes, wanted, length);
+    return found ? (u32)(found - bytes) : length;
+}
+
+DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length, int first) {
+    int size = (int)(count * sizeof *words);
+    if (first >= 0 && first + size <= (int)length) {
+        memcpy(words, bytes + first, size);
+        return;
+    }
+    int begin = first > 0 ? first : 0;
+    int end = first + size < (int)length ? first + size : (int)length;
+    memset(words, 0, size);
+    if (begin < end)
+        memcpy((u8 *)words + (begin - first), bytes + begin, end - begin);
+}
+
+DEVICE void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
+    memcpy(to, from, count);
+}
+
+#endif

@@ -1,0 +1,91 @@
+// The ones'-complement sum of RFC 1071, as a big-endian number of 16 bits.
+#pragma once
+
+#include "gpuwire/device/threads.h"
+
+DEVICE u32 sum_fold(u64 sum) {
+    u32 half = (sum + (sum >> 32 | sum << 32)) >> 32; // the low halves carry into the high ones
+    return (half + (half >> 16 | half << 16)) >> 16;
+}
+
+DEVICE u32 sum_swap(u32 sum) {
+    return (sum >> 8 | sum << 8) & 0xffff;
+}
+
+// For an even number of header bytes, on one thread.
+DEVICE u32 sum_header(const u8 *bytes, u32 length) {
+    u32 sum = 0;
+    for (u32 i = 0; i < length; i += 2)
+        sum += (u32)bytes[i] << 8 | bytes[i + 1];
+    return sum_fold(sum);
+}
+
+#ifdef __CUDACC__
+
+// The bytes of the word at offset `at` that lie in [begin, end).
+DEVICE u32 sum_masked_word(u32 word, u32 at, u32 begin, u32 end) {
+    u32 below = begin > at ? min_u32(begin - at, 4) : 0;
+    u32 above = at + 4 > end ? min_u32(at + 4 - end, 4) : 0;
+    return word & __funnelshift_lc(0, ~0U, 8 * below) & __funnelshift_rc(~0U, 0, 8 * above);
+}
+
+// The threads read neighbouring aligned vec16s, which staging always copies whole, and mask off
+// what lies outside. Starting at an odd address swaps the sum's bytes (RFC 1071 section 2B).
+DEVICE u32 sum_bytes(struct tile tile, const u8 *bytes, u32 length) {
+    u32 begin = (u64)bytes % sizeof(uint4);
+    u32 end = begin + length;
+    u64 sum = 0;
+    for (u32 at = tile.lane * sizeof(uint4); at < end; at += tile.width * sizeof(uint4)) {
+        uint4 words = *(const uint4 *)(bytes - begin + at);
+        if (at < begin || at + sizeof(uint4) > end) {
+            words.x = sum_masked_word(words.x, at, begin, end);
+            words.y = sum_masked_word(words.y, at + 4, begin, end);
+            words.z = sum_masked_word(words.z, at + 8, begin, end);
+            words.w = sum_masked_word(words.w, at + 12, begin, end);
+        }
+        sum += (u64)words.x + words.y + words.z + words.w;
+    }
+    u32 total = sum_fold(tile_sum(tile, sum_fold(sum)));
+    return begin % 2 ? total : sum_swap(total);
+}
+
+#else
+
+typedef u32 sum_vector __attribute__((vector_size(32)));
+
+// An element gains under 2^17 a round, and the longest frame takes 2^13 rounds: no overflow.
+VECTORISED static u64 sum_vectors(const u8 *bytes, u32 count) {
+    sum_vector sums = {0};
+    for (u32 i = 0; i < count; i++) {
+        sum_vector words;
+        memcpy(&words, bytes + i * sizeof words, sizeof words);
+        sums += (words & 0xffff) + (words >> 16);
+    }
+    u64 sum = 0;
+    for (u32 i = 0; i < sizeof sums / sizeof sums[0]; i++)
+        sum += sums[i];
+    return sum;
+}
+
+DEVICE u32 sum_bytes(struct tile tile, const u8 *bytes, u32 length) {
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "words are summed little-endian");
+    (void)tile;
+    u32 at = length - length % sizeof(sum_vector);
+    u64 sum = at ? sum_vectors(bytes, at / sizeof(sum_vector)) : 0;
+    u64 word = 0;
+    for (; at + sizeof word <= length; at += sizeof word) {
+        memcpy(&word, bytes + at, sizeof word);
+        sum += (u32)word + (word >> 32);
+    }
+    if (length < sizeof word) {
+        for (; at < length; at++)
+            sum += (u32)bytes[at] << (at % 2 * 8);
+    } else if (at < length) { // the last word overlaps those before it
+        memcpy(&word, bytes + length - sizeof word, sizeof word);
+        word >>= 8 * (sizeof word - (length - at));
+        sum += (u32)word + (word >> 32);
+    }
+    return sum_swap(sum_fold(sum));
+}
+
+#endif

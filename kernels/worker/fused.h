@@ -1,0 +1,106 @@
+// The step of a fused worker: poll, receive a batch from one queue, judge it, send it, and publish
+// the indices.
+#pragma once
+
+#include "kernels/worker/worker.h"
+
+// Reclaiming costs a trip across PCIe, which waiting packets pay only if there is much to reclaim
+// or they need the room.
+DEVICE bool fused_choose_reclaim(struct worker *worker) {
+    struct worker_config *config = &worker->config;
+    u32 count = worker->plan.count;
+    bool any = false;
+    for (u32 i = 0; i < config->queue_count; i++) {
+        struct queue *queue = &config->queues[i];
+        if (!count || queue->completed >= BATCH_SIZE / 2 ||
+            worker_packets_for_room(worker, queue_send_room(queue, 0)) < count)
+            queue->moves.reclaimed = queue->completed;
+        any |= queue->moves.reclaimed != 0;
+    }
+    return any;
+}
+
+// `drain_commanded` must date from before the poll, or a packet that arrived just ahead of the
+// order could be missed.
+DEVICE void fused_plan_step(struct worker *worker, bool drain_commanded) {
+    const struct worker_config *config = &worker->config;
+    u32 least_room = ~0U;
+    bool drained = drain_commanded && (config->repeatable || schedules_empty(&config->schedules));
+    worker_attend(worker);
+    for (u32 i = 0; i < config->queue_count; i++) {
+        const struct queue *queue = &config->queues[i];
+        least_room = min_u32(least_room, queue_room_for_waiting_source(queue, queue->completed));
+        drained &= !queue->arrived && !queue_in_flight(queue);
+    }
+    worker_choose_source(worker, worker_packets_for_room(worker, least_room));
+    worker->plan.reclaim = fused_choose_reclaim(worker);
+    worker_aim_at(worker, worker->wanted_generation, true);
+    worker_finish_plan(worker, drained);
+}
+
+// Returns the number of packets.
+DEVICE u32 fused_handle_batch(struct worker *worker) {
+    struct worker_config *config = &worker->config;
+    struct step_plan *plan = &worker->plan;
+    struct batch *batch = &worker->batch;
+    struct queue *source = &config->queues[plan->source];
+
+    FOR_EACH_THREAD(i, plan->count)
+    queue_receive(source, i, &batch->packets[i], worker->now_ns);
+    schedules_give_way(&config->schedules);
+    u32 count = staging_load(&worker->staging, batch, plan->count, config->program->needs_flows);
+
+    process_batch(&worker->context, batch, count);
+    if (schedules_are_replayed(config))
+        schedules_rehearse(config, batch, count);
+    FOR_EACH_THREAD(i, count)
+    transmit_admit(config, &batch->packets[i], &plan->egress);
+    block_sync();
+
+    worker_transmit(worker, count);
+    FOR_EACH_THREAD(i, count) {
+        const struct packet *packet = &batch->packets[i];
+        if (events_wanted(&config->events))
+            events_record(&config->events, i, packet);
+        if (taps_watch(&config->taps))
+            taps_see(&worker->context, packet);
+        if (!transmit_keeps_buffer(packet))
+            queue_release(source, packet->buffer);
+    }
+    if (thread_is_leader()) {
+        source->moves.received = count;
+        worker->batch_limit = worker_next_batch_limit(worker->batch_limit, plan->count, count);
+    }
+    return count;
+}
+
+// Every thread calls it, and gets the same answer.
+DEVICE enum step fused_step(struct worker *worker) {
+    struct worker_config *config = &worker->config;
+    const struct step_plan *plan = &worker->plan;
+    bool drain_commanded = thread_is_leader() && worker->command == COMMAND_DRAIN;
+    worker_poll(worker);
+    block_sync();
+    if (thread_is_leader())
+        fused_plan_step(worker, drain_commanded);
+    block_sync();
+
+    enum step step = (enum step)plan->step;
+    if (plan_has_work(plan)) {
+        for (u32 i = 0; plan->reclaim && i < config->queue_count; i++)
+            transmit_reclaim(config, &config->queues[i]);
+        u32 count = plan->count ? fused_handle_batch(worker) : 0;
+        block_sync();
+        if (thread_is_leader()) {
+            worker_publish_moves(worker);
+            worker_note_latency(worker, count, worker->now_ns);
+        }
+        // Counting comes after the doorbell, where no packet waits for it.
+        FOR_EACH_THREAD(i, count)
+        count_packet(&worker->context, &worker->batch.packets[i]);
+        block_sync();
+    }
+    step = worker_serve_schedules(worker, step);
+    worker_finish_step(worker);
+    return step;
+}

@@ -1,0 +1,68 @@
+#include "kernels/abi/gpu_kernels.h"
+
+#include "kernels/tx/timer.h"
+#include "kernels/worker/fused.h"
+#include "kernels/worker/part.h"
+#include "kernels/worker/watchdog.h"
+
+// Frames are staged from the first 128-byte boundary after the last queue.
+static constexpr __host__ __device__ u32 worker_state_bytes(u32 queues) {
+    return (sizeof(struct worker) - (MAX_WORKER_QUEUES - queues) * sizeof(struct queue) + 127) /
+           128 * 128;
+}
+
+static_assert(offsetof(struct worker, config.queues) + sizeof(worker_config::queues) + VEC16_BYTES >
+                  sizeof(struct worker),
+              "the queues come last");
+
+// Two kernels, so that neither has its registers allotted for the other.
+template <bool IN_PARTS>
+static __global__ void __launch_bounds__(WORKER_THREADS, 1)
+    run_workers(const struct worker_config *configs, u32 shared_bytes) {
+    if (blockIdx.x == gridDim.x - 1 && configs[0].schedules.timed_workers) {
+        timer_run(configs, configs[0].schedules.timed_workers);
+        return;
+    }
+    struct worker *worker = (struct worker *)shared_memory;
+    const u32 *config = (const u32 *)&configs[blockIdx.x];
+    FOR_EACH_THREAD(i, offsetof(struct worker, config) / sizeof(u32))
+    ((u32 *)worker)[i] = 0;
+    FOR_EACH_THREAD(i, sizeof(struct worker_config) / sizeof(u32))
+    ((u32 *)&worker->config)[i] = config[i];
+
+    block_sync();
+    if (worker->config.role == ROLE_WATCHDOG) {
+        watchdog_run(&worker->config);
+        return;
+    }
+    if (thread_is_leader()) {
+        u32 taken = worker_state_bytes(worker->config.described_queues);
+        worker->staging = {shared_memory + taken, shared_bytes - taken, worker->config.spill,
+                           worker->config.turnstile};
+        worker_begin(worker);
+    }
+    block_sync();
+    while ((IN_PARTS ? part_step(worker) : fused_step(worker)) != STEP_LAST) {
+    }
+    worker_end(worker);
+}
+
+const void *gpu_worker_kernel(bool in_parts) {
+    return in_parts ? (const void *)run_workers<true> : (const void *)run_workers<false>;
+}
+
+static __global__ void read_clock(u64 *now_ns) {
+    *now_ns = clock_steady_ns();
+}
+
+const void *gpu_clock_kernel(void) {
+    return (const void *)read_clock;
+}
+
+u32 gpu_worker_state_bytes(void) {
+    return worker_state_bytes(MAX_WORKER_QUEUES);
+}
+
+#ifdef OWN_STAGES_PATH
+#include "kernels/stages/own_gpu.h"
+#endif

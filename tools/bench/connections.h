@@ -1,0 +1,65 @@
+// Whole TCP connections as a client sends them, in rounds of 20 packets.
+//
+// An HTTP round is a SYN and two POST requests with text bodies, in 19 full segments. A TLS round
+// is two connections, each a SYN, a ClientHello and text in 9 segments. The last segment carries
+// the FIN. One message in a hundred is meant to be blocked, and is the last of its connection.
+#pragma once
+
+#include "tools/bench/messages.h"
+
+enum {
+    ROUND_PACKETS = 20,
+    ROUND_CYCLE = 200, // so many rounds hold each kind of offence in its proportion
+    FRAME_SIZE_IMIX = 0,
+    LEAST_FRAME_SIZE = 64,
+    LEAST_WHOLE_MESSAGE_FRAME_SIZE = 160,
+    MOST_FRAME_SIZE = 9216,
+};
+
+enum traffic_kind {
+    TRAFFIC_HTTP,      // from 198.18.0.0/16; the blocked requests are for /admin
+    TRAFFIC_MIXED,     // half TLS, from anywhere; blocked by path, host, server name or content
+    TRAFFIC_ONE_FLOW,  // HTTP rounds that go on with one connection; none is blocked
+    TRAFFIC_NEW_FLOWS, // each packet is a connection, with SYN, payload and FIN; none is blocked
+    TRAFFIC_REQUESTS,  // each segment is a request
+    TRAFFIC_NEAR_MISS, // mixed, with bodies that are made of near misses of listed literals
+};
+
+extern const char *const traffic_kind_names[];
+
+struct blocked_tally {
+    u64 messages;
+    u64 frames;           // from the one that shows the offence to the end of the connection
+    u64 unsearched_bytes; // of their payload, which a content filter after the others never sees
+};
+
+// What has been generated.
+struct generated {
+    u64 flows, frames, bytes, payload_bytes;
+    u64 requests, hellos;
+    u64 split_heads; // that take more than a segment
+    struct blocked_tally blocked[OFFENCE_END];
+};
+
+struct connection_writer {
+    enum traffic_kind kind;
+    u32 frame_size;
+    u32 first_round, end_round;
+    struct generated *generated;
+
+    u32 round;
+    u8 *frames[ROUND_PACKETS]; // where the round's go
+    u32 lengths[ROUND_PACKETS];
+
+    u32 address, port, server_port;
+    u32 first_sequence, next_sequence;
+    u8 message[ROUND_PACKETS / 2 * MOST_FRAME_SIZE + HEAD_MAX_BYTES];
+};
+
+// With `round` and `frames` set, and the rounds in their order. Sets `lengths`.
+void connections_write_round(struct connection_writer *writer);
+
+u32 connections_longest_frame(u32 frame_size);
+
+// Makes a frame of TRAFFIC_NEW_FLOWS another connection's.
+void connection_renew(u8 *frame);

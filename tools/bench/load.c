@@ -1,0 +1,227 @@
+#include "tools/bench/load.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/threads.h"
+
+enum { BURST = 512, LEAD_MS = 5, STALL_S = 10 };
+
+// What the threads of one trial share.
+struct run {
+    struct load *load;
+    enum pace_kind pace;
+    u64 start_ns;
+    atomic_bool abandoned; // at a loss, where that ends the trial
+    atomic_bool give_up;
+    atomic_uint finished;
+};
+
+struct __attribute__((aligned(128))) player {
+    struct thread thread;
+    struct run *run;
+    u32 index;
+    _Atomic u64 returned;
+    u64 packets, bytes, finished_ns;
+    struct histogram latency;
+};
+
+static u64 *due_time(const struct load_queue *queue, u64 buffer) {
+    return &queue->due_ns[(buffer - (u64)queue->traffic.buffers) >> queue->slot_shift];
+}
+
+// Returns whether the queue has more to offer.
+static bool offer_next(struct player *player, struct load_queue *queue) {
+    struct run *run = player->run;
+    const struct traffic *traffic = &queue->traffic;
+    u64 now = monotonic_ns();
+    if (now < run->start_ns || run->abandoned)
+        return !run->abandoned;
+    u32 at_home = queue->most_away - (u32)(queue->offered - queue->returned);
+    struct offer offer =
+        pace_next(&queue->pace, now - run->start_ns, min_u32(ring_room(&queue->end.rx), at_home),
+                  BURST, traffic->count - queue->cursor, traffic->count);
+    bool renews = run->load->model->shape.kind == TRAFFIC_NEW_FLOWS;
+    for (u32 i = 0; i < offer.count; i++) {
+        struct plain_descriptor descriptor = traffic->descriptors[queue->cursor];
+        *due_time(queue, descriptor.buffer) = run->start_ns + offer_due_ns(&queue->pace, offer, i);
+        if (renews)
+            connection_renew((u8 *)descriptor.buffer);
+        host_end_offer(&queue->end, descriptor,
+                       traffic->origins ? &traffic->origins[queue->cursor]
+                                        : &(struct plain_origin){0});
+        player->bytes += descriptor.length;
+        queue->cursor = queue->cursor + 1 < traffic->count ? queue->cursor + 1 : 0;
+    }
+    host_end_publish_offers(&queue->end);
+    queue->offered += offer.count;
+    player->packets += offer.count;
+    if (queue->pace.lost && queue->pace.stop_at_loss)
+        run->abandoned = true;
+    return offer.more;
+}
+
+// The slots of both rings start with the buffer's address.
+static u32 take(struct player *player, struct load_queue *queue, struct ring *ring,
+                size_t slot_words, bool timed) {
+    u32 count = ring_filled(ring);
+    if (!count)
+        return 0;
+    u64 now = timed ? monotonic_ns() : 0;
+    for (u32 i = 0; timed && i < count; i++) {
+        u64 due =
+            *due_time(queue, ((u64 *)ring->slots)[((ring->next + i) & ring->mask) * slot_words]);
+        histogram_add(&player->latency, now > due ? now - due : 0);
+    }
+    host_consume(ring, count);
+    return count;
+}
+
+static void *play(void *argument) {
+    struct player *player = argument;
+    struct run *run = player->run;
+    const struct load *load = run->load;
+    struct backoff backoff = {0};
+    for (bool busy = true; busy && !run->give_up;) {
+        busy = false;
+        u64 returned = 0;
+        for (u32 i = player->index; i < load->queue_count; i += load->thread_count) {
+            struct load_queue *queue = &load->queues[i];
+            struct host_end *end = &queue->end;
+            queue->sent += take(player, queue, &end->tx,
+                                sizeof(struct plain_descriptor) / sizeof(u64), !load->time_returns);
+            queue->returned += take(player, queue, &end->free, 1, load->time_returns);
+            busy |= offer_next(player, queue) || queue->returned != queue->offered;
+            returned += queue->returned;
+        }
+        // A lap is not timed, and its workers may be more threads than there are cores.
+        if (run->pace == PACE_LAP)
+            backoff_after(&backoff, returned != player->returned);
+        atomic_store_explicit(&player->returned, returned, memory_order_relaxed);
+    }
+    player->finished_ns = monotonic_ns();
+    run->finished++;
+    return NULL;
+}
+
+static bool supervise(struct run *run, const struct player *players, struct engine *engine,
+                      struct error *error) {
+    u64 returned = 0;
+    u64 progress_ns = monotonic_ns();
+    while (run->finished < run->load->thread_count) {
+        sleep_ns(10 * NS_PER_MS);
+        u64 total = 0;
+        for (u32 i = 0; i < run->load->thread_count; i++)
+            total += players[i].returned;
+        if (total != returned)
+            progress_ns = monotonic_ns();
+        returned = total;
+        if (!engine_check(engine, error))
+            return false;
+        if (monotonic_ns() - progress_ns > STALL_S * NS_PER_S)
+            return fail(error, "no buffer has come back for %d s", STALL_S);
+    }
+    return true;
+}
+
+bool load_run(struct load *load, struct engine *engine, struct trial *trial, struct error *error) {
+    struct run run = {load, trial->pace, monotonic_ns() + LEAD_MS * NS_PER_MS};
+    for (u32 i = 0; i < load->queue_count; i++)
+        load->queues[i].pace = trial_pace(trial, i, load->queue_count);
+
+    struct player *players = allocate_lines(load->thread_count, sizeof *players);
+    bool sound = true;
+    for (u32 i = 0; sound && i < load->thread_count; i++) {
+        players[i].run = &run;
+        players[i].index = i;
+        sound = thread_start(&players[i].thread, "gw-load", play, &players[i], error);
+    }
+    sound = sound && supervise(&run, players, engine, error);
+    run.give_up = true;
+
+    u64 finished_ns = run.start_ns + 1;
+    for (u32 i = 0; i < load->thread_count; i++) {
+        thread_join(&players[i].thread);
+        trial->packets += players[i].packets;
+        trial->bytes += players[i].bytes;
+        histogram_merge(&trial->latency, &players[i].latency);
+        if (players[i].finished_ns > finished_ns)
+            finished_ns = players[i].finished_ns;
+    }
+    for (u32 i = 0; i < load->queue_count; i++)
+        trial->lost += load->queues[i].pace.lost;
+    trial->elapsed = (double)(finished_ns - run.start_ns) / NS_PER_S;
+    free(players);
+    return sound;
+}
+
+struct builder_thread {
+    struct thread thread;
+    struct load *load;
+    u32 index, count;
+};
+
+static void *build_traffic(void *argument) {
+    const struct builder_thread *self = argument;
+    struct load *load = self->load;
+    for (u32 i = self->index; i < load->queue_count; i += self->count) {
+        struct load_queue *queue = &load->queues[i];
+        traffic_build(&queue->traffic, load->model, i, load->port);
+        // Buffers may return out of order, and one that is renewed must be at home by then.
+        u32 shift = load->model->shape.kind == TRAFFIC_NEW_FLOWS;
+        queue->most_away = min_u32(queue->traffic.count >> shift, LOAD_FREE_SLOTS);
+    }
+    return NULL;
+}
+
+static bool build_all_traffic(struct load *load, struct error *error) {
+    u32 count = min_u32(load->queue_count, usable_cpu_count());
+    struct builder_thread *builders = allocate(count, sizeof *builders);
+    bool sound = true;
+    for (u32 i = 0; sound && i < count; i++) {
+        builders[i] = (struct builder_thread){.load = load, .index = i, .count = count};
+        sound = thread_start(&builders[i].thread, "gw-load", build_traffic, &builders[i], error);
+    }
+    for (u32 i = 0; i < count; i++)
+        thread_join(&builders[i].thread);
+    free(builders);
+    return sound;
+}
+
+bool load_create(struct load *load, struct error *error) {
+    struct plain_shape shape = {LOAD_RX_SLOTS, LOAD_TX_SLOTS, LOAD_FREE_SLOTS,
+                                load->model->needs_origins};
+    size_t queue_bytes = traffic_buffer_bytes(load->model);
+    if (!traffic_fits(load->model, load->queue_count, error))
+        return false;
+    queue_map_init(&load->queue_map, load->queue_count);
+    load->queues = allocate_lines(load->queue_count, sizeof *load->queues);
+    load->buffers.bytes = queue_bytes * load->queue_count;
+    load->buffers.start = queue_map_map(&load->queue_map, load->buffers.bytes, error);
+    if (!load->buffers.start)
+        return false;
+    for (u32 i = 0; i < load->queue_count; i++) {
+        struct load_queue *own = &load->queues[i];
+        own->traffic.buffers = (u8 *)load->buffers.start + i * queue_bytes;
+        own->slot_shift = load->model->shape.slot_shift;
+        own->due_ns = allocate(queue_bytes >> own->slot_shift, sizeof *own->due_ns);
+        struct queue queue;
+        if (!host_end_create(&own->end, &queue, shape, &load->queue_map, error))
+            return false;
+        queue.buffers_begin = (u64)own->traffic.buffers;
+        queue.buffers_end = queue.buffers_begin + queue_bytes;
+        if (queue_map_add_queue(&load->queue_map, i, &queue, error) < 0)
+            return false;
+    }
+    return build_all_traffic(load, error);
+}
+
+void load_free(struct load *load) {
+    for (u32 i = 0; load->queues && i < load->queue_count; i++) {
+        traffic_free(&load->queues[i].traffic);
+        free(load->queues[i].due_ns);
+    }
+    free(load->queues);
+    queue_map_free(&load->queue_map);
+}

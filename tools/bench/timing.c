@@ -1,0 +1,215 @@
+#include "tools/bench/timing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/stats/snapshot.h"
+#include "tools/bench/watcher.h"
+
+enum { STREAMS = 64, GPU_QUEUES = 8, LEAD_MS = 10 };
+
+struct timing_bench {
+    const struct bench_request *request;
+    struct device device;
+    struct traffic_model model;
+    u32 queue_count, slot_bytes;
+    struct queue_map queue_map;
+    struct watcher *watchers;
+    struct engine *engine;
+
+    double flat_out_rate, rate; // packets a second; the first is 0 where a rate was given
+    u64 bytes;                  // of one lap of the first queue
+    struct timing_tally tally;  // of the last trial
+};
+
+// An eCPRI message of type 0, I/Q data, whose PC_ID is the stream.
+static u32 make_frame(const struct timing_bench *bench, u32 number, u8 *frame) {
+    const struct frame *captured = bench->model.frames.data;
+    size_t count = VECTOR_COUNT(&bench->model.frames, struct frame);
+    if (count) {
+        memcpy(frame, captured[number % count].bytes, captured[number % count].length);
+        return captured[number % count].length;
+    }
+    u32 payload = bench->request->shape.frame_size - ETHERNET_BYTES - 4;
+    const u8 ethernet[] = {2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0xae, 0xfe};
+    const u8 ecpri[] = {0x10, 0, payload >> 8, payload, 0, number % STREAMS, number / STREAMS,
+                        0x80};
+    memcpy(frame, ethernet, sizeof ethernet);
+    memcpy(frame + sizeof ethernet, ecpri, sizeof ecpri);
+    return bench->request->shape.frame_size;
+}
+
+static u32 first_scheduled_port(const struct spec *spec) {
+    u32 pipeline = 0;
+    while (!spec->program->pipelines[pipeline].schedule)
+        pipeline++;
+    return spec->pipelines[pipeline].from;
+}
+
+static bool add_queue(struct timing_bench *bench, u32 index, struct error *error) {
+    const struct spec *spec = bench->request->spec;
+    struct watcher *watcher = &bench->watchers[index];
+    struct plain_shape shape = {WATCHER_FRAMES, WATCHER_TX_SLOTS, WATCHER_FRAMES, false, true};
+    size_t buffer_bytes = (size_t)WATCHER_FRAMES * bench->slot_bytes;
+    u8 *buffers = queue_map_map(&bench->queue_map, buffer_bytes, error);
+    struct queue queue;
+    if (!buffers || !host_end_create(&watcher->end, &queue, shape, &bench->queue_map, error))
+        return false;
+    queue.buffers_begin = (u64)buffers;
+    queue.buffers_end = queue.buffers_begin + buffer_bytes;
+    queue.dma.slot_bytes = bench->slot_bytes;
+    for (u32 i = 0; i < WATCHER_FRAMES; i++, buffers += bench->slot_bytes) {
+        u32 length = make_frame(bench, i * bench->queue_count + index, buffers);
+        watcher->frames[i] =
+            (struct plain_descriptor){(u64)buffers, length, first_scheduled_port(spec)};
+        bench->bytes += index ? 0 : length;
+    }
+    const struct schedule_options *options = schedule_options_of(spec->program, 0);
+    watcher->slots = spec->schedule_count == 1 && options->period_ns ? options : NULL;
+    for (u32 i = 0; i < spec->schedule_count; i++) {
+        size_t bytes = (size_t)schedule_slots(&spec->schedules[i]) * bench->slot_bytes;
+        const void *pool = queue_map_map(&bench->queue_map, bytes, error);
+        if (!pool || !queue_map_add_timed_queue(&bench->queue_map, index, i, &spec->schedules[i], 0,
+                                                (u64)pool, error))
+            return false;
+    }
+    return queue_map_add_queue(&bench->queue_map, index, &queue, error) == 0;
+}
+
+static bool start(struct timing_bench *bench, struct error *error) {
+    const struct bench_request *request = bench->request;
+    if (request->mlx5_rings)
+        return fail(error,
+                    "a schedule is timed on plain rings in host memory, which the CPU can watch");
+    if (!device_choose(request->device, &bench->device, error) ||
+        (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
+        return false;
+    device_announce(&bench->device);
+    u32 longest = request->capture ? 0 : request->shape.frame_size;
+    for (size_t i = 0; i < VECTOR_COUNT(&bench->model.frames, struct frame); i++)
+        longest = max_u32(longest, ((const struct frame *)bench->model.frames.data)[i].length);
+    bench->slot_bytes = round_up(longest + VEC16_BYTES, TRAFFIC_SLOT_BYTES);
+
+    // Each watcher needs a core to itself.
+    u32 usual = bench->device.kind == DEVICE_GPU ? min_u32(GPU_QUEUES, usable_cpu_count() / 2) : 1;
+    bench->queue_count = request->queues ? request->queues : max_u32(usual, 1);
+    bench->watchers = allocate_lines(bench->queue_count, sizeof *bench->watchers);
+    queue_map_init(&bench->queue_map, bench->queue_count);
+    for (u32 i = 0; i < bench->queue_count; i++)
+        if (!add_queue(bench, i, error))
+            return false;
+    bench->engine = engine_start(&bench->device, request->spec->program, &bench->queue_map, error);
+    return bench->engine;
+}
+
+static void add_tally(struct timing_tally *total, const struct timing_tally *part) {
+    total->offered += part->offered;
+    total->lost += part->lost;
+    total->sent += part->sent;
+    total->early += part->early;
+    total->off_slot += part->off_slot;
+    histogram_merge(&total->error, &part->error);
+    histogram_merge(&total->uncertainty, &part->uncertainty);
+}
+
+// A rate of 0 is flat out.
+static bool run_trial(struct timing_bench *bench, double rate, double seconds,
+                      struct error *error) {
+    u64 start_ns = host_tai_ns() + LEAD_MS * NS_PER_MS;
+    bool sound = true;
+    for (u32 i = 0; sound && i < bench->queue_count; i++) {
+        struct watcher *watcher = &bench->watchers[i];
+        memset(&watcher->tally, 0, sizeof watcher->tally);
+        watcher->interval_ns = rate > 0 ? 1e9 * bench->queue_count / rate : 0;
+        watcher->start_ns = start_ns;
+        watcher->duration_ns = (u64)(seconds * 1e9);
+        sound = thread_start(&watcher->thread, "gw-watcher", watcher_run, watcher, error);
+    }
+    memset(&bench->tally, 0, sizeof bench->tally);
+    for (u32 i = 0; i < bench->queue_count; i++) {
+        thread_join(&bench->watchers[i].thread);
+        add_tally(&bench->tally, &bench->watchers[i].tally);
+    }
+    if (!sound || !engine_check(bench->engine, error))
+        return false;
+    if (bench->tally.off_slot)
+        return fail(error, "%llu packets had a time between two slots", bench->tally.off_slot);
+    return bench->tally.sent ||
+           fail(error,
+                "no frame left on a schedule during the trial; a scheduled pipeline must take %s. "
+                "To measure the rate instead, leave the schedules out of a copy of the spec",
+                bench->model.frames.length ? "some of the capture's frames"
+                                           : "eCPRI frames (EtherType 0xaefe), or give a capture");
+}
+
+static double mean_frame_bytes(const struct timing_bench *bench) {
+    return (double)bench->bytes / WATCHER_FRAMES;
+}
+
+static bool measure(struct timing_bench *bench, struct error *error) {
+    const double flat_out_seconds = 0.5;
+    const struct bench_request *request = bench->request;
+    bench->rate = request->rate / (request->rate_in_bits ? 8 * mean_frame_bytes(bench) : 1);
+    if (!request->rate) {
+        if (!run_trial(bench, 0, flat_out_seconds, error))
+            return false;
+        bench->flat_out_rate = (double)bench->tally.sent / flat_out_seconds;
+        bench->rate = bench->flat_out_rate / 2;
+    }
+    if (!run_trial(bench, bench->rate, request->seconds, error))
+        return false;
+    engine_stop(bench->engine);
+    return engine_check(bench->engine, error);
+}
+
+static void print_quantiles(const char *name, const struct histogram *histogram) {
+    printf("%-14sp50 %.2f us, p99 %.2f us, p99.9 %.2f us\n", name, histogram_us(histogram, 0.5),
+           histogram_us(histogram, 0.99), histogram_us(histogram, 0.999));
+}
+
+static void print(const struct timing_bench *bench) {
+    const struct timing_tally *tally = &bench->tally;
+    double mpps = (double)tally->sent / bench->request->seconds / 1e6;
+    double gbps = mpps * mean_frame_bytes(bench) * 8 / 1e3;
+    u64 lost = tally->lost + later_of(tally->offered, tally->sent) - tally->sent;
+    if (!bench->request->json) {
+        printf("device        %s (%s), %u queue%s\n", device_kind_name(&bench->device),
+               bench->device.name, bench->queue_count, plural(bench->queue_count));
+        printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost or not scheduled\n",
+               mpps, gbps, bench->request->seconds, lost);
+        if (bench->flat_out_rate > 0)
+            printf("flat out      %.2f Mpps\n", bench->flat_out_rate / 1e6);
+        print_quantiles("timing error", &tally->error);
+        print_quantiles("uncertainty", &tally->uncertainty);
+        printf("early         %llu of %llu\n", tally->early, tally->sent);
+        return;
+    }
+    struct snapshot snapshot = snapshot_take(bench->request->spec, bench->engine, NULL);
+    json_t *root = json_pack(
+        "{s:s, s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:o, s:o, s:o}", "device",
+        device_kind_name(&bench->device), "device_name", bench->device.name, "layout",
+        layout_names[bench->device.layout.kind], "queues", (int)bench->queue_count, "flat_out_mpps",
+        bench->flat_out_rate / 1e6, "offered_mpps", bench->rate / 1e6, "mpps", mpps, "gbps", gbps,
+        "packets", (json_int_t)tally->sent, "lost", (json_int_t)lost, "early",
+        (json_int_t)tally->early, "latency_us", quantiles_json(&tally->error), "uncertainty_us",
+        quantiles_json(&tally->uncertainty), "stats", snapshot_json(&snapshot));
+    json_dumpf(root, stdout, JSON_REAL_PRECISION(6));
+    putchar('\n');
+    json_decref(root);
+    snapshot_free(&snapshot);
+}
+
+int timing_bench_run(const struct bench_request *request) {
+    struct timing_bench *bench = allocate(1, sizeof *bench);
+    struct error error;
+    bench->request = request;
+    bool sound = start(bench, &error) && measure(bench, &error);
+    if (sound)
+        print(bench);
+    engine_free(bench->engine);
+    queue_map_free(&bench->queue_map);
+    traffic_model_free(&bench->model);
+    free(bench->watchers);
+    free(bench);
+    return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);
+}

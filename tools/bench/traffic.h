@@ -1,0 +1,50 @@
+// The frames that one queue offers, built beforehand and offered lap after lap.
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "daemon/pcapfile/frame.h"
+#include "tools/bench/connections.h"
+
+enum {
+    TRAFFIC_SLOT_BYTES = 2048, // frames usually start on these boundaries, as in a NIC's buffers
+    CAPTURED_FRAMES = 32000,   // at most
+    USUAL_FLOWS = 100000,
+};
+
+struct traffic_shape {
+    enum traffic_kind kind;
+    u32 frame_size; // or FRAME_SIZE_IMIX
+    u32 flows;      // at least, over all queues
+    u32 slot_shift; // frames start on multiples of this power of two
+};
+
+// What every queue's traffic is made from: a shape, or the start of a capture.
+struct traffic_model {
+    struct traffic_shape shape;
+    u32 queues;
+    struct vector frames; // of struct frame, whose bytes are in `arena`
+    struct arena arena;
+    bool needs_origins;
+};
+
+struct traffic {
+    u8 *buffers;
+    u32 count;
+    struct plain_descriptor *descriptors;
+    struct plain_origin *origins; // for a capture
+    u64 bytes;
+    struct generated generated; // cleared for a capture
+};
+
+bool traffic_model_load(struct traffic_model *model, const char *capture, struct error *error);
+void traffic_model_free(struct traffic_model *model);
+
+// The memory that one queue's buffers take.
+size_t traffic_buffer_bytes(const struct traffic_model *model);
+
+// Whether those of so many queues leave the machine room for the rest.
+bool traffic_fits(const struct traffic_model *model, u32 queues, struct error *error);
+
+// Fills traffic->buffers. Generated connections differ between queues.
+void traffic_build(struct traffic *traffic, const struct traffic_model *model, u32 queue, u32 port);
+void traffic_free(struct traffic *traffic);

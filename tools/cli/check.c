@@ -1,0 +1,38 @@
+#include <stdio.h>
+
+#include "daemon/ports/driver.h"
+#include "tools/cli/command.h"
+
+static void print_port(const struct port_spec *port) {
+    printf("port %s: %s, %s", port->name, port->driver->name, port->summary);
+    if (port->queues)
+        printf(", %u queue%s", port->queues, plural(port->queues));
+    if (port->mtu)
+        printf(", mtu %u", port->mtu);
+    if (port->receives && !port->takes_all)
+        printf(", unmatched traffic %s",
+               port->drop_unmatched ? "is discarded" : port->driver->unmatched_fate);
+    putchar('\n');
+}
+
+static int check(const struct spec *spec, const struct arguments *arguments) {
+    (void)arguments;
+    printf("device: %s", device_kind_names[spec->device.kind]);
+    if (spec->device.numbered)
+        printf(":%u", spec->device.number);
+    struct layout layout = spec->device.layout;
+    if (layout.kind != LAYOUT_FUSED)
+        printf(", layout %s with %u processor%s a queue", layout_names[layout.kind],
+               layout.processors, plural(layout.processors));
+    putchar('\n');
+    for (u32 i = 0; i < spec->port_count; i++) {
+        print_port(&spec->ports[i]);
+        if (spec->ports[i].driver->describe)
+            spec->ports[i].driver->describe(spec, i, stdout);
+    }
+    printf("%s%s is valid\n", spec->plan, spec->path);
+    return EXIT_OK;
+}
+
+const struct command check_command = {
+    "check", " SPEC", 1, 1, "Validate a spec and its list files, and print the plan.", NULL, check};

@@ -1,0 +1,86 @@
+#include <signal.h>
+#include <string.h>
+
+#include "daemon/base/journal.h"
+#include "daemon/base/log_queue.h"
+#include "daemon/base/output.h"
+#include "daemon/base/version.h"
+#include "tools/cli/command.h"
+
+static const struct command *const commands[] = {
+    &run_command, &check_command, &replay_command, &bench_command,  &stats_command,
+    &top_command, &trace_command, &reload_command, &doctor_command, &bringup_command};
+
+static void print_help(FILE *out) {
+    fputs("Usage: gpuwire COMMAND [ARGUMENT...]\n\n", out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        int width = fprintf(out, "  %s%s", commands[i]->name, commands[i]->operands);
+        fprintf(out, "%*s%s\n", 26 - width, "", commands[i]->summary);
+    }
+    fputs("\n'gpuwire COMMAND --help' lists a command's options; --version prints the version.\n",
+          out);
+}
+
+static int run_with_spec(const struct command *command, const struct arguments *arguments) {
+    struct error error;
+    journal_add_field("GPUWIRE_SPEC", arguments->operands[0]);
+    if (command == &run_command && !log_queue_start(&error))
+        return report(&error, EXIT_RUNTIME);
+    struct spec *spec = spec_load(arguments->operands[0], &error);
+    if (!spec)
+        return report(&error, EXIT_USAGE);
+    for (size_t i = 0; i < spec->warning_count; i++)
+        log_warning("%s", spec->warnings[i]);
+    int status = command->run(spec, arguments);
+    spec_free(spec);
+    return status;
+}
+
+static int run_command_line(const struct command *command, int argc, char **argv) {
+    struct arguments arguments = {0};
+    struct error error;
+    int status = EXIT_OK;
+    if (!arguments_parse(command, argc, argv, &arguments, &error))
+        status = report(&error, EXIT_USAGE);
+    else if (option_value(&arguments, "help"))
+        command_print_help(command);
+    else
+        status = arguments.operand_count && strstr(command->operands, "SPEC")
+                     ? run_with_spec(command, &arguments)
+                     : command->run(NULL, &arguments);
+    vector_free(&arguments.options);
+    return status;
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    if (word_index(argv[1], WORDS("--help", "-h", "help")) >= 0) {
+        print_help(stdout);
+        return EXIT_OK;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("gpuwire " GPUWIRE_VERSION);
+        return EXIT_OK;
+    }
+    const char *names[COUNT_OF(commands) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(argv[1], commands[i]->name) == 0)
+            return run_command_line(commands[i], argc - 1, argv + 1);
+        names[i] = commands[i]->name;
+    }
+    log_info("unknown command %s; %sallowed: %s", quoted(argv[1]).text,
+             suggestion(argv[1], names).text, alternatives(names).text);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv) {
+    signal(SIGPIPE, SIG_IGN); // a closed pipe is an error to report, and clean-up must still run
+    int status = dispatch(argc, argv);
+    struct error error;
+    if (status == EXIT_OK && !output_flush(&(struct output){stdout, "-"}, &error))
+        return report(&error, EXIT_RUNTIME);
+    return status;
+}

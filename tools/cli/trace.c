@@ -1,0 +1,139 @@
+// The client's side of daemon/observe/trace.h.
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/base/output.h"
+#include "daemon/base/units.h"
+#include "daemon/supervisor/control.h"
+#include "daemon/supervisor/runtime_dir.h"
+#include "tools/cli/command.h"
+
+enum { MOST_COUNT = 1000000000 };
+
+static int connection = -1;
+
+static void ask_for_end(int signal) {
+    (void)signal;
+    shutdown(connection, SHUT_WR);
+}
+
+// The first signal ends the trace in good order, and a second one at once.
+static void catch_signals(void) {
+    struct sigaction action = {.sa_handler = ask_for_end, .sa_flags = SA_RESTART | SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static bool add_limits(const struct arguments *arguments, json_t *request, struct error *error) {
+    const char *duration = option_value(arguments, "duration");
+    u32 count = 0;
+    u32 sample = 1;
+    u64 ns = 0;
+    if (duration && !(parse_duration(duration, &ns) && ns))
+        return fail(error, "--duration cannot be %s; allowed: a time such as 500ms, 10s or 2min",
+                    quoted(duration).text);
+    if (!option_number(arguments, "count", 1, MOST_COUNT, &count, error) ||
+        !option_number(arguments, "sample", 1, MOST_COUNT, &sample, error))
+        return false;
+    json_object_update_new(request, json_pack("{s:i, s:i, s:I}", "count", count, "sample", sample,
+                                              "nanoseconds", (json_int_t)ns));
+    return true;
+}
+
+static bool fill_request(const struct arguments *arguments, json_t *request, struct error *error) {
+    const char *file = option_value(arguments, "write");
+    bool json = option_value(arguments, "json");
+    if (file && json)
+        return fail(error, "--json and --write are two formats; choose one");
+    if (file && strcmp(file, "-") == 0 && isatty(STDOUT_FILENO))
+        return fail(error, "pcapng is not for a terminal; name a file, or pipe it to a reader");
+    if (file || json)
+        json_object_set_new(request, "format", json_string(file ? "pcapng" : "json"));
+    for (const char *const *key = WORDS("match", "port", "verdict", "reason", "rule"); *key;
+         key++) {
+        const char *value = option_value(arguments, *key);
+        if (value && json_object_set_new(request, *key, json_string(value)) != 0)
+            return fail(error, "--%s is not UTF-8", *key);
+    }
+    return add_limits(arguments, request, error);
+}
+
+static bool read_chunk(FILE *daemon, struct vector *chunk) {
+    u32 length;
+    chunk->length = 0;
+    return fread(&length, sizeof length, 1, daemon) == 1 &&
+           (!length || fread(vector_extend(chunk, length), length, 1, daemon) == 1);
+}
+
+// Only whole chunks are written, so the output ends on a whole packet whatever happens.
+static bool relay(FILE *daemon, const struct output *output, struct error *error) {
+    struct vector chunk = {0};
+    bool sound;
+    do {
+        if (!read_chunk(daemon, &chunk)) {
+            fail(error, "the daemon hung up before the trace's end");
+            sound = false;
+            break;
+        }
+        if (chunk.length)
+            fwrite(chunk.data, 1, chunk.length, output->file);
+        sound = output_flush(output, error);
+    } while (sound && chunk.length);
+    vector_free(&chunk);
+    return sound;
+}
+
+static bool follow(const char *path, struct error *error) {
+    struct output output = {0};
+    struct error later_error;
+    FILE *daemon = fdopen(connection, "r");
+    if (!daemon)
+        return fail(error, "out of memory");
+    bool sound = output_open(&output, path, error) && relay(daemon, &output, error);
+    json_t *answer = sound ? json_loadf(daemon, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    const char *summary = json_string_value(json_array_get(json_object_get(answer, "messages"), 0));
+    if (summary)
+        log_info("%s", summary);
+    json_decref(answer);
+    fclose(daemon);
+    return output_close(&output, sound ? error : &later_error) && sound;
+}
+
+static int trace(const struct spec *spec, const struct arguments *arguments) {
+    (void)spec;
+    struct error error;
+    const char *file = option_value(arguments, "write");
+    const char *runtime_dir = runtime_dir_path(option_value(arguments, "runtime-dir"));
+    json_t *request = json_pack("{s:s}", "verb", "trace");
+    int status = fill_request(arguments, request, &error)
+                     ? control_ask(runtime_dir, request, &connection)
+                     : report(&error, EXIT_USAGE);
+    json_decref(request);
+    if (status != EXIT_OK)
+        return status;
+    catch_signals();
+    log_info("tracing");
+    return follow(file ? file : "-", &error) ? EXIT_OK : report(&error, EXIT_RUNTIME);
+}
+
+const struct command trace_command = {
+    "trace",
+    "",
+    0,
+    0,
+    "Show a running daemon's packets, and their way through the stages.",
+    OPTIONS({"match", "KEYS", "as in a spec, such as 'protocol: tcp, dst_port: [80, 443]'"},
+            {"port", "NAME", "only packets that arrived on this port"},
+            {"verdict", "VERDICT", "only forward, respond, drop or unmatched"},
+            {"reason", "REASON", "only drops for this reason"},
+            {"rule", "NAME", "only packets that hit a rule of this name"},
+            {"sample", "N", "one in every N of those chosen (default: 1)"},
+            {"count", "N", "end after this many packets (default: never)"},
+            {"duration", "TIME", "end after this long, such as 10s (default: never)"},
+            {"json", NULL, "one line of JSON for each packet, as replay --verdicts writes"},
+            {"write", "FILE",
+             "pcapng, with the verdict as a comment; - is standard output; also -w", 'w'},
+            RUNTIME_DIR_OPTION),
+    trace};

@@ -1,0 +1,32 @@
+// What the doctor found, and how it is printed.
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "gpuwire/device/types.h"
+
+enum level {
+    LEVEL_OK,
+    LEVEL_NOTE,    // could be better, but matters little to this spec
+    LEVEL_UNKNOWN, // could not be read
+    LEVEL_WARNING, // it will run, but worse
+    LEVEL_FAILURE, // it will not run
+};
+
+// A cleared one is empty.
+struct findings {
+    struct vector all;
+    struct arena arena;
+    bool advisory; // there is no spec to stop, so failures count as warnings
+};
+
+// `subject` may be empty.
+PRINTF_LIKE(5)
+void found(struct findings *findings, enum level level, const char *check, const char *subject,
+           const char *format, ...);
+// Of the latest finding. Each that is not LEVEL_OK has one.
+PRINTF_LIKE(2) void remedy(struct findings *findings, const char *format, ...);
+
+u32 findings_count(const struct findings *findings, enum level level);
+void findings_print(const struct findings *findings);
+void findings_print_json(const struct findings *findings);
+void findings_free(struct findings *findings);

@@ -1,0 +1,71 @@
+// What this process may do. The daemon is taken to run as the doctor does.
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/doctor/exam.h"
+
+bool kernel_is_at_least(u32 major, u32 minor) {
+    struct system_text release = system_first_line("/proc/sys/kernel/osrelease");
+    char *rest;
+    u64 its_major = strtoull(release.text, &rest, 10);
+    return *rest != '.' || its_major > major ||
+           (its_major == major && strtoull(rest + 1, NULL, 10) >= minor);
+}
+
+static struct system_text effective_capabilities(void) {
+    return system_field("/proc/self/status", "CapEff:");
+}
+
+bool process_has_capability(u32 capability) {
+    return strtoull(effective_capabilities().text, NULL, 16) >> capability & 1;
+}
+
+static void check_capabilities(const struct exam *exam) {
+    struct findings *out = exam->findings;
+    bool xdp = port_sites_use(&exam->sites, &xdp_driver);
+    bool interfaces = xdp || port_sites_use(&exam->sites, &mlx5_driver);
+    bool lacks_raw = !process_has_capability(CAP_NET_RAW);
+    bool lacks_admin = !process_has_capability(CAP_NET_ADMIN);
+    bool lacks_bpf =
+        xdp && !process_has_capability(CAP_BPF) && !process_has_capability(CAP_SYS_ADMIN);
+    if (!interfaces) {
+        found(out, LEVEL_OK, "capabilities", "", "no xdp or mlx5 port needs any");
+    } else if (!effective_capabilities().length) {
+        found(out, LEVEL_UNKNOWN, "capabilities", "", "cannot read /proc/self/status");
+        remedy(out, "mount /proc");
+    } else if (lacks_raw || lacks_admin || lacks_bpf) {
+        found(out, LEVEL_FAILURE, "capabilities", "", "this process lacks%s%s%s",
+              lacks_raw ? " CAP_NET_RAW" : "", lacks_admin ? " CAP_NET_ADMIN" : "",
+              lacks_bpf ? " CAP_BPF" : "");
+        remedy(out, "run the daemon as root or from its systemd unit, and doctor with sudo");
+    } else {
+        found(out, LEVEL_OK, "capabilities", "", "this process has those that the ports need");
+    }
+}
+
+static void check_locked_memory(const struct exam *exam) {
+    struct findings *out = exam->findings;
+    size_t needed = 0;
+    FOR_EACH_SITE (site, exam)
+        needed += site->needs.pins_buffers ? site->needs.buffer_bytes : 0;
+    struct system_text limit = system_field("/proc/self/limits", "Max locked memory");
+    u64 bytes = strtoull(limit.text, NULL, 10);
+    if (process_has_capability(CAP_IPC_LOCK) ||
+        strncmp(limit.text, "unlimited", strlen("unlimited")) == 0) {
+        found(out, LEVEL_OK, "locked_memory", "", "no limit applies");
+        return;
+    }
+    if (limit.length)
+        found(out, bytes < needed ? LEVEL_FAILURE : LEVEL_OK, "locked_memory", "",
+              "the limit is %llu KiB, and the ports lock at least %zu", bytes >> 10, needed >> 10);
+    else
+        found(out, LEVEL_UNKNOWN, "locked_memory", "", "cannot read /proc/self/limits");
+    if (!limit.length || bytes < needed)
+        remedy(out, "give the daemon CAP_IPC_LOCK, 'ulimit -l unlimited' or LimitMEMLOCK=infinity");
+}
+
+void check_privileges(const struct exam *exam) {
+    check_capabilities(exam);
+    check_locked_memory(exam);
+}

@@ -1,0 +1,157 @@
+// One worker and one queue stand for all ports, so everything comes out in the order it went in.
+#include "tools/replay/replay.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/ports/plain/files.h"
+#include "daemon/stats/snapshot.h"
+#include "tools/replay/verdict_line.h"
+
+enum { CHUNK_BYTES = 2048 };
+
+struct replay {
+    const struct replay_request *request;
+    struct device device;
+    struct queue_map queue_map;
+    struct engine *engine;
+    struct host_end end;
+    struct file_source source;
+    struct capture_writer writer;
+    struct verdict_printer printer;
+    struct output verdicts;
+    u64 next_progress_ns; // 0 unless on a terminal
+    bool progress_shown;
+};
+
+static struct destination route_by_source(const void *context, const struct frame *frame) {
+    const struct replay_request *request = context;
+    const struct port_by_source *rules = request->by_source.data;
+    size_t count = VECTOR_COUNT(&request->by_source, struct port_by_source);
+    struct headers headers = count ? frame_headers(frame) : (struct headers){0};
+    for (size_t i = 0; headers.flags & HAS_ADDRESSES && i < count; i++)
+        if (prefix_holds(&rules[i].prefix, headers.ip_version,
+                         frame->bytes + src_address_offset(&headers)))
+            return (struct destination){.port = rules[i].port};
+    return (struct destination){.port = request->port};
+}
+
+static bool wire(struct replay *replay, struct error *error) {
+    const struct replay_request *request = replay->request;
+    struct file_source *source = &replay->source;
+    size_t buffer_bytes = (size_t)FILE_CHUNKS * CHUNK_BYTES;
+    u32 slot_bytes = OWN_FRAME_BYTES + (request->spec->program->responds ? MAX_REPLY_MTU : 0);
+    size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * slot_bytes;
+    queue_map_init(&replay->queue_map, 1);
+    replay->queue_map.repeatable = true;
+    source->buffers = queue_map_map(&replay->queue_map, buffer_bytes + bounce_bytes, error);
+    source->chunk_bytes = CHUNK_BYTES;
+    source->laps = source->end_count = 1;
+    source->ends = &replay->end;
+    source->route = route_by_source;
+    source->route_context = request;
+
+    struct queue queue;
+    if (!source->buffers ||
+        !host_end_create(&replay->end, &queue, file_queue_shape, &replay->queue_map, error))
+        return false;
+    queue.buffers_begin = (u64)source->buffers;
+    queue.buffers_end = queue.buffers_begin + buffer_bytes;
+    queue.dma = (struct dma_range){.bounce = queue.buffers_end, .slot_bytes = slot_bytes};
+
+    for (u32 i = 0; i < request->spec->schedule_count; i++)
+        if (!queue_map_add_timed_queue(&replay->queue_map, 0, i, &request->spec->schedules[i], 0, 0,
+                                       error))
+            return false;
+    return queue_map_add_queue(&replay->queue_map, 0, &queue, error) == 0 &&
+           (!request->verdicts ||
+            verdict_printer_create(&replay->printer, request->spec, &replay->queue_map, error));
+}
+
+// The outputs are created last, so that a replay that cannot start leaves earlier ones alone.
+static bool start(struct replay *replay, struct error *error) {
+    const struct replay_request *request = replay->request;
+    struct capture_reader *reader = &replay->source.reader;
+    struct device_request device = request->device;
+    device.layout.processors = 1; // several would keep the order only within each flow
+    if (!capture_open(reader, request->capture, &replay->source.cancel, error) ||
+        !capture_begin(reader, error) || !device_choose(device, &replay->device, error) ||
+        !wire(replay, error))
+        return false;
+    replay->engine =
+        engine_start(&replay->device, request->spec->program, &replay->queue_map, error);
+    if (!replay->engine ||
+        (request->out && !capture_create(&replay->writer, request->out, error)) ||
+        (request->verdicts && !output_open(&replay->verdicts, request->verdicts, error)))
+        return false;
+    replay->writer.microseconds = reader->microseconds && !request->spec->schedule_count;
+    replay->writer.empty_link_type = reader->link_type;
+    bool verdicts_on_terminal = replay->verdicts.file && isatty(fileno(replay->verdicts.file));
+    if (isatty(STDERR_FILENO) && !verdicts_on_terminal)
+        replay->next_progress_ns = monotonic_ns() + 500 * NS_PER_MS;
+    return file_source_start(&replay->source, error);
+}
+
+static void show_progress(struct replay *replay) {
+    if (!replay->next_progress_ns || monotonic_ns() < replay->next_progress_ns)
+        return;
+    u64 packets = 0;
+    for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
+        packets += engine_count_of(replay->engine, COUNTER_VERDICTS + verdict - 1);
+    double done = input_progress(replay->source.reader.input);
+    fprintf(stderr, "\r%llu packets", packets);
+    if (done >= 0)
+        fprintf(stderr, ", %.0f%%", 100 * done);
+    replay->next_progress_ns = monotonic_ns() + 200 * NS_PER_MS;
+    replay->progress_shown = true;
+}
+
+static bool take_results(struct replay *replay, struct error *error) {
+    const struct replay_request *request = replay->request;
+    for (struct backoff backoff = {0}; engine_check(replay->engine, error);) {
+        if (replay->source.ended)
+            engine_drain(replay->engine);
+        bool last_look = engine_drained(replay->engine);
+        int taken = file_sink_take(&replay->end, request->out ? &replay->writer : NULL, error);
+        if (taken < 0)
+            return false;
+        if (request->verdicts) {
+            taken += (int)verdict_printer_take(&replay->printer, replay->verdicts.file);
+            if (!output_check(&replay->verdicts, error))
+                return false;
+        }
+        if (!taken && last_look)
+            return true;
+        // Whoever reads a pipe gets each result as soon as the input pauses.
+        if (!taken && !(output_flush(&replay->writer.output, error) &&
+                        output_flush(&replay->verdicts, error)))
+            return false;
+        show_progress(replay);
+        backoff_after(&backoff, taken);
+    }
+    return false;
+}
+
+int replay_run(const struct replay_request *request) {
+    struct replay *replay = allocate(1, sizeof *replay);
+    struct error error;
+    struct error later_error;
+    replay->request = request;
+    bool sound = start(replay, &error) && take_results(replay, &error);
+    file_source_stop(&replay->source);
+    if (replay->progress_shown)
+        fputs("\r\033[K", stderr);
+    sound &= capture_finish(&replay->writer, sound ? &error : &later_error);
+    sound &= output_close(&replay->verdicts, sound ? &error : &later_error);
+    if (sound) {
+        snapshot_print_summary(request->spec, replay->engine, NULL);
+        sound = !replay->source.failed;
+        error = replay->source.failure;
+    }
+    engine_free(replay->engine);
+    capture_close(&replay->source.reader);
+    verdict_printer_free(&replay->printer);
+    queue_map_free(&replay->queue_map);
+    free(replay);
+    return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);
+}
