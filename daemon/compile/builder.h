@@ -8,6 +8,7 @@
 struct builder {
     struct reader *reader;
     struct spec *spec;
+    const struct stage_type *const *stage_types; // indexed by kind; NULL follows the last
     struct vector bytes;
     struct vector counters;  // of struct sample
     struct vector name_sets; // that later rules may share; see host_names.c

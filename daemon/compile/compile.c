@@ -6,8 +6,6 @@
 #include "daemon/base/memory_guard.h"
 #include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
-#include "daemon/compile/stages/own.h"
-#include "daemon/compile/stages/own_state.h"
 
 static const struct metric verdict_metric = {
     "packets_total", "Packets by what became of them.", "packets/*", {"verdict"}};
@@ -98,11 +96,16 @@ static const char *compile_head(struct builder *builder, u32 index, const struct
 }
 
 // A stage is written as its name, or as a map from its name to its options.
-static int read_stage_kind(struct reader *reader, const struct node *node,
+static int read_stage_kind(struct builder *builder, const struct node *node,
                            const struct node **options) {
-    const char *names[MAX_STAGE_KINDS + 1] = {0};
-    for (u32 kind = 0; stage_type_of(kind); kind++)
-        names[kind] = stage_type_of(kind)->name;
+    struct reader *reader = builder->reader;
+    u32 count = 0;
+    while (builder->stage_types[count])
+        count++;
+    const char *names[count + 1];
+    names[count] = NULL;
+    for (u32 kind = 0; kind < count; kind++)
+        names[kind] = builder->stage_types[kind]->name;
 
     const struct node *name = node;
     *options = NULL;
@@ -127,7 +130,7 @@ static const char *stage_label(struct builder *builder, const struct stage *stag
     u32 ordinal = 1;
     for (u32 i = 0; i < index; i++)
         ordinal += stages[i].kind == stages[index].kind;
-    const char *name = stage_type_of(stages[index].kind)->name;
+    const char *name = builder->stage_types[stages[index].kind]->name;
     return ordinal == 1 ? name : arena_format(builder->reader->arena, "%s_%u", name, ordinal);
 }
 
@@ -137,10 +140,10 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
     struct reader *reader = builder->reader;
     struct stage *stage = &stages[index];
     const struct node *options;
-    int kind = read_stage_kind(reader, node, &options);
+    int kind = read_stage_kind(builder, node, &options);
     if (kind < 0)
         return false;
-    const struct stage_type *type = stage_type_of(kind);
+    const struct stage_type *type = builder->stage_types[kind];
     struct node no_options = {NODE_EMPTY, node->place};
     read_keys(reader, options, type->name, type->keys, WORDS("enforce"));
 
@@ -229,20 +232,21 @@ static void discard_plan(void *context) {
     free(plan->text);
 }
 
-void program_compile(struct reader *reader, struct spec *spec, const struct node *pipelines) {
+void program_compile(struct reader *reader, struct spec *spec, const struct node *pipelines,
+                     const struct stage_type *const *stage_types) {
     struct plan_text plan = {0};
     plan.stream = open_memstream(&plan.text, &plan.length);
     if (!plan.stream)
         memory_exhausted();
     struct cleanup cleanup = {.run = discard_plan, .context = &plan};
     cleanup_push(&cleanup);
-    struct builder builder = {.reader = reader, .spec = spec, .plan = plan.stream};
+    struct builder builder = {
+        .reader = reader, .spec = spec, .stage_types = stage_types, .plan = plan.stream};
     builder_add(&builder, NULL, sizeof(struct program));
     builder_program(&builder)->flow_capacity = spec->flows;
     builder_program(&builder)->flow_timeout_s = spec->flow_timeout_s;
     add_fixed_counters(&builder);
     compile_pipelines(&builder, pipelines);
-    own_state_reserve(builder_program(&builder));
     describe_audit(&spec->taps, builder.plan);
     builder_program(&builder)->size = builder.bytes.length;
     builder_program(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);

@@ -1,11 +1,11 @@
 // A spec, read, checked and compiled.
 #pragma once
 
+#include "daemon/base/sample.h"
+#include "daemon/config/device_request.h"
 #include "daemon/config/reader.h"
-#include "daemon/engine/device.h"
-#include "daemon/engine/schedules.h"
-#include "daemon/observe/options.h"
-#include "daemon/stats/sample.h"
+#include "daemon/config/taps.h"
+#include "kernels/abi/engine_state.h"
 #include "kernels/abi/program.h"
 
 struct setting {
@@ -21,6 +21,7 @@ struct port_spec {
     void *options;                  // the driver's own
     const char *summary;            // of those, for the plan
     u32 queues, mtu;                // 0 where the spec leaves them to the driver
+    bool in_pool;                   // its driver takes its buffers from the ports' common pool
     bool drop_unmatched;
     bool unmatched_stated;
     bool receives; // as far as its driver's options go
@@ -31,6 +32,13 @@ struct port_spec {
     bool responds;      // so its bounce slots hold whole frames
     u32 page_mtu;       // that the longest of its pages needs
     bool takes_all;     // a pipeline from it has no `match`
+};
+
+// What a scheduled pipeline needs at start-up. Its index in the spec is that of its timed queue.
+struct schedule_spec {
+    const char *pipeline;
+    u32 port;
+    u32 limit;
 };
 
 // The names behind the numbers in a packet's outcome.
@@ -73,9 +81,6 @@ struct spec {
     size_t warning_count;
 };
 
-// Both return NULL on failure. `path` locates list files and names the text in errors.
-struct spec *spec_load(const char *path, struct error *error);
-struct spec *spec_parse(const char *path, const char *text, size_t length, struct error *error);
 // Each of these takes another spec_free, on the same thread.
 struct spec *spec_retain(struct spec *spec);
 void spec_free(struct spec *spec);
@@ -83,6 +88,8 @@ void spec_free(struct spec *spec);
 void spec_clean_up(void *spec);
 
 extern const char *const failure_mode_names[];
+extern const char *const action_names[];
+u32 action_named(const char *name);
 
 // Returns -1, with an error that lists the ports, if there is none of that name.
 int spec_find_port(const struct spec *spec, const char *name, struct error *error);

@@ -3,18 +3,6 @@
 
 #include "daemon/engine/layout.h"
 
-enum device_kind { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU };
-
-extern const char *const device_kind_names[];
-
-// A cleared one is `auto`.
-struct device_request {
-    enum device_kind kind;
-    bool numbered;
-    u32 number;
-    struct layout layout;
-};
-
 struct device {
     enum device_kind kind; // never DEVICE_AUTO
     u32 number;
@@ -24,9 +12,6 @@ struct device {
     char name[256];
     struct error why; // it was chosen
 };
-
-// Leaves the layout as it is.
-bool device_parse(const char *text, struct device_request *request, struct error *error);
 
 // A request for a GPU fails where there is no usable one; only `auto` falls back.
 bool device_choose(struct device_request request, struct device *device, struct error *error);

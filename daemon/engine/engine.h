@@ -1,9 +1,9 @@
 // Runs a program's workers on a device, and supervises them.
 #pragma once
 
+#include "daemon/base/sample.h"
 #include "daemon/engine/device.h"
 #include "daemon/engine/queue_map.h"
-#include "daemon/stats/sample.h"
 
 struct engine;
 

@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-const char *const layout_names[] = {
-    [LAYOUT_FUSED] = "fused", [LAYOUT_SPLIT] = "split", [LAYOUT_CPU_RECEIVE] = "cpu_receive", NULL};
-
 u32 layout_parts(struct layout layout) {
     return layout.kind == LAYOUT_FUSED ? 1 : layout.processors + 2;
 }

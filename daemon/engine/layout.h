@@ -1,17 +1,8 @@
 // How a worker's job is divided, and the parts that result.
 #pragma once
 
+#include "daemon/config/device_request.h"
 #include "daemon/engine/queue_map.h"
-
-enum layout_kind { LAYOUT_FUSED, LAYOUT_SPLIT, LAYOUT_CPU_RECEIVE };
-
-extern const char *const layout_names[];
-
-// A cleared one is fused.
-struct layout {
-    enum layout_kind kind;
-    u32 processors; // for each worker, unless it is fused
-};
 
 u32 layout_parts(struct layout layout);
 // Those of a worker's parts that run on the engine's device. The others are CPU threads.

@@ -1,16 +1,10 @@
 // What an engine adds to the lines that the ports made.
 #pragma once
 
+#include "daemon/config/spec.h"
 #include "daemon/engine/queue_map.h"
 
 enum { MOST_SCHEDULED_MTU = 9600 };
-
-// What a scheduled pipeline needs from the start. Its place among them is its line's number.
-struct schedule_spec {
-    const char *pipeline;
-    u32 port;
-    u32 limit;
-};
 
 // The slots of its line.
 u32 schedule_slots(const struct schedule_spec *schedule);

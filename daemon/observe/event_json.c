@@ -5,7 +5,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/compile/names.h"
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 // Jansson refuses bytes that are not UTF-8, and would round the time. Here such a byte becomes the
 // character of that number, and only printable ASCII is ever written.

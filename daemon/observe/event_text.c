@@ -5,7 +5,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/compile/names.h"
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 #include "daemon/observe/event_json.h"
 
 static void print_end(const struct headers *headers, const u8 *address, u32 port, FILE *out) {

@@ -1,8 +1,8 @@
 // A file of whole items after a header, which moves aside when it is big or old enough.
 #pragma once
 
+#include "daemon/config/taps.h"
 #include "daemon/observe/disk.h"
-#include "daemon/observe/options.h"
 
 struct item {
     u32 bytes;

@@ -4,7 +4,7 @@
 
 #include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 static const char *request_text(const json_t *request, const char *key) {
     return json_string_value(json_object_get(request, key));

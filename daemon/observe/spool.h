@@ -1,7 +1,7 @@
 // A rotating file with a thread of its own, so that whoever adds to it never waits for the disk.
 #pragma once
 
-#include "daemon/observe/options.h"
+#include "daemon/config/taps.h"
 #include "daemon/observe/tally.h"
 
 struct spool;

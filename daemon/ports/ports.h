@@ -4,7 +4,8 @@
 #include <net/if.h>
 
 #include "daemon/config/spec.h"
-#include "daemon/engine/queue_map.h"
+#include "daemon/engine/device.h"
+#include "daemon/engine/schedules.h"
 
 enum port_progress { PORT_RUNNING, PORT_FINISHED, PORT_FAILED };
 

@@ -9,8 +9,9 @@
 #include "daemon/base/threads.h"
 #include "daemon/compile/flow_ports.h"
 #include "daemon/compile/stages/own_state.h"
-#include "daemon/config/changes.h"
 #include "daemon/config/list_sizes.h"
+#include "daemon/load/changes.h"
+#include "daemon/load/load.h"
 #include "daemon/observe/tapping.h"
 #include "daemon/supervisor/timer.h"
 

@@ -87,6 +87,8 @@ DEVICE enum reason reason_of_cause(enum undecided_cause cause) {
     return (enum reason)reasons[cause];
 }
 
+enum action { ACTION_PASS, ACTION_DROP, ACTION_RESET, ACTION_COUNT, ACTION_FIX };
+
 struct outcome {
     u8 verdict;
     u8 reason;

@@ -31,8 +31,6 @@ struct stage_call {
     SHARED(const struct turn) turn;
 };
 
-enum action { ACTION_PASS, ACTION_DROP, ACTION_RESET, ACTION_COUNT, ACTION_FIX };
-
 DEVICE bool action_drops(u32 action) {
     return action == ACTION_DROP || action == ACTION_RESET;
 }

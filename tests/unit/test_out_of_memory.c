@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "daemon/base/memory_guard.h"
-#include "daemon/config/changes.h"
+#include "daemon/load/changes.h"
+#include "daemon/load/load.h"
 #include "tests/unit/support/testing.h"
 
 static _Thread_local long live_blocks;

@@ -5,6 +5,7 @@
 
 #include "daemon/compile/stages/own_list.h"
 #include "daemon/compile/stages/own_state.h"
+#include "daemon/load/load.h"
 #include "tests/unit/support/solo.h"
 #include "tests/unit/support/testing.h"
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/engine/schedules.h"
 #include "daemon/stats/snapshot.h"
 #include "tools/bench/watcher.h"
 

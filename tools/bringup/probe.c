@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/base/threads.h"
+#include "daemon/load/load.h"
 #include "daemon/ports/driver.h"
 #include "daemon/stats/snapshot.h"
 

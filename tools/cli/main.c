@@ -5,6 +5,7 @@
 #include "daemon/base/log_queue.h"
 #include "daemon/base/output.h"
 #include "daemon/base/version.h"
+#include "daemon/load/load.h"
 #include "tools/cli/command.h"
 
 static const struct command *const commands[] = {

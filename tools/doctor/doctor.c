@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/load/load.h"
 #include "tools/doctor/exam.h"
 
 static bool is_physical_ethernet(const char *name) {

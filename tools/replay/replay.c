@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/engine/schedules.h"
 #include "daemon/ports/plain/files.h"
 #include "daemon/stats/snapshot.h"
 #include "tools/replay/verdict_line.h"

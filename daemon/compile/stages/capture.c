@@ -1,5 +1,5 @@
 #include "daemon/compile/match.h"
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 enum { LEAST_SNAP_LENGTH = 14 };
 

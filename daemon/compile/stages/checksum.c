@@ -1,5 +1,5 @@
 #include "daemon/compile/names.h"
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 static const struct metric ip_metric = {"ip_checksums_total",
                                         "IPv4 header checksums by status.",

@@ -1,4 +1,4 @@
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 static u32 build_drop(struct stage_build *build) {
     (void)build;

@@ -1,7 +1,7 @@
 // The options and rules that the filters share.
 #pragma once
 
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 struct rule_syntax {
     const char *const *keys; // beside `name`, `action`, `enforce` and the match keys

@@ -1,7 +1,6 @@
 #include <string.h>
 
 #include "daemon/compile/stages/schedule.h"
-#include "daemon/ports/driver.h"
 
 static bool parse_mac(const char *text, u8 *mac) {
     if (strlen(text) != 3 * MAC_BYTES - 1)
@@ -44,8 +43,8 @@ static u32 build_forward(struct stage_build *build) {
     options.port = read_port(reader, builder->spec,
                              read_required(reader, build->options, "to", "forward"), "to");
     struct port_spec *port = &builder->spec->ports[options.port];
-    const struct driver *source = builder->spec->ports[build->pipeline->from].driver;
-    bool copies = source != port->driver && !(source->in_pool && port->driver->in_pool);
+    const struct port_spec *source = &builder->spec->ports[build->pipeline->from];
+    bool copies = source->driver != port->driver && !(source->in_pool && port->in_pool);
     port->is_egress = port->forwarded_to = true;
     port->copies_from |= (u32)copies << build->pipeline->from;
     options.swap_mac = read_bool(reader, build->options, "swap_mac", false);

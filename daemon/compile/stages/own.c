@@ -1,7 +1,5 @@
 #include "daemon/compile/stages/own.h"
 
-#include <pthread.h>
-
 #include "daemon/compile/stages/own_state.h"
 
 // What a declaration becomes. It outlasts every spec, like the types of built-in stages.
@@ -76,26 +74,16 @@ static struct metric metric_of(const char *stage, const struct gw_metric *declar
     };
 }
 
-static void make_types(void) {
-    for (u32 index = 0; gw_own_stages[index].name; index++) {
-        const char *name = gw_own_stages[index].name;
-        const struct gw_stage *declared = gw_own_stages[index].declared;
-        struct own_type *own = &own_types[index];
-        own->type = (struct stage_type){.name = name, .keys = own->keys, .build = build_own};
-        for (u32 i = 0, count = 0; i < GW_MAX_OPTIONS; i++)
-            if (declared->options[i].name)
-                own->keys[count++] = declared->options[i].name;
-        for (u32 i = 0; i < GW_MAX_METRICS; i++)
-            if (declared->metrics[i].name)
-                own->metrics[i] = metric_of(name, &declared->metrics[i]);
-    }
-}
-
-const struct stage_type *stage_type_of(u32 kind) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (kind < STAGE_KIND_COUNT)
-        return stage_types[kind];
-    pthread_once(&once, make_types);
-    const struct stage_type *type = &own_types[kind - STAGE_KIND_COUNT].type;
-    return type->name ? type : NULL;
+const struct stage_type *own_type_make(u32 index) {
+    const char *name = gw_own_stages[index].name;
+    const struct gw_stage *declared = gw_own_stages[index].declared;
+    struct own_type *own = &own_types[index];
+    own->type = (struct stage_type){.name = name, .keys = own->keys, .build = build_own};
+    for (u32 i = 0, count = 0; i < GW_MAX_OPTIONS; i++)
+        if (declared->options[i].name)
+            own->keys[count++] = declared->options[i].name;
+    for (u32 i = 0; i < GW_MAX_METRICS; i++)
+        if (declared->metrics[i].name)
+            own->metrics[i] = metric_of(name, &declared->metrics[i]);
+    return &own->type;
 }

@@ -1,13 +1,11 @@
 // The control plane's half of the users' own stages. Their kinds follow the built-in ones.
 #pragma once
 
+#include "daemon/compile/stage_type.h"
 #include "daemon/compile/stages/own_list.h"
-#include "daemon/compile/stages/stage_type.h"
 
-enum { MAX_STAGE_KINDS = STAGE_KIND_COUNT + GW_MAX_OWN_STAGES };
-
-// Built-in or own. Returns NULL from the first kind on that this program lacks.
-const struct stage_type *stage_type_of(u32 kind);
+// Builds the stage type of gw_own_stages[index]. Call it once for each stage.
+const struct stage_type *own_type_make(u32 index);
 
 // Returns false, with the cause, where that stage declares what gpuwire cannot carry out.
 bool own_check_declaration(u32 index, struct error *error);

@@ -1,7 +1,7 @@
 // The HTTP responses of a `respond` stage, made whole when the spec is read.
 #pragma once
 
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 // Reads the map of path to file, and returns a table of struct page. `ip_version` is the one whose
 // header leaves the least room.

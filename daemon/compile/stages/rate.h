@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/base/units.h"
-#include "daemon/compile/stages/stage_type.h"
+#include "daemon/compile/stage_type.h"
 
 // Reads `key` of `map`.
 struct speed rate_read_speed(struct reader *reader, const struct node *map, const char *key,

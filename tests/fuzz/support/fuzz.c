@@ -1,6 +1,7 @@
 #include "tests/fuzz/support/fuzz.h"
 
 #include "daemon/config/source_file.h"
+#include "daemon/load/load.h"
 
 struct text fuzz_list;
 

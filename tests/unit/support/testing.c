@@ -1,5 +1,6 @@
 #include "tests/unit/support/testing.h"
 
+#include "daemon/load/load.h"
 #include <string.h>
 
 struct spec *spec_from(const char *text) {

@@ -1,12 +1,12 @@
-#include "daemon/observe/options.h"
+#include "daemon/config/taps.h"
 
 #include <string.h>
 
 #include "daemon/base/files.h"
 #include "daemon/base/threads.h"
 #include "daemon/base/units.h"
-#include "daemon/compile/stages/stage_type.h"
 #include "daemon/config/file_uses.h"
+#include "daemon/config/spec.h"
 #include "daemon/config/values.h"
 
 enum { LEAST_ROTATE_BYTES = 1000, MOST_KEPT = 100000 };

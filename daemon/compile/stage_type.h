@@ -23,12 +23,6 @@ struct stage_type {
     u32 (*build)(struct stage_build *build);
 };
 
-#define X(name) extern const struct stage_type name##_type;
-STAGES(X)
-#undef X
-
-extern const struct stage_type *const stage_types[STAGE_KIND_COUNT];
-
 // Valid until the next addition to the program.
 struct pipeline *stage_pipeline(const struct stage_build *build);
 
@@ -40,6 +34,3 @@ u32 stage_read_action(struct stage_build *build, const char *key, const char *co
 
 // Returns whether the option is there, and adds it to the plan.
 bool stage_read_source_mac(struct stage_build *build, const char *key, u8 *mac);
-
-extern const char *const action_names[];
-u32 action_named(const char *name);

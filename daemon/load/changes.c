@@ -1,4 +1,4 @@
-#include "daemon/config/changes.h"
+#include "daemon/load/changes.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,0 +1,30 @@
+// The device and the worker layout that a spec or --device asks for.
+#pragma once
+
+#include "daemon/base/error.h"
+#include "gpuwire/device/types.h"
+
+enum layout_kind { LAYOUT_FUSED, LAYOUT_SPLIT, LAYOUT_CPU_RECEIVE };
+
+extern const char *const layout_names[];
+
+// The zero value is the fused layout.
+struct layout {
+    enum layout_kind kind;
+    u32 processors; // for each worker, unless it is fused
+};
+
+enum device_kind { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU };
+
+extern const char *const device_kind_names[];
+
+// The zero value is `auto`.
+struct device_request {
+    enum device_kind kind;
+    bool numbered;
+    u32 number;
+    struct layout layout;
+};
+
+// Leaves the layout as it is.
+bool device_parse(const char *text, struct device_request *request, struct error *error);
