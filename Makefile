@@ -9,6 +9,8 @@ CFLAGS ?= -O2 -g
 CLANG ?= clang
 PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
+# Most tests wait more than they compute. 0 runs them one by one, in pytest's own process.
+TEST_JOBS ?= $(shell echo $$(($(JOBS) < 4 ? 2 * $(JOBS) : 8)))
 FUZZ_SECONDS ?= 10
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 ifeq ($(origin NVCC),undefined)
@@ -75,7 +77,7 @@ demo: all
 test:
 	@scripts/install-deps build test
 	@$(AGAIN) programs tools
-	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest -n $(TEST_JOBS) --dist loadfile $(PYTEST_FLAGS)
 
 .PHONY: tools
 tools:

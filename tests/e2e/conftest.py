@@ -1,3 +1,4 @@
+import fcntl
 import logging
 import os
 import subprocess
@@ -11,6 +12,25 @@ pytest.register_assert_rewrite("support")
 os.environ["PATH"] += ":/usr/sbin:/sbin"
 
 from support.network import Network  # noqa: E402
+
+
+def runs_alone(item):
+    return item.get_closest_marker("alone") is not None
+
+
+def pytest_collection_modifyitems(items):
+    """Files with tests that run alone come last, so that the other workers have finished by then."""
+    last = {item.path for item in items if runs_alone(item)}
+    items.sort(key=lambda item: item.path in last)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """The workers of pytest-xdist share a lock on this file, which an `alone` test takes whole."""
+    with open(__file__) as lock:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            fcntl.flock(lock, fcntl.LOCK_EX if runs_alone(item) else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture

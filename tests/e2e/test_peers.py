@@ -24,6 +24,8 @@ from benchmark.peers import captures, checksum, content, live, processes, progra
 from benchmark.peers.comparison import Comparison, Rates  # noqa: E402
 from benchmark.rows import BASIC, NotMeasured, Setup  # noqa: E402
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def bench(folder):
