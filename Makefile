@@ -29,9 +29,9 @@ BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -I. -Iinclude -idirafter /usr/includ
 LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) $(CUDA_LIBRARIES) -pthread
 
 CUDA_KERNELS := $(shell find kernels tools -name '*.cu')
-CUDA_SOURCES := $(wildcard daemon/engine/cuda/*.c)
-SOURCES := $(filter-out tools/cli/% daemon/engine/without_cuda.c $(CUDA_SOURCES), \
-                        $(sort $(shell find daemon tools -name '*.c')))
+CUDA_SOURCES := $(wildcard daemon/engine/cuda/*.c lib/cuda/*.c)
+SOURCES := $(filter-out tools/cli/% %/without_cuda.c $(CUDA_SOURCES), \
+                        $(sort $(shell find daemon lib tools -name '*.c')))
 ifneq ($(NVCC),)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
 CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include, \
@@ -43,7 +43,7 @@ NVCC_FLAGS := --threads 2 -O3 -std=c++20 -lineinfo -I. -Iinclude -gencode arch=c
               $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror)
 SOURCES += $(CUDA_SOURCES) $(CUDA_KERNELS)
 else
-SOURCES += daemon/engine/without_cuda.c
+SOURCES += daemon/engine/without_cuda.c lib/without_cuda.c
 endif
 
 OBJECTS := $(SOURCES:%=$(BUILD)/objects/%.o)
@@ -247,7 +247,7 @@ $(BUILD)/objects/daemon/ports/dpdk/% tidy/daemon/ports/dpdk/%: SOURCE_FLAGS += \
 LIBRARIES += $(shell pkg-config --libs libdpdk)
 
 # scripts/lint runs these, with CLANG_TIDY set.
-TIDY_C := $(filter-out $(if $(NVCC),,$(CUDA_SOURCES)),$(shell find daemon tools tests -name '*.c'))
+TIDY_C := $(filter-out $(if $(NVCC),,$(CUDA_SOURCES)),$(shell find daemon lib tools tests -name '*.c'))
 tidy: $(addprefix tidy/,$(TIDY_C) kernels/steer/steer.bpf.c $(if $(NVCC),$(CUDA_KERNELS)))
 
 tidy/%.bpf.c: FORCE
@@ -269,7 +269,8 @@ PEER_PROGRAMS := $(BUILD)/tests/hyperscan-rate $(BUILD)/tests/live-rate
 programs: $(PEER_PROGRAMS)
 benchmark-programs: $(BUILD)/gpuwire $(PEER_PROGRAMS)
 $(PEER_PROGRAMS): $(BUILD)/tests/%-rate: $(BUILD)/objects/tests/peers/%_rate.c.o \
-    $(filter $(BUILD)/objects/daemon/base/% $(BUILD)/objects/daemon/pcapfile/%,$(OBJECTS))
+    $(filter $(BUILD)/objects/daemon/base/% $(BUILD)/objects/daemon/pcapfile/%,$(OBJECTS)) \
+    $(BUILD)/objects/lib/error.c.o $(BUILD)/objects/lib/region.c.o
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ -pthread -Wl,--as-needed \

@@ -7,24 +7,6 @@
 
 #include "daemon/base/log_queue.h"
 
-bool fail(struct error *error, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->text, sizeof error->text, format, arguments);
-    va_end(arguments);
-    return false;
-}
-
-bool fail_within(struct error *error, const char *format, ...) {
-    struct error cause = *error;
-    struct error context;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(context.text, sizeof context.text, format, arguments);
-    va_end(arguments);
-    return fail(error, "%s: %s", context.text, cause.text);
-}
-
 static void log_text(int priority, const char *event, const char *text) {
     log_queue_add(priority, event, text, strlen(text));
 }

@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "daemon/base/error.h"
+#include "lib/region.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -40,24 +41,5 @@ void arena_free(struct arena *arena);
 // Does nothing: for tdestroy, where the items of the tree are an arena's.
 void arena_keeps(void *block);
 
-// Whole pages, of a kind that can be shared with a NIC and a GPU.
-struct region {
-    void *start;
-    size_t bytes;
-};
-
-enum { HUGEPAGE_BYTES = 2 << 20 };
-
-// Lets later regions of a hugepage or more take this much of the reserved hugepages between them.
-// Other regions have ordinary pages. Not for use while another thread maps regions.
-void region_allow_hugepages(size_t bytes);
-
-bool region_map(struct region *region, size_t bytes, struct error *error);
-// Never in reserved hugepages, which would all be cleared at once. For what is seldom used whole.
-bool region_map_lazily(struct region *region, size_t bytes, struct error *error);
-void region_unmap(struct region *region);
-// Unmaps each of a vector of them, and frees it.
+// Unmaps each region in the vector, and frees the vector.
 void regions_unmap(struct vector *regions);
-
-size_t round_up(size_t value, size_t multiple);
-size_t power_of_two_from(size_t value);

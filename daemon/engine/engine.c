@@ -19,7 +19,8 @@ static bool make_configs(struct engine *engine, struct error *error) {
     size_t semaphore_bytes = layout_semaphore_bytes(device->layout, workers);
     bool on_gpu = device->kind == DEVICE_GPU && device->layout.kind == LAYOUT_SPLIT;
     if (!region_map(&engine->supervision, link_bytes + (on_gpu ? 0 : semaphore_bytes), error) ||
-        (on_gpu && !gpu_memory_allocate(device, semaphore_bytes, &engine->gpu_semaphores, error)))
+        (on_gpu &&
+         !gpu_memory_allocate(device->number, semaphore_bytes, &engine->gpu_semaphores, error)))
         return false;
 
     struct worker_link *links = engine->supervision.start;

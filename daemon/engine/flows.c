@@ -41,7 +41,7 @@ bool flows_map(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
     struct region *memory = &engine->state_memory;
     size_t bytes = state_bytes(&engine->state_shape);
-    if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device, bytes, memory, error)
+    if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device->number, bytes, memory, error)
                                      : region_map_lazily(memory, bytes, error)))
         return fail_in_table(engine, error);
     if (device->kind != DEVICE_GPU &&

@@ -5,6 +5,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/engine/device.h"
 #include "kernels/abi/gpu_kernels.h"
+#include "lib/gpu_memory.h"
 
 struct gpu_facts {
     u32 number;
@@ -32,22 +33,6 @@ bool gpu_time_reading(const struct device *device, struct region memory,
 // running.
 bool gpu_time_round_trips(const struct device *device, u64 *times_ns, u32 count,
                           struct error *error);
-
-// Whether a running kernel sees another device's writes to GPU memory in the order they were made.
-bool gpu_orders_device_writes(const struct device *device);
-
-// Cleared memory that a NIC may be given. Free it even after a failure, and never beside an engine.
-bool gpu_memory_allocate(const struct device *device, size_t bytes, struct region *memory,
-                         struct error *error);
-bool gpu_memory_write(void *target, const void *source, size_t bytes, struct error *error);
-bool gpu_exports_dmabuf(u32 number);
-// Returns a dmabuf, or -1 where the driver has none.
-int gpu_memory_export(struct region memory);
-void gpu_memory_free(struct region *memory);
-
-// Returns the address at which kernels reach a device's register, or NULL.
-u64 *gpu_map_register(const struct device *device, void *address, struct error *error);
-void gpu_unmap_register(void *address);
 
 // Runs the benchmark's NIC kernel to its end, beside the engine. Loading it must come before the
 // engine starts.

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "daemon/base/findings.h"
 #include "daemon/ports/ports.h"
 
 // Unmatched packets that a driver left to the host, so that no worker counted them.
@@ -14,11 +15,16 @@ struct port_bypass {
 struct port_needs {
     const char *pci_address; // for a port that names no interface
     u32 queues;
-    u32 most_mtu;        // that its interface may have, or 0 for any
-    size_t buffer_bytes; // at least
-    bool pins_buffers;   // which counts as locked memory
-    bool hugepages;      // it cannot do without them
+    u32 most_mtu;        // the highest MTU that its interface may have, or 0 for any
+    size_t buffer_bytes; // a lower bound
+    bool pins_buffers;   // the buffers count as locked memory
+    // Not 0 if the driver maps hugepages for a heap of its own: what that needs beside the buffers.
+    u32 heap_spare_mib;
+    bool hugepages; // it cannot start without them
     bool gpu_memory, gpu_doorbell;
+    bool peermem; // it registers GPU memory by address, which takes nvidia-peermem and not dmabuf
+    bool net_capabilities; // CAP_NET_RAW and CAP_NET_ADMIN
+    bool loads_bpf;
 };
 
 // The state in which a port finds its interface.
@@ -30,6 +36,7 @@ struct driver {
     const char *name;
     const char *const *keys;
     const char *unmatched_fate; // under `unmatched: host`; it completes "unmatched traffic ..."
+    bool is_offline;            // its connections end with the run, so their state is not saved
     bool in_pool; // its buffers are chunks of the ports' common pool, and not memory of its own
 
     // Reads its keys into port->options and port->summary. `spec` holds the earlier ports.
@@ -44,6 +51,10 @@ struct driver {
     // Optional. Only the device's kind and layout count.
     struct port_needs (*needs)(const struct port_spec *port, const struct device *device,
                                struct link_shape link);
+
+    // Optional: for `gpuwire doctor`, checks that the device suits the driver. Changes nothing.
+    void (*diagnose)(const struct port_spec *port, const struct port_needs *needs,
+                     struct findings *out);
 
     // Sets the port's state, and what it needs and offers.
     bool (*prepare)(struct port *port, struct error *error);

@@ -1,6 +1,6 @@
 #include "daemon/ports/driver.h"
 
-#include "daemon/engine/gpu.h"
+#include "lib/gpu_memory.h"
 
 #define X(name) &name##_driver,
 const struct driver *const drivers[DRIVER_COUNT] = {DRIVERS(X)};
@@ -80,7 +80,7 @@ void port_recount(struct port *port, u32 handed_over) {
 }
 
 bool port_check_gpu_memory(const struct port *port, struct error *error) {
-    return port->device->kind != DEVICE_GPU || gpu_orders_device_writes(port->device) ||
+    return port->device->kind != DEVICE_GPU || gpu_orders_device_writes(port->device->number) ||
            fail(error,
                 "%s may show a running kernel a NIC's writes out of order, as GPUs before Hopper "
                 "do; set 'memory: host'",
@@ -135,6 +135,14 @@ struct dma_range ports_dma_range_of_pool(const struct ports *ports, const u8 *bo
                                          u32 slot_bytes) {
     u64 begin = (u64)ports->pool.start;
     return (struct dma_range){begin, begin + ports->pool.bytes, (u64)bounce, slot_bytes};
+}
+
+bool map_packet_memory(struct queue_map *queue_map, const struct device *gpu, size_t bytes,
+                       struct region *memory, struct error *error) {
+    if (gpu)
+        return gpu_memory_allocate(gpu->number, bytes, memory, error);
+    *memory = (struct region){queue_map_map(queue_map, bytes, error), bytes};
+    return memory->start;
 }
 
 static bool map_pool(struct ports *ports, struct error *error) {

@@ -68,6 +68,11 @@ struct ports {
     bool recovering; // queues that are added replace those of their number
 };
 
+// Maps zeroed memory that both a NIC and the workers can reach: on `gpu`, or if that is NULL, on
+// the host. The queue map owns host memory; the caller frees GPU memory, even after a failure.
+bool map_packet_memory(struct queue_map *queue_map, const struct device *gpu, size_t bytes,
+                       struct region *memory, struct error *error);
+
 // Call ports_close even after a failure.
 bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
                 struct error *error);

@@ -144,14 +144,13 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
-// The connections in a capture file end with the run, so those of a `pcap` port are not saved.
 static bool start_engine(struct daemon *daemon, const char *runtime_dir, struct error *error) {
     struct queue_map *queue_map = &daemon->ports.queue_map;
     struct mirror_file saved = {0};
     queue_map->mirrored = true;
     for (u32 i = 0; i < daemon->spec->port_count; i++) {
         const struct port_spec *port = &daemon->spec->ports[i];
-        if (port->driver == &pcap_driver)
+        if (port->driver->is_offline)
             continue;
         queue_map->port_ids[i] = mirror_port_id(port->name);
         queue_map->state_dir = runtime_dir;

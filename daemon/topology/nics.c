@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/topology/system.h"
+#include "daemon/base/system.h"
 
 // The last PCI device on the way to it: virtio, for one, puts a device of its own in between.
 struct pci_address interface_pci_address(const char *interface) {
@@ -43,20 +43,15 @@ static struct port_site site_of(hwloc_topology_t topology, const struct port_spe
 struct port_sites port_sites_of(hwloc_topology_t topology, const struct spec *spec,
                                 const struct device *device) {
     struct port_sites sites = {spec->port_count};
-    for (u32 i = 0; i < sites.count; i++)
+    for (u32 i = 0; i < sites.count; i++) {
         sites.all[i] = site_of(topology, &spec->ports[i], device);
+        sites.heap_spare_mib = max_u32(sites.heap_spare_mib, sites.all[i].needs.heap_spare_mib);
+    }
     return sites;
 }
 
 const char *port_site_name(const struct port_site *site) {
     return site->port->interface ? site->port->interface : site->address.text;
-}
-
-bool port_sites_use(const struct port_sites *sites, const struct driver *driver) {
-    for (u32 i = 0; i < sites->count; i++)
-        if (sites->all[i].port->driver == driver)
-            return true;
-    return false;
 }
 
 struct yardstick {

@@ -15,6 +15,7 @@ struct port_site {
 struct port_sites {
     u32 count;
     struct port_site all[MAX_PORTS];
+    u32 heap_spare_mib; // the most that any port's needs ask for
 };
 
 // Only the device's kind and layout count.
@@ -23,8 +24,6 @@ struct port_sites port_sites_of(hwloc_topology_t topology, const struct spec *sp
 
 // Its interface, or else its PCI address, which may be empty.
 const char *port_site_name(const struct port_site *site);
-
-bool port_sites_use(const struct port_sites *sites, const struct driver *driver);
 
 struct pci_address interface_pci_address(const char *interface);
 

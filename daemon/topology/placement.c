@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "daemon/topology/system.h"
+#include "daemon/base/system.h"
 
 PRINTF_LIKE(1) static struct phrase say(const char *format, ...) {
     struct phrase phrase;
@@ -68,7 +68,7 @@ struct placement placement_plan(hwloc_topology_t topology, const struct port_sit
     }
     // Ordinary pages on the right node serve better than hugepages on another. DPDK maps its
     // own later, and may not start without them.
-    if (!port_sites_use(sites, &dpdk_driver))
+    if (!sites->heap_spare_mib)
         plan.hugepage_bytes = system_free_hugepage_bytes(plan.binds ? plan.node : NO_NODE);
     return plan;
 }
@@ -161,7 +161,7 @@ void placement_apply(const struct spec *spec, const struct device *device) {
         binding = say("; %s; %s", bind_threads(topology, &plan).text,
                       bind_memory(topology, plan.node).text);
     struct phrase pages = say("ordinary pages");
-    if (port_sites_use(&sites, &dpdk_driver))
+    if (sites.heap_spare_mib)
         pages = say("any hugepages are left to DPDK");
     else if (plan.hugepage_bytes)
         pages = say("hugepages for up to %zu MiB of buffers", plan.hugepage_bytes >> 20);

@@ -176,7 +176,7 @@ const struct backend_ops mortal_backend = {.open = mortal_open,
 
 bool mortal_find(struct device_request request, struct device *device,
                  struct error *error) __asm__("__wrap_gpu_find");
-bool mortal_allocate(const struct device *device, size_t bytes, struct region *region,
+bool mortal_allocate(u32 gpu, size_t bytes, struct region *region,
                      struct error *error) __asm__("__wrap_gpu_memory_allocate");
 void mortal_free(struct region *region) __asm__("__wrap_gpu_memory_free");
 
@@ -187,9 +187,8 @@ bool mortal_find(struct device_request request, struct device *device, struct er
     return true;
 }
 
-bool mortal_allocate(const struct device *device, size_t bytes, struct region *region,
-                     struct error *error) {
-    (void)device;
+bool mortal_allocate(u32 gpu, size_t bytes, struct region *region, struct error *error) {
+    (void)gpu;
     return region_map(region, bytes, error);
 }
 

@@ -5,6 +5,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/engine/gpu.h"
+#include "daemon/ports/ports.h"
 #include "tools/bench/nic_play.h"
 
 enum { RING_SLOTS = 16384, LONGEST_FRAME = 16384 };
@@ -68,13 +69,14 @@ bool played_nic_create(struct played_nic *nic, struct load *load, const struct d
     size_t frame_bytes = queue_memory_rounded(load->buffers.bytes / count) +
                          queue_memory_rounded(table_bytes(traffic));
     nic->load = load;
+    nic->queues.on_gpu = nic->frames.on_gpu = gpu;
     queue_map_init(&nic->queue_map, count);
     nic->plays = queue_map_map(&nic->queue_map,
                                count * (sizeof *nic->plays + sizeof(struct histogram)), error);
     if (!nic->plays || (gpu && !gpu_nic_load(gpu, error)) ||
-        !queue_memory_create(&nic->queues, gpu, count * queue_memory_needed(shape), &nic->queue_map,
-                             error) ||
-        !queue_memory_create(&nic->frames, gpu, count * frame_bytes, &nic->queue_map, error))
+        !map_packet_memory(&nic->queue_map, gpu, count * queue_memory_needed(shape),
+                           &nic->queues.region, error) ||
+        !map_packet_memory(&nic->queue_map, gpu, count * frame_bytes, &nic->frames.region, error))
         return false;
     struct histogram *latencies = (struct histogram *)(nic->plays + count);
     for (u32 i = 0; i < count; i++)

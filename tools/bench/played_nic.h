@@ -2,7 +2,7 @@
 // kernel, or by CPU threads where the queues are in host memory.
 #pragma once
 
-#include "daemon/ports/mlx5/memory.h"
+#include "lib/mlx5/memory.h"
 #include "tools/bench/load.h"
 
 struct played_nic {

@@ -6,7 +6,7 @@
 
 #include "daemon/base/files.h"
 #include "daemon/base/version.h"
-#include "daemon/ports/mlx5/nic.h"
+#include "lib/mlx5/nic.h"
 #include "tools/bringup/probe.h"
 
 // Each adds one thing to the layer before it.
@@ -42,7 +42,7 @@ static void print_machine(const struct device *device) {
 }
 
 static bool describe_interface(const char *interface, bool *waits_on_time) {
-    struct nic nic = {0};
+    struct nic nic = {.warn = log_warning};
     struct error error;
     bool sound = nic_open(&nic, interface, &error);
     if (sound) {

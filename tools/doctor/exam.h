@@ -1,9 +1,9 @@
 // What the checks share, and the checks themselves.
 #pragma once
 
+#include "daemon/base/findings.h"
+#include "daemon/base/system.h"
 #include "daemon/topology/placement.h"
-#include "daemon/topology/system.h"
-#include "tools/doctor/findings.h"
 
 struct exam {
     struct findings *findings;
@@ -30,6 +30,4 @@ void check_hugepages(const struct exam *exam, const struct placement *plan);
 void check_privileges(const struct exam *exam);
 void check_files(const struct exam *exam, const struct spec *spec);
 
-// True also where the version cannot be read.
-bool kernel_is_at_least(u32 major, u32 minor);
 bool process_has_capability(u32 capability);

@@ -8,7 +8,7 @@
 
 struct demand {
     size_t bytes;
-    bool peermem; // DPDK registers plain addresses, which dmabuf does not serve
+    bool peermem;
     bool doorbell;
 };
 
@@ -18,7 +18,7 @@ static struct demand demand_of(const struct exam *exam) {
         demand.doorbell |= site->needs.gpu_doorbell;
         if (site->needs.gpu_memory && (site->port->interface || site->needs.pci_address)) {
             demand.bytes += site->needs.buffer_bytes;
-            demand.peermem |= site->port->driver == &dpdk_driver;
+            demand.peermem |= site->needs.peermem;
         }
     }
     return demand;

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/ports/dpdk/options.h"
 #include "tools/doctor/exam.h"
 
 static void check_node_of_nic(const struct exam *exam, const struct port_site *site, int chosen) {
@@ -60,12 +59,12 @@ static size_t largest_free_piece(void) {
     return most;
 }
 
-static void check_dpdk_hugepages(const struct exam *exam) {
-    size_t mib = DPDK_SPARE_MIB;
+static void check_driver_heap(const struct exam *exam) {
+    size_t mib = exam->sites.heap_spare_mib;
     bool required = false;
     FOR_EACH_SITE (site, exam) {
         required |= site->needs.hugepages;
-        if (site->port->driver == &dpdk_driver && !site->needs.gpu_memory)
+        if (site->needs.heap_spare_mib && !site->needs.gpu_memory)
             mib += site->needs.buffer_bytes >> 20;
     }
     size_t free_mib = largest_free_piece() >> 20;
@@ -80,8 +79,8 @@ static void check_dpdk_hugepages(const struct exam *exam) {
 
 void check_hugepages(const struct exam *exam, const struct placement *plan) {
     struct findings *out = exam->findings;
-    if (port_sites_use(&exam->sites, &dpdk_driver)) {
-        check_dpdk_hugepages(exam);
+    if (exam->sites.heap_spare_mib) {
+        check_driver_heap(exam);
         return;
     }
     size_t wanted = 0;

@@ -5,14 +5,6 @@
 
 #include "tools/doctor/exam.h"
 
-bool kernel_is_at_least(u32 major, u32 minor) {
-    struct system_text release = system_first_line("/proc/sys/kernel/osrelease");
-    char *rest;
-    u64 its_major = strtoull(release.text, &rest, 10);
-    return *rest != '.' || its_major > major ||
-           (its_major == major && strtoull(rest + 1, NULL, 10) >= minor);
-}
-
 static struct system_text effective_capabilities(void) {
     return system_field("/proc/self/status", "CapEff:");
 }
@@ -23,12 +15,16 @@ bool process_has_capability(u32 capability) {
 
 static void check_capabilities(const struct exam *exam) {
     struct findings *out = exam->findings;
-    bool xdp = port_sites_use(&exam->sites, &xdp_driver);
-    bool interfaces = xdp || port_sites_use(&exam->sites, &mlx5_driver);
+    bool bpf = false;
+    bool interfaces = false;
+    FOR_EACH_SITE (site, exam) {
+        bpf |= site->needs.loads_bpf;
+        interfaces |= site->needs.net_capabilities;
+    }
     bool lacks_raw = !process_has_capability(CAP_NET_RAW);
     bool lacks_admin = !process_has_capability(CAP_NET_ADMIN);
     bool lacks_bpf =
-        xdp && !process_has_capability(CAP_BPF) && !process_has_capability(CAP_SYS_ADMIN);
+        bpf && !process_has_capability(CAP_BPF) && !process_has_capability(CAP_SYS_ADMIN);
     if (!interfaces) {
         found(out, LEVEL_OK, "capabilities", "", "no xdp or mlx5 port needs any");
     } else if (!effective_capabilities().length) {

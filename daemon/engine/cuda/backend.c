@@ -5,11 +5,11 @@
 #include <stdlib.h>
 
 #include "daemon/engine/clock.h"
-#include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/schedules.h"
 #include "kernels/abi/gpu_kernels.h"
 #include "kernels/tx/timer.h"
 #include "kernels/tx/turnstile.h"
+#include "lib/cuda/calls.h"
 
 // Does for one worker what only a CPU can do.
 struct helper {

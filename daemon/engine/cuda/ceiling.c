@@ -1,6 +1,6 @@
 #include "daemon/base/threads.h"
-#include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
+#include "lib/cuda/calls.h"
 
 // The best of several shapes and tries, since a ceiling must not flatter what is held against it.
 static bool time_best_read(const struct device *device, void *frames, u32 count, void *sink,

@@ -1,8 +1,8 @@
 #include <stdio.h>
 
 #include "daemon/base/words.h"
-#include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
+#include "lib/cuda/calls.h"
 
 static bool is_suitable(int number, const struct cudaDeviceProp *properties, struct error *error) {
     if (properties->major < 8)
@@ -57,8 +57,7 @@ bool gpu_list(struct vector *gpus, struct error *error) {
         snprintf(gpu->address, sizeof gpu->address, "%04x:%02x:%02x.0", properties.pciDomainID,
                  properties.pciBusID, properties.pciDeviceID);
         gpu->usable = is_suitable(number, &properties, &gpu->why_not);
-        gpu->orders_device_writes =
-            gpu_orders_device_writes(&(struct device){.number = gpu->number});
+        gpu->orders_device_writes = gpu_orders_device_writes(gpu->number);
     }
     return gpus->length;
 }

@@ -1,8 +1,8 @@
 #include <string.h>
 
 #include "daemon/base/threads.h"
-#include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
+#include "lib/cuda/calls.h"
 
 // The pauses differ, so that questions do not keep step with the kernel's polling.
 static bool ask(struct echo *echo, u64 trip, u64 deadline, u64 *took_ns) {

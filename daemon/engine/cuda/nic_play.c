@@ -1,6 +1,6 @@
-#include "daemon/engine/cuda/calls.h"
 #include "daemon/engine/gpu.h"
 #include "kernels/abi/sizes.h"
+#include "lib/cuda/calls.h"
 
 // Not the default stream, which would wait for the workers.
 static cudaStream_t stream;

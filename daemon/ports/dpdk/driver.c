@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/ports/dpdk/diagnose.h"
 #include "daemon/ports/dpdk/eal.h"
 #include "daemon/ports/dpdk/ethdev.h"
 #include "daemon/ports/dpdk/flows.h"
@@ -43,9 +44,12 @@ static struct port_needs dpdk_needs(const struct port_spec *port, const struct d
     struct pool_shape shape =
         pool_shape_for(relay_mbufs_in_use(0, layout_buffers_held(device->layout)),
                        port->mtu ? port->mtu : RTE_ETHER_MTU);
-    struct port_needs needs = {options->on_pci ? options->name : NULL, queues,
+    struct port_needs needs = {options->on_pci ? options->name : NULL,
+                               queues,
                                .buffer_bytes = queues * pool_bytes(shape),
+                               .heap_spare_mib = DPDK_SPARE_MIB,
                                .hugepages = options->on_pci,
+                               .peermem = true,
                                .gpu_memory = options->gpu_memory && device->kind == DEVICE_GPU};
     needs.pins_buffers = options->on_pci && !needs.gpu_memory;
     for (u32 i = 0; i < options->eal_arg_count; i++)
@@ -291,6 +295,7 @@ const struct driver dpdk_driver = {
     .unmatched_fate = "is discarded, unless Linux shares the device",
     .read = dpdk_read,
     .needs = dpdk_needs,
+    .diagnose = dpdk_diagnose,
     .prepare = dpdk_prepare,
     .open = dpdk_open,
     .start = dpdk_start,

@@ -10,11 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/engine/gpu.h"
 #include "daemon/ports/dpdk/options.h"
 #include "daemon/ports/driver.h"
-
-enum { GPU_PAGE_BYTES = 64 * 1024 };
+#include "lib/gpu_memory.h"
 
 bool external_check(const struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
@@ -47,9 +45,7 @@ bool external_create(struct external *external, struct pool_shape shape, u32 poo
     external->slot_bytes = RTE_PKTMBUF_HEADROOM + shape.frame_bytes;
     size_t page = external->on_gpu ? GPU_PAGE_BYTES : (size_t)getpagesize();
     size_t bytes = round_up((size_t)pools * shape.mbufs * external->slot_bytes, page);
-    if (!external->on_gpu)
-        *frames = (struct region){queue_map_map(queue_map, bytes, error), bytes};
-    if (external->on_gpu ? !gpu_memory_allocate(device, bytes, frames, error) : !frames->start)
+    if (!map_packet_memory(queue_map, external->on_gpu ? device : NULL, bytes, frames, error))
         return false;
     external->mbufs =
         (struct rte_mbuf **)allocate(frames->bytes / external->slot_bytes + 1, sizeof(void *));
@@ -74,8 +70,7 @@ bool external_map(const struct external *external, const struct rte_eth_dev_info
     return rte_dev_dma_map(device->device, frames.start, (u64)frames.start, frames.bytes) == 0 ||
            fail(error,
                 "the NIC cannot reach the packets' memory: %s; run 'modprobe nvidia-peermem', or "
-                "set "
-                "'memory: host'",
+                "set 'memory: host'",
                 rte_strerror(rte_errno));
 }
 

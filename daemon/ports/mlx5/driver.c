@@ -1,8 +1,8 @@
 // The mlx5 port: a ConnectX's own queues, which the workers drive with no CPU in between.
 #include <stdlib.h>
 
-#include "daemon/engine/gpu.h"
 #include "daemon/ports/mlx5/port.h"
+#include "lib/gpu_memory.h"
 
 static const char *memory_in_words(const struct port *port, const struct nic *nic) {
     if (!mlx5_uses_gpu_memory(port))
@@ -13,7 +13,7 @@ static const char *memory_in_words(const struct port *port, const struct nic *ni
 static bool mlx5_start(struct port *port, struct error *error) {
     struct mlx5_port *self = port->state;
     struct vector rules = flow_rules_of_port(port->spec, port->index);
-    self->held_before_rules = nic_held_count(&self->nic);
+    self->before_rules = self->nic.newest;
     bool sound = steering_install(&self->nic, &self->targets, &rules, error);
     vector_free(&rules);
     if (sound)
@@ -43,8 +43,8 @@ static enum port_progress mlx5_check(struct port *port, struct error *error) {
 
 static void mlx5_stop(struct port *port) {
     struct mlx5_port *self = port->state;
-    if (self->held_before_rules)
-        nic_release_to(&self->nic, self->held_before_rules);
+    if (self->before_rules)
+        nic_release_to(&self->nic, self->before_rules);
 }
 
 // The memory goes last, once no NIC can write to it.
@@ -98,6 +98,7 @@ const struct driver mlx5_driver = {
     .read = mlx5_read,
     .describe = flow_rules_describe,
     .needs = mlx5_needs,
+    .diagnose = mlx5_diagnose,
     .prepare = mlx5_prepare,
     .open = mlx5_open,
     .start = mlx5_start,

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/base/memory.h"
+
 enum { WATCH_INTERVAL_MS = 5, ALERT_MS = 100 };
 
 static const char *syndrome_in_words(u32 syndrome) {

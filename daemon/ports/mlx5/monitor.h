@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "daemon/base/threads.h"
-#include "daemon/ports/mlx5/work_queues.h"
+#include "lib/mlx5/work_queues.h"
 
 struct monitor {
     const char *port_name;

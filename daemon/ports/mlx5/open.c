@@ -1,8 +1,8 @@
 // Opens the NIC of each mlx5 port, and makes its queues.
 #include <unistd.h>
 
-#include "daemon/engine/gpu.h"
 #include "daemon/ports/mlx5/port.h"
+#include "lib/gpu_memory.h"
 
 static bool check_abilities(const struct port *port, const struct nic *nic, struct error *error) {
     struct queue_shape shape = mlx5_shape_of(port);
@@ -23,7 +23,7 @@ static void choose_doorbell(const struct port *port, struct mlx5_port *self) {
     self->doorbell = self->nic.uar->reg_addr;
     if (!mlx5_driven_by_gpu(port))
         return;
-    self->doorbell = gpu_map_register(port->device, self->nic.uar->reg_addr, &refusal);
+    self->doorbell = gpu_map_register(port->device->number, self->nic.uar->reg_addr, &refusal);
     self->doorbell_on_gpu = self->doorbell;
     if (!self->doorbell)
         log_warning(
@@ -35,6 +35,7 @@ static void choose_doorbell(const struct port *port, struct mlx5_port *self) {
 bool mlx5_prepare(struct port *port, struct error *error) {
     const struct port_spec *config = port->config;
     struct mlx5_port *self = port->state = allocate(1, sizeof *self);
+    self->nic.warn = log_warning;
     if (!interface_open(&self->interface, config->interface, error) ||
         !nic_open(&self->nic, config->interface, error) ||
         !interface_bring_up(&self->interface, config->mtu, error))
@@ -164,8 +165,9 @@ bool mlx5_open(struct ports *ports, struct error *error) {
                 bytes +=
                     ports->queue_map.worker_count * queue_memory_needed(line_shape_of(port, line));
     }
-    if (!queue_memory_create(memory, mlx5_uses_gpu_memory(first) ? first->device : NULL, bytes,
-                             &ports->queue_map, error))
+    memory->on_gpu = mlx5_uses_gpu_memory(first);
+    if (!map_packet_memory(&ports->queue_map, memory->on_gpu ? first->device : NULL, bytes,
+                           &memory->region, error))
         return false;
     int dmabuf = memory->on_gpu ? gpu_memory_export(memory->region) : -1;
     bool sound = true;

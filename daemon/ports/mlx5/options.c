@@ -65,6 +65,7 @@ struct port_needs mlx5_needs(const struct port_spec *config, const struct device
                                .buffer_bytes = mlx5_queues_of(&port) *
                                                queue_memory_needed(mlx5_shape_of(&port)),
                                .pins_buffers = !mlx5_uses_gpu_memory(&port),
+                               .net_capabilities = true,
                                .gpu_memory = mlx5_uses_gpu_memory(&port),
                                .gpu_doorbell = mlx5_driven_by_gpu(&port) && !options->cpu_doorbell};
 }

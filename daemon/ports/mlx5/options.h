@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/ports/driver.h"
-#include "daemon/ports/mlx5/memory.h"
+#include "lib/mlx5/memory.h"
 
 struct mlx5_options {
     u32 ring_size;

@@ -21,13 +21,15 @@ struct mlx5_port {
     struct queue_pair *pairs;
     struct mlx5_link *links;
     struct receive_targets targets;
-    size_t held_before_rules; // 0 until there are rules
+    const struct resource *before_rules; // the mark for nic_release_to, or NULL without rules
     struct monitor monitor;
     u32 out_of_buffer_read;
     struct mlx5_losses losses; // of the NIC, and of queues that have been closed
 };
 
 // See struct driver.
+void mlx5_diagnose(const struct port_spec *port, const struct port_needs *needs,
+                   struct findings *out);
 bool mlx5_prepare(struct port *port, struct error *error);
 bool mlx5_open(struct ports *ports, struct error *error);
 struct port_bypass mlx5_report(const struct port *port, struct vector *samples);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/ports/flow_rules.h"
-#include "daemon/ports/mlx5/work_queues.h"
+#include "lib/mlx5/work_queues.h"
 
 // A TIR hashes one pair of network and transport protocol, so each pair has its own.
 enum spread { SPREAD_TCP, SPREAD_UDP, SPREAD_ADDRESSES, SPREAD_COUNT };

@@ -7,7 +7,8 @@
 #include <xdp/libxdp.h>
 
 #include "daemon/base/threads.h"
-#include "daemon/ports/xdp/socket.h"
+#include "daemon/ports/xdp/diagnose.h"
+#include "daemon/ports/xdp/queue.h"
 #include "daemon/ports/xdp/steering.h"
 
 // A frame with two tags must fit in one chunk, behind the headroom that Linux keeps.
@@ -21,7 +22,7 @@ enum {
 struct xdp_port {
     struct interface interface;
     struct steering steering;
-    struct xdp_socket *sockets; // one for each queue
+    struct port_queue *queues;
     u32 worker_count;
     u32 queue_chunks;     // that each receives into
     u64 no_buffer_before; // frames lost by sockets that are no more
@@ -76,16 +77,22 @@ static struct port_needs xdp_needs(const struct port_spec *port, const struct de
     return (struct port_needs){.queues = queues,
                                .most_mtu = port->mtu ? 0 : MOST_MTU,
                                .buffer_bytes = chunk_bytes * XDP_RX_SLOTS * queues,
-                               .pins_buffers = true};
+                               .pins_buffers = true,
+                               .net_capabilities = true,
+                               .loads_bpf = true};
 }
 
 static bool xdp_prepare(struct port *port, struct error *error) {
     const struct port_spec *config = port->config;
     struct xdp_port *self = port->state = allocate(1, sizeof *self);
     struct interface *interface = &self->interface;
-    if (!interface_open(interface, config->interface, error) ||
-        !steering_check_free(interface, error))
+    if (!interface_open(interface, config->interface, error))
         return false;
+    if (has_xdp_program(interface->index))
+        return fail(error,
+                    "%s already has an XDP program; stop the process that owns it, such as another "
+                    "gpuwire; if none does, run 'ip link set %s xdp off'",
+                    interface->name, interface->name);
     if (!config->mtu && interface->mtu > MOST_MTU)
         return fail(error,
                     "%s has MTU %u, but an xdp port carries at most %d; set 'mtu' on the port, or "
@@ -101,7 +108,7 @@ static bool xdp_prepare(struct port *port, struct error *error) {
     port->least_chunk_bytes = chunk_bytes_for(config);
     port->send_slots = XDP_TX_SLOTS;
     port_follow_interface(port, interface->index, interface->name, interface->mtu);
-    self->sockets = allocate(port->queues, sizeof *self->sockets);
+    self->queues = allocate(port->queues, sizeof *self->queues);
     return steering_load(&self->steering, port, error);
 }
 
@@ -113,11 +120,11 @@ static void close_sockets(struct ports *ports) {
     struct vector closing = {0};
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
-        for (u32 queue = 0; self->sockets && queue < port->queues; queue++)
-            xdp_socket_close(&self->sockets[queue], &closing);
+        for (u32 queue = 0; self->queues && queue < port->queues; queue++)
+            close_socket_later(&self->queues[queue].socket, &closing);
     }
     umem_close(shared_umem(ports));
-    xdp_sockets_release(&closing);
+    finish_closing_sockets(&closing);
 }
 
 static const char *bind_remedy(int cause) {
@@ -139,7 +146,8 @@ static int open_sockets(struct ports *ports, bool zero_copy, struct error *error
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
         for (u32 queue = 0; queue < port->queues; queue++) {
-            int cause = xdp_socket_open(&self->sockets[queue], umem, self->interface.name, queue);
+            int cause =
+                xdp_socket_open(&self->queues[queue].socket, umem, self->interface.name, queue);
             if (!cause)
                 continue;
             fail(error, "port '%s': cannot bind an AF_XDP socket to queue %u of %s: %s%s",
@@ -166,12 +174,12 @@ static bool add_queues(struct ports *ports, struct error *error) {
         struct xdp_port *self = port->state;
         self->worker_count = ports->queue_map.worker_count;
         for (u32 i = 0; i < port->queues; i++) {
-            struct xdp_socket *socket = &self->sockets[i];
+            struct xdp_socket *socket = &self->queues[i].socket;
             const u8 *buffers =
                 port->buffers + (size_t)i * chunks_of_queue(port) * ports->chunk_bytes;
             struct queue queue;
-            if (!xdp_socket_export(socket, shared_umem(ports), buffers, &ports->queue_map, &queue,
-                                   error))
+            if (!port_queue_export(&self->queues[i], shared_umem(ports), buffers, &ports->queue_map,
+                                   &queue, error))
                 return false;
             queue.xdp.port = port->index;
             queue.dma = ports_dma_range_of_pool(ports, (const u8 *)queue.buffers_end,
@@ -195,7 +203,7 @@ static bool xdp_open(struct ports *ports, struct error *error) {
 
 static bool xdp_start(struct port *port, struct error *error) {
     struct xdp_port *self = port->state;
-    bool zero_copy = self->sockets[0].zero_copy;
+    bool zero_copy = self->queues[0].socket.zero_copy;
     if (!steering_attach(&self->steering, &self->interface, zero_copy, error))
         return false;
     log_info("port %s: %s, %u queue%s, mtu %u, %s XDP, %s mode", port->config->name,
@@ -208,7 +216,9 @@ static bool xdp_serve(struct port *port, u32 worker) {
     struct xdp_port *self = port->state;
     bool worked = false;
     for (u32 queue = worker; queue < port->queues; queue += self->worker_count)
-        worked |= xdp_socket_wake(&self->sockets[queue]);
+        worked |= self->queues[queue].socket.zero_copy
+                      ? xdp_socket_wake(&self->queues[queue].socket)
+                      : xdp_sender_serve(&self->queues[queue].sender);
     return worked;
 }
 
@@ -229,9 +239,9 @@ static enum port_progress xdp_check(struct port *port, struct error *error) {
     struct xdp_port *self = port->state;
     bool stalled = false;
     for (u32 queue = 0; queue < port->queues; queue++)
-        stalled |= self->sockets[queue].sender.timer.stalled;
+        stalled |= self->queues[queue].sender.timer.stalled;
     port_note_stall(port, stalled);
-    if (xdp_socket_is_bound(&self->sockets[0]))
+    if (xdp_socket_is_bound(&self->queues[0].socket))
         return binds_every_queue(port, error) ? PORT_RUNNING : PORT_FAILED;
     port_note_removal(port);
     steering_detach(&self->steering); // or it would drop traffic in the interface's new namespace
@@ -242,7 +252,7 @@ static u64 lost_for_no_buffer(const struct port *port) {
     const struct xdp_port *self = port->state;
     u64 lost = self->no_buffer_before;
     for (u32 queue = 0; queue < port->queues; queue++) {
-        struct xdp_statistics statistics = xdp_socket_statistics(&self->sockets[queue]);
+        struct xdp_statistics statistics = xdp_socket_statistics(&self->queues[queue].socket);
         lost += statistics.rx_dropped + statistics.rx_ring_full;
     }
     return lost;
@@ -265,7 +275,7 @@ static bool xdp_recover(struct ports *ports, struct error *error) {
         self->no_buffer_before = lost_for_no_buffer(port);
         for (u32 queue = 0; queue < port->queues; queue++) {
             steering_remove_socket(&self->steering, queue);
-            arrived += sys_acquire(self->sockets[queue].rx.producer);
+            arrived += sys_acquire(self->queues[queue].socket.rx.producer);
         }
         port_recount(port, arrived);
     }
@@ -280,7 +290,7 @@ static struct port_bypass xdp_report(const struct port *port, struct vector *sam
     u64 link_down = 0;
     u64 stalled = 0;
     for (u32 queue = 0; queue < port->queues; queue++) {
-        const struct xdp_sender *sender = &self->sockets[queue].sender;
+        const struct xdp_sender *sender = &self->queues[queue].sender;
         send_failed += sender->failures;
         link_down += sender->timer.lost_link_down;
         stalled += sender->timer.lost_stalled;
@@ -307,7 +317,7 @@ static bool xdp_close(struct ports *ports, struct error *error) {
         struct xdp_port *self = port->state;
         steering_unload(&self->steering);
         interface_close(&self->interface);
-        free(self->sockets);
+        free(self->queues);
         free(self);
         port->state = NULL;
     }
@@ -321,6 +331,7 @@ const struct driver xdp_driver = {
     .unmatched_fate = "goes to the host",
     .read = xdp_read,
     .needs = xdp_needs,
+    .diagnose = xdp_diagnose,
     .prepare = xdp_prepare,
     .count_chunks = xdp_count_chunks,
     .open = xdp_open,

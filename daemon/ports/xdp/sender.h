@@ -3,12 +3,8 @@
 // both kinds back to the worker on a ring that stands in for the completion ring.
 #pragma once
 
-#include <xdp/xsk.h>
-
 #include "daemon/ports/send_timer.h"
-#include "gpuwire/device/ring.h"
-
-enum { XDP_TX_SLOTS = 2048 };
+#include "lib/xdp/socket.h"
 
 struct xdp_sender {
     int fd;

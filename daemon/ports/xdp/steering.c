@@ -26,15 +26,10 @@ static int map_fd(const struct steering *steering, const char *name) {
     return bpf_object__find_map_fd_by_name(steering->object, name);
 }
 
-bool steering_check_free(const struct interface *interface, struct error *error) {
+bool has_xdp_program(u32 interface_index) {
     LIBBPF_OPTS(bpf_xdp_query_opts, query);
-    if (bpf_xdp_query((int)interface->index, 0, &query) != 0 ||
-        query.attach_mode == XDP_ATTACHED_NONE)
-        return true;
-    return fail(error,
-                "%s already has an XDP program; stop the process that owns it, such as another "
-                "gpuwire; if none does, run 'ip link set %s xdp off'",
-                interface->name, interface->name);
+    return bpf_xdp_query((int)interface_index, 0, &query) == 0 &&
+           query.attach_mode != XDP_ATTACHED_NONE;
 }
 
 // One program's rules for a port, and the words of its tables that they need.

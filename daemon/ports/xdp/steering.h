@@ -14,8 +14,7 @@ struct steering {
     bool generic; // the driver has no XDP of its own
 };
 
-// Fails if the interface has an XDP program already.
-bool steering_check_free(const struct interface *interface, struct error *error);
+bool has_xdp_program(u32 interface_index);
 
 bool steering_load(struct steering *steering, const struct port *port, struct error *error);
 bool steering_add_socket(struct steering *steering, u32 queue, int socket, struct error *error);

@@ -1,8 +1,8 @@
-// GPU memory that a NIC can reach, and a NIC's registers that the GPU can.
+#include "lib/gpu_memory.h"
+
 #include <cuda.h>
 
-#include "daemon/engine/cuda/calls.h"
-#include "daemon/engine/gpu.h"
+#include "lib/cuda/calls.h"
 
 // Through the runtime, so that the program needs no libcuda to start. Returns NULL if it is absent.
 static void *driver_function(const char *name) {
@@ -15,19 +15,18 @@ static void *driver_function(const char *name) {
     return function;
 }
 
-bool gpu_orders_device_writes(const struct device *device) {
+bool gpu_orders_device_writes(u32 gpu) {
     int ordering = 0;
-    cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, (int)device->number);
+    cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, (int)gpu);
     return ordering >= cudaGPUDirectRDMAWritesOrderingOwner;
 }
 
 // A block this large starts on a GPU page and shares none, as registering it requires.
-bool gpu_memory_allocate(const struct device *device, size_t bytes, struct region *memory,
-                         struct error *error) {
+bool gpu_memory_allocate(u32 gpu, size_t bytes, struct region *memory, struct error *error) {
     enum { LARGE_PAGE_BYTES = 2 << 20 };
     __typeof__(cuPointerSetAttribute) *set_attribute = driver_function("cuPointerSetAttribute");
     *memory = (struct region){.bytes = round_up(bytes, LARGE_PAGE_BYTES)};
-    if (!cuda_ok(cudaSetDevice((int)device->number), "open the GPU", error) ||
+    if (!cuda_ok(cudaSetDevice((int)gpu), "open the GPU", error) ||
         !cuda_ok(cudaMalloc(&memory->start, memory->bytes), "allocate GPU memory", error))
         return false;
     // So that a copy has arrived when its call returns, before any NIC is told of it.
@@ -44,12 +43,12 @@ bool gpu_memory_write(void *target, const void *source, size_t bytes, struct err
 }
 
 // The runtime has no name for this attribute.
-bool gpu_exports_dmabuf(u32 number) {
+bool gpu_exports_dmabuf(u32 gpu) {
     __typeof__(cuDeviceGet) *get_device = driver_function("cuDeviceGet");
     __typeof__(cuDeviceGetAttribute) *get_attribute = driver_function("cuDeviceGetAttribute");
     CUdevice device;
     int supported = 0;
-    return get_device && get_attribute && !get_device(&device, (int)number) &&
+    return get_device && get_attribute && !get_device(&device, (int)gpu) &&
            !get_attribute(&supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, device) && supported;
 }
 
@@ -69,10 +68,10 @@ void gpu_memory_free(struct region *memory) {
 }
 
 // A software device's register is ordinary memory, which CUDA will not take as I/O memory.
-u64 *gpu_map_register(const struct device *device, void *address, struct error *error) {
+u64 *gpu_map_register(u32 gpu, void *address, struct error *error) {
     unsigned flags = cudaHostRegisterPortable | cudaHostRegisterMapped;
     void *mapped = NULL;
-    if (!cuda_ok(cudaSetDevice((int)device->number), "open the GPU", error) ||
+    if (!cuda_ok(cudaSetDevice((int)gpu), "open the GPU", error) ||
         (!cuda_ok(cudaHostRegister(address, sizeof(u64), flags | cudaHostRegisterIoMemory),
                   "map the doorbell into the GPU", error) &&
          cudaHostRegister(address, sizeof(u64), flags) != cudaSuccess))

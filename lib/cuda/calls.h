@@ -1,8 +1,9 @@
+// CUDA runtime calls that report through struct error.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include "daemon/base/memory.h"
+#include "lib/region.h"
 
 // `step` completes "cannot ...".
 static inline bool cuda_ok(cudaError_t status, const char *step, struct error *error) {

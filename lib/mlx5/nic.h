@@ -4,8 +4,8 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "daemon/ports/mlx5/command.h"
-#include "daemon/ports/mlx5/memory.h"
+#include "lib/mlx5/command.h"
+#include "lib/mlx5/memory.h"
 
 struct capabilities {
     u32 log_max_ring, log_max_rqt;
@@ -43,18 +43,19 @@ struct nic {
     struct object domain, tis;
     struct object counter; // no handle if the firmware gave none
     u32 lkey;
-    bool by_dmabuf; // is how GPU memory was registered
-    struct vector held;
+    bool by_dmabuf;          // is how GPU memory was registered
+    struct resource *newest; // the top of the stack of what to release
+    PRINTF_LIKE(1) void (*warn)(const char *format, ...);
 };
 
 // Finds the device behind the interface, and creates what its queues have in common.
 bool nic_open(struct nic *nic, const char *interface, struct error *error);
 
 // Returns `resource`. If that is NULL, errno is left as it was.
-void *nic_hold(struct nic *nic, enum resource_kind kind, void *resource);
+void *nic_hold(struct nic *nic, enum resource_kind kind, void *handle);
 // Releases what was created since the count of held things was `count`.
-void nic_release_to(struct nic *nic, size_t count);
-size_t nic_held_count(const struct nic *nic);
+void nic_release_to(struct nic *nic, const struct resource *mark);
+
 void nic_close(struct nic *nic);
 
 // `step` completes "cannot ...". It adds errno, the firmware's answer in `output` unless that is

@@ -1,10 +1,10 @@
-#include "daemon/ports/mlx5/memory.h"
+#include "lib/mlx5/memory.h"
 
 #include <infiniband/mlx5dv.h>
-#include <stdlib.h>
+#include <linux/if_ether.h>
 #include <string.h>
 
-#include "daemon/engine/gpu.h"
+#include "lib/gpu_memory.h"
 
 #define SAME_PLACE(ours, our_field, theirs, their_field)                                     \
     _Static_assert(offsetof(struct ours, our_field) == offsetof(struct theirs, their_field), \
@@ -41,7 +41,7 @@ SAME_VALUE(SYNDROME_FLUSHED, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
 SAME_VALUE(RECORD_RECEIVE, MLX5_RCV_DBR);
 SAME_VALUE(RECORD_SEND, MLX5_SND_DBR);
 
-enum { GPU_PAGE_BYTES = 64 * 1024, RECORD_BYTES = 64 };
+enum { RECORD_BYTES = 64 };
 
 u32 queue_buffer_bytes(u32 frame_bytes) {
     return power_of_two_from(max_u32(frame_bytes, 2048));
@@ -88,7 +88,7 @@ static struct queue take_queue(struct queue_memory *memory, struct queue_shape s
     areas->send_cq = take_ring(memory, blocks, sizeof(struct cqe));
     areas->sq = take_ring(memory, blocks, sizeof(struct send_block));
 
-    struct queue queue = {.format = QUEUE_MLX5, .least_frame = ETHERNET_BYTES};
+    struct queue queue = {.format = QUEUE_MLX5, .least_frame = ETH_HLEN};
     size_t slots = shape.only_sends ? 0 : shape.slots;
     struct region buffers = queue_memory_take(memory, slots * shape.buffer_bytes);
     struct region bounce =
@@ -115,50 +115,38 @@ size_t queue_memory_needed(struct queue_shape shape) {
     return nowhere.used;
 }
 
-bool queue_memory_create(struct queue_memory *memory, const struct device *gpu, size_t bytes,
-                         struct queue_map *queue_map, struct error *error) {
-    *memory = (struct queue_memory){.on_gpu = gpu};
-    if (gpu)
-        return gpu_memory_allocate(gpu, bytes, &memory->region, error);
-    memory->region = (struct region){queue_map_map(queue_map, bytes, error), bytes};
-    return memory->region.start;
-}
-
 void queue_memory_free(struct queue_memory *memory) {
     if (memory->on_gpu)
         gpu_memory_free(&memory->region);
     *memory = (struct queue_memory){0};
 }
 
-// Takes `entries` over.
-static bool fill_ring(const struct queue_memory *memory, struct ring_area area, void *entries,
-                      struct error *error) {
-    bool sound = queue_memory_write(memory, area.region.start, entries, area.record_offset, error);
-    free(entries);
-    return sound;
-}
-
-// The first lap's owner bit is 0, so these read as not yet written twice over.
-static struct cqe *invalid_cqes(struct ring_area area) {
-    struct cqe *entries = allocate_lines(1, area.record_offset);
+// The owner bit of the first pass is 0, so both the opcode and that bit mark these as unwritten.
+static bool fill_cq(const struct queue_memory *memory, struct ring_area area, struct cqe *staging,
+                    struct error *error) {
     for (u32 i = 0; i < 1U << area.log_entries; i++)
-        entries[i].opcode_owner = CQE_INVALID << 4 | 1;
-    return entries;
-}
-
-static struct data_segment *receive_wqes(struct queue_shape shape, u64 buffers, u32 lkey) {
-    struct data_segment *wqes = allocate(shape.slots, sizeof *wqes);
-    for (u64 i = 0; i < shape.slots; i++)
-        wqes[i] = (struct data_segment){big_endian_32(shape.buffer_bytes), big_endian_32(lkey),
-                                        big_endian_64(buffers + i * shape.buffer_bytes)};
-    return wqes;
+        staging[i] = (struct cqe){.opcode_owner = CQE_INVALID << 4 | 1};
+    return queue_memory_write(memory, area.region.start, staging, area.record_offset, error);
 }
 
 bool queue_memory_lay_out(struct queue_memory *memory, struct queue_shape shape, u32 lkey,
                           struct queue *queue, struct queue_areas *areas, struct error *error) {
     *queue = take_queue(memory, shape, areas);
     queue->mlx5.tx.lkey = lkey;
-    return fill_ring(memory, areas->receive_cq, invalid_cqes(areas->receive_cq), error) &&
-           fill_ring(memory, areas->send_cq, invalid_cqes(areas->send_cq), error) &&
-           fill_ring(memory, areas->rq, receive_wqes(shape, queue->buffers_begin, lkey), error);
+
+    // The rings are built in host memory and then copied. The send CQ is the largest of them.
+    struct region staging;
+    if (!region_map_lazily(&staging, areas->send_cq.record_offset, error))
+        return false;
+    struct data_segment *wqes = staging.start;
+    for (u64 i = 0; i < shape.slots; i++)
+        wqes[i] =
+            (struct data_segment){big_endian_32(shape.buffer_bytes), big_endian_32(lkey),
+                                  big_endian_64(queue->buffers_begin + i * shape.buffer_bytes)};
+    bool sound =
+        queue_memory_write(memory, areas->rq.region.start, wqes, areas->rq.record_offset, error) &&
+        fill_cq(memory, areas->receive_cq, staging.start, error) &&
+        fill_cq(memory, areas->send_cq, staging.start, error);
+    region_unmap(&staging);
+    return sound;
 }

@@ -12,9 +12,14 @@ enum level {
     LEVEL_FAILURE, // it will not run
 };
 
-// A cleared one is empty.
+struct finding {
+    enum level level;
+    const char *check, *subject, *text, *remedy;
+};
+
+// A zeroed struct is empty.
 struct findings {
-    struct vector all;
+    struct vector all; // of struct finding
     struct arena arena;
     bool advisory; // there is no spec to stop, so failures count as warnings
 };
@@ -27,6 +32,4 @@ void found(struct findings *findings, enum level level, const char *check, const
 PRINTF_LIKE(2) void remedy(struct findings *findings, const char *format, ...);
 
 u32 findings_count(const struct findings *findings, enum level level);
-void findings_print(const struct findings *findings);
-void findings_print_json(const struct findings *findings);
 void findings_free(struct findings *findings);

@@ -1,24 +1,16 @@
-#include "daemon/ports/mlx5/nic.h"
+#include "lib/mlx5/nic.h"
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 struct resource {
     enum resource_kind kind;
     void *handle;
+    struct resource *older;
 };
-
-void *nic_hold(struct nic *nic, enum resource_kind kind, void *resource) {
-    if (resource)
-        vector_append(&nic->held, &(struct resource){kind, resource}, sizeof(struct resource));
-    return resource;
-}
-
-size_t nic_held_count(const struct nic *nic) {
-    return VECTOR_COUNT(&nic->held, struct resource);
-}
 
 static int release(struct resource resource) {
     switch (resource.kind) {
@@ -42,17 +34,33 @@ static int release(struct resource resource) {
     }
 }
 
-void nic_release_to(struct nic *nic, size_t count) {
-    const struct resource *held = nic->held.data;
-    for (size_t i = nic_held_count(nic); i-- > count; nic->held.length -= sizeof *held)
-        if (release(held[i]) != 0)
-            log_warning("%s did not release an object; Linux will when the process ends",
-                        nic->name);
+void *nic_hold(struct nic *nic, enum resource_kind kind, void *handle) {
+    if (!handle)
+        return NULL;
+    struct resource resource = {.kind = kind, .handle = handle, .older = nic->newest};
+    struct resource *kept = malloc(sizeof *kept);
+    if (!kept) {
+        release(resource);
+        errno = ENOMEM;
+        return NULL;
+    }
+    *kept = resource;
+    nic->newest = kept;
+    return handle;
+}
+
+void nic_release_to(struct nic *nic, const struct resource *mark) {
+    while (nic->newest != mark) {
+        struct resource *resource = nic->newest;
+        if (release(*resource) != 0)
+            nic->warn("%s did not release an object; Linux will when the process ends", nic->name);
+        nic->newest = resource->older;
+        free(resource);
+    }
 }
 
 void nic_close(struct nic *nic) {
-    nic_release_to(nic, 0);
-    vector_free(&nic->held);
+    nic_release_to(nic, NULL);
 }
 
 static const char *remedy_for(int cause) {
@@ -121,8 +129,7 @@ static bool open_context(struct nic *nic, const char *interface, struct error *e
     } else {
         fail(error,
              "%s has no mlx5 RDMA device; for a ConnectX run 'modprobe -a mlx5_ib ib_uverbs', and "
-             "for "
-             "any other NIC use 'driver: xdp'",
+             "for any other NIC use 'driver: xdp'",
              interface);
     }
     ibv_free_device_list(devices);
@@ -199,7 +206,7 @@ bool nic_open(struct nic *nic, const char *interface, struct error *error) {
     struct error refusal;
     if (!nic_create(nic, "allocate a queue counter", ALLOC_Q_COUNTER, command, sizeof command,
                     &nic->counter, &refusal))
-        log_warning("packets lost for want of a buffer will go uncounted: %s", refusal.text);
+        nic->warn("packets lost for want of a buffer will go uncounted: %s", refusal.text);
     return true;
 }
 
@@ -226,9 +233,8 @@ bool nic_register_packets(struct nic *nic, const struct queue_memory *memory, in
     nic->by_dmabuf = mr;
     if (!mr)
         mr = ibv_reg_mr(nic->pd, all.start, all.bytes, IBV_ACCESS_LOCAL_WRITE);
-    if (!mr)
+    if (!nic_hold(nic, HELD_MR, mr))
         return fail_registering(nic, memory, "register the packet buffers", error);
-    nic_hold(nic, HELD_MR, mr);
     nic->lkey = mr->lkey;
     return true;
 }
@@ -250,9 +256,8 @@ bool nic_register_ring(struct nic *nic, const struct queue_memory *memory, int d
     }
     if (!made)
         made = mlx5dv_devx_umem_reg(nic->context, ring.start, ring.bytes, IBV_ACCESS_LOCAL_WRITE);
-    if (!made)
+    if (!nic_hold(nic, HELD_UMEM, made))
         return fail_registering(nic, memory, "register a ring", error);
-    nic_hold(nic, HELD_UMEM, made);
     *umem = made->umem_id;
     return true;
 }

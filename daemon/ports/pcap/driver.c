@@ -209,6 +209,7 @@ static bool pcap_recover(struct ports *ports, struct error *error) {
 const struct driver pcap_driver = {
     .name = "pcap",
     .keys = WORDS("read", "write", "loop"),
+    .is_offline = true,
     .in_pool = true,
     .unmatched_fate = "is discarded",
     .read = pcap_read,

@@ -41,3 +41,5 @@ const char *system_without_root(const char *path);
 
 // Free hugepages of HUGEPAGE_BYTES on a node, or on all if that is negative.
 size_t system_free_hugepage_bytes(int node);
+// True also where the version cannot be read.
+bool kernel_is_at_least(u32 major, u32 minor);

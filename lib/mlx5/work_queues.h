@@ -1,7 +1,7 @@
 // The firmware's side of a worker's queue: an RQ and an SQ, each with its CQ.
 #pragma once
 
-#include "daemon/ports/mlx5/nic.h"
+#include "lib/mlx5/nic.h"
 
 struct work_queue {
     struct object object;

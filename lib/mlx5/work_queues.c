@@ -1,4 +1,4 @@
-#include "daemon/ports/mlx5/work_queues.h"
+#include "lib/mlx5/work_queues.h"
 
 enum { LOG_RECEIVE_STRIDE = 4, LOG_SEND_STRIDE = 6 };
 

@@ -1,4 +1,4 @@
-#include "daemon/ports/mlx5/command.h"
+#include "lib/mlx5/command.h"
 
 // Only for a field that is still zero.
 void field_set(u8 *bytes, struct field field, u64 value) {

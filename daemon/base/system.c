@@ -1,4 +1,4 @@
-#include "daemon/topology/system.h"
+#include "daemon/base/system.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -109,4 +109,12 @@ size_t system_free_hugepage_bytes(int node) {
         snprintf(folder, sizeof folder, "/sys/devices/system/node/node%d", node);
     return HUGEPAGE_BYTES * system_number("%s/hugepages/hugepages-%dkB/free_hugepages", folder,
                                           HUGEPAGE_BYTES >> 10);
+}
+
+bool kernel_is_at_least(u32 major, u32 minor) {
+    struct system_text release = system_first_line("/proc/sys/kernel/osrelease");
+    char *rest;
+    u64 its_major = strtoull(release.text, &rest, 10);
+    return *rest != '.' || its_major > major ||
+           (its_major == major && strtoull(rest + 1, NULL, 10) >= minor);
 }

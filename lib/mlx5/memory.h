@@ -1,8 +1,8 @@
 // The memory of ConnectX queues, on the host or the GPU, and where each part of a queue lies in it.
 #pragma once
 
-#include "daemon/engine/device.h"
-#include "daemon/engine/queue_map.h"
+#include "gpuwire/device/queue.h"
+#include "lib/region.h"
 
 // A cleared one holds nothing.
 struct queue_memory {
@@ -36,9 +36,7 @@ u32 queue_buffer_bytes(u32 frame_bytes);
 
 size_t queue_memory_needed(struct queue_shape shape);
 
-// Cleared memory that workers may touch. `gpu` is NULL for host memory.
-bool queue_memory_create(struct queue_memory *memory, const struct device *gpu, size_t bytes,
-                         struct queue_map *queue_map, struct error *error);
+// Frees GPU memory. Host memory belongs to whoever mapped it.
 void queue_memory_free(struct queue_memory *memory);
 
 // Parts are whole GPU pages.
