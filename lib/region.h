@@ -13,12 +13,13 @@ struct region {
 
 enum { HUGEPAGE_BYTES = 2 << 20, GPU_PAGE_BYTES = 64 * 1024 };
 
-// Lets later regions of a hugepage or more take this much of the reserved hugepages between them.
-// Other regions have ordinary pages. Not for use while another thread maps regions.
+// Sets how many bytes of reserved hugepages later regions may take in all. Only a region of at
+// least one hugepage uses them. Not thread-safe.
 void region_allow_hugepages(size_t bytes);
 
 bool region_map(struct region *region, size_t bytes, struct error *error);
-// Never in reserved hugepages, which would all be cleared at once. For what is seldom used whole.
+// Maps ordinary pages, which cost nothing until they are touched. For memory that is seldom all
+// used.
 bool region_map_lazily(struct region *region, size_t bytes, struct error *error);
 void region_unmap(struct region *region);
 size_t round_up(size_t value, size_t multiple);

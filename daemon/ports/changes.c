@@ -47,7 +47,7 @@ bool ports_begin_steering(struct ports *ports, const struct spec *next, struct e
         const struct driver *driver = port->config->driver;
         if (driver->begin_steering && !driver->begin_steering(port, next, error)) {
             end_steering(ports, false);
-            return fail_within(error, "port '%s'", port->config->name);
+            return fail_in_port(port, error);
         }
     }
     return true;
@@ -59,14 +59,15 @@ void ports_end_steering(struct ports *ports, const struct spec *next) {
         ports->all[i].spec = next;
 }
 
-// The buffers on a send ring may be those of a driver that is about to take all of its own back.
-static bool write_off_sends(struct ports *ports, struct error *error) {
+// Waits for the plain send rings to drain, and drops their completions: the buffers on them may
+// belong to a driver that is about to reclaim all its buffers.
+static bool drain_send_rings(struct ports *ports, struct error *error) {
     struct queue_map *queue_map = &ports->queue_map;
     u64 deadline = monotonic_ns() + SEND_TIMEOUT_NS + NS_PER_S;
     for (u32 worker = 0; worker < queue_map->worker_count; worker++) {
-        const struct worker_config *plan = &queue_map->configs[worker];
-        for (const struct queue *queue = plan->queues; queue < plan->queues + plan->queue_count;
-             queue++) {
+        const struct worker_config *config = &queue_map->configs[worker];
+        for (const struct queue *queue = config->queues;
+             queue < config->queues + config->queue_count; queue++) {
             if (queue->format != QUEUE_PLAIN)
                 continue;
             const struct ring *tx = &queue->rings.tx;
@@ -84,7 +85,7 @@ static bool write_off_sends(struct ports *ports, struct error *error) {
 
 bool ports_recover(struct ports *ports, const struct device *device, const u64 *counted,
                    struct error *error) {
-    if (!write_off_sends(ports, error))
+    if (!drain_send_rings(ports, error))
         return false;
     ports->recovering = true;
     for (u32 i = 0; i < ports->count; i++) {
@@ -100,6 +101,6 @@ bool ports_recover(struct ports *ports, const struct device *device, const u64 *
 bool ports_resume(struct ports *ports, struct error *error) {
     for (struct port *port = ports->all; port < ports->all + ports->count; port++)
         if (port->config->driver->resume && !port->config->driver->resume(port, error))
-            return fail_within(error, "port '%s'", port->config->name);
+            return fail_in_port(port, error);
     return true;
 }

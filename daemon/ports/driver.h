@@ -1,4 +1,5 @@
-// What a port driver provides. The optional functions may be NULL.
+// The interface of a port driver, and the helpers that drivers share. Each driver has a folder of
+// its own, and the rest of the program knows it only through struct driver.
 #pragma once
 
 #include <stdio.h>
@@ -15,7 +16,7 @@ struct port_bypass {
 struct port_needs {
     const char *pci_address; // for a port that names no interface
     u32 queues;
-    u32 most_mtu;        // the highest MTU that its interface may have, or 0 for any
+    u32 max_mtu;         // the highest MTU that its interface may have, or 0 for any
     size_t buffer_bytes; // a lower bound
     bool pins_buffers;   // the buffers count as locked memory
     // Not 0 if the driver maps hugepages for a heap of its own: what that needs beside the buffers.
@@ -27,7 +28,7 @@ struct port_needs {
     bool loads_bpf;
 };
 
-// The state in which a port finds its interface.
+// An interface's settings before the port changes them.
 struct link_shape {
     u32 queues, mtu;
 };
@@ -37,7 +38,7 @@ struct driver {
     const char *const *keys;
     const char *unmatched_fate; // under `unmatched: host`; it completes "unmatched traffic ..."
     bool is_offline;            // its connections end with the run, so their state is not saved
-    bool in_pool; // its buffers are chunks of the ports' common pool, and not memory of its own
+    bool in_pool;               // its buffers are chunks of the ports' shared pool
 
     // Reads its keys into port->options and port->summary. `spec` holds the earlier ports.
     void (*read)(struct reader *reader, const struct node *node, const struct spec *spec,
@@ -45,10 +46,10 @@ struct driver {
     // Optional: warnings that depend on the pipelines.
     void (*warn)(struct reader *reader, const struct port_spec *port);
 
-    // Optional: adds lines about the port to the plan.
+    // Optional: adds lines about the port to the output of `gpuwire check`.
     void (*describe)(const struct spec *spec, u32 port, FILE *out);
 
-    // Optional. Only the device's kind and layout count.
+    // Optional. It may use only the kind and the layout of `device`.
     struct port_needs (*needs)(const struct port_spec *port, const struct device *device,
                                struct link_shape link);
 
@@ -56,31 +57,33 @@ struct driver {
     void (*diagnose)(const struct port_spec *port, const struct port_needs *needs,
                      struct findings *out);
 
-    // Sets the port's state, and what it needs and offers.
+    // Allocates port->state, and fills in the port's queue counts and MTU.
     bool (*prepare)(struct port *port, struct error *error);
     // For a driver in the pool: the chunks that the port needs, once all ports are prepared.
     u32 (*count_chunks)(const struct ports *ports, struct port *port);
-    // Adds the queues of all its ports to the queue map. They may share things, hence one call.
+    // Adds the queues of all the driver's ports to the queue map. It is one call, since those ports
+    // may share memory.
     bool (*open)(struct ports *ports, struct error *error);
     // Lets packets in, now that the workers run.
     bool (*start)(struct port *port, struct error *error);
-    // Optional: see struct queue map.
+    // Optional: the CPU's work for one worker's queues; see `serve` in struct queue_map.
     bool (*serve)(struct port *port, u32 worker);
-    // Optional: a port without it is always PORT_RUNNING.
+    // Optional: polled by the supervisor. Without it, a port is always PORT_RUNNING.
     enum port_progress (*check)(struct port *port, struct error *error);
-    // Optional: adds its own samples.
+    // Optional: appends the driver's own metrics.
     struct port_bypass (*report)(const struct port *port, struct vector *samples);
     // Optional: whether a reload must leave the port's flow rules as they are.
     bool (*has_rules_in_device)(const struct port *port);
-    // Optional: see ports_begin_steering. The end also follows another port's failure to begin.
+    // Optional: see ports_begin_steering. end_steering is also called, with `switched` false, if
+    // any port fails to begin.
     bool (*begin_steering)(struct port *port, const struct spec *next, struct error *error);
     void (*end_steering)(struct port *port, bool switched);
-    // See ports_recover; for all its ports. Resuming is optional.
+    // See ports_recover. `recover` handles all the driver's ports; `resume` is optional.
     bool (*recover)(struct ports *ports, struct error *error);
     bool (*resume)(struct port *port, struct error *error);
     // Lets no more packets in.
     void (*stop)(struct port *port);
-    // Undoes whatever was done to all its ports, from any point. The workers have ended.
+    // Releases all the driver's ports, however far they were opened. The workers have ended.
     bool (*close)(struct ports *ports, struct error *error);
 };
 
@@ -106,19 +109,23 @@ extern const struct driver *const drivers[DRIVER_COUNT];
 
 struct port *next_port(struct ports *ports, const struct driver *driver, struct port *after);
 
-// Gives the port's queue number `index` to a worker. The first to reach a worker also sends for it.
+// Puts the port's name before the error's text, and returns false.
+bool fail_in_port(const struct port *port, struct error *error);
+// Assigns the port's queue `index` to a worker, round robin. A worker sends to the port on the
+// first of the port's queues that it gets.
 bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error);
 
-// Gives a worker a queue that only sends for one line, and whose bounce slots are that one's pool.
-bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
+// Gives a worker a send-only queue for one schedule. Its bounce slots hold the frames that wait for
+// their time.
+bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 worker, u32 schedule,
                           const struct queue *queue, struct error *error);
 
-// For a queue that sends from the pool.
+// The DMA range of a queue that can send any buffer of the shared pool.
 struct dma_range ports_dma_range_of_pool(const struct ports *ports, const u8 *bounce,
                                          u32 slot_bytes);
 
-// Fails if a page that `config` responds with exceeds the port's MTU.
+// Fails if a page that the port's `respond` stage sends exceeds the port's MTU.
 bool port_check_pages(const struct port *port, const struct port_spec *config, struct error *error);
 
 // Fails if the engine is a GPU that a NIC must not write to while a kernel runs.
@@ -133,13 +140,13 @@ void port_report_loss(const struct port *port, const char *cause, u64 packets,
 // Has the port follow the link and the MTU of a Linux interface, whose MTU is now `mtu`.
 void port_follow_interface(struct port *port, u32 index, const char *name, u32 mtu);
 
-// For a driver's `check`; both log a change. A stalled device has taken no frame for the send
-// timeout, though its link is up.
+// For a driver's `check`; both log a change of state. A device is stalled if its link is up but it
+// has taken no frame for SEND_TIMEOUT_NS.
 void port_note_removal(struct port *port);
 void port_note_stall(struct port *port, bool stalled);
 
 void port_report_link(const struct port *port, struct vector *samples);
 
-// In `recover`: `handed_over` is the low bits of the number of packets that the old engine took, or
-// that now go with their rings.
+// For a driver's `recover`: works out how many packets the failover lost. `handed_over` is the
+// number, modulo 2^32, that the failed engine took or that are discarded with their rings.
 void port_recount(struct port *port, u32 handed_over);

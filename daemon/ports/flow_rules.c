@@ -4,7 +4,8 @@
 
 #include "daemon/compile/match.h"
 
-// For each pipeline and IP version. Beyond it, the key with the most values is left to the engine.
+// The most rules for one pipeline and IP version. Beyond it, the key with the most values is
+// matched by the engine alone.
 enum { MAX_COMBINATIONS = 128 };
 
 struct derivation {
@@ -104,7 +105,7 @@ static void choose_protocols(const struct derivation *self, struct choices *choi
     }
 }
 
-// Returns the number of combinations that remain.
+// Widens fields to wildcards until the combinations fit MAX_COMBINATIONS, and returns their number.
 static u64 fit_budget(struct derivation *self, struct choices *choices) {
     for (;;) {
         u64 product = 1;
@@ -123,7 +124,7 @@ static u64 fit_budget(struct derivation *self, struct choices *choices) {
 }
 
 static void add_ip_rules(struct derivation *self, u32 version) {
-    // Hardware may stop at these, where our parser looks through them.
+    // A NIC's parser may stop at these extension headers, whereas the engine's skips them.
     static const u8 extensions[] = {PROTOCOL_AH, PROTOCOL_HOP_BY_HOP, PROTOCOL_ROUTING,
                                     PROTOCOL_FRAGMENT, PROTOCOL_DESTINATION};
     static const struct flow_field fragment = {1, 1};
@@ -142,7 +143,7 @@ static void add_ip_rules(struct derivation *self, u32 version) {
             rule.fields[combined[i].flow] = choices[i].fields[rest % choices[i].count];
         if (!only_fragments)
             flow_rules_add(self->rules, &rule);
-        // A first fragment has ports for us, but not for hardware.
+        // The engine matches the ports of a first fragment, but a NIC does not.
         rule.fields[FLOW_SRC_PORT] = rule.fields[FLOW_DST_PORT] = (struct flow_field){0};
         rule.fields[FLOW_FRAGMENT] = fragment;
         if (only_fragments || (has_ports(self) && allows(self, MATCH_FRAGMENT, 1)))
@@ -175,7 +176,7 @@ static struct derivation derive(const struct program *program, u32 match, struct
     static const u16 carriers_of_ip[] = {TYPE_MPLS, TYPE_MPLS_MULTICAST, TYPE_PPPOE};
     static const u16 tags[] = {TAG_TYPES}; // hardware looks through two VLAN tags at most
     static const struct flow_field lengths[] = {{0, 0xfc00}, {0x400, 0xfe00}}; // SNAP may follow
-    struct derivation self = {program, .rules = rules};
+    struct derivation self = {.program = program, .rules = rules};
     const struct match *head = PROGRAM_AT(program, struct match, match);
     const struct condition *conditions = (const struct condition *)(head + 1);
     bool needs_ip = false;
@@ -207,7 +208,7 @@ struct vector flow_rules_of_port(const struct spec *spec, u32 port) {
     const struct program *program = spec->program;
     const struct program_port *from = &program->ports[port];
     struct vector rules = {0};
-    // To drop what is unmatched, the workers take it, so that they count it.
+    // Under `unmatched: drop` the workers get every packet, so that they can count the drops.
     if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched) {
         vector_extend(&rules, sizeof(struct flow_rule));
         return rules;

@@ -21,7 +21,7 @@ enum flow_key {
     FLOW_KEY_COUNT,
 };
 
-// A mask of 0 takes anything. An IPv4 address is in the low 32 bits.
+// A mask of 0 matches anything. An IPv4 address is in the low 32 bits.
 struct flow_field {
     u128 value, mask;
 };
@@ -30,12 +30,12 @@ struct flow_rule {
     struct flow_field fields[FLOW_KEY_COUNT];
 };
 
-// Returns distinct rules in no order. One that is all clear takes everything.
+// Returns distinct rules, in no order. An all-zero rule matches every packet.
 struct vector flow_rules_of_port(const struct spec *spec, u32 port);
 
 bool flow_rules_are_same(const struct spec *a, const struct spec *b, u32 port);
 
-// Adds the rule unless it is there.
+// Appends the rule, unless the vector already holds it.
 void flow_rules_add(struct vector *rules, const struct flow_rule *rule);
 
 // Says for each pipeline which keys the NIC applies, and which only the engine.

@@ -12,8 +12,9 @@
 #include <unistd.h>
 
 // Offloads that would strip or filter tags, merge segments, or append the FCS to what is forwarded.
-static const char *const harmful_features[MAX_CHANGED_FEATURES] = {
-    "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse", "rx-lro", "rx-gro-hw", "rx-fcs"};
+static const char *const harmful_features[] = {
+    "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse", "rx-lro", "rx-gro-hw", "rx-fcs", NULL};
+_Static_assert(COUNT_OF(harmful_features) <= MAX_CHANGED_FEATURES, "raise MAX_CHANGED_FEATURES");
 
 void read_interface(struct reader *reader, const struct node *node, const struct spec *spec,
                     struct port_spec *port) {
@@ -116,24 +117,25 @@ static bool disable_harmful_features(struct interface *interface, struct error *
     struct ethtool_gstrings *names = feature_names(interface);
     if (!names)
         return fail(error, "cannot read the offloads of %s: %s", interface->name, strerror(errno));
-    bool sound = true;
-    for (u32 bit = 0; sound && bit < interface->feature_count; bit++) {
+    bool ok = true;
+    for (u32 bit = 0; ok && bit < interface->feature_count; bit++) {
         const char *name = (const char *)names->data + (size_t)bit * ETH_GSTRING_LEN;
         if (word_index(name, harmful_features) < 0 || !feature_is_on(interface, bit))
             continue;
         interface->disabled[interface->disabled_count++] = bit;
-        sound = set_feature(interface, bit, false) ||
-                fail(error,
-                     "cannot turn off %s on %s, which would alter forwarded frames; run with "
-                     "CAP_NET_ADMIN, or try 'ethtool -K %s %s off'",
-                     name, interface->name, interface->name, name);
+        ok = set_feature(interface, bit, false) ||
+             fail(error,
+                  "cannot turn off %s on %s, which would alter forwarded frames; run with "
+                  "CAP_NET_ADMIN, or try 'ethtool -K %s %s off'",
+                  name, interface->name, interface->name, name);
     }
     free(names);
-    return sound;
+    return ok;
 }
 
 bool interface_harmful_offloads(const char *name, const char *names[MAX_CHANGED_FEATURES]) {
-    struct interface interface = {name, .socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+    struct interface interface = {.name = name,
+                                  .socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
     if (interface.socket < 0)
         return false;
     struct ethtool_gstrings *all = feature_names(&interface);
@@ -182,7 +184,7 @@ static struct queue_counts read_channels(const struct interface *interface,
 }
 
 bool interface_open(struct interface *interface, const char *name, struct error *error) {
-    *interface = (struct interface){name, if_nametoindex(name), .socket = -1};
+    *interface = (struct interface){.name = name, .index = if_nametoindex(name), .socket = -1};
     if (!interface->index)
         return fail(error, "there is no interface %s; 'ip link' lists them", quoted(name).text);
     interface->socket =
@@ -221,7 +223,7 @@ bool interface_bring_up(struct interface *interface, u32 mtu, struct error *erro
         interface->old_mtu = interface->mtu;
         interface->mtu = mtu;
     }
-    // Unlike the interface flag, a membership ends with the process.
+    // Unlike IFF_PROMISC, a membership ends with the process.
     struct packet_mreq promiscuous = {(int)interface->index, PACKET_MR_PROMISC};
     if (setsockopt(interface->socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous,
                    sizeof promiscuous) != 0 ||

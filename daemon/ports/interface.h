@@ -1,4 +1,4 @@
-// A Linux interface made fit for inline use, and put back afterwards.
+// Configures a Linux interface for inline use, and restores its settings afterwards.
 #pragma once
 
 #include <linux/ethtool.h>
@@ -11,7 +11,7 @@ struct interface {
     const char *name;
     u32 index;
     u32 mtu;
-    u32 queues; // that receive
+    u32 queues; // receive queues
     int socket; // for ioctls; while it is open, the interface is promiscuous
 
     // What to restore.
@@ -19,7 +19,7 @@ struct interface {
     u32 old_mtu;
     bool channels_changed;
     struct ethtool_channels old_channels;
-    u32 feature_count; // all that the kernel knows
+    u32 feature_count; // how many offloads the kernel knows
     u32 disabled_count;
     u32 disabled[MAX_CHANGED_FEATURES];
 };
@@ -35,14 +35,14 @@ struct queue_counts {
     u32 receive, send;
 };
 
-// Those that it has now.
+// The interface's current numbers of queues.
 struct queue_counts interface_count_queues(const struct interface *interface);
 
 // Lists the offloads that are on and would alter frames, in `names`, which ends with NULL. It needs
 // no privilege and no open interface, and sets errno on failure.
 bool interface_harmful_offloads(const char *name, const char *names[MAX_CHANGED_FEATURES]);
 
-// Sets it up and promiscuous, with this MTU unless that is 0.
+// Brings the interface up in promiscuous mode, and sets its MTU unless `mtu` is 0.
 bool interface_bring_up(struct interface *interface, u32 mtu, struct error *error);
 
 void interface_close(struct interface *interface);

@@ -27,9 +27,9 @@ static int on_message(const struct nlmsghdr *message, void *ports) {
 
 // Events are lost when the socket overflows. A driver that a removal harms checks for that itself.
 void link_events_read(struct mnl_socket *events, struct ports *ports) {
-    enum { MOST_MESSAGES = 64, BUFFER_BYTES = 32 * 1024 };
+    enum { MAX_MESSAGES = 64, BUFFER_BYTES = 32 * 1024 };
     _Alignas(struct nlmsghdr) char buffer[BUFFER_BYTES];
-    for (u32 i = 0; i < MOST_MESSAGES; i++) {
+    for (u32 i = 0; i < MAX_MESSAGES; i++) {
         ssize_t length = mnl_socket_recvfrom(events, buffer, sizeof buffer);
         if (length > 0)
             mnl_cb_run(buffer, (size_t)length, 0, 0, on_message, ports);

@@ -1,4 +1,4 @@
-// Linux's announcements that an interface has come, gone or changed.
+// Netlink events for interfaces that are added, removed or changed.
 #pragma once
 
 #include <libmnl/libmnl.h>
@@ -8,6 +8,6 @@
 // Subscribe before the ports are opened, so that no removal is missed. Returns NULL on failure.
 struct mnl_socket *link_events_open(struct error *error);
 
-// Takes some of the waiting events, without blocking. Only a removal cannot be seen afterwards, so
-// it notes those and leaves the rest to links_update.
+// Reads a batch of events without blocking. It acts on removals only, since links_update can find
+// every other change by polling.
 void link_events_read(struct mnl_socket *events, struct ports *ports);

@@ -31,8 +31,8 @@ void port_note_removal(struct port *port) {
     note_link(port, LINK_GONE);
 }
 
-// An interface may have had a greater MTU than its port from the start, if the spec wants that.
-static bool mtu_is_sound(const struct port *port, struct error *error) {
+// An interface's MTU may exceed its port's if it did so from the start, since the spec chose that.
+static bool mtu_fits(const struct port *port, struct error *error) {
     if (port->interface_mtu <= max_u32(port->mtu, port->first_interface_mtu))
         return port_check_pages(port, &port->spec->ports[port->index], error);
     return fail(error, "%s has MTU %u, but the port carries only %u; lower the MTU, or %s",
@@ -46,14 +46,14 @@ static void note_mtu(struct port *port, u32 mtu) {
     if (mtu == port->interface_mtu)
         return;
     port->interface_mtu = mtu;
-    port->mtu = min_u32(mtu, port->most_mtu);
-    if (mtu_is_sound(port, &cause))
+    port->mtu = min_u32(mtu, port->max_mtu);
+    if (mtu_fits(port, &cause))
         log_event("mtu_changed", "port %s: the MTU is now %u", port->config->name, port->mtu);
     else
         log_alarm("mtu_changed", "port %s: %s", port->config->name, cause.text);
 }
 
-// The flag follows the carrier up to a second late, so the driver is asked where it can tell.
+// IFF_RUNNING follows the carrier up to a second late, so ethtool is asked first.
 static bool has_carrier(int socket, struct ifreq request) {
     struct ethtool_value carrier = {.cmd = ETHTOOL_GLINK};
     request.ifr_data = (void *)&carrier;
@@ -62,7 +62,7 @@ static bool has_carrier(int socket, struct ifreq request) {
     return ioctl(socket, SIOCGIFFLAGS, &request) == 0 && request.ifr_flags & IFF_RUNNING;
 }
 
-// By its index, which outlasts a change of its name.
+// Finds the interface by its index, which survives a rename.
 static void read_interface_state(struct port *port, int socket) {
     struct ifreq request = {.ifr_ifindex = (int)port->interface_index};
     if (ioctl(socket, SIOCGIFNAME, &request) != 0) {
@@ -74,8 +74,8 @@ static void read_interface_state(struct port *port, int socket) {
         note_mtu(port, (u32)request.ifr_mtu);
 }
 
-// Linux unbinds the sockets of an interface that leaves, and the workers cannot take on new rings.
-// So whichever interface has the port's name after that takes a new start.
+// Linux unbinds the sockets of an interface that is removed, and running workers cannot adopt new
+// rings. So if another interface takes the port's name, the daemon must restart.
 static bool follow_interface(struct port *port, int socket, struct error *error) {
     struct ifreq named = {0};
     if (port->link != LINK_GONE)
@@ -101,7 +101,8 @@ static bool any_pipeline_has_both_links(const struct ports *ports) {
     return false;
 }
 
-// A file waits for a link only while that holds up no other traffic.
+// Publishes the ports' states to the workers. Reading a capture file pauses for a link that is
+// down, but only if no pipeline can carry traffic meanwhile.
 static void tell_workers(const struct ports *ports) {
     struct port_states *states = ports->states;
     bool files_wait = !any_pipeline_has_both_links(ports);
@@ -122,24 +123,24 @@ bool links_share(struct ports *ports, struct error *error) {
     struct queue_map *queue_map = &ports->queue_map;
     ports->states = queue_map_map(queue_map, sizeof *ports->states, error);
     for (u32 worker = 0; ports->states && worker < queue_map->worker_count; worker++) {
-        struct worker_config *plan = &queue_map->configs[worker];
-        plan->port_states = ports->states;
-        for (u32 i = 0; i < plan->queue_count; i++)
-            plan->queues[i].holds_back = true;
+        struct worker_config *config = &queue_map->configs[worker];
+        config->port_states = ports->states;
+        for (u32 i = 0; i < config->queue_count; i++)
+            config->queues[i].holds_back = true;
     }
     return ports->states;
 }
 
 bool links_update(struct ports *ports, int socket, struct error *error) {
-    bool sound = true;
-    for (struct port *port = ports->all; sound && port < ports->all + ports->count; port++) {
+    bool ok = true;
+    for (struct port *port = ports->all; ok && port < ports->all + ports->count; port++) {
         if (port->interface_index)
-            sound = follow_interface(port, socket, error);
+            ok = follow_interface(port, socket, error);
         else
             note_link(port, port->device_down ? LINK_DOWN : LINK_UP);
     }
     tell_workers(ports);
-    return sound;
+    return ok;
 }
 
 void port_note_stall(struct port *port, bool stalled) {
@@ -151,20 +152,20 @@ void port_note_stall(struct port *port, bool stalled) {
     port->stalled = stalled;
 }
 
-static bool port_is_sound(const struct port *port, struct error *error) {
+static bool port_is_healthy(const struct port *port, struct error *error) {
     if (port->link == LINK_GONE)
         return fail(error, "its interface has been removed");
     if (port->link == LINK_DOWN)
         return fail(error, "the link is down");
     if (port->stalled)
         return fail(error, "the device takes no frames");
-    return mtu_is_sound(port, error);
+    return mtu_fits(port, error);
 }
 
-bool links_are_sound(const struct ports *ports, struct error *error) {
+bool links_are_healthy(const struct ports *ports, struct error *error) {
     for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
-        if (!port_is_sound(port, error))
-            return fail_within(error, "port '%s'", port->config->name);
+        if (!port_is_healthy(port, error))
+            return fail_in_port(port, error);
     return true;
 }
 

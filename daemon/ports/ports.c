@@ -13,18 +13,18 @@ struct port *next_port(struct ports *ports, const struct driver *driver, struct 
     return NULL;
 }
 
-static u32 count_held_slots(const struct spec *spec, u32 port) {
+static u32 count_scheduled_slots(const struct spec *spec, u32 port) {
     u32 slots = 0;
     for (u32 i = 0; i < spec->schedule_count; i++)
         slots += spec->schedules[i].port == port ? schedule_slots(&spec->schedules[i]) : 0;
     return slots;
 }
 
-static bool add_lines(struct queue_map *queue_map, const struct port *port, u32 worker,
-                      u32 queue_index, struct error *error) {
+static bool add_timed_queues(struct queue_map *queue_map, const struct port *port, u32 worker,
+                             u32 queue_index, struct error *error) {
     const struct queue *queue = &queue_map->configs[worker].queues[queue_index];
     u64 slot = queue_is_mlx5(queue) ? mlx5_send_slots(&queue->mlx5.tx) : queue->rings.tx.mask + 1;
-    for (u32 i = 0; i < port->spec->schedule_count && !port->lines_have_queues; i++) {
+    for (u32 i = 0; i < port->spec->schedule_count && !port->has_timed_queues; i++) {
         const struct schedule_spec *schedule = &port->spec->schedules[i];
         if (schedule->port != port->index)
             continue;
@@ -40,7 +40,7 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
                     const struct queue *queue, struct error *error) {
     struct queue_map *queue_map = &ports->queue_map;
     u32 worker = index % queue_map->worker_count;
-    int added = ports->recovering ? port->queue_places[index]
+    int added = ports->recovering ? port->queue_indices[index]
                                   : queue_map_add_queue(queue_map, worker, queue, error);
     if (added < 0)
         return false;
@@ -48,24 +48,25 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
     *placed = *queue;
     placed->port = port->index;
     placed->dma.copies |= port->config->copies_from != 0;
-    ports->all[port->index].queue_places[index] = added;
+    ports->all[port->index].queue_indices[index] = added;
     if (index >= queue_map->worker_count)
         return true;
     queue_map->configs[index].egress[port->index] = (struct egress){(u32)added, port->mtu};
-    return add_lines(queue_map, port, index, (u32)added, error);
+    return add_timed_queues(queue_map, port, index, (u32)added, error);
 }
 
-bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 worker, u32 line,
+bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 worker, u32 schedule,
                           const struct queue *queue, struct error *error) {
-    struct worker_config *plan = &ports->queue_map.configs[worker];
-    int added = ports->recovering ? (int)plan->schedules.lines[line].queue
+    struct worker_config *config = &ports->queue_map.configs[worker];
+    int added = ports->recovering ? (int)config->schedules.lines[schedule].queue
                                   : queue_map_add_queue(&ports->queue_map, worker, queue, error);
     if (added < 0)
         return false;
-    plan->queues[added] = *queue;
-    plan->queues[added].port = port->index;
-    return queue_map_add_timed_queue(&ports->queue_map, worker, line, &port->spec->schedules[line],
-                                     (u32)added, queue->dma.bounce, error);
+    config->queues[added] = *queue;
+    config->queues[added].port = port->index;
+    return queue_map_add_timed_queue(&ports->queue_map, worker, schedule,
+                                     &port->spec->schedules[schedule], (u32)added,
+                                     queue->dma.bounce, error);
 }
 
 void port_follow_interface(struct port *port, u32 index, const char *name, u32 mtu) {
@@ -122,19 +123,22 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
 }
 
 static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
-    enum { MOST_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
-    u32 mtu = port->config->responds ? min_u32(port->most_mtu, MAX_REPLY_MTU) : 0;
-    mtu = max_u32(mtu, port->held_slots ? min_u32(port->most_mtu, MOST_SCHEDULED_MTU) : 0);
+    enum { MAX_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
+    u32 mtu = port->config->responds ? min_u32(port->max_mtu, MAX_REPLY_MTU) : 0;
+    mtu = max_u32(mtu, port->scheduled_slots ? min_u32(port->max_mtu, MOST_SCHEDULED_MTU) : 0);
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
-            mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].most_mtu, port->most_mtu), MOST_MTU));
+            mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].max_mtu, port->max_mtu), MAX_MTU));
     return max_u32(round_up(mtu + BEYOND_MTU + VEC16_BYTES, 128), OWN_FRAME_BYTES);
 }
 
 struct dma_range ports_dma_range_of_pool(const struct ports *ports, const u8 *bounce,
                                          u32 slot_bytes) {
     u64 begin = (u64)ports->pool.start;
-    return (struct dma_range){begin, begin + ports->pool.bytes, (u64)bounce, slot_bytes};
+    return (struct dma_range){.begin = begin,
+                              .end = begin + ports->pool.bytes,
+                              .bounce = (u64)bounce,
+                              .slot_bytes = slot_bytes};
 }
 
 bool map_packet_memory(struct queue_map *queue_map, const struct device *gpu, size_t bytes,
@@ -151,7 +155,7 @@ static bool map_pool(struct ports *ports, struct error *error) {
         const struct driver *driver = port->config->driver;
         port->chunk_count = driver->in_pool ? driver->count_chunks(ports, port) : 0;
         chunks += port->chunk_count;
-        ports->chunk_bytes = max_u32(ports->chunk_bytes, port->least_chunk_bytes);
+        ports->chunk_bytes = max_u32(ports->chunk_bytes, port->min_chunk_bytes);
     }
     ports->pool.bytes = chunks * ports->chunk_bytes;
     u8 *next = ports->pool.start = queue_map_map(&ports->queue_map, ports->pool.bytes, error);
@@ -171,7 +175,7 @@ static bool serve(void *context, u32 worker) {
     return worked;
 }
 
-static bool fail_in_port(const struct port *port, struct error *error) {
+bool fail_in_port(const struct port *port, struct error *error) {
     return fail_within(error, "port '%s'", port->config->name);
 }
 
@@ -187,7 +191,11 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
     *ports = (struct ports){0};
     for (u32 i = 0; i < spec->port_count; i++) {
         struct port *port = &ports->all[ports->count++];
-        *port = (struct port){&spec->ports[i], spec, device, i, count_held_slots(spec, i)};
+        *port = (struct port){.config = &spec->ports[i],
+                              .spec = spec,
+                              .device = device,
+                              .index = i,
+                              .scheduled_slots = count_scheduled_slots(spec, i)};
         if (!port->config->driver->prepare(port, error) ||
             !port_check_pages(port, port->config, error))
 
@@ -195,7 +203,7 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
         if (port->queues > MAX_PORT_QUEUES)
             return fail(error, "port '%s' has %u queues; set 'queues' to at most %d",
                         port->config->name, port->queues, MAX_PORT_QUEUES);
-        port->most_mtu = max_u32(port->most_mtu, port->mtu);
+        port->max_mtu = max_u32(port->max_mtu, port->mtu);
     }
     for (u32 i = 0; i < ports->count; i++)
         ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);
@@ -244,10 +252,10 @@ void ports_stop(struct ports *ports) {
 }
 
 bool ports_close(struct ports *ports, struct error *error) {
-    bool sound = true;
+    bool ok = true;
     ports_stop(ports);
     for (size_t i = 0; i < DRIVER_COUNT; i++)
-        sound &= drivers[i]->close(ports, error);
+        ok &= drivers[i]->close(ports, error);
     queue_map_free(&ports->queue_map);
-    return sound;
+    return ok;
 }

@@ -14,23 +14,24 @@ enum link_state { LINK_UP, LINK_DOWN, LINK_GONE };
 enum { MAX_PORT_QUEUES = 256 };
 
 struct port {
-    const struct port_spec *config; // as it was opened
-    const struct spec *spec;        // that is in force
+    const struct port_spec *config; // from the spec that the port was opened with
+    const struct spec *spec;        // the spec in force, which a reload replaces
     const struct device *device;
     u32 index;
 
-    u32 held_slots; // that each queue has after its bounce slots, for the lines to this port
+    u32 scheduled_slots; // slots after each queue's bounce slots, for frames that wait for their
+                         // time
 
     // Set by the driver's `prepare`.
     void *state;
     u32 queues;
-    u32 send_queues;        // 0 if it can add one for every worker
-    u32 mtu;                // later follows its interface's
-    u32 most_mtu;           // that its buffers hold, if that is more
-    bool lines_have_queues; // the driver adds a send queue for each, with its pool
+    u32 send_queues;       // 0 if it can add one for every worker
+    u32 mtu;               // follows the interface's MTU from then on
+    u32 max_mtu;           // the highest MTU that its buffers allow
+    bool has_timed_queues; // the driver adds a send queue for each schedule
 
-    // The same, for a driver that is in the pool.
-    u32 least_chunk_bytes;
+    // Also set by `prepare`, if the driver uses the shared pool.
+    u32 min_chunk_bytes;
     u32 send_slots; // how many of other ports' buffers one of its queues can keep waiting
 
     // See port_follow_interface. The index is 0 for a port without one.
@@ -43,18 +44,20 @@ struct port {
     u8 *buffers;           // its chunks
     u32 bounce_slot_bytes; // for struct dma_range
 
-    u8 queue_places[MAX_PORT_QUEUES]; // of each among its worker's
+    u8 queue_indices[MAX_PORT_QUEUES]; // each queue's index among its worker's queues
     enum link_state link;
     bool stalled; // see port_note_stall
 
     // For a device with a link state of its own, which the driver's `check` reads.
     bool device_down;
-    bool refuses_when_down; // so the workers need not drop, which goes on a little after an outage
+    // The device refuses frames while down, so the workers need not drop them, which they would
+    // keep doing briefly after the link is back.
+    bool refuses_when_down;
 
     // After a failure of the engine.
-    u64 counted; // packets that it had taken from the port, as far as is known
+    u64 counted; // packets from this port that the failed engine is known to have counted
     u64 lost_in_failover;
-    bool recounted; // the driver has set that
+    bool recounted; // the driver has set lost_in_failover
 };
 
 struct ports {
@@ -65,7 +68,7 @@ struct ports {
     // One mapping, so that frames pass between the ports that use it without a copy.
     struct region pool;
     u32 chunk_bytes;
-    bool recovering; // queues that are added replace those of their number
+    bool recovering; // an added queue replaces the old queue with the same index
 };
 
 // Maps zeroed memory that both a NIC and the workers can reach: on `gpu`, or if that is NULL, on
@@ -77,20 +80,22 @@ bool map_packet_memory(struct queue_map *queue_map, const struct device *gpu, si
 bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
                 struct error *error);
 bool ports_start(struct ports *ports, struct error *error);
-// PORT_FINISHED once every port has.
+// Polls the drivers. Returns PORT_FINISHED once every port has finished.
 enum port_progress ports_check(struct ports *ports, struct error *error);
 void ports_stop(struct ports *ports);
 bool ports_close(struct ports *ports, struct error *error);
 
-// A reload. Fails if the spec asks of the ports what they were not opened for.
+// For a reload: fails if `next` needs something that the ports were not opened with.
 bool ports_allow(const struct ports *ports, const struct spec *next, struct error *error);
-// While the workers switch, they get only the packets that both programs take, and the host the
-// rest. So no packet reaches a program that has no pipeline for it.
+// Call these around a switch of programs. In between, the workers get only the packets that both
+// programs match, and the host gets the rest. So no packet reaches a program that has no pipeline
+// for it.
 bool ports_begin_steering(struct ports *ports, const struct spec *next, struct error *error);
 void ports_end_steering(struct ports *ports, const struct spec *next);
 
-// Once an engine has died, makes the queue map fit for one on `device`. `counted` has for each port
-// the packets that the old one counted. Resuming follows the new one's start.
+// After an engine has failed, rebuilds the queue map for a new engine on `device`. `counted` holds,
+// for each port, the packets that the failed engine counted. Call ports_resume once the new engine
+// runs.
 bool ports_recover(struct ports *ports, const struct device *device, const u64 *counted,
                    struct error *error);
 bool ports_resume(struct ports *ports, struct error *error);

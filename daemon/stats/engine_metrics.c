@@ -55,7 +55,7 @@ static void add_queues(struct snapshot *snapshot, const struct ports *ports,
                        const struct port *port, const struct worker_stats *worker_stats) {
     for (u32 i = 0; i < port->queues; i++) {
         u32 worker = i % snapshot->workers;
-        u32 place = port->queue_places[i];
+        u32 place = port->queue_indices[i];
         const char *number = arena_format(&snapshot->arena, "%u", i);
         u64 values[] = {worker_stats[worker].received[place], worker_stats[worker].waiting[place],
                         queue_capacity(&ports->queue_map.configs[worker].queues[place])};

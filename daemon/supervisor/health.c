@@ -83,7 +83,7 @@ bool health_describe(const struct daemon *daemon, struct error *words) {
     enum engine_mode mode = engine_mode(daemon->engine);
     if (health->stalled)
         return fail(words, "a worker is making no progress");
-    if (mode == MODE_NORMAL && !links_are_sound(&daemon->ports, words))
+    if (mode == MODE_NORMAL && !links_are_healthy(&daemon->ports, words))
         return false;
     if (health->failed_engine)
         fail(words, "degraded: the GPU failed: %s; %s", health->cause.text, consequences[mode]);

@@ -4,7 +4,8 @@
 
 #include "lib/cuda/calls.h"
 
-// Through the runtime, so that the program needs no libcuda to start. Returns NULL if it is absent.
+// Looks up a driver API function through the runtime, so that the program starts without libcuda.
+// Returns NULL if the function is absent.
 static void *driver_function(const char *name) {
     void *function = NULL;
 #if CUDART_VERSION >= 12050
@@ -29,7 +30,7 @@ bool gpu_memory_allocate(u32 gpu, size_t bytes, struct region *memory, struct er
     if (!cuda_ok(cudaSetDevice((int)gpu), "open the GPU", error) ||
         !cuda_ok(cudaMalloc(&memory->start, memory->bytes), "allocate GPU memory", error))
         return false;
-    // So that a copy has arrived when its call returns, before any NIC is told of it.
+    // With SYNC_MEMOPS a copy has arrived when its call returns, before a NIC is told of it.
     if (!set_attribute ||
         set_attribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, (CUdeviceptr)memory->start))
         return fail(error, "cannot prepare GPU memory for a NIC; update the NVIDIA driver");

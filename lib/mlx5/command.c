@@ -1,6 +1,6 @@
 #include "lib/mlx5/command.h"
 
-// Only for a field that is still zero.
+// The field must still be zero, since the value is ORed in.
 void field_set(u8 *bytes, struct field field, u64 value) {
     for (u32 bit = field.offset + field.width; bit-- > field.offset; value >>= 1)
         bytes[bit / 8] |= (value & 1) << (7 - bit % 8);

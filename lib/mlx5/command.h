@@ -53,7 +53,7 @@ enum { CAPABILITIES_GENERAL = 1, CAPABILITIES_ETHERNET = 3 };
 #define CAP_CLOCK_KHZ CAP(0x4e0, 32)
 #define CAP_RQ_TIME_FORMAT CAP(0x442, 2)
 #define CAP_WAIT_ON_TIME CAP(0x68c, 1)
-#define CAP_INLINE_MODE CAP(0x12, 2) // among the Ethernet ones
+#define CAP_INLINE_MODE CAP(0x12, 2) // among the Ethernet capabilities
 enum { INLINE_NOT_NEEDED = 2, REAL_TIME_KHZ = 1000000 };
 
 #define COUNTER_ID FIELD(0xf8, 8)

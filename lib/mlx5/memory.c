@@ -67,8 +67,10 @@ bool queue_memory_write(const struct queue_memory *memory, void *target, const v
 }
 
 static struct ring_area take_ring(struct queue_memory *memory, u32 entries, u32 entry_bytes) {
-    return (struct ring_area){queue_memory_take(memory, entries * entry_bytes + RECORD_BYTES),
-                              (u32)__builtin_ctz(entries), entries * entry_bytes};
+    return (struct ring_area){.region =
+                                  queue_memory_take(memory, entries * entry_bytes + RECORD_BYTES),
+                              .log_entries = (u32)__builtin_ctz(entries),
+                              .record_offset = entries * entry_bytes};
 }
 
 static u32 *record_of(struct ring_area area) {
@@ -76,8 +78,9 @@ static u32 *record_of(struct ring_area area) {
 }
 
 static struct completion_queue cq_in(struct ring_area area) {
-    return (struct completion_queue){area.region.start, record_of(area),
-                                     (1U << area.log_entries) - 1};
+    return (struct completion_queue){.entries = area.region.start,
+                                     .record = record_of(area),
+                                     .mask = (1U << area.log_entries) - 1};
 }
 
 static struct queue take_queue(struct queue_memory *memory, struct queue_shape shape,
@@ -92,18 +95,23 @@ static struct queue take_queue(struct queue_memory *memory, struct queue_shape s
     size_t slots = shape.only_sends ? 0 : shape.slots;
     struct region buffers = queue_memory_take(memory, slots * shape.buffer_bytes);
     struct region bounce =
-        queue_memory_take(memory, (slots + shape.held_slots) * shape.bounce_slot_bytes);
+        queue_memory_take(memory, (slots + shape.scheduled_slots) * shape.bounce_slot_bytes);
     queue.buffers_begin = (u64)buffers.start;
     queue.buffers_end = queue.buffers_begin + buffers.bytes;
-    queue.dma = (struct dma_range){(u64)memory->region.start,
-                                   (u64)memory->region.start + memory->region.bytes,
-                                   bounce.bytes ? (u64)bounce.start : 0, shape.bounce_slot_bytes};
-    queue.mlx5.rx =
-        (struct mlx5_receiver){cq_in(areas->receive_cq), record_of(areas->rq), queue.buffers_begin,
-                               (u32)__builtin_ctz(shape.buffer_bytes),
-                               queue_memory_take(memory, shape.slots * sizeof(u32)).start};
-    queue.mlx5.tx = (struct mlx5_sender){cq_in(areas->send_cq), areas->sq.region.start,
-                                         record_of(areas->sq), .blocks_shift = shape.timed};
+    queue.dma = (struct dma_range){.begin = (u64)memory->region.start,
+                                   .end = (u64)memory->region.start + memory->region.bytes,
+                                   .bounce = bounce.bytes ? (u64)bounce.start : 0,
+                                   .slot_bytes = shape.bounce_slot_bytes};
+    queue.mlx5.rx = (struct mlx5_receiver){
+        .cq = cq_in(areas->receive_cq),
+        .record = record_of(areas->rq),
+        .buffers = queue.buffers_begin,
+        .buffer_shift = (u32)__builtin_ctz(shape.buffer_bytes),
+        .finished = queue_memory_take(memory, shape.slots * sizeof(u32)).start};
+    queue.mlx5.tx = (struct mlx5_sender){.cq = cq_in(areas->send_cq),
+                                         .blocks = areas->sq.region.start,
+                                         .record = record_of(areas->sq),
+                                         .blocks_shift = shape.timed};
     queue.mlx5.tx.buffers = queue_memory_take(memory, shape.slots * sizeof(u64)).start;
     return queue;
 }
@@ -140,13 +148,14 @@ bool queue_memory_lay_out(struct queue_memory *memory, struct queue_shape shape,
         return false;
     struct data_segment *wqes = staging.start;
     for (u64 i = 0; i < shape.slots; i++)
-        wqes[i] =
-            (struct data_segment){big_endian_32(shape.buffer_bytes), big_endian_32(lkey),
-                                  big_endian_64(queue->buffers_begin + i * shape.buffer_bytes)};
-    bool sound =
+        wqes[i] = (struct data_segment){
+            .byte_count = big_endian_32(shape.buffer_bytes),
+            .lkey = big_endian_32(lkey),
+            .address = big_endian_64(queue->buffers_begin + i * shape.buffer_bytes)};
+    bool ok =
         queue_memory_write(memory, areas->rq.region.start, wqes, areas->rq.record_offset, error) &&
         fill_cq(memory, areas->receive_cq, staging.start, error) &&
         fill_cq(memory, areas->send_cq, staging.start, error);
     region_unmap(&staging);
-    return sound;
+    return ok;
 }

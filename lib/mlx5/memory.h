@@ -4,7 +4,7 @@
 #include "gpuwire/device/queue.h"
 #include "lib/region.h"
 
-// A cleared one holds nothing.
+// A bump allocator over one region. A zeroed struct is empty.
 struct queue_memory {
     struct region region;
     bool on_gpu;
@@ -16,11 +16,11 @@ struct queue_shape {
     u32 buffer_bytes; // a power of two
     u32 bounce_slot_bytes;
     bool timed;      // each send is preceded by a WAIT
-    bool only_sends; // it has no buffers, and no bounce slots but the held ones
-    u32 held_slots;
+    bool only_sends; // no receive buffers, and no bounce slots but the scheduled ones
+    u32 scheduled_slots;
 };
 
-// Entries, and then their doorbell record. Each area is registered with the NIC on its own.
+// A ring's entries, followed by its doorbell record. Each area is a umem of its own.
 struct ring_area {
     struct region region;
     u32 log_entries;
@@ -39,13 +39,13 @@ size_t queue_memory_needed(struct queue_shape shape);
 // Frees GPU memory. Host memory belongs to whoever mapped it.
 void queue_memory_free(struct queue_memory *memory);
 
-// Parts are whole GPU pages.
+// Allocations are rounded up to whole GPU pages.
 size_t queue_memory_rounded(size_t bytes);
 struct region queue_memory_take(struct queue_memory *memory, size_t bytes);
 bool queue_memory_write(const struct queue_memory *memory, void *target, const void *source,
                         size_t bytes, struct error *error);
 
-// Takes the next part of the memory for one queue, and writes its first contents. The caller adds
-// the link, the send queue's number and its doorbell.
+// Allocates one queue's rings and buffers, and initialises the rings. The caller then sets the
+// queue's `link`, and its send queue's number and doorbell.
 bool queue_memory_lay_out(struct queue_memory *memory, struct queue_shape shape, u32 lkey,
                           struct queue *queue, struct queue_areas *areas, struct error *error);

@@ -14,20 +14,20 @@ struct resource {
 
 static int release(struct resource resource) {
     switch (resource.kind) {
-    case HELD_CONTEXT:
+    case RESOURCE_CONTEXT:
         return ibv_close_device(resource.handle);
-    case HELD_PD:
+    case RESOURCE_PD:
         return ibv_dealloc_pd(resource.handle);
-    case HELD_MR:
+    case RESOURCE_MR:
         return ibv_dereg_mr(resource.handle);
-    case HELD_UAR:
+    case RESOURCE_UAR:
         mlx5dv_devx_free_uar(resource.handle);
         return 0;
-    case HELD_UMEM:
+    case RESOURCE_UMEM:
         return mlx5dv_devx_umem_dereg(resource.handle);
-    case HELD_OBJECT:
+    case RESOURCE_OBJECT:
         return mlx5dv_devx_obj_destroy(resource.handle);
-    case HELD_MATCHER:
+    case RESOURCE_MATCHER:
         return mlx5dv_destroy_flow_matcher(resource.handle);
     default:
         return ibv_destroy_flow(resource.handle);
@@ -100,7 +100,7 @@ bool nic_create(struct nic *nic, const char *step, enum opcode opcode, u8 *comma
     u8 output[OUTPUT_BYTES] = {0};
     field_set(command, IN_OPCODE, opcode);
     object->handle =
-        nic_hold(nic, HELD_OBJECT,
+        nic_hold(nic, RESOURCE_OBJECT,
                  mlx5dv_devx_obj_create(nic->context, command, bytes, output, sizeof output));
     object->number = field_get(output, OUT_NUMBER);
     return object->handle || nic_fail(nic, step, output, error);
@@ -123,7 +123,7 @@ static bool open_context(struct nic *nic, const char *interface, struct error *e
     if (*device && mlx5dv_is_supported(*device)) {
         struct mlx5dv_context_attr attributes = {.flags = MLX5DV_CONTEXT_FLAGS_DEVX};
         snprintf(nic->name, sizeof nic->name, "%s", ibv_get_device_name(*device));
-        nic->context = nic_hold(nic, HELD_CONTEXT, mlx5dv_open_device(*device, &attributes));
+        nic->context = nic_hold(nic, RESOURCE_CONTEXT, mlx5dv_open_device(*device, &attributes));
         if (!nic->context)
             nic_fail(nic, "open the device with DEVX", NULL, error);
     } else {
@@ -167,7 +167,7 @@ static bool query_capabilities(struct nic *nic, struct error *error) {
 
 static bool allocate_protection_domain(struct nic *nic, struct error *error) {
     struct mlx5dv_pd details = {0};
-    nic->pd = nic_hold(nic, HELD_PD, ibv_alloc_pd(nic->context));
+    nic->pd = nic_hold(nic, RESOURCE_PD, ibv_alloc_pd(nic->context));
     struct mlx5dv_obj object = {.pd = {nic->pd, &details}};
     if (!nic->pd || !nic_succeeded(mlx5dv_init_obj(&object, MLX5DV_OBJ_PD)))
         return nic_fail(nic, "allocate a protection domain", NULL, error);
@@ -180,7 +180,7 @@ static bool allocate_doorbell(struct nic *nic, struct error *error) {
     struct mlx5dv_devx_uar *uar = mlx5dv_devx_alloc_uar(nic->context, MLX5DV_UAR_ALLOC_TYPE_NC);
     if (!uar)
         uar = mlx5dv_devx_alloc_uar(nic->context, MLX5DV_UAR_ALLOC_TYPE_BF);
-    nic->uar = nic_hold(nic, HELD_UAR, uar);
+    nic->uar = nic_hold(nic, RESOURCE_UAR, uar);
     return nic->uar || nic_fail(nic, "allocate a doorbell page", NULL, error);
 }
 
@@ -233,7 +233,7 @@ bool nic_register_packets(struct nic *nic, const struct queue_memory *memory, in
     nic->by_dmabuf = mr;
     if (!mr)
         mr = ibv_reg_mr(nic->pd, all.start, all.bytes, IBV_ACCESS_LOCAL_WRITE);
-    if (!nic_hold(nic, HELD_MR, mr))
+    if (!nic_hold(nic, RESOURCE_MR, mr))
         return fail_registering(nic, memory, "register the packet buffers", error);
     nic->lkey = mr->lkey;
     return true;
@@ -256,7 +256,7 @@ bool nic_register_ring(struct nic *nic, const struct queue_memory *memory, int d
     }
     if (!made)
         made = mlx5dv_devx_umem_reg(nic->context, ring.start, ring.bytes, IBV_ACCESS_LOCAL_WRITE);
-    if (!nic_hold(nic, HELD_UMEM, made))
+    if (!nic_hold(nic, RESOURCE_UMEM, made))
         return fail_registering(nic, memory, "register a ring", error);
     *umem = made->umem_id;
     return true;
@@ -278,7 +278,9 @@ bool nic_read_clock(const struct nic *nic, struct clock_reading *reading, struct
     struct mlx5dv_clock_info info;
     if (!nic_succeeded(mlx5dv_get_clock_info(nic->context, &info)))
         return nic_fail(nic, "read the clock", NULL, error);
-    *reading = (struct clock_reading){info.last_cycles, info.nsec,
-                                      (double)info.mult / (double)(1ULL << info.shift)};
+    *reading =
+        (struct clock_reading){.ticks = info.last_cycles,
+                               .ns = info.nsec,
+                               .ns_per_tick = (double)info.mult / (double)(1ULL << info.shift)};
     return true;
 }

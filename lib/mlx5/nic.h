@@ -15,24 +15,24 @@ struct capabilities {
     bool needs_inline;
 };
 
-// What the firmware created.
+// A DEVX object.
 struct object {
     struct mlx5dv_devx_obj *handle;
     u32 number;
 };
 
 enum resource_kind {
-    HELD_CONTEXT,
-    HELD_PD,
-    HELD_MR,
-    HELD_UAR,
-    HELD_UMEM,
-    HELD_OBJECT,
-    HELD_MATCHER,
-    HELD_FLOW
+    RESOURCE_CONTEXT,
+    RESOURCE_PD,
+    RESOURCE_MR,
+    RESOURCE_UAR,
+    RESOURCE_UMEM,
+    RESOURCE_OBJECT,
+    RESOURCE_MATCHER,
+    RESOURCE_FLOW
 };
 
-// A cleared one is closed.
+// Before nic_open, zero it and set `warn`, which gets the problems that are not failures.
 struct nic {
     char name[IBV_SYSFS_NAME_MAX];
     struct ibv_context *context;
@@ -43,7 +43,7 @@ struct nic {
     struct object domain, tis;
     struct object counter; // no handle if the firmware gave none
     u32 lkey;
-    bool by_dmabuf;          // is how GPU memory was registered
+    bool by_dmabuf;          // GPU memory was registered by dmabuf, and not by nvidia-peermem
     struct resource *newest; // the top of the stack of what to release
     PRINTF_LIKE(1) void (*warn)(const char *format, ...);
 };
@@ -51,9 +51,9 @@ struct nic {
 // Finds the device behind the interface, and creates what its queues have in common.
 bool nic_open(struct nic *nic, const char *interface, struct error *error);
 
-// Returns `resource`. If that is NULL, errno is left as it was.
+// Records a resource for release, and returns `handle`. For a NULL handle, errno is left as it was.
 void *nic_hold(struct nic *nic, enum resource_kind kind, void *handle);
-// Releases what was created since the count of held things was `count`.
+// Releases what was created since nic->newest was `mark`.
 void nic_release_to(struct nic *nic, const struct resource *mark);
 
 void nic_close(struct nic *nic);
@@ -62,7 +62,7 @@ void nic_close(struct nic *nic);
 // NULL, and a remedy.
 bool nic_fail(const struct nic *nic, const char *step, const u8 *output, struct error *error);
 
-// For calls that return their errno, which this then sets.
+// For calls that return an error number: copies it to errno.
 bool nic_succeeded(int status);
 
 bool nic_create(struct nic *nic, const char *step, enum opcode opcode, u8 *command, size_t bytes,
@@ -75,6 +75,6 @@ bool nic_register_packets(struct nic *nic, const struct queue_memory *memory, in
 bool nic_register_ring(struct nic *nic, const struct queue_memory *memory, int dmabuf,
                        struct region ring, u32 *umem, struct error *error);
 
-// A 32-bit count of packets that found no buffer. Fails without a counter.
+// Reads the 32-bit count of packets that found no receive buffer. Fails if the NIC gave no counter.
 bool nic_read_out_of_buffer(const struct nic *nic, u32 *count);
 bool nic_read_clock(const struct nic *nic, struct clock_reading *reading, struct error *error);

@@ -26,7 +26,7 @@ static bool create_cq(struct nic *nic, const struct queue_placement *placement,
                       error);
 }
 
-// Fills in what both kinds of queue have: their CQ, their ring and their doorbell record.
+// Fills in the fields that an RQ and an SQ share: the CQ, the ring and the doorbell record.
 static bool describe_queue(u8 *command, struct nic *nic, const struct queue_placement *placement,
                            bool sends, struct error *error) {
     const struct queue_areas *areas = &placement->areas;

@@ -43,8 +43,11 @@ void umem_close(struct umem *umem) {
     umem->handle = NULL;
 }
 
-#define RING_OF(theirs) \
-    ((struct ring){(theirs).producer, (theirs).consumer, (theirs).ring, (theirs).mask})
+#define RING_OF(theirs)                           \
+    ((struct ring){.producer = (theirs).producer, \
+                   .consumer = (theirs).consumer, \
+                   .slots = (theirs).ring,        \
+                   .mask = (theirs).mask})
 
 struct xdp_queue xdp_socket_start(struct xdp_socket *socket, const struct umem *umem, u64 buffers) {
     struct xdp_queue queue = {.rings = {.rx = RING_OF(socket->rx),

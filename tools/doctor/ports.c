@@ -16,10 +16,10 @@ static bool interface_fits(struct findings *out, const struct port_site *site) {
     } else if (system_number(SYS_NET "/type", name) != ARPHRD_ETHER) {
         found(out, LEVEL_FAILURE, "port", name, "it is not an Ethernet interface");
         remedy(out, "correct 'interface' of port '%s'", site->port->name);
-    } else if (site->needs.most_mtu && mtu > site->needs.most_mtu) {
+    } else if (site->needs.max_mtu && mtu > site->needs.max_mtu) {
         found(out, LEVEL_FAILURE, "port", name,
               "its MTU is %llu, and the %s driver carries at most %u", mtu,
-              site->port->driver->name, site->needs.most_mtu);
+              site->port->driver->name, site->needs.max_mtu);
         remedy(out,
                "set 'mtu' on the port, or run 'ip link set %s mtu 1500', and lower it on the peers "
                "too",

@@ -13,14 +13,14 @@
 
 struct dpdk_port {
     struct ethdev device;
-    struct pool_shape received, host; // the pools that frames arrive in, and that lie in the zone
-    struct external external;         // of all dpdk ports; the first's
+    struct pool_shape received, host; // the pool that receives, and the pool in the memzone
+    struct external external;         // only the first port's is used
     struct relay *relays;             // one for each queue
     u32 worker_count;
     atomic_bool serving; // the workers run before the device does
 };
 
-// A reload may forward to any of them.
+// Counts every dpdk port, since a reload may forward to any of them.
 static u32 count_egress_ports(const struct spec *spec) {
     u32 count = 0;
     for (u32 i = 0; i < spec->port_count; i++)
@@ -44,8 +44,8 @@ static struct port_needs dpdk_needs(const struct port_spec *port, const struct d
     struct pool_shape shape =
         pool_shape_for(relay_mbufs_in_use(0, layout_buffers_held(device->layout)),
                        port->mtu ? port->mtu : RTE_ETHER_MTU);
-    struct port_needs needs = {options->on_pci ? options->name : NULL,
-                               queues,
+    struct port_needs needs = {.pci_address = options->on_pci ? options->name : NULL,
+                               .queues = queues,
                                .buffer_bytes = queues * pool_bytes(shape),
                                .heap_spare_mib = DPDK_SPARE_MIB,
                                .hugepages = options->on_pci,
@@ -80,18 +80,19 @@ static size_t bytes_of_all_pools(struct ports *ports) {
 }
 
 // Makes the relay's rings, and gives their other end to a worker.
-static bool wire_relay(struct ports *ports, const struct port *port, struct relay *relay,
-                       struct region frames, struct error *error) {
+static bool connect_relay(struct ports *ports, const struct port *port, struct relay *relay,
+                          struct region frames, struct error *error) {
     const struct dpdk_port *self = port->state;
-    struct plain_shape shape = {RELAY_RX_SLOTS, RELAY_TX_SLOTS,
-                                power_of_two_from(self->received.mbufs)};
+    struct plain_shape shape = {.rx_slots = RELAY_RX_SLOTS,
+                                .tx_slots = RELAY_TX_SLOTS,
+                                .free_slots = power_of_two_from(self->received.mbufs)};
     struct queue queue;
     if (!host_end_create(&relay->end, &queue, shape, &ports->queue_map, error))
         return false;
     relay->dma.slot_bytes = port->bounce_slot_bytes;
     relay->dma.bounce = (u64)queue_map_map(
-        &ports->queue_map, ((size_t)RELAY_TX_SLOTS + port->held_slots) * port->bounce_slot_bytes,
-        error);
+        &ports->queue_map,
+        ((size_t)RELAY_TX_SLOTS + port->scheduled_slots) * port->bounce_slot_bytes, error);
     if (!relay->dma.bounce)
         return false;
     queue.can_wait = dpdk_reads_file(port->config->options);
@@ -106,7 +107,7 @@ static bool wire_relay(struct ports *ports, const struct port *port, struct rela
     return port_add_queue(ports, port, relay->queue, &queue, error);
 }
 
-// Takes its pools from `*space`, within the zone.
+// Builds the port's pools at `*space` in the memzone, and advances `*space`.
 static bool open_port(struct ports *ports, const struct port *port, const struct rte_memzone *zone,
                       u8 **space, struct error *error) {
     struct dpdk_port *self = port->state;
@@ -132,7 +133,7 @@ static bool open_port(struct ports *ports, const struct port *port, const struct
             relay->pool && external ? external_add_pool(external, zone->socket_id, &frames, error)
                                     : relay->pool;
         if (!receiving || !ethdev_add_queue(&self->device, i, receiving, error) ||
-            !wire_relay(ports, port, relay, frames, error))
+            !connect_relay(ports, port, relay, frames, error))
             return false;
     }
     return true;
@@ -164,7 +165,7 @@ static bool dpdk_open(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
         struct ethdev *device = &((struct dpdk_port *)port->state)->device;
         if (!ethdev_find(device, port, error))
-            return fail_within(error, "port '%s'", port->config->name);
+            return fail_in_port(port, error);
         if (node == SOCKET_ID_ANY)
             node = rte_eth_dev_socket_id(device->id);
     }
@@ -175,7 +176,7 @@ static bool dpdk_open(struct ports *ports, struct error *error) {
     u8 *space = zone->addr;
     FOR_EACH_PORT (port, ports, &dpdk_driver)
         if (!open_port(ports, port, zone, &space, error))
-            return fail_within(error, "port '%s'", port->config->name);
+            return fail_in_port(port, error);
     return true;
 }
 
@@ -183,7 +184,7 @@ static bool dpdk_start(struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     struct dpdk_port *self = port->state;
     if (!ethdev_start(&self->device, error) || !flows_install(&self->device, port, error) ||
-        !ethdev_take_all(&self->device, error))
+        !ethdev_set_promiscuous(&self->device, error))
         return false;
     ethdev_follow_interface(&self->device, port);
     port->refuses_when_down = !options->on_pci && !port->interface_index;
@@ -202,7 +203,7 @@ static bool dpdk_serve(struct port *port, u32 worker) {
     bool worked = false;
     if (!self->serving)
         return false;
-    eal_adopt_thread();
+    eal_register_thread();
     for (u32 queue = worker; queue < port->queues; queue += self->worker_count)
         worked |= relay_serve(&self->relays[queue]);
     return worked;
@@ -231,7 +232,8 @@ static bool dpdk_has_rules(const struct port *port) {
     return ((const struct dpdk_port *)port->state)->device.isolated;
 }
 
-// The rings carry on. The mbufs that the engine held are lost, which the pools have room for.
+// The rings stay in use. The mbufs that the failed engine held are leaked, which the pools have
+// room for.
 static bool dpdk_recover(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
         const struct dpdk_port *self = port->state;
@@ -272,7 +274,7 @@ static struct port_bypass dpdk_report(const struct port *port, struct vector *sa
 static void dpdk_stop(struct port *port) {
     struct dpdk_port *self = port->state;
     for (u32 queue = 0; queue < port->queues; queue++)
-        relay_shut(&self->relays[queue]);
+        relay_stop(&self->relays[queue]);
 }
 
 static bool dpdk_close(struct ports *ports, struct error *error) {

@@ -77,7 +77,7 @@ static const struct port *add_pci_devices(struct ports *ports) {
     return first;
 }
 
-// Neither way leaves files behind, or gets in the way of another DPDK process.
+// Neither --in-memory nor --no-shconf leaves files behind, or conflicts with another DPDK process.
 static bool add_memory(struct ports *ports, size_t mib, const struct port *on_pci,
                        struct error *error) {
     bool declined = spec_gives(ports, WORDS("--no-huge"));
@@ -149,7 +149,7 @@ bool eal_start(struct ports *ports, size_t pool_bytes, struct error *error) {
                                        quoted(((char **)arguments.words.data)[parsed + 1]).text);
 }
 
-void eal_adopt_thread(void) {
+void eal_register_thread(void) {
     static _Thread_local bool tried;
     if (!tried)
         rte_thread_register(); // beyond RTE_MAX_LCORE it fails, and the thread does without caches

@@ -10,4 +10,4 @@
 bool eal_start(struct ports *ports, size_t pool_bytes, struct error *error);
 
 // Gives the calling thread mempool caches, if it has none yet.
-void eal_adopt_thread(void);
+void eal_register_thread(void);

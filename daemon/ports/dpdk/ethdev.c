@@ -26,7 +26,7 @@ bool ethdev_check_present(const struct port *port, struct error *error) {
                 options->name);
 }
 
-// Fails for a device that does not stand on a Linux interface.
+// Fails for a device that is not backed by a Linux interface.
 static bool ask_interface(const struct ethdev *device, unsigned long call, struct ifreq *request) {
     int any_socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (any_socket < 0)
@@ -37,7 +37,7 @@ static bool ask_interface(const struct ethdev *device, unsigned long call, struc
     return known;
 }
 
-// A driver that stands on a Linux interface sets that one's flag, without looking at it first.
+// A PMD that is backed by a Linux interface sets IFF_PROMISC without saving the old value.
 static bool interface_is_promiscuous(const struct ethdev *device) {
     struct ifreq request = {0};
     return ask_interface(device, SIOCGIFFLAGS, &request) && request.ifr_flags & IFF_PROMISC;
@@ -88,7 +88,7 @@ static struct rte_eth_rss_conf symmetric_rss(const struct rte_eth_dev_info *info
     };
 }
 
-static u32 most_mtu(const struct rte_eth_dev_info *info) {
+static u32 max_mtu(const struct rte_eth_dev_info *info) {
     return min_u32(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
 }
 
@@ -96,17 +96,17 @@ static u32 most_mtu(const struct rte_eth_dev_info *info) {
 bool ethdev_configure(struct ethdev *device, const struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     const struct rte_eth_dev_info *info = &device->info;
-    u32 most_queues = min_u32(info->max_rx_queues, info->max_tx_queues);
-    if (port->queues > most_queues)
-        return fail(error, "%s has %u queue%s, not %u; lower 'queues'%s", options->name,
-                    most_queues, plural(most_queues), port->queues,
+    u32 max_queues = min_u32(info->max_rx_queues, info->max_tx_queues);
+    if (port->queues > max_queues)
+        return fail(error, "%s has %u queue%s, not %u; lower 'queues'%s", options->name, max_queues,
+                    plural(max_queues), port->queues,
                     options->on_pci ? "" : ", or ask for more in the device's arguments");
     // Virtual devices such as memif claim 1500 bytes, but carry whatever their peer sends.
-    if (options->on_pci && port->mtu > most_mtu(info))
+    if (options->on_pci && port->mtu > max_mtu(info))
         return fail(error, "%s carries an MTU of at most %u, not %u; lower 'mtu'", options->name,
-                    most_mtu(info), port->mtu);
+                    max_mtu(info), port->mtu);
 
-    struct rte_eth_conf conf = {.rxmode.mtu = min_u32(port->mtu, most_mtu(info))};
+    struct rte_eth_conf conf = {.rxmode.mtu = min_u32(port->mtu, max_mtu(info))};
     if (port->queues > 1)
         device->rss = symmetric_rss(info);
     if (device->rss.rss_hf) {
@@ -141,7 +141,7 @@ void ethdev_stop(struct ethdev *device) {
     device->started = false;
 }
 
-bool ethdev_take_all(struct ethdev *device, struct error *error) {
+bool ethdev_set_promiscuous(struct ethdev *device, struct error *error) {
     int status = rte_eth_promiscuous_enable(device->id);
     device->undo_promiscuous = status == 0 && !device->was_promiscuous;
     return status == -ENOTSUP || // it has no address filter

@@ -5,7 +5,7 @@
 
 #include "daemon/ports/ports.h"
 
-// A cleared one is closed.
+// A zeroed struct is closed.
 struct ethdev {
     bool found, started;
     bool was_promiscuous, undo_promiscuous;
@@ -26,11 +26,11 @@ bool ethdev_add_queue(struct ethdev *device, u16 queue, struct rte_mempool *pool
 bool ethdev_start(struct ethdev *device, struct error *error);
 void ethdev_stop(struct ethdev *device);
 
-// Takes frames for any address, as a wire does.
-bool ethdev_take_all(struct ethdev *device, struct error *error);
+// Turns on promiscuous mode.
+bool ethdev_set_promiscuous(struct ethdev *device, struct error *error);
 
-// Undoes whatever was done, from any point.
+// Closes the device, however far it was opened.
 void ethdev_close(struct ethdev *device);
 
-// If the device stands on a Linux interface, has the port follow that one's link and MTU.
+// If the device is backed by a Linux interface, has the port follow that interface's link and MTU.
 void ethdev_follow_interface(const struct ethdev *device, struct port *port);

@@ -1,5 +1,5 @@
-// For `memory: gpu`: mbufs whose headers are in DPDK's memory, and whose frames are in one range of
-// the engine's, which no CPU thread reads or writes.
+// For `memory: gpu`: mbufs with external buffers. The mbufs are in DPDK's memory, and their frames
+// are in one range of the engine's memory, which no CPU thread touches.
 #pragma once
 
 #include <rte_ethdev.h>
@@ -7,7 +7,7 @@
 #include "daemon/ports/dpdk/pool.h"
 #include "daemon/ports/ports.h"
 
-// A cleared one is not in use.
+// A zeroed struct is not in use.
 struct external {
     struct region frames;
     bool on_gpu, registered;
@@ -17,7 +17,7 @@ struct external {
     struct rte_mbuf **mbufs; // for each slot
 };
 
-// Needs no EAL. Fails for a NIC or GPU that cannot do it.
+// Fails if the NIC cannot receive into the GPU's memory. It needs no EAL.
 bool external_check(const struct port *port, struct error *error);
 
 // How much of DPDK's own memory the headers take.
@@ -26,7 +26,7 @@ size_t external_header_bytes(struct pool_shape shape, u32 pools);
 // On the CPU engine the frames are in host memory, and treated the same.
 bool external_create(struct external *external, struct pool_shape shape, u32 pools,
                      const struct device *device, struct queue_map *queue_map, struct error *error);
-// After every device has been closed.
+// Close every device first.
 void external_free(struct external *external);
 
 // Lets a PCI device reach the frames.

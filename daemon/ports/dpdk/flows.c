@@ -98,8 +98,9 @@ static bool install(struct installer *self, const struct flow_rule *rule) {
     return false;
 }
 
-// Many drivers know no fragments or ranges of ports. A wider rule will do: the engine decides.
-// Those that hand rules to Linux take no range of IEEE 802.3 lengths, which are one type there.
+// Many PMDs cannot match fragments or port ranges. A wider rule will do, since the engine matches
+// again. PMDs that pass rules to Linux take no range of IEEE 802.3 lengths; Linux calls them all
+// ETH_P_802_2.
 static bool install_or_widen(struct installer *self, struct flow_rule rule) {
     if (install(self, &rule))
         return true;
@@ -121,7 +122,8 @@ static bool install_all(struct ethdev *device, const struct port *port, struct e
                                          .queue_num = port->queues,
                                          .key = device->rss.rss_key,
                                          .queue = queues};
-    struct installer self = {device->id, {{RTE_FLOW_ACTION_TYPE_QUEUE, &only_queue}}};
+    struct installer self = {.device = device->id,
+                             .actions = {{RTE_FLOW_ACTION_TYPE_QUEUE, &only_queue}}};
     if (port->queues > 1)
         self.actions[0] = (struct rte_flow_action){RTE_FLOW_ACTION_TYPE_RSS, &spread};
 
@@ -139,7 +141,7 @@ static bool install_all(struct ethdev *device, const struct port *port, struct e
     return taken;
 }
 
-// To drop what is unmatched, the workers take it, so that they count it.
+// Under `unmatched: drop` the workers get every packet, so that they can count the drops.
 void flows_isolate(struct ethdev *device, const struct port *port) {
     struct rte_flow_error refusal;
     if (port->config->takes_all || port->config->drop_unmatched)

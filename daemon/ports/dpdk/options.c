@@ -7,7 +7,7 @@
 #include "daemon/ports/driver.h"
 
 // A frame lies in one mbuf, whose size is a 16-bit number.
-enum { MOST_MTU = 64000 };
+enum { MAX_MTU = 64000 };
 
 static void read_device(struct reader *reader, const struct node *node, const char *text,
                         struct dpdk_options *options) {
@@ -69,9 +69,9 @@ void dpdk_read(struct reader *reader, const struct node *node, const struct spec
     read_device(reader, device, text, options);
     read_eal_args(reader, node_get(node, "eal_args"), options);
     read_memory(reader, node, spec, options);
-    if (port->mtu > MOST_MTU)
+    if (port->mtu > MAX_MTU)
         reader_fail(reader, node_get(node, "mtu")->place,
-                    "mtu cannot be '%u' on a dpdk port; allowed: up to %d", port->mtu, MOST_MTU);
+                    "mtu cannot be '%u' on a dpdk port; allowed: up to %d", port->mtu, MAX_MTU);
     for (const struct port_spec *other = spec->ports; other < port; other++) {
         const struct dpdk_options *theirs = other->options;
         if (other->driver == &dpdk_driver && strcmp(theirs->name, options->name) == 0)

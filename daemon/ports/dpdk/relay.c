@@ -9,14 +9,14 @@
 // Vector drivers receive nothing when asked for less than a few frames, so bursts are always whole.
 enum { BURST = 64 };
 
-// Beside the rings: what the worker holds, and a burst in either direction.
+// Besides the rings, this counts what the worker holds and a burst in each direction.
 u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker) {
     return DEVICE_RX_SLOTS + RELAY_RX_SLOTS + egress_ports * (RELAY_TX_SLOTS + DEVICE_TX_SLOTS) +
            held_by_worker + 2 * BURST;
 }
 
-// Workers know a frame by its address. Drivers differ in where they put it within the mbuf, so the
-// way back is written just ahead of it.
+// Workers know a frame by its address. PMDs differ in where they put it within the mbuf, so a
+// pointer to the mbuf is stored just ahead of the frame.
 static u64 frame_of(struct rte_mbuf *mbuf) {
     u8 *frame = rte_pktmbuf_mtod(mbuf, u8 *);
     memcpy(frame - sizeof(void *), (const void *)&mbuf, sizeof(void *));
@@ -66,7 +66,7 @@ static inline struct rte_mbuf *find_mbuf(const struct relay *relay, u64 frame) {
     return relay->external ? external_mbuf_of(relay->external, frame) : NULL;
 }
 
-// What the ring has no room for stays with the device.
+// Packets that the receive ring has no room for stay in the device's queue.
 static bool receive(struct relay *relay) {
     struct rte_mbuf *mbufs[BURST];
     if (ring_room(&relay->end.rx) < BURST)
@@ -84,8 +84,8 @@ static bool receive(struct relay *relay) {
     return count;
 }
 
-// A frame in a bounce slot moves to an mbuf, since the slot is reused before a NIC has read it. The
-// descriptor follows, in case the device does not take the frame this time.
+// A frame in a bounce slot is copied to an mbuf, since the slot could be reused before the NIC has
+// read it. The descriptor is updated, in case the device refuses the frame and it is tried again.
 static struct rte_mbuf *mbuf_to_send(struct relay *relay, struct plain_descriptor *sent) {
     struct rte_mbuf *mbuf = find_mbuf(relay, sent->buffer);
     if (!mbuf) {
@@ -125,7 +125,8 @@ static void discard(struct relay *relay, u32 count) {
     send_timer_count_lost(&relay->timer, count);
 }
 
-// What the device has no room for stays on the ring, unless it is stalled or has no link.
+// Frames that the device has no room for stay on the ring, unless the device is stalled or has no
+// link.
 static bool send_waiting(struct relay *relay) {
     u32 waiting = ring_filled(&relay->end.tx);
     u32 sent = 0;
@@ -161,7 +162,7 @@ bool relay_serve(struct relay *relay) {
 }
 
 // Each side sets its own flag before it reads the other's, so one of them sees the other.
-void relay_shut(struct relay *relay) {
+void relay_stop(struct relay *relay) {
     relay->open = false;
     while (relay->receiving)
         sched_yield();

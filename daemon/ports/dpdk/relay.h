@@ -14,8 +14,7 @@
 
 enum { DEVICE_RX_SLOTS = 2048, DEVICE_TX_SLOTS = 1024, RELAY_RX_SLOTS = 1024 };
 
-// All that waits to be judged fits on the send ring, beside as much again that waits for the
-// device.
+// The send ring holds a full receive ring, and as much again that waits for the device.
 enum { RELAY_TX_SLOTS = 2 * RELAY_RX_SLOTS };
 
 struct __attribute__((aligned(128))) relay {
@@ -25,9 +24,9 @@ struct __attribute__((aligned(128))) relay {
     struct dma_range dma; // all the pools, and the bounce slots for frames of other drivers
     u32 frame_bytes;
     u16 device, queue; // DPDK's numbers
-    u32 port;          // the spec's
+    u32 port;          // the index in the spec
     atomic_bool open, receiving;
-    atomic_bool link_down; // the supervisor's
+    atomic_bool link_down; // written by the supervisor
     struct send_timer timer;
     _Atomic u64 too_big, no_buffer; // frames lost here
 };
@@ -35,8 +34,8 @@ struct __attribute__((aligned(128))) relay {
 // The most mbufs of one relay that can be out at once, if it may forward to that many dpdk ports.
 u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker);
 
-// One turn in each direction. Returns whether anything moved.
+// Receives and sends once. Returns whether anything moved.
 bool relay_serve(struct relay *relay);
 
 // Once this returns, no more frames are offered.
-void relay_shut(struct relay *relay);
+void relay_stop(struct relay *relay);

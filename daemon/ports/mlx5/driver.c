@@ -14,23 +14,23 @@ static bool mlx5_start(struct port *port, struct error *error) {
     struct mlx5_port *self = port->state;
     struct vector rules = flow_rules_of_port(port->spec, port->index);
     self->before_rules = self->nic.newest;
-    bool sound = steering_install(&self->nic, &self->targets, &rules, error);
+    bool ok = steering_install(&self->nic, &self->targets, &rules, error);
     vector_free(&rules);
-    if (sound)
+    if (ok)
         log_info("port %s: %s (%s), %u queue%s, mtu %u, %s, doorbell rung by %s, %s clock%s",
                  port->config->name, self->interface.name, self->nic.name, port->queues,
                  plural(port->queues), port->mtu, memory_in_words(port, &self->nic),
                  self->doorbell ? "the workers" : "a CPU proxy",
                  self->nic.can.real_time ? "real-time" : "free-running",
                  self->nic.can.needs_inline ? ", inline headers" : "");
-    return sound;
+    return ok;
 }
 
 static enum port_progress mlx5_check(struct port *port, struct error *error) {
     struct mlx5_port *self = port->state;
     struct error ignored; // the last reading of the clock still serves
     mlx5_update_out_of_buffer(self);
-    mlx5_pass_clock_on(port, &ignored);
+    mlx5_publish_clock(port, &ignored);
     bool stalled = false;
     for (u32 i = 0; i < self->pair_count; i++)
         stalled |= sys_load(&self->links[i].stalled);
@@ -68,7 +68,7 @@ static bool mlx5_close(struct ports *ports, struct error *error) {
     return true;
 }
 
-// A queue's position lived in its worker, so the ports are opened anew, now on host memory.
+// A queue's indices were lost with its worker, so the ports are opened again, in host memory.
 static bool mlx5_recover(struct ports *ports, struct error *error) {
     struct mlx5_losses losses[MAX_PORTS];
     FOR_EACH_PORT (port, ports, &mlx5_driver) {
@@ -80,7 +80,7 @@ static bool mlx5_recover(struct ports *ports, struct error *error) {
         if (port->config->driver != &mlx5_driver)
             continue;
         if (!mlx5_prepare(port, error))
-            return fail_within(error, "port '%s'", port->config->name);
+            return fail_in_port(port, error);
         ((struct mlx5_port *)port->state)->losses = losses[port->index];
     }
     return mlx5_open(ports, error);

@@ -37,7 +37,8 @@ static void log_failure(struct monitor *monitor, u32 index, const struct work_qu
         cqe.error.hardware_syndrome);
 }
 
-// Makes the host's move if it is its turn, and returns whether a recovery is under way.
+// Takes the host's next step in restarting a queue, if the worker has asked for one. Returns
+// whether a restart is under way.
 static bool recover(struct monitor *monitor, u32 index, bool sends) {
     const struct queue_pair *pair = &monitor->pairs[index];
     const struct work_queue *queue = sends ? &pair->sq : &pair->rq;
@@ -72,21 +73,22 @@ static bool recover(struct monitor *monitor, u32 index, bool sends) {
     return true;
 }
 
-// The worker leaves the heading of its last WQE, which holds that WQE's index.
+// The doorbell proxy. The worker stores the first 8 bytes of its last WQE, which hold that WQE's
+// index.
 static bool ring_for_worker(struct monitor *monitor, u32 index) {
     const struct mlx5_link *link = &monitor->links[index];
-    u64 heading = sys_load_u64(&link->proxy_doorbell);
-    if (heading == monitor->last_rung[index] || recovery_step(link->send.by_host) != RECOVERY_NONE)
+    u64 control = sys_load_u64(&link->proxy_doorbell);
+    if (control == monitor->last_rung[index] || recovery_step(link->send.by_host) != RECOVERY_NONE)
         return false;
     sys_acquire_fence();
-    u32 posted = (big_endian_32((u32)heading) >> 8) + 1;
+    u32 posted = (big_endian_32((u32)control) >> 8) + 1;
     sys_store(&monitor->pairs[index].proxy_record[RECORD_SEND], big_endian_32(posted & 0xffff));
-    sys_ring_doorbell(monitor->nic->uar->reg_addr, heading);
-    monitor->last_rung[index] = heading;
+    sys_ring_doorbell(monitor->nic->uar->reg_addr, control);
+    monitor->last_rung[index] = control;
     return true;
 }
 
-static void *watch(void *argument) {
+static void *run_monitor(void *argument) {
     struct monitor *monitor = argument;
     struct backoff backoff = {0};
     for (u64 alert_until_ns = 0; !monitor->stop && !monitor->failed;) {
@@ -109,7 +111,7 @@ static void *watch(void *argument) {
 
 bool monitor_start(struct monitor *monitor, struct error *error) {
     monitor->last_rung = allocate(monitor->count, sizeof *monitor->last_rung);
-    return thread_start(&monitor->thread, "gw-mlx5", watch, monitor, error);
+    return thread_start(&monitor->thread, "gw-mlx5", run_monitor, monitor, error);
 }
 
 void monitor_stop(struct monitor *monitor) {

@@ -4,7 +4,8 @@
 #include "daemon/ports/mlx5/port.h"
 #include "lib/gpu_memory.h"
 
-static bool check_abilities(const struct port *port, const struct nic *nic, struct error *error) {
+static bool check_capabilities(const struct port *port, const struct nic *nic,
+                               struct error *error) {
     struct queue_shape shape = mlx5_shape_of(port);
     if (shape.slots << shape.timed > 1U << nic->can.log_max_ring)
         return fail(error, "%s has rings of %u entries at most; lower 'ring_size'", nic->name,
@@ -40,20 +41,20 @@ bool mlx5_prepare(struct port *port, struct error *error) {
         !nic_open(&self->nic, config->interface, error) ||
         !interface_bring_up(&self->interface, config->mtu, error))
         return false;
-    port->queues = port->queues ? port->queues : mlx5_queues_of(port); // it may be a reopening
+    port->queues = port->queues ? port->queues : mlx5_queues_of(port); // a failover keeps the count
     port->send_queues = port->queues;
     port->mtu = self->interface.mtu;
-    port->most_mtu = config->mtu ? config->mtu : mlx5_most_mtu(port);
+    port->max_mtu = config->mtu ? config->mtu : mlx5_max_mtu(port);
     port_follow_interface(port, self->interface.index, self->interface.name, port->mtu);
-    port->lines_have_queues = self->nic.can.waits_on_time;
+    port->has_timed_queues = self->nic.can.waits_on_time;
     self->pairs = allocate(port->queues * (1UL + port->spec->schedule_count), sizeof *self->pairs);
-    if (!check_abilities(port, &self->nic, error))
+    if (!check_capabilities(port, &self->nic, error))
         return false;
     choose_doorbell(port, self);
     return true;
 }
 
-bool mlx5_pass_clock_on(const struct port *port, struct error *error) {
+bool mlx5_publish_clock(const struct port *port, struct error *error) {
     const struct mlx5_port *self = port->state;
     struct clock_reading reading;
     if (self->nic.can.real_time)
@@ -69,18 +70,18 @@ bool mlx5_pass_clock_on(const struct port *port, struct error *error) {
     return true;
 }
 
-// A WAIT holds back all that follows it, so each line has a send queue of its own.
-static struct queue_shape line_shape_of(const struct port *port, u32 line) {
+// A WAIT WQE blocks every later WQE, so each schedule has a send queue of its own.
+static struct queue_shape timed_shape_of(const struct port *port, u32 schedule) {
     struct queue_shape shape = mlx5_shape_of(port);
     const struct mlx5_port *self = port->state;
     shape.slots = min_u32(shape.slots, 1U << (self->nic.can.log_max_ring - 1));
     shape.timed = shape.only_sends = true;
-    shape.held_slots = schedule_slots(&port->spec->schedules[line]);
+    shape.scheduled_slots = schedule_slots(&port->spec->schedules[schedule]);
     return shape;
 }
 
-static bool line_has_queue(const struct port *port, u32 line) {
-    return port->lines_have_queues && port->spec->schedules[line].port == port->index;
+static bool has_timed_queue(const struct port *port, u32 schedule) {
+    return port->has_timed_queues && port->spec->schedules[schedule].port == port->index;
 }
 
 static bool make_queue(struct ports *ports, const struct port *port, u32 index,
@@ -124,13 +125,13 @@ static bool add_queues(struct ports *ports, const struct port *port,
         if (!make_queue(ports, port, index, mlx5_shape_of(port), placement, &queue, error) ||
             !port_add_queue(ports, port, index, &queue, error))
             return false;
-    for (u32 line = 0; line < port->spec->schedule_count; line++) {
-        for (u32 worker = 0; line_has_queue(port, line) && worker < queue_map->worker_count;
+    for (u32 schedule = 0; schedule < port->spec->schedule_count; schedule++) {
+        for (u32 worker = 0; has_timed_queue(port, schedule) && worker < queue_map->worker_count;
              worker++) {
-            if (!make_queue(ports, port, index++, line_shape_of(port, line), placement, &queue,
+            if (!make_queue(ports, port, index++, timed_shape_of(port, schedule), placement, &queue,
                             error))
                 return false;
-            if (!port_add_timed_queue(ports, port, worker, line, &queue, error))
+            if (!port_add_timed_queue(ports, port, worker, schedule, &queue, error))
                 return false;
         }
     }
@@ -141,15 +142,20 @@ static bool open_port(struct ports *ports, const struct port *port, struct queue
                       int dmabuf, struct error *error) {
     struct mlx5_port *self = port->state;
     self->pair_count = port->queues;
-    for (u32 line = 0; line < port->spec->schedule_count; line++)
-        self->pair_count += line_has_queue(port, line) ? ports->queue_map.worker_count : 0;
+    for (u32 schedule = 0; schedule < port->spec->schedule_count; schedule++)
+        self->pair_count += has_timed_queue(port, schedule) ? ports->queue_map.worker_count : 0;
     self->links = queue_map_map(&ports->queue_map, self->pair_count * sizeof *self->links, error);
-    if (!self->links || !mlx5_pass_clock_on(port, error) ||
+    if (!self->links || !mlx5_publish_clock(port, error) ||
         !nic_register_packets(&self->nic, memory, dmabuf, error) ||
-        !add_queues(ports, port, (struct queue_placement){memory, dmabuf}, error))
+        !add_queues(ports, port, (struct queue_placement){.memory = memory, .dmabuf = dmabuf},
+                    error))
         return false;
-    self->monitor = (struct monitor){port->config->name, &self->nic,  self->pair_count,
-                                     self->pairs,        self->links, !self->doorbell};
+    self->monitor = (struct monitor){.port_name = port->config->name,
+                                     .nic = &self->nic,
+                                     .count = self->pair_count,
+                                     .pairs = self->pairs,
+                                     .links = self->links,
+                                     .proxies = !self->doorbell};
     return receive_targets_create(&self->targets, &self->nic, self->pairs, port->queues, error) &&
            monitor_start(&self->monitor, error);
 }
@@ -160,21 +166,20 @@ bool mlx5_open(struct ports *ports, struct error *error) {
     size_t bytes = 0;
     FOR_EACH_PORT (port, ports, &mlx5_driver) {
         bytes += port->queues * queue_memory_needed(mlx5_shape_of(port));
-        for (u32 line = 0; line < port->spec->schedule_count; line++)
-            if (line_has_queue(port, line))
-                bytes +=
-                    ports->queue_map.worker_count * queue_memory_needed(line_shape_of(port, line));
+        for (u32 schedule = 0; schedule < port->spec->schedule_count; schedule++)
+            if (has_timed_queue(port, schedule))
+                bytes += ports->queue_map.worker_count *
+                         queue_memory_needed(timed_shape_of(port, schedule));
     }
     memory->on_gpu = mlx5_uses_gpu_memory(first);
     if (!map_packet_memory(&ports->queue_map, memory->on_gpu ? first->device : NULL, bytes,
                            &memory->region, error))
         return false;
     int dmabuf = memory->on_gpu ? gpu_memory_export(memory->region) : -1;
-    bool sound = true;
+    bool ok = true;
     FOR_EACH_PORT (port, ports, &mlx5_driver)
-        sound = sound && (open_port(ports, port, memory, dmabuf, error) ||
-                          fail_within(error, "port '%s'", port->config->name));
+        ok = ok && (open_port(ports, port, memory, dmabuf, error) || fail_in_port(port, error));
     if (dmabuf >= 0)
         close(dmabuf);
-    return sound;
+    return ok;
 }

@@ -3,7 +3,7 @@
 #include "daemon/base/threads.h"
 #include "daemon/ports/interface.h"
 
-enum { DEFAULT_QUEUES = 8, DEFAULT_RING = 4096, LEAST_RING = 8, MOST_RING = 16384 };
+enum { DEFAULT_QUEUES = 8, DEFAULT_RING = 4096, MIN_RING = 8, MAX_RING = 16384 };
 enum { BEYOND_MTU = ETHERNET_BYTES + 2 * VLAN_TAG_BYTES };
 
 void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,
@@ -12,12 +12,11 @@ void mlx5_read(struct reader *reader, const struct node *node, const struct spec
     read_interface(reader, node, spec, port);
     options->host_memory = read_choice(reader, node, "memory", WORDS("gpu", "host"), 0);
     options->cpu_doorbell = read_choice(reader, node, "doorbell", WORDS("auto", "cpu"), 0);
-    options->ring_size =
-        read_number(reader, node, "ring_size", LEAST_RING, MOST_RING, DEFAULT_RING);
+    options->ring_size = read_number(reader, node, "ring_size", MIN_RING, MAX_RING, DEFAULT_RING);
     if (power_of_two_from(options->ring_size) != options->ring_size)
         reader_fail(reader, node_get(node, "ring_size")->place,
                     "ring_size cannot be '%u'; allowed: a power of two from %d to %d",
-                    options->ring_size, LEAST_RING, MOST_RING);
+                    options->ring_size, MIN_RING, MAX_RING);
     for (const struct port_spec *other = spec->ports; other < port; other++)
         if (other->driver == &mlx5_driver &&
             ((const struct mlx5_options *)other->options)->host_memory != options->host_memory)
@@ -42,12 +41,15 @@ bool mlx5_uses_gpu_memory(const struct port *port) {
 
 struct queue_shape mlx5_shape_of(const struct port *port) {
     const struct mlx5_options *options = port->config->options;
-    return (struct queue_shape){options->ring_size, queue_buffer_bytes(port->mtu + BEYOND_MTU),
-                                port->bounce_slot_bytes, port->config->sends_on_time,
-                                .held_slots = port->lines_have_queues ? 0 : port->held_slots};
+    return (struct queue_shape){.slots = options->ring_size,
+                                .buffer_bytes = queue_buffer_bytes(port->mtu + BEYOND_MTU),
+                                .bounce_slot_bytes = port->bounce_slot_bytes,
+                                .timed = port->config->sends_on_time,
+                                .scheduled_slots =
+                                    port->has_timed_queues ? 0 : port->scheduled_slots};
 }
 
-u32 mlx5_most_mtu(const struct port *port) {
+u32 mlx5_max_mtu(const struct port *port) {
     return mlx5_shape_of(port).buffer_bytes - BEYOND_MTU;
 }
 
@@ -60,7 +62,8 @@ u32 mlx5_queues_of(const struct port *port) {
 struct port_needs mlx5_needs(const struct port_spec *config, const struct device *device,
                              struct link_shape link) {
     const struct mlx5_options *options = config->options;
-    struct port port = {config, .device = device, .mtu = config->mtu ? config->mtu : link.mtu};
+    struct port port = {
+        .config = config, .device = device, .mtu = config->mtu ? config->mtu : link.mtu};
     return (struct port_needs){.queues = mlx5_queues_of(&port),
                                .buffer_bytes = mlx5_queues_of(&port) *
                                                queue_memory_needed(mlx5_shape_of(&port)),

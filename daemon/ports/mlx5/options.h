@@ -18,6 +18,6 @@ struct port_needs mlx5_needs(const struct port_spec *config, const struct device
 
 bool mlx5_driven_by_gpu(const struct port *port);
 bool mlx5_uses_gpu_memory(const struct port *port);
-u32 mlx5_most_mtu(const struct port *port); // that its buffers hold
+u32 mlx5_max_mtu(const struct port *port); // the highest that its buffers allow
 u32 mlx5_queues_of(const struct port *port);
 struct queue_shape mlx5_shape_of(const struct port *port);

@@ -13,18 +13,18 @@ struct mlx5_losses {
 struct mlx5_port {
     struct interface interface;
     struct nic nic;
-    // Only the first port's is used, so that all forward to each other without a copy.
+    // Only the first port's is used, so that all mlx5 ports forward to each other without a copy.
     struct queue_memory memory;
-    u64 *doorbell; // as workers reach it, or NULL if the monitor rings for them
+    u64 *doorbell; // the address for workers, or NULL if the monitor rings it for them
     bool doorbell_on_gpu;
-    u32 pair_count; // the port's queues, and then those that only send for a line
+    u32 pair_count; // the port's queues, and then the send-only queues of schedules
     struct queue_pair *pairs;
     struct mlx5_link *links;
     struct receive_targets targets;
     const struct resource *before_rules; // the mark for nic_release_to, or NULL without rules
     struct monitor monitor;
     u32 out_of_buffer_read;
-    struct mlx5_losses losses; // of the NIC, and of queues that have been closed
+    struct mlx5_losses losses; // counted by the NIC, or by queues that a failover closed
 };
 
 // See struct driver.
@@ -34,9 +34,9 @@ bool mlx5_prepare(struct port *port, struct error *error);
 bool mlx5_open(struct ports *ports, struct error *error);
 struct port_bypass mlx5_report(const struct port *port, struct vector *samples);
 
-// Gives the workers a new reading of a clock that runs freely.
-bool mlx5_pass_clock_on(const struct port *port, struct error *error);
+// Gives the workers a new reference point for converting a free-running NIC clock to real time.
+bool mlx5_publish_clock(const struct port *port, struct error *error);
 
-// To be called often enough that the NIC's 32-bit count cannot go all the way round.
+// Call it often enough that the NIC's 32-bit counter cannot wrap unseen.
 void mlx5_update_out_of_buffer(struct mlx5_port *self);
 struct mlx5_losses mlx5_losses_of(const struct port *port);

@@ -3,12 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The lowest that matches wins. Fragments hash on addresses alone, so that they stay together.
+// The matching rule with the lowest value wins. Fragments hash on addresses alone, so that those of
+// one packet reach one queue.
 enum priority { PRIORITY_FRAGMENT, PRIORITY_TRANSPORT, PRIORITY_IP, PRIORITY_LINK };
 
 static bool create_rqt(struct nic *nic, const struct queue_pair *pairs, u32 count,
                        struct object *rqt, struct error *error) {
-    enum { EVEN_ENOUGH = 512 }; // entries, where the queues do not divide a power of two
+    enum { EVEN_ENOUGH = 512 }; // entries, if the number of queues is no power of two
     u32 size = power_of_two_from(count) == count ? count
                                                  : min_u32(EVEN_ENOUGH, 1U << nic->can.log_max_rqt);
     if (count > 1U << nic->can.log_max_rqt)
@@ -20,9 +21,9 @@ static bool create_rqt(struct nic *nic, const struct queue_pair *pairs, u32 coun
     field_set(command, RQT_SIZE, size);
     for (u32 i = 0; i < size; i++)
         field_set(command, RQT_ENTRY(i), pairs[i % count].rq.object.number);
-    bool sound = nic_create(nic, "create the RSS table", CREATE_RQT, command, bytes, rqt, error);
+    bool ok = nic_create(nic, "create the RSS table", CREATE_RQT, command, bytes, rqt, error);
     free(command);
-    return sound;
+    return ok;
 }
 
 // A key that repeats every 16 bits gives both directions of a flow the same hash.
@@ -116,7 +117,7 @@ _Static_assert(offsetof(struct header_match, bytes) ==
                "header_match");
 
 static struct header_match encode(const struct flow_rule *rule, bool mask) {
-    struct header_match match = {HEADER_MATCH_BYTES};
+    struct header_match match = {.size = HEADER_MATCH_BYTES};
     bool udp = rule->fields[FLOW_PROTOCOL].value == PROTOCOL_UDP;
     u128 words[FLOW_KEY_COUNT];
     for (u32 key = 0; key < FLOW_KEY_COUNT; key++)
@@ -134,7 +135,7 @@ static struct header_match encode(const struct flow_rule *rule, bool mask) {
     return match;
 }
 
-// Rules with the same mask and priority share one.
+// Rules with the same mask and priority share a matcher.
 struct matcher {
     struct header_match mask;
     enum priority priority;
@@ -157,7 +158,7 @@ static struct mlx5dv_flow_matcher *matcher_for(struct nic *nic, struct vector *m
         .match_mask = (struct mlx5dv_flow_match_parameters *)&wanted.mask,
     };
     wanted.handle =
-        nic_hold(nic, HELD_MATCHER, mlx5dv_create_flow_matcher(nic->context, &attributes));
+        nic_hold(nic, RESOURCE_MATCHER, mlx5dv_create_flow_matcher(nic->context, &attributes));
     vector_append(matchers, &wanted, sizeof wanted);
     return wanted.handle;
 }
@@ -166,13 +167,14 @@ static bool install_rule(struct nic *nic, const struct receive_targets *targets,
                          const struct flow_rule *rule, struct vector *matchers,
                          struct error *error) {
     const struct object *tir;
-    struct matcher wanted = {encode(rule, true), place_rule(rule, targets, &tir)};
+    struct matcher wanted = {.mask = encode(rule, true),
+                             .priority = place_rule(rule, targets, &tir)};
     struct mlx5dv_flow_matcher *matcher = matcher_for(nic, matchers, wanted);
     struct header_match value = encode(rule, false);
     struct mlx5dv_flow_action_attr action = {.type = MLX5DV_FLOW_ACTION_DEST_DEVX,
                                              .obj = tir->handle};
     return (matcher &&
-            nic_hold(nic, HELD_FLOW,
+            nic_hold(nic, RESOURCE_FLOW,
                      mlx5dv_create_flow(matcher, (struct mlx5dv_flow_match_parameters *)&value, 1,
                                         &action))) ||
            nic_fail(nic, "add a flow rule", NULL, error);
@@ -184,11 +186,11 @@ bool steering_install(struct nic *nic, const struct receive_targets *targets,
     struct vector matchers = {0};
     for (size_t i = 0; i < VECTOR_COUNT(rules, struct flow_rule); i++)
         split_rule((const struct flow_rule *)rules->data + i, &narrow);
-    bool sound = true;
-    for (size_t i = 0; sound && i < VECTOR_COUNT(&narrow, struct flow_rule); i++)
-        sound =
+    bool ok = true;
+    for (size_t i = 0; ok && i < VECTOR_COUNT(&narrow, struct flow_rule); i++)
+        ok =
             install_rule(nic, targets, (const struct flow_rule *)narrow.data + i, &matchers, error);
     vector_free(&narrow);
     vector_free(&matchers);
-    return sound;
+    return ok;
 }

@@ -89,9 +89,9 @@ static bool pcap_prepare(struct port *port, struct error *error) {
     self->port = port;
     port->queues = max_u32(port->config->queues, 1);
     port->mtu = port->config->mtu ? port->config->mtu : NO_MTU;
-    port->least_chunk_bytes = 2048;
+    port->min_chunk_bytes = 2048;
     port->send_slots = options->write ? file_queue_shape.tx_slots : 0;
-    // A file's header is checked now; a pipe's may be long in coming.
+    // A file's header is checked now. A pipe's is not, since reading it could block.
     return !options->read || (capture_open(reader, options->read, &self->source.cancel, error) &&
                               (!input_is_file(reader->input) || capture_begin(reader, error)));
 }
@@ -106,7 +106,7 @@ static bool add_queue(struct ports *ports, const struct port *port, u32 index,
     struct pcap_port *self = port->state;
     struct queue queue;
     size_t bounce_bytes =
-        ((size_t)file_queue_shape.tx_slots + port->held_slots) * port->bounce_slot_bytes;
+        ((size_t)file_queue_shape.tx_slots + port->scheduled_slots) * port->bounce_slot_bytes;
     const u8 *bounce = queue_map_map(&ports->queue_map, bounce_bytes, error);
     if (!bounce ||
         !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->queue_map, error))
@@ -156,7 +156,7 @@ static void *write_frames(void *argument) {
     return NULL;
 }
 
-// The file is created only now, so that a start that fails leaves an earlier one alone.
+// The output file is created only now, so that a failed start does not truncate an existing one.
 static bool pcap_start(struct port *port, struct error *error) {
     const struct pcap_options *options = port->config->options;
     struct pcap_port *self = port->state;
@@ -181,23 +181,24 @@ static void pcap_stop(struct port *port) {
 }
 
 static bool pcap_close(struct ports *ports, struct error *error) {
-    bool sound = true;
+    bool ok = true;
     FOR_EACH_PORT (port, ports, &pcap_driver) {
         struct pcap_port *self = port->state;
         self->workers_ended = true;
         thread_join(&self->sink);
-        sound &= capture_finish(&self->writer, error);
+        ok &= capture_finish(&self->writer, error);
         if (self->sink_failed)
-            sound = fail(error, "%s", self->sink_failure.text);
+            ok = fail(error, "%s", self->sink_failure.text);
         capture_close(&self->source.reader);
         free(self->ends);
         free(self);
         port->state = NULL;
     }
-    return sound;
+    return ok;
 }
 
-// The frames that died with the engine would be missing from the result without a trace.
+// A port that reads a file cannot recover: the frames that the failed engine held would silently be
+// missing from the output.
 static bool pcap_recover(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &pcap_driver)
         if (((const struct pcap_options *)port->config->options)->read)

@@ -3,7 +3,11 @@
 #include <string.h>
 
 // `rx` has a slot for every chunk, so only the buffers can run out.
-const struct plain_shape file_queue_shape = {FILE_CHUNKS, FILE_CHUNKS, FILE_CHUNKS, true, true};
+const struct plain_shape file_queue_shape = {.rx_slots = FILE_CHUNKS,
+                                             .tx_slots = FILE_CHUNKS,
+                                             .free_slots = FILE_CHUNKS,
+                                             .origins = true,
+                                             .sent_origins = true};
 
 static void take_back_buffers(struct file_source *source) {
     for (u32 e = 0; e < source->end_count; e++) {
@@ -35,12 +39,13 @@ static u8 *claim_buffer(struct file_source *source, u32 length) {
     return source->buffers + (size_t)first * source->chunk_bytes;
 }
 
-// A capture's time, without the steps back that its machine's clock took or that a new lap brings.
-// Frames from several queues are often a little out of order, and that is no step.
+// Makes a capture's timestamps monotonic, by cancelling the backward steps of its clock and of each
+// new lap. Frames from several queues are often slightly out of order, which does not count as a
+// step.
 static u64 steady_time(struct file_source *source, u64 time_ns) {
-    const u64 most_disorder_ns = 10 * NS_PER_MS;
+    const u64 max_disorder_ns = 10 * NS_PER_MS;
     u64 steady_ns = time_ns + source->steps_ns + 1; // 0 would mean that the frame has no time
-    if (steady_ns + most_disorder_ns < source->latest_ns)
+    if (steady_ns + max_disorder_ns < source->latest_ns)
         source->steps_ns += source->latest_ns - steady_ns;
     if (steady_ns > source->latest_ns)
         source->latest_ns = steady_ns;
@@ -68,13 +73,13 @@ static enum capture_result offer_lap(struct file_source *source) {
 static void *offer_frames(void *argument) {
     struct file_source *source = argument;
     struct capture_reader *reader = &source->reader;
-    bool sound = offer_lap(source) == CAPTURE_END;
-    for (u64 lap = 1; sound && lap != source->laps && reader->frames && !source->cancel; lap++) {
+    bool ok = offer_lap(source) == CAPTURE_END;
+    for (u64 lap = 1; ok && lap != source->laps && reader->frames && !source->cancel; lap++) {
         capture_close(reader);
-        sound = capture_open(reader, reader->path, &source->cancel, &source->failure) &&
-                offer_lap(source) == CAPTURE_END;
+        ok = capture_open(reader, reader->path, &source->cancel, &source->failure) &&
+             offer_lap(source) == CAPTURE_END;
     }
-    source->failed = !sound && !source->cancel;
+    source->failed = !ok && !source->cancel;
     source->ended = true;
     return NULL;
 }
@@ -89,8 +94,8 @@ void file_source_stop(struct file_source *source) {
 }
 
 int file_sink_take(struct host_end *end, struct capture_writer *writer, struct error *error) {
-    enum { MOST_AT_ONCE = 512 }; // so that buffers return while the rest is written
-    u32 count = min_u32(ring_filled(&end->tx), MOST_AT_ONCE);
+    enum { MAX_AT_ONCE = 512 }; // so that buffers return while the rest is written
+    u32 count = min_u32(ring_filled(&end->tx), MAX_AT_ONCE);
     for (u32 i = 0; writer && i < count; i++) {
         struct frame frame = host_end_sent_frame(end, i);
         if (frame.origin.send_time_ns)

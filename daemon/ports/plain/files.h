@@ -18,7 +18,7 @@ struct destination {
 // A thread that reads a capture into queues, and waits whenever they are full.
 struct file_source {
     struct capture_reader reader; // opened with `cancel`
-    u64 laps;                     // 0 for ever
+    u64 laps;                     // passes over the file; 0 means no end
     u8 *buffers;
     u32 chunk_bytes;
     struct host_end *ends;
@@ -27,7 +27,7 @@ struct file_source {
     const void *route_context;
 
     atomic_bool cancel;
-    atomic_bool ended; // every frame is on offer, or the source has failed
+    atomic_bool ended; // every frame has been queued, or the source has failed
     bool failed;       // valid once it has ended
     struct error failure;
 

@@ -53,13 +53,15 @@ bool host_end_create(struct host_end *end, struct queue *queue, struct plain_sha
     done.producer = end->tx.consumer;
     done.consumer = carve_index(&space, shape.first_index);
     *queue = (struct queue){.format = QUEUE_PLAIN, .can_wait = true};
-    queue->plain =
-        (struct plain_queue){{end->rx, end->tx, done, end->free}, end->origins, end->sent_origins};
+    queue->plain = (struct plain_queue){.rings = {end->rx, end->tx, done, end->free},
+                                        .origins = end->origins,
+                                        .sent_origins = end->sent_origins};
     return true;
 }
 
 struct frame host_end_sent_frame(const struct host_end *end, u32 i) {
     const struct plain_descriptor *sent = RING_SLOT(&end->tx, struct plain_descriptor, i);
-    return (struct frame){(const u8 *)sent->buffer, sent->length,
-                          end->sent_origins[(end->tx.next + i) & end->tx.mask]};
+    return (struct frame){.bytes = (const u8 *)sent->buffer,
+                          .length = sent->length,
+                          .origin = end->sent_origins[(end->tx.next + i) & end->tx.mask]};
 }

@@ -1,5 +1,5 @@
-// The CPU's end of a plain queue. One thread may offer and take back buffers while another takes
-// what was sent.
+// The CPU's end of a plain queue, where it acts as the NIC. One thread may fill the receive ring
+// and reclaim buffers while another drains the send ring.
 #pragma once
 
 #include "daemon/engine/queue_map.h"
@@ -45,6 +45,6 @@ static inline void host_consume(struct ring *ring, u32 count) {
     ring_publish(ring, ring->consumer);
 }
 
-// Maps a ring of its own, for either end. Returns one without slots on failure.
+// Maps a single ring, for use at either end. On failure, its `slots` is NULL.
 struct ring host_ring_create(struct queue_map *queue_map, u32 slots, size_t slot_bytes,
                              struct error *error);

@@ -16,7 +16,7 @@ enum {
     SMALL_CHUNK = 2048,
     LARGE_CHUNK = 4096,
     CHUNK_OVERHEAD = XDP_PACKET_HEADROOM + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES,
-    MOST_MTU = LARGE_CHUNK - CHUNK_OVERHEAD,
+    MAX_MTU = LARGE_CHUNK - CHUNK_OVERHEAD,
 };
 
 struct xdp_port {
@@ -24,8 +24,8 @@ struct xdp_port {
     struct steering steering;
     struct port_queue *queues;
     u32 worker_count;
-    u32 queue_chunks;     // that each receives into
-    u64 no_buffer_before; // frames lost by sockets that are no more
+    u32 queue_chunks;     // receive buffers for each queue
+    u64 no_buffer_before; // frames lost by sockets that a failover closed
     u64 unbound_seen;     // frames that had found no socket at the last check
     struct umem umem;     // only the first port's is used
 };
@@ -33,20 +33,20 @@ struct xdp_port {
 static void xdp_read(struct reader *reader, const struct node *node, const struct spec *spec,
                      struct port_spec *port) {
     read_interface(reader, node, spec, port);
-    if (port->mtu > MOST_MTU)
+    if (port->mtu > MAX_MTU)
         reader_fail(reader, node_get(node, "mtu")->place,
-                    "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MOST_MTU);
+                    "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MAX_MTU);
 }
 
 static bool bounces_whole_frames(const struct port *port) {
-    return port->config->copies_from || port->config->responds || port->held_slots;
+    return port->config->copies_from || port->config->responds || port->scheduled_slots;
 }
 
-// Its receive buffers, and then its bounce slots and those of its lines.
+// A queue's chunks are its receive buffers, its bounce slots, and the slots for scheduled frames.
 static u32 chunks_of_queue(const struct port *port) {
     const struct xdp_port *self = port->state;
     return self->queue_chunks + (bounces_whole_frames(port)
-                                     ? XDP_TX_SLOTS + port->held_slots
+                                     ? XDP_TX_SLOTS + port->scheduled_slots
                                      : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
 }
 
@@ -61,12 +61,12 @@ static u32 xdp_count_chunks(const struct ports *ports, struct port *port) {
 }
 
 // Unless the spec fixes the MTU, the interface's may rise as far as any chunk allows.
-static u32 most_mtu_of(const struct port_spec *port) {
-    return port->mtu ? port->mtu : MOST_MTU;
+static u32 max_mtu_of(const struct port_spec *port) {
+    return port->mtu ? port->mtu : MAX_MTU;
 }
 
 static u32 chunk_bytes_for(const struct port_spec *port) {
-    return most_mtu_of(port) + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
+    return max_mtu_of(port) + CHUNK_OVERHEAD <= SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
 }
 
 static struct port_needs xdp_needs(const struct port_spec *port, const struct device *device,
@@ -75,7 +75,7 @@ static struct port_needs xdp_needs(const struct port_spec *port, const struct de
     u32 queues = port->queues ? port->queues : link.queues;
     size_t chunk_bytes = chunk_bytes_for(port);
     return (struct port_needs){.queues = queues,
-                               .most_mtu = port->mtu ? 0 : MOST_MTU,
+                               .max_mtu = port->mtu ? 0 : MAX_MTU,
                                .buffer_bytes = chunk_bytes * XDP_RX_SLOTS * queues,
                                .pins_buffers = true,
                                .net_capabilities = true,
@@ -93,19 +93,19 @@ static bool xdp_prepare(struct port *port, struct error *error) {
                     "%s already has an XDP program; stop the process that owns it, such as another "
                     "gpuwire; if none does, run 'ip link set %s xdp off'",
                     interface->name, interface->name);
-    if (!config->mtu && interface->mtu > MOST_MTU)
+    if (!config->mtu && interface->mtu > MAX_MTU)
         return fail(error,
                     "%s has MTU %u, but an xdp port carries at most %d; set 'mtu' on the port, or "
                     "run 'ip link set %s mtu 1500', and lower it on the peers too",
-                    interface->name, interface->mtu, MOST_MTU, interface->name);
+                    interface->name, interface->mtu, MAX_MTU, interface->name);
     if (!interface_take_queues(interface, config->queues, error) ||
         !interface_bring_up(interface, config->mtu, error))
         return false;
     port->queues = interface->queues;
     port->send_queues = min_u32(port->queues, interface_count_queues(interface).send);
     port->mtu = interface->mtu;
-    port->most_mtu = most_mtu_of(config);
-    port->least_chunk_bytes = chunk_bytes_for(config);
+    port->max_mtu = max_mtu_of(config);
+    port->min_chunk_bytes = chunk_bytes_for(config);
     port->send_slots = XDP_TX_SLOTS;
     port_follow_interface(port, interface->index, interface->name, interface->mtu);
     self->queues = allocate(port->queues, sizeof *self->queues);
@@ -161,7 +161,7 @@ static int open_sockets(struct ports *ports, bool zero_copy, struct error *error
 }
 
 // Linux frees a queue some time after its last socket has closed.
-static bool open_sockets_patiently(struct ports *ports, bool zero_copy, struct error *error) {
+static bool open_sockets_retrying(struct ports *ports, bool zero_copy, struct error *error) {
     u64 deadline = monotonic_ns() + 3 * NS_PER_S;
     int cause;
     while ((cause = open_sockets(ports, zero_copy, error)) == EBUSY && monotonic_ns() < deadline)
@@ -196,8 +196,8 @@ static bool add_queues(struct ports *ports, struct error *error) {
 // Sockets that share a UMEM share its mode, so one driver without zero copy decides for all.
 static bool xdp_open(struct ports *ports, struct error *error) {
     libxdp_set_print(NULL);
-    return (open_sockets_patiently(ports, true, error) ||
-            open_sockets_patiently(ports, false, error)) &&
+    return (open_sockets_retrying(ports, true, error) ||
+            open_sockets_retrying(ports, false, error)) &&
            add_queues(ports, error);
 }
 
@@ -222,7 +222,7 @@ static bool xdp_serve(struct port *port, u32 worker) {
     return worked;
 }
 
-// Sockets can be bound to more queues only by a new start.
+// Fails if the interface has gained receive queues, since binding sockets to them takes a restart.
 static bool binds_every_queue(const struct port *port, struct error *error) {
     struct xdp_port *self = port->state;
     u64 unbound = steering_count_of(&self->steering, STEERING_NO_SOCKET);
@@ -266,8 +266,8 @@ static void xdp_end_steering(struct port *port, bool switched) {
     steering_end_change(&((struct xdp_port *)port->state)->steering, switched);
 }
 
-// Which buffers the dead workers held cannot be known, so new sockets start with all of them. The
-// XDP program stays, and drops what comes meanwhile.
+// It is not known which buffers the failed workers held, so new sockets start with all the buffers.
+// The XDP program stays attached, and drops packets meanwhile.
 static bool xdp_recover(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
@@ -281,7 +281,7 @@ static bool xdp_recover(struct ports *ports, struct error *error) {
     }
     bool zero_copy = shared_umem(ports)->zero_copy;
     close_sockets(ports);
-    return open_sockets_patiently(ports, zero_copy, error) && add_queues(ports, error);
+    return open_sockets_retrying(ports, zero_copy, error) && add_queues(ports, error);
 }
 
 static struct port_bypass xdp_report(const struct port *port, struct vector *samples) {

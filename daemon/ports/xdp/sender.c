@@ -25,7 +25,8 @@ static void pass_completions_on(struct xdp_sender *sender) {
         xsk_ring_cons__release(sender->completion, count);
 }
 
-// The worker takes a returned buffer for a free slot, so these wait until Linux has skipped theirs.
+// The worker counts each returned buffer as a free TX slot, so a cancelled buffer is returned only
+// once Linux has skipped its descriptor.
 static void return_cancelled(struct xdp_sender *sender) {
     if (!sender->cancelled_count ||
         (int)(sys_acquire(sender->tx->consumer) - sender->cancelled_end) < 0)
@@ -42,9 +43,10 @@ static bool device_holds_frames(const struct xdp_sender *sender) {
            memory[SK_MEMINFO_WMEM_ALLOC];
 }
 
-// Linux may publish its place in the TX ring late. But once the device holds no frame, each one
-// that Linux has read has completed, and the rest are known. Only `send_waiting` makes it read on,
-// and the worker has done with these descriptors, so they are this thread's to change.
+// Linux may publish its TX consumer index late. But once the device holds no frame, every
+// descriptor that Linux has read has completed, which shows where the unread ones start. Linux
+// reads on only in send_waiting, and the worker is done with these descriptors, so this thread may
+// change them.
 static void cancel_waiting(struct xdp_sender *sender) {
     if (device_holds_frames(sender))
         return;
@@ -68,8 +70,8 @@ static u32 unsent(const struct xdp_sender *sender) {
 // A call sends up to 32 frames, and stops at one that the device refuses. Returns false if the
 // interface is down or gone.
 static bool send_waiting(struct xdp_sender *sender) {
-    enum { MOST_CALLS = 16 };
-    for (u32 calls = 0; calls < MOST_CALLS && unsent(sender); calls++) {
+    enum { MAX_CALLS = 16 };
+    for (u32 calls = 0; calls < MAX_CALLS && unsent(sender); calls++) {
         if (sendto(sender->fd, NULL, 0, MSG_DONTWAIT, NULL, 0) == 0)
             continue;
         if (errno == ENETDOWN || errno == ENXIO)

@@ -41,14 +41,14 @@ struct rule_set {
 
 enum { HEADER_WORDS = sizeof(struct program) / sizeof(u64) };
 
-static const struct rule_set taking_all = {{true}};
+static const struct rule_set taking_all = {.rules = {true}};
 
-// To drop what is unmatched, the workers take it, so that they count it.
+// Under `unmatched: drop` the workers get every packet, so that they can count the drops.
 static struct rule_set rule_set_of(const struct spec *spec, u32 port) {
     const struct program_port *from = &spec->program->ports[port];
-    struct rule_set set = {{.count = from->pipeline_count},
-                           (const u64 *)spec->program,
-                           spec->steering_bytes / sizeof(u64)};
+    struct rule_set set = {.rules = {.count = from->pipeline_count},
+                           .words = (const u64 *)spec->program,
+                           .word_count = spec->steering_bytes / sizeof(u64)};
     if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched)
         return taking_all;
     for (u32 i = 0; i < from->pipeline_count; i++)
@@ -82,7 +82,7 @@ static struct bpf_map *map_of(const struct steering *steering, const char *name)
     return bpf_object__find_map_by_name(steering->object, name);
 }
 
-// `running`, unless it is NULL, lends its sockets and its counters.
+// If `running` is not NULL, the new program shares its socket map and its counters.
 static bool load(struct steering *steering, const struct steering *running, u32 queues,
                  const struct rule_set *sets, struct error *error) {
     libbpf_set_print(print_libbpf);
@@ -118,13 +118,13 @@ bool steering_begin_change(struct steering *steering, const struct port *port,
     if (rule_sets_are_same(&sets[0], &sets[1]) || port->link == LINK_GONE)
         return true;
     struct steering both = {0};
-    bool sound = load(&both, steering, port->queues, sets, error) &&
-                 (bpf_link_update(steering->link, program_fd(&both), NULL) == 0 ||
-                  fail(error, "cannot replace the XDP program: %s", strerror(errno)));
-    bpf_object__close(sound ? steering->object : both.object);
-    steering->object = sound ? both.object : steering->object;
-    steering->changing = sound;
-    return sound;
+    bool ok = load(&both, steering, port->queues, sets, error) &&
+              (bpf_link_update(steering->link, program_fd(&both), NULL) == 0 ||
+               fail(error, "cannot replace the XDP program: %s", strerror(errno)));
+    bpf_object__close(ok ? steering->object : both.object);
+    steering->object = ok ? both.object : steering->object;
+    steering->changing = ok;
+    return ok;
 }
 
 // Only the first word changes, so a packet in the program meanwhile sees the old set or none.

@@ -5,13 +5,13 @@
 #include "daemon/ports/ports.h"
 #include "kernels/abi/steering.h"
 
-// A cleared one is not loaded.
+// A zeroed struct is not loaded.
 struct steering {
     struct bpf_object *object;
     bool changing; // the program holds the old rules and the new
     bool attached;
     int link;
-    bool generic; // the driver has no XDP of its own
+    bool generic; // generic XDP, since the kernel driver has no native support
 };
 
 bool has_xdp_program(u32 interface_index);
@@ -26,7 +26,7 @@ bool steering_begin_change(struct steering *steering, const struct port *port,
                            const struct spec *next, struct error *error);
 void steering_end_change(struct steering *steering, bool switched);
 
-// Attaches by a link, so the program goes when the process does.
+// Attaches by a BPF link, so that Linux detaches the program when the process ends.
 bool steering_attach(struct steering *steering, const struct interface *interface, bool native_only,
                      struct error *error);
 void steering_detach(struct steering *steering);
