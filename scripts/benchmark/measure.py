@@ -1,4 +1,4 @@
-"""A part of the benchmark that can be picked, and that fails by itself."""
+"""A part of the benchmark that can be selected by name, and that can fail on its own."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,6 +8,6 @@ from .rows import Row, Setup
 
 @dataclass(frozen=True)
 class Measure:
-    title: str  # with the target, it stands for the rows where there are none
+    title: str  # shown, with the target, if the measure gives no rows
     target: str
     take: Callable[[Setup], Iterable[Row]]

@@ -1,6 +1,8 @@
 """Writes results into docs/performance.md, which has a section for each engine."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from . import plot, results, sweeps
 from .catalogue import MEASURES
@@ -9,34 +11,49 @@ from .rows import Row
 
 HEADINGS = {"gpu": "With a GPU", "cpu": "With the CPU engine alone"}
 VERDICTS = {True: "met", False: "**short**", None: ""}
-COLUMNS = ["Measure", "Target", "Figure", "Spread", "Result", "Packets from", "Hardware"]
+COLUMNS = ["Measure", "Target", "Figure", "Spread", "Result", "Machine"]
+SAYS_NOTHING = "", "none", "none on a CPU"
 
 
-def cells_of(row: Row, hardware: str) -> list[str]:
-    verdict = VERDICTS[row.met]
-    return [row.measure, row.target, row.figure, row.spread, verdict, row.source, hardware]
+class Line(NamedTuple):
+    """A line of a table."""
+
+    source: str  # of the packets; empty for a measure that gave no figure
+    cells: list[str]
 
 
-def lines_of(name: str, outcome: Outcome | None) -> list[list[str]]:
+def lines_of(name: str, outcome: Outcome | None, machine: str = "") -> list[Line]:
+    def line(row: Row) -> Line:
+        verdict = VERDICTS[row.met]
+        return Line(row.source, [row.measure, row.target, row.figure, row.spread, verdict, machine])
+
     outcome = outcome or Outcome("", "", problem="it was not run")
-    lines = [cells_of(row, outcome.hardware) for row in outcome.rows]
+    lines = [line(row) for row in outcome.rows]
     if outcome.problem:
         measure = MEASURES[name]
         verdict = "**failed**" if outcome.failed else "not measured"
         lines.append(
-            [measure.title, measure.target, outcome.problem, "", verdict, "", outcome.hardware]
+            Line("", [measure.title, measure.target, outcome.problem, "", verdict, machine])
         )
     return lines
 
 
-def table(saved: Results, names: list[str]) -> str:
+def table(lines: list[Line]) -> str:
     """Leaves out the columns that say nothing."""
-    lines = [line for name in names for line in lines_of(name, saved.outcomes.get(name))]
-    kept = [i for i in range(len(COLUMNS)) if any(line[i] not in ("", "none") for line in lines)]
+    rows = [line.cells for line in lines]
+    kept = [i for i in range(len(COLUMNS)) if any(row[i] not in SAYS_NOTHING for row in rows)]
     return "\n".join(
-        "| " + " | ".join(" ".join(line[i].replace("|", "\\|").split()) for i in kept) + " |"
-        for line in [COLUMNS, ["---"] * len(COLUMNS), *lines]
+        "| " + " | ".join(" ".join(row[i].replace("|", "\\|").split()) for i in kept) + " |"
+        for row in [COLUMNS, ["---"] * len(COLUMNS), *rows]
     )
+
+
+def tables_by_source(lines: list[Line]) -> Iterator[str]:
+    """Says each source of packets once, above its table. Lines without a figure come last."""
+    sources = dict.fromkeys(line.source for line in lines)
+    for source in sorted(sources, key=lambda source: not source):
+        yield f"**Packets from {source}.**" if source else "**Without a figure.**"
+        yield table([line for line in lines if line.source == source])
 
 
 def write_plot(saved: Results, docs: Path) -> list[str]:
@@ -51,16 +68,33 @@ def write_plot(saved: Results, docs: Path) -> list[str]:
 
 
 def section(saved: Results, docs: Path) -> str:
-    machines = {f"- {each.hardware}: {each.conditions}" for each in saved.outcomes.values()}
+    """Describes each machine once. Only if there are several do the tables give their numbers."""
+    machine_of = {
+        name: f"{outcome.hardware}: {outcome.conditions}"
+        for name, outcome in saved.outcomes.items()
+    }
+    machines = sorted(set(machine_of.values()))
+    numbers: dict[str, str] = {}
+    if len(machines) > 1:
+        numbers = {name: str(machines.index(each) + 1) for name, each in machine_of.items()}
+        machines = [f"Machine {number} is {each}" for number, each in enumerate(machines, 1)]
+
+    def lines(*names: str) -> list[Line]:
+        return [
+            line
+            for name in names
+            for line in lines_of(name, saved.outcomes.get(name), numbers.get(name, ""))
+        ]
+
     parts = [
         f"### {HEADINGS[saved.engine]}",
-        "\n".join(sorted(machines)),
-        table(saved, [name for name in MEASURES if name not in sweeps.MEASURES]),
-        "The basic workload from host memory, by frame size:",
+        *machines,
+        *tables_by_source(lines(*(name for name in MEASURES if name not in sweeps.MEASURES))),
+        "**The basic workload from rings in host memory, by frame size.**",
         *write_plot(saved, docs),
-        table(saved, ["sizes"]),
-        "The same by [layout](layouts.md), with its default queues and two processors a queue:",
-        table(saved, ["layouts"]),
+        table(lines("sizes")),
+        "**The same by [layout](layouts.md),** with its default queues and two processors a queue.",
+        table(lines("layouts")),
     ]
     return "\n\n".join(parts)
 

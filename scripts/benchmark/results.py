@@ -10,7 +10,7 @@ from .rows import Row
 
 @dataclass
 class Outcome:
-    """Of one measure. It names its own machine, since it may come to stand beside another's."""
+    """The rows of one measure, with their machine, since the page may merge several runs."""
 
     hardware: str
     conditions: str

@@ -17,7 +17,7 @@ SOURCES = {
 class Setup:
     program: Path
     gpu: bool
-    folder: Path  # scratch; lists/ in it holds full.yaml and its lists
+    folder: Path  # for scratch files; its lists/ holds full.yaml and the lists
     runs: int
     seconds: float  # of one trial
     flows: int = FLOWS

@@ -17,7 +17,7 @@ from .rows import BASIC, ENTRIES, FLOWS, NotMeasured, Setup
 
 
 def find_gpu(program: Path, device: str) -> str | None:
-    """Returns the name of the one that gpuwire would use."""
+    """Returns the name of the GPU that gpuwire would use."""
     options = ["--frame-size", "64", "--flows", "1", "--queues", "1"]
     options += ["--rate", "1kpps", "--seconds", "0.01", "--json"]
     result = json.loads(run_gpuwire(program, "bench", BASIC, "--device", device, *options).output)
@@ -40,7 +40,7 @@ def describe_conditions(setup: Setup) -> str:
 
 
 def take(name: str, setup: Setup, outcome: Outcome, results: Results, path: Path) -> None:
-    lighter = setup.flows < FLOWS or setup.entries < ENTRIES  # which can meet no target
+    lighter = setup.flows < FLOWS or setup.entries < ENTRIES  # a lighter workload meets no target
     start = time.monotonic()
     results.save(path)
     try:
@@ -63,6 +63,7 @@ def take_all(names: list[str], setup: Setup, gpu: str | None, path: Path) -> Res
         results.outcomes[name] = outcome
         take(name, setup, outcome, results, path)
         print(f"{name}, {outcome.seconds} s")
-        for measure, _, figure, _, verdict, *_ in lines_of(name, outcome):
+        for line in lines_of(name, outcome):
+            measure, _, figure, _, verdict, _ = line.cells
             print(f"  {measure}\n    {figure}  {verdict.strip('*')}".rstrip(), flush=True)
     return results

@@ -37,7 +37,7 @@ def time_process(setup: Setup, *arguments: str | Path) -> tuple[list[float], flo
 
 
 def of_rules(setup: Setup, large: bool) -> Cost:
-    """The time and the memory are those of loading the spec."""
+    """The time and the memory are what loading the spec takes."""
     entries = setup.entries if large else setup.entries // 10
     spec = (lists(setup) if large else write_lists(setup.folder / "tenth", entries)) / "full.yaml"
     result = full(setup) if large else measured(setup, spec, "--traffic", "mixed")

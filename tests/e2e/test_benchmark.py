@@ -1,4 +1,4 @@
-"""That `make benchmark` saves, judges and writes down what it measures. Speed is not tested."""
+"""That `make benchmark` saves, checks and writes up what it measures. Speed is not tested."""
 
 import json
 import os
@@ -135,7 +135,8 @@ def test_a_run_that_is_cut_off_can_be_written_up_elsewhere(suite, tmp_path):
     suite.mock("basic-host", "sizes", fatal="512", kills=True, status=-9)
     elsewhere = Benchmark(tmp_path / "elsewhere")
     elsewhere.run("--from", suite.results)
-    assert "Mock GPU" in elsewhere.line("gpu", "256 bytes")
+    assert "300 Mpps" in elsewhere.line("gpu", "256 bytes")
+    assert elsewhere.page.count("Mock GPU") == 1
     assert "cut off" in elsewhere.line("gpu", "Rate by frame size |")
     plot = ElementTree.parse(elsewhere.docs / "benchmark/gpu.svg").getroot()
     assert "PCIe read ceiling" in plot.itertext()
@@ -148,8 +149,16 @@ def test_earlier_figures_stay_beside_new_ones(suite):
     suite.mock("basic-host", result=canned(mpps=7) | {"device": "cpu"})
     assert "300 Mpps on" in suite.line("gpu", "basic, host memory, 64 bytes")
     assert "600 Mpps on" in suite.line("gpu", "basic, GPU memory")
-    assert "none on a CPU | 7.00 Mpps" in suite.line("cpu", "basic, host memory, 64 bytes")
+    assert "64 bytes | 7.00 Mpps" in suite.line("cpu", "basic, host memory, 64 bytes")
     assert suite.page.endswith((ROOT / "docs/performance.md").read_text().rpartition("-->")[2])
+
+
+def test_figures_from_several_machines_say_which_is_theirs(suite):
+    suite.mock("basic-host")
+    suite.mock("basic-gpu", result=canned() | {"device_name": "Other GPU"})
+    assert "Machine 1 is Mock GPU" in suite.page and "Machine 2 is Other GPU" in suite.page
+    assert suite.line("gpu", "basic, host memory, 64 bytes").endswith("| 1 |")
+    assert suite.line("gpu", "basic, GPU memory").endswith("| 2 |")
 
 
 def test_peak_memory_is_not_that_of_the_benchmark_itself():

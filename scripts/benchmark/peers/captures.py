@@ -35,7 +35,7 @@ def generated(setup: Setup, *options: str) -> list[bytes]:
 
 
 def dropped_by_replay(setup: Setup, spec: Path, capture: Path) -> list[int]:
-    """The numbers of those frames, from 1."""
+    """Returns the numbers of the dropped frames, counted from 1."""
     options = ["--verdicts", "-", "--device", "gpu" if setup.gpu else "cpu"]
     lines = output_of([setup.program, "replay", spec, capture, *options]).splitlines()
     return [line["frame"] for line in map(json.loads, lines) if line["verdict"] == "drop"]

@@ -9,7 +9,7 @@ from . import captures, programs
 from .comparison import Comparison, Rates
 from .processes import find, usable_cpus
 
-# net_pcap keeps them all in the port's own pool, where gpuwire has no room for more.
+# net_pcap keeps every frame in the port's mbuf pool, and gpuwire's pool has no room for more.
 FRAMES = 4096
 CSUM_MODE = ["set fwd csum", "csum mac-swap off 0", "start"]
 SPEC = """version: 1

@@ -14,7 +14,7 @@ from .comparison import Comparison, Rates
 from .processes import find, output_of
 
 TRAFFIC = "--traffic", "mixed", "--frame-size", "1514"
-ON_ONE_CORE = "--queues", "1", "--flows", "1600"  # a lap of more would take it many seconds
+ON_ONE_CORE = "--queues", "1", "--flows", "1600"  # more flows would take many seconds a lap
 TIMES_HYPERSCAN = {"host": 8, "gpu": 50}
 SPEC = """version: 1
 ports:
@@ -37,7 +37,7 @@ def spec_with(setup: Setup, action: str) -> Path:
 
 
 def with_literals_planted(frames: list[bytes], literals: list[bytes]) -> list[bytes]:
-    """One in ten gets a literal, and one a near miss. Each is made a connection of its own."""
+    """Of ten frames, one gets a literal and one a near miss. Each frame is its own connection."""
     rng = random.Random(1)
     planted = []
     for number, original in enumerate(frames[: 1 << 16]):
@@ -75,7 +75,7 @@ def run_hyperscan(setup: Setup) -> Any:
 
 
 def of_gpuwire(setup: Setup, payload_per_frame: float, *options: str) -> Rates:
-    """Its rule only counts, so that no connection is spared the search."""
+    """The spec's rule only counts, because a blocked connection would not be searched."""
     spec = spec_with(setup, "count")
     result = run_bench(setup, spec, *TRAFFIC, "--runs", str(setup.runs), *options)
     stats = result["checked"]["stats"]

@@ -15,7 +15,7 @@ from .processes import Command, Running, find, output_of, usable_cpus
 
 MOST_QUEUES = 4
 
-# Starts what lies between the veths, on those CPUs and behind that prefix.
+# Starts the program under test on the given CPUs, with a prefix that enters the namespace.
 Box = Callable[[list[int], Command], AbstractContextManager[Running]]
 
 

@@ -11,7 +11,7 @@ IP_CHECKSUM_AT, TCP_CHECKSUM_AT = IP_AT + 10, TCP_AT + 16
 OFFICE = bytes([192, 0, 2, 1])
 PROBER = bytes([198, 51, 100, 1])
 
-# A request line, a host and an agent. The last is harmless, as the end of a lap must be.
+# A request line, a host and a user agent. The last probe must pass, since it ends a lap.
 PROBES = [
     ("TRACE /", "example.com", "curl"),
     ("CONNECT example.com:443", "example.com", "curl"),
@@ -41,7 +41,7 @@ def checksum(data: bytes | bytearray) -> bytes:
 
 
 def segment(model: bytes, flags: int, payload: bytes = b"") -> bytes:
-    """With the model's addresses and sequence numbers."""
+    """Builds a TCP segment with the addresses and sequence numbers of the frame `model`."""
     frame = bytearray(model[:PAYLOAD_AT] + payload)
     frame[FLAGS_AT] = flags
     struct.pack_into("!H", frame, IP_AT + 2, len(frame) - IP_AT)
@@ -54,7 +54,7 @@ def segment(model: bytes, flags: int, payload: bytes = b"") -> bytes:
 
 
 def whole_connections(frames: list[bytes]) -> list[list[bytes]]:
-    """Each starts with its SYN, and gains the handshake's last ACK, which Suricata must see."""
+    """Starts each connection at its SYN, and adds the handshake's last ACK for Suricata."""
     grouped = defaultdict(list)
     for frame in frames:
         grouped[connection_of(frame)].append(frame)
@@ -89,7 +89,7 @@ def probes(model: list[bytes]) -> list[bytes]:
 
 
 def lap_of(generated: list[bytes]) -> list[bytes]:
-    """The connections take turns, a packet each."""
+    """Interleaves the connections, one packet of each at a time."""
     connections = whole_connections(generated)
     turns = itertools.chain.from_iterable(itertools.zip_longest(*connections))
     return [frame for frame in turns if frame] + probes(connections[0])

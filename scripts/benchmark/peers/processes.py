@@ -33,7 +33,7 @@ def confine_to(cpus: list[int] | None) -> Callable[[], None]:
 
 
 def output_of(command: Command, cpus: list[int] | None = None, seconds: float = 0) -> str:
-    """`seconds` is how long it is meant to run."""
+    """`seconds` is how long the command is meant to run."""
     done = subprocess.run(
         command,
         capture_output=True,

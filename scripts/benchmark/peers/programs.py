@@ -25,7 +25,7 @@ def gpuwire(
 
 
 def gpuwire_stats(setup: Setup) -> Any:
-    """Straight from the socket, since starting a client would blur the time of the reading."""
+    """Reads the socket directly, since starting a client would blur the time of the reading."""
     with socket.socket(socket.AF_UNIX) as client, client.makefile("rb") as answer:
         client.settimeout(PATIENCE_S)
         client.connect(f"{setup.folder}/run/stats.sock")
@@ -41,7 +41,7 @@ def testpmd(
     cpus: list[int],
     prefix: Command = (),
 ) -> Iterator[Running]:
-    """The CPUs share the devices out in order. Its main thread sleeps at the prompt."""
+    """Assigns the devices to the CPUs in order. testpmd's main thread sleeps at its prompt."""
     count = len(cpus)
     lcores = ",".join(f"{lcore}@{cpu}" for lcore, cpu in enumerate([cpus[0], *cpus]))
     command = [*prefix, find(setup, "stdbuf"), "-oL", find(setup, "dpdk-testpmd")]

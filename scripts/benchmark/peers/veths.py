@@ -17,7 +17,7 @@ def cpu_mask(cpu: int) -> str:
 
 @contextmanager
 def namespace(setup: Setup, cpus: list[int]) -> Iterator[list[str]]:
-    """Yields the words that run a command in it. Each of the CPUs gets a queue."""
+    """Yields the prefix that runs a command in the namespace. Each of the CPUs gets a queue."""
     ip, name = find(setup, "ip"), f"gpuwire-benchmark-{os.getpid()}"
     made = subprocess.run([ip, "netns", "add", name], capture_output=True, text=True)
     if made.returncode:
