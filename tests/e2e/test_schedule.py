@@ -217,21 +217,20 @@ def test_the_benchmark_says_why_it_timed_nothing(folder):
         assert f"a scheduled pipeline must take {cause}" in stderr
 
 
+def watched_by_bench(device):
+    options = ["--json", "--queues", "1", "--seconds", "0.2", "--rate", "20kpps"]
+    done = gpuwire("bench", ROOT / "pipelines/fronthaul.yaml", "--device", device, *options)
+    return json.loads(done.stdout)
+
+
 def test_the_benchmark_watches_the_ring():
-    options = [
-        "--device",
-        DEVICE,
-        "--json",
-        "--queues",
-        "1",
-        "--seconds",
-        "0.2",
-        "--rate",
-        "20kpps",
-    ]
-    result = json.loads(gpuwire("bench", ROOT / "pipelines/fronthaul.yaml", *options).stdout)
+    result = watched_by_bench(DEVICE)
     packets = result["stats"]["packets"]
     assert 0 < result["packets"] == packets["forwarded"]
     assert packets["received"] == packets["forwarded"] + packets["dropped"]
     assert result["latency_us"]["p99"] >= result["latency_us"]["p50"] > 0
-    assert ON_GPU or result["early"] == 0  # a GPU's clock only follows the host's
+
+
+def test_the_benchmark_counts_no_early_send_where_the_clock_is_the_hosts():
+    """It does not say how early a send was. tests/unit/test_early_sends.c bounds that on a GPU."""
+    assert watched_by_bench("cpu")["early"] == 0
