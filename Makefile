@@ -50,8 +50,6 @@ OBJECTS := $(SOURCES:%=$(BUILD)/objects/%.o)
 CLI_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tools/cli/*.c))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/support/*.c))
-FAULTY_PROGRAMS := $(patsubst tests/mlx5/faults/%.sed,$(BUILD)/tests/gpuwire-%, \
-                              $(wildcard tests/mlx5/faults/*.sed))
 CPU_ENGINE := $(BUILD)/objects/daemon/engine/cpu.c.o
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 AGAIN = $(MAKE) --no-print-directory -j$(JOBS)
@@ -68,7 +66,7 @@ ifeq ($(NVCC),)
 	@echo "CUDA 12 or later from https://developer.nvidia.com/cuda-downloads and run make again."
 endif
 
-programs: $(BUILD)/gpuwire $(UNIT_TESTS) $(BUILD)/tests/mlx5-model.so $(FAULTY_PROGRAMS)
+programs: $(BUILD)/gpuwire $(UNIT_TESTS) $(BUILD)/tests/mlx5-model.so
 
 demo: all
 	@scripts/install-deps demo
@@ -88,17 +86,23 @@ tools:
 fuzz:
 	@scripts/install-deps build fuzz
 	@$(AGAIN) fuzzers BUILD=$(BUILD)/fuzz CC=$(CLANG) SANITIZE=1 NVCC= \
-	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link'
+	    CFLAGS='-O1 -g1 -ffunction-sections -fsanitize=fuzzer-no-link'
 
 fuzzers: $(FUZZ_TARGETS:%=fuzzed/%)
 
 fuzzed/%: $(BUILD)/fuzz-% FORCE
 	@scripts/fuzz $(BUILD) $(FUZZ_SECONDS) $*
 
+$(BUILD)/fuzz-pcapfile: LDFLAGS += -Wl,--wrap=input_peek
 $(BUILD)/fuzz-%: $(BUILD)/objects/tests/fuzz/%.c.o $(BUILD)/objects/tests/fuzz/support/fuzz.c.o \
-                 $(BUILD)/objects/tests/unit/support/solo.c.o $(OBJECTS)
+                 $(BUILD)/fuzzed.a
 	@echo "  LINK  $@"
 	@$(LINK) -fsanitize=fuzzer -Wl,--wrap=list_file_read
+
+# Each fuzzer takes what it calls from here. None calls a tool, the supervisor or an engine.
+NOT_FUZZED := $(CPU_ENGINE) $(addprefix $(BUILD)/objects/,tools/% daemon/supervisor/% daemon/stats/%)
+$(BUILD)/fuzzed.a: $(BUILD)/objects/tests/unit/support/solo.c.o $(filter-out $(NOT_FUZZED),$(OBJECTS))
+	@rm -f $@ && $(AR) qcs $@ $^
 
 .PHONY: test-package deb
 test-package: all
@@ -109,7 +113,7 @@ test-mlx5:
 	@$(MAKE) --no-print-directory test PYTEST_FLAGS='tests/e2e/mlx5 $(PYTEST_FLAGS)'
 
 test-sanitized:
-	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized SANITIZE=1 NVCC=
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized SANITIZE=1 NVCC= CFLAGS='-O1 -g1'
 
 test-old-kernel:
 	@scripts/install-deps build test qemu
@@ -190,14 +194,18 @@ $(BUILD)/tests/mortal-gpu: $(BUILD)/objects/tests/failover/mortal_gpu.c.o $(CLI_
 	@echo "  LINK  $@"
 	@$(LINK) -Wl,--wrap=gpu_find,--wrap=gpu_backend,--wrap=gpu_memory_allocate,--wrap=gpu_memory_free
 
-# The program with a fault planted in its CPU engine's ConnectX code, for the model to catch.
-$(BUILD)/tests/gpuwire-%: tests/mlx5/faults/%.sed $(CLI_OBJECTS) $(OBJECTS)
+# The program with faults planted in its CPU engine's ConnectX code, for the model to catch.
+programs: $(BUILD)/tests/planted-faults
+$(BUILD)/tests/planted-faults: tests/mlx5/faults.sed $(CLI_OBJECTS) $(OBJECTS)
 	@echo "  CC    $@"
-	@rm -rf $(BUILD)/faults/$* && mkdir -p $(@D) $(BUILD)/faults/$*
-	@cp --parents include/gpuwire/device/mlx5_*.h $(BUILD)/faults/$*
-	@sed -i -f $< $(BUILD)/faults/$*/include/gpuwire/device/mlx5_*.h
-	@$(CC) -I$(BUILD)/faults/$*/include $(SOURCE_FLAGS) -O1 $(SANITIZERS) -s -o $@ daemon/engine/cpu.c \
+	@rm -rf $(BUILD)/faults && mkdir -p $(@D) $(BUILD)/faults
+	@cp --parents include/gpuwire/device/mlx5_*.h $(BUILD)/faults
+	@sed -i -f $< $(BUILD)/faults/include/gpuwire/device/mlx5_*.h
+	@$(CC) -I$(BUILD)/faults/include $(SOURCE_FLAGS) -O0 $(SANITIZERS) -s -o $@ daemon/engine/cpu.c \
 	    $(filter-out $< $(CPU_ENGINE),$^) $(LIBRARIES)
+
+# Optimising the data plane takes six times as long as compiling it, and this copy needs no speed.
+$(BUILD)/objects/tests/failover/mortal_gpu.c.o: OPTIMISATION = -O0
 
 # Rewritten only when it would change, so that other flags, or a new nvcc, rebuild everything.
 $(BUILD)/flags: FORCE
@@ -208,12 +216,15 @@ $(BUILD)/flags: FORCE
 $(BUILD)/objects/%.c.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
 	@echo "  CC    $<"
-	@$(CC) $(SOURCE_FLAGS) $(CPPFLAGS) $(CFLAGS) $(WARNINGS) $(SANITIZERS) -MMD -MP -c $< -o $@
+	@$(CC) $(SOURCE_FLAGS) $(CPPFLAGS) $(CFLAGS) $(OPTIMISATION) $(WARNINGS) $(SANITIZERS) \
+	    -MMD -MP -c $< -o $@
 
+# ptxas's report stays beside the object, for tests/e2e/test_kernel_resources.py. The rest is shown.
 $(BUILD)/objects/%.cu.o: %.cu $(BUILD)/flags
 	@mkdir -p $(@D)
 	@echo "  NVCC  $<"
-	@$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+	@$(NVCC) $(NVCC_FLAGS) -Xptxas -v -MMD -MP -c $< -o $@ 2>$(@:.o=.log); status=$$?; \
+	    grep -Ev '^ptxas info|bytes stack frame' $(@:.o=.log) >&2; exit $$status
 
 $(STEER_OBJECT): kernels/steer/steer.bpf.c $(BUILD)/flags
 	@echo "  BPF   $<"
@@ -246,7 +257,10 @@ $(BUILD)/objects/daemon/ports/dpdk/% tidy/daemon/ports/dpdk/%: SOURCE_FLAGS += \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libdpdk))
 LIBRARIES += $(shell pkg-config --libs libdpdk)
 
-# scripts/lint runs these, with CLANG_TIDY set.
+# scripts/lint runs these, with CLANG_TIDY set. The analyser gives up on a function after so many
+# steps. Its own default, 225000, takes over twice as long, mostly in more laps of the same loops.
+ANALYSER_STEPS ?= 75000
+TIDY_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS)
 TIDY_C := $(filter-out $(if $(NVCC),,$(CUDA_SOURCES)),$(shell find daemon lib tools tests -name '*.c'))
 tidy: $(addprefix tidy/,$(TIDY_C) kernels/steer/steer.bpf.c $(if $(NVCC),$(CUDA_KERNELS)))
 
@@ -254,13 +268,13 @@ tidy/%.bpf.c: FORCE
 	@$(CLANG_TIDY) --quiet $*.bpf.c -- $(BPF_FLAGS)
 
 tidy/%.c: FORCE
-	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS)
+	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS) $(TIDY_FLAGS)
 
 # The analyser does not know that threadIdx is less than the block's size.
 tidy/%.cu: FORCE
 	@$(CLANG_TIDY) --quiet --checks=-clang-analyzer-security.ArrayBound $*.cu -- \
 	    -xcuda -std=c++20 -I. -Iinclude --cuda-path=$(CUDA_HOME) --cuda-host-only \
-	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version
+	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version $(TIDY_FLAGS)
 
 -include $(shell find $(BUILD)/objects $(STEER_OBJECT:.o=.d) -name '*.d' 2>/dev/null)
 

@@ -142,7 +142,8 @@ def test_gpu_memory_that_cannot_be_registered_names_the_remedies(nics):
 )
 def test_the_model_catches_a_planted_fault(nics, fault, rule):
     prefix = nics.configure({"read": numbered(5000), "laps": 1000}, {"write": None})
-    program = BUILD / f"tests/gpuwire-{fault}"
+    prefix.append(f"PLANTED_FAULT={fault}")
+    program = BUILD / "tests/planted-faults"
     with Daemon(
         nics.folder, ports(ring_size=8) + WIRE, prefix, device="cpu", program=program
     ) as daemon:

@@ -37,8 +37,8 @@ class Sources:
         # The copies are newer than the flags and the sources, so make keeps them.
         self.make("build/flags")
         shutil.copy(BUILD / "steer.bpf.o", folder / "build")
-        unwanted = shutil.ignore_patterns("*.d", "own_list.c.o")
-        objects = BUILD / "objects/daemon", folder / "build/objects/daemon"
+        unwanted = shutil.ignore_patterns("*.d", "*.cu.*", "own_list.c.o")
+        objects = BUILD / "objects", folder / "build/objects"
         shutil.copytree(*objects, ignore=unwanted, copy_function=shutil.copy)
 
     def make(self, *words, **options):

@@ -1,0 +1,18 @@
+# Plants faults in the ConnectX headers, for the model to catch. $PLANTED_FAULT switches one on.
+/^#pragma once/a\
+#include <stdlib.h>\
+#include <string.h>\
+#define PLANTED(name) (strcmp(getenv("PLANTED_FAULT"), name) == 0)
+
+# Buffers are posted again once received, though their sends are still under way.
+s/u32 posted = rx->reposted + /u32 posted = (PLANTED("early-repost") ? rx->taken : rx->reposted) + /
+s/    rx->taken += received;/& if (received \&\& PLANTED("early-repost")) mlx5_post_receives(rx);/
+
+# The owner bit is expected never to flip, so the first lap's CQEs are read again.
+s/u32 lap_parity = /&PLANTED("stale-owner") ? 0 : /
+
+# The length in a send WQE stays little-endian.
+s/big_endian_pair(\([^,]* - inlined\),/big_endian_pair(PLANTED("unswapped-field") ? big_endian_32(\1) : \1,/
+
+# The send queue's count goes in the receive word of its doorbell record.
+s/tx->record\[RECORD_SEND\]/tx->record[PLANTED("wrong-word") ? RECORD_RECEIVE : RECORD_SEND]/
