@@ -288,4 +288,4 @@ $(PEER_PROGRAMS): $(BUILD)/tests/%-rate: $(BUILD)/objects/tests/peers/%_rate.c.o
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -o $@ $^ -pthread -Wl,--as-needed \
-	    $(shell pkg-config --libs libhs libxdp libbpf libsystemd zlib libpcap)
+	    $(shell pkg-config --libs libhs libxdp libbpf libsystemd jansson zlib libpcap)

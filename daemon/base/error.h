@@ -13,5 +13,5 @@ PRINTF_LIKE(1) void log_warning(const char *format, ...);
 
 // A change of the daemon's state, which the journal can be searched for by `event`.
 PRINTF_LIKE(2) void log_event(const char *event, const char *format, ...);
-// The same, for one that an operator should hear of.
+// Like log_event, at the priority of a warning.
 PRINTF_LIKE(2) void log_alarm(const char *event, const char *format, ...);

@@ -11,7 +11,7 @@
 #include "daemon/base/threads.h"
 
 bool file_read_all(const char *path, struct vector *contents) {
-    enum { PIECE = 64 * 1024, MOST_BYTES = 1 << 30 };
+    enum { PIECE = 64 * 1024, MAX_BYTES = 1 << 30 };
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return false;
@@ -19,7 +19,7 @@ bool file_read_all(const char *path, struct vector *contents) {
     do {
         got = read(fd, vector_extend(contents, PIECE), PIECE);
         contents->length -= PIECE - (got > 0 ? (size_t)got : 0);
-    } while (got > 0 && contents->length < MOST_BYTES);
+    } while (got > 0 && contents->length < MAX_BYTES);
     int cause = got > 0 ? EFBIG : errno;
     close(fd);
     errno = cause;

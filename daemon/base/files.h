@@ -9,15 +9,15 @@ bool file_read_all(const char *path, struct vector *contents);
 // Whether writing to one path would clobber the other, which need not exist yet.
 bool files_are_same(const char *a, const char *b);
 
-// Which file it is, and how it stood at one moment. All zero if that cannot be found out.
+// Identifies a file and its contents at one moment. All zero if the file cannot be examined.
 struct file_version {
     u64 device, inode;
-    u64 created_ns; // since an inode's number is soon used again; 0 where it is not recorded
+    u64 created_ns; // since inode numbers are reused; 0 if the file system has none
     u64 bytes, written_ns;
 };
 
 struct file_version file_version_at(const char *path);
 struct file_version file_version_of(int fd);
 
-// Whether it is the same file with other contents. One that was replaced by another is not.
+// Whether the file was modified in place. A file that was replaced by another does not count.
 bool file_was_written(const struct file_version *before, const struct file_version *after);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 // Interface names are any bytes, which neither a terminal nor JSON should get as they are.
-static const char *keep_printable(struct findings *findings, const char *text) {
+static const char *printable(struct findings *findings, const char *text) {
     char *copy = arena_format(&findings->arena, "%s", text);
     for (char *at = copy; *at; at++)
         if (*at < ' ' || *at > '~')
@@ -19,9 +19,11 @@ void found(struct findings *findings, enum level level, const char *check, const
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    struct finding finding = {level == LEVEL_FAILURE && findings->advisory ? LEVEL_WARNING : level,
-                              check, keep_printable(findings, subject),
-                              keep_printable(findings, text)};
+    struct finding finding = {.level = level == LEVEL_FAILURE && findings->advisory ? LEVEL_WARNING
+                                                                                    : level,
+                              .check = check,
+                              .subject = printable(findings, subject),
+                              .text = printable(findings, text)};
     vector_append(&findings->all, &finding, sizeof finding);
 }
 
@@ -32,7 +34,7 @@ void remedy(struct findings *findings, const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     struct finding *all = findings->all.data;
-    all[VECTOR_COUNT(&findings->all, struct finding) - 1].remedy = keep_printable(findings, text);
+    all[VECTOR_COUNT(&findings->all, struct finding) - 1].remedy = printable(findings, text);
 }
 
 u32 findings_count(const struct findings *findings, enum level level) {

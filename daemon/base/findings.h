@@ -1,4 +1,4 @@
-// What the doctor found, and how it is printed.
+// The findings of `gpuwire doctor`, which the port drivers add to as well.
 #pragma once
 
 #include "daemon/base/memory.h"
@@ -21,14 +21,14 @@ struct finding {
 struct findings {
     struct vector all; // of struct finding
     struct arena arena;
-    bool advisory; // there is no spec to stop, so failures count as warnings
+    bool advisory; // no spec was given, so failures count as warnings
 };
 
 // `subject` may be empty.
 PRINTF_LIKE(5)
 void found(struct findings *findings, enum level level, const char *check, const char *subject,
            const char *format, ...);
-// Of the latest finding. Each that is not LEVEL_OK has one.
+// Sets the remedy of the latest finding. Every finding that is not LEVEL_OK needs one.
 PRINTF_LIKE(2) void remedy(struct findings *findings, const char *format, ...);
 
 u32 findings_count(const struct findings *findings, enum level level);

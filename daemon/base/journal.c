@@ -13,7 +13,7 @@
 
 enum { MAX_ADDED_FIELDS = 8, MAX_OWN_FIELDS = 5 };
 
-// Not on the heap, since running out of it is logged too.
+// Static, so that running out of heap can be logged.
 static char added_fields[MAX_ADDED_FIELDS][1024];
 static int added_count;
 
@@ -29,7 +29,7 @@ void journal_add_field(const char *name, const char *value) {
     added_count += i == added_count;
 }
 
-// The variable alone proves nothing: it is inherited across a redirection.
+// JOURNAL_STREAM alone proves nothing, since it is inherited when standard error is redirected.
 static bool stderr_is_journal(void) {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;

@@ -23,25 +23,25 @@ struct entry {
 
 struct buffer {
     size_t used;
-    u64 lost; // lines that came after it was full
+    u64 lost; // lines that came while the buffer was full
     _Alignas(struct entry) char bytes[BUFFER_BYTES];
 };
 
-// Not on the heap, since running out of it is logged too.
+// Static, so that running out of heap can be logged.
 static struct buffer buffers[2];
 static struct thread writer;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // over the rest
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards what follows
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct buffer *filling = &buffers[0];
 static bool writing;
-static u64 second_began_ns, waited_ns; // by callers, within that second
+static u64 second_began_ns, waited_ns; // the time that callers have waited within that second
 
 static size_t entry_bytes(size_t length) {
     return round_up(sizeof(struct entry) + length + 1, _Alignof(struct entry));
 }
 
-// Not through stdio, whose lock a blocked write would keep.
+// Avoids stdio, since a blocked write would hold the stream's lock.
 static bool write_entry(int priority, const char *event, const char *text, size_t length) {
     bool plain = priority == PLAIN_TEXT;
     if (!plain && journal_write(priority, event, text))
@@ -97,8 +97,8 @@ static void await_writer(u64 deadline_ns) {
     }
 }
 
-// A log that keeps up has each line before the daemon acts on, say by answering a command. One that
-// is slow can cost only a part of each second.
+// If the log keeps up, each line is written before the daemon goes on, for instance to answer a
+// command. A slow log can hold callers up for only WAIT_MS_PER_SECOND.
 static void await_writer_briefly(void) {
     const u64 allowance_ns = WAIT_MS_PER_SECOND * NS_PER_MS;
     u64 now = monotonic_ns();

@@ -25,7 +25,7 @@ void *allocate_lines(size_t count, size_t size) {
     return memset(or_give_up(aligned_alloc(LINE_PAIR, bytes)), 0, bytes);
 }
 
-// A large piece is not doubled, since it is often the only one.
+// Only the old length is doubled, since one large append is often the only one.
 static void make_room(struct vector *vector, size_t bytes) {
     size_t capacity = 2 * vector->length + bytes + 64;
     guard_claim(capacity - vector->capacity, 0);
@@ -56,7 +56,8 @@ void vector_free(struct vector *vector) {
     *vector = (struct vector){0};
 }
 
-// Taken before the block is allocated, so that running out of memory cannot lose the block.
+// The slot is reserved before the block is allocated, so that running out of memory cannot leak the
+// block.
 static void **next_place(struct arena *arena) {
     return (void **)vector_extend(&arena->blocks, sizeof(void *));
 }

@@ -9,13 +9,13 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-// Cleared, and never NULL.
+// Zeroed, and never NULL.
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 
-// The same, starting on a pair of cache lines, for what different threads write.
+// Like allocate, but aligned to a pair of cache lines, to avoid false sharing between threads.
 void *allocate_lines(size_t count, size_t size) __attribute__((returns_nonnull));
 
-// Bytes, or items of one type, that grow at the end. A cleared one is empty.
+// Bytes, or items of one type, that grow at the end. A zeroed struct is empty.
 struct vector {
     void *data;
     size_t length, capacity; // in bytes
@@ -23,12 +23,12 @@ struct vector {
 
 #define VECTOR_COUNT(vector, type) ((vector)->length / sizeof(type))
 
-// Returns the new, cleared bytes. Earlier pointers into the vector become invalid.
+// Returns the new, zeroed bytes. Earlier pointers into the vector become invalid.
 void *vector_extend(struct vector *vector, size_t bytes) __attribute__((returns_nonnull));
 void vector_append(struct vector *vector, const void *data, size_t bytes);
 void vector_free(struct vector *vector);
 
-// Allocations that are freed together. A cleared one is empty.
+// Allocations that are freed together. A zeroed struct is empty.
 struct arena {
     struct vector blocks;
 };

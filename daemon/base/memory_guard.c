@@ -9,9 +9,9 @@
 
 enum {
     SPARE_BYTES = 16 << 20, // left for the other threads
-    // The limits are read again after this much, at least and at most.
-    LEAST_CREDIT = 1 << 20,
-    MOST_CREDIT = 16 << 20,
+    // Bounds on how much may be allocated before the limits are read again.
+    MIN_CREDIT = 1 << 20,
+    MAX_CREDIT = 16 << 20,
 };
 
 struct guard {
@@ -32,7 +32,7 @@ static bool run_guarded(void (*work)(void *context), void *context) {
 }
 
 bool memory_guard(void (*work)(void *context), void *context) {
-    struct guard own = {.to_map = LEAST_CREDIT, .to_touch = LEAST_CREDIT};
+    struct guard own = {.to_map = MIN_CREDIT, .to_touch = MIN_CREDIT};
     guard = &own;
     bool finished = run_guarded(work, context);
     guard = NULL;
@@ -47,7 +47,7 @@ void memory_exhausted(void) {
         log_info("out of memory");
         _exit(EXIT_RUNTIME);
     }
-    // Before the jump, while the stack frames that they lie in are whole.
+    // The cleanups run before the jump, while the stack frames that hold them are intact.
     for (struct cleanup *cleanup = guard->cleanups; cleanup; cleanup = cleanup->earlier)
         cleanup->run(cleanup->context);
     longjmp(guard->way_out, 1);
@@ -58,8 +58,8 @@ static bool leaves_spare(size_t left, size_t bytes) {
 }
 
 bool memory_has_room(size_t bytes) {
-    return bytes <= LEAST_CREDIT || (leaves_spare(memory_left_to_map(), bytes) &&
-                                     leaves_spare(memory_left_to_touch(), bytes));
+    return bytes <= MIN_CREDIT || (leaves_spare(memory_left_to_map(), bytes) &&
+                                   leaves_spare(memory_left_to_touch(), bytes));
 }
 
 void cleanup_push(struct cleanup *cleanup) {
@@ -83,8 +83,8 @@ static void claim(size_t *credit, size_t bytes, size_t (*memory_left)(void)) {
     if (!leaves_spare(left, bytes))
         memory_exhausted();
     // Half, since malloc's own overhead is not claimed.
-    size_t next = LEAST_CREDIT + (left - bytes - SPARE_BYTES) / 2;
-    *credit = next < MOST_CREDIT ? next : MOST_CREDIT;
+    size_t next = MIN_CREDIT + (left - bytes - SPARE_BYTES) / 2;
+    *credit = next < MAX_CREDIT ? next : MAX_CREDIT;
 }
 
 void guard_claim(size_t mapped, size_t touched) {

@@ -75,7 +75,7 @@ static const struct cgroup_version {
      .inactive_cache = "\ntotal_inactive_file "},
 };
 
-// The page cache counts as used, but gives way.
+// A cgroup's usage includes the page cache, which Linux can reclaim.
 static size_t left_in_cgroup(const struct cgroup_version *version, const char *folder) {
     size_t limit = number_after(read_kernel_file(folder, version->limit), "\n", SIZE_MAX);
     if (limit == SIZE_MAX)

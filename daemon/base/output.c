@@ -29,9 +29,9 @@ bool output_flush(const struct output *output, struct error *error) {
 }
 
 bool output_close(struct output *output, struct error *error) {
-    bool sound = output_flush(output, error);
-    if (output->file && output->file != stdout && fclose(output->file) != 0 && sound)
-        sound = fail_writing(output, error);
+    bool ok = output_flush(output, error);
+    if (output->file && output->file != stdout && fclose(output->file) != 0 && ok)
+        ok = fail_writing(output, error);
     output->file = NULL;
-    return sound;
+    return ok;
 }

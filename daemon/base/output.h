@@ -5,7 +5,7 @@
 
 #include "daemon/base/error.h"
 
-// A cleared one is closed.
+// A zeroed struct is closed.
 struct output {
     FILE *file;
     const char *path;
@@ -16,6 +16,6 @@ bool output_open(struct output *output, const char *path, struct error *error);
 // Call it straight after writing, while errno holds the cause.
 bool output_check(const struct output *output, struct error *error);
 
-// These do nothing to a closed one.
+// These two do nothing to a closed output.
 bool output_flush(const struct output *output, struct error *error);
 bool output_close(struct output *output, struct error *error);

@@ -1,6 +1,7 @@
 // A named number. One declaration gives it its place in both /metrics and /stats.
 #pragma once
 
+#include "daemon/base/memory.h"
 #include "gpuwire/device/types.h"
 
 enum { MAX_LABELS = 4 };
@@ -21,6 +22,13 @@ struct sample {
     u64 value;
     u32 part;
 };
+
+// Appends a sample of a metric with up to two labels. Those that it lacks are NULL.
+static inline void samples_add(struct vector *samples, const struct metric *metric, u64 value,
+                               const char *label, const char *second_label) {
+    struct sample sample = {.metric = metric, .labels = {label, second_label}, .value = value};
+    vector_append(samples, &sample, sizeof sample);
+}
 
 // A histogram is this many samples in a row, with equal labels and `part` counting from 0: how many
 // fell in each bucket alone, how many beyond the last, and the sum of all in nanoseconds.

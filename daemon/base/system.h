@@ -24,11 +24,11 @@ PRINTF_LIKE(1) struct system_text system_bytes(const char *format, ...);
 PRINTF_LIKE(1) struct system_text system_first_line(const char *format, ...);
 // What follows `key` on the first line that starts with it, without leading blanks.
 struct system_text system_field(const char *path, const char *key);
-// 0 where there is none.
+// The decimal number that the file starts with, or 0.
 PRINTF_LIKE(1) u64 system_number(const char *format, ...);
 // The whole path, with its links followed.
 PRINTF_LIKE(1) struct system_text system_resolve(const char *format, ...);
-// The last part of that.
+// The last component of the resolved path.
 PRINTF_LIKE(1) struct system_text system_link_name(const char *format, ...);
 // `mode` is that of access(2), and the process's capabilities count.
 PRINTF_LIKE(2) bool system_allows(int mode, const char *format, ...);
@@ -36,10 +36,10 @@ PRINTF_LIKE(2) bool system_allows(int mode, const char *format, ...);
 // Free the result with globfree.
 PRINTF_LIKE(1) glob_t system_glob(const char *format, ...);
 
-// Makes one of its paths fit for the functions above.
+// Strips GPUWIRE_SYSTEM_ROOT from a result of system_glob, for use with the functions above.
 const char *system_without_root(const char *path);
 
 // Free hugepages of HUGEPAGE_BYTES on a node, or on all if that is negative.
 size_t system_free_hugepage_bytes(int node);
-// True also where the version cannot be read.
+// Also true if the kernel's version cannot be read.
 bool kernel_is_at_least(u32 major, u32 minor);

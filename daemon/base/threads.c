@@ -2,8 +2,11 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
+
+#include "daemon/base/memory.h"
 
 u64 monotonic_ns(void) {
     struct timespec now;
@@ -53,6 +56,18 @@ void thread_join(struct thread *thread) {
     if (thread->running)
         pthread_join(thread->id, NULL);
     thread->running = false;
+}
+
+bool threads_run_each(const char *name, void *(*body)(void *), void *items, size_t item_bytes,
+                      u32 count, struct error *error) {
+    struct thread *threads = allocate(count, sizeof *threads);
+    bool ok = true;
+    for (u32 i = 0; ok && i < count; i++)
+        ok = thread_start(&threads[i], name, body, (u8 *)items + i * item_bytes, error);
+    for (u32 i = 0; i < count; i++)
+        thread_join(&threads[i]);
+    free(threads);
+    return ok;
 }
 
 u32 usable_cpu_count(void) {

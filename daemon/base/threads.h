@@ -14,14 +14,14 @@ u64 monotonic_ns(void);
 struct timespec timespec_of(u64 ns);
 void sleep_ns(u64 duration);
 
-// Keeps a polling loop hot while there is work, and cheap while there is none.
+// Yields in a polling loop that has had work recently, and sleeps in one that has not.
 struct backoff {
     u64 idle_since_ns;
 };
 
 void backoff_after(struct backoff *backoff, bool worked);
 
-// A cleared one is not running.
+// A zeroed struct is not running.
 struct thread {
     pthread_t id;
     bool running;
@@ -31,5 +31,9 @@ struct thread {
 bool thread_start(struct thread *thread, const char *name, void *(*body)(void *), void *argument,
                   struct error *error);
 void thread_join(struct thread *thread);
+
+// Runs `body` on each of `count` items of `item_bytes`, each on a thread, and waits for them all.
+bool threads_run_each(const char *name, void *(*body)(void *), void *items, size_t item_bytes,
+                      u32 count, struct error *error);
 
 u32 usable_cpu_count(void);

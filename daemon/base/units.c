@@ -22,23 +22,23 @@ bool parse_speed(const char *text, struct speed *speed) {
     return speed->per_second > 0;
 }
 
-bool parse_size(const char *text, u64 *bytes) {
-    static const double scales[] = {1, 1e3, 1e6, 1e9, 1e12, 0x1p10, 0x1p20, 0x1p30, 0x1p40};
+static bool parse_scaled(const char *text, const char *const *units, const double *scales,
+                         u64 *value) {
     double number;
-    int unit =
-        read_amount(text, WORDS("B", "kB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB"), &number);
+    int unit = read_amount(text, units, &number);
     if (unit < 0 || number * scales[unit] > 1e18)
         return false;
-    *bytes = (u64)(number * scales[unit] + 0.5);
+    *value = (u64)(number * scales[unit] + 0.5);
     return true;
+}
+
+bool parse_size(const char *text, u64 *bytes) {
+    static const double scales[] = {1, 1e3, 1e6, 1e9, 1e12, 0x1p10, 0x1p20, 0x1p30, 0x1p40};
+    return parse_scaled(text, WORDS("B", "kB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB"),
+                        scales, bytes);
 }
 
 bool parse_duration(const char *text, u64 *ns) {
     static const double scales[] = {1, 1e3, 1e6, 1e9, 60e9, 3600e9};
-    double number;
-    int unit = read_amount(text, WORDS("ns", "us", "ms", "s", "min", "h"), &number);
-    if (unit < 0 || number * scales[unit] > 1e18)
-        return false;
-    *ns = (u64)(number * scales[unit] + 0.5);
-    return true;
+    return parse_scaled(text, WORDS("ns", "us", "ms", "s", "min", "h"), scales, ns);
 }

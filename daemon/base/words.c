@@ -47,10 +47,10 @@ static bool is_visible(u32 code_point) {
 }
 
 struct phrase quoted(const char *text) {
-    enum { MOST_BYTES = 200 };
+    enum { MAX_BYTES = 200 };
     struct phrase phrase = {"'"};
     size_t left = strlen(text);
-    while (left && strlen(phrase.text) < MOST_BYTES) {
+    while (left && strlen(phrase.text) < MAX_BYTES) {
         u32 code_point;
         size_t size = utf8_length((const u8 *)text, left, &code_point);
         char escape[16];

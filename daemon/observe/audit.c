@@ -12,12 +12,12 @@ static int compare_rules(const void *left, const void *right) {
 
 static void log_hits(struct audit *audit, const struct tap_record *record, struct rule_hit hit,
                      u32 hits) {
-    const struct spec *spec = daemon_spec_of(audit->daemon, record->head->generation);
+    const struct spec *spec = audit->specs.find(audit->specs.context, record->head->generation);
     char *line;
     size_t length;
     FILE *out = spec ? open_memstream(&line, &length) : NULL;
     if (!out) {
-        audit->tally->reloaded += hits;
+        audit->stats->reloaded += hits;
         return;
     }
     print_audit_line(spec, &record->noted, hit, hits, out);

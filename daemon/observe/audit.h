@@ -4,12 +4,11 @@
 
 #include "daemon/observe/reader.h"
 #include "daemon/observe/spool.h"
-#include "daemon/supervisor/daemon.h"
 
 struct audit {
-    const struct daemon *daemon;
+    struct spec_lookup specs;
     struct tap_reader *reader;
-    struct tap_tally *tally;
+    struct tap_stats *stats;
     struct spool *file;
 };
 

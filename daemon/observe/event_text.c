@@ -122,7 +122,7 @@ static u32 stages_passed(const struct pipeline *pipeline, const struct packet *p
                : pipeline->stages.count;
 }
 
-void print_way(const struct spec *spec, const struct noted_event *noted, FILE *out) {
+void print_path(const struct spec *spec, const struct noted_event *noted, FILE *out) {
     const struct packet *packet = &noted->event->packet;
     if (packet->pipeline == NO_PIPELINE)
         return;

@@ -11,5 +11,5 @@ void print_packet_line(const struct spec *spec, const struct event *event, FILE 
 // The verdict and its cause, without a line end.
 void print_verdict(const struct spec *spec, const struct packet *packet, FILE *out);
 
-// Each line starts with its line break.
-void print_way(const struct spec *spec, const struct noted_event *noted, FILE *out);
+// Prints a line for each stage that the packet passed. Each starts with a line break.
+void print_path(const struct spec *spec, const struct noted_event *noted, FILE *out);

@@ -22,11 +22,11 @@ static void *run_recorder(void *argument) {
 }
 
 bool recorder_start(struct recorder *recorder, const struct spec *spec, struct tap_reader *reader,
-                    struct tap_tally *tally, struct error *error) {
+                    struct tap_stats *stats, struct error *error) {
     recorder->reader = reader;
     recorder->header = port_pcapng_header(spec);
     for (u32 i = 0; i < spec->taps.capture_count; i++) {
-        recorder->files[i] = spool_open(&spec->taps.captures[i], &recorder->header, tally, error);
+        recorder->files[i] = spool_open(&spec->taps.captures[i], &recorder->header, stats, error);
         if (!recorder->files[i])
             return fail_within(error, "capture");
     }

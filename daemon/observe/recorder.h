@@ -6,7 +6,7 @@
 #include "daemon/observe/reader.h"
 #include "daemon/observe/spool.h"
 
-// A cleared one is closed.
+// A zeroed struct is closed.
 struct recorder {
     struct thread thread;
     atomic_bool stopping;
@@ -16,10 +16,10 @@ struct recorder {
 };
 
 bool recorder_start(struct recorder *recorder, const struct spec *spec, struct tap_reader *reader,
-                    struct tap_tally *tally, struct error *error);
+                    struct tap_stats *stats, struct error *error);
 
 // Empties the rings, once the workers have ended.
 void recorder_stop(struct recorder *recorder);
 
-// Waits for the disk.
+// Waits until the files are written.
 void recorder_close(struct recorder *recorder);

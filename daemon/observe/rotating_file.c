@@ -13,22 +13,18 @@
 #include "daemon/base/files.h"
 #include "daemon/base/threads.h"
 
-// Goes before the extension, with a digit for each 0. Such names sort by age.
+// The timestamp in a rotated file's name, before the extension. Each 0 stands for a digit. Such
+// names sort by age.
 static const char stamp_form[] = "-00000000T000000.000000000Z";
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static const char *extension_of(const char *path) {
-    const char *dot = strrchr(base_name(path), '.');
-    return dot && dot != base_name(path) ? dot : path + strlen(path);
+    const char *dot = strrchr(basename(path), '.');
+    return dot && dot != basename(path) ? dot : path + strlen(path);
 }
 
 static bool is_rotated_from(const char *name, const char *path) {
-    size_t stem = extension_of(path) - base_name(path);
-    if (strncmp(name, base_name(path), stem) != 0)
+    size_t stem = extension_of(path) - basename(path);
+    if (strncmp(name, basename(path), stem) != 0)
         return false;
     name += stem;
     for (const char *form = stamp_form; *form; form++, name++)
@@ -39,7 +35,7 @@ static bool is_rotated_from(const char *name, const char *path) {
 
 static void remove_oldest(const struct spool_spec *spec) {
     char path[PATH_MAX + NAME_MAX];
-    int folder = (int)(base_name(spec->path) - spec->path);
+    int folder = (int)(basename(spec->path) - spec->path);
     snprintf(path, sizeof path, "%.*s.", folder, spec->path);
     struct dirent **entries;
     int count = scandir(path, &entries, NULL, alphasort);
@@ -78,7 +74,8 @@ static void end_file(struct rotating_file *file) {
     file->fd = -1;
 }
 
-// Such a file is not rotated, or a few idle restarts would push every real one beyond `keep`.
+// A file that holds only the header is not rotated, or a few idle restarts would push every useful
+// file beyond `keep`.
 static bool is_bare_header(const struct rotating_file *file, const struct stat *status) {
     struct vector contents = {0};
     bool bare = S_ISREG(status->st_mode) && (size_t)status->st_size == file->header.length &&
@@ -116,7 +113,7 @@ bool rotating_file_open(struct rotating_file *file, const struct spool_spec *spe
     struct vector path = {0};
     struct stat old;
     vector_append(&path, spec->path, strlen(spec->path) + 1);
-    *file = (struct rotating_file){*spec, .fd = -1};
+    *file = (struct rotating_file){.spec = *spec, .fd = -1};
     file->spec.path = path.data;
     if (header->length)
         vector_append(&file->header, header->data, header->length);
@@ -166,7 +163,7 @@ static size_t keep_whole_items(struct rotating_file *file, const struct item *it
     return whole;
 }
 
-// By an operator, or by logrotate.
+// An operator or logrotate may have removed or truncated the file.
 static bool was_removed_or_cut(const struct rotating_file *file) {
     struct stat named;
     struct stat opened;

@@ -1,4 +1,4 @@
-// A file of whole items after a header, which moves aside when it is big or old enough.
+// A file of whole items after a header, which is rotated when it is big or old enough.
 #pragma once
 
 #include "daemon/config/taps.h"
@@ -6,7 +6,7 @@
 
 struct item {
     u32 bytes;
-    u32 worth; // in the tally
+    u32 records; // how many it counts as in struct tap_stats
 };
 
 struct rotating_file {

@@ -2,16 +2,14 @@
 #pragma once
 
 #include "daemon/config/taps.h"
-#include "daemon/observe/tally.h"
+#include "daemon/observe/tap.h"
 
-struct spool;
-
-// Each file starts with `header`. Returns NULL on failure. Only `tally` must outlive the spool.
+// Each file starts with `header`. Returns NULL on failure. Only `stats` must outlive the spool.
 struct spool *spool_open(const struct spool_spec *spec, const struct vector *header,
-                         struct tap_tally *tally, struct error *error);
+                         struct tap_stats *stats, struct error *error);
 
-// An item is written whole, or else lost and counted.
-void spool_add(struct spool *spool, const void *bytes, size_t length, u32 worth);
+// Adds an item that counts as that many records. It is written whole, or else lost and counted.
+void spool_add(struct spool *spool, const void *bytes, size_t length, u32 records);
 
 // Writes what is waiting. It takes NULL.
 void spool_close(struct spool *spool);

@@ -6,22 +6,22 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/base/control_protocol.h"
 #include "daemon/base/threads.h"
 #include "daemon/observe/event_json.h"
 #include "daemon/observe/event_text.h"
 #include "daemon/observe/port_pcapng.h"
 #include "daemon/observe/selector.h"
-#include "daemon/supervisor/control.h"
 
-enum { WORKERS_PATIENCE_MS = 1000 };
+enum { START_TIMEOUT_MS = 1000 };
 
 enum trace_format { TRACE_TEXT, TRACE_JSON, TRACE_PCAPNG };
 
 enum trace_phase {
-    TRACE_STARTING, // until the workers follow
+    TRACE_STARTING, // until the workers have seen the command
     TRACE_RUNNING,
-    TRACE_DRAINING, // what the rings still hold
-    TRACE_ENDED,    // but for the last answer
+    TRACE_DRAINING, // reading what the rings still hold
+    TRACE_ENDED,    // only the last answer remains to be sent
 };
 
 struct trace {
@@ -29,7 +29,7 @@ struct trace {
     int client;
     enum trace_format format;
     enum trace_phase phase;
-    u64 most_shown, duration_ns; // 0 for no limit
+    u64 max_shown, duration_ns; // 0 for no limit
     u64 phase_began_ns;
     u64 shown, lost_before;
     struct vector header; // of pcapng
@@ -38,14 +38,14 @@ struct trace {
 };
 
 static u64 lost_so_far(const struct trace_tap *tap) {
-    return tap_reader_lost(tap->reader) + tap->tally->reloaded;
+    return tap_reader_lost(tap->reader) + tap->stats->reloaded;
 }
 
 static void enter(struct trace *trace, enum trace_phase phase) {
     trace->phase = phase;
     trace->phase_began_ns = monotonic_ns();
     if (phase >= TRACE_DRAINING)
-        sys_store(&trace->tap->order->serial, 0);
+        sys_store(&trace->tap->command->serial, 0);
 }
 
 static void close_trace(struct trace_tap *tap) {
@@ -59,7 +59,7 @@ static void close_trace(struct trace_tap *tap) {
 }
 
 static bool has_shown_enough(const struct trace *trace) {
-    return trace->most_shown && trace->shown == trace->most_shown;
+    return trace->max_shown && trace->shown == trace->max_shown;
 }
 
 static void print_record(const struct trace *trace, const struct spec *spec,
@@ -71,7 +71,7 @@ static void print_record(const struct trace *trace, const struct spec *spec,
     if (trace->format == TRACE_TEXT)
         print_packet_line(spec, noted->event, out);
     print_verdict(spec, &noted->event->packet, out);
-    print_way(spec, noted, out);
+    print_path(spec, noted, out);
     if (trace->format == TRACE_TEXT)
         fputc('\n', out);
 }
@@ -81,16 +81,16 @@ static void take_record(void *context, const struct tap_record *record) {
     struct trace_tap *tap = trace->tap;
     if (record->head->subject != tap->last_serial || has_shown_enough(trace))
         return;
-    const struct spec *spec = daemon_spec_of(tap->daemon, record->head->generation);
+    const struct spec *spec = tap->specs.find(tap->specs.context, record->head->generation);
     char *text;
     size_t length;
     FILE *out = spec ? open_memstream(&text, &length) : NULL;
     if (!out) {
-        tap->tally->reloaded++;
+        tap->stats->reloaded++;
         return;
     }
     trace->shown++;
-    tap->tally->written++;
+    tap->stats->written++;
     print_record(trace, spec, &record->noted, out);
     fclose(out);
     if (trace->format == TRACE_PCAPNG)
@@ -110,7 +110,7 @@ static void open_chunk(struct trace *trace) {
     vector_extend(&trace->chunk, sizeof(u32));
 }
 
-// An empty one would mean the end, and is not sent.
+// An empty chunk is not sent, since it would mark the end.
 static void seal_chunk(struct trace *trace) {
     u32 length = trace->chunk.length - sizeof length;
     memcpy(trace->chunk.data, &length, sizeof length);
@@ -129,7 +129,7 @@ static void put_ending(struct trace *trace) {
     enter(trace, TRACE_ENDED);
 }
 
-// Returns whether the chunk is gone. If not, errno says why.
+// Returns whether the whole chunk has been sent. If not, errno says why.
 static bool send_chunk(struct trace *trace) {
     while (trace->chunk_sent < trace->chunk.length) {
         ssize_t sent = send(trace->client, (u8 *)trace->chunk.data + trace->chunk_sent,
@@ -141,9 +141,9 @@ static bool send_chunk(struct trace *trace) {
     return true;
 }
 
-static bool workers_follow(const struct trace_tap *tap) {
+static bool workers_are_tracing(const struct trace_tap *tap) {
     for (u32 i = 0; i < tap->reader->count; i++) {
-        const struct tap_place *place = (const struct tap_place *)taps_place(tap->plan, i);
+        const struct tap_place *place = (const struct tap_place *)taps_place(tap->config, i);
         if (sys_load(&place->trace_serial) != tap->last_serial)
             return false;
     }
@@ -170,8 +170,8 @@ bool trace_serve(struct trace_tap *tap, u32 enough) {
     if (!trace)
         return false;
     if (trace->phase == TRACE_STARTING) {
-        if (!workers_follow(tap) &&
-            monotonic_ns() - trace->phase_began_ns < WORKERS_PATIENCE_MS * NS_PER_MS)
+        if (!workers_are_tracing(tap) &&
+            monotonic_ns() - trace->phase_began_ns < START_TIMEOUT_MS * NS_PER_MS)
             return false;
         begin_output(trace);
     }
@@ -203,21 +203,16 @@ void trace_abandon(struct trace_tap *tap) {
         close_trace(tap);
 }
 
-static void refuse(int client, enum exit_status status, const char *why) {
-    control_answer(client, status, WORDS(why));
-    close(client);
-}
-
 static void command_workers(struct trace_tap *tap, const struct vector *selector) {
-    sys_release_fence(); // the serial's 0 comes first
-    memcpy(tap->order->selector, selector->data, selector->length);
+    sys_release_fence(); // workers must see serial 0 before the selector changes
+    memcpy(tap->command->selector, selector->data, selector->length);
     tap->last_serial = max_u32(tap->last_serial + 1, 1);
     sys_release_fence();
-    sys_store(&tap->order->serial, tap->last_serial);
+    sys_store(&tap->command->serial, tap->last_serial);
 }
 
-void trace_start(struct trace_tap *tap, const json_t *request, int client) {
-    const struct spec *spec = tap->daemon->spec;
+void trace_start(struct trace_tap *tap, const struct spec *spec, const json_t *request,
+                 int client) {
     const char *name = json_string_value(json_object_get(request, "format"));
     int format = word_index(name ? name : "text", WORDS("text", "json", "pcapng"));
     struct vector selector = {0};
@@ -225,18 +220,19 @@ void trace_start(struct trace_tap *tap, const json_t *request, int client) {
     if (tap->trace && tap->trace->phase == TRACE_RUNNING && should_end(tap->trace))
         enter(tap->trace, TRACE_DRAINING);
     if (format < 0) {
-        refuse(client, EXIT_USAGE, "the daemon does not know this format");
+        control_refuse(client, EXIT_USAGE, "the daemon does not know this format");
     } else if (!selector_compile(spec, request, format == TRACE_PCAPNG ? MAX_FRAME_BYTES : 0,
                                  &selector, &error)) {
-        refuse(client, EXIT_USAGE, error.text);
+        control_refuse(client, EXIT_USAGE, error.text);
     } else if (tap->trace && tap->trace->phase <= TRACE_RUNNING) {
-        refuse(client, EXIT_RUNTIME, "another trace is running, and there can be only one");
+        control_refuse(client, EXIT_RUNTIME, "another trace is running, and there can be only one");
     } else {
-        trace_abandon(tap); // one whose client has not read its end
+        trace_abandon(tap); // an ended trace whose client has stopped reading
         tap_read(tap->reader, ~0U, discard_record, NULL);
         struct trace *trace = tap->trace = allocate(1, sizeof *trace);
-        *trace = (struct trace){tap, client, format, .lost_before = lost_so_far(tap)};
-        trace->most_shown = json_integer_value(json_object_get(request, "count"));
+        *trace = (struct trace){
+            .tap = tap, .client = client, .format = format, .lost_before = lost_so_far(tap)};
+        trace->max_shown = json_integer_value(json_object_get(request, "count"));
         trace->duration_ns = json_integer_value(json_object_get(request, "nanoseconds"));
         if (format == TRACE_PCAPNG)
             trace->header = port_pcapng_header(spec);

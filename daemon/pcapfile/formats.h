@@ -6,7 +6,7 @@
 u32 capture_u16(const struct capture_reader *reader, const u8 *bytes);
 u32 capture_u32(const struct capture_reader *reader, const u8 *bytes);
 
-// Each explains itself in `error` and returns CAPTURE_FAILED.
+// Each of these sets `error` and returns CAPTURE_FAILED.
 enum capture_result capture_cut_off(const struct capture_reader *reader, struct error *error);
 enum capture_result capture_damaged(const struct capture_reader *reader, const char *how,
                                     struct error *error);

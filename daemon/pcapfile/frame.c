@@ -43,8 +43,11 @@ static void read_ppp(const struct frame *frame, u32 at, struct link *link) {
         return;
     }
     struct headers unused = {0};
-    struct parser parser = {frame->bytes, address == ALL_STATIONS ? at + 2 : at, frame->length,
-                            frame->length, &unused};
+    struct parser parser = {.frame = frame->bytes,
+                            .at = address == ALL_STATIONS ? at + 2 : at,
+                            .captured = frame->length,
+                            .limit = frame->length,
+                            .headers = &unused};
     link->ethertype = parse_ppp(&parser);
     link->bytes = parser.at;
 }
@@ -52,10 +55,10 @@ static void read_ppp(const struct frame *frame, u32 at, struct link *link) {
 // A header of four bytes, and then attributes of a length, a type and a padded value. One holds the
 // packet, and another its Ethernet type, which is zero for what the host itself sends.
 static void read_nflog(const struct frame *frame, struct link *link) {
-    enum { HEADER_BYTES = 4, MOST_BYTES = 0x8000, PACKET_HEADER = 1, PAYLOAD = 9 };
+    enum { HEADER_BYTES = 4, MAX_BYTES = 0x8000, PACKET_HEADER = 1, PAYLOAD = 9 };
     enum { FAMILY_IPV4 = 2, FAMILY_IPV6 = 10 };
     const u8 *bytes = frame->bytes;
-    u32 end = min_u32(frame->length, MOST_BYTES); // the parser's offsets have 16 bits
+    u32 end = min_u32(frame->length, MAX_BYTES); // the parser's offsets have 16 bits
     u32 ethertype = 0;
     link->bytes = HEADER_BYTES;
     for (u32 at = HEADER_BYTES, length; at + 4 <= end; at += round_up(length, 4)) {

@@ -18,7 +18,7 @@ void input_close(struct input *input);
 const u8 *input_peek(struct input *input, size_t bytes);
 bool input_skip(struct input *input, size_t bytes);
 
-// After a peek has failed: whether not one more byte was left.
+// After a failed peek: whether the input ended cleanly, with no bytes left over.
 bool input_at_end(const struct input *input);
 // NULL, or why the bytes ended early.
 const char *input_failure(const struct input *input);

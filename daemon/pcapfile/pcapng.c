@@ -39,8 +39,9 @@ static u64 time_in_ns(const struct interface *interface, u64 ticks) {
 static bool add_interface(struct capture_reader *reader, struct block block) {
     if (block.length < 8 || VECTOR_COUNT(&reader->interfaces, struct interface) == MAX_INTERFACES)
         return false;
-    struct interface interface = {capture_u16(reader, block.body),
-                                  capture_u32(reader, block.body + 4), .resolution = 6};
+    struct interface interface = {.link_type = capture_u16(reader, block.body),
+                                  .snap_length = capture_u32(reader, block.body + 4),
+                                  .resolution = 6};
     for (u32 at = 8; at + 4 <= block.length;) {
         u32 code = capture_u16(reader, block.body + at);
         u32 length = capture_u16(reader, block.body + at + 2);
@@ -70,7 +71,7 @@ static enum capture_result read_packet(struct capture_reader *reader, struct blo
         return capture_damaged(reader, "a packet names an interface that is not described", error);
     const struct interface *interface = (struct interface *)reader->interfaces.data + index;
 
-    *frame = (struct frame){block.body + header_bytes};
+    *frame = (struct frame){.bytes = block.body + header_bytes};
     frame->origin.wire_length = capture_u32(reader, block.body + header_bytes - 4);
     if (simple) {
         u32 snap_length = interface->snap_length ? interface->snap_length : ~0U;
@@ -103,7 +104,9 @@ static enum capture_result load_block(struct capture_reader *reader, u32 total, 
     const u8 *start = input_peek(reader->input, total);
     if (!start)
         return capture_cut_off(reader, error);
-    *block = (struct block){capture_u32(reader, start), start + 8, total - BLOCK_FRAMING_BYTES};
+    *block = (struct block){.type = capture_u32(reader, start),
+                            .body = start + 8,
+                            .length = total - BLOCK_FRAMING_BYTES};
     if (capture_u32(reader, start + total - 4) != total)
         return capture_damaged(reader, "a block's two lengths differ", error);
     return CAPTURE_FRAME;

@@ -77,8 +77,9 @@ static enum capture_result pcap_next(struct capture_reader *reader, struct frame
     reader->held_bytes = PCAP_RECORD_BYTES + length;
     u64 time = capture_u32(reader, record) * NS_PER_S +
                capture_u32(reader, record + 4) * (reader->microseconds ? NS_PER_US : 1);
-    *frame = (struct frame){
-        record + PCAP_RECORD_BYTES, length, {time, capture_u32(reader, record + 12)}};
+    *frame = (struct frame){.bytes = record + PCAP_RECORD_BYTES,
+                            .length = length,
+                            .origin = {time, capture_u32(reader, record + 12)}};
     return capture_deliver(reader, frame, reader->link_type, error);
 }
 
@@ -129,8 +130,8 @@ bool capture_begin(struct capture_reader *reader, struct error *error) {
 
 bool capture_open(struct capture_reader *reader, const char *path, const atomic_bool *cancel,
                   struct error *error) {
-    *reader = (struct capture_reader){path, input_open(path, cancel, error),
-                                      .link_type = LINK_TYPE_ETHERNET};
+    *reader = (struct capture_reader){
+        .path = path, .input = input_open(path, cancel, error), .link_type = LINK_TYPE_ETHERNET};
     return reader->input;
 }
 

@@ -16,10 +16,10 @@ struct capture_reader {
     struct input *input;
     u64 frames;
     u32 link_type;     // of a pcap file; Ethernet for pcapng, where each frame has its own
-    bool microseconds; // its times are no finer
+    bool microseconds; // the file's timestamps are in microseconds
 
     bool begun, pcapng, swapped;
-    size_t held_bytes;        // of the frame last returned
+    size_t held_bytes;        // of the last frame returned, to skip on the next call
     struct vector interfaces; // of the current pcapng section
 };
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "daemon/base/memory.h"
+#include "daemon/base/runtime_dir.h"
 #include "daemon/base/words.h"
-#include "daemon/supervisor/runtime_dir.h"
 
 static size_t collect(char *bytes, size_t size, size_t count, void *body) {
     vector_append(body, bytes, size * count);

@@ -6,23 +6,25 @@ static const u64 latency_bounds[LATENCY_BUCKETS + 1] = {
     256000, 512000, 1024000, 2048000, 4096000, 8192000, 16384000, 32768000};
 
 static const struct metric latency_metric = {
-    "latency_seconds", "Time from taking a packet off its receive ring to publishing its fate.",
-    "latency", .bounds = latency_bounds};
+    .name = "latency_seconds",
+    .help = "Time from taking a packet off its receive ring to publishing its fate.",
+    .json_path = "latency",
+    .bounds = latency_bounds};
 static const struct metric queue_metrics[] = {
-    {"queue_received_packets_total",
-     "Packets that a worker took from the queue.",
-     "queues/*/*/received",
-     {"port", "queue"}},
-    {"queue_waiting_packets",
-     "Packets that were waiting when it was last polled.",
-     "queues/*/*/waiting",
-     {"port", "queue"},
-     true},
-    {"queue_capacity_packets",
-     "Packets that it can hold.",
-     "queues/*/*/capacity",
-     {"port", "queue"},
-     true},
+    {.name = "queue_received_packets_total",
+     .help = "Packets that a worker took from the queue.",
+     .json_path = "queues/*/*/received",
+     .labels = {"port", "queue"}},
+    {.name = "queue_waiting_packets",
+     .help = "Packets that were waiting when it was last polled.",
+     .json_path = "queues/*/*/waiting",
+     .labels = {"port", "queue"},
+     .gauge = true},
+    {.name = "queue_capacity_packets",
+     .help = "Packets that it can hold.",
+     .json_path = "queues/*/*/capacity",
+     .labels = {"port", "queue"},
+     .gauge = true},
 };
 static const struct metric flow_metrics[] = {
     {"flows", "Directions of connections in the flow table.", "flows/live", .gauge = true},
@@ -47,10 +49,6 @@ static const struct metric pool_metrics[] = {
      .labels = {"size"}},
 };
 
-static void add(struct snapshot *snapshot, struct sample sample) {
-    vector_append(&snapshot->samples, &sample, sizeof sample);
-}
-
 static void add_queues(struct snapshot *snapshot, const struct ports *ports,
                        const struct port *port, const struct worker_stats *worker_stats) {
     for (u32 i = 0; i < port->queues; i++) {
@@ -60,8 +58,8 @@ static void add_queues(struct snapshot *snapshot, const struct ports *ports,
         u64 values[] = {worker_stats[worker].received[place], worker_stats[worker].waiting[place],
                         queue_capacity(&ports->queue_map.configs[worker].queues[place])};
         for (u32 m = 0; m < COUNT_OF(queue_metrics); m++)
-            add(snapshot,
-                (struct sample){&queue_metrics[m], {port->config->name, number}, values[m]});
+            samples_add(&snapshot->samples, &queue_metrics[m], values[m], port->config->name,
+                        number);
     }
 }
 
@@ -75,16 +73,16 @@ void snapshot_add_engine(struct snapshot *snapshot, const struct engine *engine,
         struct sample sample = {&latency_metric, .part = part};
         for (u32 worker = 0; worker < snapshot->workers; worker++)
             sample.value += worker_stats[worker].latency[part];
-        add(snapshot, sample);
+        vector_append(&snapshot->samples, &sample, sizeof sample);
     }
     for (u32 i = 0; i < ports->count; i++)
         add_queues(snapshot, ports, &ports->all[i], worker_stats);
     struct flow_use flows = engine_flow_use(engine);
-    add(snapshot, (struct sample){&flow_metrics[0], .value = flows.live});
-    add(snapshot, (struct sample){&flow_metrics[1], .value = flows.capacity});
+    samples_add(&snapshot->samples, &flow_metrics[0], flows.live, NULL, NULL);
+    samples_add(&snapshot->samples, &flow_metrics[1], flows.capacity, NULL, NULL);
     for (u32 i = 0; i < POOL_COUNT; i++) {
         u64 values[] = {flows.pools[i].used, flows.pools[i].capacity, flows.pools[i].evictions};
         for (u32 m = 0; m < COUNT_OF(pool_metrics); m++)
-            add(snapshot, (struct sample){&pool_metrics[m], {pool_names[i]}, values[m]});
+            samples_add(&snapshot->samples, &pool_metrics[m], values[m], pool_names[i], NULL);
     }
 }

@@ -9,7 +9,7 @@ static void print_heading(const struct metric *metric, FILE *out) {
             metric->name, metric->bounds ? "histogram" : type);
 }
 
-// Up to the value. `bound` may be NULL.
+// Prints the name and the labels, up to the value. `bound` may be NULL.
 static void print_series(const struct sample *sample, const char *suffix, const char *bound,
                          FILE *out) {
     const struct metric *metric = sample->metric;
@@ -57,9 +57,10 @@ static void print_sample(const struct sample *sample, FILE *out) {
 }
 
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out) {
-    static const struct metric workers = {"engine_workers",
-                                          "Workers, and the device that they run on.",
-                                          .labels = {"device", "name"}, .gauge = true};
+    static const struct metric workers = {.name = "engine_workers",
+                                          .help = "Workers, and the device that they run on.",
+                                          .labels = {"device", "name"},
+                                          .gauge = true};
     print_heading(&workers, out);
     print_sample(&(struct sample){&workers,
                                   {device_kind_name(snapshot->device), snapshot->device->name},

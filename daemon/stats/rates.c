@@ -6,9 +6,9 @@
 #include "daemon/base/memory.h"
 #include "daemon/base/words.h"
 
-enum { NAME_WIDTH = 40, MOST_RANKED = 10 };
+enum { NAME_WIDTH = 40, MAX_RANKED = 10 };
 
-// The same place in both readings.
+// The same JSON node in two readings of /stats.
 struct readings {
     json_t *before, *now;
     double seconds;
@@ -21,8 +21,9 @@ struct row {
 };
 
 static struct readings inside(struct readings readings, const char *key) {
-    return (struct readings){json_object_get(readings.before, key),
-                             json_object_get(readings.now, key), readings.seconds};
+    return (struct readings){.before = json_object_get(readings.before, key),
+                             .now = json_object_get(readings.now, key),
+                             .seconds = readings.seconds};
 }
 
 // A counter that fell belongs to a restarted daemon, which has counted from zero.
@@ -45,7 +46,7 @@ static void add_row(struct vector *rows, const char *name, struct readings count
     vector_append(rows, &row, sizeof row);
 }
 
-// Of the counters in an object, those that have ever counted.
+// Adds a row for each counter in the object that is not zero.
 static void add_rows(struct vector *rows, const char *prefix, struct readings counters) {
     const char *key;
     json_t *value;
@@ -67,20 +68,20 @@ static int busiest_first(const void *a, const void *b) {
     return strcmp(first->name, second->name);
 }
 
-// These two free the rows.
+// print_table and print_ranking free the rows.
 static void print_table(const char *title, struct vector *rows, FILE *out) {
     size_t count = VECTOR_COUNT(rows, struct row);
     const struct row *row = rows->data;
     fprintf(out, "\n%-*s %9s %19s\n", NAME_WIDTH, title, "/s", "TOTAL");
-    for (size_t i = 0; i < count && i < MOST_RANKED; i++) {
+    for (size_t i = 0; i < count && i < MAX_RANKED; i++) {
         fprintf(out, "%-*s", NAME_WIDTH, row[i].name);
         print_rate(row[i].rate, out);
-        fprintf(out, " %19lld\n", (long long)row[i].total);
+        fprintf(out, " %19lld\n", row[i].total);
     }
     if (count == 0)
         fputs("none\n", out);
-    if (count > MOST_RANKED)
-        fprintf(out, "and %zu more\n", count - MOST_RANKED);
+    if (count > MAX_RANKED)
+        fprintf(out, "and %zu more\n", count - MAX_RANKED);
     vector_free(rows);
 }
 
@@ -116,7 +117,8 @@ static void print_ports(struct readings ports, FILE *out) {
     }
 }
 
-// What a port lost has no verdict, but whoever misses packets needs to see it here too.
+// Packets that a driver lost have no verdict, but belong with the drops for anyone who is missing
+// packets.
 static void print_drops(struct readings stats, FILE *out) {
     struct vector rows = {0};
     add_rows(&rows, "", inside(stats, "drops"));
@@ -176,17 +178,17 @@ static void print_queues(struct readings ports, FILE *out) {
     if (count)
         qsort(rows.data, count, sizeof *row, busiest_first);
     fprintf(out, "\n%-*s %9s %9s\n", NAME_WIDTH, "QUEUES", "PKT/s", "FILL");
-    for (size_t i = 0; i < count && i < MOST_RANKED; i++) {
+    for (size_t i = 0; i < count && i < MAX_RANKED; i++) {
         fprintf(out, "%-*s", NAME_WIDTH, row[i].name);
         print_rate((double)row[i].total, out);
         fprintf(out, " %8.1f%%\n", 100 * row[i].rate);
     }
-    if (count > MOST_RANKED)
-        fprintf(out, "and %zu more\n", count - MOST_RANKED);
+    if (count > MAX_RANKED)
+        fprintf(out, "and %zu more\n", count - MAX_RANKED);
     vector_free(&rows);
 }
 
-// As the bound of the bucket that holds it.
+// Prints a quantile as the upper bound of the bucket that holds it.
 static void print_quantile(struct readings histogram, const char *name, double share, FILE *out) {
     const char *bound;
     json_t *value;
@@ -211,16 +213,15 @@ static void print_quantile(struct readings histogram, const char *name, double s
 
 static void print_engine(struct readings stats, FILE *out) {
     json_t *flows = inside(stats, "flows").now;
-    fprintf(out, "flows %lld of %lld; latency",
-            (long long)json_integer_value(json_object_get(flows, "live")),
-            (long long)json_integer_value(json_object_get(flows, "capacity")));
+    fprintf(out, "flows %lld of %lld; latency", json_integer_value(json_object_get(flows, "live")),
+            json_integer_value(json_object_get(flows, "capacity")));
     print_quantile(inside(stats, "latency"), "p50", 0.5, out);
     print_quantile(inside(stats, "latency"), "p99", 0.99, out);
     fputc('\n', out);
 }
 
 void stats_print_rates(json_t *before, json_t *now, double seconds, FILE *out) {
-    struct readings stats = {before, now, seconds};
+    struct readings stats = {.before = before, .now = now, .seconds = seconds};
     const char *device = "?";
     const char *name = "?";
     int workers = 0;

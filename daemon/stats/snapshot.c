@@ -4,8 +4,9 @@
 
 #include "daemon/ports/driver.h"
 
-static const struct metric received_metric = {"received_packets_total",
-                                              "Packets received on all ports.", "packets/received"};
+static const struct metric received_metric = {.name = "received_packets_total",
+                                              .help = "Packets received on all ports.",
+                                              .json_path = "packets/received"};
 
 enum { RECEIVED_SAMPLE, FIRST_COUNTER_SAMPLE };
 
@@ -28,8 +29,9 @@ static void add_driver_counts(struct snapshot *snapshot, const struct port *port
 struct snapshot snapshot_take(const struct spec *spec, const struct engine *engine,
                               const struct ports *ports) {
     const struct program *program = spec->program;
-    struct snapshot snapshot = {engine_device(engine), engine_worker_count(engine)};
-    vector_append(&snapshot.samples, &(struct sample){&received_metric}, sizeof(struct sample));
+    struct snapshot snapshot = {.device = engine_device(engine),
+                                .workers = engine_worker_count(engine)};
+    samples_add(&snapshot.samples, &received_metric, 0, NULL, NULL);
     vector_append(&snapshot.samples, spec->counters,
                   program->counter_count * sizeof(struct sample));
     for (u32 i = 0; i < program->counter_count; i++)

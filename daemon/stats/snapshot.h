@@ -1,4 +1,4 @@
-// All the statistics at one moment, and their three forms.
+// All the statistics at one moment, as Prometheus metrics, as JSON or as text.
 #pragma once
 
 #include <jansson.h>
@@ -20,7 +20,7 @@ struct snapshot snapshot_take(const struct spec *spec, const struct engine *engi
 // Adds the latency, the queues and the use of the flow table.
 void snapshot_add_engine(struct snapshot *snapshot, const struct engine *engine,
                          const struct ports *ports);
-// Takes off what each of the program's counters had reached earlier.
+// Subtracts `counts`, an earlier reading of the program's counters.
 void snapshot_subtract(struct snapshot *snapshot, const struct program *program, const u64 *counts);
 void snapshot_free(struct snapshot *snapshot);
 
@@ -33,9 +33,7 @@ typedef bool snapshot_printer(const struct snapshot *snapshot, FILE *out);
 void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out);
 json_t *snapshot_json(const struct snapshot *snapshot);
 
-// For people, from the JSON form, which is all that a client has.
-void stats_print_text(json_t *stats, FILE *out);
-// The same, and then what matters only while a daemon runs.
+// Prints the JSON form, which is all that a client has, as text for people.
 void stats_print_daemon_text(json_t *stats, FILE *out);
 
 // Takes a snapshot and prints it as text on standard error.

@@ -12,7 +12,7 @@ static u32 print_numbers(json_t *object, const char *prefix, bool zeros, u32 pri
             printed = print_numbers(value, inner, false, printed, out);
         } else if (zeros || json_integer_value(value)) {
             fprintf(out, "%s%s%s %lld", printed++ ? ", " : "", prefix, key,
-                    (long long)json_integer_value(value));
+                    json_integer_value(value));
         }
     }
     return printed;
@@ -30,7 +30,7 @@ static const char *text_of_key(json_t *object, const char *key) {
 
 static void print_pipeline(const char *name, json_t *pipeline, FILE *out) {
     fprintf(out, "pipeline %s: packets %lld\n", name,
-            (long long)json_integer_value(json_object_get(pipeline, "packets")));
+            json_integer_value(json_object_get(pipeline, "packets")));
     const char *label;
     json_t *stage;
     json_object_foreach (json_object_get(pipeline, "stages"), label, stage) {
@@ -40,11 +40,10 @@ static void print_pipeline(const char *name, json_t *pipeline, FILE *out) {
     }
 }
 
-void stats_print_text(json_t *stats, FILE *out) {
+static void stats_print_text(json_t *stats, FILE *out) {
     json_t *engine = json_object_get(stats, "engine");
     fprintf(out, "engine: %s (%s), workers %lld; %s\n", text_of_key(engine, "device"),
-            text_of_key(engine, "name"),
-            (long long)json_integer_value(json_object_get(engine, "workers")),
+            text_of_key(engine, "name"), json_integer_value(json_object_get(engine, "workers")),
             text_of_key(engine, "reason"));
     print_line("packets", "", json_object_get(stats, "packets"), true, out);
     print_line("drops", "", json_object_get(stats, "drops"), false, out);

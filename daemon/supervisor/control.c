@@ -6,23 +6,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/observe/tapping.h"
+#include "daemon/base/control_protocol.h"
+#include "daemon/base/runtime_dir.h"
+#include "daemon/observe/observer.h"
 #include "daemon/supervisor/listeners.h"
 #include "daemon/supervisor/reload.h"
-#include "daemon/supervisor/runtime_dir.h"
 
 enum { MAX_WAITING_CLIENTS = 16, MAX_REQUEST_BYTES = 64 * 1024 };
 
-static const struct verb {
-    const char *name;
-    control_handler *handle;
-} verbs[] = {
-    {"reload", reload_handle},
-    {"trace", tapping_trace},
-
-};
-
-// One whose request is not yet whole. A cleared one is absent.
+// A client whose request has not fully arrived. A zeroed struct is a free slot.
 struct client {
     struct control *control;
     sd_event_source *source;
@@ -37,30 +29,7 @@ struct control {
     u32 next_client;
 };
 
-// A path in a message need not be UTF-8, which Jansson insists on.
-static json_t *message_json(const char *message) {
-    json_t *string = json_string(message);
-    struct error ascii;
-    snprintf(ascii.text, sizeof ascii.text, "%s", message);
-    for (char *at = ascii.text; *at; at++)
-        if (*at & 0x80)
-            *at = '?';
-    return string ? string : json_string(ascii.text);
-}
-
-void control_answer(int client, enum exit_status status, const char *const *messages) {
-    json_t *list = json_array();
-    for (; *messages; messages++)
-        json_array_append_new(list, message_json(*messages));
-    json_t *answer = json_pack("{s:i, s:o}", "status", status, "messages", list);
-    char *text = json_dumps(answer, JSON_COMPACT);
-    if (text && send(client, text, strlen(text), MSG_NOSIGNAL) > 0)
-        send(client, "\n", 1, MSG_NOSIGNAL);
-    free(text);
-    json_decref(answer);
-}
-
-// Returns its socket.
+// Frees the client's slot, and returns its socket.
 static int forget(struct client *client) {
     int fd = sd_event_source_get_io_fd(client->source);
     sd_event_source_disable_unref(client->source);
@@ -73,16 +42,14 @@ static void dispatch(struct client *client) {
     struct daemon *daemon = client->control->daemon;
     json_t *request = json_loadb(client->request.data, client->request.length, 0, NULL);
     const char *name = json_string_value(json_object_get(request, "verb"));
-    const struct verb *verb = NULL;
-    for (size_t i = 0; name && i < COUNT_OF(verbs); i++)
-        verb = strcmp(verbs[i].name, name) == 0 ? &verbs[i] : verb;
     int fd = forget(client);
-    if (verb) {
-        verb->handle(daemon, request, fd);
-    } else {
-        control_answer(fd, EXIT_USAGE, WORDS("the daemon does not know this request"));
-        close(fd);
-    }
+    // Each handler closes the socket, now or later.
+    if (name && strcmp(name, "reload") == 0)
+        reloader_ask(daemon->reloader, fd, json_is_true(json_object_get(request, "force")));
+    else if (name && strcmp(name, "trace") == 0)
+        observer_trace(daemon->observer, daemon->spec, request, fd);
+    else
+        control_refuse(fd, EXIT_USAGE, "the daemon does not know this request");
     json_decref(request);
 }
 
@@ -95,8 +62,7 @@ static int on_bytes(sd_event_source *source, int fd, uint32_t events, void *cont
     if (count < 0 && errno == EAGAIN)
         return 0;
     if (count <= 0 || client->request.length + (size_t)count > MAX_REQUEST_BYTES) {
-        control_answer(fd, EXIT_USAGE, WORDS("a request is one line of at most 64 KiB"));
-        close(forget(client));
+        control_refuse(forget(client), EXIT_USAGE, "a request is one line of at most 64 KiB");
         return 0;
     }
     vector_append(&client->request, bytes, (size_t)count);
@@ -105,7 +71,7 @@ static int on_bytes(sd_event_source *source, int fd, uint32_t events, void *cont
     return 0;
 }
 
-// A newcomer takes a free place, or else one of the others' in turn.
+// A new client takes a free slot. If there is none, the slots are evicted round robin.
 static int on_connection(sd_event_source *source, int listener, uint32_t events, void *context) {
     (void)events;
     struct control *control = context;
@@ -129,7 +95,7 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
 
 struct control *control_start(struct daemon *daemon, const char *runtime_dir, struct error *error) {
     struct control *control = allocate(1, sizeof *control);
-    *control = (struct control){daemon, .listener = -1};
+    *control = (struct control){.daemon = daemon, .listener = -1};
     if (runtime_socket_address(runtime_dir, CONTROL_SOCKET, &control->address, error))
         control->listener = runtime_socket_listen(&control->address, 0600, error);
     if (control->listener >= 0 && (sd_event_add_io(daemon->loop, NULL, control->listener, EPOLLIN,

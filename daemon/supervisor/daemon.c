@@ -7,10 +7,11 @@
 
 #include "daemon/base/journal.h"
 #include "daemon/base/log_queue.h"
+#include "daemon/base/runtime_dir.h"
 #include "daemon/base/threads.h"
 #include "daemon/compile/flow_ports.h"
 #include "daemon/engine/restore.h"
-#include "daemon/observe/tapping.h"
+#include "daemon/observe/observer.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/link_events.h"
 #include "daemon/ports/links.h"
@@ -18,7 +19,6 @@
 #include "daemon/supervisor/control.h"
 #include "daemon/supervisor/health.h"
 #include "daemon/supervisor/reload.h"
-#include "daemon/supervisor/runtime_dir.h"
 #include "daemon/supervisor/stats_server.h"
 #include "daemon/supervisor/status_line.h"
 #include "daemon/topology/placement.h"
@@ -35,13 +35,14 @@ struct supervisor {
     sd_event_source *tick;
     u32 ticks;
     bool failed;
-    struct error error; // the first
+    struct error error; // the first failure
 };
 
-const struct spec *daemon_spec_of(const struct daemon *daemon, u32 generation) {
+static const struct spec *spec_of_generation(const void *context, u32 generation) {
+    const struct daemon *daemon = context;
     if (daemon->spec->program->generation == generation)
         return daemon->spec;
-    const struct spec *other = daemon->neighbour;
+    const struct spec *other = daemon->other_spec;
     return other && other->program->generation == generation ? other : NULL;
 }
 
@@ -56,7 +57,7 @@ struct snapshot daemon_snapshot(const struct daemon *daemon) {
     snapshot_add_engine(&snapshot, daemon->engine, &daemon->ports);
     reloader_report(daemon->reloader, &snapshot.samples);
     health_report(daemon, &snapshot.samples);
-    tapping_report(daemon->tapping, &snapshot.samples);
+    observer_report(daemon->observer, &snapshot.samples);
     return snapshot;
 }
 
@@ -77,9 +78,9 @@ static int on_link_event(sd_event_source *source, int fd, uint32_t events, void 
     return sd_event_exit(self->daemon.loop, 0);
 }
 
-// The links are read here too: DPDK has no events, and Linux announces a carrier up to a second
-// late. Files that have been read to their end are drained however long that takes.
-static bool look_after_ports(struct supervisor *self, struct error *error) {
+// The links are polled as well as subscribed to: DPDK has no events, and Linux announces a carrier
+// up to a second late. Once all capture files have ended, the engine drains with no time limit.
+static bool poll_ports(struct supervisor *self, struct error *error) {
     struct daemon *daemon = &self->daemon;
     enum port_progress progress = ports_check(&daemon->ports, error);
     if (progress == PORT_FINISHED)
@@ -95,7 +96,7 @@ static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
     struct daemon *daemon = &self->daemon;
     struct error error;
     if (!health_watch(daemon, &error) ||
-        (self->ticks++ % TICKS_FOR_PORTS == 0 && !look_after_ports(self, &error))) {
+        (self->ticks++ % TICKS_FOR_PORTS == 0 && !poll_ports(self, &error))) {
         note_failure(self, &error);
         return sd_event_exit(daemon->loop, 0);
     }
@@ -106,7 +107,7 @@ static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
     return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
-// From here on they wait for the loop, so that set-up is never cut short and always undone.
+// Signals now wait for the event loop, so that set-up is never cut short and is always undone.
 static void block_signals(void) {
     sigset_t signals;
     sigemptyset(&signals);
@@ -120,7 +121,7 @@ static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *sig
                      void *context) {
     (void)source;
     (void)signal;
-    reloader_ask(((struct daemon *)context)->reloader, -1);
+    reloader_ask(((struct daemon *)context)->reloader, -1, false);
     return 0;
 }
 
@@ -181,15 +182,17 @@ static bool start(struct supervisor *self, struct device_request request, const 
         !links_share(&daemon->ports, error))
         return false;
     daemon->ports.queue_map.supervised = true;
-    if (!tapping_open(daemon, error) || !start_engine(daemon, runtime_dir, error) ||
-        !ports_start(&daemon->ports, error) || !make_loop(self, error))
+    if (!observer_open(daemon->observer, daemon->spec, daemon->device.layout,
+                       &daemon->ports.queue_map, error) ||
+        !start_engine(daemon, runtime_dir, error) || !ports_start(&daemon->ports, error) ||
+        !make_loop(self, error))
         return false;
     daemon->reloader = reloader_create(daemon, error);
     self->control = daemon->reloader ? control_start(daemon, runtime_dir, error) : NULL;
-    if (!self->control || !tapping_start(daemon->tapping, error))
+    if (!self->control || !observer_start(daemon->observer, daemon->loop, error))
         return false;
     // Last, so that stats.sock means "ready".
-    self->server = stats_server_start(daemon, self->daemon.loop, runtime_dir, error);
+    self->server = stats_server_start(daemon, runtime_dir, error);
     return self->server;
 }
 
@@ -214,8 +217,9 @@ static void drain(struct supervisor *self) {
 }
 
 int daemon_run(struct spec *spec, struct device_request device, const char *runtime_dir) {
-    struct supervisor self = {.daemon = {spec_retain(spec)}, .runtime_dir = -1};
+    struct supervisor self = {.daemon = {.spec = spec_retain(spec)}, .runtime_dir = -1};
     struct error error;
+    self.daemon.observer = observer_create((struct spec_lookup){spec_of_generation, &self.daemon});
     block_signals();
     if (start(&self, device, runtime_dir, &error)) {
         u32 workers = engine_worker_count(self.daemon.engine);
@@ -229,7 +233,7 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
         note_failure(&self, &error);
     }
 
-    if (self.daemon.engine && !engine_stop(self.daemon.engine)) { // nothing may be freed under it
+    if (self.daemon.engine && !engine_stop(self.daemon.engine)) { // it may still use all its memory
         fail(&error, "the kernel does not end");
         report(self.failed ? &self.error : &error, EXIT_RUNTIME);
         log_queue_flush();
@@ -242,12 +246,12 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
     stats_server_stop(self.server);
     engine_free(self.daemon.engine);
     engine_free(self.daemon.health.failed_engine);
-    tapping_stop(self.daemon.tapping);
+    observer_stop(self.daemon.observer);
     if (!ports_close(&self.daemon.ports, &error))
         note_failure(&self, &error);
-    tapping_close(self.daemon.tapping);
+    observer_close(self.daemon.observer);
     spec_free(self.daemon.spec);
-    spec_free(self.daemon.neighbour);
+    spec_free(self.daemon.other_spec);
     if (self.link_events)
         mnl_socket_close(self.link_events);
     if (self.runtime_dir >= 0)

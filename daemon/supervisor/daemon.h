@@ -11,7 +11,7 @@
 struct health {
     struct engine *failed_engine; // NULL unless the GPU has failed
     struct error cause;
-    struct device successor;
+    struct device cpu;
     bool stalled;
     u64 fed_ns;
     struct undecided_watch undecided;
@@ -19,21 +19,18 @@ struct health {
 
 struct daemon {
     struct spec *spec;
-    struct spec *neighbour; // the next while a reload takes effect, and then for a while the last
+    struct spec *other_spec; // during a reload the next spec, and for a while after it the old one
     sd_event *loop;
-    struct device device; // that it started on
+    struct device device; // the device that the daemon started on
     struct ports ports;
     struct engine *engine;
     struct reloader *reloader;
-    struct tapping *tapping;
+    struct observer *observer;
     struct health health;
     struct notifier notifier;
 };
 
-// The spec whose program has that generation, or NULL if it is gone. Only for the loop's thread.
-const struct spec *daemon_spec_of(const struct daemon *daemon, u32 generation);
-
-// With what only a daemon has: its queues, flows, reloads and health.
+// A snapshot with the metrics that only a daemon has: queues, flows, taps, reloads and health.
 struct snapshot daemon_snapshot(const struct daemon *daemon);
 
 // Runs until a signal, a failure or the end of its files, and returns the exit status.

@@ -14,25 +14,25 @@ static const char *const consequences[] = {
     [MODE_DROP] = "all traffic is dropped",
 };
 
-static bool succeed(struct daemon *daemon, struct error *error) {
+static bool hand_over_to_cpu(struct daemon *daemon, struct error *error) {
     struct health *health = &daemon->health;
     reloader_settle(daemon->reloader);
-    if (!device_choose((struct device_request){DEVICE_CPU}, &health->successor, error))
+    if (!device_choose((struct device_request){.kind = DEVICE_CPU}, &health->cpu, error))
         return false;
-    fail(&health->successor.why, "the GPU failed: %s", health->cause.text);
+    fail(&health->cpu.why, "the GPU failed: %s", health->cause.text);
 
     u64 counted[MAX_PORTS];
     for (u32 i = 0; i < daemon->ports.count; i++)
         counted[i] = engine_count_of(daemon->engine,
                                      daemon->spec->program->ports[i].counters + PORT_RECEIVED);
-    if (!ports_recover(&daemon->ports, &health->successor, counted, error))
+    if (!ports_recover(&daemon->ports, &health->cpu, counted, error))
         return false;
-    struct engine *successor = engine_succeed(daemon->engine, daemon->spec->counters,
-                                              &health->successor, daemon->spec->on_failure, error);
-    if (!successor)
+    struct engine *cpu_engine = engine_succeed(daemon->engine, daemon->spec->counters, &health->cpu,
+                                               daemon->spec->on_failure, error);
+    if (!cpu_engine)
         return false;
     health->failed_engine = daemon->engine;
-    daemon->engine = successor;
+    daemon->engine = cpu_engine;
     return ports_resume(&daemon->ports, error);
 }
 
@@ -45,7 +45,7 @@ static bool fail_over(struct daemon *daemon, u64 silent_ns, struct error *error)
     u64 ended_ns = monotonic_ns();
     // A fault looks like a stall until CUDA reports it, which can take longer than the timeout.
     engine_check(daemon->engine, &health->cause);
-    if (!ended || !succeed(daemon, error))
+    if (!ended || !hand_over_to_cpu(daemon, error))
         return fail_within(error, "the GPU failed (%s), and the CPU cannot take over",
                            health->cause.text);
     journal_add_field("GPUWIRE_DEVICE", "cpu");
@@ -96,14 +96,13 @@ bool health_describe(const struct daemon *daemon, struct error *words) {
 
 void health_report(const struct daemon *daemon, struct vector *samples) {
     static const struct metric metric = {
-        "engine_failed_over",
-        "1 for the on_failure that is in force since the GPU failed.",
-        "engine/failed_over/*",
-        {"to"},
+        .name = "engine_failed_over",
+        .help = "1 for the on_failure that is in force since the GPU failed.",
+        .json_path = "engine/failed_over/*",
+        .labels = {"to"},
         .gauge = true};
     for (u32 mode = 0; failure_mode_names[mode]; mode++) {
         bool in_force = daemon->health.failed_engine && engine_mode(daemon->engine) == mode;
-        struct sample sample = {&metric, {failure_mode_names[mode]}, in_force};
-        vector_append(samples, &sample, sizeof sample);
+        samples_add(samples, &metric, in_force, failure_mode_names[mode], NULL);
     }
 }

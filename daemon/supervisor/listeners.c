@@ -7,8 +7,8 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "daemon/base/runtime_dir.h"
 #include "daemon/base/threads.h"
-#include "daemon/supervisor/runtime_dir.h"
 
 static bool take_passed(struct listeners *listeners, struct error *error) {
     int count = sd_listen_fds(0);

@@ -21,5 +21,5 @@ void listeners_close(struct listeners *listeners);
 // Whether accept failed with an errno that leaves the client waiting, and the listener readable.
 bool listener_lacks_resources(int cause);
 
-// After such a failure, keeps the loop from the listener for a moment, or it would spin.
+// After such a failure, disables the listener for a moment, or the event loop would spin.
 void listener_pause(sd_event_source *listener, int cause);

@@ -7,7 +7,7 @@
 
 #include "daemon/base/error.h"
 
-// A cleared one has no manager, and sends nothing.
+// A zeroed struct has no manager, and sends nothing.
 struct notifier {
     int socket;
     struct sockaddr_un address;

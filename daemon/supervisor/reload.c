@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/base/control_protocol.h"
+#include "daemon/base/loop_timer.h"
 #include "daemon/base/memory_guard.h"
 #include "daemon/base/threads.h"
 #include "daemon/compile/flow_ports.h"
@@ -12,29 +14,29 @@
 #include "daemon/config/list_sizes.h"
 #include "daemon/load/changes.h"
 #include "daemon/load/load.h"
-#include "daemon/observe/tapping.h"
-#include "daemon/supervisor/timer.h"
+#include "daemon/observe/observer.h"
 
-enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MOST_WARNINGS_SENT = 20 };
+enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MAX_WARNINGS_SENT = 20 };
 
-// Records of the old program may still be on their way to a trace for that long.
+// The old spec is kept this long, since tap records of its program may still be in the rings.
 enum { OLD_SPEC_MS = 2000 };
 
 #define OUT_OF_MEMORY "out of memory: the new spec and its lists must fit beside the old ones"
 
-// Has a thread, so that long lists hold up neither the statistics nor the watchdog.
+// Compiling has its own thread, so that long lists delay neither the statistics nor the watchdog.
 struct compilation {
     struct thread thread;
     struct spec *running;
     bool forced;       // lists may have shrunk
     struct spec *spec; // NULL if it is refused
-    u32 *heirs;
+    u32 *counter_map;  // where each running counter continues in the new spec
     bool out_of_memory;
     struct error error;
     atomic_bool done;
 };
 
-// Those that await the outcome of one reload. The array is fixed so that asking needs no memory.
+// The clients that await the outcome of one reload. The array is fixed, so that asking needs no
+// memory.
 struct clients {
     int sockets[MAX_WAITING_CLIENTS];
     u32 count;
@@ -46,7 +48,7 @@ struct reloader {
     struct compilation *compilation; // NULL between reloads
     bool switching;
     bool asked, force_asked;
-    struct clients asking, answered_next; // of the next reload, and of this one
+    struct clients next_clients, current_clients;
     u64 switched_ns;
     u64 accepted, refused;
 };
@@ -60,7 +62,7 @@ static void compile_and_check(void *context) {
         lists_are_settled(spec, &self->error) &&
         (self->forced || lists_have_not_shrunk(self->running, spec, &self->error)) &&
         own_state_inherit(spec, self->running, &self->error)) {
-        self->heirs = spec_counter_heirs(self->running, spec);
+        self->counter_map = spec_counter_heirs(self->running, spec);
         spec->program->generation = self->running->program->generation + 1;
         program_keep_flows(spec->program, self->running->program->flow_ports);
         self->spec = spec;
@@ -88,7 +90,7 @@ static void answer_all(struct clients *clients, enum exit_status status,
 
 static void end_reload(struct reloader *self) {
     spec_free(self->compilation->running);
-    free(self->compilation->heirs);
+    free(self->compilation->counter_map);
     free(self->compilation);
     self->compilation = NULL;
     self->switching = false;
@@ -97,7 +99,7 @@ static void end_reload(struct reloader *self) {
 static void tell_refusal(struct reloader *self, enum exit_status status, const char *cause) {
     self->refused++;
     log_warning("the reload is refused, and the old spec stays in force: %s", cause);
-    answer_all(&self->answered_next, status, WORDS(cause, "the old spec stays in force"));
+    answer_all(&self->current_clients, status, WORDS(cause, "the old spec stays in force"));
 }
 
 static void refuse(struct reloader *self, enum exit_status status) {
@@ -106,10 +108,10 @@ static void refuse(struct reloader *self, enum exit_status status) {
     end_reload(self);
 }
 
-static void forget_neighbour(struct daemon *daemon) {
-    tapping_catch_up(daemon->tapping);
-    spec_free(daemon->neighbour);
-    daemon->neighbour = NULL;
+static void free_other_spec(struct daemon *daemon) {
+    observer_catch_up(daemon->observer);
+    spec_free(daemon->other_spec);
+    daemon->other_spec = NULL;
 }
 
 // An upper bound of what the switch allocates: the workers' counters in their several copies, and
@@ -135,42 +137,42 @@ static void begin_switch(struct reloader *self) {
                !ports_begin_steering(&daemon->ports, spec, &compilation->error)) {
         refuse(self, EXIT_RUNTIME);
     } else {
-        forget_neighbour(daemon);
-        daemon->neighbour = spec;
+        free_other_spec(daemon);
+        daemon->other_spec = spec;
         self->switching = true;
     }
 }
 
 static void try_switch(struct reloader *self) {
     struct daemon *daemon = self->daemon;
-    if (!engine_switch(daemon->engine, self->compilation->heirs))
+    if (!engine_switch(daemon->engine, self->compilation->counter_map))
         return;
     struct spec *spec = self->compilation->spec;
     ports_end_steering(&daemon->ports, spec);
-    daemon->neighbour = daemon->spec;
+    daemon->other_spec = daemon->spec;
     daemon->spec = spec;
     self->switched_ns = monotonic_ns();
     self->accepted++;
 
-    struct error warnings[MOST_WARNINGS_SENT];
-    const char *messages[MOST_WARNINGS_SENT + 1] = {0};
+    struct error warnings[MAX_WARNINGS_SENT];
+    const char *messages[MAX_WARNINGS_SENT + 1] = {0};
     for (size_t i = 0; i < spec->warning_count; i++) {
         log_warning("%s", spec->warnings[i]);
-        if (i < MOST_WARNINGS_SENT) {
+        if (i < MAX_WARNINGS_SENT) {
             fail(&warnings[i], "warning: %s", spec->warnings[i]);
             messages[i] = warnings[i].text;
         }
     }
     log_event("reloaded", "reloaded %s", spec->path);
-    answer_all(&self->answered_next, EXIT_OK, messages);
+    answer_all(&self->current_clients, EXIT_OK, messages);
     end_reload(self);
 }
 
 static void begin_reload(struct reloader *self) {
     bool forced = self->force_asked;
     self->asked = self->force_asked = false;
-    self->answered_next = self->asking;
-    self->asking.count = 0;
+    self->current_clients = self->next_clients;
+    self->next_clients.count = 0;
     struct compilation *compilation = self->compilation = calloc(1, sizeof *compilation);
     if (!compilation) {
         tell_refusal(self, EXIT_RUNTIME, OUT_OF_MEMORY);
@@ -198,28 +200,21 @@ static int advance(sd_event_source *source, uint64_t now_us, void *context) {
     } else if (monotonic_ns() - self->switched_ns < OLD_SPEC_MS * NS_PER_MS) {
         loop_timer_set(self->timer, OLD_SPEC_MS * 1000ULL);
     } else {
-        forget_neighbour(self->daemon);
+        free_other_spec(self->daemon);
         malloc_trim(0);
     }
     return 0;
 }
 
-void reloader_ask(struct reloader *self, int client) {
-    if (client >= 0 && self->asking.count >= MAX_WAITING_CLIENTS) {
-        control_answer(client, EXIT_RUNTIME, WORDS("64 reloads are waiting already"));
-        close(client);
+void reloader_ask(struct reloader *self, int client, bool force) {
+    if (client >= 0 && self->next_clients.count >= MAX_WAITING_CLIENTS) {
+        control_refuse(client, EXIT_RUNTIME, "64 reloads are waiting already");
     } else if (client >= 0) {
-        self->asking.sockets[self->asking.count++] = client;
+        self->next_clients.sockets[self->next_clients.count++] = client;
+        self->force_asked |= force;
     }
     self->asked = true;
     loop_timer_set(self->timer, 0);
-}
-
-void reload_handle(struct daemon *daemon, const json_t *request, int client) {
-    struct reloader *self = daemon->reloader;
-    if (self->asking.count < MAX_WAITING_CLIENTS)
-        self->force_asked |= json_is_true(json_object_get(request, "force"));
-    reloader_ask(self, client);
 }
 
 void reloader_settle(struct reloader *self) {
@@ -242,8 +237,8 @@ struct reloader *reloader_create(struct daemon *daemon, struct error *error) {
 void reloader_free(struct reloader *self) {
     if (!self)
         return;
-    answer_all(&self->answered_next, EXIT_RUNTIME, WORDS("the daemon is stopping"));
-    answer_all(&self->asking, EXIT_RUNTIME, WORDS("the daemon is stopping"));
+    answer_all(&self->current_clients, EXIT_RUNTIME, WORDS("the daemon is stopping"));
+    answer_all(&self->next_clients, EXIT_RUNTIME, WORDS("the daemon is stopping"));
     if (self->compilation && self->compilation->done && !self->switching) {
         thread_join(&self->compilation->thread);
         spec_free(self->compilation->spec);
@@ -254,10 +249,11 @@ void reloader_free(struct reloader *self) {
 }
 
 void reloader_report(const struct reloader *self, struct vector *samples) {
-    static const struct metric metric = {
-        "reloads_total", "Reloads, by their result.", "reloads/*", {"result"}};
-    struct sample both[] = {{&metric, {"accepted"}, self->accepted},
-                            {&metric, {"refused"}, self->refused}};
-    vector_append(samples, both, sizeof both);
+    static const struct metric metric = {.name = "reloads_total",
+                                         .help = "Reloads, by their result.",
+                                         .json_path = "reloads/*",
+                                         .labels = {"result"}};
+    samples_add(samples, &metric, self->accepted, "accepted", NULL);
+    samples_add(samples, &metric, self->refused, "refused", NULL);
     list_sizes_report(self->daemon->spec, samples);
 }

@@ -1,18 +1,15 @@
 // Reads the spec again and puts it in force, while packets keep flowing.
 #pragma once
 
-#include "daemon/supervisor/control.h"
-
-struct reloader;
+#include "daemon/supervisor/daemon.h"
 
 struct reloader *reloader_create(struct daemon *daemon, struct error *error);
 void reloader_free(struct reloader *reloader);
 
-// The files are read after the call, so a reload that is under way is followed by another.
-// `client` is a control socket's that awaits the outcome, or -1.
-void reloader_ask(struct reloader *reloader, int client);
-// With "force": true, the request takes lists that have shrunk.
-control_handler reload_handle;
+// Asks for a reload. The files are read after this call, so if a reload is under way, another
+// follows it. `client` is the control socket to answer, or -1. `force` accepts lists that have
+// shrunk.
+void reloader_ask(struct reloader *reloader, int client, bool force);
 
 // Completes a switch that is under way, once the engine has stopped.
 void reloader_settle(struct reloader *reloader);

@@ -3,8 +3,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "daemon/base/loop_timer.h"
 #include "daemon/base/threads.h"
-#include "daemon/supervisor/timer.h"
 
 enum { POLL_US = 500 };
 
@@ -32,8 +32,8 @@ struct stats_renderer {
 static void *render(void *argument) {
     struct rendering *self = argument;
     FILE *out = open_memstream(&self->text, &self->length);
-    bool sound = out && self->print(&self->snapshot, out);
-    if (out && (fclose(out) != 0 || !sound)) {
+    bool ok = out && self->print(&self->snapshot, out);
+    if (out && (fclose(out) != 0 || !ok)) {
         free(self->text);
         self->text = NULL;
     }

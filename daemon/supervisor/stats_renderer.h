@@ -3,8 +3,6 @@
 
 #include "daemon/supervisor/daemon.h"
 
-struct stats_renderer;
-
 // Called in the loop. It must free `text`, which is NULL after a failure.
 typedef void rendered_handler(void *context, char *text, size_t length);
 
@@ -17,8 +15,9 @@ struct stats_renderer *stats_renderer_create(struct daemon *daemon, rendered_han
 // Waits for a text that is under way, and discards it.
 void stats_renderer_free(struct stats_renderer *renderer);
 
-// After each text it rests for as long as that took, so that no crowd of clients has a whole core.
+// After each rendering it rests for as long as that took, so that clients cannot occupy a whole
+// core.
 bool stats_renderer_is_ready(const struct stats_renderer *renderer);
 
-// Takes the snapshot now.
+// Takes a snapshot now, and starts rendering it.
 void stats_renderer_begin(struct stats_renderer *renderer, snapshot_printer *print);

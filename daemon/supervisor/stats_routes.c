@@ -12,9 +12,9 @@ static bool print_metrics(const struct snapshot *snapshot, FILE *out) {
 
 static bool print_stats(const struct snapshot *snapshot, FILE *out) {
     json_t *stats = snapshot_json(snapshot);
-    bool sound = json_dumpf(stats, out, JSON_INDENT(2)) == 0 && fputc('\n', out) != EOF;
+    bool ok = json_dumpf(stats, out, JSON_INDENT(2)) == 0 && fputc('\n', out) != EOF;
     json_decref(stats);
-    return sound;
+    return ok;
 }
 
 static u32 describe_health(const struct daemon *daemon, struct error *line) {
@@ -41,7 +41,8 @@ static const struct route routes[] = {
 };
 
 const struct route *route_find(const char *method, const char *path) {
-    static const struct route other_method = {NULL, "text/plain", .describe = refuse_method};
+    static const struct route other_method = {
+        .path = NULL, .content_type = "text/plain", .describe = refuse_method};
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return &other_method;
     const struct route *route = routes;

@@ -8,8 +8,8 @@
 struct route {
     const char *path;
     const char *content_type;
-    // It has one of these: the first for all the statistics, and the second for a line of text,
-    // which returns the status.
+    // A route has one of these. `print` renders a snapshot; `describe` gives a line of text, and
+    // returns the HTTP status.
     snapshot_printer *print;
     u32 (*describe)(const struct daemon *daemon, struct error *line);
 };

@@ -14,12 +14,12 @@ enum { MAX_CLIENTS = 256, CLIENT_TIMEOUT_S = 10, CLIENT_BUFFER_BYTES = 32 * 1024
 
 // A client is disconnected once this much has been rendered since its own answer, which bounds the
 // memory of answers that are not read.
-enum { MOST_NEWER_BYTES = 32 << 20 };
+enum { MAX_NEWER_BYTES = 32 << 20 };
 
 // Clients beyond the first few leave this many descriptors for reloads, captures and a failover.
 enum { RESERVED_DESCRIPTORS = 32, FEW_CLIENTS = 4 };
 
-// While it is queued or rendering, the library has its connection suspended.
+// While a client is queued or rendering, libmicrohttpd has its connection suspended.
 enum client_phase { CLIENT_ASKING, CLIENT_QUEUED, CLIENT_RENDERING, CLIENT_ANSWERED };
 
 struct client {
@@ -27,7 +27,7 @@ struct client {
     int fd;
     enum client_phase phase;
     const struct route *route;
-    u64 answered_at; // the server's `rendered_bytes` then
+    u64 answered_at; // the server's rendered_bytes at its answer
 };
 
 struct stats_server {
@@ -41,7 +41,7 @@ struct stats_server {
     u32 client_count;
 };
 
-// NULL for one that has been evicted.
+// Returns NULL for a client that has been evicted.
 static struct client *find_client(struct stats_server *server,
                                   const struct MHD_Connection *connection) {
     for (u32 i = 0; i < server->client_count; i++)
@@ -63,7 +63,7 @@ static void evict_client(struct stats_server *server, struct client *client) {
     forget_client(server, client);
 }
 
-// A newcomer takes the place of the oldest client. Were it to wait, stuck ones would lock it out.
+// When the table is full, a new client evicts the oldest, so that stuck clients cannot lock it out.
 static void on_client_change(void *context, struct MHD_Connection *connection, void **state,
                              enum MHD_ConnectionNotificationCode change) {
     (void)state;
@@ -102,7 +102,7 @@ static void render_next(void *context) {
 static bool offer_answer(const struct stats_server *server, struct client *client,
                          struct MHD_Response *response) {
     if (client->phase == CLIENT_ANSWERED)
-        return server->rendered_bytes - client->answered_at <= MOST_NEWER_BYTES;
+        return server->rendered_bytes - client->answered_at <= MAX_NEWER_BYTES;
     if (client->phase != CLIENT_RENDERING)
         return true;
     if (!response || MHD_queue_response(client->connection, MHD_HTTP_OK, response) != MHD_YES)
@@ -155,7 +155,7 @@ static bool clients_use_reserve(const struct stats_server *server, int newest_fd
            (rlim_t)highest + RESERVED_DESCRIPTORS >= limit.rlim_cur;
 }
 
-// One at a time, so that a request is read before a crowd behind it can evict its client.
+// Accepts one client at a time, so that its request is read before later clients can evict it.
 static int on_connection(sd_event_source *source, int listener, uint32_t events, void *context) {
     (void)events;
     struct stats_server *server = context;
@@ -201,13 +201,13 @@ static bool join_loop(struct stats_server *server, sd_event *loop, struct error 
     return status >= 0 || fail(error, "cannot watch the statistics sockets: %s", strerror(-status));
 }
 
-struct stats_server *stats_server_start(struct daemon *daemon, sd_event *loop,
-                                        const char *runtime_dir, struct error *error) {
+struct stats_server *stats_server_start(struct daemon *daemon, const char *runtime_dir,
+                                        struct error *error) {
     struct stats_server *server = allocate(1, sizeof *server);
     server->daemon = daemon;
     server->renderer = stats_renderer_create(daemon, on_rendered, render_next, server, error);
     if (server->renderer && listeners_open(&server->listeners, runtime_dir, error) &&
-        start_http(server, error) && join_loop(server, loop, error))
+        start_http(server, error) && join_loop(server, daemon->loop, error))
         return server;
     stats_server_stop(server);
     return NULL;
@@ -217,7 +217,7 @@ void stats_server_stop(struct stats_server *server) {
     if (!server)
         return;
     stats_renderer_free(server->renderer);
-    while (server->client_count) // the library cannot stop with a suspended one
+    while (server->client_count) // libmicrohttpd cannot stop with a suspended connection
         evict_client(server, server->clients);
     if (server->http)
         MHD_stop_daemon(server->http);
@@ -227,9 +227,9 @@ void stats_server_stop(struct stats_server *server) {
 
 // A timeout of zero means work that the descriptor will not announce again.
 void stats_server_run(struct stats_server *server) {
-    enum { MOST_ROUNDS = 16 };
+    enum { MAX_ROUNDS = 16 };
     MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
-    for (u32 round = 0; round < MOST_ROUNDS && timeout_ms == 0; round++) {
+    for (u32 round = 0; round < MAX_ROUNDS && timeout_ms == 0; round++) {
         MHD_run(server->http);
         if (MHD_get_timeout(server->http, &timeout_ms) != MHD_YES)
             return;

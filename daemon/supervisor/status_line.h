@@ -3,10 +3,10 @@
 
 #include "daemon/supervisor/daemon.h"
 
-// A cleared one has not been sent yet.
+// A zeroed struct has not been sent yet.
 struct status_line {
     u64 sent_ns;
-    u64 received; // by then
+    u64 received; // packets, at that time
 };
 
 // Sends it if a service manager listens and the last one is a second old.

@@ -4,7 +4,7 @@
 #include "daemon/compile/names.h"
 #include "kernels/rules/filter.h"
 
-enum { LOOK_INTERVAL_MS = 250, SHORTAGE_SHOWN_S = 60 };
+enum { CHECK_INTERVAL_MS = 250, SHORTAGE_SHOWN_S = 60 };
 
 #define RAISE_FLOWS "; unless this is a flood, raise engine.flows"
 
@@ -21,9 +21,9 @@ static const char *const explanations[CAUSE_COUNT] = {
     [CAUSE_FLOW_EVICTED] = "it had been evicted from the flow table" RAISE_FLOWS,
 };
 
-// Returns how often the filter has lacked room.
-static u64 look_at_filter(struct undecided_watch *watch, const struct spec *spec,
-                          const struct engine *engine, const struct filter *filter) {
+// Logs the filter's new causes, and returns how often it has lacked room.
+static u64 check_filter(struct undecided_watch *watch, const struct spec *spec,
+                        const struct engine *engine, const struct filter *filter) {
     u64 shortages = 0;
     for (u32 cause = 0; cause < CAUSE_COUNT; cause++) {
         u64 count = engine_count_of(engine, filter->cause_counters + cause);
@@ -40,8 +40,8 @@ static u64 look_at_filter(struct undecided_watch *watch, const struct spec *spec
     return shortages;
 }
 
-// Returns their evictions.
-static u64 look_at_pools(struct undecided_watch *watch, struct flow_use use) {
+// Logs the buffer pools that have newly run out, and returns their total of evictions.
+static u64 check_pools(struct undecided_watch *watch, struct flow_use use) {
     u64 evictions = 0;
     for (u32 i = 0; i < POOL_COUNT; i++) {
         evictions += use.pools[i].evictions;
@@ -60,17 +60,17 @@ void undecided_watch(struct undecided_watch *watch, const struct spec *spec,
                      const struct engine *engine) {
     const struct program *program = spec->program;
     u64 now_ns = monotonic_ns();
-    if (now_ns - watch->looked_ns < LOOK_INTERVAL_MS * NS_PER_MS)
+    if (now_ns - watch->checked_ns < CHECK_INTERVAL_MS * NS_PER_MS)
         return;
-    watch->looked_ns = now_ns;
-    u64 shortages = look_at_pools(watch, engine_flow_use(engine));
+    watch->checked_ns = now_ns;
+    u64 shortages = check_pools(watch, engine_flow_use(engine));
     for (u32 i = 0; i < spec->pipeline_count; i++) {
         const struct pipeline *pipeline = &program->pipelines[i];
         const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
         for (u32 bits = pipeline->flow_stages; bits; bits &= bits - 1)
-            shortages += look_at_filter(
-                watch, spec, engine,
-                PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options));
+            shortages +=
+                check_filter(watch, spec, engine,
+                             PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options));
     }
     if (shortages > watch->shortages)
         watch->short_until_ns = now_ns + SHORTAGE_SHOWN_S * NS_PER_S;

@@ -5,9 +5,9 @@
 #include "daemon/config/spec.h"
 #include "daemon/engine/engine.h"
 
-// A cleared one has seen nothing.
+// A zeroed struct has seen nothing.
 struct undecided_watch {
-    u64 looked_ns;
+    u64 checked_ns;
     u32 logged;         // a bit for each cause
     u32 logged_pools;   // and for each pool that has run out
     u64 shortages;      // the sum of the counts that show a lack of room

@@ -6,7 +6,8 @@
 
 #include "daemon/base/system.h"
 
-// The last PCI device on the way to it: virtio, for one, puts a device of its own in between.
+// Finds the last PCI address in the interface's sysfs path. Some drivers, such as virtio, put a
+// device of their own below it.
 struct pci_address interface_pci_address(const char *interface) {
     struct system_text path = system_resolve(SYS_NET "/device", interface);
     struct pci_address address = {0};
@@ -26,7 +27,7 @@ static struct link_shape link_shape_of(const char *interface) {
 
 static struct port_site site_of(hwloc_topology_t topology, const struct port_spec *port,
                                 const struct device *device) {
-    struct port_site site = {port, {.queues = max_u32(1, port->queues)}};
+    struct port_site site = {.port = port, .needs = {.queues = max_u32(1, port->queues)}};
     struct link_shape link = {0};
     if (port->interface) {
         link = link_shape_of(port->interface);
@@ -42,7 +43,7 @@ static struct port_site site_of(hwloc_topology_t topology, const struct port_spe
 
 struct port_sites port_sites_of(hwloc_topology_t topology, const struct spec *spec,
                                 const struct device *device) {
-    struct port_sites sites = {spec->port_count};
+    struct port_sites sites = {.count = spec->port_count};
     for (u32 i = 0; i < sites.count; i++) {
         sites.all[i] = site_of(topology, &spec->ports[i], device);
         sites.heap_spare_mib = max_u32(sites.heap_spare_mib, sites.all[i].needs.heap_spare_mib);
@@ -54,12 +55,12 @@ const char *port_site_name(const struct port_site *site) {
     return site->port->interface ? site->port->interface : site->address.text;
 }
 
-struct yardstick {
+struct distance_context {
     hwloc_topology_t topology;
     const struct port_sites *sites;
 };
 
-static int total_distance(const struct yardstick *from, const struct gpu_facts *gpu) {
+static int total_distance(const struct distance_context *from, const struct gpu_facts *gpu) {
     hwloc_obj_t device = topology_find(from->topology, gpu->address);
     int total = 0;
     for (u32 i = 0; i < from->sites->count; i++)
@@ -76,7 +77,7 @@ static int compare_gpus(const void *first, const void *second, void *from) {
 
 bool gpus_sort_nearest_first(hwloc_topology_t topology, const struct port_sites *sites,
                              struct vector *gpus) {
-    struct yardstick from = {topology, sites};
+    struct distance_context from = {topology, sites};
     struct gpu_facts *all = gpus->data;
     size_t count = VECTOR_COUNT(gpus, struct gpu_facts);
     if (count < 2)

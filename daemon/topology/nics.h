@@ -15,19 +15,19 @@ struct port_site {
 struct port_sites {
     u32 count;
     struct port_site all[MAX_PORTS];
-    u32 heap_spare_mib; // the most that any port's needs ask for
+    u32 heap_spare_mib; // the largest heap_spare_mib of any port
 };
 
-// Only the device's kind and layout count.
+// Uses only the kind and the layout of `device`.
 struct port_sites port_sites_of(hwloc_topology_t topology, const struct spec *spec,
                                 const struct device *device);
 
-// Its interface, or else its PCI address, which may be empty.
+// The port's interface name, or else its PCI address, which may be empty.
 const char *port_site_name(const struct port_site *site);
 
 struct pci_address interface_pci_address(const char *interface);
 
-// Sorts a vector of struct gpu_facts by distance from all the NICs, and else by number. Returns
-// whether distance told any of them apart.
+// Sorts a vector of struct gpu_facts by total distance from the NICs, and then by number. Returns
+// whether their distances differ.
 bool gpus_sort_nearest_first(hwloc_topology_t topology, const struct port_sites *sites,
                              struct vector *gpus);

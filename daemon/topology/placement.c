@@ -15,23 +15,24 @@ PRINTF_LIKE(1) static struct phrase say(const char *format, ...) {
     return phrase;
 }
 
-// The first NIC whose node is known decides, and failing that the GPU.
-static void choose_node(struct placement *plan, hwloc_topology_t topology,
+// Takes the NUMA node of the first NIC whose node is known, or else the GPU's.
+static void choose_node(struct placement *placement, hwloc_topology_t topology,
                         const struct port_sites *sites, hwloc_obj_t gpu) {
     for (u32 i = 0; i < sites->count; i++) {
-        plan->node = topology_node_of(topology, sites->all[i].nic);
-        if (plan->node != NO_NODE) {
-            plan->anchor =
-                say("NUMA node %d, that of %s", plan->node, port_site_name(&sites->all[i]));
+        placement->node = topology_node_of(topology, sites->all[i].nic);
+        if (placement->node != NO_NODE) {
+            placement->description =
+                say("NUMA node %d, that of %s", placement->node, port_site_name(&sites->all[i]));
             return;
         }
     }
-    plan->node = topology_node_of(topology, gpu);
-    if (plan->node != NO_NODE)
-        plan->anchor = say("NUMA node %d, that of the GPU", plan->node);
+    placement->node = topology_node_of(topology, gpu);
+    if (placement->node != NO_NODE)
+        placement->description = say("NUMA node %d, that of the GPU", placement->node);
     else
-        plan->anchor = say("any NUMA node, as %s", topology ? "no port has a NIC on a known one"
-                                                            : "hwloc cannot read the topology");
+        placement->description =
+            say("any NUMA node, as %s",
+                topology ? "no port has a NIC on a known one" : "hwloc cannot read the topology");
 }
 
 static u32 count_polling_threads(const struct port_sites *sites, const struct device *device) {
@@ -47,7 +48,7 @@ static u32 count_polling_threads(const struct port_sites *sites, const struct de
     return workers * parts;
 }
 
-// Those of the node's CPUs that this thread was given. The caller frees them.
+// The node's CPUs that are in this thread's affinity mask. The caller frees the set.
 static hwloc_cpuset_t local_cpus(hwloc_topology_t topology, int node) {
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
     hwloc_obj_t object = hwloc_get_numanode_obj_by_os_index(topology, (unsigned)node);
@@ -58,35 +59,39 @@ static hwloc_cpuset_t local_cpus(hwloc_topology_t topology, int node) {
 
 struct placement placement_plan(hwloc_topology_t topology, const struct port_sites *sites,
                                 const struct device *device, hwloc_obj_t gpu) {
-    struct placement plan = {.threads = count_polling_threads(sites, device)};
-    choose_node(&plan, topology, sites, gpu);
-    plan.binds = plan.node != NO_NODE && topology_node_count(topology) > 1;
-    if (plan.binds) {
-        hwloc_cpuset_t cpus = local_cpus(topology, plan.node);
-        plan.local_cpus = cpus ? (u32)hwloc_bitmap_weight(cpus) : 0;
+    struct placement placement = {.threads = count_polling_threads(sites, device)};
+    choose_node(&placement, topology, sites, gpu);
+    placement.binds = placement.node != NO_NODE && topology_node_count(topology) > 1;
+    if (placement.binds) {
+        hwloc_cpuset_t cpus = local_cpus(topology, placement.node);
+        placement.local_cpus = cpus ? (u32)hwloc_bitmap_weight(cpus) : 0;
         hwloc_bitmap_free(cpus);
     }
-    // Ordinary pages on the right node serve better than hugepages on another. DPDK maps its
-    // own later, and may not start without them.
+    // Ordinary pages on the right node are faster than hugepages on another. A driver with its own
+    // heap maps its hugepages later, and may not start without them.
     if (!sites->heap_spare_mib)
-        plan.hugepage_bytes = system_free_hugepage_bytes(plan.binds ? plan.node : NO_NODE);
-    return plan;
+        placement.hugepage_bytes =
+            system_free_hugepage_bytes(placement.binds ? placement.node : NO_NODE);
+    return placement;
 }
 
-bool placement_has_room(const struct placement *plan) {
-    return plan->local_cpus >= max_u32(plan->threads, 1);
+bool placement_has_room(const struct placement *placement) {
+    return placement->local_cpus >= max_u32(placement->threads, 1);
 }
 
 static bool choose_nearest_gpu(const struct spec *spec, struct device_request request,
                                struct vector *gpus, struct device *device) {
     hwloc_topology_t topology = topology_load();
-    struct port_sites sites =
-        port_sites_of(topology, spec, &(struct device){DEVICE_GPU, .layout = request.layout});
+    struct port_sites sites = port_sites_of(
+        topology, spec, &(struct device){.kind = DEVICE_GPU, .layout = request.layout});
     bool some_are_nearer = gpus_sort_nearest_first(topology, &sites, gpus);
     topology_free(topology);
     const struct gpu_facts *all = gpus->data;
     for (size_t i = 0; some_are_nearer && i < VECTOR_COUNT(gpus, struct gpu_facts); i++) {
-        struct device_request one = {DEVICE_GPU, true, all[i].number, request.layout};
+        struct device_request one = {.kind = DEVICE_GPU,
+                                     .numbered = true,
+                                     .number = all[i].number,
+                                     .layout = request.layout};
         struct error refusal;
         if (device_choose(one, device, &refusal)) {
             fail(&device->why, "gpu:%u is the usable GPU nearest to the NICs", one.number);
@@ -105,16 +110,17 @@ bool placement_choose_device(const struct spec *spec, struct device_request requ
     return chosen || device_choose(request, device, error);
 }
 
-static struct phrase bind_threads(hwloc_topology_t topology, const struct placement *plan) {
-    if (!placement_has_room(plan))
+static struct phrase bind_threads(hwloc_topology_t topology, const struct placement *placement) {
+    if (!placement_has_room(placement))
         return say(
             "threads stay where they are, with %u usable CPU%s there for %u polling thread%s",
-            plan->local_cpus, plural(plan->local_cpus), plan->threads, plural(plan->threads));
-    hwloc_cpuset_t cpus = local_cpus(topology, plan->node);
+            placement->local_cpus, plural(placement->local_cpus), placement->threads,
+            plural(placement->threads));
+    hwloc_cpuset_t cpus = local_cpus(topology, placement->node);
     char list[200];
     hwloc_bitmap_list_snprintf(list, sizeof list, cpus);
     struct phrase outcome = hwloc_set_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD) == 0
-                                ? say("threads on CPU%s %s", plural(plan->local_cpus), list)
+                                ? say("threads on CPU%s %s", plural(placement->local_cpus), list)
                                 : say("threads cannot be bound (%s)", strerror(errno));
     hwloc_bitmap_free(cpus);
     return outcome;
@@ -153,19 +159,20 @@ static hwloc_obj_t find_gpu(hwloc_topology_t topology, const struct device *devi
 void placement_apply(const struct spec *spec, const struct device *device) {
     hwloc_topology_t topology = topology_load();
     struct port_sites sites = port_sites_of(topology, spec, device);
-    struct placement plan = placement_plan(topology, &sites, device, find_gpu(topology, device));
+    struct placement placement =
+        placement_plan(topology, &sites, device, find_gpu(topology, device));
     struct phrase binding = {""};
-    if (plan.binds && !hwloc_topology_is_thissystem(topology))
+    if (placement.binds && !hwloc_topology_is_thissystem(topology))
         binding = say("; nothing is bound, as hwloc was given another machine's topology");
-    else if (plan.binds)
-        binding = say("; %s; %s", bind_threads(topology, &plan).text,
-                      bind_memory(topology, plan.node).text);
+    else if (placement.binds)
+        binding = say("; %s; %s", bind_threads(topology, &placement).text,
+                      bind_memory(topology, placement.node).text);
     struct phrase pages = say("ordinary pages");
     if (sites.heap_spare_mib)
         pages = say("any hugepages are left to DPDK");
-    else if (plan.hugepage_bytes)
-        pages = say("hugepages for up to %zu MiB of buffers", plan.hugepage_bytes >> 20);
-    region_allow_hugepages(plan.hugepage_bytes);
-    log_info("placement: %s%s; %s", plan.anchor.text, binding.text, pages.text);
+    else if (placement.hugepage_bytes)
+        pages = say("hugepages for up to %zu MiB of buffers", placement.hugepage_bytes >> 20);
+    region_allow_hugepages(placement.hugepage_bytes);
+    log_info("placement: %s%s; %s", placement.description.text, binding.text, pages.text);
     topology_free(topology);
 }

@@ -6,20 +6,21 @@
 #include "daemon/topology/nics.h"
 
 struct placement {
-    int node;              // or NO_NODE
-    struct phrase anchor;  // what is on that node, or why there is none
-    bool binds;            // there is a node, and others to keep away from
-    u32 threads;           // that poll
-    u32 local_cpus;        // of the node's, those that the process may use
-    size_t hugepage_bytes; // that buffers may take
+    int node;                  // or NO_NODE
+    struct phrase description; // names the node and why it was chosen, or says why there is none
+    bool binds;                // a node was chosen, and the machine has several
+    u32 threads;               // polling threads
+    u32 local_cpus;            // the node's CPUs that the process may use
+    size_t hugepage_bytes;     // reserved hugepages that buffers may take
 };
 
 // Changes nothing. `gpu` is NULL under the CPU engine.
 struct placement placement_plan(hwloc_topology_t topology, const struct port_sites *sites,
                                 const struct device *device, hwloc_obj_t gpu);
 
-// Threads that share a CPU lose more than threads on a far node do.
-bool placement_has_room(const struct placement *plan);
+// Whether the node has a CPU for each polling thread. Sharing a CPU costs more than running on
+// another node.
+bool placement_has_room(const struct placement *placement);
 
 // As device_choose, but where the request names no GPU, nearer ones are tried first.
 bool placement_choose_device(const struct spec *spec, struct device_request request,

@@ -8,8 +8,8 @@
 #include "daemon/engine/state.h"
 #include "daemon/stats/snapshot.h"
 #include "tools/bench/counts.h"
+#include "tools/bench/emulated_nic.h"
 #include "tools/bench/generated.h"
-#include "tools/bench/played_nic.h"
 
 enum { MAX_TRIALS = 24 };
 
@@ -18,13 +18,13 @@ struct bench {
     const struct program *program;
     struct traffic_model model;
     struct load load;
-    struct played_nic nic; // takes over from the load's own rings once it is made
+    struct emulated_nic nic; // replaces the load's plain rings, if it is created
     struct counts counts;
     struct bench_result result;
 };
 
-// In GPU memory, each queue also has a block that plays its NIC.
-static u32 most_queues(const struct bench_request *request, const struct device *device) {
+// In GPU memory, each queue also needs a block that emulates its NIC.
+static u32 max_queues(const struct bench_request *request, const struct device *device) {
     if (!request->gpu_memory)
         return device->max_workers;
     u32 shares_each = layout_parts_on_device(device->layout) * PLAYERS_PER_MULTIPROCESSOR + 1;
@@ -34,7 +34,7 @@ static u32 most_queues(const struct bench_request *request, const struct device 
 static u32 usual_queue_count(const struct bench_request *request, const struct device *device,
                              u32 threads_each) {
     u32 cpus = usable_cpu_count();
-    u32 fitting = max_u32(most_queues(request, device), 1);
+    u32 fitting = max_u32(max_queues(request, device), 1);
     if (request->shape.kind == TRAFFIC_ONE_FLOW)
         return 1;
     if (threads_each || (request->mlx5_rings && !request->gpu_memory))
@@ -73,17 +73,17 @@ static bool run_trial(struct bench *bench, struct engine *engine, struct trial *
                       struct error *error) {
     u64 start_ns = monotonic_ns();
     u64 start_cpu_ns = process_cpu_ns();
-    bool sound = bench->nic.load ? played_nic_run(&bench->nic, trial, error)
-                                 : load_run(&bench->load, engine, trial, error);
+    bool ok = bench->nic.load ? emulated_nic_run(&bench->nic, trial, error)
+                              : load_run(&bench->load, engine, trial, error);
     trial->cpu_share =
         (double)(process_cpu_ns() - start_cpu_ns) / (double)(monotonic_ns() - start_ns);
-    return engine_check(engine, error) && sound;
+    return engine_check(engine, error) && ok;
 }
 
-// The first of them may be the rest of one.
+// The first lap may be the remainder of one that a trial left unfinished.
 static bool run_laps(struct bench *bench, struct engine *engine, u32 laps, struct error *error) {
     for (u32 lap = 0; lap < laps; lap++)
-        if (!run_trial(bench, engine, &(struct trial){PACE_LAP}, error))
+        if (!run_trial(bench, engine, &(struct trial){.pace = PACE_LAP}, error))
             return false;
     return true;
 }
@@ -105,17 +105,18 @@ static bool finish_lap(struct bench *bench, struct engine *engine, struct error 
     return engine_check(engine, error);
 }
 
-// Unless the spec says, there is room for all connections, and where heads are split, a buffer to
-// spare for each, since all may be in mid-head at once. Which ones would go without is a race.
+// Unless the spec sets engine.flows, the table has room for every connection. Where heads span
+// segments it also has a reassembly buffer for each, since all may be in mid-head at once, and
+// which of them went without would depend on timing.
 static u32 flow_capacity(const struct bench *bench) {
-    enum { FLOWS_FOR_A_BUFFER = 32, MOST_FLOWS = 1 << 27 };
+    enum { FLOWS_FOR_A_BUFFER = 32, MAX_FLOWS = 1 << 27 };
     u32 usual = state_flow_capacity(&bench->result.device, bench->program, false);
     if (bench->program->flow_capacity || bench->model.shape.kind == TRAFFIC_NEW_FLOWS)
         return usual;
     const struct traffic *traffic = &bench->load.queues[0].traffic;
     u64 needed = (u64)bench->load.queue_count * (traffic->count / ROUND_PACKETS);
     needed *= bench->request->capture || traffic->generated.split_heads ? FLOWS_FOR_A_BUFFER : 2;
-    return max_u32(usual, needed < MOST_FLOWS ? (u32)needed : MOST_FLOWS);
+    return max_u32(usual, needed < MAX_FLOWS ? (u32)needed : MAX_FLOWS);
 }
 
 static bool measure_ceiling(struct bench *bench, struct error *error) {
@@ -128,21 +129,21 @@ static bool measure_ceiling(struct bench *bench, struct error *error) {
         frames[i] = (struct frame_extent){frame.buffer, frame.length};
     }
     double seconds;
-    bool sound =
+    bool ok =
         gpu_time_reading(&bench->result.device, load->buffers, frames, count, &seconds, error);
-    bench->result.ceiling_rate = sound ? count / seconds : 0;
+    bench->result.ceiling_rate = ok ? count / seconds : 0;
     free(frames);
-    return sound;
+    return ok;
 }
 
 static bool measure_floor(struct bench *bench, struct error *error) {
     enum { TRIPS = 2000 };
     u64 *times_ns = allocate(TRIPS, sizeof *times_ns);
-    bool sound = gpu_time_round_trips(&bench->result.device, times_ns, TRIPS, error);
-    for (u32 i = 0; sound && i < TRIPS && times_ns[i]; i++)
+    bool ok = gpu_time_round_trips(&bench->result.device, times_ns, TRIPS, error);
+    for (u32 i = 0; ok && i < TRIPS && times_ns[i]; i++)
         histogram_add(&bench->result.floor, times_ns[i]);
     free(times_ns);
-    return sound;
+    return ok;
 }
 
 // Starts a little below what the rings take flat out, and steps down until a trial loses nothing.
@@ -150,14 +151,17 @@ static bool search_rate(struct bench *bench, struct engine *engine, struct measu
                         struct error *error) {
     double seconds = bench->request->seconds;
     struct trial *trial = &run->trial;
-    *trial = (struct trial){PACE_FLAT_OUT, .seconds = 0.3};
+    *trial = (struct trial){.pace = PACE_FLAT_OUT, .seconds = 0.3};
     if (!run_trial(bench, engine, trial, error))
         return false;
     double rate = run->flat_out_rate = trial_packet_rate(trial);
     do {
         rate *= run->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
         run->trials++;
-        *trial = (struct trial){PACE_CLOCK, rate, seconds, run->trials < MAX_TRIALS};
+        *trial = (struct trial){.pace = PACE_CLOCK,
+                                .rate = rate,
+                                .seconds = seconds,
+                                .stop_at_loss = run->trials < MAX_TRIALS};
         if (!run_trial(bench, engine, trial, error))
             return false;
     } while (trial->lost && trial->stop_at_loss);
@@ -168,7 +172,7 @@ static bool offer_given_rate(struct bench *bench, struct engine *engine, struct 
                              struct error *error) {
     const struct bench_request *request = bench->request;
     double rate = request->rate / (request->rate_in_bits ? 8 * bench->result.mean_frame_bytes : 1);
-    run->trial = (struct trial){PACE_CLOCK, rate, request->seconds};
+    run->trial = (struct trial){.pace = PACE_CLOCK, .rate = rate, .seconds = request->seconds};
     run->trials = 1;
     return run_trial(bench, engine, &run->trial, error);
 }
@@ -213,12 +217,12 @@ static bool measure(struct bench *bench, struct error *error) {
     queue_map->flow_capacity = bench->load.queue_map.flow_capacity;
     queue_map->mirrored = true; // as in the daemon
     struct engine *engine = engine_start(&bench->result.device, bench->program, queue_map, error);
-    bool sound = engine && warm_up(bench, engine, error) && run_all(bench, engine, error) &&
-                 finish_lap(bench, engine, error) && counts_verify(&bench->counts, engine, error);
-    if (sound)
+    bool ok = engine && warm_up(bench, engine, error) && run_all(bench, engine, error) &&
+              finish_lap(bench, engine, error) && counts_verify(&bench->counts, engine, error);
+    if (ok)
         sum_up(bench, engine);
     engine_free(engine);
-    return sound;
+    return ok;
 }
 
 static bool prepare(struct bench *bench, struct error *error) {
@@ -229,15 +233,15 @@ static bool prepare(struct bench *bench, struct error *error) {
         (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
         return false;
     device_announce(&result->device);
-    bench->load = (struct load){&bench->model, .port = request->spec->pipelines[0].from};
+    bench->load = (struct load){.model = &bench->model, .port = request->spec->pipelines[0].from};
     choose_counts(bench);
     if (request->gpu_memory &&
         (result->device.kind != DEVICE_GPU || result->device.layout.kind == LAYOUT_CPU_RECEIVE))
         return fail(error, "--memory gpu needs the GPU engine, and a layout in which it receives");
-    if (request->gpu_memory && result->queues > most_queues(request, &result->device))
+    if (request->gpu_memory && result->queues > max_queues(request, &result->device))
         return fail(error,
                     "this GPU has room for %u queues and the blocks that play their NIC, not %u",
-                    most_queues(request, &result->device), result->queues);
+                    max_queues(request, &result->device), result->queues);
     if (!device_has_room(&result->device, result->queues, error) ||
         !load_create(&bench->load, error))
         return false;
@@ -247,15 +251,15 @@ static bool prepare(struct bench *bench, struct error *error) {
         result->flows += traffic->generated.flows;
     }
     bench->load.queue_map.flow_capacity = flow_capacity(bench);
-    bench->counts = (struct counts){request->spec, &bench->load};
+    bench->counts = (struct counts){.spec = request->spec, .load = &bench->load};
     if (!counts_take_reference(&bench->counts, error))
         return false;
     if (result->device.kind == DEVICE_GPU && !request->gpu_memory &&
         !(measure_ceiling(bench, error) && measure_floor(bench, error)))
         return false;
     return !request->mlx5_rings ||
-           played_nic_create(&bench->nic, &bench->load,
-                             request->gpu_memory ? &result->device : NULL, error);
+           emulated_nic_create(&bench->nic, &bench->load,
+                               request->gpu_memory ? &result->device : NULL, error);
 }
 
 int bench_run(const struct bench_request *request) {
@@ -263,15 +267,15 @@ int bench_run(const struct bench_request *request) {
     struct error error;
     bench->request = request;
     bench->program = request->spec->program;
-    bool sound = prepare(bench, &error) && measure(bench, &error);
-    if (sound)
+    bool ok = prepare(bench, &error) && measure(bench, &error);
+    if (ok)
         bench_print(request, &bench->result);
     json_decref(bench->result.stats);
     free(bench->result.runs);
     counts_free(&bench->counts);
-    played_nic_free(&bench->nic);
+    emulated_nic_free(&bench->nic);
     load_free(&bench->load);
     traffic_model_free(&bench->model);
     free(bench);
-    return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);
+    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
 }

@@ -34,19 +34,25 @@ struct bench_result {
     u64 flows; // in a lap, or 0 for a capture
     double mean_frame_bytes;
     double ceiling_rate;      // packets a second, or 0 unless a GPU reads host memory
-    struct histogram floor;   // of the latency, and empty likewise
+    struct histogram floor;   // the lowest possible latency; empty unless a GPU reads host memory
     struct measurement *runs; // by rising rate, or by rising latency where a rate was given
 
     // Over every trial, after the laps that warm up.
     u64 packets;
-    u32 reference_queues; // whose every counter was held against the CPU engine's
+    u32 reference_queues; // queues whose counters were all compared with the CPU engine's
     struct generated generated;
     bool as_generated;
-    struct error difference; // if not
+    struct error difference; // set unless as_generated
     json_t *stats;
 };
 
-// Prints the result, and returns the exit status.
+// These three return the exit status. The first measures the rate, and prints the result.
 int bench_run(const struct bench_request *request);
+// For a spec with schedules: measures how punctually send descriptors are published, and prints
+// that.
+int timing_bench_run(const struct bench_request *request);
+// Saves the generated frames as a capture, so that other programs can be measured on the same
+// traffic.
+int bench_save(const struct bench_request *request, const char *path);
 
 void bench_print(const struct bench_request *request, const struct bench_result *result);

@@ -11,7 +11,7 @@ enum {
     WINDOW_AT = TCP_AT + 14,
     FIRST_PORT = 32768,
     SECOND_MESSAGE_STEP = 11,
-    IMIX_SMALL = LEAST_FRAME_SIZE,
+    IMIX_SMALL = MIN_FRAME_SIZE,
     IMIX_MEDIUM = 590,
     IMIX_LARGE = 1514,
 };
@@ -23,7 +23,7 @@ u32 connections_longest_frame(u32 frame_size) {
     return frame_size == FRAME_SIZE_IMIX ? IMIX_LARGE : frame_size;
 }
 
-// SYNs fall on even places, and so are among the seven small ones.
+// SYNs fall on even steps, and so are among IMIX's seven small frames.
 static u32 segment_bytes(const struct connection_writer *writer, u32 step) {
     static const u16 imix[12] = {IMIX_SMALL, IMIX_MEDIUM, IMIX_SMALL, IMIX_LARGE,
                                  IMIX_SMALL, IMIX_MEDIUM, IMIX_SMALL, IMIX_SMALL,
@@ -79,7 +79,7 @@ static void put_frame(struct connection_writer *writer, u32 step, u32 flags, con
                      sum_bytes(tile_of_width(1), tcp, tcp_bytes)),
            2);
     writer->next_sequence += payload_bytes + ((flags & TCP_SYN) != 0);
-    writer->lengths[step] = max_u32(PAYLOAD_AT + payload_bytes, LEAST_FRAME_SIZE);
+    writer->lengths[step] = max_u32(PAYLOAD_AT + payload_bytes, MIN_FRAME_SIZE);
     writer->generated->frames++;
     writer->generated->bytes += writer->lengths[step];
     writer->generated->payload_bytes += payload_bytes;
@@ -89,25 +89,25 @@ static void put_frame(struct connection_writer *writer, u32 step, u32 flags, con
 static void put_message(struct connection_writer *writer, struct bench_message message, u32 first,
                         u32 end, u32 last_flags) {
     struct generated *generated = writer->generated;
-    struct blocked_tally *blocked = &generated->blocked[message.offence];
+    struct blocked_counts *blocked = &generated->blocked[message.violation];
     for (u32 step = first; step < end; step++)
         message.total_bytes += segment_bytes(writer, step);
     message.near_misses = writer->kind == TRAFFIC_NEAR_MISS;
-    message.roomy =
+    message.full_headers =
         writer->frame_size == FRAME_SIZE_IMIX || segment_bytes(writer, first) >= HEAD_MAX_BYTES;
     u32 judged_at = message_write(writer->message, &message);
     generated->requests += message.head == HEAD_HTTP;
     generated->hellos += message.head == HEAD_TLS;
     generated->split_heads += judged_at > segment_bytes(writer, first);
-    blocked->messages += message.offence != HARMLESS;
+    blocked->messages += message.violation != HARMLESS;
     for (u32 step = first, at = 0; step < end; at += segment_bytes(writer, step++)) {
         u32 bytes = segment_bytes(writer, step);
         put_frame(writer, step, step + 1 < end ? TCP_ACK | TCP_PSH : last_flags,
                   writer->message + at, bytes);
-        if (message.offence != HARMLESS && at + bytes >= judged_at) {
+        if (message.violation != HARMLESS && at + bytes >= judged_at) {
             blocked->frames++;
             blocked->unsearched_bytes +=
-                message.offence != BY_CONTENT || at >= judged_at ? bytes : 0;
+                message.violation != BY_CONTENT || at >= judged_at ? bytes : 0;
         }
     }
 }
@@ -116,9 +116,9 @@ static void put_empty(struct connection_writer *writer, u32 step, u32 flags) {
     put_frame(writer, step, flags, writer->message, 0);
 }
 
-// Of each 200 rounds, four end in an offence; in mixed traffic they are all different.
-static enum offence offence_of(enum traffic_kind kind, u32 round) {
-    static const enum offence mixed[ROUND_CYCLE] = {
+// Of each 200 rounds, four end in an violation; in mixed traffic they are all different.
+static enum violation violation_of(enum traffic_kind kind, u32 round) {
+    static const enum violation mixed[ROUND_CYCLE] = {
         [0] = BY_PATH, [50] = BY_HOST, [101] = BY_SERVER_NAME, [150] = BY_CONTENT};
     if (kind == TRAFFIC_HTTP)
         return round % 50 ? HARMLESS : BY_PATH;
@@ -134,7 +134,7 @@ static void write_two_messages(struct connection_writer *writer, enum head_kind 
     if (opens)
         open_connection(writer, round, head, false);
     put_empty(writer, 0, opens ? TCP_SYN : TCP_ACK);
-    struct bench_message first = {2 * round, head};
+    struct bench_message first = {.number = 2 * round, .head = head};
     if (head == HEAD_TLS) {
         put_message(writer, first, 1, SECOND_MESSAGE_STEP - 1, data | TCP_FIN);
         open_connection(writer, round, head, true);
@@ -142,30 +142,32 @@ static void write_two_messages(struct connection_writer *writer, enum head_kind 
     } else {
         put_message(writer, first, 1, SECOND_MESSAGE_STEP, data);
     }
-    struct bench_message second = {2 * round + 1, head, offence_of(writer->kind, round)};
+    struct bench_message second = {
+        .number = 2 * round + 1, .head = head, .violation = violation_of(writer->kind, round)};
     put_message(writer, second, SECOND_MESSAGE_STEP, ROUND_PACKETS, data | (closes ? TCP_FIN : 0));
 }
 
-// With 19 requests a round, 19 rounds in a hundred end in an offence.
+// With 19 requests a round, 19 rounds in a hundred end in an violation.
 static void write_requests(struct connection_writer *writer) {
     enum { REQUESTS = ROUND_PACKETS - 1 };
-    static const enum offence offences[] = {BY_PATH, BY_HOST, BY_CONTENT};
+    static const enum violation violations[] = {BY_PATH, BY_HOST, BY_CONTENT};
     u32 round = writer->round;
     open_connection(writer, round, HEAD_HTTP, false);
     put_empty(writer, 0, TCP_SYN);
     for (u32 step = 1; step < ROUND_PACKETS; step++) {
         bool last = step == REQUESTS;
-        struct bench_message message = {round * REQUESTS + step, HEAD_HTTP};
+        struct bench_message message = {.number = round * REQUESTS + step, .head = HEAD_HTTP};
         if (last && round * REQUESTS % 100 < REQUESTS)
-            message.offence = offences[round % 3];
+            message.violation = violations[round % 3];
         put_message(writer, message, step, step + 1, TCP_ACK | TCP_PSH | (last ? TCP_FIN : 0));
     }
 }
 
-// A blocked flow is never displaced, so any offence would fill the table in time.
+// A blocked flow is never displaced, so any violation would fill the table in time.
 static void write_new_flows(struct connection_writer *writer) {
     for (u32 step = 0; step < ROUND_PACKETS; step++) {
-        struct bench_message message = {writer->round * ROUND_PACKETS + step, HEAD_NONE};
+        struct bench_message message = {.number = writer->round * ROUND_PACKETS + step,
+                                        .head = HEAD_NONE};
         if (step % (ROUND_PACKETS / 2) == 0)
             message.head = step ? HEAD_TLS : HEAD_HTTP;
         open_connection(writer, message.number, message.head, false);
@@ -183,7 +185,7 @@ void connections_write_round(struct connection_writer *writer) {
         write_two_messages(writer, has_tls && writer->round % 2 ? HEAD_TLS : HEAD_HTTP);
 }
 
-// The window falls as the port rises, so the checksum holds.
+// The TCP window falls by as much as the port rises, so the checksum stays valid.
 void connection_renew(u8 *frame) {
     u32 port = frame_u16(frame, TCP_AT);
     u32 window = frame_u16(frame, WINDOW_AT);

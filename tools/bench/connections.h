@@ -9,11 +9,11 @@
 
 enum {
     ROUND_PACKETS = 20,
-    ROUND_CYCLE = 200, // so many rounds hold each kind of offence in its proportion
+    ROUND_CYCLE = 200, // this many rounds hold each kind of violation in its proportion
     FRAME_SIZE_IMIX = 0,
-    LEAST_FRAME_SIZE = 64,
-    LEAST_WHOLE_MESSAGE_FRAME_SIZE = 160,
-    MOST_FRAME_SIZE = 9216,
+    MIN_FRAME_SIZE = 64,
+    MIN_WHOLE_MESSAGE_FRAME_SIZE = 160,
+    MAX_FRAME_SIZE = 9216,
 };
 
 enum traffic_kind {
@@ -27,9 +27,9 @@ enum traffic_kind {
 
 extern const char *const traffic_kind_names[];
 
-struct blocked_tally {
+struct blocked_counts {
     u64 messages;
-    u64 frames;           // from the one that shows the offence to the end of the connection
+    u64 frames;           // from the one that shows the violation to the end of the connection
     u64 unsearched_bytes; // of their payload, which a content filter after the others never sees
 };
 
@@ -37,8 +37,8 @@ struct blocked_tally {
 struct generated {
     u64 flows, frames, bytes, payload_bytes;
     u64 requests, hellos;
-    u64 split_heads; // that take more than a segment
-    struct blocked_tally blocked[OFFENCE_END];
+    u64 split_heads; // heads that span segments
+    struct blocked_counts blocked[VIOLATION_END];
 };
 
 struct connection_writer {
@@ -48,18 +48,18 @@ struct connection_writer {
     struct generated *generated;
 
     u32 round;
-    u8 *frames[ROUND_PACKETS]; // where the round's go
+    u8 *frames[ROUND_PACKETS]; // where to write the round's frames
     u32 lengths[ROUND_PACKETS];
 
     u32 address, port, server_port;
     u32 first_sequence, next_sequence;
-    u8 message[ROUND_PACKETS / 2 * MOST_FRAME_SIZE + HEAD_MAX_BYTES];
+    u8 message[ROUND_PACKETS / 2 * MAX_FRAME_SIZE + HEAD_MAX_BYTES];
 };
 
-// With `round` and `frames` set, and the rounds in their order. Sets `lengths`.
+// Writes a round and sets `lengths`. Set `round` and `frames` first, and write the rounds in order.
 void connections_write_round(struct connection_writer *writer);
 
 u32 connections_longest_frame(u32 frame_size);
 
-// Makes a frame of TRAFFIC_NEW_FLOWS another connection's.
+// Turns a frame of TRAFFIC_NEW_FLOWS into one of a new connection.
 void connection_renew(u8 *frame);

@@ -8,7 +8,7 @@ static u64 *allocate_counts(const struct counts *counts, u32 queues) {
     return allocate((size_t)queues * counts->spec->program->counter_count, sizeof(u64));
 }
 
-// Returns whether any has changed.
+// Reads every worker's counters, and returns whether any has changed.
 static bool read_counts(const struct counts *counts, const struct engine *engine, u64 *into) {
     u32 counters = counts->spec->program->counter_count;
     bool changed = false;
@@ -25,43 +25,43 @@ static bool count_on_cpu(const struct counts *counts, u32 laps, u64 *into, struc
     sample.queue_count = sample.queue_map.worker_count = counts->reference_queues;
     sample.thread_count = min_u32(sample.thread_count, sample.queue_count);
     struct device cpu;
-    if (!device_choose((struct device_request){DEVICE_CPU}, &cpu, error))
+    if (!device_choose((struct device_request){.kind = DEVICE_CPU}, &cpu, error))
         return false;
     struct engine *engine = engine_start(&cpu, counts->spec->program, &sample.queue_map, error);
-    bool sound = engine;
-    for (u32 lap = 0; sound && lap < laps; lap++)
-        sound = load_run(&sample, engine, &(struct trial){PACE_LAP}, error);
-    if (sound) {
+    bool ok = engine;
+    for (u32 lap = 0; ok && lap < laps; lap++)
+        ok = load_run(&sample, engine, &(struct trial){.pace = PACE_LAP}, error);
+    if (ok) {
         engine_stop(engine);
         read_counts(counts, engine, into);
-        sound = engine_check(engine, error);
+        ok = engine_check(engine, error);
     }
     engine_free(engine);
     for (struct load_queue *queue = sample.queues; queue < sample.queues + sample.queue_count;
          queue++)
         queue->offered = queue->sent = queue->returned = 0;
-    return sound;
+    return ok;
 }
 
 // The CPU engine would take far longer over all generated frames than a GPU's trials do, so it
 // takes the first queues. A capture's flows are on every queue, and stages may repair its frames.
 bool counts_take_reference(struct counts *counts, struct error *error) {
-    enum { MOST_FRAMES = 128000 };
+    enum { MAX_FRAMES = 128000 };
     const struct load *load = counts->load;
     bool captured = load->model->frames.length;
     u32 queues = counts->reference_queues =
         captured ? load->queue_count
-                 : min_u32(load->queue_count, MOST_FRAMES / load->queues[0].traffic.count);
+                 : min_u32(load->queue_count, MAX_FRAMES / load->queues[0].traffic.count);
     if (!queues)
         return true;
     u64 *warm = counts->reference_warm = allocate_counts(counts, queues);
     u64 *lap = counts->reference_lap = allocate_counts(counts, queues);
-    bool sound = (!captured || count_on_cpu(counts, 1, lap, error)) &&
-                 count_on_cpu(counts, WARM_LAPS, warm, error) &&
-                 count_on_cpu(counts, WARM_LAPS + 1, lap, error);
+    bool ok = (!captured || count_on_cpu(counts, 1, lap, error)) &&
+              count_on_cpu(counts, WARM_LAPS, warm, error) &&
+              count_on_cpu(counts, WARM_LAPS + 1, lap, error);
     for (u32 i = 0; i < queues * counts->spec->program->counter_count; i++)
         lap[i] -= warm[i];
-    return sound;
+    return ok;
 }
 
 static bool queue_agrees_with_rings(const struct counts *counts, const struct engine *engine,

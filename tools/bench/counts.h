@@ -1,4 +1,4 @@
-// Holds an engine's counters against the rings, and against the CPU engine's for the same frames.
+// Checks an engine's counters against the rings, and against the CPU engine's for the same frames.
 #pragma once
 
 #include "daemon/config/spec.h"
@@ -16,8 +16,8 @@ struct counts {
     u64 *reference_warm, *reference_lap; // the same for the CPU engine, and what a later lap adds
 };
 
-// With the spec and the load set, before any other engine runs. Call counts_free even after a
-// failure.
+// Runs the CPU engine for reference. Set `spec` and `load` first, and start no other engine before
+// it. Call counts_free even after a failure.
 bool counts_take_reference(struct counts *counts, struct error *error);
 
 // Waits until the engine has published the counts for all that it was offered.

@@ -10,7 +10,7 @@ void generated_add(struct generated *total, const struct generated *lap, u64 lap
     total->requests += laps * lap->requests;
     total->hellos += laps * lap->hellos;
     total->split_heads += laps * lap->split_heads;
-    for (u32 i = 0; i < OFFENCE_END; i++) {
+    for (u32 i = 0; i < VIOLATION_END; i++) {
         total->blocked[i].messages += laps * lap->blocked[i].messages;
         total->blocked[i].frames += laps * lap->blocked[i].frames;
         total->blocked[i].unsearched_bytes += laps * lap->blocked[i].unsearched_bytes;
@@ -46,12 +46,12 @@ bool generated_agrees(const struct generated *generated, const struct snapshot *
     struct count requests = count_of(snapshot, "http_requests_total", NULL);
     struct count hellos = count_of(snapshot, "tls_hellos_total", NULL);
     struct count searched = count_of(snapshot, "content_searched_bytes_total", NULL);
-    const bool filtered[OFFENCE_END] = {[BY_PATH] = requests.exists,
-                                        [BY_HOST] = requests.exists,
-                                        [BY_SERVER_NAME] = hellos.exists,
-                                        [BY_CONTENT] = searched.exists};
-    struct blocked_tally blocked = {0};
-    for (u32 i = 0; i < OFFENCE_END; i++) {
+    const bool filtered[VIOLATION_END] = {[BY_PATH] = requests.exists,
+                                          [BY_HOST] = requests.exists,
+                                          [BY_SERVER_NAME] = hellos.exists,
+                                          [BY_CONTENT] = searched.exists};
+    struct blocked_counts blocked = {0};
+    for (u32 i = 0; i < VIOLATION_END; i++) {
         blocked.messages += filtered[i] * generated->blocked[i].messages;
         blocked.frames += filtered[i] * generated->blocked[i].frames;
         blocked.unsearched_bytes += filtered[i] * generated->blocked[i].unsearched_bytes;

@@ -1,4 +1,5 @@
-// Holds the counts against what the frames were built to give, with no engine as the reference.
+// Checks the counters against what the frames were generated to give, with no engine as the
+// reference.
 #pragma once
 
 #include "daemon/stats/snapshot.h"

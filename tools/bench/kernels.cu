@@ -1,6 +1,6 @@
 #include "kernels/abi/gpu_kernels.h"
 
-#include "tools/bench/nic_play.h"
+#include "tools/bench/nic_emulator.h"
 
 static __global__ void read_frames(const struct frame_extent *frames, u32 count,
                                    u32 threads_per_frame, u32 *sink) {
@@ -30,14 +30,14 @@ static __global__ void answer_echoes(volatile struct echo *echo, u32 trips, u64 
 }
 
 static __global__ void __launch_bounds__(WORKER_THREADS, PLAYERS_PER_MULTIPROCESSOR)
-    play_nic(struct nic_play *plays) {
-    __shared__ struct nic_player player;
+    emulate_nic(struct nic_play *jobs) {
+    __shared__ struct nic_emulator emulator;
     if (thread_is_leader())
-        player = {plays[blockIdx.x]};
+        emulator = {jobs[blockIdx.x]};
     block_sync();
-    player_run(&player);
+    emulator_run(&emulator);
     if (thread_is_leader())
-        plays[blockIdx.x] = player.play;
+        jobs[blockIdx.x] = emulator.job;
 }
 
 const void *gpu_read_kernel(void) {
@@ -49,5 +49,5 @@ const void *gpu_echo_kernel(void) {
 }
 
 const void *gpu_nic_kernel(void) {
-    return (const void *)play_nic;
+    return (const void *)emulate_nic;
 }

@@ -18,7 +18,7 @@ struct run {
     atomic_uint finished;
 };
 
-struct __attribute__((aligned(128))) player {
+struct __attribute__((aligned(128))) generator {
     struct thread thread;
     struct run *run;
     u32 index;
@@ -32,15 +32,15 @@ static u64 *due_time(const struct load_queue *queue, u64 buffer) {
 }
 
 // Returns whether the queue has more to offer.
-static bool offer_next(struct player *player, struct load_queue *queue) {
-    struct run *run = player->run;
+static bool offer_next(struct generator *generator, struct load_queue *queue) {
+    struct run *run = generator->run;
     const struct traffic *traffic = &queue->traffic;
     u64 now = monotonic_ns();
     if (now < run->start_ns || run->abandoned)
         return !run->abandoned;
-    u32 at_home = queue->most_away - (u32)(queue->offered - queue->returned);
+    u32 available = queue->max_in_flight - (u32)(queue->offered - queue->returned);
     struct offer offer =
-        pace_next(&queue->pace, now - run->start_ns, min_u32(ring_room(&queue->end.rx), at_home),
+        pace_next(&queue->pace, now - run->start_ns, min_u32(ring_room(&queue->end.rx), available),
                   BURST, traffic->count - queue->cursor, traffic->count);
     bool renews = run->load->model->shape.kind == TRAFFIC_NEW_FLOWS;
     for (u32 i = 0; i < offer.count; i++) {
@@ -51,19 +51,19 @@ static bool offer_next(struct player *player, struct load_queue *queue) {
         host_end_offer(&queue->end, descriptor,
                        traffic->origins ? &traffic->origins[queue->cursor]
                                         : &(struct plain_origin){0});
-        player->bytes += descriptor.length;
+        generator->bytes += descriptor.length;
         queue->cursor = queue->cursor + 1 < traffic->count ? queue->cursor + 1 : 0;
     }
     host_end_publish_offers(&queue->end);
     queue->offered += offer.count;
-    player->packets += offer.count;
+    generator->packets += offer.count;
     if (queue->pace.lost && queue->pace.stop_at_loss)
         run->abandoned = true;
     return offer.more;
 }
 
 // The slots of both rings start with the buffer's address.
-static u32 take(struct player *player, struct load_queue *queue, struct ring *ring,
+static u32 take(struct generator *generator, struct load_queue *queue, struct ring *ring,
                 size_t slot_words, bool timed) {
     u32 count = ring_filled(ring);
     if (!count)
@@ -72,40 +72,40 @@ static u32 take(struct player *player, struct load_queue *queue, struct ring *ri
     for (u32 i = 0; timed && i < count; i++) {
         u64 due =
             *due_time(queue, ((u64 *)ring->slots)[((ring->next + i) & ring->mask) * slot_words]);
-        histogram_add(&player->latency, now > due ? now - due : 0);
+        histogram_add(&generator->latency, now > due ? now - due : 0);
     }
     host_consume(ring, count);
     return count;
 }
 
-static void *play(void *argument) {
-    struct player *player = argument;
-    struct run *run = player->run;
+static void *run_generator(void *argument) {
+    struct generator *generator = argument;
+    struct run *run = generator->run;
     const struct load *load = run->load;
     struct backoff backoff = {0};
     for (bool busy = true; busy && !run->give_up;) {
         busy = false;
         u64 returned = 0;
-        for (u32 i = player->index; i < load->queue_count; i += load->thread_count) {
+        for (u32 i = generator->index; i < load->queue_count; i += load->thread_count) {
             struct load_queue *queue = &load->queues[i];
             struct host_end *end = &queue->end;
-            queue->sent += take(player, queue, &end->tx,
+            queue->sent += take(generator, queue, &end->tx,
                                 sizeof(struct plain_descriptor) / sizeof(u64), !load->time_returns);
-            queue->returned += take(player, queue, &end->free, 1, load->time_returns);
-            busy |= offer_next(player, queue) || queue->returned != queue->offered;
+            queue->returned += take(generator, queue, &end->free, 1, load->time_returns);
+            busy |= offer_next(generator, queue) || queue->returned != queue->offered;
             returned += queue->returned;
         }
         // A lap is not timed, and its workers may be more threads than there are cores.
         if (run->pace == PACE_LAP)
-            backoff_after(&backoff, returned != player->returned);
-        atomic_store_explicit(&player->returned, returned, memory_order_relaxed);
+            backoff_after(&backoff, returned != generator->returned);
+        atomic_store_explicit(&generator->returned, returned, memory_order_relaxed);
     }
-    player->finished_ns = monotonic_ns();
+    generator->finished_ns = monotonic_ns();
     run->finished++;
     return NULL;
 }
 
-static bool supervise(struct run *run, const struct player *players, struct engine *engine,
+static bool supervise(struct run *run, const struct generator *generators, struct engine *engine,
                       struct error *error) {
     u64 returned = 0;
     u64 progress_ns = monotonic_ns();
@@ -113,7 +113,7 @@ static bool supervise(struct run *run, const struct player *players, struct engi
         sleep_ns(10 * NS_PER_MS);
         u64 total = 0;
         for (u32 i = 0; i < run->load->thread_count; i++)
-            total += players[i].returned;
+            total += generators[i].returned;
         if (total != returned)
             progress_ns = monotonic_ns();
         returned = total;
@@ -126,38 +126,38 @@ static bool supervise(struct run *run, const struct player *players, struct engi
 }
 
 bool load_run(struct load *load, struct engine *engine, struct trial *trial, struct error *error) {
-    struct run run = {load, trial->pace, monotonic_ns() + LEAD_MS * NS_PER_MS};
+    struct run run = {
+        .load = load, .pace = trial->pace, .start_ns = monotonic_ns() + LEAD_MS * NS_PER_MS};
     for (u32 i = 0; i < load->queue_count; i++)
         load->queues[i].pace = trial_pace(trial, i, load->queue_count);
 
-    struct player *players = allocate_lines(load->thread_count, sizeof *players);
-    bool sound = true;
-    for (u32 i = 0; sound && i < load->thread_count; i++) {
-        players[i].run = &run;
-        players[i].index = i;
-        sound = thread_start(&players[i].thread, "gw-load", play, &players[i], error);
+    struct generator *generators = allocate_lines(load->thread_count, sizeof *generators);
+    bool ok = true;
+    for (u32 i = 0; ok && i < load->thread_count; i++) {
+        generators[i].run = &run;
+        generators[i].index = i;
+        ok = thread_start(&generators[i].thread, "gw-load", run_generator, &generators[i], error);
     }
-    sound = sound && supervise(&run, players, engine, error);
+    ok = ok && supervise(&run, generators, engine, error);
     run.give_up = true;
 
     u64 finished_ns = run.start_ns + 1;
     for (u32 i = 0; i < load->thread_count; i++) {
-        thread_join(&players[i].thread);
-        trial->packets += players[i].packets;
-        trial->bytes += players[i].bytes;
-        histogram_merge(&trial->latency, &players[i].latency);
-        if (players[i].finished_ns > finished_ns)
-            finished_ns = players[i].finished_ns;
+        thread_join(&generators[i].thread);
+        trial->packets += generators[i].packets;
+        trial->bytes += generators[i].bytes;
+        histogram_merge(&trial->latency, &generators[i].latency);
+        if (generators[i].finished_ns > finished_ns)
+            finished_ns = generators[i].finished_ns;
     }
     for (u32 i = 0; i < load->queue_count; i++)
         trial->lost += load->queues[i].pace.lost;
     trial->elapsed = (double)(finished_ns - run.start_ns) / NS_PER_S;
-    free(players);
-    return sound;
+    free(generators);
+    return ok;
 }
 
 struct builder_thread {
-    struct thread thread;
     struct load *load;
     u32 index, count;
 };
@@ -168,9 +168,9 @@ static void *build_traffic(void *argument) {
     for (u32 i = self->index; i < load->queue_count; i += self->count) {
         struct load_queue *queue = &load->queues[i];
         traffic_build(&queue->traffic, load->model, i, load->port);
-        // Buffers may return out of order, and one that is renewed must be at home by then.
+        // Buffers may return out of order, and a frame must have returned before it is rewritten.
         u32 shift = load->model->shape.kind == TRAFFIC_NEW_FLOWS;
-        queue->most_away = min_u32(queue->traffic.count >> shift, LOAD_FREE_SLOTS);
+        queue->max_in_flight = min_u32(queue->traffic.count >> shift, LOAD_FREE_SLOTS);
     }
     return NULL;
 }
@@ -178,20 +178,18 @@ static void *build_traffic(void *argument) {
 static bool build_all_traffic(struct load *load, struct error *error) {
     u32 count = min_u32(load->queue_count, usable_cpu_count());
     struct builder_thread *builders = allocate(count, sizeof *builders);
-    bool sound = true;
-    for (u32 i = 0; sound && i < count; i++) {
-        builders[i] = (struct builder_thread){.load = load, .index = i, .count = count};
-        sound = thread_start(&builders[i].thread, "gw-load", build_traffic, &builders[i], error);
-    }
     for (u32 i = 0; i < count; i++)
-        thread_join(&builders[i].thread);
+        builders[i] = (struct builder_thread){.load = load, .index = i, .count = count};
+    bool ok = threads_run_each("gw-load", build_traffic, builders, sizeof *builders, count, error);
     free(builders);
-    return sound;
+    return ok;
 }
 
 bool load_create(struct load *load, struct error *error) {
-    struct plain_shape shape = {LOAD_RX_SLOTS, LOAD_TX_SLOTS, LOAD_FREE_SLOTS,
-                                load->model->needs_origins};
+    struct plain_shape shape = {.rx_slots = LOAD_RX_SLOTS,
+                                .tx_slots = LOAD_TX_SLOTS,
+                                .free_slots = LOAD_FREE_SLOTS,
+                                .origins = load->model->needs_origins};
     size_t queue_bytes = traffic_buffer_bytes(load->model);
     if (!traffic_fits(load->model, load->queue_count, error))
         return false;

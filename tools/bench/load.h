@@ -1,4 +1,5 @@
-// Threads that play the NIC: they offer frames, take what is sent, and time the difference.
+// A traffic generator: threads that act as the NIC of plain queues. They offer frames, take what is
+// sent, and measure the latency.
 #pragma once
 
 #include "daemon/engine/engine.h"
@@ -13,9 +14,9 @@ struct __attribute__((aligned(128))) load_queue {
     struct host_end end;
     u64 *due_ns; // for each slot of the buffers, when its frame was meant to arrive
     u32 slot_shift;
-    u32 most_away;               // of its frames at once
+    u32 max_in_flight;           // frames that may be with the engine at once
     u32 cursor;                  // the next frame to offer
-    u64 offered, sent, returned; // since the start, without the lost
+    u64 offered, sent, returned; // totals, not counting lost frames
     struct pace pace;            // in this trial
 };
 
@@ -26,10 +27,10 @@ struct load {
     u32 port;
     u32 queue_count, thread_count;
     struct load_queue *queues;
-    bool time_returns; // nothing is sent, so a packet's way ends when its buffer returns
+    bool time_returns; // nothing is sent, so latency is timed to a buffer's return
 };
 
-// With the model, the port and the counts set. Call load_free even after a failure.
+// Set `model`, `port` and the two counts first. Call load_free even after a failure.
 bool load_create(struct load *load, struct error *error);
 void load_free(struct load *load);
 

@@ -16,7 +16,7 @@ static const char browser_fields[] =
     "Content-Type: text/plain\r\nConnection: keep-alive\r\n";
 
 static void name_host(const struct bench_message *message, char *name, size_t size) {
-    if (message->offence == BY_HOST || message->offence == BY_SERVER_NAME)
+    if (message->violation == BY_HOST || message->violation == BY_SERVER_NAME)
         snprintf(name, size, BLOCKED_NAME);
     else
         snprintf(name, size, "w%u.example", message->number % 100000);
@@ -25,9 +25,10 @@ static void name_host(const struct bench_message *message, char *name, size_t si
 // The length has a fixed width, so that the head's own length does not depend on it.
 static u32 write_request(char *head, const struct bench_message *message, const char *host) {
     static const char length_field[] = "Content-Length:%6u\r\n\r\n";
-    u32 length = (u32)snprintf(head, HEAD_MAX_BYTES, "POST /%s%u HTTP/1.1\r\nHost: %s\r\n%s",
-                               message->offence == BY_PATH ? "admin" : "p", message->number % 10000,
-                               host, message->roomy ? browser_fields : "");
+    u32 length =
+        (u32)snprintf(head, HEAD_MAX_BYTES, "POST /%s%u HTTP/1.1\r\nHost: %s\r\n%s",
+                      message->violation == BY_PATH ? "admin" : "p", message->number % 10000, host,
+                      message->full_headers ? browser_fields : "");
     u32 head_bytes = length + (u32)snprintf(NULL, 0, length_field, 0U);
     snprintf(head + length, HEAD_MAX_BYTES - length, length_field,
              message->total_bytes - head_bytes);
@@ -43,7 +44,7 @@ static u8 *put_next(u8 *at, u32 value, u32 bytes) {
 static u32 write_hello(u8 *hello, const struct bench_message *message, const char *host) {
     enum { RANDOM_BYTES = 32, OTHER_BYTES = 30, BEFORE_EXTENSIONS = 52 };
     u32 name_bytes = (u32)strlen(host);
-    u32 others = message->roomy ? 12 : 0;
+    u32 others = message->full_headers ? 12 : 0;
     u32 extension_bytes = others * (4 + OTHER_BYTES) + 9 + name_bytes;
     u32 length = BEFORE_EXTENSIONS + extension_bytes;
     memset(hello, 0, length);
@@ -91,7 +92,7 @@ static void fill_with_near_misses(u8 *bytes, u32 at, const struct bench_message 
 
 u32 message_write(u8 *bytes, const struct bench_message *message) {
     u32 length = write_head(bytes, message);
-    if (message->offence == BY_CONTENT)
+    if (message->violation == BY_CONTENT)
         length += (u32)snprintf((char *)bytes + length, HEAD_MAX_BYTES - length, BLOCKED_CONTENT);
     (message->near_misses ? fill_with_near_misses : fill_with_text)(bytes, length, message);
     return length;

@@ -6,16 +6,16 @@
 enum { HEAD_MAX_BYTES = 640 };
 
 // Why a message is meant to be blocked. scripts/bench_lists.py lists the name and the content.
-enum offence { HARMLESS, BY_PATH, BY_HOST, BY_SERVER_NAME, BY_CONTENT, OFFENCE_END };
+enum violation { HARMLESS, BY_PATH, BY_HOST, BY_SERVER_NAME, BY_CONTENT, VIOLATION_END };
 
 enum head_kind { HEAD_HTTP, HEAD_TLS, HEAD_NONE };
 
 struct bench_message {
     u32 number;
     enum head_kind head;
-    enum offence offence;
-    bool near_misses; // in place of the text
-    bool roomy;       // for a head of a browser's size
+    enum violation violation;
+    bool near_misses;  // fill the body with near misses of listed literals, and not text
+    bool full_headers; // make the head as large as a browser's
     u32 total_bytes;
 };
 

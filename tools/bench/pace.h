@@ -24,7 +24,7 @@ struct pace {
 
 struct offer {
     u32 count;
-    bool more;     // will follow
+    bool more;     // more frames will follow in this trial
     double due_ns; // of the first frame; the others follow at the interval
 };
 
@@ -35,8 +35,9 @@ DEVICE struct offer pace_on_clock(struct pace *pace, u64 now_ns, u32 room, u32 m
     reached = reached < pace->tick_limit ? reached : pace->tick_limit;
     u64 due = reached > pace->ticks ? reached - pace->ticks : 0;
     u32 burst = due < most ? (u32)due : most;
-    struct offer offer = {min_u32(burst, room), true,
-                          ((double)pace->ticks + pace->phase) * pace->interval_ns};
+    struct offer offer = {.count = min_u32(burst, room),
+                          .more = true,
+                          .due_ns = ((double)pace->ticks + pace->phase) * pace->interval_ns};
     pace->ticks += burst;
     pace->lost += burst - offer.count;
     return offer;
@@ -45,7 +46,7 @@ DEVICE struct offer pace_on_clock(struct pace *pace, u64 now_ns, u32 room, u32 m
 // `lap_left` counts the frames from the next one to the end of the lap, of `lap_frames` in all.
 DEVICE struct offer pace_next(struct pace *pace, u64 now_ns, u32 room, u32 most, u32 lap_left,
                               u32 lap_frames) {
-    struct offer offer = {0, false, (double)now_ns};
+    struct offer offer = {.count = 0, .more = false, .due_ns = (double)now_ns};
     if (pace->kind == PACE_CLOCK) {
         bool over = pace->ticks == pace->tick_limit || (pace->stop_at_loss && pace->lost);
         return over ? offer : pace_on_clock(pace, now_ns, room, most);

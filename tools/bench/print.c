@@ -14,7 +14,7 @@ static double gigabits(const struct bench_result *result, double packets_per_sec
     return packets_per_second * result->mean_frame_bytes * 8 / 1e9;
 }
 
-// Of an even number, the lower of the middle two.
+// With an even number of runs, the lower of the middle two.
 static const struct measurement *median_run(const struct bench_request *request,
                                             const struct bench_result *result) {
     return &result->runs[(request->runs - 1) / 2];
@@ -24,7 +24,7 @@ static bool has_floor(const struct bench_result *result) {
     return histogram_quantile(&result->floor, 0.5);
 }
 
-// One is kept for the watchdog, and so is no place for a worker.
+// `places` leaves out the multiprocessor that is kept for the watchdog.
 static u32 all_multiprocessors(const struct device *device) {
     return device->places + 1;
 }
@@ -59,9 +59,9 @@ static json_t *multiprocessors_json(const struct bench_request *request,
                                     const struct bench_result *result) {
     if (result->device.kind != DEVICE_GPU)
         return json_null();
-    u32 playing = (result->queues + PLAYERS_PER_MULTIPROCESSOR - 1) / PLAYERS_PER_MULTIPROCESSOR;
+    u32 emulating = (result->queues + PLAYERS_PER_MULTIPROCESSOR - 1) / PLAYERS_PER_MULTIPROCESSOR;
     return json_pack("{s:i, s:i, s:i}", "used", (int)used_multiprocessors(result), "playing_nic",
-                     request->gpu_memory ? (int)playing : 0, "all",
+                     request->gpu_memory ? (int)emulating : 0, "all",
                      (int)all_multiprocessors(&result->device));
 }
 

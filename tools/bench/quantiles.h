@@ -1,3 +1,4 @@
+// Reads quantiles from histograms, on the host.
 #pragma once
 
 #include <jansson.h>

@@ -1,31 +1,33 @@
-#include "tools/bench/save.h"
-
+// `gpuwire bench --write`.
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/threads.h"
 #include "daemon/pcapfile/writer.h"
+#include "tools/bench/bench.h"
 
 int bench_save(const struct bench_request *request, const char *path) {
-    struct traffic_model model = {request->shape, max_u32(request->queues, 1)};
+    struct traffic_model model = {.shape = request->shape, .queues = max_u32(request->queues, 1)};
     struct error error;
     if (!traffic_fits(&model, 1, &error))
         return report(&error, EXIT_RUNTIME);
-    struct traffic traffic = {allocate(traffic_buffer_bytes(&model), 1)};
+    struct traffic traffic = {.buffers = allocate(traffic_buffer_bytes(&model), 1)};
     struct capture_writer writer;
     u64 time_ns = 0;
-    bool sound = capture_create(&writer, path, &error);
-    for (u32 queue = 0; sound && queue < model.queues; queue++) {
+    bool ok = capture_create(&writer, path, &error);
+    for (u32 queue = 0; ok && queue < model.queues; queue++) {
         memset(traffic.buffers, 0, traffic_buffer_bytes(&model)); // short frames have padding
         traffic_build(&traffic, &model, queue, 0);
-        for (u32 i = 0; sound && i < traffic.count; i++, time_ns += NS_PER_US) {
+        for (u32 i = 0; ok && i < traffic.count; i++, time_ns += NS_PER_US) {
             struct plain_descriptor at = traffic.descriptors[i];
-            struct frame frame = {(const u8 *)at.buffer, at.length, {time_ns, at.length}};
-            sound = capture_write(&writer, &frame, &error);
+            struct frame frame = {.bytes = (const u8 *)at.buffer,
+                                  .length = at.length,
+                                  .origin = {time_ns, at.length}};
+            ok = capture_write(&writer, &frame, &error);
         }
         traffic_free(&traffic);
     }
-    sound = capture_finish(&writer, sound ? &error : &(struct error){0}) && sound;
+    ok = capture_finish(&writer, ok ? &error : &(struct error){0}) && ok;
     free(traffic.buffers);
-    return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);
+    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
 }

@@ -1,11 +1,11 @@
-#include "tools/bench/timing.h"
-
+// The benchmark of a spec with schedules.
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/engine/schedules.h"
 #include "daemon/stats/snapshot.h"
-#include "tools/bench/watcher.h"
+#include "tools/bench/bench.h"
+#include "tools/bench/tx_poller.h"
 
 enum { STREAMS = 64, GPU_QUEUES = 8, LEAD_MS = 10 };
 
@@ -15,12 +15,12 @@ struct timing_bench {
     struct traffic_model model;
     u32 queue_count, slot_bytes;
     struct queue_map queue_map;
-    struct watcher *watchers;
+    struct tx_poller *pollers;
     struct engine *engine;
 
     double flat_out_rate, rate; // packets a second; the first is 0 where a rate was given
     u64 bytes;                  // of one lap of the first queue
-    struct timing_tally tally;  // of the last trial
+    struct timing_stats stats;  // of the last trial
 };
 
 // An eCPRI message of type 0, I/Q data, whose PC_ID is the stream.
@@ -49,24 +49,28 @@ static u32 first_scheduled_port(const struct spec *spec) {
 
 static bool add_queue(struct timing_bench *bench, u32 index, struct error *error) {
     const struct spec *spec = bench->request->spec;
-    struct watcher *watcher = &bench->watchers[index];
-    struct plain_shape shape = {WATCHER_FRAMES, WATCHER_TX_SLOTS, WATCHER_FRAMES, false, true};
-    size_t buffer_bytes = (size_t)WATCHER_FRAMES * bench->slot_bytes;
+    struct tx_poller *poller = &bench->pollers[index];
+    struct plain_shape shape = {.rx_slots = POLLER_FRAMES,
+                                .tx_slots = POLLER_TX_SLOTS,
+                                .free_slots = POLLER_FRAMES,
+                                .origins = false,
+                                .sent_origins = true};
+    size_t buffer_bytes = (size_t)POLLER_FRAMES * bench->slot_bytes;
     u8 *buffers = queue_map_map(&bench->queue_map, buffer_bytes, error);
     struct queue queue;
-    if (!buffers || !host_end_create(&watcher->end, &queue, shape, &bench->queue_map, error))
+    if (!buffers || !host_end_create(&poller->end, &queue, shape, &bench->queue_map, error))
         return false;
     queue.buffers_begin = (u64)buffers;
     queue.buffers_end = queue.buffers_begin + buffer_bytes;
     queue.dma.slot_bytes = bench->slot_bytes;
-    for (u32 i = 0; i < WATCHER_FRAMES; i++, buffers += bench->slot_bytes) {
+    for (u32 i = 0; i < POLLER_FRAMES; i++, buffers += bench->slot_bytes) {
         u32 length = make_frame(bench, i * bench->queue_count + index, buffers);
-        watcher->frames[i] =
+        poller->frames[i] =
             (struct plain_descriptor){(u64)buffers, length, first_scheduled_port(spec)};
         bench->bytes += index ? 0 : length;
     }
     const struct schedule_options *options = schedule_options_of(spec->program, 0);
-    watcher->slots = spec->schedule_count == 1 && options->period_ns ? options : NULL;
+    poller->slots = spec->schedule_count == 1 && options->period_ns ? options : NULL;
     for (u32 i = 0; i < spec->schedule_count; i++) {
         size_t bytes = (size_t)schedule_slots(&spec->schedules[i]) * bench->slot_bytes;
         const void *pool = queue_map_map(&bench->queue_map, bytes, error);
@@ -91,10 +95,10 @@ static bool start(struct timing_bench *bench, struct error *error) {
         longest = max_u32(longest, ((const struct frame *)bench->model.frames.data)[i].length);
     bench->slot_bytes = round_up(longest + VEC16_BYTES, TRAFFIC_SLOT_BYTES);
 
-    // Each watcher needs a core to itself.
+    // Each poller needs a core to itself.
     u32 usual = bench->device.kind == DEVICE_GPU ? min_u32(GPU_QUEUES, usable_cpu_count() / 2) : 1;
     bench->queue_count = request->queues ? request->queues : max_u32(usual, 1);
-    bench->watchers = allocate_lines(bench->queue_count, sizeof *bench->watchers);
+    bench->pollers = allocate_lines(bench->queue_count, sizeof *bench->pollers);
     queue_map_init(&bench->queue_map, bench->queue_count);
     for (u32 i = 0; i < bench->queue_count; i++)
         if (!add_queue(bench, i, error))
@@ -103,7 +107,7 @@ static bool start(struct timing_bench *bench, struct error *error) {
     return bench->engine;
 }
 
-static void add_tally(struct timing_tally *total, const struct timing_tally *part) {
+static void add_stats(struct timing_stats *total, const struct timing_stats *part) {
     total->offered += part->offered;
     total->lost += part->lost;
     total->sent += part->sent;
@@ -117,25 +121,25 @@ static void add_tally(struct timing_tally *total, const struct timing_tally *par
 static bool run_trial(struct timing_bench *bench, double rate, double seconds,
                       struct error *error) {
     u64 start_ns = host_tai_ns() + LEAD_MS * NS_PER_MS;
-    bool sound = true;
-    for (u32 i = 0; sound && i < bench->queue_count; i++) {
-        struct watcher *watcher = &bench->watchers[i];
-        memset(&watcher->tally, 0, sizeof watcher->tally);
-        watcher->interval_ns = rate > 0 ? 1e9 * bench->queue_count / rate : 0;
-        watcher->start_ns = start_ns;
-        watcher->duration_ns = (u64)(seconds * 1e9);
-        sound = thread_start(&watcher->thread, "gw-watcher", watcher_run, watcher, error);
+    bool ok = true;
+    for (u32 i = 0; ok && i < bench->queue_count; i++) {
+        struct tx_poller *poller = &bench->pollers[i];
+        memset(&poller->stats, 0, sizeof poller->stats);
+        poller->interval_ns = rate > 0 ? 1e9 * bench->queue_count / rate : 0;
+        poller->start_ns = start_ns;
+        poller->duration_ns = (u64)(seconds * 1e9);
+        ok = thread_start(&poller->thread, "gw-watcher", tx_poller_run, poller, error);
     }
-    memset(&bench->tally, 0, sizeof bench->tally);
+    memset(&bench->stats, 0, sizeof bench->stats);
     for (u32 i = 0; i < bench->queue_count; i++) {
-        thread_join(&bench->watchers[i].thread);
-        add_tally(&bench->tally, &bench->watchers[i].tally);
+        thread_join(&bench->pollers[i].thread);
+        add_stats(&bench->stats, &bench->pollers[i].stats);
     }
-    if (!sound || !engine_check(bench->engine, error))
+    if (!ok || !engine_check(bench->engine, error))
         return false;
-    if (bench->tally.off_slot)
-        return fail(error, "%llu packets had a time between two slots", bench->tally.off_slot);
-    return bench->tally.sent ||
+    if (bench->stats.off_slot)
+        return fail(error, "%llu packets had a time between two slots", bench->stats.off_slot);
+    return bench->stats.sent ||
            fail(error,
                 "no frame left on a schedule during the trial; a scheduled pipeline must take %s. "
                 "To measure the rate instead, leave the schedules out of a copy of the spec",
@@ -144,7 +148,7 @@ static bool run_trial(struct timing_bench *bench, double rate, double seconds,
 }
 
 static double mean_frame_bytes(const struct timing_bench *bench) {
-    return (double)bench->bytes / WATCHER_FRAMES;
+    return (double)bench->bytes / POLLER_FRAMES;
 }
 
 static bool measure(struct timing_bench *bench, struct error *error) {
@@ -154,7 +158,7 @@ static bool measure(struct timing_bench *bench, struct error *error) {
     if (!request->rate) {
         if (!run_trial(bench, 0, flat_out_seconds, error))
             return false;
-        bench->flat_out_rate = (double)bench->tally.sent / flat_out_seconds;
+        bench->flat_out_rate = (double)bench->stats.sent / flat_out_seconds;
         bench->rate = bench->flat_out_rate / 2;
     }
     if (!run_trial(bench, bench->rate, request->seconds, error))
@@ -169,10 +173,10 @@ static void print_quantiles(const char *name, const struct histogram *histogram)
 }
 
 static void print(const struct timing_bench *bench) {
-    const struct timing_tally *tally = &bench->tally;
-    double mpps = (double)tally->sent / bench->request->seconds / 1e6;
+    const struct timing_stats *stats = &bench->stats;
+    double mpps = (double)stats->sent / bench->request->seconds / 1e6;
     double gbps = mpps * mean_frame_bytes(bench) * 8 / 1e3;
-    u64 lost = tally->lost + later_of(tally->offered, tally->sent) - tally->sent;
+    u64 lost = stats->lost + later_of(stats->offered, stats->sent) - stats->sent;
     if (!bench->request->json) {
         printf("device        %s (%s), %u queue%s\n", device_kind_name(&bench->device),
                bench->device.name, bench->queue_count, plural(bench->queue_count));
@@ -180,9 +184,9 @@ static void print(const struct timing_bench *bench) {
                mpps, gbps, bench->request->seconds, lost);
         if (bench->flat_out_rate > 0)
             printf("flat out      %.2f Mpps\n", bench->flat_out_rate / 1e6);
-        print_quantiles("timing error", &tally->error);
-        print_quantiles("uncertainty", &tally->uncertainty);
-        printf("early         %llu of %llu\n", tally->early, tally->sent);
+        print_quantiles("timing error", &stats->error);
+        print_quantiles("uncertainty", &stats->uncertainty);
+        printf("early         %llu of %llu\n", stats->early, stats->sent);
         return;
     }
     struct snapshot snapshot = snapshot_take(bench->request->spec, bench->engine, NULL);
@@ -191,9 +195,9 @@ static void print(const struct timing_bench *bench) {
         device_kind_name(&bench->device), "device_name", bench->device.name, "layout",
         layout_names[bench->device.layout.kind], "queues", (int)bench->queue_count, "flat_out_mpps",
         bench->flat_out_rate / 1e6, "offered_mpps", bench->rate / 1e6, "mpps", mpps, "gbps", gbps,
-        "packets", (json_int_t)tally->sent, "lost", (json_int_t)lost, "early",
-        (json_int_t)tally->early, "latency_us", quantiles_json(&tally->error), "uncertainty_us",
-        quantiles_json(&tally->uncertainty), "stats", snapshot_json(&snapshot));
+        "packets", (json_int_t)stats->sent, "lost", (json_int_t)lost, "early",
+        (json_int_t)stats->early, "latency_us", quantiles_json(&stats->error), "uncertainty_us",
+        quantiles_json(&stats->uncertainty), "stats", snapshot_json(&snapshot));
     json_dumpf(root, stdout, JSON_REAL_PRECISION(6));
     putchar('\n');
     json_decref(root);
@@ -204,13 +208,13 @@ int timing_bench_run(const struct bench_request *request) {
     struct timing_bench *bench = allocate(1, sizeof *bench);
     struct error error;
     bench->request = request;
-    bool sound = start(bench, &error) && measure(bench, &error);
-    if (sound)
+    bool ok = start(bench, &error) && measure(bench, &error);
+    if (ok)
         print(bench);
     engine_free(bench->engine);
     queue_map_free(&bench->queue_map);
     traffic_model_free(&bench->model);
-    free(bench->watchers);
+    free(bench->pollers);
     free(bench);
-    return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);
+    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
 }

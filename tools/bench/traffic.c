@@ -12,7 +12,7 @@ static size_t slot_bytes(const struct traffic_model *model, u32 length) {
 }
 
 bool traffic_model_load(struct traffic_model *model, const char *capture, struct error *error) {
-    enum { MOST_BYTES = CAPTURED_FRAMES * TRAFFIC_SLOT_BYTES };
+    enum { MAX_BYTES = CAPTURED_FRAMES * TRAFFIC_SLOT_BYTES };
     struct capture_reader reader;
     struct frame frame;
     enum capture_result result = CAPTURE_FAILED;
@@ -20,7 +20,7 @@ bool traffic_model_load(struct traffic_model *model, const char *capture, struct
     bool opened = capture_open(&reader, capture, NULL, error);
     while (opened && (result = capture_next(&reader, &frame, error)) == CAPTURE_FRAME) {
         bytes += round_up(max_u32(frame.length, 1), TRAFFIC_SLOT_BYTES);
-        if (bytes > MOST_BYTES) {
+        if (bytes > MAX_BYTES) {
             log_warning("only the first %llu frames of the capture are used", reader.frames - 1);
             break;
         }
@@ -72,7 +72,8 @@ size_t traffic_buffer_bytes(const struct traffic_model *model) {
     return bytes;
 }
 
-// The connections take turns, each at a different step, so every batch holds the whole mix.
+// The connections are interleaved, each at a different step, so that every batch holds the whole
+// mix.
 static u32 place_in_lap(const struct traffic_model *model, u32 round, u32 step) {
     if (model->shape.kind == TRAFFIC_ONE_FLOW)
         return round * ROUND_PACKETS + step;
@@ -129,7 +130,7 @@ bool traffic_fits(const struct traffic_model *model, u32 queues, struct error *e
 
 void traffic_build(struct traffic *traffic, const struct traffic_model *model, u32 queue,
                    u32 port) {
-    *traffic = (struct traffic){traffic->buffers, frame_count(model)};
+    *traffic = (struct traffic){.buffers = traffic->buffers, .count = frame_count(model)};
     traffic->descriptors = allocate(traffic->count, sizeof *traffic->descriptors);
     if (captured_frame(model, 0))
         copy_capture(traffic, model, port);

@@ -1,4 +1,5 @@
-// The frames that one queue offers, built beforehand and offered lap after lap.
+// The frames that one queue offers. They are built beforehand and offered in a loop; one pass over
+// them is a lap.
 #pragma once
 
 #include "daemon/base/memory.h"
@@ -42,7 +43,7 @@ void traffic_model_free(struct traffic_model *model);
 // The memory that one queue's buffers take.
 size_t traffic_buffer_bytes(const struct traffic_model *model);
 
-// Whether those of so many queues leave the machine room for the rest.
+// Fails if the buffers of that many queues would take over three quarters of the machine's memory.
 bool traffic_fits(const struct traffic_model *model, u32 queues, struct error *error);
 
 // Fills traffic->buffers. Generated connections differ between queues.

@@ -1,4 +1,4 @@
-// One spell of offered load, and what came of it.
+// One period of offered load, and its results.
 #pragma once
 
 #include "tools/bench/pace.h"
@@ -22,7 +22,8 @@ static inline double trial_packet_rate(const struct trial *trial) {
 
 // The queues' ticks are spread over the interval.
 static inline struct pace trial_pace(const struct trial *trial, u32 queue, u32 queues) {
-    struct pace pace = {trial->pace, trial->stop_at_loss,
+    struct pace pace = {.kind = trial->pace,
+                        .stop_at_loss = trial->stop_at_loss,
                         .duration_ns = (u64)(trial->seconds * 1e9)};
     if (trial->pace == PACE_CLOCK) {
         pace.interval_ns = 1e9 * queues / trial->rate;

@@ -44,8 +44,8 @@ static void print_machine(const struct device *device) {
 static bool describe_interface(const char *interface, bool *waits_on_time) {
     struct nic nic = {.warn = log_warning};
     struct error error;
-    bool sound = nic_open(&nic, interface, &error);
-    if (sound) {
+    bool ok = nic_open(&nic, interface, &error);
+    if (ok) {
         const char *directory = nic.context->device->ibdev_path;
         printf("PASS  %s is %s\n", interface, nic.name);
         print_file("model", directory, "hca_type");
@@ -61,30 +61,32 @@ static bool describe_interface(const char *interface, bool *waits_on_time) {
     }
     *waits_on_time = nic.can.waits_on_time;
     nic_close(&nic);
-    return sound;
+    return ok;
 }
 
 // Leaves what it found, or why it failed, in `finding`.
 static bool try_layer(const struct bringup_request *request, const struct layer *layer,
                       const struct device *device, struct error *finding) {
     struct probe probe;
-    struct probe_setup setup = {request->interfaces, device, layer->host_memory,
-                                layer->cpu_doorbell, layer->timed};
+    struct probe_setup setup = {.interfaces = request->interfaces,
+                                .device = device,
+                                .host_memory = layer->host_memory,
+                                .cpu_doorbell = layer->cpu_doorbell,
+                                .timed = layer->timed};
     double held_ms = 0;
-    bool sound = probe_open(&probe, setup, finding) &&
-                 probe_exchange(&probe, 0, request->frames, finding) &&
-                 probe_exchange(&probe, 1, request->frames, finding) &&
-                 (!layer->timed || probe_timed_send(&probe, &held_ms, finding));
-    if (sound && !layer->cpu_doorbell && !layer->timed &&
-        probe_port_figure(&probe, "doorbell_proxy"))
-        sound = fail(finding,
-                     "the frames passed, but the GPU may not ring the doorbell; see the warning");
-    else if (sound && layer->timed)
+    bool ok = probe_open(&probe, setup, finding) &&
+              probe_exchange(&probe, 0, request->frames, finding) &&
+              probe_exchange(&probe, 1, request->frames, finding) &&
+              (!layer->timed || probe_timed_send(&probe, &held_ms, finding));
+    if (ok && !layer->cpu_doorbell && !layer->timed && probe_port_figure(&probe, "doorbell_proxy"))
+        ok = fail(finding,
+                  "the frames passed, but the GPU may not ring the doorbell; see the warning");
+    else if (ok && layer->timed)
         fail(finding, "a timed frame waited, and was back after %.2f ms", held_ms);
-    else if (sound)
+    else if (ok)
         fail(finding, "%u frames each way, whole, in order and time-stamped", request->frames);
     probe_close(&probe);
-    return sound;
+    return ok;
 }
 
 int bringup_run(const struct bringup_request *request) {
@@ -92,7 +94,7 @@ int bringup_run(const struct bringup_request *request) {
     struct device cpu;
     struct error error;
     if (!device_choose(request->device, &best, &error) ||
-        !device_choose((struct device_request){DEVICE_CPU}, &cpu, &error))
+        !device_choose((struct device_request){.kind = DEVICE_CPU}, &cpu, &error))
         return report(&error, EXIT_RUNTIME);
     setvbuf(stdout, NULL, _IOLBF, 0); // so that the report keeps its order with the log
     print_machine(&best);
@@ -114,9 +116,9 @@ int bringup_run(const struct bringup_request *request) {
             printf("SKIP  %s: %s\n", layer->name, skipped);
             continue;
         }
-        bool sound = try_layer(request, layer, layer->on_gpu ? &best : &cpu, &error);
-        printf("%s  %s: %s\n", sound ? "PASS" : "FAIL", layer->name, error.text);
-        failures += !sound;
+        bool ok = try_layer(request, layer, layer->on_gpu ? &best : &cpu, &error);
+        printf("%s  %s: %s\n", ok ? "PASS" : "FAIL", layer->name, error.text);
+        failures += !ok;
     }
     return failures ? EXIT_RUNTIME : EXIT_OK;
 }

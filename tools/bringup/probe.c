@@ -8,7 +8,7 @@
 #include "daemon/stats/snapshot.h"
 
 // Few enough frames are under way that no ring can overflow, so any loss is a fault.
-enum { WINDOW = 256, BUFFER_BYTES = 2048, LONGEST = 1514, PATIENCE_S = 3, HOLD_MS = 50 };
+enum { WINDOW = 256, BUFFER_BYTES = 2048, LONGEST = 1514, TIMEOUT_S = 3, HOLD_MS = 50 };
 enum { FIRST_TYPE = 0x88b5 }; // the two local experimental types, one for each side
 
 static const char spec_format[] =
@@ -24,10 +24,14 @@ static const char spec_format[] =
     "  - {name: c, from: other, match: {ethertype: 0x88b5}, stages: [forward: {to: probe}]}\n"
     "  - {name: d, from: one, match: {ethertype: 0x88b6}, stages: [forward: {to: probe}]}\n";
 
-// It takes the place of the probe port's own queue for sending.
+// Adds a queue that this program feeds, in place of the probe port's own send queue.
 static bool add_own_queue(struct probe *probe, struct error *error) {
     struct ports *ports = &probe->ports;
-    struct plain_shape shape = {WINDOW, 2 * WINDOW, WINDOW, true, true};
+    struct plain_shape shape = {.rx_slots = WINDOW,
+                                .tx_slots = 2 * WINDOW,
+                                .free_slots = WINDOW,
+                                .origins = true,
+                                .sent_origins = true};
     size_t buffer_bytes = (size_t)WINDOW * BUFFER_BYTES;
     struct queue queue;
     probe->buffers = queue_map_map(&ports->queue_map,
@@ -46,7 +50,7 @@ bool probe_open(struct probe *probe, struct probe_setup setup, struct error *err
     const char *text =
         arena_format(&arena, spec_format, setup.host_memory ? "host" : "gpu",
                      setup.cpu_doorbell ? "cpu" : "auto", setup.interfaces[0], setup.interfaces[1]);
-    *probe = (struct probe){spec_parse("bringup", text, strlen(text), error)};
+    *probe = (struct probe){.spec = spec_parse("bringup", text, strlen(text), error)};
     arena_free(&arena);
     if (!probe->spec)
         return false;
@@ -115,14 +119,14 @@ static bool take(struct probe *probe, u32 side, u32 number, u64 *time_ns, struct
 }
 
 static bool await_frame(struct probe *probe, u32 number, struct error *error) {
-    u64 deadline = monotonic_ns() + PATIENCE_S * NS_PER_S;
+    u64 deadline = monotonic_ns() + TIMEOUT_S * NS_PER_S;
     for (struct backoff backoff = {0}; !ring_filled(&probe->end.tx);
          backoff_after(&backoff, false)) {
         if (!engine_check(probe->engine, error))
             return false;
         if (monotonic_ns() > deadline) {
             snapshot_print_summary(probe->spec, probe->engine, &probe->ports);
-            return fail(error, "frame %u did not arrive within %d s%s", number, PATIENCE_S,
+            return fail(error, "frame %u did not arrive within %d s%s", number, TIMEOUT_S,
                         number ? "" : "; are the two cabled to each other, and is the link up?");
         }
     }
@@ -140,8 +144,9 @@ bool probe_exchange(struct probe *probe, u32 side, u32 frames, struct error *err
     return true;
 }
 
-// A frame that the first side receives tells its clock, which need not agree with any other. That
-// reading is later than `start`, so the timed frame cannot be back sooner than the hold after it.
+// The first NIC's clock need not agree with any other, so it is read from the timestamp of a frame
+// that it receives. That reading is later than `start`, so the timed frame cannot be back before
+// `start` plus HOLD_MS.
 bool probe_timed_send(struct probe *probe, double *held_ms, struct error *error) {
     u64 start = monotonic_ns();
     u64 nic_time_ns = 0;

@@ -5,8 +5,6 @@
 
 #include "daemon/base/units.h"
 #include "daemon/config/file_uses.h"
-#include "tools/bench/save.h"
-#include "tools/bench/timing.h"
 #include "tools/cli/command.h"
 
 static bool read_seconds(const char *text, struct bench_request *request, struct error *error) {
@@ -43,18 +41,18 @@ static bool read_frame_size(const char *text, u32 *size, struct error *error) {
     u64 number = *size;
     if (text && word_index(text, WORDS("imix")) == 0)
         number = FRAME_SIZE_IMIX;
-    else if (text && (!parse_number(text, &number) || number < LEAST_FRAME_SIZE ||
-                      number > MOST_FRAME_SIZE))
+    else if (text &&
+             (!parse_number(text, &number) || number < MIN_FRAME_SIZE || number > MAX_FRAME_SIZE))
         return fail(error, "--frame-size cannot be %s; allowed: a number from %d to %d, or imix",
-                    quoted(text).text, LEAST_FRAME_SIZE, MOST_FRAME_SIZE);
+                    quoted(text).text, MIN_FRAME_SIZE, MAX_FRAME_SIZE);
     *size = (u32)number;
     return true;
 }
 
-// A capture that is written is for other programs, which read it many times over.
+// --write defaults to fewer flows, since other programs read the capture many times over.
 static bool read_shape(struct bench_request *request, const struct arguments *arguments,
                        struct error *error) {
-    enum { LEAST_SLOT_BYTES = 64, MOST_FLOWS = 10000000, WRITTEN_FLOWS_EACH = 1600 };
+    enum { MIN_SLOT_BYTES = 64, MAX_FLOWS = 10000000, WRITTEN_FLOWS_EACH = 1600 };
     struct traffic_shape *shape = &request->shape;
     u32 kind = TRAFFIC_HTTP;
     u32 slot_bytes = TRAFFIC_SLOT_BYTES;
@@ -63,8 +61,8 @@ static bool read_shape(struct bench_request *request, const struct arguments *ar
                        : USUAL_FLOWS;
     if (!option_choice(arguments, "traffic", traffic_kind_names, &kind, error) ||
         !read_frame_size(option_value(arguments, "frame-size"), &shape->frame_size, error) ||
-        !option_number(arguments, "flows", 1, MOST_FLOWS, &shape->flows, error) ||
-        !option_number(arguments, "slot-size", LEAST_SLOT_BYTES, TRAFFIC_SLOT_BYTES, &slot_bytes,
+        !option_number(arguments, "flows", 1, MAX_FLOWS, &shape->flows, error) ||
+        !option_number(arguments, "slot-size", MIN_SLOT_BYTES, TRAFFIC_SLOT_BYTES, &slot_bytes,
                        error))
         return false;
     shape->kind = kind;
@@ -72,11 +70,11 @@ static bool read_shape(struct bench_request *request, const struct arguments *ar
     if (slot_bytes != 1U << shape->slot_shift)
         return fail(error, "--slot-size must be a power of two, and %u is none", slot_bytes);
     if ((kind == TRAFFIC_NEW_FLOWS || kind == TRAFFIC_REQUESTS) &&
-        shape->frame_size < LEAST_WHOLE_MESSAGE_FRAME_SIZE)
+        shape->frame_size < MIN_WHOLE_MESSAGE_FRAME_SIZE)
         return fail(error,
                     "--traffic %s has whole messages in its frames, and needs a --frame-size of "
                     "at least %d",
-                    traffic_kind_names[kind], LEAST_WHOLE_MESSAGE_FRAME_SIZE);
+                    traffic_kind_names[kind], MIN_WHOLE_MESSAGE_FRAME_SIZE);
     if (kind == TRAFFIC_NEW_FLOWS && request->mlx5_rings)
         return fail(error, "--traffic new-flows needs plain rings, whose threads renew each frame");
     return kind != TRAFFIC_ONE_FLOW ||
@@ -94,7 +92,7 @@ static bool suits_schedules(const struct bench_request *request, const struct ar
 
 static bool read_request(struct bench_request *request, const struct arguments *arguments,
                          struct error *error) {
-    enum { MOST_QUEUES = 256, MOST_RUNS = 99 };
+    enum { MAX_QUEUES = 256, MAX_RUNS = 99 };
     u32 gpu_memory = false;
     if (!option_choice(arguments, "memory", WORDS("host", "gpu"), &gpu_memory, error))
         return false;
@@ -110,8 +108,8 @@ static bool read_request(struct bench_request *request, const struct arguments *
                                     "is for generated frames, and cannot go with a capture", error))
         return false;
     return option_device(arguments, request->spec, &request->device, error) &&
-           option_number(arguments, "queues", 1, MOST_QUEUES, &request->queues, error) &&
-           option_number(arguments, "runs", 1, MOST_RUNS, &request->runs, error) &&
+           option_number(arguments, "queues", 1, MAX_QUEUES, &request->queues, error) &&
+           option_number(arguments, "runs", 1, MAX_RUNS, &request->runs, error) &&
            read_shape(request, arguments, error) &&
            (!request->spec->schedule_count || suits_schedules(request, arguments, error)) &&
            read_seconds(option_value(arguments, "seconds"), request, error) &&
@@ -139,12 +137,12 @@ static int bench(const struct spec *spec, const struct arguments *arguments) {
 }
 
 const struct command bench_command = {
-    "bench",
-    " SPEC [CAPTURE]",
-    1,
-    2,
-    "Measure what this machine sustains with the spec.",
-    OPTIONS(
+    .name = "bench",
+    .operands = " SPEC [CAPTURE]",
+    .min_operands = 1,
+    .max_operands = 2,
+    .summary = "Measure what this machine sustains with the spec.",
+    .options = OPTIONS(
         {"frame-size", "N", "bytes in a generated frame, without the FCS, or imix (default: 1514)"},
         {"traffic", "http|mixed|one-flow|new-flows|requests|near-miss",
          "what is generated (default: http)"},
@@ -158,4 +156,4 @@ const struct command bench_command = {
         {"rate", "R", "offer this rate, such as 10Mpps or 40Gbit, and do not search"},
         {"write", "FILE", "save the generated frames as a capture, and measure nothing"},
         DEVICE_OPTION, {"json", NULL, "print one JSON object"}),
-    bench};
+    .run = bench};

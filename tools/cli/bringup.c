@@ -5,8 +5,8 @@
 #include "tools/cli/command.h"
 
 static int bringup(const struct spec *spec, const struct arguments *arguments) {
-    struct bringup_request request = {{arguments->operands[0], arguments->operands[1]},
-                                      .frames = 100000};
+    struct bringup_request request = {
+        .interfaces = {arguments->operands[0], arguments->operands[1]}, .frames = 100000};
     struct error error;
     for (u32 i = 0; i < 2; i++) {
         if (strpbrk(request.interfaces[i], "'\n")) {
@@ -21,11 +21,11 @@ static int bringup(const struct spec *spec, const struct arguments *arguments) {
 }
 
 const struct command bringup_command = {
-    "bringup",
-    " ONE OTHER",
-    2,
-    2,
-    "Test two ConnectX interfaces that are cabled to each other.",
-    OPTIONS({"device", "D", "auto, cpu, gpu or gpu:N; cpu leaves the GPU's layers out"},
-            {"frames", "N", "frames to send each way, in each layer (default: 100000)"}),
-    bringup};
+    .name = "bringup",
+    .operands = " ONE OTHER",
+    .min_operands = 2,
+    .max_operands = 2,
+    .summary = "Test two ConnectX interfaces that are cabled to each other.",
+    .options = OPTIONS({"device", "D", "auto, cpu, gpu or gpu:N; cpu leaves the GPU's layers out"},
+                       {"frames", "N", "frames to send each way, in each layer (default: 100000)"}),
+    .run = bringup};

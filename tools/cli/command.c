@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_OPTIONS = 16, FIRST_CODE = 256 };
+#include "daemon/base/runtime_dir.h"
+
+enum { FIRST_CODE = 256 }; // getopt_long's code for the first long option, above every letter
 
 const char *option_value(const struct arguments *arguments, const char *name) {
     const struct given_option *options = arguments->options.data;
@@ -43,6 +45,10 @@ bool option_device(const struct arguments *arguments, const struct spec *spec,
     return !text || device_parse(text, device, error);
 }
 
+const char *option_runtime_dir(const struct arguments *arguments) {
+    return runtime_dir_path(option_value(arguments, "runtime-dir"));
+}
+
 static bool fail_option(const struct command *command, const char *typed, const char *const *names,
                         struct error *error) {
     struct phrase hint = suggestion(typed + strspn(typed, "-"), names);
@@ -50,17 +56,25 @@ static bool fail_option(const struct command *command, const char *typed, const 
                 quoted(typed).text, hint.text, command->name);
 }
 
-// A short form gets the code of its long one.
+static int count_options(const struct command *command) {
+    int count = 0;
+    while (command->options && command->options[count].name)
+        count++;
+    return count;
+}
+
+// As getopt_long, but a short option gets the code of its long form.
 static int next_option(const struct command *command, int argc, char **argv,
                        const struct option *table) {
     const struct option_spec *options = command->options;
-    char letters[2 * MAX_OPTIONS + 1] = ":h";
-    for (int i = 0; options && options[i].name; i++)
+    int count = count_options(command);
+    char letters[sizeof ":h" + 2 * (size_t)count];
+    char *end = stpcpy(letters, ":h");
+    for (int i = 0; i < count; i++)
         if (options[i].letter)
-            snprintf(letters + strlen(letters), 3, "%c%s", options[i].letter,
-                     options[i].value ? ":" : "");
+            end += sprintf(end, "%c%s", options[i].letter, options[i].value ? ":" : "");
     int code = getopt_long(argc, argv, letters, table, NULL);
-    for (int i = 0; options && options[i].name; i++)
+    for (int i = 0; i < count; i++)
         if (code == options[i].letter)
             return FIRST_CODE + i;
     return code;
@@ -68,13 +82,18 @@ static int next_option(const struct command *command, int argc, char **argv,
 
 bool arguments_parse(const struct command *command, int argc, char **argv,
                      struct arguments *arguments, struct error *error) {
-    struct option table[MAX_OPTIONS] = {{"help", no_argument, NULL, 'h'}};
-    const char *names[MAX_OPTIONS] = {0};
-    for (int i = 0; command->options && command->options[i].name; i++) {
+    int count = count_options(command);
+    struct option table[count + 2];
+    const char *names[count + 1];
+    table[0] = (struct option){.name = "help", .val = 'h'};
+    table[count + 1] = (struct option){0};
+    names[count] = NULL;
+    for (int i = 0; i < count; i++) {
         const struct option_spec *option = &command->options[i];
         names[i] = option->name;
-        table[i + 1] = (struct option){
-            option->name, option->value ? required_argument : no_argument, NULL, FIRST_CODE + i};
+        table[i + 1] = (struct option){.name = option->name,
+                                       .has_arg = option->value ? required_argument : no_argument,
+                                       .val = FIRST_CODE + i};
     }
     for (int code; (code = next_option(command, argc, argv, table)) != -1;) {
         if (code == ':')
@@ -91,11 +110,11 @@ bool arguments_parse(const struct command *command, int argc, char **argv,
     arguments->operand_count = (u32)(argc - optind);
     if (option_value(arguments, "help"))
         return true;
-    if (arguments->operand_count > command->most_operands)
+    if (arguments->operand_count > command->max_operands)
         return fail(error, "unexpected argument %s; usage: gpuwire %s%s",
-                    quoted(arguments->operands[command->most_operands]).text, command->name,
+                    quoted(arguments->operands[command->max_operands]).text, command->name,
                     command->operands);
-    return arguments->operand_count >= command->least_operands ||
+    return arguments->operand_count >= command->min_operands ||
            fail(error, "an argument is missing; usage: gpuwire %s%s", command->name,
                 command->operands);
 }

@@ -23,9 +23,9 @@ struct arguments {
 struct command {
     const char *name;
     const char *operands; // as the usage line shows them
-    u32 least_operands, most_operands;
+    u32 min_operands, max_operands;
     const char *summary;
-    const struct option_spec *options; // ends with a cleared one
+    const struct option_spec *options; // ends with a zeroed entry
     // `spec` is the first operand, loaded, where the usage calls that SPEC and it was given.
     int (*run)(const struct spec *spec, const struct arguments *arguments);
 };
@@ -45,13 +45,16 @@ const char *option_value(const struct arguments *arguments, const char *name);
 bool option_number(const struct arguments *arguments, const char *name, u32 least, u32 most,
                    u32 *value, struct error *error);
 
-// The same, for the index of one of the choices.
+// Like option_number, for the index of one of the choices.
 bool option_choice(const struct arguments *arguments, const char *name, const char *const *choices,
                    u32 *value, struct error *error);
 
 // --device, or else the spec's, if there is a spec.
 bool option_device(const struct arguments *arguments, const struct spec *spec,
                    struct device_request *device, struct error *error);
+
+// --runtime-dir, or else its default.
+const char *option_runtime_dir(const struct arguments *arguments);
 
 // `argv[0]` is the command's name. "--help" is accepted as an option of every command.
 bool arguments_parse(const struct command *command, int argc, char **argv,

@@ -8,7 +8,7 @@ static int doctor(const struct spec *spec, const struct arguments *arguments) {
     if (!option_device(arguments, spec, &device, &error))
         return report(&error, EXIT_USAGE);
     struct findings findings = {0};
-    doctor_examine(spec, device, &findings);
+    doctor_check(spec, device, &findings);
     if (option_value(arguments, "json"))
         findings_print_json(&findings);
     else
@@ -19,10 +19,9 @@ static int doctor(const struct spec *spec, const struct arguments *arguments) {
 }
 
 const struct command doctor_command = {
-    "doctor",
-    " [SPEC]",
-    0,
-    1,
-    "Check the machine, and give the remedy for each finding.",
-    OPTIONS(DEVICE_OPTION, {"json", NULL, "print one JSON object"}),
-    doctor};
+    .name = "doctor",
+    .operands = " [SPEC]",
+    .max_operands = 1,
+    .summary = "Check the machine, and give the remedy for each finding.",
+    .options = OPTIONS(DEVICE_OPTION, {"json", NULL, "print one JSON object"}),
+    .run = doctor};

@@ -1,13 +1,11 @@
-#include "daemon/supervisor/control.h"
-#include "daemon/supervisor/runtime_dir.h"
+#include "daemon/base/control_protocol.h"
 #include "tools/cli/command.h"
 
 static int reload(const struct spec *spec, const struct arguments *arguments) {
     (void)spec;
     json_t *request = json_pack("{s:s, s:b}", "verb", "reload", "force",
                                 option_value(arguments, "force") != NULL);
-    int status =
-        control_ask(runtime_dir_path(option_value(arguments, "runtime-dir")), request, NULL);
+    int status = control_ask(option_runtime_dir(arguments), request, NULL);
     json_decref(request);
     return status;
 }

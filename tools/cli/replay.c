@@ -69,13 +69,14 @@ static int replay(const struct spec *spec, const struct arguments *arguments) {
 }
 
 const struct command replay_command = {
-    "replay",
-    " SPEC CAPTURE",
-    2,
-    2,
-    "Put a capture through the spec's pipelines.",
-    OPTIONS({"port", "NAME[=PREFIX]", "the port that frames, or those from PREFIX, arrive on"},
-            {"out", "FILE", "write the frames sent, as pcap, or pcapng if the name ends so"},
-            {"verdicts", "FILE", "write a JSON line for each packet ('-' is standard output)"},
-            DEVICE_OPTION),
-    replay};
+    .name = "replay",
+    .operands = " SPEC CAPTURE",
+    .min_operands = 2,
+    .max_operands = 2,
+    .summary = "Put a capture through the spec's pipelines.",
+    .options =
+        OPTIONS({"port", "NAME[=PREFIX]", "the port that frames, or those from PREFIX, arrive on"},
+                {"out", "FILE", "write the frames sent, as pcap, or pcapng if the name ends so"},
+                {"verdicts", "FILE", "write a JSON line for each packet ('-' is standard output)"},
+                DEVICE_OPTION),
+    .run = replay};

@@ -1,5 +1,4 @@
 #include "daemon/supervisor/daemon.h"
-#include "daemon/supervisor/runtime_dir.h"
 #include "tools/cli/command.h"
 
 static int run(const struct spec *spec, const struct arguments *arguments) {
@@ -7,15 +6,14 @@ static int run(const struct spec *spec, const struct arguments *arguments) {
     struct error error;
     if (!option_device(arguments, spec, &device, &error))
         return report(&error, EXIT_USAGE);
-    // The daemon holds on to it beside us.
-    return daemon_run((struct spec *)spec, device,
-                      runtime_dir_path(option_value(arguments, "runtime-dir")));
+    // The daemon takes its own reference to the spec.
+    return daemon_run((struct spec *)spec, device, option_runtime_dir(arguments));
 }
 
-const struct command run_command = {"run",
-                                    " SPEC",
-                                    1,
-                                    1,
-                                    "Run the daemon in the foreground.",
-                                    OPTIONS(DEVICE_OPTION, RUNTIME_DIR_OPTION),
-                                    run};
+const struct command run_command = {.name = "run",
+                                    .operands = " SPEC",
+                                    .min_operands = 1,
+                                    .max_operands = 1,
+                                    .summary = "Run the daemon in the foreground.",
+                                    .options = OPTIONS(DEVICE_OPTION, RUNTIME_DIR_OPTION),
+                                    .run = run};

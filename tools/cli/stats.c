@@ -1,12 +1,11 @@
 #include "daemon/stats/client.h"
 #include "daemon/stats/snapshot.h"
-#include "daemon/supervisor/runtime_dir.h"
 #include "tools/cli/command.h"
 
 static int show_stats(const struct spec *spec, const struct arguments *arguments) {
     (void)spec;
     struct error error;
-    json_t *stats = stats_fetch(runtime_dir_path(option_value(arguments, "runtime-dir")), &error);
+    json_t *stats = stats_fetch(option_runtime_dir(arguments), &error);
     if (!stats)
         return report(&error, EXIT_RUNTIME);
     if (option_value(arguments, "json")) {
@@ -20,10 +19,8 @@ static int show_stats(const struct spec *spec, const struct arguments *arguments
 }
 
 const struct command stats_command = {
-    "stats",
-    "",
-    0,
-    0,
-    "Print the counters of a running daemon.",
-    OPTIONS({"json", NULL, "print them as JSON"}, RUNTIME_DIR_OPTION),
-    show_stats};
+    .name = "stats",
+    .operands = "",
+    .summary = "Print the counters of a running daemon.",
+    .options = OPTIONS({"json", NULL, "print them as JSON"}, RUNTIME_DIR_OPTION),
+    .run = show_stats};

@@ -8,7 +8,6 @@
 #include "daemon/base/units.h"
 #include "daemon/stats/client.h"
 #include "daemon/stats/rates.h"
-#include "daemon/supervisor/runtime_dir.h"
 #include "tools/cli/command.h"
 
 // A number without a unit is in seconds.
@@ -66,18 +65,18 @@ static bool show_frame(json_t *before, json_t *now, double seconds, struct error
 static bool watch(const char *runtime_dir, u64 interval_ns, u32 count, struct error *error) {
     json_t *before = stats_fetch(runtime_dir, error);
     u64 before_ns = monotonic_ns();
-    bool sound = before;
-    for (u32 shown = 0; sound && (!count || shown < count); shown++) {
+    bool ok = before;
+    for (u32 shown = 0; ok && (!count || shown < count); shown++) {
         sleep_ns(interval_ns);
         json_t *now = stats_fetch(runtime_dir, error);
         u64 now_ns = monotonic_ns();
-        sound = now && show_frame(before, now, (double)(now_ns - before_ns) / NS_PER_S, error);
+        ok = now && show_frame(before, now, (double)(now_ns - before_ns) / NS_PER_S, error);
         json_decref(before);
         before = now;
         before_ns = now_ns;
     }
     json_decref(before);
-    return sound;
+    return ok;
 }
 
 static int top(const struct spec *spec, const struct arguments *arguments) {
@@ -88,16 +87,16 @@ static int top(const struct spec *spec, const struct arguments *arguments) {
     if (!read_interval(option_value(arguments, "interval"), &interval_ns, &error) ||
         !option_number(arguments, "count", 1, 1000000000, &count, &error))
         return report(&error, EXIT_USAGE);
-    const char *runtime_dir = runtime_dir_path(option_value(arguments, "runtime-dir"));
-    return watch(runtime_dir, interval_ns, count, &error) ? EXIT_OK : report(&error, EXIT_RUNTIME);
+    return watch(option_runtime_dir(arguments), interval_ns, count, &error)
+               ? EXIT_OK
+               : report(&error, EXIT_RUNTIME);
 }
 
 const struct command top_command = {
-    "top",
-    "",
-    0,
-    0,
-    "Watch a running daemon's rates, drops, rules and queues.",
-    OPTIONS({"interval", "TIME", "between frames, such as 2s or 500ms (default: 1s)"},
-            {"count", "N", "end after this many frames (default: never)"}, RUNTIME_DIR_OPTION),
-    top};
+    .name = "top",
+    .operands = "",
+    .summary = "Watch a running daemon's rates, drops, rules and queues.",
+    .options =
+        OPTIONS({"interval", "TIME", "between frames, such as 2s or 500ms (default: 1s)"},
+                {"count", "N", "end after this many frames (default: never)"}, RUNTIME_DIR_OPTION),
+    .run = top};

@@ -4,13 +4,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/base/control_protocol.h"
 #include "daemon/base/output.h"
 #include "daemon/base/units.h"
-#include "daemon/supervisor/control.h"
-#include "daemon/supervisor/runtime_dir.h"
 #include "tools/cli/command.h"
 
-enum { MOST_COUNT = 1000000000 };
+enum { MAX_COUNT = 1000000000 };
 
 static int connection = -1;
 
@@ -34,8 +33,8 @@ static bool add_limits(const struct arguments *arguments, json_t *request, struc
     if (duration && !(parse_duration(duration, &ns) && ns))
         return fail(error, "--duration cannot be %s; allowed: a time such as 500ms, 10s or 2min",
                     quoted(duration).text);
-    if (!option_number(arguments, "count", 1, MOST_COUNT, &count, error) ||
-        !option_number(arguments, "sample", 1, MOST_COUNT, &sample, error))
+    if (!option_number(arguments, "count", 1, MAX_COUNT, &count, error) ||
+        !option_number(arguments, "sample", 1, MAX_COUNT, &sample, error))
         return false;
     json_object_update_new(request, json_pack("{s:i, s:i, s:I}", "count", count, "sample", sample,
                                               "nanoseconds", (json_int_t)ns));
@@ -70,19 +69,15 @@ static bool read_chunk(FILE *daemon, struct vector *chunk) {
 // Only whole chunks are written, so the output ends on a whole packet whatever happens.
 static bool relay(FILE *daemon, const struct output *output, struct error *error) {
     struct vector chunk = {0};
-    bool sound;
+    bool ok;
     do {
-        if (!read_chunk(daemon, &chunk)) {
-            fail(error, "the daemon hung up before the trace's end");
-            sound = false;
-            break;
-        }
-        if (chunk.length)
+        ok = read_chunk(daemon, &chunk) || fail(error, "the daemon hung up before the trace's end");
+        if (ok && chunk.length)
             fwrite(chunk.data, 1, chunk.length, output->file);
-        sound = output_flush(output, error);
-    } while (sound && chunk.length);
+        ok = ok && output_flush(output, error);
+    } while (ok && chunk.length);
     vector_free(&chunk);
-    return sound;
+    return ok;
 }
 
 static bool follow(const char *path, struct error *error) {
@@ -91,24 +86,24 @@ static bool follow(const char *path, struct error *error) {
     FILE *daemon = fdopen(connection, "r");
     if (!daemon)
         return fail(error, "out of memory");
-    bool sound = output_open(&output, path, error) && relay(daemon, &output, error);
-    json_t *answer = sound ? json_loadf(daemon, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    bool ok = output_open(&output, path, error) && relay(daemon, &output, error);
+    json_t *answer = ok ? json_loadf(daemon, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
     const char *summary = json_string_value(json_array_get(json_object_get(answer, "messages"), 0));
     if (summary)
         log_info("%s", summary);
     json_decref(answer);
     fclose(daemon);
-    return output_close(&output, sound ? error : &later_error) && sound;
+    return output_close(&output, ok ? error : &later_error) && ok;
 }
 
 static int trace(const struct spec *spec, const struct arguments *arguments) {
     (void)spec;
     struct error error;
     const char *file = option_value(arguments, "write");
-    const char *runtime_dir = runtime_dir_path(option_value(arguments, "runtime-dir"));
+
     json_t *request = json_pack("{s:s}", "verb", "trace");
     int status = fill_request(arguments, request, &error)
-                     ? control_ask(runtime_dir, request, &connection)
+                     ? control_ask(option_runtime_dir(arguments), request, &connection)
                      : report(&error, EXIT_USAGE);
     json_decref(request);
     if (status != EXIT_OK)
@@ -119,21 +114,20 @@ static int trace(const struct spec *spec, const struct arguments *arguments) {
 }
 
 const struct command trace_command = {
-    "trace",
-    "",
-    0,
-    0,
-    "Show a running daemon's packets, and their way through the stages.",
-    OPTIONS({"match", "KEYS", "as in a spec, such as 'protocol: tcp, dst_port: [80, 443]'"},
-            {"port", "NAME", "only packets that arrived on this port"},
-            {"verdict", "VERDICT", "only forward, respond, drop or unmatched"},
-            {"reason", "REASON", "only drops for this reason"},
-            {"rule", "NAME", "only packets that hit a rule of this name"},
-            {"sample", "N", "one in every N of those chosen (default: 1)"},
-            {"count", "N", "end after this many packets (default: never)"},
-            {"duration", "TIME", "end after this long, such as 10s (default: never)"},
-            {"json", NULL, "one line of JSON for each packet, as replay --verdicts writes"},
-            {"write", "FILE",
-             "pcapng, with the verdict as a comment; - is standard output; also -w", 'w'},
-            RUNTIME_DIR_OPTION),
-    trace};
+    .name = "trace",
+    .operands = "",
+    .summary = "Show a running daemon's packets, and their way through the stages.",
+    .options =
+        OPTIONS({"match", "KEYS", "as in a spec, such as 'protocol: tcp, dst_port: [80, 443]'"},
+                {"port", "NAME", "only packets that arrived on this port"},
+                {"verdict", "VERDICT", "only forward, respond, drop or unmatched"},
+                {"reason", "REASON", "only drops for this reason"},
+                {"rule", "NAME", "only packets that hit a rule of this name"},
+                {"sample", "N", "one in every N of those chosen (default: 1)"},
+                {"count", "N", "end after this many packets (default: never)"},
+                {"duration", "TIME", "end after this long, such as 10s (default: never)"},
+                {"json", NULL, "one line of JSON for each packet, as replay --verdicts writes"},
+                {"write", "FILE",
+                 "pcapng, with the verdict as a comment; - is standard output; also -w", 'w'},
+                RUNTIME_DIR_OPTION),
+    .run = trace};

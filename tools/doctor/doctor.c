@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/load/load.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 static bool is_physical_ethernet(const char *name) {
     return *interface_pci_address(name).text &&
@@ -47,42 +47,45 @@ static struct spec *spec_of_all_nics(struct findings *findings) {
     return spec;
 }
 
-static void examine(const struct spec *spec, struct device_request request,
-                    struct findings *findings) {
-    struct exam exam = {findings, topology_load(), {DEVICE_CPU, .layout = request.layout}};
-    if (!exam.topology) {
+static void run_checks(const struct spec *spec, struct device_request request,
+                       struct findings *findings) {
+    struct doctor doctor = {.findings = findings,
+                            .topology = topology_load(),
+                            .device = {DEVICE_CPU, .layout = request.layout}};
+    if (!doctor.topology) {
         found(findings, LEVEL_UNKNOWN, "numa", "", "hwloc cannot read the topology: %s",
               strerror(errno));
         remedy(findings, "mount /sys, and check any HWLOC_ variables in the environment");
     }
-    exam.sites = port_sites_of(exam.topology, spec, &exam.device);
-    check_gpu_choice(&exam, request);
-    exam.sites =
-        port_sites_of(exam.topology, spec, &exam.device); // their needs depend on the device
+    doctor.sites = port_sites_of(doctor.topology, spec, &doctor.device);
+    check_gpu_choice(&doctor, request);
+    doctor.sites =
+        port_sites_of(doctor.topology, spec, &doctor.device); // their needs depend on the device
 
-    struct placement plan = placement_plan(exam.topology, &exam.sites, &exam.device,
-                                           exam.device.kind == DEVICE_GPU ? exam.gpu_on_pci : NULL);
-    check_gpu_access(&exam);
-    FOR_EACH_SITE (site, &exam)
-        check_port(&exam, site);
-    check_pcie(&exam);
-    check_numa(&exam, &plan);
-    check_hugepages(&exam, &plan);
-    check_privileges(&exam);
-    check_files(&exam, spec);
-    topology_free(exam.topology);
+    struct placement placement =
+        placement_plan(doctor.topology, &doctor.sites, &doctor.device,
+                       doctor.device.kind == DEVICE_GPU ? doctor.gpu_on_pci : NULL);
+    check_gpu_access(&doctor);
+    FOR_EACH_SITE (site, &doctor)
+        check_port(&doctor, site);
+    check_pcie(&doctor);
+    check_numa(&doctor, &placement);
+    check_hugepages(&doctor, &placement);
+    check_privileges(&doctor);
+    check_files(&doctor, spec);
+    topology_free(doctor.topology);
 }
 
-void doctor_examine(const struct spec *spec, struct device_request request,
-                    struct findings *findings) {
+void doctor_check(const struct spec *spec, struct device_request request,
+                  struct findings *findings) {
     static const struct spec no_ports;
     if (spec) {
-        examine(spec, request, findings);
+        run_checks(spec, request, findings);
         return;
     }
     findings->advisory = true;
     struct spec *all_nics = spec_of_all_nics(findings);
-    examine(all_nics ? all_nics : &no_ports, request, findings);
+    run_checks(all_nics ? all_nics : &no_ports, request, findings);
     if (all_nics)
         spec_free(all_nics);
 }

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/config/file_uses.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 #define UNIT_STATE_FOLDER "/var/lib/gpuwire/"
 
@@ -59,10 +59,10 @@ static void check_file(struct findings *out, const struct file_use *use) {
     }
 }
 
-void check_files(const struct exam *exam, const struct spec *spec) {
+void check_files(const struct doctor *doctor, const struct spec *spec) {
     for (const struct file_use *use = spec->inputs; use; use = use->earlier)
-        check_file(exam->findings, use);
+        check_file(doctor->findings, use);
     for (const struct file_use *use = spec->outputs; use; use = use->earlier)
         if (strcmp(use->path, "-") != 0)
-            check_file(exam->findings, use);
+            check_file(doctor->findings, use);
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 struct demand {
     size_t bytes;
@@ -12,9 +12,9 @@ struct demand {
     bool doorbell;
 };
 
-static struct demand demand_of(const struct exam *exam) {
+static struct demand demand_of(const struct doctor *doctor) {
     struct demand demand = {0};
-    FOR_EACH_SITE (site, exam) {
+    FOR_EACH_SITE (site, doctor) {
         demand.doorbell |= site->needs.gpu_doorbell;
         if (site->needs.gpu_memory && (site->port->interface || site->needs.pci_address)) {
             demand.bytes += site->needs.buffer_bytes;
@@ -24,9 +24,9 @@ static struct demand demand_of(const struct exam *exam) {
     return demand;
 }
 
-static void check_registration(const struct exam *exam, struct demand demand) {
-    struct findings *out = exam->findings;
-    const struct gpu_facts *gpu = &exam->gpu;
+static void check_registration(const struct doctor *doctor, struct demand demand) {
+    struct findings *out = doctor->findings;
+    const struct gpu_facts *gpu = &doctor->gpu;
     enum level if_lacking = demand.bytes ? LEVEL_FAILURE : LEVEL_NOTE;
     bool dmabuf = gpu_exports_dmabuf(gpu->number);
     bool peermem = system_allows(F_OK, "/sys/module/nvidia_peermem") ||
@@ -56,10 +56,10 @@ static void check_registration(const struct exam *exam, struct demand demand) {
     }
 }
 
-static void check_doorbell(const struct exam *exam, struct demand demand) {
+static void check_doorbell(const struct doctor *doctor, struct demand demand) {
     static const char key[] = "PeerMappingOverride=";
-    struct findings *out = exam->findings;
-    const char *gpu = exam->gpu.address;
+    struct findings *out = doctor->findings;
+    const char *gpu = doctor->gpu.address;
     struct system_text options = system_field("/proc/driver/nvidia/params", "RegistryDwords:");
     const char *setting = strstr(options.text, key);
     if (setting && strtoul(setting + strlen(key), NULL, 0)) {
@@ -95,9 +95,9 @@ static u64 bar1_bytes(const char *address) {
     return 0;
 }
 
-static void check_bar1(const struct exam *exam, struct demand demand) {
-    struct findings *out = exam->findings;
-    const char *gpu = exam->gpu.address;
+static void check_bar1(const struct doctor *doctor, struct demand demand) {
+    struct findings *out = doctor->findings;
+    const char *gpu = doctor->gpu.address;
     u64 bytes = bar1_bytes(gpu);
     if (!bytes) {
         found(out, LEVEL_UNKNOWN, "bar1", gpu, "sysfs does not give its size");
@@ -113,12 +113,12 @@ static void check_bar1(const struct exam *exam, struct demand demand) {
     }
 }
 
-void check_gpu_access(const struct exam *exam) {
-    struct demand demand = demand_of(exam);
-    if (exam->gpu.usable) {
-        check_registration(exam, demand);
-        check_doorbell(exam, demand);
+void check_gpu_access(const struct doctor *doctor) {
+    struct demand demand = demand_of(doctor);
+    if (doctor->gpu.usable) {
+        check_registration(doctor, demand);
+        check_doorbell(doctor, demand);
     }
-    if (*exam->gpu.address)
-        check_bar1(exam, demand);
+    if (*doctor->gpu.address)
+        check_bar1(doctor, demand);
 }

@@ -1,5 +1,5 @@
 // Which GPU `run` would take, if any.
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 enum { VENDOR_NVIDIA = 0x10de, BASE_CLASS_DISPLAY = 0x03 };
 
@@ -12,13 +12,13 @@ static void list_from_pci(hwloc_topology_t topology, const struct error *why_not
         if (device->attr->pcidev.vendor_id != VENDOR_NVIDIA ||
             device->attr->pcidev.class_id >> 8 != BASE_CLASS_DISPLAY)
             continue;
-        struct gpu_facts gpu = {count++, "NVIDIA GPU", .why_not = *why_not};
+        struct gpu_facts gpu = {.number = count++, .name = "NVIDIA GPU", .why_not = *why_not};
         snprintf(gpu.address, sizeof gpu.address, "%s", topology_address(device).text);
         vector_append(gpus, &gpu, sizeof gpu);
     }
 }
 
-// The one asked for, or the nearest usable one, or the nearest.
+// Picks the requested GPU, or else the nearest usable one, or else the nearest.
 static const struct gpu_facts *pick(const struct vector *gpus, struct device_request request) {
     const struct gpu_facts *all = gpus->data;
     for (size_t i = 0; i < VECTOR_COUNT(gpus, struct gpu_facts); i++)
@@ -27,42 +27,42 @@ static const struct gpu_facts *pick(const struct vector *gpus, struct device_req
     return request.numbered ? NULL : all;
 }
 
-static void report_no_usable_gpu(const struct exam *exam, struct device_request request,
+static void report_no_usable_gpu(const struct doctor *doctor, struct device_request request,
                                  const char *why) {
     bool demanded = request.kind == DEVICE_GPU;
-    enum level if_optional = *exam->gpu.address ? LEVEL_WARNING : LEVEL_NOTE;
-    found(exam->findings, demanded ? LEVEL_FAILURE : if_optional, "gpu", exam->gpu.address,
+    enum level if_optional = *doctor->gpu.address ? LEVEL_WARNING : LEVEL_NOTE;
+    found(doctor->findings, demanded ? LEVEL_FAILURE : if_optional, "gpu", doctor->gpu.address,
           "no usable GPU%s: %s", demanded ? "" : ", so the CPU engine runs", why);
-    remedy(exam->findings,
+    remedy(doctor->findings,
            "the GPU engine needs a build with CUDA, NVIDIA's driver, and a GPU of compute "
            "capability 8.0 that drives no display; 'nvidia-smi -L' lists the GPUs%s",
            demanded ? ". With 'device: auto' it runs without one" : "");
 }
 
-void check_gpu_choice(struct exam *exam, struct device_request request) {
+void check_gpu_choice(struct doctor *doctor, struct device_request request) {
     if (request.kind == DEVICE_CPU) {
-        found(exam->findings, LEVEL_OK, "gpu", "", "none is needed, as the device is cpu");
+        found(doctor->findings, LEVEL_OK, "gpu", "", "none is needed, as the device is cpu");
         return;
     }
     struct vector gpus = {0};
     struct error why_not;
     if (!gpu_list(&gpus, &why_not))
-        list_from_pci(exam->topology, &why_not, &gpus);
+        list_from_pci(doctor->topology, &why_not, &gpus);
     else if (request.numbered)
         fail(&why_not, "there is no gpu:%u", request.number);
     bool nearest =
-        gpus_sort_nearest_first(exam->topology, &exam->sites, &gpus) && !request.numbered;
+        gpus_sort_nearest_first(doctor->topology, &doctor->sites, &gpus) && !request.numbered;
     const struct gpu_facts *gpu = pick(&gpus, request);
     if (gpu) {
-        exam->gpu = *gpu;
-        exam->gpu_on_pci = topology_find(exam->topology, gpu->address);
+        doctor->gpu = *gpu;
+        doctor->gpu_on_pci = topology_find(doctor->topology, gpu->address);
     }
     if (gpu && gpu->usable) {
-        exam->device.kind = DEVICE_GPU;
-        found(exam->findings, LEVEL_OK, "gpu", gpu->address, "gpu:%u, %s%s", gpu->number, gpu->name,
-              nearest ? ", the usable one nearest to the NICs" : "");
+        doctor->device.kind = DEVICE_GPU;
+        found(doctor->findings, LEVEL_OK, "gpu", gpu->address, "gpu:%u, %s%s", gpu->number,
+              gpu->name, nearest ? ", the usable one nearest to the NICs" : "");
     } else {
-        report_no_usable_gpu(exam, request, gpu ? gpu->why_not.text : why_not.text);
+        report_no_usable_gpu(doctor, request, gpu ? gpu->why_not.text : why_not.text);
     }
     vector_free(&gpus);
 }

@@ -2,44 +2,45 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
-static void check_node_of_nic(const struct exam *exam, const struct port_site *site, int chosen) {
-    int node = topology_node_of(exam->topology, site->nic);
+static void check_node_of_nic(const struct doctor *doctor, const struct port_site *site,
+                              int chosen) {
+    int node = topology_node_of(doctor->topology, site->nic);
     if (node == NO_NODE) {
-        found(exam->findings, LEVEL_UNKNOWN, "numa", port_site_name(site),
+        found(doctor->findings, LEVEL_UNKNOWN, "numa", port_site_name(site),
               "the firmware names no node for it");
-        remedy(exam->findings, "update the firmware, or place the daemon with numactl, or with "
-                               "CPUAffinity= and NUMAPolicy= in its unit");
+        remedy(doctor->findings, "update the firmware, or place the daemon with numactl, or with "
+                                 "CPUAffinity= and NUMAPolicy= in its unit");
     } else if (node != chosen) {
-        found(exam->findings, LEVEL_WARNING, "numa", port_site_name(site),
+        found(doctor->findings, LEVEL_WARNING, "numa", port_site_name(site),
               "it is on node %d, away from the threads and buffers", node);
-        remedy(exam->findings, "put all the NICs in slots of one CPU");
+        remedy(doctor->findings, "put all the NICs in slots of one CPU");
     }
 }
 
-void check_numa(const struct exam *exam, const struct placement *plan) {
-    struct findings *out = exam->findings;
-    u32 nodes = topology_node_count(exam->topology);
+void check_numa(const struct doctor *doctor, const struct placement *placement) {
+    struct findings *out = doctor->findings;
+    u32 nodes = topology_node_count(doctor->topology);
     if (nodes == 1)
         found(out, LEVEL_OK, "numa", "", "there is one node");
     if (nodes <= 1)
         return;
-    if (!plan->binds) {
-        found(out, LEVEL_OK, "numa", "", "the daemon uses %s", plan->anchor.text);
-    } else if (placement_has_room(plan)) {
-        found(out, LEVEL_OK, "numa", "", "the daemon uses %s, with %u CPU%s", plan->anchor.text,
-              plan->local_cpus, plural(plan->local_cpus));
+    if (!placement->binds) {
+        found(out, LEVEL_OK, "numa", "", "the daemon uses %s", placement->description.text);
+    } else if (placement_has_room(placement)) {
+        found(out, LEVEL_OK, "numa", "", "the daemon uses %s, with %u CPU%s",
+              placement->description.text, placement->local_cpus, plural(placement->local_cpus));
     } else {
         found(out, LEVEL_WARNING, "numa", "",
               "%s, has %u usable CPU%s for %u polling thread%s, so threads are not bound to it",
-              plan->anchor.text, plan->local_cpus, plural(plan->local_cpus), plan->threads,
-              plural(plan->threads));
+              placement->description.text, placement->local_cpus, plural(placement->local_cpus),
+              placement->threads, plural(placement->threads));
         remedy(out, "lower 'queues', or allow the daemon more of that node's CPUs");
     }
-    FOR_EACH_SITE (site, exam)
+    FOR_EACH_SITE (site, doctor)
         if (site->nic)
-            check_node_of_nic(exam, site, plan->node);
+            check_node_of_nic(doctor, site, placement->node);
 }
 
 // DPDK's pools are one piece, from one node and one size of page.
@@ -59,50 +60,51 @@ static size_t largest_free_piece(void) {
     return most;
 }
 
-static void check_driver_heap(const struct exam *exam) {
-    size_t mib = exam->sites.heap_spare_mib;
+static void check_driver_heap(const struct doctor *doctor) {
+    size_t mib = doctor->sites.heap_spare_mib;
     bool required = false;
-    FOR_EACH_SITE (site, exam) {
+    FOR_EACH_SITE (site, doctor) {
         required |= site->needs.hugepages;
         if (site->needs.heap_spare_mib && !site->needs.gpu_memory)
             mib += site->needs.buffer_bytes >> 20;
     }
     size_t free_mib = largest_free_piece() >> 20;
     enum level if_lacking = required ? LEVEL_FAILURE : LEVEL_NOTE;
-    found(exam->findings, free_mib >= mib ? LEVEL_OK : if_lacking, "hugepages", "",
+    found(doctor->findings, free_mib >= mib ? LEVEL_OK : if_lacking, "hugepages", "",
           "%zu MiB are free on one node, and DPDK %s at least %zu", free_mib,
           required ? "needs" : "would use", mib);
     if (free_mib < mib)
-        remedy(exam->findings, "run 'dpdk-hugepages.py -p 2M --reserve %zuM'",
+        remedy(doctor->findings, "run 'dpdk-hugepages.py -p 2M --reserve %zuM'",
                round_up(2 * mib, 256));
 }
 
-void check_hugepages(const struct exam *exam, const struct placement *plan) {
-    struct findings *out = exam->findings;
-    if (exam->sites.heap_spare_mib) {
-        check_driver_heap(exam);
+void check_hugepages(const struct doctor *doctor, const struct placement *placement) {
+    struct findings *out = doctor->findings;
+    if (doctor->sites.heap_spare_mib) {
+        check_driver_heap(doctor);
         return;
     }
     size_t wanted = 0;
-    FOR_EACH_SITE (site, exam)
+    FOR_EACH_SITE (site, doctor)
         wanted += site->needs.gpu_memory ? 0 : site->needs.buffer_bytes;
     wanted = round_up(wanted, HUGEPAGE_BYTES);
-    if (plan->hugepage_bytes >= wanted) {
+    if (placement->hugepage_bytes >= wanted) {
         found(out, LEVEL_OK, "hugepages", "",
               "%zu MiB are free, for %zu MiB of NIC buffers in host memory",
-              plan->hugepage_bytes >> 20, wanted >> 20);
+              placement->hugepage_bytes >> 20, wanted >> 20);
         return;
     }
     struct system_text modes = system_first_line("/sys/kernel/mm/transparent_hugepage/enabled");
     bool transparent = modes.length && !strstr(modes.text, "[never]");
     found(out, transparent ? LEVEL_NOTE : LEVEL_WARNING, "hugepages", "",
-          "%zu MiB are free, for %zu MiB of NIC buffers, which get %s", plan->hugepage_bytes >> 20,
-          wanted >> 20,
+          "%zu MiB are free, for %zu MiB of NIC buffers, which get %s",
+          placement->hugepage_bytes >> 20, wanted >> 20,
           transparent ? "transparent hugepages where Linux finds some" : "small pages");
     const char *folder =
-        plan->binds ? arena_format(&out->arena, "/sys/devices/system/node/node%d", plan->node)
-                    : "/sys/kernel/mm";
+        placement->binds
+            ? arena_format(&out->arena, "/sys/devices/system/node/node%d", placement->node)
+            : "/sys/kernel/mm";
     // Twice the least that they need leaves room for bounce buffers and rings.
     remedy(out, "add %zu to the number in %s/hugepages/hugepages-%dkB/nr_hugepages",
-           (2 * wanted - plan->hugepage_bytes) / HUGEPAGE_BYTES, folder, HUGEPAGE_BYTES >> 10);
+           (2 * wanted - placement->hugepage_bytes) / HUGEPAGE_BYTES, folder, HUGEPAGE_BYTES >> 10);
 }

@@ -2,7 +2,7 @@
 #include <net/if_arp.h>
 #include <unistd.h>
 
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 static bool interface_fits(struct findings *out, const struct port_site *site) {
     const char *name = site->port->interface;
@@ -30,10 +30,10 @@ static bool interface_fits(struct findings *out, const struct port_site *site) {
     return false;
 }
 
-void check_port(const struct exam *exam, const struct port_site *site) {
+void check_port(const struct doctor *doctor, const struct port_site *site) {
     const struct driver *driver = site->port->driver;
-    if (site->port->interface && !interface_fits(exam->findings, site))
+    if (site->port->interface && !interface_fits(doctor->findings, site))
         return;
     if (driver->diagnose)
-        driver->diagnose(site->port, &site->needs, exam->findings);
+        driver->diagnose(site->port, &site->needs, doctor->findings);
 }

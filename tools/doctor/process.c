@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 static struct system_text effective_capabilities(void) {
     return system_field("/proc/self/status", "CapEff:");
@@ -13,11 +13,11 @@ bool process_has_capability(u32 capability) {
     return strtoull(effective_capabilities().text, NULL, 16) >> capability & 1;
 }
 
-static void check_capabilities(const struct exam *exam) {
-    struct findings *out = exam->findings;
+static void check_capabilities(const struct doctor *doctor) {
+    struct findings *out = doctor->findings;
     bool bpf = false;
     bool interfaces = false;
-    FOR_EACH_SITE (site, exam) {
+    FOR_EACH_SITE (site, doctor) {
         bpf |= site->needs.loads_bpf;
         interfaces |= site->needs.net_capabilities;
     }
@@ -40,10 +40,10 @@ static void check_capabilities(const struct exam *exam) {
     }
 }
 
-static void check_locked_memory(const struct exam *exam) {
-    struct findings *out = exam->findings;
+static void check_locked_memory(const struct doctor *doctor) {
+    struct findings *out = doctor->findings;
     size_t needed = 0;
-    FOR_EACH_SITE (site, exam)
+    FOR_EACH_SITE (site, doctor)
         needed += site->needs.pins_buffers ? site->needs.buffer_bytes : 0;
     struct system_text limit = system_field("/proc/self/limits", "Max locked memory");
     u64 bytes = strtoull(limit.text, NULL, 10);
@@ -61,7 +61,7 @@ static void check_locked_memory(const struct exam *exam) {
         remedy(out, "give the daemon CAP_IPC_LOCK, 'ulimit -l unlimited' or LimitMEMLOCK=infinity");
 }
 
-void check_privileges(const struct exam *exam) {
-    check_capabilities(exam);
-    check_locked_memory(exam);
+void check_privileges(const struct doctor *doctor) {
+    check_capabilities(doctor);
+    check_locked_memory(doctor);
 }

@@ -1,5 +1,5 @@
-// A thread that feeds one queue, and notes by the host's TAI clock when its send ring's producer
-// index moves. It does little between two looks, since their distance limits what it can tell.
+// A thread that feeds one queue, and notes by the host's TAI clock when the send ring's producer
+// index moves. It does little between polls, since their interval limits its precision.
 #pragma once
 
 #include <stdatomic.h>
@@ -9,34 +9,34 @@
 #include "kernels/abi/schedule_options.h"
 #include "tools/bench/quantiles.h"
 
-enum { WATCHER_FRAMES = 4096, WATCHER_TX_SLOTS = 8192 };
+enum { POLLER_FRAMES = 4096, POLLER_TX_SLOTS = 8192 };
 
-struct sighting {
+struct observation {
     u32 producer;
-    u64 time_ns, since_last_look_ns;
+    u64 time_ns, since_last_poll_ns;
 };
 
-struct timing_tally {
+struct timing_stats {
     u64 offered, lost, sent;
     u64 early;    // seen before their time
     u64 off_slot; // with a time that is no boundary of the period
     struct histogram error, uncertainty;
 };
 
-struct __attribute__((aligned(128))) watcher {
+struct __attribute__((aligned(128))) tx_poller {
     struct host_end end;
-    struct plain_descriptor frames[WATCHER_FRAMES];
+    struct plain_descriptor frames[POLLER_FRAMES];
     const struct schedule_options *slots; // NULL unless every time must be one of its boundaries
     u64 offered, returned;
 
-    // Of one trial.
+    // These belong to one trial.
     struct thread thread;
     double interval_ns; // between two frames; 0 for as fast as they are taken
     u64 start_ns, duration_ns;
-    struct timing_tally tally;
-    u32 seen, first_sighting, next_sighting;
-    struct sighting sightings[WATCHER_TX_SLOTS];
+    struct timing_stats stats;
+    u32 seen, first_observation, next_observation;
+    struct observation observations[POLLER_TX_SLOTS];
 };
 
 // The thread's body. It goes on for a while after the last offer, to see the rest leave.
-void *watcher_run(void *watcher);
+void *tx_poller_run(void *poller);

@@ -17,5 +17,6 @@ bool runtime_socket_address(const char *directory, const char *name, struct sock
 // Creates the directory if need be, and returns a descriptor that keeps other daemons out, or -1.
 int runtime_dir_claim(const char *directory, struct error *error);
 
-// In a claimed directory, where any socket of that name is a dead daemon's. Returns -1 on failure.
+// Replaces any socket of that name, which in a claimed directory is a dead daemon's. Returns -1 on
+// failure.
 int runtime_socket_listen(const struct sockaddr_un *address, mode_t mode, struct error *error);

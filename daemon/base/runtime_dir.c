@@ -1,4 +1,4 @@
-#include "daemon/supervisor/runtime_dir.h"
+#include "daemon/base/runtime_dir.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "daemon/supervisor/timer.h"
+#include "daemon/base/loop_timer.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-// A timer of the supervisor's loop that fires once for each time that it is set.
+// A one-shot timer in an sd-event loop.
 #pragma once
 
 #include <systemd/sd-event.h>

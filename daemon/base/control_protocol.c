@@ -1,13 +1,44 @@
+#include "daemon/base/control_protocol.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/supervisor/control.h"
-#include "daemon/supervisor/runtime_dir.h"
+#include "daemon/base/memory.h"
+#include "daemon/base/runtime_dir.h"
+#include "daemon/base/words.h"
 
-enum { PATIENCE_S = 120 };
+enum { TIMEOUT_S = 120 };
+
+// A path in a message need not be UTF-8, which Jansson insists on.
+static json_t *message_json(const char *message) {
+    json_t *string = json_string(message);
+    struct error ascii;
+    snprintf(ascii.text, sizeof ascii.text, "%s", message);
+    for (char *at = ascii.text; *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    return string ? string : json_string(ascii.text);
+}
+
+void control_answer(int client, enum exit_status status, const char *const *messages) {
+    json_t *list = json_array();
+    for (; *messages; messages++)
+        json_array_append_new(list, message_json(*messages));
+    json_t *answer = json_pack("{s:i, s:o}", "status", status, "messages", list);
+    char *text = json_dumps(answer, JSON_COMPACT);
+    if (text && send(client, text, strlen(text), MSG_NOSIGNAL) > 0)
+        send(client, "\n", 1, MSG_NOSIGNAL);
+    free(text);
+    json_decref(answer);
+}
+
+void control_refuse(int client, enum exit_status status, const char *message) {
+    control_answer(client, status, WORDS(message));
+    close(client);
+}
 
 static bool reach(int fd, const char *runtime_dir, struct error *error) {
     struct sockaddr_un address;
@@ -18,26 +49,26 @@ static bool reach(int fd, const char *runtime_dir, struct error *error) {
                 errno == EACCES ? "only the daemon's user and root may" : "is gpuwire running?");
 }
 
-static void set_patience(int fd, time_t seconds) {
+static void set_timeout(int fd, time_t seconds) {
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){seconds}, sizeof(struct timeval));
 }
 
-// A byte at a time, so that nothing after the line is taken.
+// Reads the answer a byte at a time, to leave what follows the line in the socket.
 static json_t *exchange(int fd, const json_t *request, struct error *error) {
     struct vector line = {0};
     char byte = 0;
     errno = 0;
-    set_patience(fd, PATIENCE_S);
+    set_timeout(fd, TIMEOUT_S);
     if (json_dumpfd(request, fd, JSON_COMPACT) == 0)
         send(fd, "\n", 1, MSG_NOSIGNAL);
     while (byte != '\n' && recv(fd, &byte, 1, 0) == 1)
         vector_append(&line, &byte, 1);
     bool late = errno == EAGAIN;
-    set_patience(fd, 0);
+    set_timeout(fd, 0);
     json_t *answer = line.length ? json_loadb(line.data, line.length, 0, NULL) : NULL;
     vector_free(&line);
     if (!answer && late)
-        fail(error, "the daemon has not answered in %d s", PATIENCE_S);
+        fail(error, "the daemon has not answered in %d s", TIMEOUT_S);
     else if (!answer)
         fail(error, "the daemon hung up without an answer");
     return answer;
@@ -53,10 +84,10 @@ int control_ask(const char *runtime_dir, const json_t *request, int *connection)
     json_t *answer = reach(fd, runtime_dir, &error) ? exchange(fd, request, &error) : NULL;
     int status = answer ? (int)json_integer_value(json_object_get(answer, "status"))
                         : report(&error, EXIT_RUNTIME);
-    size_t i;
     json_t *message;
-    json_array_foreach(json_object_get(answer, "messages"), i, message) if (json_is_string(message))
-        log_info("%s", json_string_value(message));
+    for (size_t i = 0; (message = json_array_get(json_object_get(answer, "messages"), i)); i++)
+        if (json_is_string(message))
+            log_info("%s", json_string_value(message));
     json_decref(answer);
     if (connection && status == EXIT_OK)
         *connection = fd;

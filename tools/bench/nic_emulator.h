@@ -1,0 +1,160 @@
+// The NIC's side of one ConnectX queue, for the benchmark: it copies frames into the posted
+// buffers, writes CQEs, and completes sends. It checks nothing and sends nothing.
+#pragma once
+
+#include "gpuwire/device/mlx5_layout.h"
+#include "tools/bench/histogram.h"
+#include "tools/bench/pace.h"
+
+struct source_frame {
+    u64 bytes; // the frame's address, aligned to 16 bytes
+    u64 length;
+};
+
+// One queue's parameters and results. It is in host memory, which the emulator touches only at the
+// start and the end of a trial.
+struct nic_play {
+    struct mlx5_queue queue; // the worker's view, for its addresses
+    const struct source_frame *frames;
+    u32 frame_count;
+    u64 *due_ns;                             // for each buffer, when its CQE was written
+    struct histogram *latency, *latency_out; // beside the queue, and in host memory
+    bool time_returns;
+
+    u32 cursor;
+    u64 offered, returned, sent, send_completions; // since the start
+
+    struct pace pace;
+    u64 bytes, elapsed_ns; // in this trial
+    bool stalled;
+};
+
+struct nic_emulator {
+    struct nic_play job;
+    u64 start_ns, now_ns, progress_ns, delivered_ns;
+    struct offer offer;
+    u32 sends, returns;
+    u32 bytes;
+    bool finished;
+    u32 sums[BATCH_SIZE];
+};
+
+enum { EMULATOR_STALL_S = 5 };
+
+DEVICE u64 *emulator_due(const struct nic_play *job, u64 index) {
+    return &job->due_ns[index & job->queue.rx.cq.mask];
+}
+
+DEVICE void emulator_time(const struct nic_emulator *emulator, u64 buffer_index) {
+    u64 due = *emulator_due(&emulator->job, buffer_index);
+    histogram_add(emulator->job.latency, emulator->now_ns > due ? emulator->now_ns - due : 0);
+}
+
+// The leader reads the doorbell records, and then the clock.
+DEVICE void emulator_poll(struct nic_emulator *emulator) {
+    struct nic_play *job = &emulator->job;
+    u32 slots = job->queue.rx.cq.mask + 1;
+    u32 posted = big_endian_32(sys_load(&job->queue.rx.record[RECORD_RECEIVE]));
+    u32 rung = big_endian_32(sys_load(&job->queue.tx.record[RECORD_SEND]));
+    emulator->returns = (posted - slots - (u32)job->returned) & 0xffff;
+    emulator->sends = min_u32((rung - (u32)job->sent) & 0xffff, BATCH_SIZE);
+    sys_acquire_fence();
+    emulator->now_ns = clock_wall_ns() - emulator->start_ns;
+
+    u32 held = (u32)(job->offered - job->returned) - emulator->returns;
+    emulator->offer = pace_next(&job->pace, emulator->now_ns, slots - held, BATCH_SIZE,
+                                job->frame_count - job->cursor, job->frame_count);
+    if (emulator->returns || !held)
+        emulator->progress_ns = emulator->now_ns;
+    job->stalled = emulator->now_ns - emulator->progress_ns > EMULATOR_STALL_S * 1000000000ULL;
+    emulator->finished = (!emulator->offer.more && !held) || job->stalled;
+}
+
+// The last vec16 goes last, in one store, as the NIC's does.
+DEVICE void emulator_complete(const struct completion_queue *cq, u64 index, u32 opcode, u64 wqe) {
+    u32 owner = (index & (cq->mask + 1)) != 0;
+    struct vec16 last = {0, big_endian_pair(0, ((u32)wqe & 0xffff) << 16 | opcode << 4 | owner)};
+    sys_store_vec16(&cq->entries[index & cq->mask].time, last);
+}
+
+// Returns the number of CQEs written.
+DEVICE u32 emulator_take_sends(struct nic_emulator *emulator) {
+    const struct nic_play *job = &emulator->job;
+    const struct mlx5_sender *tx = &job->queue.tx;
+    FOR_EACH_THREAD(i, emulator->sends) {
+        const struct vec16 *wqe = tx->blocks[(job->sent + i) & tx->cq.mask].segments;
+        u64 buffer = big_endian_64(sys_load_u64(&wqe[2].high));
+        emulator->sums[i] =
+            (sys_load_u64(&wqe[0].high) >> 8 * (WQE_FLAGS_BYTE - 8) & WQE_SIGNALLED) != 0;
+        if (!job->time_returns)
+            emulator_time(emulator, (buffer - job->queue.rx.buffers) >> job->queue.rx.buffer_shift);
+    }
+    u32 total = block_prefix_sum(emulator->sums, emulator->sends);
+    FOR_EACH_THREAD(i, emulator->sends)
+    if ((i + 1 < emulator->sends ? emulator->sums[i + 1] : total) != emulator->sums[i])
+        emulator_complete(&tx->cq, job->send_completions + emulator->sums[i], CQE_SENT,
+                          job->sent + i);
+    return total;
+}
+
+DEVICE void emulator_deliver(struct nic_emulator *emulator) {
+    const struct nic_play *job = &emulator->job;
+    const struct mlx5_receiver *rx = &job->queue.rx;
+    u32 count = emulator->offer.count;
+    struct tile tile =
+        tile_of_width(max_u32(tile_for_each_of(count).width, min_u32(4, TILE_MAX_WIDTH)));
+    FOR_EACH_TILE(tile, i, count) {
+        struct source_frame frame = job->frames[(job->cursor + i) % job->frame_count];
+        u64 slot = (job->offered + i) & rx->cq.mask;
+        struct vec16 *buffer = (struct vec16 *)(rx->buffers + (slot << rx->buffer_shift));
+        for (u32 g = tile.lane; g * VEC16_BYTES < frame.length; g += tile.width)
+            sys_store_vec16(buffer + g, ((const struct vec16 *)frame.bytes)[g]);
+        if (tile_is_leader(tile)) {
+            rx->cq.entries[slot].byte_count = big_endian_32((u32)frame.length);
+            block_atomic_add(&emulator->bytes, (u32)frame.length);
+        }
+    }
+    dev_release_fence();
+    if (thread_is_leader())
+        emulator->delivered_ns = clock_wall_ns() - emulator->start_ns;
+    block_sync();
+    FOR_EACH_THREAD(i, count) {
+        emulator_complete(&rx->cq, job->offered + i, CQE_RECEIVED, job->offered + i);
+        *emulator_due(job, job->offered + i) = emulator->delivered_ns;
+    }
+}
+
+// Every thread of the block calls it, with `job` set and the rest of the struct zeroed.
+DEVICE void emulator_run(struct nic_emulator *emulator) {
+    struct nic_play *job = &emulator->job;
+    if (thread_is_leader())
+        emulator->start_ns = clock_wall_ns();
+    for (bool finished = false; !finished;) {
+        if (thread_is_leader())
+            emulator_poll(emulator);
+        block_sync();
+        finished = emulator->finished;
+        u32 completions = emulator->sends ? emulator_take_sends(emulator) : 0;
+        FOR_EACH_THREAD(i, job->time_returns ? emulator->returns : 0)
+        emulator_time(emulator, job->returned + i);
+        block_sync();
+        if (emulator->offer.count)
+            emulator_deliver(emulator);
+        block_sync();
+        if (thread_is_leader()) {
+            job->cursor = (job->cursor + emulator->offer.count) % job->frame_count;
+            job->offered += emulator->offer.count;
+            job->returned += emulator->returns;
+            job->sent += emulator->sends;
+            job->send_completions += completions;
+            job->bytes += emulator->bytes;
+            job->elapsed_ns = emulator->now_ns;
+            emulator->bytes = 0;
+        }
+    }
+    FOR_EACH_THREAD(i, HISTOGRAM_BUCKETS) {
+        job->latency_out->counts[i] = counter_read(&job->latency->counts[i]);
+        job->latency->counts[i] = 0;
+    }
+    block_sync();
+}

@@ -1,0 +1,33 @@
+// The doctor's checks, and the state that they share.
+#pragma once
+
+#include "daemon/base/findings.h"
+#include "daemon/base/system.h"
+#include "daemon/topology/placement.h"
+
+struct doctor {
+    struct findings *findings;
+    hwloc_topology_t topology;
+    struct device device; // what `run` would choose; only its kind and layout are set
+    struct port_sites sites;
+    struct gpu_facts gpu; // the GPU to check, usable or not; its address is empty if there is none
+    hwloc_obj_t gpu_on_pci;
+};
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `site` is being declared
+#define FOR_EACH_SITE(site, doctor)                          \
+    for (const struct port_site *site = (doctor)->sites.all; \
+         site < (doctor)->sites.all + (doctor)->sites.count; site++)
+// NOLINTEND(bugprone-macro-parentheses)
+
+// Sets `device.kind`, `gpu` and `gpu_on_pci`.
+void check_gpu_choice(struct doctor *doctor, struct device_request request);
+void check_gpu_access(const struct doctor *doctor);
+void check_port(const struct doctor *doctor, const struct port_site *site);
+void check_pcie(const struct doctor *doctor);
+void check_numa(const struct doctor *doctor, const struct placement *placement);
+void check_hugepages(const struct doctor *doctor, const struct placement *placement);
+void check_privileges(const struct doctor *doctor);
+void check_files(const struct doctor *doctor, const struct spec *spec);
+
+bool process_has_capability(u32 capability);
