@@ -30,7 +30,7 @@ LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) $(CUDA_LIBRARIES) -pthread
 
 CUDA_KERNELS := $(shell find kernels tools -name '*.cu')
 CUDA_SOURCES := $(wildcard daemon/engine/cuda/*.c lib/cuda/*.c)
-SOURCES := $(filter-out tools/cli/% %/without_cuda.c $(CUDA_SOURCES), \
+SOURCES := $(filter-out tools/cli/% tools/schema/% %/without_cuda.c $(CUDA_SOURCES), \
                         $(sort $(shell find daemon lib tools -name '*.c')))
 ifneq ($(NVCC),)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
@@ -168,6 +168,15 @@ clean:
 $(BUILD)/gpuwire: $(CLI_OBJECTS) $(OBJECTS)
 	@echo "  LINK  $@"
 	@$(LINK)
+
+.PHONY: schema
+schema: $(BUILD)/write-schema
+	$< >config/gpuwire.schema.json
+
+programs: $(BUILD)/write-schema
+$(BUILD)/write-schema: $(BUILD)/objects/tools/schema/main.c.o $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(LINK) -s
 
 $(BUILD)/tests/%: $(BUILD)/objects/tests/unit/%.c.o $(UNIT_SUPPORT) $(OBJECTS)
 	@mkdir -p $(@D)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/memory_guard.h"
+#include "daemon/base/threads.h"
 #include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
 
@@ -59,40 +60,74 @@ static void add_fixed_counters(struct builder *builder) {
     }
 }
 
-// Reads everything but the stages, and returns the match in words.
-static const char *compile_head(struct builder *builder, u32 index, const struct node *node) {
-    struct reader *reader = builder->reader;
-    struct spec *spec = builder->spec;
-    struct pipeline_names *names = &spec->pipelines[index];
-    read_keys(reader, node, "a pipeline", WORDS("name", "from", "match", "on_malformed", "stages"),
-              NULL);
-    const struct node *name = read_required(reader, node, "name", "a pipeline");
-    names->name = read_name(reader, name, "a pipeline's name");
-    names->from =
-        read_port(reader, spec, read_required(reader, node, "from", "a pipeline"), "from");
-    read_keys(reader, node_get(node, "match"), "match", match_keys, NULL);
-    for (u32 i = 0; i < index && !reader->failed; i++)
-        if (strcmp(spec->pipelines[i].name, names->name) == 0)
-            reader_fail(reader, name->place, "two pipelines are named '%s'", names->name);
-    if (reader->failed)
-        return NULL;
+// All of a pipeline but its stages.
+struct pipeline_head {
+    const char *name;
+    u32 from;
+    struct pipeline table;
+    const char *conditions; // the match in words, for the plan
+};
 
-    struct port_spec *port = &spec->ports[names->from];
-    if (port->takes_all)
-        reader_warn(reader, node->place,
+static void check_name(const struct option_value *value) {
+    const struct spec *spec = ((struct builder *)value->context)->spec;
+    for (u32 i = 0; i < spec->pipeline_count; i++)
+        if (strcmp(spec->pipelines[i].name, value->node->text) == 0)
+            reader_fail(value->reader, value->node->place, "two pipelines are named '%s'",
+                        value->node->text);
+}
+
+static void read_from(const struct option_value *value) {
+    const struct spec *spec = ((struct builder *)value->context)->spec;
+    struct pipeline_head *head = value->target;
+    head->from = read_port(value, spec);
+    if (spec->ports[head->from].takes_all)
+        reader_warn(value->reader, value->map->place,
                     "pipeline '%s' is never reached: an earlier one takes everything from '%s'",
-                    names->name, port->name);
-    const char *words = "";
-    struct pipeline pipeline = {
-        .match = match_compile(builder, node_get(node, "match"), &words),
-        .counter = builder_add_counter(builder, (struct sample){&pipeline_metric, {names->name}}),
-        .pass_malformed = read_choice(reader, node, "on_malformed", WORDS("drop", "pass"), 0),
-    };
-    port->takes_all |= !pipeline.match;
-    builder_program(builder)->pipelines[index] = pipeline;
-    struct program_port *from = &builder_program(builder)->ports[names->from];
+                    head->name, spec->ports[head->from].name);
+}
+
+static void read_match(const struct option_value *value) {
+    struct pipeline_head *head = value->target;
+    head->table.match = match_compile(value->context, value->node, &head->conditions);
+}
+
+const struct config_option pipeline_options[] = {
+    OPTION("name", "Unique. It appears in verdicts and metrics.", .type = OPTION_NAME,
+           INTO(struct pipeline_head, name), .required = true, .read = check_name,
+           .example = "inbound"),
+    OPTION("from", "The name of the port that it takes packets from.", .type = OPTION_TEXT,
+           .required = true, .read = read_from, .example = "outside"),
+    OPTION("match", "Which packets; by default all. Keys combine with AND.", MAP(match_options),
+           .read = read_match),
+    OPTION("on_malformed", "For a malformed packet that it takes.", CHOICE("drop", "pass"),
+           INTO(struct pipeline_head, table.pass_malformed)),
+    OPTION("stages", "A list that ends in forward or drop.",
+           LIST_OF(OPTION("stage", NULL, .schema = JSON("$ref": "#/definitions/stage"))), .least = 1,
+                   .most = MAX_STAGES, .required = true,
+                   .example = JSON(["drop"])), {0},
+};
+
+const struct config_option stage_options[] = {
+    OPTION("enforce", ENFORCE_HELP, BOOLEAN, INTO(struct stage_build, enforce), .fallback = "true"),
+    {0},
+};
+
+// Adds a pipeline without its stages, and returns its match in words.
+static const char *compile_head(struct builder *builder, const struct node *node) {
+    struct spec *spec = builder->spec;
+    struct pipeline_head head = {.conditions = ""};
+    options_check_keys(builder->reader, node, "a pipeline", pipeline_options);
+    options_read(builder->reader, node, "a pipeline", pipeline_options, &head, builder);
+
+    u32 index = spec->pipeline_count++;
+    spec->pipelines[index] = (struct pipeline_names){.name = head.name, .from = head.from};
+    spec->ports[head.from].takes_all |= !head.table.match;
+    head.table.counter =
+        builder_add_counter(builder, (struct sample){&pipeline_metric, {head.name}});
+    builder_program(builder)->pipelines[index] = head.table;
+    struct program_port *from = &builder_program(builder)->ports[head.from];
     from->pipelines[from->pipeline_count++] = index;
-    return words;
+    return head.conditions;
 }
 
 // A stage is written as its name, or as a map from its name to its options.
@@ -144,21 +179,23 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
     if (kind < 0)
         return false;
     const struct stage_type *type = builder->stage_types[kind];
-    struct node no_options = {NODE_EMPTY, node->place};
-    read_keys(reader, options, type->name, type->keys, WORDS("enforce"));
-
-    struct stage_build build = {builder,
-                                options ? options : &no_options,
-                                pipeline,
-                                &pipeline->stages[index],
-                                pipeline - builder->spec->pipelines,
-                                index};
-    stage->kind = build.kind = (u32)kind;
-    stage->enforce = build.enforce = read_bool(reader, options, "enforce", true);
+    struct node no_options = {.kind = NODE_EMPTY, .place = node->place};
+    struct stage_build build = {.builder = builder,
+                                .type = type,
+                                .kind = kind,
+                                .options = options ? options : &no_options,
+                                .pipeline = pipeline,
+                                .names = &pipeline->stages[index],
+                                .pipeline_index = pipeline - builder->spec->pipelines,
+                                .index = index};
+    options_check_keys(reader, options, type->name,
+                       OPTION_TABLE(INCLUDE(type->options), INCLUDE(stage_options)));
+    options_read(reader, options, type->name, stage_options, &build, NULL);
+    *stage = (struct stage){.kind = kind, .enforce = build.enforce};
     build.names->label = stage_label(builder, stages, index);
     stage->would_counter = stage_add_counter(&build, &would_metric, NULL);
     fprintf(builder->plan, "  %u. %s%s", index + 1, type->name, stage->enforce ? "" : " (dry run)");
-    if (!reader->failed)
+    if (!reader->failed && type->build)
         stage->options = type->build(&build);
     fputc('\n', builder->plan);
     return type->decides && stage->enforce;
@@ -167,7 +204,7 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
 static void compile_stages(struct builder *builder, u32 index, const struct node *pipeline) {
     struct reader *reader = builder->reader;
     struct pipeline_names *names = &builder->spec->pipelines[index];
-    const struct node *list = read_required(reader, pipeline, "stages", "a pipeline");
+    const struct node *list = node_get(pipeline, "stages");
     u32 count = read_list(reader, list, "stages");
     if (count > MAX_STAGES)
         reader_fail(reader, list->place, "a pipeline has at most %d stages, but this one has %u",
@@ -206,9 +243,8 @@ static void compile_pipelines(struct builder *builder, const struct node *pipeli
     // The matches go first, so that the XDP program needs only the start of the tables.
     const char *matches[MAX_PIPELINES] = {0};
     for (u32 i = 0; i < count && !reader->failed; i++)
-        matches[i] = compile_head(builder, i, pipelines->items[i]);
+        matches[i] = compile_head(builder, pipelines->items[i]);
     spec->steering_bytes = builder->bytes.length;
-    spec->pipeline_count = count;
 
     for (u32 i = 0; i < count && !reader->failed; i++) {
         fprintf(builder->plan, "pipeline %s: from %s, %s%s\n", spec->pipelines[i].name,
@@ -244,7 +280,7 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
         .reader = reader, .spec = spec, .stage_types = stage_types, .plan = plan.stream};
     builder_add(&builder, NULL, sizeof(struct program));
     builder_program(&builder)->flow_capacity = spec->flows;
-    builder_program(&builder)->flow_timeout_s = spec->flow_timeout_s;
+    builder_program(&builder)->flow_timeout_s = spec->flow_timeout_ns / NS_PER_S;
     add_fixed_counters(&builder);
     compile_pipelines(&builder, pipelines);
     describe_audit(&spec->taps, builder.plan);

@@ -10,21 +10,8 @@
 #include "daemon/config/values.h"
 #include "kernels/util/text.h"
 
-const char *const match_keys[MATCH_KEY_COUNT + 1] = {
-    [MATCH_PROTOCOL] = "protocol",
-    [MATCH_SRC] = "src",
-    [MATCH_DST] = "dst",
-    [MATCH_SRC_PORT] = "src_port",
-    [MATCH_DST_PORT] = "dst_port",
-    [MATCH_VLAN] = "vlan",
-    [MATCH_ETHERTYPE] = "ethertype",
-    [MATCH_TCP_FLAGS] = "tcp_flags",
-    [MATCH_FRAGMENT] = "fragment",
-    [MATCH_ICMP_TYPE] = "icmp_type",
-};
-
 struct ranges {
-    const char *key;
+    const struct config_option *option;
     struct vector narrow, ipv6; // of struct range
 };
 
@@ -34,7 +21,7 @@ static void add_range(struct ranges *ranges, u64 first, u64 last) {
 }
 
 // Reads "N" or "N-M", and returns whether it is within bounds.
-static bool take_numbers(struct ranges *ranges, const char *text, u64 least, u64 most) {
+static bool take_numbers(struct ranges *ranges, const char *text) {
     char first_text[24];
     char last_text[24];
     int end = 0;
@@ -43,37 +30,30 @@ static bool take_numbers(struct ranges *ranges, const char *text, u64 least, u64
     u64 first;
     u64 last;
     if (!parse_number(end ? first_text : text, &first) ||
-        !parse_number(end ? last_text : text, &last) || first < least || last < first ||
-        last > most)
+        !parse_number(end ? last_text : text, &last) || first < ranges->option->least ||
+        last < first || last > ranges->option->most)
         return false;
     add_range(ranges, first, last);
     return true;
 }
 
-static void fail_value(struct reader *reader, const struct node *value, const struct ranges *ranges,
-                       const char *const *names, const char *numbers) {
-    reader_fail(reader, value->place,
-                "%s cannot be %s; %sallowed: %s%sa number or a rising range within %s, without "
-                "leading zeros",
-                ranges->key, quoted(value->text).text, suggestion(value->text, names).text,
-                alternatives(names).text, names[0] ? ", or " : "", numbers);
-}
-
-static void take_protocol(struct reader *reader, const struct node *value, void *ranges) {
-    const char *names[32] = {0};
-    size_t count = 0;
-    for (u32 protocol = 0; protocol <= 0xff; protocol++) {
-        const char *name = protocol_name(protocol);
-        if (!name)
-            continue;
-        names[count++] = name;
-        if (strcasecmp(name, value->text) == 0) {
-            add_range(ranges, protocol, protocol);
-            return;
-        }
-    }
-    if (!take_numbers(ranges, value->text, 0, 0xff))
-        fail_value(reader, value, ranges, names, "0-255");
+// Takes one of the key's names, a number or a range.
+static void take_value(struct reader *reader, const struct node *value, void *context) {
+    struct ranges *ranges = context;
+    const struct config_option *option = ranges->option;
+    const char *const *names = option->words ? option->words : WORDS(NULL);
+    int index = option->numbers ? word_index(value->text, names) : -1;
+    if (index >= 0)
+        add_range(ranges, option->numbers[index], option->numbers[index]);
+    else if (!take_numbers(ranges, value->text))
+        reader_fail(reader, value->place,
+                    "%s cannot be %s; %sallowed: %s%sa number or a rising range within %s, without "
+                    "leading zeros",
+                    option->name, quoted(value->text).text, suggestion(value->text, names).text,
+                    alternatives(names).text, names[0] ? ", or " : "",
+                    option->least ? arena_format(reader->arena, "0x%04llx-0x%04llx", option->least,
+                                                 option->most)
+                                  : arena_format(reader->arena, "0-%llu", option->most));
 }
 
 static void take_address(struct reader *reader, const struct node *value, void *context) {
@@ -84,35 +64,15 @@ static void take_address(struct reader *reader, const struct node *value, void *
                       sizeof prefix.range);
 }
 
-static void take_port(struct reader *reader, const struct node *value, void *ranges) {
-    if (!take_numbers(ranges, value->text, 0, 0xffff))
-        fail_value(reader, value, ranges, (const char *const[]){NULL}, "0-65535");
-}
-
-static void take_vlan(struct reader *reader, const struct node *value, void *ranges) {
-    if (strcasecmp(value->text, "none") == 0)
-        add_range(ranges, VLAN_NONE, VLAN_NONE);
-    else if (!take_numbers(ranges, value->text, 0, VLAN_NONE - 1))
-        fail_value(reader, value, ranges, WORDS("none"), "0-4095");
-}
-
 static void take_ethertype(struct reader *reader, const struct node *value, void *ranges) {
-    const char *const *names =
-        WORDS("ipv4", "ipv6", "arp", "mpls", "pppoe", "lldp", "ptp", "ecpri");
-    static const u32 types[] = {TYPE_IPV4,  TYPE_IPV6, 0x0806, TYPE_MPLS,
-                                TYPE_PPPOE, 0x88cc,    0x88f7, 0xaefe};
-    int index = word_index(value->text, names);
     u64 number;
     u32 type = parse_number(value->text, &number) && number <= 0xffff ? number : 0;
-    if (index >= 0)
-        add_range(ranges, types[index], types[index]);
-    else if (type == TYPE_VLAN || type == TYPE_QINQ || type == TYPE_QINQ_9100)
+    if (type == TYPE_VLAN || type == TYPE_QINQ || type == TYPE_QINQ_9100)
         reader_fail(reader, value->place,
                     "ethertype is the type after the tags, so %s never matches; use 'vlan'",
                     quoted(value->text).text);
-    else if (!take_numbers(ranges, value->text, TYPE_LOWEST, 0xffff))
-        fail_value(reader, value, ranges, names, "0x0600-0xffff");
-    else if (fixed_tag_length(type))
+    take_value(reader, value, ranges);
+    if (!reader->failed && fixed_tag_length(type))
         reader_warn(reader, value->place,
                     "ethertype is the type after the tags, and %s is a tag, so it never matches",
                     quoted(value->text).text);
@@ -137,29 +97,69 @@ static void take_icmp_type(struct reader *reader, const struct node *value, void
             add_range(ranges, type->ipv4, type->ipv4);
         if (type->ipv6 != NO_ICMP_TYPE)
             vector_append(&ranges->ipv6, &ipv6, sizeof ipv6);
-    } else if (take_numbers(ranges, value->text, 0, 0xff)) {
-        const struct range *end =
-            (struct range *)ranges->narrow.data + VECTOR_COUNT(&ranges->narrow, struct range);
-        vector_append(&ranges->ipv6, end - 1, sizeof *end);
-    } else {
-        fail_value(reader, value, ranges, icmp_type_names, "0-255");
+        return;
     }
+    size_t before = ranges->narrow.length;
+    take_value(reader, value, ranges);
+    if (ranges->narrow.length > before)
+        vector_append(&ranges->ipv6, (char *)ranges->narrow.data + before, sizeof(struct range));
 }
+
+// In the order of their bits.
+#define FLAG(key, name) OPTION(key, "Whether " name " is set.", BOOLEAN)
+static const struct config_option tcp_flags[] = {
+    FLAG("fin", "FIN"), FLAG("syn", "SYN"), FLAG("rst", "RST"),
+    FLAG("psh", "PSH"), FLAG("ack", "ACK"), FLAG("urg", "URG"),
+    FLAG("ece", "ECE"), FLAG("cwr", "CWR"), {0}};
+
+#define KEY(key, help, taker, ...) OPTION(key, help, .many = true, .take = (taker), __VA_ARGS__)
+const struct config_option match_options[MATCH_KEY_COUNT + 1] = {
+    [MATCH_PROTOCOL] = KEY("protocol", "The IP protocol: a name, a number or a range.", take_value,
+                           NUMBER(0, 0xff), .words = protocol_names, .numbers = protocol_numbers),
+    [MATCH_SRC] =
+        KEY("src", "The source: an IP address, a prefix or a range.", take_address, ADDRESS),
+    [MATCH_DST] =
+        KEY("dst", "The destination: an IP address, a prefix or a range.", take_address, ADDRESS),
+    [MATCH_SRC_PORT] = KEY("src_port", "The TCP or UDP source port, or a range such as 8000-8099.",
+                           take_value, NUMBER(0, 0xffff)),
+    [MATCH_DST_PORT] =
+        KEY("dst_port", "The TCP or UDP destination port, or a range such as 8000-8099.",
+            take_value, NUMBER(0, 0xffff)),
+    [MATCH_VLAN] =
+        KEY("vlan", "The outermost VLAN ID, a range, or none.", take_value,
+            NUMBER(0, VLAN_NONE - 1), .words = WORDS("none"), .numbers = (const u32[]){VLAN_NONE}),
+    [MATCH_ETHERTYPE] =
+        KEY("ethertype", "The type after the VLAN tags: a name, a number or a range.",
+            take_ethertype, NUMBER(TYPE_LOWEST, 0xffff),
+            .words = WORDS("ipv4", "ipv6", "arp", "mpls", "pppoe", "lldp", "ptp", "ecpri"),
+            .numbers = (const u32[]){TYPE_IPV4, TYPE_IPV6, 0x0806, TYPE_MPLS, TYPE_PPPOE, 0x88cc,
+                                     0x88f7, 0xaefe}),
+    [MATCH_TCP_FLAGS] = KEY(
+        "tcp_flags", "A map such as {syn: true, ack: false}, or a list of them.", NULL,
+        MAP(tcp_flags), .schema = JSON("type": "object", "minProperties": 1)),
+        [MATCH_FRAGMENT] =
+            KEY("fragment", "Whether an IP packet is a fragment.", take_fragment, BOOLEAN),
+        [MATCH_ICMP_TYPE] =
+            KEY("icmp_type", "The type of an ICMP or ICMPv6 message: a name, a number or a range.",
+                take_icmp_type, NUMBER(0, 0xff), .words = icmp_type_names,
+                .respellings = WORDS("_", "[-_]", "bour", "bou?r")),
+};
 
 // Adds every value of the flags byte that agrees with the map.
 static void read_flag_map(struct builder *builder, const struct node *map, struct ranges *ranges,
                           const char **words) {
     struct reader *reader = builder->reader;
-    const char *const *flags = WORDS("fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr");
     u32 tested = 0;
     u32 wanted = 0;
-    read_keys(reader, map, "tcp_flags", flags, NULL);
-    for (u32 bit = 0; flags[bit]; bit++) {
-        if (!node_get(map, flags[bit]))
+    options_check_keys(reader, map, "tcp_flags", tcp_flags);
+    options_read(reader, map, "tcp_flags", tcp_flags, &wanted, NULL); // only checks the values
+    for (u32 bit = 0; tcp_flags[bit].name && !reader->failed; bit++) {
+        const struct node *flag = node_get(map, tcp_flags[bit].name);
+        if (!flag)
             continue;
-        bool set = read_bool(reader, map, flags[bit], false);
+        bool set = parse_bool(flag->text);
         *words = arena_format(reader->arena, "%s%s%c%s", *words, **words && !tested ? " or " : "",
-                              set ? '+' : '-', flags[bit]);
+                              set ? '+' : '-', tcp_flags[bit].name);
         tested |= 1U << bit;
         wanted |= (u32)set << bit;
     }
@@ -224,31 +224,25 @@ static void warn_of_contradictions(struct reader *reader, const struct node *map
                                    const struct ranges *ranges) {
     u32 ruled_out = ranges->narrow.length || ranges->ipv6.length ? keys_ruled_out(key, ranges) : 0;
     for (u32 other = 0; other < MATCH_KEY_COUNT; other++)
-        if (ruled_out >> other & 1 && node_get(map, match_keys[other]))
-            reader_warn(reader, node_key(map, match_keys[other])->place,
+        if (ruled_out >> other & 1 && node_get(map, match_options[other].name))
+            reader_warn(reader, node_key(map, match_options[other].name)->place,
                         "%s is not read from packets of this %s, so together they match nothing",
-                        match_keys[other], match_keys[key]);
+                        match_options[other].name, match_options[key].name);
 }
 
 u32 match_compile(struct builder *builder, const struct node *map, const char **words) {
-    static value_taker *const takers[MATCH_KEY_COUNT] = {
-        [MATCH_PROTOCOL] = take_protocol,   [MATCH_SRC] = take_address,
-        [MATCH_DST] = take_address,         [MATCH_SRC_PORT] = take_port,
-        [MATCH_DST_PORT] = take_port,       [MATCH_VLAN] = take_vlan,
-        [MATCH_ETHERTYPE] = take_ethertype, [MATCH_FRAGMENT] = take_fragment,
-        [MATCH_ICMP_TYPE] = take_icmp_type,
-    };
     struct condition conditions[MATCH_KEY_COUNT];
     struct match match = {0};
     for (u32 key = 0; key < MATCH_KEY_COUNT; key++) {
-        const struct node *node = node_get(map, match_keys[key]);
+        const struct node *node = node_get(map, match_options[key].name);
         if (!node)
             continue;
-        struct ranges ranges = {.key = match_keys[key]};
-        describe_condition(builder, words, ranges.key,
+        struct ranges ranges = {.option = &match_options[key]};
+        const char *name = ranges.option->name;
+        describe_condition(builder, words, name,
                            key == MATCH_TCP_FLAGS ? read_tcp_flags(builder, node, &ranges)
-                                                  : read_values(builder->reader, node, ranges.key,
-                                                                takers[key], &ranges));
+                                                  : read_values(builder->reader, node, name,
+                                                                ranges.option->take, &ranges));
         warn_of_contradictions(builder->reader, map, key, &ranges);
         struct condition *condition = &conditions[match.count++];
         condition->key = key;

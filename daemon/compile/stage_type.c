@@ -10,9 +10,18 @@ u32 stage_add_counter(struct stage_build *build, const struct metric *metric, co
         (struct sample){metric, {build->pipeline->name, build->names->label, label}});
 }
 
-u32 stage_read_action(struct stage_build *build, const char *key, const char *const *choices) {
-    const char *name =
-        choices[read_choice(build->builder->reader, build->options, key, choices, 0)];
-    fprintf(build->builder->plan, ", %s: %s", key, name);
-    return action_named(name);
+u32 stage_add_counters(struct stage_build *build, const struct metric *metric,
+                       const char *const *labels) {
+    u32 first = stage_add_counter(build, metric, *labels);
+    while (*++labels)
+        stage_add_counter(build, metric, *labels);
+    return first;
+}
+
+bool stage_read_options(struct stage_build *build, const struct config_option *table,
+                        void *target) {
+    struct builder *builder = build->builder;
+    options_read(builder->reader, build->options, build->type->name, table, target, build);
+    options_describe(table, build->options, target, builder->plan);
+    return !builder->reader->failed;
 }

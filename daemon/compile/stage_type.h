@@ -6,6 +6,7 @@
 
 struct stage_build {
     struct builder *builder;
+    const struct stage_type *type;
     const struct node *options; // its keys have been checked
     const struct pipeline_names *pipeline;
     struct stage_names *names;
@@ -16,12 +17,15 @@ struct stage_build {
 };
 
 struct stage_type {
-    const char *name;
-    const char *const *keys;
-    bool decides; // always, so it ends a pipeline
-    // Returns the offset of the stage's table, and goes on with its line of the plan.
+    const char *name, *help;
+    const struct config_option *options;
+    bool decides; // it decides every packet, and so ends a pipeline
+    // Adds the stage's table to the program and returns its offset. It may extend the stage's line
+    // of the plan. NULL for a stage without a table.
     u32 (*build)(struct stage_build *build);
 };
+
+#define ENFORCE_HELP "false makes a dry run, which counts and changes nothing."
 
 // Valid until the next addition to the program.
 struct pipeline *stage_pipeline(const struct stage_build *build);
@@ -29,8 +33,10 @@ struct pipeline *stage_pipeline(const struct stage_build *build);
 // The metric's labels are the pipeline, the stage and, unless it is NULL, `label`.
 u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label);
 
-// Reads one of the named actions, by default the first, and adds it to the plan.
-u32 stage_read_action(struct stage_build *build, const char *key, const char *const *choices);
+// Adds a counter for each label up to the NULL, and returns the index of the first.
+u32 stage_add_counters(struct stage_build *build, const struct metric *metric,
+                       const char *const *labels);
 
-// Returns whether the option is there, and adds it to the plan.
-bool stage_read_source_mac(struct stage_build *build, const char *key, u8 *mac);
+// Reads the stage's options of one table, and adds those that are `shown` to the plan. A row's
+// `read` gets the build as its context. Returns false after an error.
+bool stage_read_options(struct stage_build *build, const struct config_option *table, void *target);

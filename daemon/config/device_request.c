@@ -12,14 +12,13 @@ const char *const device_kind_names[] = {
 
 bool device_parse(const char *text, struct device_request *request, struct error *error) {
     int kind = word_index(text, device_kind_names);
-    u64 number;
-    if (kind >= 0)
-        *request = (struct device_request){.kind = kind, .layout = request->layout};
-    else if (strncasecmp(text, "gpu:", 4) == 0 && parse_number(text + 4, &number) && number < 1024)
-        *request = (struct device_request){
-            .kind = DEVICE_GPU, .numbered = true, .number = number, .layout = request->layout};
-    else
+    u64 number = 0;
+    if (kind < 0 &&
+        !(strncasecmp(text, "gpu:", 4) == 0 && parse_number(text + 4, &number) && number < 1024))
         return fail(error, "device cannot be %s; allowed: auto, cpu, gpu or gpu:N",
                     quoted(text).text);
+    request->kind = kind < 0 ? DEVICE_GPU : kind;
+    request->numbered = kind < 0;
+    request->number = number;
     return true;
 }

@@ -7,26 +7,35 @@
 #include "daemon/config/file_uses.h"
 #include "daemon/config/list_sizes.h"
 
-enum { MAX_SKIP_WARNINGS = 5, MAX_COLUMN = 1024 };
+enum { MAX_SKIP_WARNINGS = 5 };
 
-static const char *const list_file_keys[] = {"file",   "on_bad_line", "subdomains", "column",
-                                             "header", "min_entries", NULL};
+static void read_header(const struct option_value *value) {
+    struct list_file *file = value->target;
+    file->header = parse_bool(value->node->text) ? CSV_HEADER : CSV_NO_HEADER;
+}
 
-struct list_file list_file_options(struct reader *reader, const struct node *reference,
-                                   enum value_kind kind) {
-    read_keys(reader, reference, "a list file reference", list_file_keys, NULL);
-    struct list_file file = {.name =
-                                 read_required(reader, reference, "file", "a list file reference")};
-    file.path = read_path(reader, file.name, "file");
-    file.skips_bad_lines = read_choice(reader, reference, "on_bad_line", WORDS("error", "skip"), 0);
-    file.subdomains = read_bool(reader, reference, "subdomains", false);
-    file.column = read_number(reader, reference, "column", 1, MAX_COLUMN, 0);
-    file.min_entries = read_number(reader, reference, "min_entries", 0, UINT32_MAX, 0);
-    if (node_get(reference, "header"))
-        file.header = read_bool(reader, reference, "header", false) ? CSV_HEADER : CSV_NO_HEADER;
-    if (node_get(reference, "header") && !file.column)
-        reader_fail(reader, node_key(reference, "header")->place,
-                    "header needs 'column' beside it");
+const struct config_option list_file_options[] = {
+    OPTION("file", "A file with one value a line, relative to the spec.", .type = OPTION_PATH,
+           INTO(struct list_file, path), .required = true, .example = "list.txt"),
+    OPTION("on_bad_line", "Whether an unreadable line is an error, or is skipped with a warning.",
+           CHOICE("error", "skip"), INTO(struct list_file, skips_bad_lines)),
+    OPTION("subdomains", "In a list of hosts, each entry also covers the names below it.", BOOLEAN,
+           INTO(struct list_file, subdomains)),
+    OPTION("column", "The file is CSV, and the values are in this column, from 1.", NUMBER(1, 1024),
+           INTO(struct list_file, column)),
+    OPTION("header",
+           "Whether the CSV file's first row names the columns. By default it is guessed.", BOOLEAN,
+           .needs = WORDS("column"), .read = read_header),
+    OPTION("min_entries", "A file with fewer entries is an error.", NUMBER(0, UINT32_MAX),
+           INTO(struct list_file, min_entries)),
+    {0},
+};
+
+struct list_file list_file_of(struct reader *reader, const struct node *reference,
+                              enum value_kind kind) {
+    struct list_file file = {.name = node_get(reference, "file")};
+    options_check_keys(reader, reference, "a list file reference", list_file_options);
+    options_read(reader, reference, "a list file reference", list_file_options, &file, NULL);
     if (file.subdomains && kind != VALUES_HOSTS)
         reader_fail(reader, node_key(reference, "subdomains")->place,
                     "subdomains is only for a list of hosts");
@@ -48,8 +57,8 @@ static const char *option_text(const struct node *reference, const char *key) {
 
 int list_file_compare(const struct node *a, const struct node *b) {
     int order = (a->count > b->count) - (a->count < b->count);
-    for (const char *const *key = list_file_keys; !order && *key; key++)
-        order = strcmp(option_text(a, *key), option_text(b, *key));
+    for (const struct config_option *key = list_file_options; !order && key->name; key++)
+        order = strcmp(option_text(a, key->name), option_text(b, key->name));
     return order;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/config/csv.h"
-#include "daemon/config/values.h"
+#include "daemon/config/options.h"
 
 struct list_file {
     const struct node *name; // the value of `file`
@@ -18,8 +18,11 @@ struct list_file {
     const char *heading; // of the column, in quotes; NULL if there is none
 };
 
-struct list_file list_file_options(struct reader *reader, const struct node *reference,
-                                   enum value_kind kind);
+extern const struct config_option list_file_options[];
+
+// Reads the options of a {file: PATH} reference.
+struct list_file list_file_of(struct reader *reader, const struct node *reference,
+                              enum value_kind kind);
 
 // Hands each of the file's values to the syntax.
 void list_file_take(struct reader *reader, struct list_file *file,

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/base/units.h"
-
 bool reader_fail(struct reader *reader, struct place place, const char *format, ...) {
     if (reader->failed)
         return false;
@@ -44,14 +42,6 @@ const struct node *node_get(const struct node *map, const char *key) {
     return index < 0 ? NULL : map->items[index];
 }
 
-const struct node *read_required(struct reader *reader, const struct node *map, const char *key,
-                                 const char *what) {
-    const struct node *value = node_get(map, key);
-    if (!value && map)
-        reader_fail(reader, map->place, "%s needs '%s'", what, key);
-    return value;
-}
-
 static void fail_kind(struct reader *reader, const struct node *node, const char *what,
                       const char *wanted) {
     static const char *const found[] = {
@@ -86,25 +76,6 @@ u32 read_list(struct reader *reader, const struct node *node, const char *what) 
     return read_collection(reader, node, what, NODE_LIST);
 }
 
-void read_keys(struct reader *reader, const struct node *node, const char *what,
-               const char *const *keys, const char *const *more) {
-    const char *allowed[64] = {0};
-    size_t count = 0;
-    for (; *keys; keys++)
-        allowed[count++] = *keys;
-    for (; more && *more; more++)
-        allowed[count++] = *more;
-
-    for (u32 i = 0, items = read_map(reader, node, what); i < items; i++) {
-        const struct node *key = node->keys[i];
-        int index = word_index(key->text, allowed);
-        if (index < 0 || strcmp(key->text, allowed[index]) != 0)
-            reader_fail(reader, key->place, "unknown key %s in %s; %sallowed: %s",
-                        quoted(key->text).text, what, suggestion(key->text, allowed).text,
-                        alternatives(allowed).text);
-    }
-}
-
 const char *read_text(struct reader *reader, const struct node *node, const char *what) {
     if (!node || reader->failed)
         return NULL;
@@ -136,60 +107,7 @@ const char *read_path(struct reader *reader, const struct node *node, const char
     return arena_format(reader->arena, "%.*s/%s", (int)(slash - reader->path), reader->path, path);
 }
 
-u32 read_choice(struct reader *reader, const struct node *map, const char *key,
-                const char *const *choices, u32 absent) {
-    const struct node *node = node_get(map, key);
-    const char *text = read_text(reader, node, key);
-    int index = text ? word_index(text, choices) : -1;
-    if (text && index < 0)
-        reader_fail(reader, node->place, "%s cannot be %s; %sallowed: %s", key, quoted(text).text,
-                    suggestion(text, choices).text, alternatives(choices).text);
-    return index < 0 ? absent : (u32)index;
-}
-
 int parse_bool(const char *text) {
     int index = word_index(text, WORDS("false", "true", "no", "yes", "off", "on"));
     return index < 0 ? -1 : index % 2;
-}
-
-bool read_bool(struct reader *reader, const struct node *map, const char *key, bool absent) {
-    const struct node *node = node_get(map, key);
-    const char *text = read_text(reader, node, key);
-    int value = text ? parse_bool(text) : absent;
-    if (value < 0)
-        reader_fail(reader, node->place, "%s cannot be %s; allowed: true or false", key,
-                    quoted(text).text);
-    return value > 0;
-}
-
-u64 read_number(struct reader *reader, const struct node *map, const char *key, u64 least, u64 most,
-                u64 absent) {
-    const struct node *node = node_get(map, key);
-    const char *text = read_text(reader, node, key);
-    u64 value;
-    if (text && parse_number(text, &value) && value >= least && value <= most)
-        return value;
-    if (text)
-        reader_fail(reader, node->place,
-                    "%s cannot be %s; allowed: a number from %llu to %llu, without leading zeros",
-                    key, quoted(text).text, least, most);
-    return absent;
-}
-
-u64 read_duration(struct reader *reader, const struct node *map, const char *key, const char *least,
-                  const char *most, u64 absent) {
-    const struct node *node = node_get(map, key);
-    const char *text = read_text(reader, node, key);
-    u64 ns;
-    u64 least_ns;
-    u64 most_ns;
-    if (!text)
-        return absent;
-    if (parse_duration(text, &ns) && parse_duration(least, &least_ns) &&
-        parse_duration(most, &most_ns) && ns >= least_ns && ns <= most_ns)
-        return ns;
-    reader_fail(reader, node->place,
-                "%s cannot be %s; allowed: %s to %s, in ns, us, ms, s, min or h", key,
-                quoted(text).text, least, most);
-    return absent;
 }

@@ -47,33 +47,17 @@ const struct node *reader_parse(struct reader *reader, const char *text, size_t 
 
 const struct node *node_key(const struct node *map, const char *key);
 const struct node *node_get(const struct node *map, const char *key);
-const struct node *read_required(struct reader *reader, const struct node *map, const char *key,
-                                 const char *what);
 
 // These take an absent or empty node for an empty map or list, and return the number of items.
 // `what` names the node in errors.
 u32 read_map(struct reader *reader, const struct node *node, const char *what);
 u32 read_list(struct reader *reader, const struct node *node, const char *what);
 
-// Fails unless the node is a map whose keys are all in one of the two lists. `more` may be NULL.
-void read_keys(struct reader *reader, const struct node *node, const char *what,
-               const char *const *keys, const char *const *more);
-
 // NULL where absent.
 const char *read_text(struct reader *reader, const struct node *node, const char *what);
 const char *read_name(struct reader *reader, const struct node *node, const char *what);
 // Relative to the spec.
 const char *read_path(struct reader *reader, const struct node *node, const char *what);
-
-// These read the value of `key` in `map`.
-u32 read_choice(struct reader *reader, const struct node *map, const char *key,
-                const char *const *choices, u32 absent);
-bool read_bool(struct reader *reader, const struct node *map, const char *key, bool absent);
-u64 read_number(struct reader *reader, const struct node *map, const char *key, u64 least, u64 most,
-                u64 absent);
-// In nanoseconds. The bounds are written as a spec would have them.
-u64 read_duration(struct reader *reader, const struct node *map, const char *key, const char *least,
-                  const char *most, u64 absent);
 
 // Returns -1 for anything but a YAML 1.1 boolean.
 int parse_bool(const char *text);

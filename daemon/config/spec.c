@@ -6,13 +6,46 @@
 const char *const failure_mode_names[] = {
     [MODE_NORMAL] = "cpu", [MODE_BYPASS] = "bypass", [MODE_DROP] = "drop", NULL};
 
-const char *const action_names[] = {[ACTION_PASS] = "pass",   [ACTION_DROP] = "drop",
-                                    [ACTION_RESET] = "reset", [ACTION_COUNT] = "count",
-                                    [ACTION_FIX] = "fix",     NULL};
-
-u32 action_named(const char *name) {
-    return (u32)word_index(name, action_names);
+static void read_device(const struct option_value *value) {
+    const char *text = read_text(value->reader, value->node, value->key);
+    struct error error;
+    if (text && !device_parse(text, value->field, &error))
+        reader_fail(value->reader, value->node->place, "%s", error.text);
 }
+
+static void check_processors(const struct option_value *value) {
+    struct layout *layout = &((struct spec *)value->target)->device.layout;
+    const struct node *given = node_key(value->map, "processors");
+    if (layout->kind != LAYOUT_FUSED)
+        return;
+    layout->processors = 0;
+    if (given)
+        reader_fail(value->reader, given->place,
+                    "processors needs layout split or cpu_receive; a fused worker is its own");
+}
+
+const struct config_option engine_options[] = {
+    OPTION("device", "auto takes the usable GPU nearest to the NICs, or else the CPU.",
+           .read = read_device, .offset = offsetof(struct spec, device),
+           .size = offsetof(struct device_request, layout), .fallback = "auto",
+           .needs_restart = true, .words = device_kind_names, .pattern = "gpu:" NUMBER_PATTERN,
+           .example = "gpu:0"),
+    OPTION("layout", "How a worker's work is divided.", .type = OPTION_CHOICE,
+           .words = layout_names, INTO(struct spec, device.layout.kind), .fallback = "fused",
+           .needs_restart = true, .read = check_processors, .example = "split"),
+    OPTION("processors", "The blocks or threads that run each queue's stages, unless fused.",
+           NUMBER(1, MAX_PROCESSORS), INTO(struct spec, device.layout.processors), .fallback = "2",
+           .needs = WORDS("layout"), .needs_restart = true, .read = check_processors),
+    OPTION("flows", "How many flows the filters' table is made for.", NUMBER(16, 128 << 20),
+           INTO(struct spec, flows), .needs_restart = true),
+    OPTION("flow_timeout", "How long an idle flow is kept.", DURATION("1s", "24h"),
+           INTO(struct spec, flow_timeout_ns), .fallback = "10min"),
+    OPTION("on_failure", "What becomes of traffic when the GPU fails.", .type = OPTION_CHOICE,
+           .words = failure_mode_names, INTO(struct spec, on_failure), .fallback = "cpu"),
+    OPTION("stall_timeout", "A worker that does not poll for this long has failed.",
+           DURATION("50ms", "1h"), INTO(struct spec, stall_timeout_ns), .fallback = "200ms"),
+    {0},
+};
 
 int spec_find_port(const struct spec *spec, const char *name, struct error *error) {
     const char *names[MAX_PORTS + 1] = {0};
@@ -26,13 +59,11 @@ int spec_find_port(const struct spec *spec, const char *name, struct error *erro
     return -1;
 }
 
-u32 read_port(struct reader *reader, const struct spec *spec, const struct node *node,
-              const char *what) {
+u32 read_port(const struct option_value *value, const struct spec *spec) {
     struct error error;
-    const char *name = read_text(reader, node, what);
-    int port = name ? spec_find_port(spec, name, &error) : 0;
+    int port = spec_find_port(spec, value->node->text, &error);
     if (port < 0)
-        reader_fail(reader, node->place, "%s", error.text);
+        reader_fail(value->reader, value->node->place, "%s", error.text);
     return port < 0 ? 0 : (u32)port;
 }
 

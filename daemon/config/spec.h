@@ -3,27 +3,22 @@
 
 #include "daemon/base/sample.h"
 #include "daemon/config/device_request.h"
-#include "daemon/config/reader.h"
+#include "daemon/config/options.h"
 #include "daemon/config/taps.h"
 #include "kernels/abi/engine_state.h"
 #include "kernels/abi/program.h"
-
-struct setting {
-    const char *key, *value;
-};
 
 struct port_spec {
     const char *name;
     struct place place;
     const struct driver *driver;
-    const char *interface;          // for drivers that use one of Linux's
-    const struct setting *settings; // those that a reload cannot change, and then a cleared one
-    void *options;                  // the driver's own
-    const char *summary;            // of those, for the plan
-    u32 queues, mtu;                // 0 where the spec leaves them to the driver
-    bool in_pool;                   // its driver takes its buffers from the ports' common pool
+    const char *interface;   // for drivers that use one of Linux's
+    const struct node *node; // the port as written, which a reload compares
+    void *options;           // the driver's own
+    const char *summary;     // of those, for the plan
+    u32 queues, mtu;         // 0 where the spec leaves them to the driver
+    bool in_pool;            // its driver takes its buffers from the ports' common pool
     bool drop_unmatched;
-    bool unmatched_stated;
     bool receives; // as far as its driver's options go
     bool forwarded_to;
     bool is_egress;     // a pipeline forwards to it, or answers on it
@@ -65,7 +60,7 @@ struct spec {
     enum engine_mode on_failure;
     u64 stall_timeout_ns;
     u32 flows; // 0 where the spec leaves it to the engine
-    u32 flow_timeout_s;
+    u64 flow_timeout_ns;
     u32 port_count, pipeline_count;
     struct port_spec ports[MAX_PORTS];
     struct pipeline_names pipelines[MAX_PIPELINES];
@@ -88,12 +83,11 @@ void spec_free(struct spec *spec);
 void spec_clean_up(void *spec);
 
 extern const char *const failure_mode_names[];
-extern const char *const action_names[];
-u32 action_named(const char *name);
+// The keys of `engine`, which fill a struct spec.
+extern const struct config_option engine_options[];
 
 // Returns -1, with an error that lists the ports, if there is none of that name.
 int spec_find_port(const struct spec *spec, const char *name, struct error *error);
 
-// Reads the name of a port.
-u32 read_port(struct reader *reader, const struct spec *spec, const struct node *node,
-              const char *what);
+// The index of the port that a key names, or 0 after an error.
+u32 read_port(const struct option_value *value, const struct spec *spec);

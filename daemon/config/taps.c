@@ -4,70 +4,80 @@
 
 #include "daemon/base/files.h"
 #include "daemon/base/threads.h"
-#include "daemon/base/units.h"
 #include "daemon/config/file_uses.h"
-#include "daemon/config/spec.h"
-#include "daemon/config/values.h"
+#include "kernels/abi/verdict.h"
 
-enum { LEAST_ROTATE_BYTES = 1000, MOST_KEPT = 100000 };
+const char *const rule_action_names[] = {"pass", "drop", "reset", "count", NULL};
 
-static struct spool_spec read_spool(struct reader *reader, const struct node *map,
-                                    const char *what) {
-    const struct node *file = read_required(reader, map, "file", what);
-    struct spool_spec spool = {read_path(reader, file, "file")};
-    if (spool.path && strcmp(file->text, "-") == 0)
-        reader_fail(reader, file->place, "%s cannot go to standard output; name a file", what);
-    const struct node *size = node_get(map, "rotate_size");
-    const char *text = read_text(reader, size, "rotate_size");
-    if (text &&
-        !(parse_size(text, &spool.rotate_bytes) && spool.rotate_bytes >= LEAST_ROTATE_BYTES))
-        reader_fail(reader, size->place,
-                    "rotate_size cannot be %s; allowed: 1kB or more, such as 100MB or 2GiB",
-                    quoted(text).text);
-    spool.rotate_ns = read_duration(reader, map, "rotate_time", "1s", "8760h", 0);
-    spool.keep = read_number(reader, map, "keep", 1, MOST_KEPT, 0);
-    return spool;
+static void refuse_standard_output(const struct option_value *value) {
+    if (strcmp(value->node->text, "-") == 0)
+        reader_fail(value->reader, value->node->place,
+                    "%s cannot go to standard output; name a file", value->what);
 }
 
-static bool rotate_alike(const struct spool_spec *a, const struct spool_spec *b) {
-    return a->rotate_bytes == b->rotate_bytes && a->rotate_ns == b->rotate_ns && a->keep == b->keep;
-}
+const struct config_option spool_options[] = {
+    OPTION("file", "Where to write, relative to the spec. Its folder must exist.",
+           .type = OPTION_PATH, INTO(struct spool_spec, path), .required = true,
+           .needs_restart = true, .read = refuse_standard_output, .example = "records"),
+    OPTION("rotate_size", "Start a new file rather than exceed this size.", .type = OPTION_SIZE,
+           .bounds = WORDS("1kB"), INTO(struct spool_spec, rotate_bytes), .needs_restart = true,
+           .example = "100MB"),
+    OPTION("rotate_time", "Start a new file this long after its first record.",
+           DURATION("1s", "8760h"), INTO(struct spool_spec, rotate_ns), .needs_restart = true,
+           .example = "1h"),
+    OPTION("keep", "Remove all but this many rotated files. By default all are kept.",
+           NUMBER(1, 100000), INTO(struct spool_spec, keep), .needs_restart = true),
+    {0},
+};
 
 static void take_action(struct reader *reader, const struct node *value, void *actions) {
-    const char *const *names = WORDS("pass", "drop", "reset", "count");
-    if (word_index(value->text, names) < 0)
+    if (word_index(value->text, rule_action_names) < 0)
         reader_fail(reader, value->place, "an action cannot be %s; %sallowed: %s",
-                    quoted(value->text).text, suggestion(value->text, names).text,
-                    alternatives(names).text);
+                    quoted(value->text).text, suggestion(value->text, rule_action_names).text,
+                    alternatives(rule_action_names).text);
     else
-        *(u32 *)actions |= 1U << action_named(value->text);
+        *(u32 *)actions |= 1U << word_index(value->text, action_names);
 }
 
-void read_audit(struct reader *reader, struct taps_spec *taps, const struct node *node) {
-    if (!node)
-        return;
-    read_keys(reader, node, "audit", WORDS(SPOOL_KEYS, "actions"), NULL);
-    taps->audit = read_spool(reader, node, "audit");
+static void read_actions(const struct option_value *value) {
+    *(u32 *)value->field = 0;
+    read_values(value->reader, value->node, value->key, take_action, value->field);
+}
+
+const struct config_option audit_options[] = {
+    INCLUDE(spool_options),
+    OPTION("actions", "Log only the rules with these actions. By default all are logged.",
+           .many = true, .words = rule_action_names, INTO(struct taps_spec, audit_actions),
+           .needs_restart = true, .read = read_actions),
+    {0},
+};
+
+void read_audit(const struct option_value *value) {
+    struct reader *reader = value->reader;
+    struct taps_spec *taps = value->field;
+    options_read(reader, value->node, value->key, spool_options, &taps->audit, NULL);
     if (!reader->failed)
-        reader_use_file(reader, node_get(node, "file")->place, taps->audit.path, "the audit log",
-                        FILE_ROTATED);
-    if (node_get(node, "actions"))
-        read_values(reader, node_get(node, "actions"), "actions", take_action,
-                    &taps->audit_actions);
-    else
-        taps->audit_actions = (2U << ACTION_COUNT) - 1;
+        reader_use_file(reader, node_get(value->node, "file")->place, taps->audit.path,
+                        "the audit log", FILE_ROTATED);
+    taps->audit_actions = (2U << ACTION_COUNT) - 1;
+    options_read(reader, value->node, value->key, audit_options, taps, NULL);
+}
+
+static bool rotate_alike(struct spool_spec a, struct spool_spec b) {
+    a.path = b.path;
+    return !options_changed(spool_options, &a, &b);
 }
 
 u32 read_capture_file(struct reader *reader, struct taps_spec *taps, const struct node *options) {
-    struct spool_spec spool = read_spool(reader, options, "capture");
+    struct spool_spec spool = {0};
+    options_read(reader, options, "capture", spool_options, &spool, NULL);
     if (reader->failed)
         return 0;
     struct place place = node_get(options, "file")->place;
     for (u32 i = 0; i < taps->capture_count; i++) {
         if (!files_are_same(spool.path, taps->captures[i].path))
             continue;
-        if (!rotate_alike(&spool, &taps->captures[i]) &&
-            !rotate_alike(&spool, &(struct spool_spec){0}))
+        if (!rotate_alike(spool, taps->captures[i]) && !rotate_alike(spool, (struct spool_spec){0}))
             reader_fail(reader, place,
                         "an earlier stage rotates %s differently; set the rotation there alone",
                         quoted(spool.path).text);
@@ -102,20 +112,4 @@ void describe_audit(const struct taps_spec *taps, FILE *plan) {
                     taps->audit_actions >> action > 1 ? "," : " rules");
     describe_spool(&taps->audit, plan);
     fputc('\n', plan);
-}
-
-static bool spools_alike(const struct spool_spec *a, const struct spool_spec *b) {
-    return strcmp(a->path, b->path) == 0 && rotate_alike(a, b);
-}
-
-const char *taps_spec_difference(const struct taps_spec *a, const struct taps_spec *b) {
-    bool same = a->capture_count == b->capture_count;
-    for (u32 i = 0; same && i < a->capture_count; i++)
-        same = spools_alike(&a->captures[i], &b->captures[i]);
-    if (!same)
-        return "the capture files, their order or their rotation have changed";
-    if (a->audit_actions != b->audit_actions ||
-        (a->audit_actions && !spools_alike(&a->audit, &b->audit)))
-        return "audit has changed";
-    return NULL;
 }

@@ -1,15 +1,11 @@
 // What a spec says about the files that the taps write. All of it is fixed at the start.
 #pragma once
 
-#include <stdio.h>
-
-#include "daemon/config/reader.h"
+#include "daemon/config/options.h"
 
 enum { MAX_CAPTURE_FILES = 16 };
 
-#define SPOOL_KEYS "file", "rotate_size", "rotate_time", "keep"
-
-// A 0 sets no limit.
+// A file that is rotated. 0 means no limit.
 struct spool_spec {
     const char *path;
     u64 rotate_bytes, rotate_ns;
@@ -23,8 +19,12 @@ struct taps_spec {
     u32 audit_actions; // a bit for each; 0 without an audit log
 };
 
-// `node` may be NULL.
-void read_audit(struct reader *reader, struct taps_spec *taps, const struct node *node);
+extern const struct config_option spool_options[]; // fill a struct spool_spec
+extern const struct config_option audit_options[]; // fill a struct taps_spec
+extern const char *const rule_action_names[];
+
+// The reader of the key `audit`, whose field is a struct taps_spec.
+void read_audit(const struct option_value *value);
 
 // Returns the file's index. Stages that name the same file share it.
 u32 read_capture_file(struct reader *reader, struct taps_spec *taps, const struct node *options);
@@ -32,6 +32,3 @@ u32 read_capture_file(struct reader *reader, struct taps_spec *taps, const struc
 // For the plan.
 void describe_spool(const struct spool_spec *spool, FILE *plan);
 void describe_audit(const struct taps_spec *taps, FILE *plan);
-
-// Returns what differs, in words, or NULL where one spec can take over from the other.
-const char *taps_spec_difference(const struct taps_spec *a, const struct taps_spec *b);

@@ -3,32 +3,32 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/compile/stages/schedule.h"
 #include "daemon/engine/engine.h"
+#include "daemon/load/ports.h"
 
 static bool needs_restart(struct error *error, const char *change) {
     return fail(error, "%s, which needs a restart", change);
 }
 
-static bool check_engine(const struct spec *running, const struct spec *next, struct error *error) {
-    const struct device_request *a = &running->device;
-    const struct device_request *b = &next->device;
-    if (a->kind != b->kind || a->numbered != b->numbered || a->number != b->number)
-        return needs_restart(error, "engine.device has changed");
-    if (a->layout.kind != b->layout.kind)
-        return needs_restart(error, "engine.layout has changed");
-    if (a->layout.processors != b->layout.processors)
-        return needs_restart(error, "engine.processors has changed");
-    return running->flows == next->flows || needs_restart(error, "engine.flows has changed");
+// A port's values are scalars, or lists of them. `b` may be NULL.
+static bool written_alike(const struct node *a, const struct node *b) {
+    bool alike =
+        b && a->count == b->count && strcmp(a->text ? a->text : "", b->text ? b->text : "") == 0;
+    for (u32 i = 0; alike && i < a->count; i++)
+        alike = written_alike(a->items[i], b->items[i]);
+    return alike;
 }
 
-// The first key of `a` that `b` lacks, or has another value for.
+// The first key of `a` that needs a restart and that `b` lacks or has another value for. A driver's
+// own keys all need one.
 static const char *differing_key(const struct port_spec *a, const struct port_spec *b) {
-    for (const struct setting *own = a->settings; own->key; own++) {
-        const struct setting *other = b->settings;
-        while (other->key && strcmp(other->key, own->key) != 0)
-            other++;
-        if (!other->key || strcmp(other->value, own->value) != 0)
-            return own->key;
+    for (u32 i = 0; i < a->node->count; i++) {
+        const char *key = a->node->keys[i]->text;
+        const struct config_option *common = option_find(port_options, key);
+        if ((!common || common->needs_restart) &&
+            !written_alike(a->node->items[i], node_get(b->node, key)))
+            return key;
     }
     return NULL;
 }
@@ -55,12 +55,26 @@ static bool check_schedules(const struct spec *running, const struct spec *next,
     for (u32 i = 0; i < next->schedule_count; i++) {
         const struct schedule_spec *a = &running->schedules[i];
         const struct schedule_spec *b = &next->schedules[i];
-        if (strcmp(a->pipeline, b->pipeline) != 0 || a->port != b->port || a->limit != b->limit)
+        if (strcmp(a->pipeline, b->pipeline) != 0 || a->port != b->port ||
+            options_changed(schedule_spec_options, a, b))
             return fail(error,
                         "scheduled pipeline '%s' has another name, place, 'to' or 'limit', which "
                         "needs a restart",
                         a->pipeline);
     }
+    return true;
+}
+
+static bool check_taps(const struct taps_spec *a, const struct taps_spec *b, struct error *error) {
+    bool same = a->capture_count == b->capture_count;
+    for (u32 i = 0; same && i < a->capture_count; i++)
+        same = !options_changed(spool_options, &a->captures[i], &b->captures[i]);
+    if (!same)
+        return needs_restart(error,
+                             "the capture files, their order or their rotation have changed");
+    if (options_changed(audit_options, a, b) ||
+        (a->audit_actions && options_changed(spool_options, &a->audit, &b->audit)))
+        return needs_restart(error, "audit has changed");
     return true;
 }
 
@@ -71,10 +85,10 @@ bool spec_may_replace(const struct spec *running, const struct spec *next, struc
     for (u32 i = 0; i < next->port_count; i++)
         if (!check_port(running, next, i, error))
             return false;
-    const char *change = taps_spec_difference(&running->taps, &next->taps);
-    if (change)
-        return needs_restart(error, change);
-    return check_schedules(running, next, error) && check_engine(running, next, error);
+    if (!check_taps(&running->taps, &next->taps, error) || !check_schedules(running, next, error))
+        return false;
+    const char *key = options_changed(engine_options, running, next);
+    return !key || fail(error, "engine.%s has changed, which needs a restart", key);
 }
 
 static int compare_names(const void *left, const void *right) {

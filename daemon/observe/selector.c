@@ -29,7 +29,7 @@ static u32 compile_match(struct builder *builder, const char *text) {
         text = arena_format(reader->arena, "{%s}", text);
     const struct node *map = reader_parse(reader, text, strlen(text));
     const char *words = "";
-    read_keys(reader, map, "match", match_keys, NULL);
+    options_check_keys(reader, map, "match", match_options);
     if (!reader->failed)
         refuse_files(reader, map);
     return reader->failed ? 0 : match_compile(builder, map, &words);

@@ -35,12 +35,13 @@ struct link_shape {
 
 struct driver {
     const char *name;
-    const char *const *keys;
+    const struct config_option *options; // its own keys, none of which a reload may change
+    u32 max_mtu;                         // if `read` allows less than other drivers do
     const char *unmatched_fate; // under `unmatched: host`; it completes "unmatched traffic ..."
     bool is_offline;            // its connections end with the run, so their state is not saved
     bool in_pool;               // its buffers are chunks of the ports' shared pool
 
-    // Reads its keys into port->options and port->summary. `spec` holds the earlier ports.
+    // Reads `options` into port->options and port->summary. `spec` holds the earlier ports.
     void (*read)(struct reader *reader, const struct node *node, const struct spec *spec,
                  struct port_spec *port);
     // Optional: warnings that depend on the pipelines.

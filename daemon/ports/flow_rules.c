@@ -222,7 +222,7 @@ static void print_keys(const struct derivation *self, bool engine, FILE *out) {
     u32 printed = 0;
     for (u32 key = 0; key < MATCH_KEY_COUNT; key++)
         if (self->conditions[key] && (self->left_to_engine >> key & 1) == engine)
-            fprintf(out, "%s%s", printed++ ? ", " : "", match_keys[key]);
+            fprintf(out, "%s%s", printed++ ? ", " : "", match_options[key].name);
     fputs(printed ? "" : "no key", out);
 }
 

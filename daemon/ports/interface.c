@@ -16,23 +16,14 @@ static const char *const harmful_features[] = {
     "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse", "rx-lro", "rx-gro-hw", "rx-fcs", NULL};
 _Static_assert(COUNT_OF(harmful_features) <= MAX_CHANGED_FEATURES, "raise MAX_CHANGED_FEATURES");
 
-void read_interface(struct reader *reader, const struct node *node, const struct spec *spec,
-                    struct port_spec *port) {
-    const struct node *value = read_required(reader, node, "interface", "this port");
-    const char *name = port->interface = read_name(reader, value, "interface");
-    if (!name)
-        return;
-    if (strlen(name) >= IFNAMSIZ || strpbrk(name, "/: "))
-        reader_fail(reader, value->place,
+void read_interface(const struct option_value *value) {
+    struct port_spec *port = value->context;
+    port->interface = value->node->text;
+    if (strlen(port->interface) >= IFNAMSIZ || strpbrk(port->interface, "/: "))
+        reader_fail(value->reader, value->node->place,
                     "interface cannot be %s; allowed: a name of up to %d bytes, as 'ip link' shows",
-                    quoted(name).text, IFNAMSIZ - 1);
-    for (const struct port_spec *other = spec->ports; other < port; other++)
-        if (other->interface && strcmp(other->interface, name) == 0)
-            reader_fail(reader, value->place,
-                        "port '%s' already has interface '%s'; a pipeline may forward to the port "
-                        "that it is from",
-                        other->name, name);
-    port->summary = arena_format(reader->arena, "interface %s", name);
+                    quoted(port->interface).text, IFNAMSIZ - 1);
+    port->summary = arena_format(value->reader->arena, "interface %s", port->interface);
 }
 
 // An open interface is found by its index, since its name may have passed to another.

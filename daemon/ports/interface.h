@@ -47,6 +47,9 @@ bool interface_bring_up(struct interface *interface, u32 mtu, struct error *erro
 
 void interface_close(struct interface *interface);
 
-// Reads a port's `interface` key into port->interface, which no earlier port may share.
-void read_interface(struct reader *reader, const struct node *node, const struct spec *spec,
-                    struct port_spec *port);
+// The row of a driver that uses a Linux interface. Its context is the struct port_spec.
+#define INTERFACE_OPTION                                                               \
+    OPTION("interface", "The Linux interface.", .type = OPTION_NAME, .required = true, \
+           .read = read_interface, .example = "eth1",                                  \
+           .schema = ANY_SCALAR JSON(, "pattern": "^[^/: ]{1,15}$"))
+void read_interface(const struct option_value *value);

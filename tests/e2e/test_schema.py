@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -133,7 +132,7 @@ def allowed_in(error):
 
 def test_the_schema_is_valid_and_up_to_date():
     Draft7Validator.check_schema(SCHEMA)
-    written = subprocess.check_output([sys.executable, "-B", ROOT / "scripts/schema"], text=True)
+    written = subprocess.check_output([GPUWIRE.with_name("write-schema")], text=True)
     assert json.loads(written) == SCHEMA, SCHEMA["$comment"]
 
 
@@ -223,7 +222,7 @@ def free_text(schema):
 
 
 def test_the_drivers_are_the_parsers(complaint):
-    port = SCHEMA["properties"]["ports"]["additionalProperties"]
+    port = resolved(SCHEMA["properties"]["ports"]["additionalProperties"])
     spec = SMALLEST | {"ports": {"outside": {"driver": BOGUS}}}
     drivers = sorted(allowed_in(complaint(spec)))
     assert sorted(offered(port["properties"]["driver"])) == drivers

@@ -1,30 +1,31 @@
-#include "daemon/compile/match.h"
 #include "daemon/compile/stages/filter.h"
 #include "daemon/compile/stages/rate.h"
 
-static u32 compile_rate(struct stage_build *build, const struct node *rule, u32 index,
-                        const char **words, void *context) {
-    (void)index;
-    (void)context;
-    struct builder *builder = build->builder;
-    struct reader *reader = builder->reader;
-    const struct node *over = node_get(rule, "over");
-    if (!over && node_get(rule, "burst"))
-        reader_fail(reader, node_key(rule, "burst")->place, "burst needs 'over' beside it");
-    if (!over)
-        return 0;
+static const struct config_option rule_keys[] = {
+    OPTION("over", "Match only the excess over this rate.", RATE_LIMIT,
+           INTO(struct rate_limit, speed), .example = "10kpps"),
+    BURST_OPTION(INTO(struct rate_limit, burst_ns), .needs = WORDS("over")),
+    {0},
+};
 
-    struct speed speed = rate_read_speed(reader, rule, "over", (struct speed){1, false});
-    if (!reader->failed)
-        describe_condition(builder, words, "over", over->text);
-    return rate_compile(builder, rule, speed);
+static u32 compile_rate(struct rule_build *rule) {
+    const struct node *over = node_get(rule->node, "over");
+    struct rate_limit limit = {0};
+    if (!rule_read_options(rule, rule_keys, &limit) || !over)
+        return 0;
+    describe_condition(rule->builder, &rule->words, "over", over->text);
+    return rate_compile(rule->builder, rule->node, limit);
 }
 
 static u32 build_acl(struct stage_build *build) {
-    struct rule_syntax syntax = {WORDS("over", "burst"), "every IP packet", compile_rate};
+    struct rule_syntax syntax = {
+        .keys = rule_keys, .subject = "every IP packet", .compile = compile_rate};
     struct filter filter = filter_start(build);
     filter_compile_rules(build, &filter, &syntax, NULL);
     return builder_add(build->builder, &filter, sizeof filter);
 }
 
-const struct stage_type acl_type = {"acl", WORDS("rules", "default"), false, build_acl};
+const struct stage_type acl_type = {.name = "acl",
+                                    .help = "Judges each IP packet.",
+                                    .options = OPTION_TABLE(FILTER_OPTIONS(rule_keys)),
+                                    .build = build_acl};

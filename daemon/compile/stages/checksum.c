@@ -14,22 +14,26 @@ static const struct metric fixed_metric = {"checksum_fixes_total",
                                            "pipelines/*/stages/*/fixed",
                                            {"pipeline", "stage"}};
 
-static u32 add_status_counters(struct stage_build *build, const struct metric *metric) {
-    u32 first = stage_add_counter(build, metric, checksum_status_names[1]);
-    for (u32 status = 2; status < CHECKSUM_END; status++)
-        stage_add_counter(build, metric, checksum_status_names[status]);
-    return first;
-}
+static const struct config_option keys[] = {
+    OPTION("on_bad", "For a wrong sum.", ACTION("drop", "pass", "fix"),
+           INTO(struct checksum_options, on_bad), .shown = SHOWN_ALWAYS),
+    OPTION("on_offloaded", "For a sum that the sender left to its NIC.",
+           ACTION("fix", "pass", "drop"), INTO(struct checksum_options, on_offloaded),
+           .shown = SHOWN_ALWAYS),
+    {0},
+};
 
 static u32 build_checksum(struct stage_build *build) {
-    struct checksum_options options;
-    options.on_bad = stage_read_action(build, "on_bad", WORDS("drop", "pass", "fix"));
-    options.on_offloaded = stage_read_action(build, "on_offloaded", WORDS("fix", "pass", "drop"));
-    options.ip_counters = add_status_counters(build, &ip_metric);
-    options.l4_counters = add_status_counters(build, &l4_metric);
+    struct checksum_options options = {0};
+    stage_read_options(build, keys, &options);
+    options.ip_counters = stage_add_counters(build, &ip_metric, checksum_status_names + 1);
+    options.l4_counters = stage_add_counters(build, &l4_metric, checksum_status_names + 1);
     options.fixed_counter = stage_add_counter(build, &fixed_metric, NULL);
     return builder_add(build->builder, &options, sizeof options);
 }
 
-const struct stage_type checksum_type = {"checksum", WORDS("on_bad", "on_offloaded"), false,
-                                         build_checksum};
+const struct stage_type checksum_type = {
+    .name = "checksum",
+    .help = "Verifies the checksums of IPv4, TCP, UDP, ICMP and ICMPv6.",
+    .options = keys,
+    .build = build_checksum};

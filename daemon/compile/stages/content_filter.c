@@ -1,5 +1,4 @@
 #include "daemon/compile/literals.h"
-#include "daemon/compile/match.h"
 #include "daemon/compile/stages/filter.h"
 
 static const struct metric searched_metric = {"content_searched_bytes_total",
@@ -9,29 +8,43 @@ static const struct metric searched_metric = {"content_searched_bytes_total",
 
 struct contents {
     struct literals literals;
-    struct vector plain_rules;
+    struct vector plain_rules; // the indices of the rules without `contains`
 };
 
-static u32 compile_contains(struct stage_build *build, const struct node *rule, u32 index,
-                            const char **words, void *context) {
-    struct contents *contents = context;
-    struct reader *reader = build->builder->reader;
-    const struct node *contains = node_get(rule, "contains");
-    bool nocase = read_bool(reader, rule, "nocase", false);
-    if (contains)
-        describe_condition(build->builder, words, nocase ? "contains, in either case," : "contains",
-                           literals_read(&contents->literals, contains, index, nocase));
-    else if (node_get(rule, "nocase"))
-        reader_fail(reader, node_key(rule, "nocase")->place, "nocase needs 'contains' beside it");
-    else
-        vector_append(&contents->plain_rules, &index, sizeof index);
+struct rule_values {
+    bool nocase;
+};
+
+static void read_contains(const struct option_value *value) {
+    struct rule_build *rule = value->context;
+    struct contents *contents = rule->context;
+    bool nocase = ((struct rule_values *)value->target)->nocase;
+    describe_condition(rule->builder, &rule->words,
+                       nocase ? "contains, in either case," : "contains",
+                       literals_read(&contents->literals, value->node, rule->index, nocase));
+}
+
+static const struct config_option rule_keys[] = {
+    OPTION("contains", "Text, or bytes after hex:. Up to 1,024 bytes.", .type = OPTION_TEXT,
+           .many = true, .read = read_contains, .example = "hex:4d5a"),
+    OPTION("nocase", "Ignore the case of ASCII letters.", BOOLEAN, INTO(struct rule_values, nocase),
+           .needs = WORDS("contains")),
+    {0},
+};
+
+static u32 compile_contains(struct rule_build *rule) {
+    struct contents *contents = rule->context;
+    rule_read_options(rule, rule_keys, &(struct rule_values){0});
+    if (!node_get(rule->node, "contains"))
+        vector_append(&contents->plain_rules, &rule->index, sizeof rule->index);
     return 0;
 }
 
 static u32 build_content_filter(struct stage_build *build) {
     struct builder *builder = build->builder;
-    struct rule_syntax syntax = {WORDS("contains", "nocase"), "every payload", compile_contains};
-    struct contents contents = {{builder}};
+    struct rule_syntax syntax = {
+        .keys = rule_keys, .subject = "every payload", .compile = compile_contains};
+    struct contents contents = {.literals.builder = builder};
     struct filter filter = filter_start(build);
     filter_use_flows(build, &filter, &searched_metric);
     filter_compile_rules(build, &filter, &syntax, &contents);
@@ -46,5 +59,8 @@ static u32 build_content_filter(struct stage_build *build) {
     return builder_add(builder, &filter, sizeof filter);
 }
 
-const struct stage_type content_filter_type = {"content_filter", WORDS(FLOW_FILTER_KEYS), false,
-                                               build_content_filter};
+const struct stage_type content_filter_type = {
+    .name = "content_filter",
+    .help = "Searches TCP and UDP payloads for literals.",
+    .options = OPTION_TABLE(FLOW_FILTER_OPTIONS(rule_keys)),
+    .build = build_content_filter};

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/compile/match.h"
+#include "daemon/compile/host_names.h"
 #include "daemon/compile/names.h"
 
 static const struct metric undecided_metric = {"undecided_total",
@@ -20,6 +20,42 @@ static const struct metric rule_metric = {"rule_hits_total",
                                           "pipelines/*/stages/*/rules/*",
                                           {"pipeline", "stage", "rule"}};
 
+#define DEFAULT_HEAD_BYTES 32768
+
+const struct config_option filter_options[] = {
+    OPTION("default", "For traffic of its kind that no rule matches.", ACTION("pass", "drop"),
+           INTO(struct filter, default_action), .shown = SHOWN_ALWAYS),
+    {0},
+};
+
+const struct config_option flow_filter_options[] = {
+    OPTION("on_undecided", "For what it cannot judge.", ACTION("drop", "pass"),
+           INTO(struct filter, on_undecided), .shown = SHOWN_ALWAYS),
+    OPTION("on_full", "For when the flow table has no room.", ACTION("drop", "pass"),
+           INTO(struct filter, on_full), .shown = SHOWN_IF_GIVEN),
+    {0},
+};
+
+const struct config_option stream_filter_options[] = {
+    OPTION("on_other", "For TCP payload that no filter recognises.", ACTION("pass", "drop"),
+           INTO(struct filter, on_other), .shown = SHOWN_IF_GIVEN),
+    OPTION("max_head", "The most bytes of a head or a ClientHello.",
+           NUMBER(256, STREAM_WINDOW_BYTES), INTO(struct filter, max_head),
+           .fallback = TEXT_OF(DEFAULT_HEAD_BYTES), .shown = SHOWN_IF_GIVEN),
+    {0},
+};
+
+const struct config_option rule_options[] = {
+    OPTION("name", "For verdicts and metrics; by default rule-N.", .type = OPTION_NAME,
+           INTO(struct rule_build, name), .example = "my-rule"),
+    OPTION("action", "pass goes on to the next stage, count to the next rule. reset also ends TCP.",
+           .type = OPTION_ACTION, .words = rule_action_names, INTO(struct rule_build, table.action),
+           .required = true),
+    OPTION("enforce", ENFORCE_HELP, BOOLEAN, INTO(struct rule_build, table.enforce),
+           .fallback = "true"),
+    {0},
+};
+
 static u32 id_of(u32 id, const char *name) { // FNV-1a, over the terminator too
     do
         id = (id ^ (u8)*name) * 0x01000193U;
@@ -28,9 +64,9 @@ static u32 id_of(u32 id, const char *name) { // FNV-1a, over the terminator too
 }
 
 struct filter filter_start(struct stage_build *build) {
-    return (struct filter){.id = id_of(0x811c9dc5U, build->names->label),
-                           .default_action =
-                               stage_read_action(build, "default", WORDS("pass", "drop"))};
+    struct filter filter = {.id = id_of(0x811c9dc5U, build->names->label)};
+    stage_read_options(build, filter_options, &filter);
+    return filter;
 }
 
 void filter_use_flows(struct stage_build *build, struct filter *filter, const struct metric *seen) {
@@ -43,29 +79,18 @@ void filter_use_flows(struct stage_build *build, struct filter *filter, const st
     builder_program(build->builder)->needs_flows = true;
     builder_program(build->builder)->flow_ports |= 1U << build->pipeline->from;
 
-    filter->on_undecided = stage_read_action(build, "on_undecided", WORDS("drop", "pass"));
-    filter->on_full = ACTION_DROP;
-    if (node_get(build->options, "on_full"))
-        filter->on_full = stage_read_action(build, "on_full", WORDS("drop", "pass"));
+    stage_read_options(build, flow_filter_options, filter);
     filter->sets_on_undecided = node_get(build->options, "on_undecided");
     filter->sets_on_full = node_get(build->options, "on_full");
     filter->seen_counter = stage_add_counter(build, seen, NULL);
     filter->undecided_counter = stage_add_counter(build, &undecided_metric, NULL);
-    filter->cause_counters = filter->undecided_counter + 1;
-    for (u32 cause = 0; cause < CAUSE_COUNT; cause++)
-        stage_add_counter(build, &cause_metric, cause_names[cause]);
+    filter->cause_counters = stage_add_counters(build, &cause_metric, cause_names);
 }
 
 void filter_read_stream(struct stage_build *build, struct filter *filter, enum message_kind kind,
                         const struct metric *seen) {
-    enum { LEAST_HEAD_BYTES = 256, USUAL_HEAD_BYTES = 32 * 1024 };
     filter_use_flows(build, filter, seen);
-    if (node_get(build->options, "on_other"))
-        filter->on_other = stage_read_action(build, "on_other", WORDS("pass", "drop"));
-    filter->max_head = read_number(build->builder->reader, build->options, "max_head",
-                                   LEAST_HEAD_BYTES, STREAM_WINDOW_BYTES, USUAL_HEAD_BYTES);
-    if (node_get(build->options, "max_head"))
-        fprintf(build->builder->plan, ", max_head: %u", filter->max_head);
+    stage_read_options(build, stream_filter_options, filter);
 
     // A kind without a filter is read too, since it may open a tunnel for the other.
     struct pipeline *pipeline = stage_pipeline(build);
@@ -74,7 +99,7 @@ void filter_read_stream(struct stage_build *build, struct filter *filter, enum m
     pipeline->max_head[own] =
         max_u32(pipeline->stream_filters[own] ? pipeline->max_head[own] : 0, filter->max_head);
     if (!pipeline->stream_filters[other])
-        pipeline->max_head[other] = USUAL_HEAD_BYTES;
+        pipeline->max_head[other] = DEFAULT_HEAD_BYTES;
     pipeline->stream_filters[own] |= 1U << build->index;
     pipeline->stream_filters[MESSAGE_UNKNOWN] |= 1U << build->index;
     pipeline->drops_other |= filter->on_other == ACTION_DROP;
@@ -86,41 +111,51 @@ struct rule_names {
     size_t mask;
 };
 
-static const char *read_rule_name(struct reader *reader, const struct node *rule, u32 index,
-                                  struct rule_names *names) {
-    const struct node *node = node_get(rule, "name");
-    const char *name = read_name(reader, node, "a rule's name");
-    if (!name)
-        name = arena_format(reader->arena, "rule-%u", index + 1);
-    size_t slot = id_of(0, name) & names->mask;
-    while (names->slots[slot] && strcmp(names->slots[slot], name) != 0)
+static void add_rule_name(struct rule_build *rule, struct rule_names *names) {
+    struct reader *reader = rule->builder->reader;
+    const struct node *given = node_get(rule->node, "name");
+    if (!given)
+        rule->name = arena_format(reader->arena, "rule-%u", rule->index + 1);
+    size_t slot = id_of(0, rule->name) & names->mask;
+    while (names->slots[slot] && strcmp(names->slots[slot], rule->name) != 0)
         slot = (slot + 1) & names->mask;
     if (names->slots[slot])
-        reader_fail(reader, (node ? node : rule)->place, "two rules are named '%s'", name);
-    return names->slots[slot] = name;
+        reader_fail(reader, (given ? given : rule->node)->place, "two rules are named '%s'",
+                    rule->name);
+    names->slots[slot] = rule->name;
 }
 
-static void check_rule_keys(struct reader *reader, const struct node *node,
-                            const struct rule_syntax *syntax) {
-    enum { MOST_KEYS = 16 };
-    const char *keys[MOST_KEYS] = {"name", "action", "enforce"};
-    for (size_t i = 0; syntax->keys[i]; i++)
-        keys[3 + i] = syntax->keys[i];
-    read_keys(reader, node, "a rule", keys, match_keys);
+void rule_read_hosts(const struct option_value *value) {
+    struct rule_build *rule = value->context;
+    struct conditions *conditions = value->target;
+    const char *summary;
+    conditions->hosts = host_names_compile(rule->builder, value->node, value->key, &summary);
+    describe_condition(rule->builder, &rule->words, value->key, summary);
 }
 
-static u32 read_rule_action(struct stage_build *build, const struct node *node, const char **name) {
-    struct reader *reader = build->builder->reader;
-    const char *const *actions = WORDS("pass", "drop", "reset", "count");
-    if (!node_get(node, "action"))
-        reader_fail(reader, node->place, "a rule needs 'action': %s", alternatives(actions).text);
-    *name = actions[read_choice(reader, node, "action", actions, 0)];
-    u32 action = action_named(*name);
-    if (action == ACTION_RESET) {
-        builder_program(build->builder)->resets = true;
-        build->builder->spec->ports[build->pipeline->from].is_egress = true;
+bool rule_read_options(struct rule_build *rule, const struct config_option *keys, void *target) {
+    options_read(rule->builder->reader, rule->node, "a rule", keys, target, rule);
+    return !rule->builder->reader->failed;
+}
+
+static void compile_rule(struct stage_build *build, const struct filter *filter,
+                         const struct rule_syntax *syntax, struct rule_build *rule) {
+    struct builder *builder = build->builder;
+    struct rule *table = &rule->table;
+    if (table->action == ACTION_RESET) {
+        builder_program(builder)->resets = true;
+        builder->spec->ports[build->pipeline->from].is_egress = true;
     }
-    return action;
+    build->names->rules[rule->index] = rule->name;
+    table->id = id_of(filter->id, rule->name);
+    for (const struct config_option *key = syntax->keys; key->name; key++)
+        table->reads_payload |= node_get(rule->node, key->name) != NULL;
+    table->counter = stage_add_counter(build, &rule_metric, rule->name);
+    table->match = match_compile(builder, rule->node, &rule->words);
+    table->conditions = syntax->compile(rule);
+    fprintf(builder->plan, "\n       %s: %s%s %s%s", rule->name, action_names[table->action],
+            table->enforce ? "" : " (dry run)", *rule->words ? "if " : syntax->subject,
+            rule->words);
 }
 
 void filter_compile_rules(struct stage_build *build, struct filter *filter,
@@ -139,22 +174,17 @@ void filter_compile_rules(struct stage_build *build, struct filter *filter,
     names.slots = (const char **)vector_extend(&slots, (names.mask + 1) * sizeof *names.slots);
     build->names->rules = (const char **)arena_allocate(reader->arena, count * sizeof(char *));
     for (u32 i = 0; i < count && !reader->failed; i++) {
-        const struct node *node = list->items[i];
-        const char *action;
-        const char *words = "";
-        check_rule_keys(reader, node, syntax);
-        struct rule rule = {.action = read_rule_action(build, node, &action)};
-        const char *name = build->names->rules[i] = read_rule_name(reader, node, i, &names);
-        rule.id = id_of(filter->id, name);
-        rule.enforce = read_bool(reader, node, "enforce", true);
-        for (const char *const *key = syntax->keys; *key; key++)
-            rule.reads_payload |= node_get(node, *key) != NULL;
-        rule.counter = stage_add_counter(build, &rule_metric, name);
-        rule.match = match_compile(builder, node, &words);
-        rule.conditions = syntax->compile(build, node, i, &words, context);
-        fprintf(builder->plan, "\n       %s: %s%s %s%s", name, action,
-                rule.enforce ? "" : " (dry run)", *words ? "if " : syntax->subject, words);
-        vector_append(&rules, &rule, sizeof rule);
+        struct rule_build rule = {.builder = builder,
+                                  .node = list->items[i],
+                                  .index = i,
+                                  .words = "",
+                                  .context = context};
+        options_check_keys(reader, rule.node, "a rule", RULE_KEYS(syntax->keys));
+        if (!rule_read_options(&rule, rule_options, &rule))
+            break;
+        add_rule_name(&rule, &names);
+        compile_rule(build, filter, syntax, &rule);
+        vector_append(&rules, &rule.table, sizeof rule.table);
     }
     vector_free(&slots);
     filter->rules = builder_add_table(builder, &rules, sizeof(struct rule));

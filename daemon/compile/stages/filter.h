@@ -1,28 +1,58 @@
 // The options and rules that the filters share.
 #pragma once
 
+#include "daemon/compile/match.h"
 #include "daemon/compile/stage_type.h"
 
-struct rule_syntax {
-    const char *const *keys; // beside `name`, `action`, `enforce` and the match keys
-    const char *subject;     // of a rule without conditions, for the plan
-    // Returns the offset of the rule's own conditions, or 0, and adds them to `*words`.
-    u32 (*compile)(struct stage_build *build, const struct node *rule, u32 index,
-                   const char **words, void *context);
+// The context of the `read` of a rule's keys.
+struct rule_build {
+    struct builder *builder;
+    const struct node *node;
+    struct rule table;
+    const char *name;
+    u32 index;
+    const char *words; // the rule's conditions so far, for the plan
+    void *context;     // as given to filter_compile_rules
 };
 
-// Reads `default`.
+struct rule_syntax {
+    const struct config_option *keys; // the filter's own conditions
+    const char *subject;              // what a rule without conditions applies to, for the plan
+    // Reads those keys, and returns the offset of the table of conditions, or 0.
+    u32 (*compile)(struct rule_build *rule);
+};
+
+extern const struct config_option rule_options[], filter_options[], flow_filter_options[],
+    stream_filter_options[];
+
+// The rows that every filter has, given the table of its own conditions, and those of the two
+// narrower kinds of filter.
+#define RULE_KEYS(own) OPTION_TABLE(INCLUDE(rule_options), INCLUDE(own), INCLUDE(match_options))
+#define FILTER_OPTIONS(own)                                                            \
+    OPTION("rules", "The first that matches decides. A rule's keys combine with AND.", \
+           LIST_OF(OPTION("rule", NULL, MAP(RULE_KEYS(own))))),                        \
+        INCLUDE(filter_options)
+#define FLOW_FILTER_OPTIONS(own) FILTER_OPTIONS(own), INCLUDE(flow_filter_options)
+#define STREAM_FILTER_OPTIONS(own) FLOW_FILTER_OPTIONS(own), INCLUDE(stream_filter_options)
+
+// The row of a list of host patterns, which fills a struct conditions.
+#define HOSTS_OPTION(key)                                                                         \
+    OPTION(key, "example.com is that name, *.example.com the names below it, .example.com both.", \
+           .type = OPTION_TEXT, .many = true, .read = rule_read_hosts, .example = "example.com")
+void rule_read_hosts(const struct option_value *value);
+
+// Reads the filter's own conditions into `target`. Returns false after an error.
+bool rule_read_options(struct rule_build *rule, const struct config_option *keys, void *target);
+
+// Reads filter_options.
 struct filter filter_start(struct stage_build *build);
 
-// For a filter with flow state: reads `on_undecided` and `on_full`. `seen` counts what it judges.
+// For a filter with flow state: reads flow_filter_options. `seen` counts what the filter judges.
 void filter_use_flows(struct stage_build *build, struct filter *filter, const struct metric *seen);
 
-// The same for a filter of messages, which also has `on_other` and `max_head`.
+// The same for a filter of messages, which also reads stream_filter_options.
 void filter_read_stream(struct stage_build *build, struct filter *filter, enum message_kind kind,
                         const struct metric *seen);
 
 void filter_compile_rules(struct stage_build *build, struct filter *filter,
                           const struct rule_syntax *syntax, void *context);
-
-#define FLOW_FILTER_KEYS "rules", "default", "on_undecided", "on_full"
-#define STREAM_FILTER_KEYS FLOW_FILTER_KEYS, "on_other", "max_head"

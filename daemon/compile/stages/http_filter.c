@@ -1,9 +1,6 @@
 #include <string.h>
 
-#include "daemon/compile/host_names.h"
-#include "daemon/compile/match.h"
 #include "daemon/compile/stages/filter.h"
-#include "daemon/config/values.h"
 
 static const struct metric request_metric = {"http_requests_total",
                                              "HTTP requests seen.",
@@ -87,39 +84,43 @@ static void take_header_pattern(struct reader *reader, const struct node *value,
     add_text(texts, value->text);
 }
 
-static struct table compile_texts(struct texts *texts, const struct node *node, const char *key,
-                                  value_taker *take, const char **words) {
-    struct builder *builder = texts->builder;
-    if (!node)
-        return (struct table){0};
+static struct table compile_texts(struct rule_build *rule, struct texts *texts,
+                                  const struct node *node, const char *key, value_taker *take) {
+    struct builder *builder = texts->builder = rule->builder;
     const char *values = read_values(builder->reader, node, key, take, texts);
     if (texts->nocase)
         key = arena_format(builder->reader->arena, "%s, in either case,", key);
-    describe_condition(builder, words, key, values);
+    describe_condition(builder, &rule->words, key, values);
     return builder_add_table(builder, &texts->tables, sizeof(struct table));
 }
 
-// A rule that passes must fit a path with its parameters and without. Where it spells some out, it
-// could never fit the second way as it stands.
-static void compile_paths(struct builder *builder, const struct node *rule,
-                          struct conditions *conditions, const char **words) {
-    struct texts texts = {.builder = builder, .nocase = conditions->nocase};
-    conditions->paths = compile_texts(&texts, node_get(rule, "path"), "path", take_path, words);
-    const char *action = read_text(builder->reader, node_get(rule, "action"), "action");
+static void read_methods(const struct option_value *value) {
+    struct conditions *conditions = value->target;
+    conditions->methods =
+        compile_texts(value->context, &(struct texts){0}, value->node, value->key, take_method);
+}
+
+// A rule that passes must match a path both with its ";parameters" and without them. A pattern that
+// spells parameters out could never match the second form, so it gets a copy without them.
+static void read_paths(const struct option_value *value) {
+    struct rule_build *rule = value->context;
+    struct conditions *conditions = value->target;
+    struct texts texts = {.nocase = conditions->nocase};
+    conditions->paths = compile_texts(rule, &texts, value->node, value->key, take_path);
     conditions->bare_paths = conditions->paths;
-    if (texts.has_parameters && action && strcasecmp(action, "pass") == 0)
+    if (texts.has_parameters && rule->table.action == ACTION_PASS)
         conditions->bare_paths =
-            builder_add_table(builder, &texts.bare_tables, sizeof(struct table));
+            builder_add_table(rule->builder, &texts.bare_tables, sizeof(struct table));
     vector_free(&texts.bare_tables);
 }
 
-static struct table compile_headers(struct builder *builder, const struct node *map, bool nocase,
-                                    const char **words) {
-    struct reader *reader = builder->reader;
-    struct vector conditions = {0};
-    u32 count = read_map(reader, map, "header");
-    if (!map)
-        return (struct table){0};
+static void read_headers(const struct option_value *value) {
+    struct reader *reader = value->reader;
+    struct rule_build *rule = value->context;
+    struct conditions *conditions = value->target;
+    const struct node *map = value->node;
+    struct vector headers = {0};
+    u32 count = read_map(reader, map, value->key);
     if (!count)
         reader_fail(reader, map->place,
                     "header needs a name and a pattern, as in {User-Agent: curl*}");
@@ -127,48 +128,50 @@ static struct table compile_headers(struct builder *builder, const struct node *
         const char *name = map->keys[i]->text;
         if (!is_token(name))
             reader_fail(reader, map->keys[i]->place, "%s is not a header name", quoted(name).text);
-        struct header_condition condition = {builder_add_text(builder, name)};
-        struct texts texts = {.builder = builder, .nocase = nocase};
-        condition.patterns =
-            compile_texts(&texts, map->items[i], arena_format(reader->arena, "header %s", name),
-                          take_header_pattern, words);
-        vector_append(&conditions, &condition, sizeof condition);
+        struct header_condition header = {.name = builder_add_text(rule->builder, name)};
+        header.patterns =
+            compile_texts(rule, &(struct texts){.nocase = conditions->nocase}, map->items[i],
+                          arena_format(reader->arena, "header %s", name), take_header_pattern);
+        vector_append(&headers, &header, sizeof header);
     }
-    return builder_add_table(builder, &conditions, sizeof(struct header_condition));
+    conditions->headers =
+        builder_add_table(rule->builder, &headers, sizeof(struct header_condition));
 }
 
-static u32 compile_conditions(struct stage_build *build, const struct node *rule, u32 index,
-                              const char **words, void *context) {
-    (void)index;
-    (void)context;
-    struct builder *builder = build->builder;
-    struct texts methods = {.builder = builder};
-    struct conditions conditions = {
-        .methods = compile_texts(&methods, node_get(rule, "method"), "method", take_method, words),
-        .nocase = read_bool(builder->reader, rule, "nocase", false)};
-    if (node_get(rule, "nocase") && !node_get(rule, "path") && !node_get(rule, "header"))
-        reader_fail(builder->reader, node_key(rule, "nocase")->place,
-                    "nocase needs 'path' or 'header' beside it; methods and hosts match in either "
-                    "case anyway");
-    if (node_get(rule, "host")) {
-        const char *summary;
-        conditions.hosts = host_names_compile(builder, node_get(rule, "host"), "host", &summary);
-        describe_condition(builder, words, "host", summary);
-    }
-    compile_paths(builder, rule, &conditions, words);
-    conditions.headers =
-        compile_headers(builder, node_get(rule, "header"), conditions.nocase, words);
-    return builder_add(builder, &conditions, sizeof conditions);
+static const struct config_option rule_keys[] = {
+    OPTION("method", "A method, in either case.", .type = OPTION_TEXT, .many = true,
+           .read = read_methods, .example = "GET"),
+    HOSTS_OPTION("host"),
+    OPTION("path", "A pattern for the whole path, with * for any run of bytes, and no query.",
+           .many = true, .read = read_paths, .pattern = "[/*][^?]*", .example = "/admin*"),
+    OPTION("header", "A map of header name to pattern. Each must match.",
+           DICTIONARY_OF(OPTION("User-Agent", "A pattern, with * for any run of bytes.",
+                                .type = OPTION_TEXT, .many = true, .example = "curl*")),
+           .least = 1, .read = read_headers,
+           .schema = JSON("pattern": "^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")),
+           OPTION("nocase", "Ignore the case of ASCII letters in `path` and `header`.", BOOLEAN,
+                  INTO(struct conditions, nocase), .needs = WORDS("path", "header"),
+                  .advice = "; methods and hosts match in either case anyway"),
+           {0},
+};
+
+static u32 compile_conditions(struct rule_build *rule) {
+    struct conditions conditions = {0};
+    rule_read_options(rule, rule_keys, &conditions);
+    return builder_add(rule->builder, &conditions, sizeof conditions);
 }
 
 static u32 build_http_filter(struct stage_build *build) {
-    struct rule_syntax syntax = {WORDS("method", "host", "path", "header", "nocase"),
-                                 "every request", compile_conditions};
+    struct rule_syntax syntax = {
+        .keys = rule_keys, .subject = "every request", .compile = compile_conditions};
     struct filter filter = filter_start(build);
     filter_read_stream(build, &filter, MESSAGE_HTTP, &request_metric);
     filter_compile_rules(build, &filter, &syntax, NULL);
     return builder_add(build->builder, &filter, sizeof filter);
 }
 
-const struct stage_type http_filter_type = {"http_filter", WORDS(STREAM_FILTER_KEYS), false,
-                                            build_http_filter};
+const struct stage_type http_filter_type = {.name = "http_filter",
+                                            .help = "Judges HTTP/1 requests, on any TCP port.",
+                                            .options =
+                                                OPTION_TABLE(STREAM_FILTER_OPTIONS(rule_keys)),
+                                            .build = build_http_filter};

@@ -5,7 +5,7 @@
 // What a declaration becomes. It outlasts every spec, like the types of built-in stages.
 struct own_type {
     struct stage_type type;
-    const char *keys[GW_MAX_OPTIONS + 1];
+    struct config_option options[GW_MAX_OPTIONS + 1];
     struct metric metrics[GW_MAX_METRICS];
 };
 
@@ -14,20 +14,6 @@ static struct arena own_names;
 
 void own_dispatch(u32 index, struct gw_call *call) {
     gw_own_stages[index].run(call);
-}
-
-static u64 read_option(struct stage_build *build, const struct gw_option *option) {
-    struct builder *builder = build->builder;
-    if (option->words) {
-        u32 index = read_choice(builder->reader, build->options, option->name, option->words,
-                                (u32)option->absent);
-        fprintf(builder->plan, ", %s: %s", option->name, option->words[index]);
-        return index;
-    }
-    u64 value = read_number(builder->reader, build->options, option->name, option->least,
-                            option->most, option->absent);
-    fprintf(builder->plan, ", %s: %llu", option->name, value);
-    return value;
 }
 
 static struct gw_series add_series(struct stage_build *build, const struct metric *metric,
@@ -48,8 +34,8 @@ static u32 build_own(struct stage_build *build) {
         return reader_fail(build->builder->reader, build->options->place, "%s", error.text);
 
     for (u32 i = 0; i < GW_MAX_OPTIONS; i++)
-        if (declared->options[i].name)
-            table.options[i] = read_option(build, &declared->options[i]);
+        table.options[i] = declared->options[i].name ? declared->options[i].absent : 0;
+    stage_read_options(build, build->type->options, &table);
     for (u32 i = 0; i < GW_MAX_METRICS; i++) {
         const struct gw_metric *metric = &declared->metrics[i];
         if (metric->name)
@@ -78,10 +64,15 @@ const struct stage_type *own_type_make(u32 index) {
     const char *name = gw_own_stages[index].name;
     const struct gw_stage *declared = gw_own_stages[index].declared;
     struct own_type *own = &own_types[index];
-    own->type = (struct stage_type){.name = name, .keys = own->keys, .build = build_own};
-    for (u32 i = 0, count = 0; i < GW_MAX_OPTIONS; i++)
-        if (declared->options[i].name)
-            own->keys[count++] = declared->options[i].name;
+    own->type = (struct stage_type){.name = name, .options = own->options, .build = build_own};
+    for (u32 i = 0, count = 0; i < GW_MAX_OPTIONS; i++) {
+        const struct gw_option *option = &declared->options[i];
+        if (option->name)
+            own->options[count++] = (struct config_option)OPTION(
+                option->name, NULL, .type = option->words ? OPTION_CHOICE : OPTION_NUMBER,
+                .words = option->words, .least = option->least, .most = option->most,
+                INTO(struct own_table, options[i]), .shown = SHOWN_ALWAYS);
+    }
     for (u32 i = 0; i < GW_MAX_METRICS; i++)
         if (declared->metrics[i].name)
             own->metrics[i] = metric_of(name, &declared->metrics[i]);

@@ -4,7 +4,7 @@
 
 #include "daemon/config/file_uses.h"
 
-enum { MAX_PAGES = 256, MAX_PATH_BYTES = 255 };
+enum { MAX_PATH_BYTES = 255 };
 
 static const char *content_type_of(const char *file) {
     static const char *const types[][2] = {

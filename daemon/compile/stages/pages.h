@@ -3,6 +3,8 @@
 
 #include "daemon/compile/stage_type.h"
 
+enum { MAX_PAGES = 256 };
+
 // Reads the map of path to file, and returns a table of struct page. `ip_version` is the one whose
 // header leaves the least room.
 struct table pages_compile(struct stage_build *build, const struct node *map, u32 ip_version);

@@ -1,11 +1,10 @@
-#include <stdlib.h>
-#include <string.h>
-
+#include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
 #include "daemon/compile/prefix.h"
+#include "daemon/compile/range_set.h"
+#include "daemon/compile/stages/mac.h"
 #include "daemon/compile/stages/pages.h"
 #include "daemon/compile/stages/rate.h"
-#include "daemon/config/values.h"
 
 static const struct metric reply_metric = {"replies_total",
                                            "Replies that a respond stage chose.",
@@ -43,89 +42,79 @@ static void take_address(struct reader *reader, const struct node *value, void *
                     quoted(value->text).text);
 }
 
-static int compare_addresses(const void *left, const void *right) {
-    const struct range *a = left;
-    const struct range *b = right;
-    return wide_at_most(b->first_high, b->first_low, a->first_high, a->first_low) -
-           wide_at_most(a->first_high, a->first_low, b->first_high, b->first_low);
-}
+struct respond_values {
+    struct respond_options table;
+    struct rate_limit limit; // a speed of 0 stands for none
+    u32 ip_version;          // the highest among the addresses
+};
 
-static u32 add_address_set(struct builder *builder, struct vector *ranges) {
-    struct range_set set = {VECTOR_COUNT(ranges, struct range)};
-    u32 offset = builder_add(builder, &set, sizeof set);
-    if (set.count)
-        qsort(ranges->data, set.count, sizeof(struct range), compare_addresses);
-    builder_add_table(builder, ranges, sizeof(struct range));
-    return offset;
-}
-
-// Returns the highest IP version among them.
-static u32 read_addresses(struct stage_build *build, struct respond_options *options) {
-    struct builder *builder = build->builder;
-    const struct node *node = read_required(builder->reader, build->options, "address", "respond");
+static void read_addresses(const struct option_value *value) {
+    struct builder *builder = ((struct stage_build *)value->context)->builder;
+    struct respond_values *values = value->target;
     struct addresses addresses = {0};
-    if (node)
-        fprintf(builder->plan, " for %s",
-                read_values(builder->reader, node, "address", take_address, &addresses));
-    u32 ip_version = addresses.ipv6.length ? 6 : 4;
-    options->ipv4_set = add_address_set(builder, &addresses.ipv4);
-    options->ipv6_set = add_address_set(builder, &addresses.ipv6);
-    return ip_version;
+    fprintf(builder->plan, " for %s",
+            read_values(value->reader, value->node, value->key, take_address, &addresses));
+    values->ip_version = addresses.ipv6.length ? 6 : 4;
+    values->table.ipv4_set = range_set_add(builder, &addresses.ipv4, true);
+    values->table.ipv6_set = range_set_add(builder, &addresses.ipv6, false);
 }
 
-static void read_rates(struct stage_build *build, struct respond_options *options) {
-    struct builder *builder = build->builder;
-    const char *text = read_text(builder->reader, node_get(build->options, "rate"), "rate");
-    const struct node *burst = node_key(build->options, "burst");
-    fprintf(builder->plan, ", rate: %s", text ? text : "10kpps");
-    if (text && strcasecmp(text, "none") == 0) {
-        if (burst)
-            reader_fail(builder->reader, burst->place, "burst needs a 'rate' other than none");
-        return;
-    }
-    struct speed speed =
-        rate_read_speed(builder->reader, build->options, "rate", (struct speed){10000, false});
-    for (u32 i = 0; i < BUDGET_COUNT; i++)
-        options->rates[i] = rate_compile(builder, build->options, speed);
+static void check_burst(const struct option_value *value) {
+    if (((struct respond_values *)value->target)->limit.speed.per_second == 0)
+        reader_fail(value->reader, node_key(value->map, value->key)->place,
+                    "burst needs a 'rate' other than none");
 }
 
-static u32 add_counters(struct stage_build *build, const struct metric *metric,
-                        const char *const *labels) {
-    u32 first = stage_add_counter(build, metric, *labels);
-    while (*++labels)
-        stage_add_counter(build, metric, *labels);
-    return first;
-}
+#define DEFAULT_RATE "10kpps"
+
+static const struct config_option keys[] = {
+    OPTION("address", "The addresses to answer for; no prefixes.", ADDRESS, .many = true,
+           .required = true, .read = read_addresses),
+    OPTION("mac", "The MAC address that it announces.", MAC_ADDRESS(read_source_mac),
+           INTO(struct respond_values, table.mac)),
+    OPTION("icmp_echo", "Answer ping.", BOOLEAN, INTO(struct respond_values, table.echoes)),
+    OPTION("http", "A map of path to file. A page must fit one segment.",
+           DICTIONARY_OF(OPTION("/", "The page's file, relative to the spec.", .type = OPTION_PATH,
+                                .example = "index.html")),
+           .most = MAX_PAGES,
+           .schema = JSON("pattern": "^/[^?#]*$"),
+               .example = JSON({"/": "index.html"})),
+               OPTION("http_port", "The TCP port of the pages.", NUMBER(1, 0xffff),
+                      INTO(struct respond_values, table.http_port), .fallback = "80",
+                      .needs = WORDS("http")),
+               OPTION("rate", "A limit on the replies, or none.", RATE_LIMIT,
+                      .words = WORDS("none"), INTO(struct respond_values, limit.speed),
+                      .fallback = DEFAULT_RATE),
+               BURST_OPTION(INTO(struct respond_values, limit.burst_ns), .read = check_burst), {0},
+};
 
 static u32 build_respond(struct stage_build *build) {
     struct builder *builder = build->builder;
-    struct reader *reader = builder->reader;
-    struct respond_options options = {0};
-    u32 ip_version = read_addresses(build, &options);
-    options.has_mac = stage_read_source_mac(build, "mac", options.mac);
-    options.echoes = read_bool(reader, build->options, "icmp_echo", false);
-    fputs(options.echoes ? ", icmp_echo" : "", builder->plan);
-    read_rates(build, &options);
-
-    const struct node *http = node_get(build->options, "http");
-    if (http) {
-        options.http_port = read_number(reader, build->options, "http_port", 1, 0xffff, 80);
-        fprintf(builder->plan, ", http on port %u", options.http_port);
-        options.pages = pages_compile(build, http, ip_version);
-    } else if (node_get(build->options, "http_port")) {
-        reader_fail(reader, node_key(build->options, "http_port")->place,
-                    "http_port needs 'http' beside it");
+    struct respond_values values = {.table.has_mac = node_get(build->options, "mac") != NULL};
+    struct respond_options *options = &values.table;
+    if (!stage_read_options(build, keys, &values))
+        return 0;
+    const struct node *rate = node_get(build->options, "rate");
+    fprintf(builder->plan, "%s, rate: %s", options->echoes ? ", icmp_echo" : "",
+            rate ? rate->text : DEFAULT_RATE);
+    for (u32 i = 0; values.limit.speed.per_second > 0 && i < BUDGET_COUNT; i++)
+        options->rates[i] = rate_compile(builder, build->options, values.limit);
+    if (options->http_port) {
+        fprintf(builder->plan, ", http on port %u", options->http_port);
+        options->pages = pages_compile(build, node_get(build->options, "http"), values.ip_version);
     }
-    options.reply_counters = add_counters(build, &reply_metric, reply_names);
-    options.silence_counters = add_counters(build, &silence_metric, silence_names);
+    options->reply_counters = stage_add_counters(build, &reply_metric, reply_names);
+    options->silence_counters = stage_add_counters(build, &silence_metric, silence_names);
 
-    // Even for a dry run, so that enforcing it needs nothing new of the port.
+    // A dry run sets these too, so that a reload can enforce the stage without new buffers.
     struct port_spec *port = &builder->spec->ports[build->pipeline->from];
     port->is_egress = port->responds = true;
     builder_program(builder)->responds = true;
-    return builder_add(builder, &options, sizeof options);
+    return builder_add(builder, options, sizeof *options);
 }
 
 const struct stage_type respond_type = {
-    "respond", WORDS("address", "mac", "icmp_echo", "http", "http_port", "rate", "burst"), false,
-    build_respond};
+    .name = "respond",
+    .help = "Answers ARP, neighbour solicitations, ping and HTTP for its addresses.",
+    .options = keys,
+    .build = build_respond};

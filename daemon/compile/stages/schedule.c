@@ -3,8 +3,6 @@
 #include "daemon/base/units.h"
 #include "kernels/abi/schedule_options.h"
 
-enum { DEFAULT_LIMIT = 4096, MOST_LIMIT = 1 << 18, DEFAULT_TOLERANCE_NS = 10000 };
-
 static const u64 error_bounds[] = {SCHEDULE_ERROR_BOUNDS, 0};
 _Static_assert(COUNT_OF(error_bounds) == SCHEDULE_ERROR_BUCKETS, "one bucket lies beyond them");
 
@@ -37,23 +35,50 @@ static u32 add_counters(struct stage_build *build) {
     return first;
 }
 
-static void read_rate(struct reader *reader, const struct node *node,
-                      struct schedule_options *options) {
-    struct speed speed;
-    const char *text = read_text(reader, node, "rate");
-    if (!text)
-        return;
-    if (!parse_speed(text, &speed) || speed.per_second < (speed.in_bits ? 1e4 : 1) ||
-        speed.per_second > (speed.in_bits ? 1e12 : 1e9)) {
-        reader_fail(reader, node->place,
-                    "rate cannot be %s; allowed: 1pps to 1Gpps, or 10kbit to 1000Gbit",
-                    quoted(text).text);
-        return;
-    }
-    double unit_ns = (speed.in_bits ? 8e9 : 1e9) / speed.per_second;
-    options->paces_bytes = speed.in_bits;
-    options->unit_cost = (u64)(unit_ns * (1 << PACE_FRACTION_BITS) + 0.5);
+struct schedule_values {
+    struct schedule_options table;
+    struct speed rate;
+};
+
+static void read_rate(const struct option_value *value) {
+    struct schedule_values *values = value->target;
+    double unit_ns = (values->rate.in_bits ? 8e9 : 1e9) / values->rate.per_second;
+    values->table.paces_bytes = values->rate.in_bits;
+    values->table.unit_cost = (u64)(unit_ns * (1 << PACE_FRACTION_BITS) + 0.5);
 }
+
+static void check_offset(const struct option_value *value) {
+    const struct schedule_options *table = &((struct schedule_values *)value->target)->table;
+    if (table->period_ns && table->offset_ns >= table->period_ns)
+        reader_fail(value->reader, value->node->place,
+                    "offset cannot be %s; it must be less than the period",
+                    quoted(value->node->text).text);
+}
+
+const struct config_option schedule_spec_options[] = {
+    OPTION("limit", "How many packets may wait in each worker.", NUMBER(1, 1 << 18),
+           INTO(struct schedule_spec, limit), .fallback = "4096", .needs_restart = true),
+    {0},
+};
+
+const struct config_option schedule_keys[] = {
+    OPTION("rate", "Pace the pipeline.", RATE("1pps", "1Gpps", "10kbit", "1000Gbit"),
+           INTO(struct schedule_values, rate), .read = read_rate, .example = "1Gbit"),
+    OPTION("delay", "Send this long after arrival.", DURATION("1us", "1min"),
+           INTO(struct schedule_values, table.delay_ns), .example = "1ms"),
+    OPTION("period", "Send on slot boundaries of TAI, this far apart.", DURATION("1us", "1min"),
+           INTO(struct schedule_values, table.period_ns), .example = "500us"),
+    OPTION("offset", "The time within the period, and less than it.", DURATION("0us", "1min"),
+           INTO(struct schedule_values, table.offset_ns), .fallback = "0us",
+           .needs = WORDS("period"), .read = check_offset, .example = "400us"),
+    INCLUDE(schedule_spec_options),
+    OPTION("on_late", "For a late packet.", CHOICE("send", "drop"),
+           INTO(struct schedule_values, table.drops_late)),
+    OPTION("tolerance", "A packet that misses its time by more than this is late.",
+           DURATION("1us", "1s"), INTO(struct schedule_values, table.tolerance_ns),
+           .fallback = "10us"),
+    {0},
+};
 
 static u32 read_kind(struct reader *reader, const struct node *node) {
     static const char *const names[] = {
@@ -68,40 +93,17 @@ static u32 read_kind(struct reader *reader, const struct node *node) {
     }
     if (found < 0)
         reader_fail(reader, node->place, "a schedule needs one of 'rate', 'delay' or 'period'");
-    if (found != SCHEDULE_PERIOD && node_key(node, "offset"))
-        reader_fail(reader, node_key(node, "offset")->place, "offset needs 'period' beside it");
     return (u32)found;
 }
 
-static struct schedule_options read_options(struct reader *reader, const struct node *node) {
-    struct schedule_options options = {.kind = read_kind(reader, node)};
-    read_rate(reader, node_get(node, "rate"), &options);
-    options.delay_ns = read_duration(reader, node, "delay", "1us", "1min", 0);
-    options.period_ns = read_duration(reader, node, "period", "1us", "1min", 0);
-    options.offset_ns = read_duration(reader, node, "offset", "0us", "1min", 0);
-    options.tolerance_ns =
-        read_duration(reader, node, "tolerance", "1us", "1s", DEFAULT_TOLERANCE_NS);
-    options.drops_late = read_choice(reader, node, "on_late", WORDS("send", "drop"), 0);
-    if (options.offset_ns && options.offset_ns >= options.period_ns)
-        reader_fail(reader, node_get(node, "offset")->place,
-                    "offset cannot be %s; it must be less than the period",
-                    quoted(node_get(node, "offset")->text).text);
-    return options;
-}
-
-void schedule_compile(struct stage_build *build, u32 port) {
+void schedule_compile(struct stage_build *build, const struct node *node, u32 port) {
     struct builder *builder = build->builder;
     struct reader *reader = builder->reader;
     struct spec *spec = builder->spec;
-    const struct node *node = node_get(build->options, "schedule");
-    if (!node)
-        return;
-    read_keys(reader, node, "schedule",
-              WORDS("rate", "delay", "period", "offset", "limit", "on_late", "tolerance"), NULL);
-    if (reader->failed)
-        return;
-    struct schedule_options options = read_options(reader, node);
-    u32 limit = read_number(reader, node, "limit", 1, MOST_LIMIT, DEFAULT_LIMIT);
+    struct schedule_values values = {.table.kind = read_kind(reader, node)};
+    struct schedule_spec schedule = {.pipeline = build->pipeline->name, .port = port};
+    options_read(reader, node, "schedule", schedule_keys, &values, NULL);
+    options_read(reader, node, "schedule", schedule_spec_options, &schedule, NULL);
     if (build->enforce && spec->schedule_count == MAX_SCHEDULES)
         reader_fail(reader, node->place, "a spec has at most %d schedules", MAX_SCHEDULES);
     if (reader->failed)
@@ -112,13 +114,13 @@ void schedule_compile(struct stage_build *build, u32 port) {
          key++)
         if (node_get(node, *key))
             fprintf(builder->plan, ", %s: %s", *key, node_get(node, *key)->text);
-    fprintf(builder->plan, ", limit: %u, on_late: %s", limit, options.drops_late ? "drop" : "send");
+    fprintf(builder->plan, ", limit: %u, on_late: %s", schedule.limit,
+            values.table.drops_late ? "drop" : "send");
     if (!build->enforce)
         return;
-    options.counters = add_counters(build);
-    u32 offset = builder_add(builder, &options, sizeof options);
+    values.table.counters = add_counters(build);
+    u32 offset = builder_add(builder, &values.table, sizeof values.table);
     builder_program(builder)->schedules[spec->schedule_count] = offset;
-    spec->schedules[spec->schedule_count++] =
-        (struct schedule_spec){build->pipeline->name, port, limit};
+    spec->schedules[spec->schedule_count++] = schedule;
     stage_pipeline(build)->schedule = spec->schedule_count;
 }

@@ -293,7 +293,8 @@ static bool dpdk_close(struct ports *ports, struct error *error) {
 
 const struct driver dpdk_driver = {
     .name = "dpdk",
-    .keys = WORDS("device", "memory", "eal_args"),
+    .options = dpdk_keys,
+    .max_mtu = DPDK_MAX_MTU,
     .unmatched_fate = "is discarded, unless Linux shares the device",
     .read = dpdk_read,
     .needs = dpdk_needs,

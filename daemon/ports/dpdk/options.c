@@ -6,11 +6,10 @@
 
 #include "daemon/ports/driver.h"
 
-// A frame lies in one mbuf, whose size is a 16-bit number.
-enum { MAX_MTU = 64000 };
-
-static void read_device(struct reader *reader, const struct node *node, const char *text,
-                        struct dpdk_options *options) {
+static void read_device(const struct option_value *value) {
+    struct reader *reader = value->reader;
+    struct dpdk_options *options = value->target;
+    const char *text = value->node->text;
     int name_length = (int)strcspn(text, ",");
     struct rte_pci_addr address;
     options->name = arena_format(reader->arena, "%.*s", name_length, text);
@@ -19,15 +18,17 @@ static void read_device(struct reader *reader, const struct node *node, const ch
         options->name = arena_format(reader->arena, PCI_PRI_FMT, address.domain, address.bus,
                                      address.devid, address.function);
     else if (!isalpha((u8)text[0]) || !strchr(options->name, '_') || strpbrk(options->name, ":= "))
-        reader_fail(reader, node->place,
+        reader_fail(reader, value->node->place,
                     "device cannot be %s; allowed: a PCI address such as 0000:3b:00.0, or a "
                     "virtual device such as 'net_af_packet0,iface=eth1'",
                     quoted(text).text);
     options->device = arena_format(reader->arena, "%s%s", options->name, text + name_length);
 }
 
-static void read_eal_args(struct reader *reader, const struct node *list,
-                          struct dpdk_options *options) {
+static void read_eal_args(const struct option_value *value) {
+    struct reader *reader = value->reader;
+    struct dpdk_options *options = value->target;
+    const struct node *list = value->node;
     options->eal_arg_count = read_list(reader, list, "eal_args");
     options->eal_args =
         (const char **)arena_allocate(reader->arena, options->eal_arg_count * sizeof(char *));
@@ -37,12 +38,13 @@ static void read_eal_args(struct reader *reader, const struct node *list,
 
 // A virtual driver moves frames with the CPU, save net_null, which has none to move. A ConnectX's
 // must be kept from copying them into its descriptors, or out of its multi-packet buffers.
-static void read_memory(struct reader *reader, const struct node *node, const struct spec *spec,
-                        struct dpdk_options *options) {
-    options->gpu_memory = read_choice(reader, node, "memory", WORDS("host", "gpu"), 0);
+static void check_memory(const struct option_value *value) {
+    struct reader *reader = value->reader;
+    struct dpdk_options *options = value->target;
+    const struct spec *spec = value->context;
     if (!options->gpu_memory)
         return;
-    struct place place = node_get(node, "memory")->place;
+    struct place place = value->node->place;
     bool null = strncmp(options->name, "net_null", strlen("net_null")) == 0 &&
                 !strstr(options->device, "copy=");
     if (!options->on_pci && !null)
@@ -59,23 +61,33 @@ static void read_memory(struct reader *reader, const struct node *node, const st
             reader->arena, "%s,txq_inline_max=0,txq_inline_mpw=0,mprq_en=0", options->device);
 }
 
+const struct config_option dpdk_keys[] = {
+    OPTION("device", "A PCI address or a virtual device, and after a comma its arguments.",
+           .type = OPTION_TEXT, .required = true, .read = read_device,
+           .schema = JSON("type": "string"), .example = "0000:3b:00.0"),
+           OPTION("memory", "Where frames are.", CHOICE("host", "gpu"),
+                  INTO(struct dpdk_options, gpu_memory), .read = check_memory),
+           OPTION("eal_args", "More words for the EAL.",
+                  LIST_OF(OPTION("word", NULL, .type = OPTION_TEXT, .example = "--no-huge")),
+                  .read = read_eal_args),
+           {0},
+};
+
 void dpdk_read(struct reader *reader, const struct node *node, const struct spec *spec,
                struct port_spec *port) {
     struct dpdk_options *options = port->options = arena_allocate(reader->arena, sizeof *options);
-    const struct node *device = read_required(reader, node, "device", "a dpdk port");
-    const char *text = read_text(reader, device, "device");
-    if (!text)
+    options_read(reader, node, "a dpdk port", dpdk_keys, options, (void *)spec);
+    if (reader->failed)
         return;
-    read_device(reader, device, text, options);
-    read_eal_args(reader, node_get(node, "eal_args"), options);
-    read_memory(reader, node, spec, options);
-    if (port->mtu > MAX_MTU)
+    if (port->mtu > DPDK_MAX_MTU)
         reader_fail(reader, node_get(node, "mtu")->place,
-                    "mtu cannot be '%u' on a dpdk port; allowed: up to %d", port->mtu, MAX_MTU);
+                    "mtu cannot be '%u' on a dpdk port; allowed: up to %d", port->mtu,
+                    DPDK_MAX_MTU);
     for (const struct port_spec *other = spec->ports; other < port; other++) {
         const struct dpdk_options *theirs = other->options;
         if (other->driver == &dpdk_driver && strcmp(theirs->name, options->name) == 0)
-            reader_fail(reader, device->place, "port '%s' already has the device %s", other->name,
+            reader_fail(reader, node_get(node, "device")->place,
+                        "port '%s' already has the device %s", other->name,
                         quoted(options->name).text);
         if (other->driver == &dpdk_driver && theirs->gpu_memory != options->gpu_memory)
             reader_fail(

@@ -93,7 +93,7 @@ static bool mlx5_has_rules(const struct port *port) {
 
 const struct driver mlx5_driver = {
     .name = "mlx5",
-    .keys = WORDS("interface", "memory", "doorbell", "ring_size"),
+    .options = mlx5_keys,
     .unmatched_fate = "goes to the host",
     .read = mlx5_read,
     .describe = flow_rules_describe,

@@ -3,20 +3,34 @@
 #include "daemon/base/threads.h"
 #include "daemon/ports/interface.h"
 
-enum { DEFAULT_QUEUES = 8, DEFAULT_RING = 4096, MIN_RING = 8, MAX_RING = 16384 };
+enum { DEFAULT_QUEUES = 8, MIN_RING = 8, MAX_RING = 16384 };
 enum { BEYOND_MTU = ETHERNET_BYTES + 2 * VLAN_TAG_BYTES };
+
+static void check_ring_size(const struct option_value *value) {
+    u32 size = *(u32 *)value->field;
+    if (power_of_two_from(size) != size)
+        reader_fail(value->reader, value->node->place,
+                    "ring_size cannot be '%u'; allowed: a power of two from %d to %d", size,
+                    MIN_RING, MAX_RING);
+}
+
+const struct config_option mlx5_keys[] = {
+    INTERFACE_OPTION,
+    OPTION("memory", "Where packets and rings are.", CHOICE("gpu", "host"),
+           INTO(struct mlx5_options, host_memory)),
+    OPTION("doorbell", "cpu has a CPU thread ring it.", CHOICE("auto", "cpu"),
+           INTO(struct mlx5_options, cpu_doorbell)),
+    OPTION("ring_size", "Packets in each ring: a power of two.", NUMBER(MIN_RING, MAX_RING),
+           INTO(struct mlx5_options, ring_size), .fallback = "4096", .read = check_ring_size,
+           .schema = JSON("enum": [8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384]),
+                          .pattern = NUMBER_PATTERN, .example = "4096"),
+           {0},
+};
 
 void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,
                struct port_spec *port) {
     struct mlx5_options *options = port->options = arena_allocate(reader->arena, sizeof *options);
-    read_interface(reader, node, spec, port);
-    options->host_memory = read_choice(reader, node, "memory", WORDS("gpu", "host"), 0);
-    options->cpu_doorbell = read_choice(reader, node, "doorbell", WORDS("auto", "cpu"), 0);
-    options->ring_size = read_number(reader, node, "ring_size", MIN_RING, MAX_RING, DEFAULT_RING);
-    if (power_of_two_from(options->ring_size) != options->ring_size)
-        reader_fail(reader, node_get(node, "ring_size")->place,
-                    "ring_size cannot be '%u'; allowed: a power of two from %d to %d",
-                    options->ring_size, MIN_RING, MAX_RING);
+    options_read(reader, node, "this port", mlx5_keys, options, port);
     for (const struct port_spec *other = spec->ports; other < port; other++)
         if (other->driver == &mlx5_driver &&
             ((const struct mlx5_options *)other->options)->host_memory != options->host_memory)

@@ -11,6 +11,7 @@ struct mlx5_options {
 };
 
 // See struct driver.
+extern const struct config_option mlx5_keys[];
 void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,
                struct port_spec *port);
 struct port_needs mlx5_needs(const struct port_spec *config, const struct device *device,

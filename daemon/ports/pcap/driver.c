@@ -23,40 +23,49 @@ struct pcap_port {
     struct error sink_failure;
 };
 
-static const char *read_file_key(struct reader *reader, const struct node *map, const char *key,
-                                 const struct port_spec *port) {
-    const struct node *node = node_get(map, key);
-    const char *text = read_text(reader, node, key);
-    if (!text)
-        return NULL;
-    bool standard = strcmp(text, "-") == 0;
-    bool written = strcmp(key, "write") == 0;
-    const char *path = standard ? text : read_path(reader, node, key);
-    const char *role = arena_format(reader->arena, "what port '%s' %ss", port->name, key);
+static void read_file(const struct option_value *value) {
+    struct reader *reader = value->reader;
+    const struct port_spec *port = value->context;
+    const char **path = (const char **)value->field;
+    bool standard = strcmp(value->node->text, "-") == 0;
+    bool written = strcmp(value->key, "write") == 0;
+    const char *role = arena_format(reader->arena, "what port '%s' %ss", port->name, value->key);
+    if (standard)
+        *path = "-";
     if (written || !standard)
-        reader_use_file(reader, node->place, path, role, written ? FILE_WRITTEN : FILE_READ);
-    return path;
+        reader_use_file(reader, value->node->place, *path, role,
+                        written ? FILE_WRITTEN : FILE_READ);
 }
 
-static u64 read_laps(struct reader *reader, const struct node *node) {
-    const struct node *loop = node_get(node, "loop");
-    const char *text = read_text(reader, loop, "loop");
-    u64 laps = 1;
+// `true` is stored as 0, for no end.
+static void read_laps(const struct option_value *value) {
+    const char *text = read_text(value->reader, value->node, value->key);
+    u64 *laps = value->field;
     if (text && parse_bool(text) >= 0)
-        return !parse_bool(text);
-    if (text && (!parse_number(text, &laps) || laps == 0))
-        reader_fail(reader, loop->place,
+        *laps = !parse_bool(text);
+    else if (text && (!parse_number(text, laps) || *laps == 0))
+        reader_fail(value->reader, value->node->place,
                     "loop cannot be %s; allowed: true, false or a count from 1", quoted(text).text);
-    return laps;
 }
+
+static const struct config_option keys[] = {
+    OPTION("read", "A capture or a pipe to read; - is standard input.", .type = OPTION_PATH,
+           INTO(struct pcap_options, read), .read = read_file, .example = "in.pcap"),
+    OPTION("write", "The capture to write; - is standard output.", .type = OPTION_PATH,
+           INTO(struct pcap_options, write), .read = read_file, .example = "out.pcap"),
+    OPTION("loop", "true, or how many times to read the file.", INTO(struct pcap_options, laps),
+           .read = read_laps, .pattern = NUMBER_PATTERN, .example = "2",
+           .schema =
+               JSON("anyOf": [{"$ref": "#/definitions/boolean"}, {"type": "integer", "minimum": 1}])),
+           {0},
+};
 
 static void pcap_read(struct reader *reader, const struct node *node, const struct spec *spec,
                       struct port_spec *port) {
     (void)spec;
     struct pcap_options *options = port->options = arena_allocate(reader->arena, sizeof *options);
-    options->read = read_file_key(reader, node, "read", port);
-    options->write = read_file_key(reader, node, "write", port);
-    options->laps = read_laps(reader, node);
+    options->laps = 1;
+    options_read(reader, node, "this port", keys, options, port);
     if (options->laps != 1 && (!options->read || strcmp(options->read, "-") == 0))
         reader_fail(reader, node_get(node, "loop")->place, "loop needs a file to 'read'");
     port->receives = options->read;
@@ -209,7 +218,7 @@ static bool pcap_recover(struct ports *ports, struct error *error) {
 
 const struct driver pcap_driver = {
     .name = "pcap",
-    .keys = WORDS("read", "write", "loop"),
+    .options = keys,
     .is_offline = true,
     .in_pool = true,
     .unmatched_fate = "is discarded",

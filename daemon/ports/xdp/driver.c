@@ -32,7 +32,8 @@ struct xdp_port {
 
 static void xdp_read(struct reader *reader, const struct node *node, const struct spec *spec,
                      struct port_spec *port) {
-    read_interface(reader, node, spec, port);
+    (void)spec;
+    options_read(reader, node, "this port", xdp_driver.options, port, port);
     if (port->mtu > MAX_MTU)
         reader_fail(reader, node_get(node, "mtu")->place,
                     "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MAX_MTU);
@@ -326,7 +327,8 @@ static bool xdp_close(struct ports *ports, struct error *error) {
 
 const struct driver xdp_driver = {
     .name = "xdp",
-    .keys = WORDS("interface"),
+    .options = OPTION_TABLE(INTERFACE_OPTION),
+    .max_mtu = MAX_MTU,
     .in_pool = true,
     .unmatched_fate = "goes to the host",
     .read = xdp_read,
