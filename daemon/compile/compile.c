@@ -229,7 +229,7 @@ static void compile_stages(struct builder *builder, u32 index, const struct node
     struct pipeline *compiled = &builder_program(builder)->pipelines[index];
     compiled->stages = table;
     if (!compiled->flow_stages)
-        compiled->turn_begin = compiled->turn_end = count;
+        compiled->ordered_begin = compiled->ordered_end = count;
 }
 
 static void compile_pipelines(struct builder *builder, const struct node *pipelines) {

@@ -6,7 +6,7 @@ void program_keep_flows(struct program *program, u32 ports) {
         for (u32 i = 0; ports >> port & 1 && i < program->ports[port].pipeline_count; i++) {
             struct pipeline *pipeline = &program->pipelines[program->ports[port].pipelines[i]];
             if (!pipeline->flow_stages && pipeline->forward)
-                pipeline->turn_begin = pipeline->turn_end = pipeline->stages.count - 1;
+                pipeline->ordered_begin = pipeline->ordered_end = pipeline->stages.count - 1;
         }
     }
     program->needs_flows = program->flow_ports != 0;

@@ -13,7 +13,7 @@ static long long watch_readings(const struct clock_link *link) {
         u64 reading = sys_load_u64(&link->device_ns);
         if (reading == last)
             continue;
-        long long ahead = (long long)(host_tai_ns() - reading);
+        long long ahead = (long long)(clock_tai_ns() - reading);
         least = ahead < least ? ahead : least;
         last = reading;
         seen++;

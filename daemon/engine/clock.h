@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/base/threads.h"
-#include "kernels/tx/timed_queue.h"
+#include "kernels/abi/schedule.h"
 
 // A thread that keeps a link's offset up to date. A cleared one is not running.
 struct clock_sync {

@@ -3,14 +3,14 @@
 
 #include "daemon/engine/backend.h"
 #include "daemon/engine/schedules.h"
+#include "kernels/tx/deadlines.h"
 #include "kernels/worker/fused.h"
 #include "kernels/worker/part.h"
 
 struct cpu_worker {
     struct thread thread;
     const struct backend *backend;
-    struct worker worker;
-    u8 scratch[WORKER_SPACE_BYTES];
+    const struct worker_config *config;
 };
 
 struct cpu {
@@ -18,30 +18,35 @@ struct cpu {
     struct vector reserved; // of struct region
 };
 
-static void *run_worker(void *argument) {
-    struct cpu_worker *self = argument;
-    struct worker *worker = &self->worker;
-    const struct queue_map *queue_map = self->backend->engine->queue_map;
-    bool fused = worker->config.role == ROLE_FUSED;
-    bool serves = config_is_served(self->backend, &worker->config);
+void cpu_run_worker(const struct worker_config *config, const struct queue_map *queue_map) {
+    u8 scratch[WORKER_SPACE_BYTES] __attribute__((aligned(64)));
+    struct worker worker = {0};
     struct backoff backoff = {0};
-    struct gate_keepers gates;
-    gates_take_over(&gates, &worker->config.schedules);
-    worker_begin(worker);
-    for (enum step step; (step = fused ? fused_step(worker) : part_step(worker)) != STEP_LAST;) {
-        gates_pass_all(&gates);
-        bool served = serves && queue_map->serve(queue_map->serve_context, worker->config.worker);
+    struct deadline_timers timers;
+    deadline_timers_start(&timers, &config->schedules);
+    worker_begin(&worker, config);
+    worker.context.scratch = scratch;
+    bool fused = config->role == ROLE_FUSED;
+    for (enum step step; (step = fused ? fused_step(&worker) : part_step(&worker)) != STEP_LAST;) {
+        deadlines_publish_all(&timers);
+        bool served = queue_map && queue_map->serve(queue_map->serve_context, config->worker);
         backoff_after(&backoff, served || step == STEP_BUSY);
     }
-    gates_pass_all(&gates);
-    worker_end(worker);
+    deadlines_publish_all(&timers);
+    worker_end(&worker);
+}
+
+static void *run_worker(void *argument) {
+    const struct cpu_worker *self = argument;
+    bool serves = config_is_served(self->backend, self->config);
+    cpu_run_worker(self->config, serves ? self->backend->launch.queue_map : NULL);
     return NULL;
 }
 
 static bool cpu_open(struct backend *backend, struct error *error) {
     (void)error;
     struct cpu *cpu = backend->state = allocate(1, sizeof *cpu);
-    cpu->workers = allocate_lines(backend->count, sizeof *cpu->workers);
+    cpu->workers = allocate(backend->launch.count, sizeof *cpu->workers);
     return true;
 }
 
@@ -61,16 +66,15 @@ static bool cpu_write(struct backend *backend, void *target, const void *source,
 }
 
 static bool cpu_start(struct backend *backend, struct error *error) {
-    size_t line_bytes = schedules_bytes(backend->configs, backend->count);
-    void *lines = line_bytes ? cpu_reserve(backend, line_bytes, error) : NULL;
-    if (line_bytes && !lines)
+    size_t timed_bytes = schedules_bytes(backend->launch.configs, backend->launch.count);
+    void *timed_queues = timed_bytes ? cpu_reserve(backend, timed_bytes, error) : NULL;
+    if (timed_bytes && !timed_queues)
         return false;
-    schedules_lay_out(backend->configs, backend->count, lines, NULL);
-    for (u32 i = 0; i < backend->count; i++) {
+    schedules_lay_out(backend->launch.configs, backend->launch.count, timed_queues, NULL);
+    for (u32 i = 0; i < backend->launch.count; i++) {
         struct cpu_worker *self = &((struct cpu *)backend->state)->workers[i];
         self->backend = backend;
-        self->worker.config = backend->configs[i];
-        self->worker.config.scratch = self->scratch;
+        self->config = &backend->launch.configs[i];
         if (!thread_start(&self->thread, "gw-worker", run_worker, self, error))
             return false;
     }
@@ -79,7 +83,7 @@ static bool cpu_start(struct backend *backend, struct error *error) {
 
 static bool cpu_halt(struct backend *backend, u64 patience_ns) {
     (void)patience_ns;
-    for (u32 i = 0; i < backend->count; i++)
+    for (u32 i = 0; i < backend->launch.count; i++)
         thread_join(&((struct cpu *)backend->state)->workers[i].thread);
     return true;
 }

@@ -42,21 +42,29 @@ static bool make_configs(struct engine *engine, struct error *error) {
     return true;
 }
 
-static bool open_backends(struct engine *engine, struct error *error) {
-    const struct device *device = engine->device;
-    u32 on_gpu = 0;
-    if (device->kind == DEVICE_GPU) {
-        on_gpu = engine->queue_map->worker_count * layout_parts_on_device(device->layout);
-        engine->gpu = (struct backend){&gpu_backend, NULL, engine, engine->configs, on_gpu};
-        if (!gpu_backend.open(&engine->gpu, error))
-            return false;
-    }
-    engine->cpu = (struct backend){&cpu_backend, NULL, engine, engine->configs + on_gpu,
-                                   engine->config_count - on_gpu};
-    return cpu_backend.open(&engine->cpu, error);
+static bool open_backend(struct engine *engine, struct backend *backend,
+                         const struct backend_ops *ops, u32 first, u32 count, struct error *error) {
+    backend->ops = ops;
+    backend->launch = (struct launch){.device = engine->device,
+                                      .queue_map = engine->queue_map,
+                                      .configs = engine->configs + first,
+                                      .count = count,
+                                      .supervision = engine->supervision,
+                                      .watchdog = engine->watchdog};
+    return ops->open(backend, error);
 }
 
-static u32 plans_in_state(const struct worker_config *configs, u32 count, enum worker_state state) {
+static bool open_backends(struct engine *engine, struct error *error) {
+    const struct device *device = engine->device;
+    bool gpu = device->kind == DEVICE_GPU;
+    u32 on_gpu = gpu ? engine->queue_map->worker_count * layout_parts_on_device(device->layout) : 0;
+    return (!gpu || open_backend(engine, &engine->gpu, &gpu_backend, 0, on_gpu, error)) &&
+           open_backend(engine, &engine->cpu, &cpu_backend, on_gpu, engine->config_count - on_gpu,
+                        error);
+}
+
+static u32 configs_in_state(const struct worker_config *configs, u32 count,
+                            enum worker_state state) {
     u32 found = 0;
     for (u32 i = 0; i < count; i++)
         found += sys_acquire(&configs[i].link->state) == state;
@@ -64,12 +72,12 @@ static u32 plans_in_state(const struct worker_config *configs, u32 count, enum w
 }
 
 static u32 workers_in_state(const struct engine *engine, enum worker_state state) {
-    return plans_in_state(engine->configs, engine->config_count, state);
+    return configs_in_state(engine->configs, engine->config_count, state);
 }
 
 bool backend_has_ended(const struct backend *backend) {
-    return !plans_in_state(backend->configs, backend->count, WORKER_STARTING) &&
-           !plans_in_state(backend->configs, backend->count, WORKER_RUNNING);
+    return !configs_in_state(backend->launch.configs, backend->launch.count, WORKER_STARTING) &&
+           !configs_in_state(backend->launch.configs, backend->launch.count, WORKER_RUNNING);
 }
 
 static bool await_workers(struct engine *engine, struct error *error) {
@@ -158,8 +166,8 @@ struct engine *engine_succeed(struct engine *old, const struct sample *names,
 }
 
 bool engine_check(struct engine *engine, struct error *error) {
-    if (engine->failed)
-        return fail(error, "%s", engine->failure.text);
+    if (engine->gpu.failed)
+        return fail(error, "%s", engine->gpu.failure.text);
     if (workers_in_state(engine, WORKER_EXPIRED))
         return fail(error, "the workers reached the lifetime set by GPUWIRE_WORKER_LIFETIME");
     return true;

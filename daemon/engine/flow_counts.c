@@ -2,7 +2,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/engine/backend.h"
+#include "daemon/engine/internal.h"
+#include "kernels/flow/table.h"
 
 // A huge page that is first read is the shared page of zeros, which a write may split into small
 // ones.

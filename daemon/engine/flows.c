@@ -96,7 +96,7 @@ static bool upload_pools(const struct image *image, const struct buffer_pool *po
             !upload(image, pool->counts, sizeof *pool->counts))
             return false;
         for (u32 i = 0; i < pool->count; i++)
-            if (lease_state_of(pool->slots[i].word) != LEASE_FREE &&
+            if (buffer_state_of(pool->slots[i].word) != BUFFER_FREE &&
                 !upload(image, pool->buffers + i * stride, stride))
                 return false;
     }

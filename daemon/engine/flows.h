@@ -1,7 +1,7 @@
 // The host's work on the flow table: mapping it and its mirror, and filling it from an earlier one.
 #pragma once
 
-#include "daemon/engine/backend.h"
+#include "daemon/engine/internal.h"
 
 // Maps the common memory, and the mirror if the queue map wants one. Neither is touched.
 bool flows_map(struct engine *engine, struct error *error);

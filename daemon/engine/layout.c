@@ -1,6 +1,6 @@
 #include "daemon/engine/layout.h"
 
-#include <string.h>
+#include "kernels/worker/channel.h"
 
 u32 layout_parts(struct layout layout) {
     return layout.kind == LAYOUT_FUSED ? 1 : layout.processors + 2;
@@ -22,7 +22,7 @@ size_t layout_semaphore_bytes(struct layout layout, u32 workers) {
 }
 
 static void join(struct worker_config *producer, struct worker_config *consumer, u8 **semaphores) {
-    struct channel end = {{*semaphores, .slot_bytes = CHANNEL_SLOT_BYTES}};
+    struct semaphore end = {.slots = *semaphores, .slot_bytes = CHANNEL_SLOT_BYTES};
     producer->outputs[producer->output_count++] = end;
     consumer->inputs[consumer->input_count++] = end;
     *semaphores += (size_t)SEMAPHORE_SLOTS * CHANNEL_SLOT_BYTES;
@@ -35,13 +35,11 @@ static void make_part(struct worker_config *part, const struct queue_map *queue_
     part->worker = worker;
     part->role = role;
     part->described_queues = part->queue_count;
-    part->taps.config.place = worker;
+    part->taps.place = worker;
     if (role == ROLE_RECEIVER || role == ROLE_SENDER)
-        part->taps.config.command = NULL;
+        part->taps.command = NULL;
     if (role == ROLE_PROCESSOR)
         part->queue_count = 0;
-    else if (role != ROLE_FUSED)
-        memset(&part->events, 0, sizeof part->events);
 }
 
 void layout_make_configs(struct layout layout, const struct queue_map *queue_map, u8 *semaphores,
@@ -59,7 +57,7 @@ void layout_make_configs(struct layout layout, const struct queue_map *queue_map
         for (u32 i = 0; i < layout.processors; i++) {
             struct worker_config *processor = &configs[i * workers + worker];
             make_part(processor, queue_map, worker, ROLE_PROCESSOR);
-            processor->taps.config.place = i * workers + worker;
+            processor->taps.place = i * workers + worker;
             join(receiver, processor, &semaphores);
             join(processor, sender, &semaphores);
         }

@@ -40,16 +40,16 @@ u32 mirror_port_id(const char *name) {
     return hash | 1;
 }
 
-static size_t marks_bytes(const struct mirror_header *header) {
-    return (size_t)header->bucket_count * BUCKET_FLOWS * sizeof(struct mark);
+static size_t entries_bytes(const struct mirror_header *header) {
+    return (size_t)header->bucket_count * BUCKET_FLOWS * sizeof(struct saved_flow);
 }
 
 static size_t tombstones_bytes(const struct mirror_header *header) {
-    return (size_t)header->bucket_count * sizeof(struct tombstone_mark);
+    return (size_t)header->bucket_count * sizeof(struct saved_tombstones);
 }
 
 static size_t file_bytes(const struct mirror_header *header) {
-    return round_up(HEADER_BYTES + marks_bytes(header) + tombstones_bytes(header) +
+    return round_up(HEADER_BYTES + entries_bytes(header) + tombstones_bytes(header) +
                         (size_t)header->log_vectors * VEC16_BYTES,
                     HEADER_BYTES);
 }
@@ -60,10 +60,10 @@ const struct mirror_header *mirror_file_header(const struct mirror_file *file) {
 
 struct mirror mirror_file_parts(const struct mirror_file *file,
                                 const struct mirror_header *header) {
-    u8 *marks = (u8 *)file->region.start + HEADER_BYTES;
-    u8 *tombstones = marks + marks_bytes(header);
-    return (struct mirror){.marks = (struct mark *)marks,
-                           .tombstones = (struct tombstone_mark *)tombstones,
+    u8 *entries = (u8 *)file->region.start + HEADER_BYTES;
+    u8 *tombstones = entries + entries_bytes(header);
+    return (struct mirror){.entries = (struct saved_flow *)entries,
+                           .tombstones = (struct saved_tombstones *)tombstones,
                            .log = (struct vec16 *)(tombstones + tombstones_bytes(header)),
                            .log_vectors = header->log_vectors};
 }

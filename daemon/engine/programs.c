@@ -55,10 +55,10 @@ static bool make_tails(struct engine *engine, const struct program *program, str
 }
 
 // The CPU reads the program where it is.
-static bool load_backend(struct backend *backend, const struct program *program, u32 set,
-                         struct error *error) {
-    const struct engine *engine = backend->engine;
-    if (!backend->count)
+static bool load_backend(const struct engine *engine, struct backend *backend,
+                         const struct program *program, u32 set, struct error *error) {
+
+    if (!backend->launch.count)
         return true;
     bool copied = backend == &engine->gpu;
     size_t each = counter_bytes(program);
@@ -66,13 +66,13 @@ static bool load_backend(struct backend *backend, const struct program *program,
                     backend->ops->write(backend, backend->programs[set].start, program,
                                         program->size, error)))
         return false;
-    if (!make_room(backend, &backend->counters[set], backend->count * each, error) ||
-        !backend->ops->write(backend, backend->counters[set].start, NULL, backend->count * each,
-                             error))
+    if (!make_room(backend, &backend->counters[set], backend->launch.count * each, error) ||
+        !backend->ops->write(backend, backend->counters[set].start, NULL,
+                             backend->launch.count * each, error))
         return false;
-    for (u32 i = 0; i < backend->count; i++) {
-        size_t config = backend->configs + i - engine->configs;
-        struct loaded_program *loaded = &backend->configs[i].link->programs[set];
+    for (u32 i = 0; i < backend->launch.count; i++) {
+        size_t config = backend->launch.configs + i - engine->configs;
+        struct loaded_program *loaded = &backend->launch.configs[i].link->programs[set];
         *loaded = (struct loaded_program){
             .program = (u64)(copied ? backend->programs[set].start : program),
             .counters = (u64)backend->counters[set].start + i * each,
@@ -89,8 +89,9 @@ bool engine_load(struct engine *engine, const struct program *program, u32 gener
     return clear_published(engine, &engine->published[set],
                            engine->config_count * counter_bytes(program), error) &&
            (!program->needs_flows || flows_take_into_use(engine, program, error)) &&
-           make_tails(engine, program, error) && load_backend(&engine->gpu, program, set, error) &&
-           load_backend(&engine->cpu, program, set, error);
+           make_tails(engine, program, error) &&
+           load_backend(engine, &engine->gpu, program, set, error) &&
+           load_backend(engine, &engine->cpu, program, set, error);
 }
 
 static u32 next_generation(const struct engine *engine) {

@@ -1,10 +1,10 @@
 #include "daemon/engine/restore.h"
+#include "kernels/proto/protocols.h"
 
 #include <stdlib.h>
 
-#include "kernels/flow/connection.h"
 #include "kernels/flow/eviction.h"
-#include "kernels/stages/stream/follow.h"
+#include "kernels/flow/tcp.h"
 
 // The log is read after all marks, and then each of these finds its flow.
 struct holding {
@@ -37,11 +37,11 @@ static struct restore restore_begin(const struct mirror_file *saved, const u32 *
             if (port_ids[port] && port_ids[port] == header->port_ids[old])
                 self.ports[old] = port;
     bool any = false;
-    for (const struct mark *mark = self.saved.marks; mark < self.saved.marks + self.saved_places;
-         mark++) {
-        if (mark->id && (!any || ticks_between(self.newest, mark->time_and_port >> 8) > 0))
-            self.newest = mark->time_and_port >> 8;
-        any |= mark->id != 0;
+    for (const struct saved_flow *entry = self.saved.entries;
+         entry < self.saved.entries + self.saved_places; entry++) {
+        if (entry->id && (!any || ticks_between(self.newest, entry->time_and_port >> 8) > 0))
+            self.newest = entry->time_and_port >> 8;
+        any |= entry->id != 0;
     }
     return self;
 }
@@ -50,29 +50,29 @@ static struct restore restore_begin(const struct mirror_file *saved, const u32 *
 // is up to a tick older than its flow's last packet.
 static u32 age_of(const struct restore *self, u32 time) {
     int ticks = ticks_between(time, self->newest);
-    return ticks > 1 ? (u32)(ticks - 1) * MARK_TICK_S : 0;
+    return ticks > 1 ? (u32)(ticks - 1) * SAVED_TICK_S : 0;
 }
 
-static u32 mark_field(const struct mark *mark, u32 shift, u32 bits) {
-    return (mark->state >> shift) % (1U << bits);
+static u32 saved_field(const struct saved_flow *entry, u32 shift, u32 bits) {
+    return (entry->state >> shift) % (1U << bits);
 }
 
-static bool mark_is_torn(const struct mark *mark) {
-    return mark->state >> MARK_CHECK != mark_check(mark);
+static bool saved_is_torn(const struct saved_flow *entry) {
+    return entry->state >> SAVED_CHECK != saved_check(entry);
 }
 
 // Most marks are of connections that have ended, and restoring those would take the longest.
-static bool mark_is_of_use(const struct mark *mark) {
-    bool unsettled = mark->state & (MARK_HAS_RECORDS | MARK_IN_BODY | MARK_BODY_FORK) ||
-                     mark_field(mark, MARK_ACTION, 2) || mark_field(mark, MARK_GUARD, 2) ||
-                     mark_field(mark, MARK_MODE, 2) == STREAM_CHUNKS;
-    return mark->id && (unsettled || !(mark->state & MARK_CLOSED));
+static bool saved_is_of_use(const struct saved_flow *entry) {
+    bool unsettled = entry->state & (SAVED_HAS_RECORDS | SAVED_IN_BODY | SAVED_LENGTH_FORK) ||
+                     saved_field(entry, SAVED_ACTION, 2) || saved_field(entry, SAVED_GUARD, 2) ||
+                     saved_field(entry, SAVED_MODE, 2) == STREAM_BODY;
+    return entry->id && (unsettled || !(entry->state & SAVED_CLOSED));
 }
 
-static bool mark_is_restored(const struct restore *self, const struct mark *mark) {
-    u32 most_age_s = mark->state & MARK_ESTABLISHED ? MAX_FLOW_TIMEOUT_S : HALF_OPEN_TIMEOUT_S;
-    return mark_is_of_use(mark) && self->ports[(u8)mark->time_and_port] >= 0 &&
-           age_of(self, mark->time_and_port >> 8) <= most_age_s;
+static bool saved_is_restored(const struct restore *self, const struct saved_flow *entry) {
+    u32 most_age_s = entry->state & SAVED_ESTABLISHED ? MAX_FLOW_TIMEOUT_S : HALF_OPEN_TIMEOUT_S;
+    return saved_is_of_use(entry) && self->ports[(u8)entry->time_and_port] >= 0 &&
+           age_of(self, entry->time_and_port >> 8) <= most_age_s;
 }
 
 u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids) {
@@ -81,20 +81,21 @@ u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids) {
     struct restore self = restore_begin(saved, port_ids);
     u32 ports = 0;
     for (u32 i = 0; i < self.saved_places; i++)
-        if (mark_is_restored(&self, &self.saved.marks[i]))
-            ports |= 1U << self.ports[(u8)self.saved.marks[i].time_and_port];
+        if (saved_is_restored(&self, &self.saved.entries[i]))
+            ports |= 1U << self.ports[(u8)self.saved.entries[i].time_and_port];
     return ports;
 }
 
 // A bucket's flows share a page, which they fill from its start.
 void restore_touch(const struct flow_table *table, const struct mirror_file *saved) {
     const struct mirror_header *header = mirror_file_header(saved);
-    const struct mark *marks = mirror_file_parts(saved, header).marks;
+    const struct saved_flow *entries = mirror_file_parts(saved, header).entries;
     for (u32 i = 0; i < header->bucket_count * BUCKET_FLOWS; i++) {
-        struct mark mark = {.id = sys_load_u64(&marks[i].id), .state = sys_load(&marks[i].state)};
-        if (!mark_is_of_use(&mark))
+        struct saved_flow entry = {.id = sys_load_u64(&entries[i].id),
+                                   .state = sys_load(&entries[i].state)};
+        if (!saved_is_of_use(&entry))
             continue;
-        size_t bucket = flow_bucket_index(table, mark.id);
+        size_t bucket = flow_bucket_index(table, entry.id);
         sys_store(&table->flows[bucket * BUCKET_FLOWS].flow.place, 0);
         sys_store(&table->buckets[bucket].locks, 0);
     }
@@ -105,150 +106,152 @@ static void restore_tombstones(const struct restore *self) {
     const struct flow_table *table = self->table;
     u64 saved_count = self->saved_places / BUCKET_FLOWS;
     for (u64 i = 0; i < saved_count; i++) {
-        const struct tombstone_mark *mark = &self->saved.tombstones[i];
+        const struct saved_tombstones *entry = &self->saved.tombstones[i];
         u32 any = 0;
         for (u32 word = 0; word < TOMBSTONE_WORDS; word++)
-            any |= mark->bits[word];
-        if (!any || age_of(self, mark->time) > 2 * TOMBSTONE_PERIOD_S)
+            any |= entry->bits[word];
+        if (!any || age_of(self, entry->time) > 2 * TOMBSTONE_PERIOD_S)
             continue;
         for (u64 bucket = i * table->bucket_count / saved_count;
              bucket * saved_count < (i + 1) * table->bucket_count; bucket++) {
             struct tombstones *tombstones = &table->buckets[bucket].tombstones;
             tombstones_age(tombstones, self->now_s);
             for (u32 word = 0; word < TOMBSTONE_WORDS; word++)
-                tombstones->current[word] |= mark->bits[word];
-            mirror_tombstones(table, bucket, self->now_s - age_of(self, mark->time));
+                tombstones->current[word] |= entry->bits[word];
+            mirror_tombstones(table, bucket, self->now_s - age_of(self, entry->time));
         }
     }
 }
 
-static struct lessee lessee_for(const struct restore *self, u64 id) {
-    return (struct lessee){.pools = self->table->pools, .seed = id >> 8, .now_s = self->now_s};
+static struct pool_user pool_user_for(const struct restore *self, u64 id) {
+    return (struct pool_user){.pools = self->table->pools, .seed = id >> 8, .now_s = self->now_s};
 }
 
 // Its next bytes are undecided, as if its buffer had been taken.
 static void lose_bytes(const struct restore *self, struct flow *flow) {
-    struct lessee lessee = lessee_for(self, flow->id);
+    struct pool_user user = pool_user_for(self, flow->id);
     struct stream *stream = &flow->stream;
-    u32 base = flow->held.base;
-    flow_release_buffers(self->table, &lessee, flow);
+    u32 base = flow->reasm.base;
+    flow_release_buffers(self->table, &user, flow);
     if (stream->mode == STREAM_SEARCHING && !stream->holds_start) {
-        flow_extension(self->table, flow)->unheld =
+        flow_extension(self->table, flow)->unbuffered =
             (struct seq_range){.begin = base, .end = base + STREAM_WINDOW_BYTES};
-        stream->has_unheld = true;
+        stream->has_unbuffered = true;
         flow->logs = false;
         return;
     }
     stream->mode = stream->mode == STREAM_OPAQUE ? STREAM_MESSAGES : stream->mode;
     stream->pending = stream->mode == STREAM_MESSAGES;
-    flow->held = (struct held){.base = stream->next, .extent = 1};
+    flow->reasm = (struct reasm_buffer){.base = stream->next, .extent = 1};
     flow->series += SERIES_STEP; // which the log lacks, so that the next start knows too
     flow->logs = true;
 }
 
-static void restore_place(struct stream *stream, struct fork *fork, const struct mark *mark) {
-    if (mark->state & (MARK_BODY_FORK | MARK_CHUNKS_FORK)) {
-        *fork = (struct fork){.next = mark->detail};
-        fork->chunks.state = mark->state & MARK_BODY_FORK ? CHUNKS_ENDED : CHUNK_SIZE_START;
-        fork->steps_left = mark_field(mark, MARK_GUARD, 2) ? 0 : mark->second_detail;
+static void restore_place(struct stream *stream, struct fork *fork,
+                          const struct saved_flow *entry) {
+    if (entry->state & (SAVED_LENGTH_FORK | SAVED_BODY_FORK)) {
+        *fork = (struct fork){.next = entry->detail};
+        fork->body.state = entry->state & SAVED_LENGTH_FORK ? BODY_ENDED : BODY_START;
+        fork->steps_left = saved_field(entry, SAVED_GUARD, 2) ? 0 : entry->second_detail;
         stream->fork_count = 1;
-    } else if (stream->mode == STREAM_CHUNKS && stream->chunks.state != CHUNK_DATA_END) {
-        stream->chunks.size = mark->detail;
+    } else if (stream->mode == STREAM_BODY && stream->body.state != BODY_PART_END) {
+        stream->body.size = entry->detail;
     } else {
-        stream->steps_left = mark->detail;
+        stream->steps_left = entry->detail;
     }
 }
 
-// The inverse of mark_of.
-static void restore_state(const struct restore *self, struct flow *flow, const struct mark *mark) {
+// The inverse of saved_flow_of.
+static void restore_state(const struct restore *self, struct flow *flow,
+                          const struct saved_flow *entry) {
     struct flow_extension *extension = flow_extension(self->table, flow);
     struct stream *stream = &flow->stream;
-    stream->mode = mark_field(mark, MARK_MODE, 2);
-    stream->kind = mark_field(mark, MARK_KIND, 2) % MESSAGE_KIND_COUNT;
-    stream->chunks.state = mark_field(mark, MARK_CHUNK_STATE, 3);
-    stream->origin = stream->next = stream->last_start = flow->held.base = mark->position;
-    stream->tunnel = mark->state & MARK_TUNNEL;
-    stream->excused = mark->state & MARK_EXCUSED;
-    stream->in_body = mark->state & MARK_IN_BODY;
-    stream->holds_start = mark->state & MARK_HOLDS_START;
+    stream->mode = saved_field(entry, SAVED_MODE, 2);
+    stream->kind = saved_field(entry, SAVED_KIND, 2) % MESSAGE_KIND_COUNT;
+    stream->body.state = saved_field(entry, SAVED_BODY_STATE, 3);
+    stream->origin = stream->next = stream->last_start = flow->reasm.base = entry->position;
+    stream->tunnel = entry->state & SAVED_TUNNEL;
+    stream->exempt = entry->state & SAVED_EXEMPT;
+    stream->in_body = entry->state & SAVED_IN_BODY;
+    stream->holds_start = entry->state & SAVED_HOLDS_START;
     stream->unsure = true;
-    flow->opened = mark->state & MARK_OPENED;
-    flow->established = mark->state & MARK_ESTABLISHED;
-    flow->closed = mark->state & MARK_CLOSED;
-    if (mark_field(mark, MARK_ACTION, 2)) {
-        flow->block = (struct block){.cause = mark->detail,
-                                     .lacking = mark->second_detail,
-                                     .action = mark_field(mark, MARK_ACTION, 2),
-                                     .partly_sent = mark->state & MARK_PARTLY_SENT};
+    flow->opened = entry->state & SAVED_OPENED;
+    flow->established = entry->state & SAVED_ESTABLISHED;
+    flow->closed = entry->state & SAVED_CLOSED;
+    if (saved_field(entry, SAVED_ACTION, 2)) {
+        flow->block = (struct block){.cause = entry->detail,
+                                     .lacking = entry->second_detail,
+                                     .action = saved_field(entry, SAVED_ACTION, 2),
+                                     .partly_sent = entry->state & SAVED_PARTLY_SENT};
         return;
     }
-    if (mark_field(mark, MARK_GUARD, 2))
-        flow_set_guard(flow, mark_field(mark, MARK_GUARD, 2), mark->second_detail,
+    if (saved_field(entry, SAVED_GUARD, 2))
+        flow_set_guard(flow, saved_field(entry, SAVED_GUARD, 2), entry->second_detail,
                        self->now_s + 2 * GUARD_SECONDS);
     if (stream->kind) // what lies just before `next` has been read, and is no earlier message
         stream->origin -= MOST_SKIP_BYTES;
     if (stream_is_followed(stream)) {
-        restore_place(stream, extension->forks, mark);
+        restore_place(stream, extension->forks, entry);
     } else if (stream->mode == STREAM_SEARCHING) {
-        stream->last_start = mark->detail;
-        stream->has_unheld = mark->state & MARK_HAS_UNHELD;
-        if (stream->has_unheld)
-            extension->unheld = (struct seq_range){.begin = mark->second_detail - MOST_SKIP_BYTES,
-                                                   .end = mark->second_detail};
+        stream->last_start = entry->detail;
+        stream->has_unbuffered = entry->state & SAVED_HAS_UNBUFFERED;
+        if (stream->has_unbuffered)
+            extension->unbuffered = (struct seq_range){
+                .begin = entry->second_detail - MOST_SKIP_BYTES, .end = entry->second_detail};
     }
 }
 
-static void settle(const struct restore *self, struct flow *flow, const struct mark *mark) {
-    u32 seen_s = self->now_s - age_of(self, mark->time_and_port >> 8);
+static void settle(const struct restore *self, struct flow *flow, const struct saved_flow *entry) {
+    u32 seen_s = self->now_s - age_of(self, entry->time_and_port >> 8);
     flow->seen_s = seen_s;
-    *flow_claim(self->table, flow) = flow_claim_of(flow, self->flow_timeout_s, seen_s);
-    mirror_mark(self->table, flow, seen_s);
+    *flow_expiry(self->table, flow) = flow_expiry_of(flow, self->flow_timeout_s, seen_s);
+    mirror_save_flow(self->table, flow, seen_s);
 }
 
-static void restore_mark(struct restore *self, u32 saved_place) {
-    const struct mark *mark = &self->saved.marks[saved_place];
-    struct lessee lessee = lessee_for(self, mark->id);
+static void restore_flow(struct restore *self, u32 saved_place) {
+    const struct saved_flow *entry = &self->saved.entries[saved_place];
+    struct pool_user user = pool_user_for(self, entry->id);
     struct flow_copy copy = {.locked = true};
     struct flow *flow = &copy.flow;
-    flow_add(self->table, &lessee, mark->id, self->ports[(u8)mark->time_and_port], ARRIVAL_SYN,
+    flow_add(self->table, &user, entry->id, self->ports[(u8)entry->time_and_port], ARRIVAL_SYN,
              flow);
     flow_clear(flow);
-    restore_state(self, flow, mark);
+    restore_state(self, flow, entry);
     struct holding holding = {.saved_place = saved_place, .place = flow->place};
-    if (!flow->block.action && (mark->state & MARK_INCOMPLETE || mark_is_torn(mark)))
+    if (!flow->block.action && (entry->state & SAVED_INCOMPLETE || saved_is_torn(entry)))
         lose_bytes(self, flow);
-    else if (!flow->block.action && mark->state & MARK_HAS_RECORDS)
+    else if (!flow->block.action && entry->state & SAVED_HAS_RECORDS)
         vector_append(&self->holdings, &holding, sizeof holding);
-    settle(self, flow, mark);
-    if (mark->state & MARK_HAS_RECORDS) // so that a smaller table knows what it evicts
-        flow->held.extent = 1;
+    settle(self, flow, entry);
+    if (entry->state & SAVED_HAS_RECORDS) // so that a smaller table knows what it evicts
+        flow->reasm.extent = 1;
     flow_put_back(self->table, &copy);
 }
 
 // NULL if a later one has evicted it.
 static struct flow *flow_of(const struct restore *self, const struct holding *holding) {
     struct flow *flow = &self->table->flows[holding->place].flow;
-    return flow->id == self->saved.marks[holding->saved_place].id ? flow : NULL;
+    return flow->id == self->saved.entries[holding->saved_place].id ? flow : NULL;
 }
 
 // As the data plane would hold them, but no flow loses its bytes for these.
 static bool hold_again(const struct restore *self, struct flow *flow, struct segment segment) {
-    struct lessee lessee = lessee_for(self, flow->id);
+    struct pool_user user = pool_user_for(self, flow->id);
     struct backlog *backlog = &flow_extension(self->table, flow)->backlog;
     u32 first = flow->stream.next;
     segment = segment_from(segment, first);
     struct segment near = segment_before(segment, first + STREAM_WINDOW_BYTES);
     struct segment far = segment_from(segment, first + STREAM_WINDOW_BYTES);
-    bool sound = (!flow->held.extent || lease_open(&lessee, &flow->held.lease)) &&
-                 (!flow->has_backlog || lease_open(&lessee, &backlog->directory));
+    bool sound = (!flow->reasm.extent || buffer_lock(&user, &flow->reasm.ref)) &&
+                 (!flow->has_backlog || buffer_lock(&user, &backlog->directory));
     if (sound && near.text.length)
-        sound = held_add(&lessee, &flow->held, first, near, false) <= HOLD_ADDED;
+        sound = reasm_add(&user, &flow->reasm, first, near, false) <= REASM_ADDED;
     if (sound && far.text.length)
         sound = stream_is_followed(&flow->stream) && segment_end(far) - first <= BACKLOG_BYTES &&
-                backlog_keep(&lessee, flow, backlog, far) <= HOLD_ADDED;
-    lease_close(&lessee, &flow->held.lease, LEASE_HELD);
+                backlog_keep(&user, flow, backlog, far) <= REASM_ADDED;
+    buffer_unlock(&user, &flow->reasm.ref, BUFFER_NEEDED);
     if (flow->has_backlog)
-        lease_close(&lessee, &backlog->directory, LEASE_HELD);
+        buffer_unlock(&user, &backlog->directory, BUFFER_NEEDED);
     if (segment.text.length)
         mirror_log(&self->table->mirror, flow, segment, false);
     return sound;
@@ -270,10 +273,10 @@ static u32 restore_record(const struct restore *self, u32 at, struct vec16 *byte
     struct holding *holding =
         bsearch(&record.place, self->holdings.data, VECTOR_COUNT(&self->holdings, struct holding),
                 sizeof *holding, compare_places);
-    const struct mark *mark = &self->saved.marks[record.place];
-    if (!holding || (record.series & ~RECORD_IS_FIRST) != (u16)mark->series)
+    const struct saved_flow *entry = &self->saved.entries[record.place];
+    if (!holding || (record.series & ~RECORD_IS_FIRST) != (u16)entry->series)
         return 1;
-    u64 check = mark->id;
+    u64 check = entry->id;
     for (u32 i = 0; i < vec16_count(record.length); i++)
         check = log_check_step(check, bytes[i] = self->saved.log[(at + 1 + i) & mask]);
     if (log_check_end(check, &record) != record.check)
@@ -287,15 +290,15 @@ static u32 restore_record(const struct restore *self, u32 at, struct vec16 *byte
 
 static void finish_holding(const struct restore *self, struct flow *flow,
                            const struct holding *holding) {
-    const struct mark *mark = &self->saved.marks[holding->saved_place];
-    struct lessee lessee = lessee_for(self, flow->id);
+    const struct saved_flow *entry = &self->saved.entries[holding->saved_place];
+    struct pool_user user = pool_user_for(self, flow->id);
     if (holding->failed || !holding->found_first) {
         lose_bytes(self, flow);
-    } else if (flow->stream.mode == STREAM_MESSAGES && lease_open(&lessee, &flow->held.lease)) {
-        flow->stream.pending = held_run(&lessee, &flow->held, flow->stream.next).length;
-        lease_close(&lessee, &flow->held.lease, LEASE_HELD);
+    } else if (flow->stream.mode == STREAM_MESSAGES && buffer_lock(&user, &flow->reasm.ref)) {
+        flow->stream.pending = reasm_run(&user, &flow->reasm, flow->stream.next).length;
+        buffer_unlock(&user, &flow->reasm.ref, BUFFER_NEEDED);
     }
-    settle(self, flow, mark);
+    settle(self, flow, entry);
 }
 
 static void restore_log(const struct restore *self) {
@@ -303,7 +306,7 @@ static void restore_log(const struct restore *self) {
     size_t count = VECTOR_COUNT(&self->holdings, struct holding);
     for (size_t i = 0; i < count; i++)
         if (flow_of(self, &holdings[i]))
-            flow_of(self, &holdings[i])->held.extent = 0;
+            flow_of(self, &holdings[i])->reasm.extent = 0;
     struct vec16 *bytes = allocate(vec16_count(0xffff), sizeof *bytes);
     for (u32 at = 0; count && at < self->saved.log_vectors;)
         at += restore_record(self, at, bytes);
@@ -321,8 +324,8 @@ void restore_flows(const struct flow_table *table, const struct mirror_file *sav
     self.now_s = now_s;
     restore_tombstones(&self);
     for (u32 i = 0; i < self.saved_places; i++)
-        if (mark_is_restored(&self, &self.saved.marks[i]))
-            restore_mark(&self, i);
+        if (saved_is_restored(&self, &self.saved.entries[i]))
+            restore_flow(&self, i);
     restore_log(&self);
     vector_free(&self.holdings);
 }

@@ -4,7 +4,7 @@
 // Other traffic shares a gated ring and waits as long at most, but never shares one with WAITs.
 enum { CPU_LEAD_NS = 5000, GPU_LEAD_NS = 75000, NIC_LEAD_NS = 500000 };
 
-enum { LINE_BYTES = 128 };
+enum { CACHE_LINE_BYTES = 128 };
 
 // As many again as may wait can be on their way out, and sends are reclaimed in bulk.
 u32 schedule_slots(const struct schedule_spec *schedule) {
@@ -14,10 +14,10 @@ u32 schedule_slots(const struct schedule_spec *schedule) {
 bool queue_map_add_timed_queue(struct queue_map *queue_map, u32 worker, u32 number,
                                const struct schedule_spec *schedule, u32 queue, u64 pool,
                                struct error *error) {
-    struct schedules *schedules = &queue_map->configs[worker].schedules;
+    struct schedules_config *schedules = &queue_map->configs[worker].schedules;
     schedules->count = max_u32(schedules->count, number + 1);
-    schedules->lines[number] =
-        (struct line){queue, schedule->port, schedule->limit, schedule_slots(schedule) - 1, pool};
+    schedules->timed_queues[number] = (struct timed_queue_config){
+        queue, schedule->port, schedule->limit, schedule_slots(schedule) - 1, pool};
     if (!queue_map->clock)
         queue_map->clock = queue_map_map(queue_map, sizeof *queue_map->clock, error);
     return queue_map->clock;
@@ -25,41 +25,41 @@ bool queue_map_add_timed_queue(struct queue_map *queue_map, u32 worker, u32 numb
 
 static void *carve(u64 *next, size_t bytes) {
     void *start = (void *)*next;
-    *next += round_up(bytes, LINE_BYTES);
+    *next += round_up(bytes, CACHE_LINE_BYTES);
     return start;
 }
 
 // A frame is settled within a few laps of the ring, and its mark must last until then.
-static struct gate make_gate(const struct ring *tx, u64 *next) {
-    u32 marks = 4 * (tx->mask + 1);
-    struct gate gate = {tx->producer, .mask = marks - 1};
-    gate.progress = carve(next, sizeof *gate.progress);
-    gate.marks = carve(next, marks * sizeof *gate.marks);
-    gate.passed = carve(next, marks * sizeof *gate.passed);
-    return gate;
+static struct deadline_ring make_deadline_ring(const struct ring *tx, u64 *next) {
+    u32 entries = 4 * (tx->mask + 1);
+    struct deadline_ring deadlines = {tx->producer, .mask = entries - 1};
+    deadlines.progress = carve(next, sizeof *deadlines.progress);
+    deadlines.entries = carve(next, entries * sizeof *deadlines.entries);
+    deadlines.passed = carve(next, entries * sizeof *deadlines.passed);
+    return deadlines;
 }
 
-static void lay_out_lines(const struct worker_config *config, struct schedules *schedules,
-                          u64 *paces, u64 *next) {
+static void lay_out_timed_queues(const struct worker_config *config,
+                                 struct schedules_config *schedules, u64 *paces, u64 *next) {
     schedules->ended = carve(next, sizeof *schedules->ended);
     for (u32 i = 0; i < schedules->count; i++) {
-        struct line *line = &schedules->lines[i];
-        const struct queue *queue = &config->queues[line->queue];
-        line->frames = carve(next, (line->mask + 1UL) * sizeof *line->frames);
-        line->pace = (u64 *)((u64)paces + (u64)i * LINE_BYTES);
-        for (line->first = 0; schedules->lines[line->first].queue != line->queue;)
-            line->first++;
+        struct timed_queue_config *timed = &schedules->timed_queues[i];
+        const struct queue *queue = &config->queues[timed->queue];
+        timed->frames = carve(next, (timed->mask + 1UL) * sizeof *timed->frames);
+        timed->pace = (u64 *)((u64)paces + (u64)i * CACHE_LINE_BYTES);
+        for (timed->first = 0; schedules->timed_queues[timed->first].queue != timed->queue;)
+            timed->first++;
         if (queue_is_mlx5(queue))
-            line->lead_ns = queue->mlx5.tx.blocks_shift ? NIC_LEAD_NS : 0;
+            timed->lead_ns = queue->mlx5.tx.blocks_shift ? NIC_LEAD_NS : 0;
         else
-            line->lead_ns = schedules->margin_ns;
-        if (line->first == i && !queue_is_mlx5(queue) && !config->repeatable)
-            line->gate = make_gate(&queue->rings.tx, next);
+            timed->lead_ns = schedules->margin_ns;
+        if (timed->first == i && !queue_is_mlx5(queue) && !config->repeatable)
+            timed->deadlines = make_deadline_ring(&queue->rings.tx, next);
     }
 }
 
 // Packets wait in the part that sends. A replay only gives them times, in the part that judges.
-static bool has_lines(const struct worker_config *config) {
+static bool has_timed_queues(const struct worker_config *config) {
     u32 part = config->repeatable ? ROLE_PROCESSOR : ROLE_SENDER;
     return config->schedules.count && (config->role == ROLE_FUSED || config->role == part);
 }
@@ -67,27 +67,27 @@ static bool has_lines(const struct worker_config *config) {
 size_t schedules_bytes(const struct worker_config *configs, u32 count) {
     u64 end = 0;
     for (u32 i = 0; i < count; i++) {
-        struct schedules copy = configs[i].schedules;
-        if (has_lines(&configs[i]))
-            lay_out_lines(&configs[i], &copy, NULL, &end);
+        struct schedules_config copy = configs[i].schedules;
+        if (has_timed_queues(&configs[i]))
+            lay_out_timed_queues(&configs[i], &copy, NULL, &end);
     }
-    return end ? end + (MAX_SCHEDULES + 1UL) * LINE_BYTES : 0;
+    return end ? end + (MAX_SCHEDULES + 1UL) * CACHE_LINE_BYTES : 0;
 }
 
 bool schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
                        struct clock_link *clock) {
     bool needs_timer = memory && clock && !configs[0].repeatable;
     u64 next = (u64)memory;
-    u64 *device_offset_ns = carve(&next, LINE_BYTES);
-    u64 *paces = carve(&next, (size_t)MAX_SCHEDULES * LINE_BYTES);
+    u64 *device_offset_ns = carve(&next, CACHE_LINE_BYTES);
+    u64 *paces = carve(&next, (size_t)MAX_SCHEDULES * CACHE_LINE_BYTES);
     for (u32 i = 0; i < count; i++) {
-        struct schedules *schedules = &configs[i].schedules;
+        struct schedules_config *schedules = &configs[i].schedules;
         schedules->margin_ns = clock ? GPU_LEAD_NS : CPU_LEAD_NS;
         schedules->timed_workers = needs_timer ? count : 0;
         schedules->clock = clock;
         schedules->device_offset_ns = device_offset_ns;
-        if (has_lines(&configs[i]))
-            lay_out_lines(&configs[i], schedules, paces, &next);
+        if (has_timed_queues(&configs[i]))
+            lay_out_timed_queues(&configs[i], schedules, paces, &next);
         else
             schedules->count = 0;
     }
@@ -95,9 +95,9 @@ bool schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
 }
 
 u32 schedules_deadline_ring_count(const struct worker_config *configs, u32 count) {
-    u32 gates = 0;
+    u32 timers = 0;
     for (u32 i = 0; i < count; i++)
-        for (u32 line = 0; line < configs[i].schedules.count; line++)
-            gates += configs[i].schedules.lines[line].gate.producer != NULL;
-    return gates;
+        for (u32 timed = 0; timed < configs[i].schedules.count; timed++)
+            timers += configs[i].schedules.timed_queues[timed].deadlines.producer != NULL;
+    return timers;
 }

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "kernels/flow/table.h"
+
 enum { GPU_FLOWS = 4 << 20, CPU_FLOWS = 256 << 10 };
 
 u32 state_flow_capacity(const struct device *device, const struct program *program,
@@ -17,7 +19,7 @@ bool state_shape_of(const struct device *device, const struct program *program,
                     const struct queue_map *queue_map, struct state_shape *shape,
                     struct error *error) {
     *shape = (struct state_shape){.own_state_bytes = program->own_state_bytes};
-    shape->tap_places = queue_map->tap_places;
+    shape->tap_bytes = queue_map->tap_bytes;
     if (program->needs_flows || queue_map->supervised)
         shape->flows = queue_map->flow_capacity
                            ? queue_map->flow_capacity
@@ -54,7 +56,7 @@ static struct engine_state lay_out(const struct state_shape *shape, u64 *next) {
     struct flow_table *table = &engine_state.flows;
     engine_state.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
     engine_state.own_state = carve(next, shape->own_state_bytes);
-    engine_state.tap_spaces = carve(next, shape->tap_places * sizeof *engine_state.tap_spaces);
+    engine_state.tap_spaces = carve(next, shape->tap_bytes);
     if (!shape->flows)
         return engine_state;
     table->bucket_count = state_bucket_count(shape);

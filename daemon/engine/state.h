@@ -4,8 +4,8 @@
 #include "daemon/engine/device.h"
 
 struct state_shape {
-    u32 flows; // 0 for no table
-    u32 tap_places;
+    u32 flows;        // 0 for no table
+    size_t tap_bytes; // of the engine's memory; see tap_space_bytes
     u64 secret[2];
     u64 own_state_bytes;
 };

@@ -1,5 +1,5 @@
 // What the host can see of the workers' health.
-#include "daemon/engine/backend.h"
+#include "daemon/engine/internal.h"
 
 struct silence engine_take_pulses(struct engine *engine) {
     const u64 longest_step_ns = 25 * NS_PER_MS;
@@ -17,7 +17,7 @@ struct silence engine_take_pulses(struct engine *engine) {
             pulse->silent_ns += step < longest_step_ns ? step : longest_step_ns;
         if (pulse->silent_ns > silence.any_ns)
             silence.any_ns = pulse->silent_ns;
-        if (i < engine->gpu.count) // those come first
+        if (i < engine->gpu.launch.count) // those come first
             silence.gpu_ns = silence.any_ns;
     }
     return silence;

@@ -1,7 +1,8 @@
 // An event on the host, with its notes in one piece and in order.
 #pragma once
 
-#include "kernels/observe/events.h"
+#include "kernels/abi/events.h"
+#include "kernels/util/text.h"
 
 struct noted_event {
     const struct event *event;

@@ -3,19 +3,34 @@
 #include <stdlib.h>
 
 #include "daemon/ports/plain/host_end.h"
-#include "kernels/observe/watch.h"
 
 struct placed_record {
     u32 order, at;
 };
 
-struct tap_reader tap_reader_open(const struct taps_config *plan, u32 places, enum tap_kind kind) {
+struct trace_command *tap_rings_map(struct queue_map *queue_map, struct taps_config *config,
+                                    u32 places, struct error *error) {
+    config->place_bytes = taps_ring_offset(config, TAP_KIND_COUNT);
+    struct trace_command *command =
+        queue_map_map(queue_map, sizeof *command + (size_t)places * config->place_bytes, error);
+    if (!command)
+        return NULL;
+    config->command = command;
+    config->places = (u8 *)(command + 1);
+    queue_map->tap_bytes = places * tap_space_bytes(config);
+    for (u32 i = 0; i < queue_map->worker_count; i++)
+        queue_map->configs[i].taps = *config;
+    return command;
+}
+
+struct tap_reader tap_reader_open(const struct taps_config *config, u32 places,
+                                  enum tap_kind kind) {
     struct tap_reader reader = {allocate(places, sizeof *reader.rings),
                                 allocate(places, sizeof *reader.ends),
-                                plan->ring_vectors[kind] ? places : 0};
+                                config->ring_vectors[kind] ? places : 0};
     for (u32 i = 0; i < reader.count; i++)
-        tap_ring_locate(&reader.rings[i], taps_place(plan, i) + taps_ring_offset(plan, kind),
-                        plan->ring_vectors[kind]);
+        tap_ring_locate(&reader.rings[i], taps_place(config, i) + taps_ring_offset(config, kind),
+                        config->ring_vectors[kind]);
     return reader;
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "daemon/base/memory.h"
+#include "daemon/engine/queue_map.h"
 #include "daemon/observe/noted_event.h"
 #include "daemon/pcapfile/frame.h"
-#include "kernels/observe/taps.h"
+#include "kernels/abi/taps.h"
 
 // Valid until the taker returns.
 struct tap_record {
@@ -22,8 +23,14 @@ struct tap_reader {
     struct vector order, unwrapped; // working space
 };
 
+// Maps the rings that `config` asks for, with a set of them for each of `places`, completes
+// `config` and gives it to the workers. Returns the memory through which a trace is started, or
+// NULL.
+struct trace_command *tap_rings_map(struct queue_map *queue_map, struct taps_config *config,
+                                    u32 places, struct error *error);
+
 // It has no rings if the tap is absent.
-struct tap_reader tap_reader_open(const struct taps_config *plan, u32 places, enum tap_kind kind);
+struct tap_reader tap_reader_open(const struct taps_config *config, u32 places, enum tap_kind kind);
 void tap_reader_close(struct tap_reader *reader);
 
 // Takes what is waiting, a batch at a time and the oldest first, and stops once it has `enough`

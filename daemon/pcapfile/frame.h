@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/base/words.h"
-#include "gpuwire/device/plain.h"
+#include "kernels/net/packet.h"
 
 enum { LINK_TYPE_ETHERNET = 1 };
 
@@ -23,7 +23,7 @@ enum { PCAPNG_TIME_RESOLUTION = 9, PCAPNG_TIME_OFFSET = 14 };
 struct frame {
     const u8 *bytes;
     u32 length;
-    struct plain_origin origin;
+    struct capture_metadata origin;
 };
 
 // Finds what follows the link header. Fails for a link type that gpuwire cannot read.

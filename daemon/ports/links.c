@@ -6,7 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "daemon/ports/driver.h"
-#include "kernels/stages/forward.h"
+#include "kernels/net/ethernet.h"
 
 static void note_link(struct port *port, enum link_state link) {
     const char *name = port->config->name;

@@ -2,7 +2,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/compile/names.h"
-#include "kernels/rules/filter.h"
+#include "kernels/abi/filter.h"
 
 enum { CHECK_INTERVAL_MS = 250, SHORTAGE_SHOWN_S = 60 };
 

@@ -2,7 +2,7 @@
 // program.
 #pragma once
 
-#include "kernels/flow/table.h"
+#include "kernels/abi/flow_table.h"
 
 // After a failure of the GPU, the CPU engine may be told to do less than the program says.
 enum engine_mode { MODE_NORMAL, MODE_BYPASS, MODE_DROP };
@@ -12,5 +12,5 @@ struct engine_state {
     struct flow_table flows;
     u64 *rate_clocks; // MAX_RATES of them
     u8 *own_state;    // of the users' own stages
-    struct tap_space *tap_spaces;
+    u8 *tap_spaces;   // see tap_space_bytes
 };

@@ -5,9 +5,6 @@
 #include "gpuwire/device/types.h"
 #include "kernels/abi/sizes.h"
 
-// Frames are discarded once their device has taken none for this long.
-enum { SEND_TIMEOUT_NS = 1000000000 };
-
 struct port_state {
     u32 mtu;
     u32 link_down;  // so frames for the port are dropped

@@ -46,9 +46,9 @@ struct pipeline {
 
     // The stages with flow state: a bit for each, and the range that holds them.
     u32 flow_stages, content_filters;
-    u32 stream_filters[3]; // for each kind of message, and for an unknown one all
-    u32 turn_begin, turn_end;
-    u32 max_head[3];
+    u32 stream_filters[MAX_MESSAGE_KINDS]; // for each kind of message, and for an unknown one all
+    u32 ordered_begin, ordered_end;
+    u32 max_head[MAX_MESSAGE_KINDS];
     u32 enforces;    // a bit for each that is no dry run
     u32 drops_other; // any of them
 };

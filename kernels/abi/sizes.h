@@ -2,12 +2,13 @@
 #pragma once
 
 enum {
-    WORKER_THREADS = 512, // threads in a worker's block, and packets in its batch
+    WORKER_THREADS = 512, // threads in a worker's block on a GPU
     MAX_PORTS = 16,
     MAX_PIPELINES = 64,
-    MAX_STAGES = 32,   // in a pipeline
-    MAX_RULES = 65535, // in a stage; each may hold lists of any length
-    MAX_RATES = 1024,  // rules with `over`
+    MAX_MESSAGE_KINDS = 4, // protocols, plus the unknown one; the saved state has two bits for it
+    MAX_STAGES = 32,       // in a pipeline
+    MAX_RULES = 65535,     // in a stage; each may hold lists of any length
+    MAX_RATES = 1024,      // rules with `over`
     MAX_SCHEDULES = 8,
     MAX_WORKER_QUEUES = 64,
     MAX_PROCESSORS = 8, // of a worker that is not fused
@@ -19,3 +20,10 @@ enum {
     LEAST_TAIL_BYTES = 32, // that a flow keeps for content_filter
     TAIL_SIZES = 6,        // each twice the one before, up to the longest literal
 };
+
+// The most packets that a worker handles in one step.
+#ifdef __CUDACC__
+enum { BATCH_SIZE = WORKER_THREADS };
+#else
+enum { BATCH_SIZE = 64 };
+#endif

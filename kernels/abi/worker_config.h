@@ -1,15 +1,13 @@
-// What the host hands a worker.
+// What the host hands a worker at its start. The worker only reads it.
 #pragma once
 
 #include "gpuwire/device/queue.h"
+#include "gpuwire/device/semaphore.h"
 #include "kernels/abi/engine_state.h"
 #include "kernels/abi/port_states.h"
-#include "kernels/abi/program.h"
+#include "kernels/abi/schedule.h"
+#include "kernels/abi/taps.h"
 #include "kernels/abi/worker_link.h"
-#include "kernels/observe/events.h"
-#include "kernels/observe/taps.h"
-#include "kernels/tx/timed_queue.h"
-#include "kernels/worker/channel.h"
 
 // Holds the longest frame with its alignment and padding, and at least any GPU's shared memory.
 enum { WORKER_SPACE_BYTES = MAX_FRAME_BYTES + 64 };
@@ -28,17 +26,15 @@ struct worker_config {
     // From the ports.
     struct egress egress[MAX_PORTS];
     const struct port_states *port_states; // NULL where the ports never change
-    u32 port_states_serial;                // as last followed
-    struct schedules schedules;
-    struct event_rings events;
-    struct taps taps;
+    struct schedules_config schedules;
+    struct taps_config taps;
     u32 repeatable; // the same input must get the same verdicts on any device
 
     // From the layout.
     u32 worker; // that it is, or is a part of
     u32 role;
     u32 input_count, output_count;
-    struct channel inputs[MAX_PROCESSORS], outputs[MAX_PROCESSORS];
+    struct semaphore inputs[MAX_PROCESSORS], outputs[MAX_PROCESSORS];
 
     // From the engine.
     struct engine_state engine_state;
@@ -48,12 +44,7 @@ struct worker_config {
     struct worker_link *link;
     u64 lifetime_ns; // after which the worker gives up; 0 for none
 
-    // From the link, for the generation that the worker runs.
-    const struct program *program;
-    u64 *counters;
-    u64 *published_counters;
-
-    // From the ports. They come last, so that a GPU can use the room of those that are absent.
+    // From the ports.
     u32 queue_count;
     u32 described_queues; // the same, but a processor drives none and still looks at them
     struct queue queues[MAX_WORKER_QUEUES];

@@ -1,7 +1,7 @@
 // The words in host memory through which the host supervises a worker. Each has one writer.
 #pragma once
 
-#include "kernels/abi/flow_counts.h"
+#include "kernels/abi/flow_table.h"
 #include "kernels/abi/program.h"
 
 enum worker_command {

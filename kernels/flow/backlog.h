@@ -10,25 +10,25 @@
 enum {
     BACKLOG_BYTES = 16 << 20, // Linux's largest send buffer is 4 MiB by default
     BACKLOG_PAGE_BYTES = LARGE_BUFFER_BYTES,
-    BACKLOG_PAGES = SMALL_BUFFER_BYTES / sizeof(struct held),
+    BACKLOG_PAGES = SMALL_BUFFER_BYTES / sizeof(struct reasm_buffer),
 };
 
 static_assert(BACKLOG_BYTES / BACKLOG_PAGE_BYTES + 2 <= BACKLOG_PAGES, "pages would collide");
 
 struct backlog {
-    struct lease directory; // must be open, but to start, loosen or release it
-    u32 begin;              // of the first page that may be in use
-    u32 end;                // of the bytes
+    struct buffer_ref directory; // must be open, but to start, loosen or release it
+    u32 begin;                   // of the first page that may be in use
+    u32 end;                     // of the bytes
 };
 
 DEVICE u32 backlog_page_start(u32 seq) {
     return seq - seq % BACKLOG_PAGE_BYTES;
 }
 
-DEVICE_CALL bool backlog_start(const struct lessee *lessee, struct backlog *backlog, u32 seq) {
-    if (!lease_take(lessee, SMALL_BUFFER_BYTES, true, &backlog->directory))
+DEVICE_CALL bool backlog_start(const struct pool_user *user, struct backlog *backlog, u32 seq) {
+    if (!buffer_alloc(user, SMALL_BUFFER_BYTES, true, &backlog->directory))
         return false;
-    any_u64 *words = (any_u64 *)lease_bytes(lessee, backlog->directory);
+    any_u64 *words = (any_u64 *)buffer_data(user, backlog->directory);
     for (u32 i = 0; i < SMALL_BUFFER_BYTES / sizeof *words; i++)
         words[i] = 0;
     backlog->begin = backlog_page_start(seq);
@@ -36,57 +36,57 @@ DEVICE_CALL bool backlog_start(const struct lessee *lessee, struct backlog *back
     return true;
 }
 
-DEVICE struct held *backlog_page(const struct lessee *lessee, const struct backlog *backlog,
-                                 u32 seq) {
-    return (struct held *)lease_bytes(lessee, backlog->directory) +
+DEVICE struct reasm_buffer *backlog_page(const struct pool_user *user,
+                                         const struct backlog *backlog, u32 seq) {
+    return (struct reasm_buffer *)buffer_data(user, backlog->directory) +
            seq / BACKLOG_PAGE_BYTES % BACKLOG_PAGES;
 }
 
 // Unless it `grows`, only the pages that exist take the segment, which compares it with their
 // bytes. A page evicts nobody: a sender that gets none has merely to send again.
-DEVICE_CALL u32 backlog_add(const struct lessee *lessee, struct backlog *backlog,
+DEVICE_CALL u32 backlog_add(const struct pool_user *user, struct backlog *backlog,
                             struct segment segment, bool grows) {
-    u32 result = HOLD_KNOWN;
+    u32 result = REASM_KNOWN;
     while (segment.text.length) {
-        struct held *page = backlog_page(lessee, backlog, segment.seq);
+        struct reasm_buffer *page = backlog_page(user, backlog, segment.seq);
         u32 start = backlog_page_start(segment.seq);
         struct segment part = segment_before(segment, start + BACKLOG_PAGE_BYTES);
         segment = segment_from(segment, segment_end(part));
         if (!page->extent && !grows)
             continue;
-        if (page->extent && !lease_open(lessee, &page->lease))
-            return HOLD_LOST;
-        if (!page->extent && !lease_take(lessee, BACKLOG_PAGE_BYTES, false, &page->lease))
-            return max_u32(result, HOLD_NO_BUFFER);
+        if (page->extent && !buffer_lock(user, &page->ref))
+            return REASM_LOST;
+        if (!page->extent && !buffer_alloc(user, BACKLOG_PAGE_BYTES, false, &page->ref))
+            return max_u32(result, REASM_NO_BUFFER);
         page->base = start;
-        result = max_u32(result, held_put(lessee, page, part));
-        lease_close(lessee, &page->lease, LEASE_HELD);
+        result = max_u32(result, reasm_put(user, page, part));
+        buffer_unlock(user, &page->ref, BUFFER_NEEDED);
         backlog->end = seq_max(backlog->end, segment_end(part));
     }
     return result;
 }
 
 // Gives back the pages that lie wholly before `seq`.
-DEVICE_CALL void backlog_trim(const struct lessee *lessee, struct backlog *backlog, u32 seq) {
+DEVICE_CALL void backlog_trim(const struct pool_user *user, struct backlog *backlog, u32 seq) {
     u32 pages = (backlog_page_start(seq) - backlog->begin) / BACKLOG_PAGE_BYTES;
     for (u32 i = 0; i < min_u32(pages, BACKLOG_PAGES); i++)
-        held_forget(lessee, backlog_page(lessee, backlog, backlog->begin + i * BACKLOG_PAGE_BYTES));
+        reasm_forget(user, backlog_page(user, backlog, backlog->begin + i * BACKLOG_PAGE_BYTES));
     backlog->begin = backlog_page_start(seq);
     if (pages)
-        lease_renew(lessee, &backlog->directory);
+        buffer_renew(user, &backlog->directory);
 }
 
-DEVICE_CALL void backlog_loosen(const struct lessee *lessee, struct backlog *backlog) {
-    if (!lease_open(lessee, &backlog->directory))
+DEVICE_CALL void backlog_loosen(const struct pool_user *user, struct backlog *backlog) {
+    if (!buffer_lock(user, &backlog->directory))
         return;
     for (u32 seq = backlog->begin; seq_before(seq, backlog->end); seq += BACKLOG_PAGE_BYTES)
-        lease_loosen(lessee, &backlog_page(lessee, backlog, seq)->lease);
-    lease_close(lessee, &backlog->directory, LEASE_SPARE);
+        buffer_make_spare(user, &backlog_page(user, backlog, seq)->ref);
+    buffer_unlock(user, &backlog->directory, BUFFER_SPARE);
 }
 
-DEVICE_CALL void backlog_release(const struct lessee *lessee, struct backlog *backlog) {
-    if (!lease_open(lessee, &backlog->directory))
+DEVICE_CALL void backlog_release(const struct pool_user *user, struct backlog *backlog) {
+    if (!buffer_lock(user, &backlog->directory))
         return;
-    backlog_trim(lessee, backlog, backlog->end + BACKLOG_PAGE_BYTES);
-    lease_close(lessee, &backlog->directory, LEASE_FREE);
+    backlog_trim(user, backlog, backlog->end + BACKLOG_PAGE_BYTES);
+    buffer_unlock(user, &backlog->directory, BUFFER_FREE);
 }

@@ -3,21 +3,15 @@
 // opens its lease.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
+#include "kernels/abi/flow_table.h"
 
-enum lease_state {
-    LEASE_FREE,
-    LEASE_SPARE, // its holder would like the contents, but can do without
-    LEASE_HELD,  // its holder cannot be judged without them
-    LEASE_OPEN,  // a worker is using it, so nobody may take it
+enum buffer_state {
+    BUFFER_FREE,
+    BUFFER_SPARE,  // its holder would like the contents, but can do without
+    BUFFER_NEEDED, // its holder cannot be judged without them
+    BUFFER_LOCKED, // a worker is using it, so nobody may take it
 };
-
-// X(constant, name in the statistics)
-#define POOLS(X) X(SMALL, "small") X(MEDIUM, "medium") X(LARGE, "large")
-
-#define X(constant, name) POOL_##constant,
-enum { POOLS(X) POOL_COUNT };
-#undef X
 
 enum {
     SMALL_BUFFER_BYTES = 4096,
@@ -26,11 +20,11 @@ enum {
 };
 
 // TCP waits at most this long before it retransmits, so a longer silence is not due to loss.
-enum { LEASE_SECONDS = 120 };
+enum { BUFFER_IDLE_SECONDS = 120 };
 
-enum { LEASE_STATE_BITS = 2, SOURCE_BITS = 12, PENALTY_BITS = 24 };
+enum { BUFFER_STATE_BITS = 2, SOURCE_BITS = 12, PENALTY_BITS = 24 };
 
-struct lease_slot {
+struct buffer_slot {
     u32 word; // a ticket, which says when it was taken, and below it the state
     u32 note; // the second of its last use, and below it a hash of the holder's address
 };
@@ -42,22 +36,14 @@ struct pool_counts {
     u32 penalties[1 << SOURCE_BITS];
 };
 
-// Each buffer is followed by a bit for each of its bytes.
-struct buffer_pool {
-    GLOBAL(struct lease_slot) slots;
-    GLOBAL(struct pool_counts) counts;
-    GLOBAL(u8) buffers;
-    u32 count;
-};
-
-struct lease {
+struct buffer_ref {
     u32 word; // as its holder last wrote it; 0 for no lease
     u32 index : 30;
     u32 pool : 2;
 };
 
 // The flow that wants a buffer, at the time of one packet.
-struct lessee {
+struct pool_user {
     SHARED(const struct buffer_pool) pools;
     u32 seed;   // says where to look, and should be hard to guess
     u32 source; // SOURCE_BITS of a hash of its address
@@ -74,80 +60,83 @@ DEVICE u32 pool_stride(u32 pool) {
     return pool_buffer_bytes(pool) / 8 * 9;
 }
 
-DEVICE u8 *lease_bytes(const struct lessee *lessee, struct lease lease) {
-    return lessee->pools[lease.pool].buffers + (u64)lease.index * pool_stride(lease.pool);
+DEVICE u8 *buffer_data(const struct pool_user *user, struct buffer_ref ref) {
+    return user->pools[ref.pool].buffers + (u64)ref.index * pool_stride(ref.pool);
 }
 
-DEVICE struct lease_slot *lease_slot(const struct lessee *lessee, struct lease lease) {
-    return &lessee->pools[lease.pool].slots[lease.index];
+DEVICE struct buffer_slot *buffer_slot(const struct pool_user *user, struct buffer_ref ref) {
+    return &user->pools[ref.pool].slots[ref.index];
 }
 
-DEVICE u32 lease_state_of(u32 word) {
-    return word % (1U << LEASE_STATE_BITS);
+DEVICE u32 buffer_state_of(u32 word) {
+    return word % (1U << BUFFER_STATE_BITS);
 }
 
-DEVICE bool lease_is_open(struct lease lease) {
-    return lease_state_of(lease.word) == LEASE_OPEN;
+DEVICE bool buffer_is_locked(struct buffer_ref ref) {
+    return buffer_state_of(ref.word) == BUFFER_LOCKED;
 }
 
-DEVICE bool slot_is_silent(const struct lease_slot *slot, u32 now_s) {
+DEVICE bool slot_is_silent(const struct buffer_slot *slot, u32 now_s) {
     int age = (int)((now_s << SOURCE_BITS) - dev_load(&slot->note)) >> SOURCE_BITS;
-    return age >= LEASE_SECONDS || age < -LEASE_SECONDS; // the note's seconds wrap in 12 days
+    return age >= BUFFER_IDLE_SECONDS ||
+           age < -BUFFER_IDLE_SECONDS; // the note's seconds wrap in 12 days
 }
 
 // For the statistics.
-DEVICE bool slot_is_in_use(const struct lease_slot *slot, u32 now_s) {
-    return lease_state_of(dev_load(&slot->word)) >= LEASE_HELD && !slot_is_silent(slot, now_s);
+DEVICE bool slot_is_in_use(const struct buffer_slot *slot, u32 now_s) {
+    return buffer_state_of(dev_load(&slot->word)) >= BUFFER_NEEDED && !slot_is_silent(slot, now_s);
 }
 
 // Returns false if there is no lease, or if someone else has taken the buffer.
-DEVICE bool lease_open(const struct lessee *lessee, struct lease *lease) {
-    u32 word = lease->word;
-    if (word && !lease_is_open(*lease)) {
-        bool kept = dev_cas(&lease_slot(lessee, *lease)->word, word, word | LEASE_OPEN);
-        lease->word = kept ? word | LEASE_OPEN : 0;
+DEVICE bool buffer_lock(const struct pool_user *user, struct buffer_ref *ref) {
+    u32 word = ref->word;
+    if (word && !buffer_is_locked(*ref)) {
+        bool kept = dev_cas(&buffer_slot(user, *ref)->word, word, word | BUFFER_LOCKED);
+        ref->word = kept ? word | BUFFER_LOCKED : 0;
     }
-    return lease->word;
+    return ref->word;
 }
 
 // Does nothing unless the lease is open.
-DEVICE void lease_close(const struct lessee *lessee, struct lease *lease, enum lease_state state) {
-    if (!lease_is_open(*lease))
+DEVICE void buffer_unlock(const struct pool_user *user, struct buffer_ref *ref,
+                          enum buffer_state state) {
+    if (!buffer_is_locked(*ref))
         return;
-    struct lease_slot *slot = lease_slot(lessee, *lease);
-    u32 word = lease->word - LEASE_OPEN + state;
-    dev_store(&slot->note, lessee->now_s << SOURCE_BITS | lessee->source);
+    struct buffer_slot *slot = buffer_slot(user, *ref);
+    u32 word = ref->word - BUFFER_LOCKED + state;
+    dev_store(&slot->note, user->now_s << SOURCE_BITS | user->source);
     dev_release_fence(); // the next holder's stores must come after this one's
     dev_store(&slot->word, word);
-    lease->word = state == LEASE_FREE ? 0 : word;
+    ref->word = state == BUFFER_FREE ? 0 : word;
 }
 
-DEVICE_CALL void lease_release(const struct lessee *lessee, struct lease *lease) {
-    lease_open(lessee, lease);
-    lease_close(lessee, lease, LEASE_FREE);
+DEVICE_CALL void buffer_free(const struct pool_user *user, struct buffer_ref *ref) {
+    buffer_lock(user, ref);
+    buffer_unlock(user, ref, BUFFER_FREE);
 }
 
-DEVICE_CALL void lease_loosen(const struct lessee *lessee, struct lease *lease) {
-    struct lease kept = *lease; // a lease that is gone must still show its holder that it had one
-    if (lease_open(lessee, &kept)) {
-        lease_close(lessee, &kept, LEASE_SPARE);
-        *lease = kept;
+DEVICE_CALL void buffer_make_spare(const struct pool_user *user, struct buffer_ref *ref) {
+    struct buffer_ref kept =
+        *ref; // a lease that is gone must still show its holder that it had one
+    if (buffer_lock(user, &kept)) {
+        buffer_unlock(user, &kept, BUFFER_SPARE);
+        *ref = kept;
     }
 }
 
 // Makes an open lease the youngest of its pool, as its holder has got on since it took it.
-DEVICE void lease_renew(const struct lessee *lessee, struct lease *lease) {
-    u32 ticket = dev_atomic_add(&lessee->pools[lease->pool].counts->tickets, 1);
-    lease->word = ticket << LEASE_STATE_BITS | LEASE_OPEN;
+DEVICE void buffer_renew(const struct pool_user *user, struct buffer_ref *ref) {
+    u32 ticket = dev_atomic_add(&user->pools[ref->pool].counts->tickets, 1);
+    ref->word = ticket << BUFFER_STATE_BITS | BUFFER_LOCKED;
 }
 
-DEVICE bool lease_seize(const struct lessee *lessee, u32 pool, u32 index, u32 word,
-                        struct lease *lease) {
-    if (!dev_cas(&lessee->pools[pool].slots[index].word, word, word | LEASE_OPEN))
+DEVICE bool buffer_take_over(const struct pool_user *user, u32 pool, u32 index, u32 word,
+                             struct buffer_ref *ref) {
+    if (!dev_cas(&user->pools[pool].slots[index].word, word, word | BUFFER_LOCKED))
         return false;
-    lease->index = index;
-    lease->pool = pool;
-    lease_renew(lessee, lease);
+    ref->index = index;
+    ref->pool = pool;
+    buffer_renew(user, ref);
     return true;
 }
 
@@ -169,45 +158,45 @@ DEVICE void pool_penalise(const struct buffer_pool *pool, u32 source, u32 lap) {
         dev_atomic_add(penalty, 1);
 }
 
-enum { LEASE_PROBES = 48 };
+enum { BUFFER_PROBES = 48 };
 
 // A flow may take many buffers, and must not look in the same places each time.
-DEVICE u32 lease_first_seed(const struct lessee *lessee, u32 tickets) {
-    return lessee->seed + tickets * 0x9e3779b9U;
+DEVICE u32 buffer_first_seed(const struct pool_user *user, u32 tickets) {
+    return user->seed + tickets * 0x9e3779b9U;
 }
 
-DEVICE u32 lease_next_seed(u32 seed) {
+DEVICE u32 buffer_next_seed(u32 seed) {
     return seed * 0x2c9277b5U + 0xac564b05U;
 }
 
 // Takes the buffer that has been held for longest, of a sample. Age counts more for an address
 // whose buffers have lately had to be taken, so a flood of unfinished heads pays for itself.
-DEVICE_CALL bool lease_evict(const struct lessee *lessee, u32 number, u32 probes,
-                             struct lease *lease) {
-    const struct buffer_pool *pool = &lessee->pools[number];
+DEVICE_CALL bool buffer_evict(const struct pool_user *user, u32 number, u32 probes,
+                              struct buffer_ref *ref) {
+    const struct buffer_pool *pool = &user->pools[number];
     u32 tickets = dev_load(&pool->counts->tickets);
     u32 lap = tickets / pool->count;
-    u32 seed = lease_first_seed(lessee, tickets);
+    u32 seed = buffer_first_seed(user, tickets);
     u64 worst = 0;
     u32 victim = 0;
     u32 victims_word = 0;
     u32 victims_source = 0;
     ROLLED
-    for (u32 probe = 0; probe < probes; probe++, seed = lease_next_seed(seed)) {
+    for (u32 probe = 0; probe < probes; probe++, seed = buffer_next_seed(seed)) {
         u32 index = (u64)seed * pool->count >> 32;
         u32 word = dev_load(&pool->slots[index].word);
         u32 source = dev_load(&pool->slots[index].note) % (1U << SOURCE_BITS);
         // It is negative for a buffer that another worker has taken in the meantime.
-        int age = (int)((tickets << LEASE_STATE_BITS) - word) >> LEASE_STATE_BITS;
+        int age = (int)((tickets << BUFFER_STATE_BITS) - word) >> BUFFER_STATE_BITS;
         u64 score = (u64)(age > 0 ? age + 1 : 1) * (1 + pool_penalty(pool, source, lap));
-        if (lease_state_of(word) != LEASE_OPEN && score > worst) {
+        if (buffer_state_of(word) != BUFFER_LOCKED && score > worst) {
             worst = score;
             victim = index;
             victims_word = word;
             victims_source = source;
         }
     }
-    if (!worst || !lease_seize(lessee, number, victim, victims_word, lease))
+    if (!worst || !buffer_take_over(user, number, victim, victims_word, ref))
         return false;
     pool_penalise(pool, victims_source, lap);
     dev_atomic_add(&pool->counts->evictions, 1);
@@ -215,36 +204,44 @@ DEVICE_CALL bool lease_evict(const struct lessee *lessee, u32 number, u32 probes
 }
 
 // The longer the search, the more it may cost the buffer's last holder.
-DEVICE bool slot_may_be_taken(const struct lease_slot *slot, u32 state, u32 probe, u32 now_s) {
+DEVICE bool slot_may_be_taken(const struct buffer_slot *slot, u32 state, u32 probe, u32 now_s) {
     enum { PROBES_FOR_FREE = 3, PROBES_FOR_SPARE = 24 };
-    if (state == LEASE_SPARE)
+    if (state == BUFFER_SPARE)
         return probe >= PROBES_FOR_FREE || slot_is_silent(slot, now_s);
-    if (state == LEASE_HELD)
+    if (state == BUFFER_NEEDED)
         return probe >= PROBES_FOR_SPARE && slot_is_silent(slot, now_s);
-    return state == LEASE_FREE;
+    return state == BUFFER_FREE;
 }
 
 // Gives an open lease on at most LARGE_BUFFER_BYTES. Only if it `evicts` may that cost another
 // flow, which is not silent, the bytes that it needs.
-DEVICE_CALL bool lease_take(const struct lessee *lessee, u32 bytes, bool evicts,
-                            struct lease *lease) {
+DEVICE_CALL bool buffer_alloc(const struct pool_user *user, u32 bytes, bool evicts,
+                              struct buffer_ref *ref) {
     // Threads race for the oldest buffers. With smaller samples they agree less often.
     enum { EVICTION_TRIES = 32, LATER_PROBES = 12 };
     u32 number = (bytes > SMALL_BUFFER_BYTES) + (bytes > MEDIUM_BUFFER_BYTES);
-    const struct buffer_pool *pool = &lessee->pools[number];
-    u32 seed = lease_first_seed(lessee, dev_load(&pool->counts->tickets));
+    const struct buffer_pool *pool = &user->pools[number];
+    u32 seed = buffer_first_seed(user, dev_load(&pool->counts->tickets));
     ROLLED
-    for (u32 probe = 0; probe < LEASE_PROBES; probe++, seed = lease_next_seed(seed)) {
+    for (u32 probe = 0; probe < BUFFER_PROBES; probe++, seed = buffer_next_seed(seed)) {
         // The first probes stay near the pool's start, so that a light load touches few pages.
         u32 index = (u64)seed * pool->count >> (probe < 2 ? 38 - 3 * probe : 32);
         u32 word = dev_load(&pool->slots[index].word);
-        if (slot_may_be_taken(&pool->slots[index], lease_state_of(word), probe, lessee->now_s) &&
-            lease_seize(lessee, number, index, word, lease))
+        if (slot_may_be_taken(&pool->slots[index], buffer_state_of(word), probe, user->now_s) &&
+            buffer_take_over(user, number, index, word, ref))
             return true;
     }
     ROLLED
     for (u32 tries = 0; evicts && tries < EVICTION_TRIES; tries++)
-        if (lease_evict(lessee, number, tries ? (u32)LATER_PROBES : LEASE_PROBES, lease))
+        if (buffer_evict(user, number, tries ? (u32)LATER_PROBES : BUFFER_PROBES, ref))
             return true;
     return false;
+}
+
+// Counts the buffers in use among every `step`th one from `first` on.
+DEVICE u32 pool_buffers_in_use(const struct buffer_pool *pool, u32 first, u32 step, u32 now_s) {
+    u32 count = 0;
+    for (u32 i = first; i < pool->count; i += step)
+        count += slot_is_in_use(&pool->slots[i], now_s);
+    return count;
 }

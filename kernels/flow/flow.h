@@ -3,52 +3,7 @@
 #pragma once
 
 #include "kernels/flow/backlog.h"
-#include "kernels/proto/http_chunks.h"
-
-// Sequence numbers compare only within 2 GiB, so a long body is skipped in steps.
-enum { MOST_SKIP_BYTES = 1 << 30, SKIP_STEP_BYTES = MOST_SKIP_BYTES / 2 };
-
-enum stream_mode {
-    STREAM_SEARCHING, // picked up in mid-stream, or its place was lost
-    STREAM_MESSAGES,  // a request or a ClientHello may start at `next`
-    STREAM_CHUNKS,
-    STREAM_OPAQUE, // there is nothing more to read
-};
-
-struct stream {
-    struct chunks chunks;
-    u32 steps_left; // of a body too long for `next` to skip at once
-    u32 origin;     // where it was first followed from
-    u32 next;    // the first byte that has been neither read nor skipped; while searching, nor seen
-    u32 pending; // the bytes there that are known not to be a whole message
-    u32 wanted;  // at least this many are needed; 0 until a request's first line is whole
-
-    // The latest message, for its retransmissions. While searching, a possible start.
-    u32 last_start, last_length, last_framing;
-    u32 carried; // bytes since then, up to MOST_SKIP_BYTES
-
-    u8 mode;
-    u8 kind;       // of its messages, once one has been recognised
-    u8 fork_count; // see streams/forks.h
-    bool tunnel;   // after CONNECT or an upgrade, anything may follow
-    bool excused;  // from `on_other`
-    bool in_body;  // `next` may lie beyond all that has been sent
-    bool unsure;   // bytes may have reached the server unseen; see streams/unsure.h
-
-    // See streams/search.h.
-    bool searched_long;
-    bool holds_start;
-    bool has_unheld;
-};
-
-DEVICE bool stream_is_followed(const struct stream *stream) {
-    return stream->mode == STREAM_MESSAGES || stream->mode == STREAM_CHUNKS;
-}
-
-// The first byte that has yet to come, in a stream that is followed.
-DEVICE u32 stream_awaited(const struct stream *stream) {
-    return stream->next + stream->pending;
-}
+#include "kernels/flow/stream.h"
 
 // Why a connection is blocked. A byte that would complete what the server has is `lacking`.
 struct block {
@@ -72,7 +27,7 @@ struct flow {
 
     // flow_clear clears all that follows.
     struct stream stream;
-    struct held held;
+    struct reasm_buffer reasm;
     struct block block;
     u32 fin;
     u32 proposed_origin; // see connection_take_syn
@@ -97,20 +52,11 @@ struct flow {
 
 static_assert(sizeof(struct flow) == 128, "a flow is one line of a GPU's cache");
 
-// Another place at which the server may be reading the stream.
-struct fork {
-    struct chunks chunks; // CHUNKS_ENDED outside a chunked body
-    u32 next;
-    u32 steps_left;
-};
-
-enum { MAX_FORKS = 3 };
-
 // The gaps in what content_filter has seen of a stream.
 struct holes {
-    struct lease list;     // see content/holes.h
-    struct seq_range hull; // of those in the list
-    struct seq_range lost; // the same for those whose neighbouring bytes are gone
+    struct buffer_ref list; // see content/holes.h
+    struct seq_range hull;  // of those in the list
+    struct seq_range lost;  // the same for those whose neighbouring bytes are gone
 };
 
 // What few flows need. It stays in the table, under the flow's lock, and the flow says which parts
@@ -118,7 +64,7 @@ struct holes {
 struct flow_extension {
     struct fork forks[MAX_FORKS];
     struct backlog backlog;
-    struct seq_range unheld; // see streams/search.h
+    struct seq_range unbuffered; // see streams/search.h
     struct holes holes;
 };
 
@@ -126,7 +72,7 @@ struct flow_extension {
 // gap.
 DEVICE bool flow_has_unread(const struct flow *flow) {
     return stream_is_followed(&flow->stream) &&
-           (flow->has_backlog || held_reaches(&flow->held, flow->stream.next));
+           (flow->has_backlog || reasm_reaches(&flow->reasm, flow->stream.next));
 }
 
 DEVICE bool flow_is_in_mid_message(const struct flow *flow) {
@@ -138,7 +84,7 @@ DEVICE bool flow_is_unsettled(const struct flow *flow) {
     const struct stream *stream = &flow->stream;
     return flow->block.action || flow_is_in_mid_message(flow) || flow->guard == GUARD_BLOCKED ||
            (stream_is_followed(stream) &&
-            (stream->in_body || stream->fork_count || stream->mode == STREAM_CHUNKS));
+            (stream->in_body || stream->fork_count || stream->mode == STREAM_BODY));
 }
 
 DEVICE void flow_set_guard(struct flow *flow, enum guard guard, u32 lacking, u32 until_s) {
@@ -146,6 +92,13 @@ DEVICE void flow_set_guard(struct flow *flow, enum guard guard, u32 lacking, u32
     flow->block.lacking = lacking;
     flow->guard_until_s = until_s;
     flow->guarded_bytes = 0;
+}
+
+// Adds a segment beyond the window to the backlog, which the flow may not have yet.
+DEVICE u32 backlog_keep(const struct pool_user *user, struct flow *flow, struct backlog *backlog,
+                        struct segment segment) {
+    flow->has_backlog = flow->has_backlog || backlog_start(user, backlog, flow->stream.next);
+    return flow->has_backlog ? backlog_add(user, backlog, segment, true) : (u32)REASM_NO_BUFFER;
 }
 
 // Clears all but what belongs to its place in the table. Its buffers are the caller's to release.

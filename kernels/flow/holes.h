@@ -52,11 +52,6 @@ DEVICE struct text text_last(struct text text, u32 most) {
     return text_from(text, text.length - min_u32(text.length, most));
 }
 
-DEVICE struct text text_copy(u8 *to, struct text text) {
-    bytes_copy_run(to, text.bytes, text.length);
-    return text_of(to, text.length);
-}
-
 DEVICE void hole_set_edge(const struct hole_list *list, struct hole *hole, u32 side,
                           struct text text) {
     text = side == EDGE_BEFORE ? text_last(text, list->edge_bytes)

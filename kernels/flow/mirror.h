@@ -12,66 +12,67 @@ DEVICE u64 mirror_summary(const struct flow *flow) {
     const struct stream *stream = &flow->stream;
     u32 state = stream->mode | stream->fork_count << 2 | flow->block.action << 4 |
                 flow->guard << 6 | flow->opened << 8 | flow->established << 9 | flow->closed << 10 |
-                flow->logs << 11 | flow->seen_s / MARK_TICK_S % 16 << 12;
+                flow->logs << 11 | flow->seen_s / SAVED_TICK_S % 16 << 12;
     // A server's SYN sets nothing but `has_tail_end`, and must replace the last flow's mark.
     u32 searching = stream->holds_start << 1 | flow->has_tail_end;
     u32 place = stream_is_followed(stream) ? stream->next : searching;
     return (u64)(state << 16 | flow->series) << 32 | place;
 }
 
-DEVICE u32 mark_flag(bool holds, u32 flag) {
+DEVICE u32 saved_flag(bool holds, u32 flag) {
     return holds ? flag : 0;
 }
 
 // A mark has room for one fork, beside a place that needs no detail of its own.
-DEVICE void mark_take_place(struct mark *mark, const struct stream *stream,
-                            const struct fork *fork) {
-    bool sized = stream->mode == STREAM_CHUNKS && stream->chunks.state != CHUNK_DATA_END;
-    bool fits = !sized || !(stream->chunks.size >> 32);
-    mark->detail = sized ? (u32)stream->chunks.size : stream->steps_left;
+DEVICE void saved_take_place(struct saved_flow *entry, const struct stream *stream,
+                             const struct fork *fork) {
+    bool sized = stream->mode == STREAM_BODY && stream->body.state != BODY_PART_END;
+    bool fits = !sized || !(stream->body.size >> 32);
+    entry->detail = sized ? (u32)stream->body.size : stream->steps_left;
     if (stream->fork_count) {
-        bool chunked = fork->chunks.state != CHUNKS_ENDED;
+        bool chunked = fork->body.state != BODY_ENDED;
         fits = stream->fork_count == 1 && stream->mode == STREAM_MESSAGES && !stream->steps_left &&
-               (!chunked || fork->chunks.state == CHUNK_SIZE_START);
-        mark->state |= chunked ? MARK_CHUNKS_FORK : MARK_BODY_FORK;
-        mark->detail = fork->next;
-        mark->second_detail = fork->steps_left;
+               (!chunked || fork->body.state == BODY_START);
+        entry->state |= chunked ? SAVED_BODY_FORK : SAVED_LENGTH_FORK;
+        entry->detail = fork->next;
+        entry->second_detail = fork->steps_left;
     }
-    mark->state |= mark_flag(!fits, MARK_INCOMPLETE);
+    entry->state |= saved_flag(!fits, SAVED_INCOMPLETE);
 }
 
-DEVICE struct mark mark_of(const struct flow *flow, const struct flow_extension *extension,
-                           u32 now_s) {
+DEVICE struct saved_flow saved_flow_of(const struct flow *flow,
+                                       const struct flow_extension *extension, u32 now_s) {
     const struct stream *stream = &flow->stream;
-    struct mark mark = {flow->id,    stream->next, 0, 0, 0, now_s / MARK_TICK_S << 8 | flow->port,
-                        flow->series};
-    mark.state =
-        stream->mode << MARK_MODE | stream->kind << MARK_KIND |
-        (u32)stream->chunks.state << MARK_CHUNK_STATE | flow->block.action << MARK_ACTION |
-        mark_flag(flow->opened, MARK_OPENED) | mark_flag(flow->established, MARK_ESTABLISHED) |
-        mark_flag(flow->closed, MARK_CLOSED) | mark_flag(stream->tunnel, MARK_TUNNEL) |
-        mark_flag(stream->excused, MARK_EXCUSED) | mark_flag(stream->in_body, MARK_IN_BODY) |
-        mark_flag(flow->block.partly_sent, MARK_PARTLY_SENT) |
-        mark_flag(stream->holds_start, MARK_HOLDS_START) | mark_flag(flow->logs, MARK_HAS_RECORDS);
+    struct saved_flow entry = {
+        flow->id, stream->next, 0, 0, 0, now_s / SAVED_TICK_S << 8 | flow->port, flow->series};
+    entry.state =
+        stream->mode << SAVED_MODE | stream->kind << SAVED_KIND |
+        (u32)stream->body.state << SAVED_BODY_STATE | flow->block.action << SAVED_ACTION |
+        saved_flag(flow->opened, SAVED_OPENED) | saved_flag(flow->established, SAVED_ESTABLISHED) |
+        saved_flag(flow->closed, SAVED_CLOSED) | saved_flag(stream->tunnel, SAVED_TUNNEL) |
+        saved_flag(stream->exempt, SAVED_EXEMPT) | saved_flag(stream->in_body, SAVED_IN_BODY) |
+        saved_flag(flow->block.partly_sent, SAVED_PARTLY_SENT) |
+        saved_flag(stream->holds_start, SAVED_HOLDS_START) |
+        saved_flag(flow->logs, SAVED_HAS_RECORDS);
     if (flow->block.action) {
-        mark.position = stream->origin;
-        mark.detail = flow->block.cause;
-        mark.second_detail = flow->block.lacking;
+        entry.position = stream->origin;
+        entry.detail = flow->block.cause;
+        entry.second_detail = flow->block.lacking;
     } else if (stream_is_followed(stream)) {
-        mark_take_place(&mark, stream, extension->forks);
+        saved_take_place(&entry, stream, extension->forks);
     } else if (stream->mode == STREAM_SEARCHING) {
-        mark.position = flow->held.base;
-        mark.detail = stream->last_start;
-        mark.second_detail = stream->has_unheld ? extension->unheld.end : 0;
-        mark.state |= mark_flag(stream->has_unheld && !flow->guard, MARK_HAS_UNHELD);
+        entry.position = flow->reasm.base;
+        entry.detail = stream->last_start;
+        entry.second_detail = stream->has_unbuffered ? extension->unbuffered.end : 0;
+        entry.state |= saved_flag(stream->has_unbuffered && !flow->guard, SAVED_HAS_UNBUFFERED);
     }
     if (flow->guard && !flow->block.action) {
-        bool taken = stream_is_followed(stream) && mark.second_detail;
-        mark.state |= flow->guard << MARK_GUARD | mark_flag(taken, MARK_INCOMPLETE);
-        mark.second_detail = flow->block.lacking;
+        bool taken = stream_is_followed(stream) && entry.second_detail;
+        entry.state |= flow->guard << SAVED_GUARD | saved_flag(taken, SAVED_INCOMPLETE);
+        entry.second_detail = flow->block.lacking;
     }
-    mark.state |= mark_check(&mark) << MARK_CHECK;
-    return mark;
+    entry.state |= saved_check(&entry) << SAVED_CHECK;
+    return entry;
 }
 
 DEVICE void mirror_store_pair(void *target, const void *source) {
@@ -79,18 +80,19 @@ DEVICE void mirror_store_pair(void *target, const void *source) {
     sys_store_vec16((u8 *)target + VEC16_BYTES, vec16_pack((const u8 *)source + VEC16_BYTES));
 }
 
-DEVICE_CALL void mirror_mark(const struct flow_table *table, const struct flow *flow, u32 now_s) {
-    struct mark mark = mark_of(flow, flow_extension(table, flow), now_s);
-    mirror_store_pair(&table->mirror.marks[flow->place], &mark);
+DEVICE_CALL void mirror_save_flow(const struct flow_table *table, const struct flow *flow,
+                                  u32 now_s) {
+    struct saved_flow entry = saved_flow_of(flow, flow_extension(table, flow), now_s);
+    mirror_store_pair(&table->mirror.entries[flow->place], &entry);
 }
 
 DEVICE void mirror_tombstones(const struct flow_table *table, u32 bucket, u32 now_s) {
     const struct tombstones *tombstones = &table->buckets[bucket].tombstones;
-    struct tombstone_mark mark = {{0}, now_s / MARK_TICK_S, 0};
+    struct saved_tombstones entry = {{0}, now_s / SAVED_TICK_S, 0};
     for (u32 i = 0; i < TOMBSTONE_WORDS; i++)
-        mark.bits[i] = tombstones->current[i] | tombstones->previous[i];
-    if (table->mirror.marks)
-        mirror_store_pair(&table->mirror.tombstones[bucket], &mark);
+        entry.bits[i] = tombstones->current[i] | tombstones->previous[i];
+    if (table->mirror.entries)
+        mirror_store_pair(&table->mirror.tombstones[bucket], &entry);
 }
 
 DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *flow,

@@ -1,92 +1,93 @@
 // The packets of a batch are judged side by side, but those of one connection must take turns.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
+#include "kernels/abi/sizes.h"
 #include "kernels/flow/key.h"
 
-enum { NO_TURN = 0xffff, TURN_LISTS = 2 * BATCH_SIZE };
+enum { NO_TASK = 0xffff, TASK_LISTS = 2 * BATCH_SIZE };
 
-struct turn {
+struct flow_task {
     struct connection_key key;
     u32 found_begin, found_end; // see content_presearch
     u16 next;                   // the connection's next packet in the batch
-    u16 listed_before;          // see turns_link
+    u16 listed_before;          // see tasks_link
     bool waits;                 // it has reached a stage that needs its turn
     bool has_key;
-    u16 source; // see struct lessee
+    u16 source; // see struct pool_user
     u32 now_s;  // when the packet came
 };
 
-ASSERT_SPREAD_OVER_BANKS(struct turn);
+ASSERT_SPREAD_OVER_BANKS(struct flow_task);
 
 // A guess at the code that a packet's turn will run, the longest first.
-enum effort {
-    EFFORT_HEAD_ENDS,
-    EFFORT_HELLO,
-    EFFORT_HEAD_STARTS,
-    EFFORT_FIRST_LINE,
-    EFFORT_HOLD,
-    EFFORT_LIGHT,
-    EFFORT_COUNT
+enum code_path {
+    CODE_PATH_HEAD_ENDS,
+    CODE_PATH_HELLO,
+    CODE_PATH_HEAD_STARTS,
+    CODE_PATH_FIRST_LINE,
+    CODE_PATH_HOLD,
+    CODE_PATH_LIGHT,
+    CODE_PATH_COUNT
 };
 
 #ifdef __CUDACC__
 
-DEVICE u32 turn_list(const struct turn *turn) {
-    return (u32)(turn->key.id >> 1) % TURN_LISTS;
+DEVICE u32 task_list(const struct flow_task *task) {
+    return (u32)(task->key.id >> 1) % TASK_LISTS;
 }
 
 // Packets join a list by their hash, in any order, and then each finds its neighbours there. All
-// threads call it, with `i` for a packet or NO_TURN. Returns whether that packet goes first.
-DEVICE bool turns_link(struct turn *turns, u32 i) {
-    __shared__ u32 lists[TURN_LISTS];
-    FOR_EACH_THREAD(list, TURN_LISTS)
-    lists[list] = NO_TURN;
+// threads call it, with `i` for a packet or NO_TASK. Returns whether that packet goes first.
+DEVICE bool tasks_link(struct flow_task *tasks, u32 i) {
+    __shared__ u32 lists[TASK_LISTS];
+    FOR_EACH_THREAD (list, TASK_LISTS)
+        lists[list] = NO_TASK;
     block_sync();
-    bool listed = i != NO_TURN && turns[i].has_key;
+    bool listed = i != NO_TASK && tasks[i].has_key;
     if (listed)
-        turns[i].listed_before = atomicExch(&lists[turn_list(&turns[i])], i);
+        tasks[i].listed_before = atomicExch(&lists[task_list(&tasks[i])], i);
     block_sync();
-    bool first = i != NO_TURN;
-    u32 next = NO_TURN;
-    for (u32 other = listed ? lists[turn_list(&turns[i])] : (u32)NO_TURN; other != NO_TURN;
-         other = turns[other].listed_before) {
-        if (turns[other].key.id >> 1 != turns[i].key.id >> 1)
+    bool first = i != NO_TASK;
+    u32 next = NO_TASK;
+    for (u32 other = listed ? lists[task_list(&tasks[i])] : (u32)NO_TASK; other != NO_TASK;
+         other = tasks[other].listed_before) {
+        if (tasks[other].key.id >> 1 != tasks[i].key.id >> 1)
             continue;
         first &= other >= i;
         next = other > i ? min_u32(next, other) : next;
     }
-    if (i != NO_TURN)
-        turns[i].next = next;
+    if (i != NO_TASK)
+        tasks[i].next = next;
     block_sync();
     return first;
 }
 
 // A warp takes as long as all of its threads' different ways together. So packets of like effort
 // get neighbouring threads: light ones fill the last warps, and the others spread over the rest.
-// All threads call it, with `i` for a packet or NO_TURN. Returns the packet that this thread is to
+// All threads call it, with `i` for a packet or NO_TASK. Returns the packet that this thread is to
 // take.
-DEVICE u32 turns_deal(u32 i, u32 effort) {
+DEVICE u32 tasks_sort_by_path(u32 i, u32 code_path) {
     enum { WARP = 32 };
-    __shared__ u32 counts[EFFORT_COUNT];
-    __shared__ u16 dealt[BLOCK_THREADS];
-    dealt[thread_index()] = NO_TURN;
-    if (thread_index() < EFFORT_COUNT)
+    __shared__ u32 counts[CODE_PATH_COUNT];
+    __shared__ u16 dealt[WORKER_THREADS];
+    dealt[thread_index()] = NO_TASK;
+    if (thread_index() < CODE_PATH_COUNT)
         counts[thread_index()] = 0;
     block_sync();
-    u32 rank = i != NO_TURN ? block_atomic_add(&counts[effort], 1) : 0;
+    u32 rank = i != NO_TASK ? block_atomic_add(&counts[code_path], 1) : 0;
     block_sync();
     u32 heavy = 0;
     UNROLLED
-    for (u32 other = 0; other < EFFORT_LIGHT; other++) {
-        rank += other < effort && effort != EFFORT_LIGHT ? counts[other] : 0;
+    for (u32 other = 0; other < CODE_PATH_LIGHT; other++) {
+        rank += other < code_path && code_path != CODE_PATH_LIGHT ? counts[other] : 0;
         heavy += counts[other];
     }
-    u32 warps = max_u32((BLOCK_THREADS - counts[EFFORT_LIGHT]) / WARP, 1);
+    u32 warps = max_u32((WORKER_THREADS - counts[CODE_PATH_LIGHT]) / WARP, 1);
     u32 in_warp = min_u32(max_u32((heavy + warps - 1) / warps, 1), WARP);
-    if (i != NO_TURN)
-        dealt[effort == EFFORT_LIGHT ? BLOCK_THREADS - 1 - rank
-                                     : rank / in_warp * WARP + rank % in_warp] = i;
+    if (i != NO_TASK)
+        dealt[code_path == CODE_PATH_LIGHT ? WORKER_THREADS - 1 - rank
+                                           : rank / in_warp * WARP + rank % in_warp] = i;
     block_sync();
     return dealt[thread_index()];
 }

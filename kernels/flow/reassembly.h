@@ -6,52 +6,52 @@
 #include "kernels/net/segment.h"
 
 // With an extent but no lease, it stands for bytes that are lost.
-struct held {
-    struct lease lease;
+struct reasm_buffer {
+    struct buffer_ref ref;
     u32 base;   // the sequence number of the buffer's first byte
     u32 extent; // no byte lies beyond it, and the bits there are not yet cleared
 };
 
 // Where a segment is stored in parts, the greatest of their results counts.
-enum hold_result { HOLD_KNOWN, HOLD_ADDED, HOLD_NO_BUFFER, HOLD_CONFLICT, HOLD_LOST };
+enum reasm_result { REASM_KNOWN, REASM_ADDED, REASM_NO_BUFFER, REASM_CONFLICT, REASM_LOST };
 
-DEVICE u32 held_end(const struct held *held) {
-    return held->base + held->extent;
+DEVICE u32 reasm_end(const struct reasm_buffer *reasm) {
+    return reasm->base + reasm->extent;
 }
 
-DEVICE bool held_reaches(const struct held *held, u32 seq) {
-    return held->extent && seq_before(seq, held_end(held));
+DEVICE bool reasm_reaches(const struct reasm_buffer *reasm, u32 seq) {
+    return reasm->extent && seq_before(seq, reasm_end(reasm));
 }
 
 // Returns false if there were bytes, and they have been taken away.
-DEVICE bool held_open(const struct lessee *lessee, struct held *held) {
-    if (lease_open(lessee, &held->lease) || !held->extent)
+DEVICE bool reasm_open(const struct pool_user *user, struct reasm_buffer *reasm) {
+    if (buffer_lock(user, &reasm->ref) || !reasm->extent)
         return true;
-    held->extent = 0;
+    reasm->extent = 0;
     return false;
 }
 
-DEVICE void held_forget(const struct lessee *lessee, struct held *held) {
-    if (held->lease.word)
-        lease_release(lessee, &held->lease);
-    held->extent = 0;
+DEVICE void reasm_forget(const struct pool_user *user, struct reasm_buffer *reasm) {
+    if (reasm->ref.word)
+        buffer_free(user, &reasm->ref);
+    reasm->extent = 0;
 }
 
-DEVICE u64 *held_bits(const struct lessee *lessee, const struct held *held) {
-    return (u64 *)(lease_bytes(lessee, held->lease) + pool_buffer_bytes(held->lease.pool));
+DEVICE u64 *reasm_bits(const struct pool_user *user, const struct reasm_buffer *reasm) {
+    return (u64 *)(buffer_data(user, reasm->ref) + pool_buffer_bytes(reasm->ref.pool));
 }
 
 // What adding to them will touch first.
-DEVICE void held_prefetch(const struct lessee *lessee, const struct held *held) {
-    dev_prefetch(lease_slot(lessee, held->lease));
-    dev_prefetch(held_bits(lessee, held));
-    dev_prefetch(lease_bytes(lessee, held->lease));
+DEVICE void reasm_prefetch(const struct pool_user *user, const struct reasm_buffer *reasm) {
+    dev_prefetch(buffer_slot(user, reasm->ref));
+    dev_prefetch(reasm_bits(user, reasm));
+    dev_prefetch(buffer_data(user, reasm->ref));
 }
 
 // The offset of the first byte in [at, end) that is present, or absent, or else `end`.
-DEVICE u32 held_seek(const struct lessee *lessee, const struct held *held, u32 at, u32 end,
-                     bool present) {
-    const u64 *bits = held_bits(lessee, held);
+DEVICE u32 reasm_seek(const struct pool_user *user, const struct reasm_buffer *reasm, u32 at,
+                      u32 end, bool present) {
+    const u64 *bits = reasm_bits(user, reasm);
     for (; at < end; at = at / 64 * 64 + 64) {
         u64 wanted = (present ? bits[at / 64] : ~bits[at / 64]) >> at % 64;
         if (wanted)
@@ -61,41 +61,44 @@ DEVICE u32 held_seek(const struct lessee *lessee, const struct held *held, u32 a
 }
 
 // At most `most` of the bytes from `seq` up to the next gap. There are none unless it is open.
-DEVICE struct text held_run_within(const struct lessee *lessee, const struct held *held, u32 seq,
-                                   u32 most) {
-    u32 at = seq - held->base;
-    if (!lease_is_open(held->lease) || at >= held->extent)
+DEVICE struct text reasm_run_within(const struct pool_user *user, const struct reasm_buffer *reasm,
+                                    u32 seq, u32 most) {
+    u32 at = seq - reasm->base;
+    if (!buffer_is_locked(reasm->ref) || at >= reasm->extent)
         return TEXT("");
-    u32 end = held_seek(lessee, held, at, min_u32(held->extent, at + most), false);
-    return text_of(lease_bytes(lessee, held->lease) + at, end - at);
+    u32 end = reasm_seek(user, reasm, at, min_u32(reasm->extent, at + most), false);
+    return text_of(buffer_data(user, reasm->ref) + at, end - at);
 }
 
-DEVICE struct text held_run(const struct lessee *lessee, const struct held *held, u32 seq) {
-    return held_run_within(lessee, held, seq, LARGE_BUFFER_BYTES);
+DEVICE struct text reasm_run(const struct pool_user *user, const struct reasm_buffer *reasm,
+                             u32 seq) {
+    return reasm_run_within(user, reasm, seq, LARGE_BUFFER_BYTES);
 }
 
 // Where the run starts that holds `seq`. It must be open.
-DEVICE u32 held_run_start(const struct lessee *lessee, const struct held *held, u32 seq) {
+DEVICE u32 reasm_run_start(const struct pool_user *user, const struct reasm_buffer *reasm,
+                           u32 seq) {
     u32 start = 0;
-    for (u32 at = 0; at < held->extent && at <= seq - held->base;) {
-        start = held_seek(lessee, held, at, held->extent, true);
-        at = held_seek(lessee, held, start, held->extent, false);
+    for (u32 at = 0; at < reasm->extent && at <= seq - reasm->base;) {
+        start = reasm_seek(user, reasm, at, reasm->extent, true);
+        at = reasm_seek(user, reasm, start, reasm->extent, false);
     }
-    return held->base + start;
+    return reasm->base + start;
 }
 
 // The segment must fit the buffer. A byte that is there already stays as it is.
-DEVICE_CALL u32 held_put(const struct lessee *lessee, struct held *held, struct segment segment) {
-    u8 *bytes = lease_bytes(lessee, held->lease);
-    u64 *bits = held_bits(lessee, held);
-    u32 begin = segment.seq - held->base;
+DEVICE_CALL u32 reasm_put(const struct pool_user *user, struct reasm_buffer *reasm,
+                          struct segment segment) {
+    u8 *bytes = buffer_data(user, reasm->ref);
+    u64 *bits = reasm_bits(user, reasm);
+    u32 begin = segment.seq - reasm->base;
     u32 end = begin + segment.text.length;
     ROLLED
-    for (u32 word = (held->extent + 63) / 64; word * 64 < end; word++)
+    for (u32 word = (reasm->extent + 63) / 64; word * 64 < end; word++)
         bits[word] = 0;
-    held->extent = max_u32(held->extent, end);
+    reasm->extent = max_u32(reasm->extent, end);
 
-    u32 result = HOLD_KNOWN;
+    u32 result = REASM_KNOWN;
     for (u32 at = begin, count; at < end; at += count) {
         const u8 *source = segment.text.bytes + (at - begin);
         count = min_u32(64 - at % 64, end - at);
@@ -103,7 +106,7 @@ DEVICE_CALL u32 held_put(const struct lessee *lessee, struct held *held, struct 
         u64 word = bits[at / 64];
         u64 present = word >> at % 64 & range;
         bits[at / 64] = word | range << at % 64;
-        result = max_u32(result, present == range ? HOLD_KNOWN : HOLD_ADDED);
+        result = max_u32(result, present == range ? REASM_KNOWN : REASM_ADDED);
         if (!present)
             bytes_copy_run(bytes + at, source, count);
         ROLLED
@@ -111,48 +114,48 @@ DEVICE_CALL u32 held_put(const struct lessee *lessee, struct held *held, struct 
             if (!(present >> i & 1))
                 bytes[at + i] = source[i];
             else if (bytes[at + i] != source[i])
-                result = HOLD_CONFLICT;
+                result = REASM_CONFLICT;
         }
     }
     return result;
 }
 
 // Takes a new buffer for [base, end), with those of the old one's bytes that lie there.
-DEVICE_CALL bool held_move(const struct lessee *lessee, struct held *held, u32 base, u32 end,
-                           bool evicts) {
-    struct held moved = {{0, 0, 0}, base, 0};
-    if (!lease_take(lessee, end - base, evicts, &moved.lease))
+DEVICE_CALL bool reasm_move(const struct pool_user *user, struct reasm_buffer *reasm, u32 base,
+                            u32 end, bool evicts) {
+    struct reasm_buffer moved = {{0, 0, 0}, base, 0};
+    if (!buffer_alloc(user, end - base, evicts, &moved.ref))
         return false;
-    for (u32 at = seq_before(held->base, base) ? base - held->base : 0; at < held->extent;) {
-        at = held_seek(lessee, held, at, held->extent, true);
-        struct segment run = {held_run(lessee, held, held->base + at), held->base + at};
-        held_put(lessee, &moved, run);
+    for (u32 at = seq_before(reasm->base, base) ? base - reasm->base : 0; at < reasm->extent;) {
+        at = reasm_seek(user, reasm, at, reasm->extent, true);
+        struct segment run = {reasm_run(user, reasm, reasm->base + at), reasm->base + at};
+        reasm_put(user, &moved, run);
         at += run.text.length;
     }
-    held_forget(lessee, held);
-    *held = moved;
+    reasm_forget(user, reasm);
+    *reasm = moved;
     return true;
 }
 
 // Adds a segment that lies at or after `keep_from`, and leaves the lease open. The bytes before
-// that may be forgotten. See lease_take for `evicts`.
+// that may be forgotten. See buffer_alloc for `evicts`.
 //
 // Distances are unsigned here: numbers half the sequence space apart each come before the other.
-DEVICE u32 held_add(const struct lessee *lessee, struct held *held, u32 keep_from,
-                    struct segment segment, bool evicts) {
-    held_open(lessee, held);
-    if (!held_reaches(held, keep_from)) {
-        held->base = keep_from;
-        held->extent = 0;
-        if (held->lease.word)
-            lease_renew(lessee, &held->lease);
+DEVICE u32 reasm_add(const struct pool_user *user, struct reasm_buffer *reasm, u32 keep_from,
+                     struct segment segment, bool evicts) {
+    reasm_open(user, reasm);
+    if (!reasm_reaches(reasm, keep_from)) {
+        reasm->base = keep_from;
+        reasm->extent = 0;
+        if (reasm->ref.word)
+            buffer_renew(user, &reasm->ref);
     }
-    u32 span = max_u32(segment_end(segment) - keep_from, held_end(held) - keep_from);
+    u32 span = max_u32(segment_end(segment) - keep_from, reasm_end(reasm) - keep_from);
     if (segment.seq - keep_from > LARGE_BUFFER_BYTES || span > LARGE_BUFFER_BYTES)
-        return HOLD_NO_BUFFER;
-    bool fits = held->lease.word &&
-                (u64)(keep_from - held->base) + span <= pool_buffer_bytes(held->lease.pool);
-    if (!fits && !held_move(lessee, held, keep_from, keep_from + span, evicts))
-        return HOLD_NO_BUFFER;
-    return held_put(lessee, held, segment);
+        return REASM_NO_BUFFER;
+    bool fits = reasm->ref.word &&
+                (u64)(keep_from - reasm->base) + span <= pool_buffer_bytes(reasm->ref.pool);
+    if (!fits && !reasm_move(user, reasm, keep_from, keep_from + span, evicts))
+        return REASM_NO_BUFFER;
+    return reasm_put(user, reasm, segment);
 }

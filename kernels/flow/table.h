@@ -19,27 +19,13 @@ struct __attribute__((aligned(128))) flow_bucket {
     u32 last_added;
     struct tombstones tombstones;
     // The second at which each flow times out, and below it the flow's rank.
-    u32 claims[BUCKET_FLOWS] __attribute__((aligned(128)));
+    u32 expiries[BUCKET_FLOWS] __attribute__((aligned(128)));
 };
 
 // Copied as vec16s, so that a GPU makes the fewest trips to it.
 union __attribute__((aligned(128))) flow_line {
     struct flow flow;
     struct vec16 vectors[sizeof(struct flow) / VEC16_BYTES];
-};
-
-struct flow_table {
-    u64 secret[2];
-    GLOBAL(struct flow_bucket) buckets; // NULL where no stage needs flows
-    GLOBAL(union flow_line) flows;
-    struct flow_extension *extensions;
-    // The last bytes of each flow, for content_filter. A reload that brings longer literals adds an
-    // array of larger tails, and each flow moves to it with its next segment.
-    u8 *tails[TAIL_SIZES];
-    u32 tail_size; // the index of the largest
-    u32 bucket_count;
-    struct buffer_pool pools[POOL_COUNT];
-    struct mirror mirror;
 };
 
 // It stays locked for as long as the next packet is the same flow's.
@@ -61,28 +47,28 @@ DEVICE u64 flow_tag(u64 id) {
     return id >> 48 | 1;
 }
 
-DEVICE u32 claim_of(u32 until_s, u32 rank) {
+DEVICE u32 expiry_of(u32 until_s, u32 rank) {
     return until_s << RANK_BITS | rank;
 }
 
 // Negative once it has run out.
-DEVICE int claim_seconds_left(u32 claim, u32 now_s) {
-    return (int)(claim - (now_s << RANK_BITS)) >> RANK_BITS;
+DEVICE int expiry_seconds_left(u32 expiry, u32 now_s) {
+    return (int)(expiry - (now_s << RANK_BITS)) >> RANK_BITS;
 }
 
-DEVICE bool claim_is_live(u32 claim, u32 now_s) {
-    return claim && claim_seconds_left(claim, now_s) > 0;
+DEVICE bool expiry_is_live(u32 expiry, u32 now_s) {
+    return expiry && expiry_seconds_left(expiry, now_s) > 0;
 }
 
-DEVICE u32 claim_rank(u32 claim, u32 now_s) {
-    u32 rank = claim % (1U << RANK_BITS);
-    if (claim_is_live(claim, now_s))
+DEVICE u32 expiry_rank(u32 expiry, u32 now_s) {
+    u32 rank = expiry % (1U << RANK_BITS);
+    if (expiry_is_live(expiry, now_s))
         return rank;
     return rank > RANK_HALF_OPEN ? RANK_TIMED_OUT : RANK_FREE;
 }
 
-DEVICE u32 *flow_claim(const struct flow_table *table, const struct flow *flow) {
-    return &table->buckets[flow->place / BUCKET_FLOWS].claims[flow->place % BUCKET_FLOWS];
+DEVICE u32 *flow_expiry(const struct flow_table *table, const struct flow *flow) {
+    return &table->buckets[flow->place / BUCKET_FLOWS].expiries[flow->place % BUCKET_FLOWS];
 }
 
 DEVICE struct flow_extension *flow_extension(const struct flow_table *table,
@@ -90,18 +76,18 @@ DEVICE struct flow_extension *flow_extension(const struct flow_table *table,
     return &table->extensions[flow->place];
 }
 
-DEVICE_CALL void flow_release_buffers(const struct flow_table *table, const struct lessee *lessee,
+DEVICE_CALL void flow_release_buffers(const struct flow_table *table, const struct pool_user *user,
                                       struct flow *flow) {
-    held_forget(lessee, &flow->held);
+    reasm_forget(user, &flow->reasm);
     if (flow->has_backlog)
-        backlog_release(lessee, &flow_extension(table, flow)->backlog);
+        backlog_release(user, &flow_extension(table, flow)->backlog);
     if (flow->has_holes)
-        lease_release(lessee, &flow_extension(table, flow)->holes.list);
+        buffer_free(user, &flow_extension(table, flow)->holes.list);
     flow->has_backlog = flow->has_holes = false;
 }
 
 DEVICE bool flow_has_buffers(const struct flow *flow) {
-    return flow->held.lease.word || flow->has_backlog || flow->has_holes;
+    return flow->reasm.ref.word || flow->has_backlog || flow->has_holes;
 }
 
 // A bit for each of the word's tags that is the flow's, and rarely for one more.
@@ -134,7 +120,7 @@ DEVICE void bucket_set_tag(struct flow_bucket *bucket, u32 place, u64 id) {
 DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
     u32 count = 0;
     for (u32 place = 0; place < BUCKET_FLOWS; place++)
-        count += claim_is_live(dev_load(&bucket->claims[place]), now_s);
+        count += expiry_is_live(dev_load(&bucket->expiries[place]), now_s);
     return count;
 }
 
@@ -188,7 +174,7 @@ DEVICE_CALL bool flow_is_judged(const struct flow_table *table, u64 id, u32 now_
     for (u32 places = bucket_candidates(bucket, id); places; places &= places - 1) {
         u32 place = lowest_bit(places);
         if (dev_load_u64(&table->flows[(u64)index * BUCKET_FLOWS + place].flow.id) == id &&
-            claim_rank(dev_load(&bucket->claims[place]), now_s) >= RANK_BLOCKED)
+            expiry_rank(dev_load(&bucket->expiries[place]), now_s) >= RANK_BLOCKED)
             return true;
     }
     return false;

@@ -5,7 +5,7 @@
 // full.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 enum { TOMBSTONE_WORDS = 6, TOMBSTONE_BITS = 3, TOMBSTONE_PERIOD_S = 600 };
 

@@ -1,6 +1,7 @@
 // What the parser finds in a frame, and the checked reads that it finds it with.
 #pragma once
 
+#include "kernels/abi/headers.h"
 #include "kernels/abi/verdict.h"
 #include "kernels/net/access.h"
 
@@ -59,21 +60,6 @@ enum {
 DEVICE u64 frame_u64(frame_ref frame, u32 offset) {
     return (u64)frame_u32(frame, offset) << 32 | frame_u32(frame, offset + 4);
 }
-
-struct headers {
-    u32 end;             // of the IP packet; beyond the bytes at hand if a capture cut it
-    u16 l3, l4, payload; // offsets in the frame
-    u16 flags;
-    u16 ethertype; // after the tags
-    u16 vlan;      // the outermost ID other than 0, which only carries a priority
-    u16 src_port, dst_port;
-    u16 tag_bytes; // between the link's header and what `ethertype` names
-    u8 tags;       // VLAN tags alone
-    u8 ip_version; // 0 unless IP
-    u8 protocol;   // after the extension headers
-    u8 tcp_flags;
-    u8 defect; // an enum reason
-};
 
 struct parser {
     frame_ref frame;

@@ -1,56 +1,11 @@
-// The record that receive, process and send hand to each other.
+// Starts a packet's record, parses its frame, and notes changes to the frame.
 #pragma once
 
+#include "kernels/abi/packet.h"
 #include "kernels/net/parse.h"
 #include "kernels/util/bytes.h"
 
-enum { NO_PIPELINE = 0xff };
-
-// The ends of a dropped segment.
-enum { RESET_SENDER = 1, RESET_RECEIVER = 2 };
-
-// What stands before the network layer. Only captures have anything but Ethernet.
-struct link {
-    u16 foreign;   // not Ethernet, so the other fields apply
-    u16 type;      // as capture files number it
-    u16 bytes;     // of the link's header
-    u16 ethertype; // of what follows it
-};
-
-struct packet {
-    u64 buffer;       // where the frame lies in its queue's memory
-    u8 *data;         // the bytes that stages work on: the buffer itself, or a copy
-    u64 time_ns;      // of arrival, since the epoch
-    u64 steady_ns;    // the same by a clock that never steps back, for flows and rates
-    u64 send_time_ns; // 0 for at once; only a queue that sends on time heeds it
-    u32 length;
-    u32 wire_length;                // greater than `length` if a capture cut the frame
-    u32 changed_begin, changed_end; // the bytes to write back
-    union {
-        u32 scratch;      // offset of `length` bytes that stages may use
-        u32 reply_detail; // once the verdict is to respond; see respond/tables.h
-    };
-    u32 last_note;
-    u32 note_count;
-    struct headers headers;
-    struct link link;
-    struct outcome outcome;
-    struct outcome would; // the first decision that a dry run held back
-    u8 port, egress, pipeline;
-    u8 ip_checksum, l4_checksum;
-    bool copied : 1; // a copy was sent, so the buffer is free
-    bool notes_lost : 1;
-    u8 processor;     // in a worker that has several
-    u8 held;          // the line, counted from 1, where a copy waits for its time
-    u8 resets;        // to send, and later those that were sent
-    u8 reply;         // an enum reply_kind
-    u16 reset_offset; // of the first byte that the receiver lacks
-    u64 padding;      // see ASSERT_SPREAD_OVER_BANKS
-};
-
-ASSERT_SPREAD_OVER_BANKS(struct packet);
-
-// Queues call this, and then override what they know better.
+// Clears the record for a frame that has just been received.
 DEVICE void packet_arrive(struct packet *packet, u64 buffer, u32 length, u32 port, u64 time_ns) {
     bytes_clear_words(packet, sizeof *packet);
     packet->buffer = buffer;

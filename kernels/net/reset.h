@@ -1,11 +1,10 @@
 // Builds the TCP resets that end a connection, from the packet that was dropped.
 #pragma once
 
-#include "kernels/net/nflog.h"
+#include "kernels/abi/program.h"
+#include "kernels/net/build.h"
+#include "kernels/net/ethernet.h"
 #include "kernels/net/segment.h"
-#include "kernels/net/tags.h"
-#include "kernels/stages/forward.h"
-#include "kernels/util/checksum.h"
 
 // Never in answer to a reset (RFC 9293 section 3.5.2), nor to a group address. A SYN has left the
 // receiver nothing to end.
@@ -18,55 +17,6 @@ DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet 
         return 0;
     bool ends_there = pipeline->forward && headers->tcp_flags & TCP_ACK;
     return ends_there ? RESET_SENDER | RESET_RECEIVER : RESET_SENDER;
-}
-
-DEVICE void put_be(u8 *at, u32 value, u32 bytes) {
-    for (u32 i = 0; i < bytes; i++)
-        at[i] = value >> 8 * (bytes - 1 - i);
-}
-
-// `frame` has `length` bytes, and starts with a copy of the packet's link headers. This puts right
-// the lengths in them: those of IEEE 802.3, PPPoE and NFLOG.
-DEVICE void write_link_lengths(const struct packet *packet, u8 *frame, u32 length) {
-    enum { PPPOE_LENGTH = 4 };
-    struct tag tag = tag_first(packet);
-    for (;; tag = tag_next(packet, tag)) {
-        bool in_capture_header = packet->link.foreign && tag.at == tags_begin(packet);
-        if (tag.type < TYPE_LOWEST && !in_capture_header)
-            put_be(frame + tag.at - 2, length - tag.at, 2);
-        if (tag.at >= tags_end(packet))
-            break;
-    }
-    if (tag.type == TYPE_PPPOE)
-        put_be(frame + tag.at + PPPOE_LENGTH, length - tag.at - PPPOE_LENGTH - 2, 2);
-    if (packet->link.type == LINK_TYPE_NFLOG)
-        nflog_write_length(frame + packet->link.bytes, length - packet->link.bytes);
-}
-
-// Returns the header's length. `answer` swaps the ends.
-DEVICE u32 write_ip_header(const struct packet *packet, bool answer, u32 payload_bytes, u8 *ip) {
-    enum { HOP_LIMIT = 64, DONT_FRAGMENT = 0x40 };
-    const struct headers *headers = &packet->headers;
-    u32 size = address_bytes(headers);
-    u32 length = headers->ip_version == 4 ? IPV4_BYTES : IPV6_BYTES;
-    u8 *addresses = ip + length - 2 * size;
-    bytes_clear(ip, length);
-    bytes_copy(addresses + (answer ? size : 0), packet->data + src_address_offset(headers), size);
-    bytes_copy(addresses + (answer ? 0 : size), packet->data + dst_address_offset(headers), size);
-    if (headers->ip_version == 6) {
-        ip[0] = 0x60;
-        put_be(ip + 4, payload_bytes, 2);
-        ip[6] = headers->protocol;
-        ip[7] = HOP_LIMIT;
-        return length;
-    }
-    ip[0] = 0x45;
-    put_be(ip + 2, IPV4_BYTES + payload_bytes, 2);
-    ip[6] = DONT_FRAGMENT;
-    ip[8] = HOP_LIMIT;
-    ip[9] = headers->protocol;
-    put_be(ip + 10, ~sum_header(ip, IPV4_BYTES), 2);
-    return length;
 }
 
 // A reset counts only with the very number that its receiver expects (RFC 5961 section 3.2).
@@ -88,9 +38,10 @@ DEVICE void reset_write_tcp(const struct packet *packet, bool answer, u8 *tcp) {
 }
 
 // Makes `reset` a packet whose frame is in `frame`, which holds OWN_FRAME_BYTES. It keeps the tags
-// and labels, and the one for the receiver gets the addresses that `forward` would give it.
-DEVICE void reset_build(const struct program *program, const struct packet *packet, u32 target,
-                        struct packet *reset, u8 *frame) {
+// and labels, and the one for the receiver gets the addresses that `forward` would give it. Returns
+// the frame's length.
+DEVICE u32 reset_build(const struct program *program, const struct packet *packet, u32 target,
+                       struct packet *reset, u8 *frame) {
     const struct headers *headers = &packet->headers;
     bool answer = target == RESET_SENDER;
     bytes_copy(frame, packet->data, headers->l3);
@@ -101,9 +52,10 @@ DEVICE void reset_build(const struct program *program, const struct packet *pack
     reset->length = reset->wire_length = headers->l3 + ip_bytes + TCP_BYTES;
     reset->egress = answer ? packet->port : packet->egress;
     write_link_lengths(packet, frame, reset->length);
-    struct forward_options back = {0, true, false, false, {0}, {0}};
+    struct forward_options back = {.swap_mac = true};
     u32 forward = program->pipelines[packet->pipeline].forward;
     if (packet_is_ethernet(packet))
         forward_rewrite(answer ? &back : PROGRAM_AT(program, struct forward_options, forward),
                         reset);
+    return reset->length;
 }

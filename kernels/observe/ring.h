@@ -1,31 +1,9 @@
-// A lossy ring from one worker to the host. A record that finds no room is counted, and nothing
-// ever waits. The threads claim their places in no particular order, so the host sorts each batch.
+// A worker's end of a tap's ring. A record that finds no room is counted as lost, and never waits.
+// Threads reserve their places in no particular order, so the host sorts each batch.
 #pragma once
 
-#include "kernels/observe/events.h"
-
-// Followed by the vec16s that hold the frame and, except in a capture, an event and its notes.
-struct __attribute__((aligned(16))) tap_head {
-    u32 vectors;    // of the whole record, which may wrap round the end of the ring
-    u32 batch;      // the same in all records of one
-    u32 order;      // grows, and may wrap, with the packet's place in its batch
-    u32 subject;    // a capture's file, or a trace's serial
-    u32 generation; // of the program, whose numbers the event uses
-    u32 frame_bytes, wire_length;
-    u16 skew; // of the frame within its first vec16
-    u16 port;
-    u64 time_ns;
-    struct link link;
-};
-
-enum { TAP_HEAD_VECTORS = sizeof(struct tap_head) / VEC16_BYTES };
-
-// In host memory, just before the slots. The host writes `consumer`, the worker the others.
-struct tap_indices {
-    u32 consumer __attribute__((aligned(128)));
-    u32 producer __attribute__((aligned(128)));
-    u64 lost;
-};
+#include "kernels/abi/taps.h"
+#include "kernels/util/bytes.h"
 
 struct tap_ring {
     struct ring ring; // of vec16s; no slots where the tap is absent
@@ -37,23 +15,6 @@ struct tap_ring {
 };
 
 #define TAP_NO_ROOM (~0U)
-
-DEVICE struct tap_indices *tap_indices_of(const struct ring *ring) {
-    return (struct tap_indices *)ring->slots - 1;
-}
-
-DEVICE u32 tap_frame_vectors(const struct tap_head *head) {
-    return head->frame_bytes ? vec16_count(head->skew + head->frame_bytes) : 0;
-}
-
-// Either end of the ring whose indices lie at `memory`.
-DEVICE void tap_ring_locate(struct ring *ring, u8 *memory, u32 vectors) {
-    struct tap_indices *indices = (struct tap_indices *)memory;
-    ring->producer = &indices->producer;
-    ring->consumer = &indices->consumer;
-    ring->slots = indices + 1;
-    ring->mask = vectors - 1;
-}
 
 DEVICE void tap_ring_resume(struct tap_ring *tap) {
     ring_resume(&tap->ring, tap->ring.producer);

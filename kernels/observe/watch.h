@@ -1,9 +1,9 @@
-// Shows a packet whose fate is known to the trace and the audit log. One thread does it all.
+// Gives the event of a packet whose fate is known to the taps that want it. One thread does it all.
 #pragma once
 
-#include "kernels/rules/filter.h"
-
-enum { TAP_EVENT_VECTORS = (sizeof(struct event) + VEC16_BYTES - 1) / VEC16_BYTES };
+#include "kernels/abi/filter.h"
+#include "kernels/net/match.h"
+#include "kernels/observe/notes.h"
 
 struct notes_survey {
     u32 vectors;
@@ -12,11 +12,11 @@ struct notes_survey {
 };
 
 DEVICE bool taps_watch(const struct taps *taps) {
-    return taps->live & (1U << TAP_TRACE | 1U << TAP_AUDIT);
+    return taps->live & ~(1U << TAP_CAPTURE);
 }
 
 DEVICE const struct vec16 *taps_note_at(const struct taps *taps, u32 at, struct note *note) {
-    const struct vec16 *start = &taps->space->notes[at / VEC16_BYTES];
+    const struct vec16 *start = (const struct vec16 *)(taps->notes + at);
     bytes_copy(note, start, sizeof *note);
     return start;
 }
@@ -58,28 +58,26 @@ DEVICE bool trace_names_outcome(const struct trace_selector *selector,
                             PROGRAM_AT(program, struct rule, rules)[packet->outcome.rule - 1].id);
 }
 
-DEVICE bool trace_selects(const struct stage_context *context, const struct packet *packet,
-                          bool has_traced_rule) {
-    const struct trace_selector *selector = taps_selector(context->taps);
+DEVICE bool trace_selects(struct taps *taps, const struct program *program,
+                          const struct packet *packet, bool has_traced_rule) {
+    const struct trace_selector *selector = taps_selector(taps);
     return selector->verdicts >> packet->outcome.verdict & 1 &&
            selector->ports >> packet->port & 1 &&
            (!selector->reason || selector->reason == packet->outcome.reason) &&
            (!selector->rule_count || has_traced_rule ||
-            trace_names_outcome(selector, context->program, packet)) &&
+            trace_names_outcome(selector, program, packet)) &&
            match_holds((tables_ref)selector, selector->match, packet->data, &packet->headers) &&
            (selector->one_in == 1 ||
-            block_atomic_add(&context->taps->trace_selected, 1) % selector->one_in == 0);
+            block_atomic_add(&taps->trace_selected, 1) % selector->one_in == 0);
 }
 
 // Notes are linked from the last to the first, so they are laid out from the record's end.
-DEVICE_CALL void taps_record(const struct stage_context *context, enum tap_kind kind,
+DEVICE_CALL void taps_record(struct taps *taps, const struct program *program, enum tap_kind kind,
                              const struct packet *packet, u32 notes_vectors, u32 worth) {
-    struct taps *taps = context->taps;
     struct tap_ring *tap = &taps->rings[kind];
     struct tile alone = tile_of_width(1);
-    struct tap_head head =
-        tap_head_of(tap, packet, context->program->generation, taps->trace_serial,
-                    kind == TAP_TRACE ? taps_selector(taps)->snap_length : 0);
+    struct tap_head head = tap_head_of(tap, packet, program->generation, taps->trace_serial,
+                                       kind == TAP_TRACE ? taps_selector(taps)->snap_length : 0);
     u32 event_at = head.vectors;
     head.vectors += TAP_EVENT_VECTORS + notes_vectors;
     u32 at = tap_claim(tap, head.vectors, worth);
@@ -88,7 +86,12 @@ DEVICE_CALL void taps_record(const struct stage_context *context, enum tap_kind 
     tap_put_head_and_frame(tap, at, &head, packet, alone);
     struct __attribute__((aligned(16))) {
         struct event event;
-    } padded = {event_of(context->events, packet)};
+    } padded = {{.packet = *packet}};
+    const struct headers *headers = &packet->headers;
+    for (u32 i = 0; headers->flags & HAS_ADDRESSES && i < address_bytes(headers); i++) {
+        padded.event.src[i] = packet->data[src_address_offset(headers) + i];
+        padded.event.dst[i] = packet->data[dst_address_offset(headers) + i];
+    }
     tap_put(tap, at + event_at, &padded, TAP_EVENT_VECTORS, alone);
     struct note note = {packet->last_note, 0, {0, 0, 0}};
     at += head.vectors;
@@ -99,10 +102,13 @@ DEVICE_CALL void taps_record(const struct stage_context *context, enum tap_kind 
     }
 }
 
-DEVICE_CALL void taps_see(const struct stage_context *context, const struct packet *packet) {
-    struct notes_survey survey = taps_survey_notes(context->taps, packet);
+DEVICE_CALL void taps_see(struct taps *taps, const struct program *program,
+                          const struct packet *packet) {
+    struct notes_survey survey = taps_survey_notes(taps, packet);
+    if (tap_is_live(taps, TAP_REPLAY))
+        taps_record(taps, program, TAP_REPLAY, packet, survey.vectors, 1);
     if (survey.audited_hits)
-        taps_record(context, TAP_AUDIT, packet, survey.vectors, survey.audited_hits);
-    if (context->taps->trace_serial && trace_selects(context, packet, survey.has_traced_rule))
-        taps_record(context, TAP_TRACE, packet, survey.vectors, 1);
+        taps_record(taps, program, TAP_AUDIT, packet, survey.vectors, survey.audited_hits);
+    if (taps->trace_serial && trace_selects(taps, program, packet, survey.has_traced_rule))
+        taps_record(taps, program, TAP_TRACE, packet, survey.vectors, 1);
 }

@@ -201,12 +201,11 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
     return false;
 }
 
-// Whether an odd line may add a header of that name, or change its value.
-DEVICE_CALL bool http_field_is_unclear(const struct http_head *head, struct text wanted) {
-    struct text rest = head->fields;
+// Whether an odd line among these header lines may add a header of that name, or change its value.
+DEVICE_CALL bool http_field_is_unclear(struct text rest, struct text wanted) {
     struct text line;
     bool in_wanted = false;
-    while (head->has_odd_lines && http_take_line(&rest, &line)) {
+    while (http_take_line(&rest, &line)) {
         struct text name;
         struct text value;
         http_split_field(line, &name, &value);
@@ -220,7 +219,7 @@ DEVICE_CALL bool http_field_is_unclear(const struct http_head *head, struct text
 }
 
 // Fills `head` as far as the bytes go, if they surely start a request.
-DEVICE u32 http_read_head(struct text bytes, struct http_head *head) {
+DEVICE u32 http_read(struct text bytes, struct http_head *head) {
     struct text method = text_before(bytes, 0);
     ROLLED
     while (method.length < bytes.length && byte_is_token(bytes.bytes[method.length]))

@@ -1,67 +1,101 @@
-// What a client's stream can start with, as far as the filters go: a request head or a ClientHello.
+// The protocols that a client's stream may carry, and the calls that pick one's module.
 #pragma once
 
-#include "kernels/proto/http_head.h"
-#include "kernels/proto/tls_hello.h"
+#include "kernels/proto/http.h"
+#include "kernels/proto/tls.h"
 
-enum message_kind { MESSAGE_UNKNOWN, MESSAGE_HTTP, MESSAGE_TLS, MESSAGE_KIND_COUNT };
+// X(constant, module, type of a parsed message). A later row has the first say on a message's first
+// byte. The saved state stores a row's number, so new ones go at the end.
+#define PROTOCOLS(X) X(HTTP, http, http_head) X(TLS, tls, tls_hello)
+
+#define X(constant, ...) MESSAGE_##constant,
+enum message_kind { MESSAGE_UNKNOWN, PROTOCOLS(X) MESSAGE_KIND_COUNT };
+#undef X
+
+static_assert((u32)MESSAGE_KIND_COUNT <= (u32)MAX_MESSAGE_KINDS, "raise MAX_MESSAGE_KINDS");
 
 struct message {
     u32 likeness;
     u32 kind;
-    u32 length; // 0 unless it is whole
-    union {     // only if it surely is one
-        struct http_head head;
-        struct tls_hello hello;
+    struct extent extent;
+    union {
+#define X(constant, name, type) struct type name;
+        PROTOCOLS(X)
+#undef X
     };
 };
 
 // The text must not be empty.
 DEVICE u32 message_kind_of(struct text text) {
-    return text.bytes[0] == TLS_HANDSHAKE || text.bytes[0] == TLS_ALERT ? MESSAGE_TLS
-                                                                        : MESSAGE_HTTP;
+    u32 kind = MESSAGE_UNKNOWN;
+#define X(constant, name, type) \
+    kind = name##_starts_with(text.bytes[0]) ? (u32)MESSAGE_##constant : kind;
+    PROTOCOLS(X)
+#undef X
+    return kind;
 }
 
-// A server overlooks empty lines before a request (RFC 9112 section 2.2).
-DEVICE u32 message_lead_bytes(struct text text) {
-    u32 count = 0;
-    ROLLED
-    while (count < text.length && (text.bytes[count] == '\r' || text.bytes[count] == '\n'))
-        count++;
-    return count;
+DEVICE bool message_is_last(u32 kind) {
+#define X(constant, name, type) | (u32)constant##_IS_LAST << MESSAGE_##constant
+    return (0 PROTOCOLS(X)) >> kind & 1;
+#undef X
 }
 
-// The text must not be empty, nor start with lead bytes.
+DEVICE bool message_may_be_whole(u32 kind, struct text text, u32 known, u32 wanted) {
+#define X(constant, name, type)     \
+    if (kind == MESSAGE_##constant) \
+        return name##_may_be_whole(text, known, wanted);
+    PROTOCOLS(X)
+#undef X
+    return true;
+}
+
+// The text must not be empty, nor start with an empty line.
 DEVICE_CALL void message_read(struct text text, struct message *message) {
-    message->kind = message_kind_of(text);
-    message->length = 0;
-    if (message->kind == MESSAGE_TLS)
-        message->likeness = tls_read_hello(text, &message->hello);
-    else
-        message->likeness = http_read_head(text, &message->head);
-    if (message->likeness == LIKE_SURELY)
-        message->length =
-            message->kind == MESSAGE_TLS ? message->hello.length : message->head.length;
+    u32 kind = message->kind = message_kind_of(text);
+#define X(constant, name, type)                                                                  \
+    if (kind == MESSAGE_##constant) {                                                            \
+        message->likeness = name##_read(text, &message->name);                                   \
+        message->extent = name##_extent(&message->name, text, message->likeness == LIKE_SURELY); \
+        return;                                                                                  \
+    }
+    PROTOCOLS(X)
+#undef X
+    __builtin_unreachable(); // HTTP takes any first byte
 }
 
 DEVICE_CALL u32 message_likeness(struct text text) {
     struct message message;
-    text = text_from(text, message_lead_bytes(text));
+    text = text_from(text, http_lead_bytes(text));
     if (!text.length)
         return LIKE_BARELY;
     message_read(text, &message);
     return message.likeness;
 }
 
-DEVICE bool message_is_ambiguous(const struct message *message) {
-    return message->kind == MESSAGE_TLS ? message->hello.ambiguous : message->head.ambiguous;
+DEVICE struct fields message_fields(const struct message *message) {
+#define X(constant, name, type)              \
+    if (message->kind == MESSAGE_##constant) \
+        return name##_fields(&message->name);
+    PROTOCOLS(X)
+#undef X
+    __builtin_unreachable();
+}
+
+DEVICE enum note_kind message_note(const struct message *message, struct text *fields) {
+#define X(constant, name, type)              \
+    if (message->kind == MESSAGE_##constant) \
+        return name##_note(&message->name, fields);
+    PROTOCOLS(X)
+#undef X
+    return NOTE_NONE;
 }
 
 // Equal for two messages that the same bytes would follow.
 DEVICE u32 message_framing(const struct message *message) {
-    const struct http_head *head = &message->head;
-    if (message->kind == MESSAGE_TLS)
+    const struct framing *framing = &message->extent.framing;
+    if (message_is_last(message->kind))
         return ~0U;
-    return (u32)head->body_length << 3 | head->body_optional << 2 | head->chunked << 1 |
-           head->opens_tunnel;
+    return (u32)framing->body_length << 3 | framing->body_optional << 2 | framing->chunked << 1 |
+           framing->opens_tunnel;
 }

@@ -155,7 +155,7 @@ DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *
 
 // Fills `hello` as far as the bytes go, if they surely start one. A broken one counts as whole
 // once there are as many bytes as it announced.
-DEVICE_CALL u32 tls_read_hello(struct text bytes, struct tls_hello *hello) {
+DEVICE_CALL u32 tls_read(struct text bytes, struct tls_hello *hello) {
     enum { CLIENT_HELLO = 1 };
     struct tls_cursor cursor = {bytes, 0, 0, 0, 0, false, false};
     bool other_type = tls_number(&cursor, 1) != CLIENT_HELLO && tls_cursor_sound(&cursor);

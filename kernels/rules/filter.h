@@ -4,32 +4,11 @@
 #include "kernels/net/match.h"
 #include "kernels/rules/stage.h"
 
-struct rule {
-    u32 match;
-    u32 conditions; // offset of the filter's own
-    u32 action;
-    u16 enforce;
-    u16 reads_payload; // it has keys beyond those of `match`
-    u32 counter;
-    u32 id; // from its name and its filter's, so that it means the same in any program
-};
-
-struct filter {
-    struct table rules;
-    u32 id;
-    u32 default_action, on_undecided, on_full, on_other;
-    bool sets_on_undecided, sets_on_full; // the spec does, so `drop` needs no rule beside it
-    u32 max_head;
-    u32 seen_counter, undecided_counter;
-    u32 cause_counters; // the first of CAUSE_COUNT
-    u32 tables;         // offset of the filter's own
-};
-
 // Whether a rule fits. A head may be cut short, so "maybe" is an answer. The lesser of two answers
 // is their conjunction.
 enum fit { FIT_NO, FIT_MAYBE, FIT_YES };
 
-struct judgement {
+struct rule_scan {
     u32 action;
     u32 rule;     // that decided, from 1
     u32 possible; // a bit for the action of each rule that may have fitted before that
@@ -54,9 +33,9 @@ DEVICE_CALL bool rule_matches_packet(const struct stage_call *call, const struct
                        &call->packet->headers);
 }
 
-DEVICE struct judgement judgement_start(const struct stage_call *call, bool again) {
-    struct judgement judgement = {filter_of(call)->default_action, 0, 0, again, false};
-    return judgement;
+DEVICE struct rule_scan rule_scan_start(const struct stage_call *call, bool again) {
+    struct rule_scan scan = {filter_of(call)->default_action, 0, 0, again, false};
+    return scan;
 }
 
 DEVICE_CALL void rule_note_hit(const struct stage_context *context, struct packet *packet,
@@ -64,31 +43,31 @@ DEVICE_CALL void rule_note_hit(const struct stage_context *context, struct packe
     u8 audited = context->taps->config.audit_actions >> rule->action & 1;
     struct rule_hit hit = {rule->id, (u16)number, (u8)stage, (u8)rule->action, enforced, audited};
     struct text fields[NOTE_FIELDS] = {{(const u8 *)&hit, sizeof hit}, {NULL, 0}, {NULL, 0}};
-    if (!events_note(context->events, packet, NOTE_RULE_HIT, fields) && audited)
+    if (!note_add(context->taps, packet, NOTE_RULE_HIT, fields) && audited)
         block_atomic_add(&context->taps->rings[TAP_AUDIT].lost, 1);
 }
 
 // Takes the rules in order, until `judgement->rule` is set.
-DEVICE void judgement_take(struct judgement *judgement, const struct stage_call *call, u32 index,
+DEVICE void rule_scan_take(struct rule_scan *scan, const struct stage_call *call, u32 index,
                            u32 fit) {
     if (fit == FIT_NO)
         return;
     const struct rule *rule = filter_rule(call, index);
     bool decides = rule->enforce && rule->action != ACTION_COUNT;
     if (fit == FIT_MAYBE && decides)
-        judgement->possible |= 1U << rule->action;
+        scan->possible |= 1U << rule->action;
     if (fit != FIT_YES)
         return;
-    if (!judgement->again || (decides && action_drops(rule->action) && call->stage->enforce)) {
+    if (!scan->again || (decides && action_drops(rule->action) && call->stage->enforce)) {
         stage_count(call, rule->counter);
-        if (call->context->events->noted_actions >> rule->action & 1)
+        if (call->context->taps->noted_actions >> rule->action & 1)
             rule_note_hit(call->context, call->packet, rule, index + 1, call->number,
                           rule->enforce && call->stage->enforce);
     }
     if (decides) {
-        judgement->action = rule->action;
-        judgement->rule = index + 1;
-    } else if (action_drops(rule->action) && !judgement->early) {
+        scan->action = rule->action;
+        scan->rule = index + 1;
+    } else if (action_drops(rule->action) && !scan->early) {
         stage_decide_by_rule(call, VERDICT_DROP, REASON_RULE, index + 1, false);
     }
 }
@@ -109,13 +88,12 @@ DEVICE_CALL void filter_block(const struct stage_call *call, u32 action, enum re
 }
 
 // Returns false if it hangs on bytes that are missing.
-DEVICE bool judgement_apply(struct judgement judgement, const struct stage_call *call) {
+DEVICE bool rule_scan_apply(struct rule_scan scan, const struct stage_call *call) {
     u32 dropping = 1U << ACTION_DROP | 1U << ACTION_RESET;
-    bool drops = action_drops(judgement.action);
-    if (judgement.possible & (drops ? ~dropping : dropping))
+    bool drops = action_drops(scan.action);
+    if (scan.possible & (drops ? ~dropping : dropping))
         return false;
     if (drops)
-        filter_block(call, judgement.action, judgement.rule ? REASON_RULE : REASON_DEFAULT,
-                     judgement.rule);
+        filter_block(call, scan.action, scan.rule ? REASON_RULE : REASON_DEFAULT, scan.rule);
     return true;
 }

@@ -1,7 +1,8 @@
 // A limit on packets or bytes a second, which all workers share.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
+#include "kernels/abi/sizes.h"
 
 // Times are in 1/256 ns, and wrap.
 enum { RATE_TICKS_IN_NS = 256 };

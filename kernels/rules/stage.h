@@ -6,15 +6,14 @@
 #pragma once
 
 #include "kernels/abi/engine_state.h"
-#include "kernels/abi/program.h"
-#include "kernels/flow/ordering.h"
-#include "kernels/observe/events.h"
-#include "kernels/observe/taps.h"
+#include "kernels/abi/filter.h"
+#include "kernels/flow/tcp.h"
+#include "kernels/observe/notes.h"
 
 struct stage_context {
     GLOBAL(const struct program) program;
     GLOBAL(u64) counters;
-    SHARED(struct event_rings) events;
+
     u8 *scratch;
     SHARED(const struct engine_state) engine_state;
     SHARED(struct taps) taps;
@@ -28,12 +27,8 @@ struct stage_call {
     struct tile tile;
     // These only in the packet's turn; see process.h. Not every packet has a flow.
     SHARED(struct flow) flow;
-    SHARED(const struct turn) turn;
+    SHARED(const struct flow_task) task;
 };
-
-DEVICE bool action_drops(u32 action) {
-    return action == ACTION_DROP || action == ACTION_RESET;
-}
 
 #define STAGE_OPTIONS(call, type) PROGRAM_AT((call)->context->program, type, (call)->stage->options)
 
@@ -50,10 +45,12 @@ DEVICE const struct pipeline *pipeline_of(const struct stage_call *call) {
     return &call->context->program->pipelines[call->packet->pipeline];
 }
 
-// Only in the packet's turn.
-DEVICE struct lessee lessee_of(const struct flow_table *table, const struct turn *turn) {
-    struct lessee lessee = {table->pools, (u32)(turn->key.id >> 8), turn->source, turn->now_s};
-    return lessee;
+DEVICE struct flow_call flow_call_of(const struct stage_call *call) {
+    struct flow_call on_flow = {.table = &call->context->engine_state->flows,
+                                .flow = call->flow,
+                                .packet = call->packet,
+                                .task = call->task};
+    return on_flow;
 }
 
 DEVICE struct flow_extension *stage_flow_extension(const struct stage_call *call) {

@@ -66,9 +66,9 @@ DEVICE_CALL void filters_undecided(struct stage_call *call, u32 bits, enum undec
 
 // Why a buffer that the flow needs is gone.
 DEVICE enum undecided_cause cause_of_lost_buffer(const struct stage_call *call) {
-    u16 silent_s = call->turn->now_s - call->flow->seen_s;
-    return silent_s >= LEASE_SECONDS && silent_s < 0xff00 ? CAUSE_BUFFER_EXPIRED
-                                                          : CAUSE_BUFFER_EVICTED;
+    u16 silent_s = call->task->now_s - call->flow->seen_s;
+    return silent_s >= BUFFER_IDLE_SECONDS && silent_s < 0xff00 ? CAUSE_BUFFER_EXPIRED
+                                                                : CAUSE_BUFFER_EVICTED;
 }
 
 // The first fragment decides on a TCP segment, which no receiver puts together without it. The

@@ -16,22 +16,22 @@ DEVICE bool acl_rule_fits(const struct stage_call *call, const struct rule *rule
 
 // It judges each packet by itself, so it blocks no connection.
 DEVICE_CALL void acl_judge(struct stage_call call) {
-    struct judgement judgement = judgement_start(&call, false);
+    struct rule_scan scan = rule_scan_start(&call, false);
     call.flow = NULL;
     const struct packet *packet = call.packet;
     bool hides_flags = fragment_hides_tcp_flags(&packet->headers);
-    for (u32 i = 0; i < filter_of(&call)->rules.count && !judgement.rule; i++) {
+    for (u32 i = 0; i < filter_of(&call)->rules.count && !scan.rule; i++) {
         const struct rule *rule = filter_rule(&call, i);
         // A rule that drops takes hidden flags to be those that it asks for.
         bool fits = acl_rule_fits(&call, rule) ||
                     (hides_flags && action_drops(rule->action) &&
                      match_hangs_on_tcp_flags(call.context->program, rule->match, packet->data,
                                               &packet->headers));
-        judgement_take(&judgement, &call, i, fit_if(fits));
+        rule_scan_take(&scan, &call, i, fit_if(fits));
     }
     // The default spares what IPv6 has in the place of ARP, which is not IP and so never judged.
-    if (judgement.rule || !packet_finds_neighbours(packet))
-        judgement_apply(judgement, &call);
+    if (scan.rule || !packet_finds_neighbours(packet))
+        rule_scan_apply(scan, &call);
 }
 
 DEVICE void acl_run(const struct stage_call *call) {

@@ -19,7 +19,7 @@ DEVICE const struct content_tables *content_tables_of(const struct program *prog
 // The stage runs on one thread, in its flow's turn. Before that any threads search parts of the
 // payload, and leave only the range in which they found something.
 DEVICE void content_presearch(const struct program *program, const struct packet *packet, u32 begin,
-                              u32 end, struct turn *turn) {
+                              u32 end, struct flow_task *task) {
     const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
     const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
     struct haystack haystack = {{NULL, 0}, packet_payload(packet), 0};
@@ -29,8 +29,8 @@ DEVICE void content_presearch(const struct program *program, const struct packet
             literals_scan(program, &content_tables_of(program, stages + lowest_bit(bits))->literals,
                           haystack, begin, min_u32(end, haystack.after.length), search);
     if (search.end) {
-        block_atomic_min(&turn->found_begin, search.begin);
-        block_atomic_max(&turn->found_end, search.end);
+        block_atomic_min(&task->found_begin, search.begin);
+        block_atomic_max(&task->found_end, search.end);
     }
 }
 
@@ -52,8 +52,8 @@ DEVICE_CALL struct literal_search content_scan_holes(const struct stage_call *ca
                                                      const struct literal_set *set,
                                                      struct literal_search search) {
     const struct program *program = call->context->program;
-    struct lessee lessee = lessee_of(&call->context->engine_state->flows, call->turn);
-    struct hole_list *list = passed_open_holes(call, &lessee);
+    struct pool_user user = pool_user_of(&call->context->engine_state->flows, call->task);
+    struct hole_list *list = history_open_holes(call, &user);
     for (u32 i = 0; list && i < list->count; i++) {
         const struct hole *hole = hole_at(list, i);
         struct segment part = segment_within(packet_segment(call->packet), hole->range);
@@ -66,7 +66,7 @@ DEVICE_CALL struct literal_search content_scan_holes(const struct stage_call *ca
             search = content_scan_seam(program, set, holes_join(list, before, part.text),
                                        hole_edge(list, hole, EDGE_AFTER), search);
     }
-    passed_close_holes(call, &lessee, list);
+    history_close_holes(call, &user, list);
     return search;
 }
 
@@ -77,8 +77,8 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     const struct literal_set *set = &tables->literals;
     struct literal_search search = literal_search_from(from);
     struct haystack own = {{NULL, 0}, packet_payload(call->packet), 0};
-    if (call->turn->found_end)
-        search = literals_scan(program, set, own, call->turn->found_begin, call->turn->found_end,
+    if (call->task->found_end)
+        search = literals_scan(program, set, own, call->task->found_begin, call->task->found_end,
                                search);
     const struct flow *flow = call->flow;
     if (flow && flow->has_tail_end && set->longest > 1) {
@@ -99,26 +99,25 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
 
 DEVICE_CALL void content_filter_judge(struct stage_call call) {
     struct packet *packet = call.packet;
-    struct judgement judgement = judgement_start(&call, false);
+    struct rule_scan scan = rule_scan_start(&call, false);
     counter_add(&call.context->counters[filter_of(&call)->seen_counter],
                 packet_payload(packet).length);
-    for (u32 i = 0; !judgement.rule && (i = content_next_rule(&call, i)) != NO_RULE; i++)
-        judgement_take(&judgement, &call, i,
-                       fit_if(rule_matches_packet(&call, filter_rule(&call, i))));
+    for (u32 i = 0; !scan.rule && (i = content_next_rule(&call, i)) != NO_RULE; i++)
+        rule_scan_take(&scan, &call, i, fit_if(rule_matches_packet(&call, filter_rule(&call, i))));
     if (packet_truncated(packet)) // a rule that passes it may lie in what was cut
-        judgement.possible = judgement.rule ? 0 : 1U << ACTION_PASS;
-    judgement_apply(judgement, &call);
+        scan.possible = scan.rule ? 0 : 1U << ACTION_PASS;
+    rule_scan_apply(scan, &call);
     if (packet->outcome.verdict)
         return;
     if (packet_is_tcp_fragment(packet))
         filter_undecided(&call, CAUSE_FRAGMENT, false);
     else if (call.flow && call.flow->was_evicted)
         filter_undecided(&call, CAUSE_FLOW_EVICTED, true);
-    else if (call.flow && passed_meets_lost_hole(&call))
+    else if (call.flow && history_meets_lost_hole(&call))
         filter_undecided(&call, cause_of_lost_buffer(&call), true);
 }
 
 DEVICE void content_filter_run(const struct stage_call *call) {
-    if (call->turn && (packet_payload(call->packet).length || packet_is_tcp_fragment(call->packet)))
+    if (call->task && (packet_payload(call->packet).length || packet_is_tcp_fragment(call->packet)))
         content_filter_judge(*call);
 }

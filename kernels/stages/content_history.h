@@ -47,13 +47,13 @@ DEVICE void range_widen(struct seq_range *range, struct seq_range more) {
 }
 
 // Returns NULL if there is no list. One that has been taken leaves its holes lost.
-DEVICE_CALL struct hole_list *passed_open_holes(const struct stage_call *call,
-                                                const struct lessee *lessee) {
+DEVICE_CALL struct hole_list *history_open_holes(const struct stage_call *call,
+                                                 const struct pool_user *user) {
     struct holes *holes = &stage_flow_extension(call)->holes;
     if (!call->flow->has_holes)
         return NULL;
-    if (lease_open(lessee, &holes->list))
-        return (struct hole_list *)lease_bytes(lessee, holes->list);
+    if (buffer_lock(user, &holes->list))
+        return (struct hole_list *)buffer_data(user, holes->list);
     range_widen(&holes->lost, holes->hull);
     holes->hull.end = holes->hull.begin;
     return NULL;
@@ -61,8 +61,8 @@ DEVICE_CALL struct hole_list *passed_open_holes(const struct stage_call *call,
 
 // What came before a stream was picked up cannot be vouched for anyway, so that hole alone does not
 // make the list needed.
-DEVICE_CALL void passed_close_holes(const struct stage_call *call, const struct lessee *lessee,
-                                    struct hole_list *list) {
+DEVICE_CALL void history_close_holes(const struct stage_call *call, const struct pool_user *user,
+                                     struct hole_list *list) {
     struct holes *holes = &stage_flow_extension(call)->holes;
     struct seq_range hull = {0, 0};
     for (u32 i = 0; list && i < list->count; i++)
@@ -70,15 +70,15 @@ DEVICE_CALL void passed_close_holes(const struct stage_call *call, const struct 
             range_widen(&hull, hole_at(list, i)->range);
     if (list) {
         holes->hull = hull;
-        enum lease_state state = range_is_empty(hull) ? LEASE_SPARE : LEASE_HELD;
-        lease_close(lessee, &holes->list, list->count ? state : LEASE_FREE);
+        enum buffer_state state = range_is_empty(hull) ? BUFFER_SPARE : BUFFER_NEEDED;
+        buffer_unlock(user, &holes->list, list->count ? state : BUFFER_FREE);
     }
     call->flow->has_holes =
         call->flow->has_holes && (holes->list.word || !range_is_empty(holes->lost));
 }
 
 // Whether the packet has bytes of a hole whose edges are gone.
-DEVICE bool passed_meets_lost_hole(const struct stage_call *call) {
+DEVICE bool history_meets_lost_hole(const struct stage_call *call) {
     struct segment segment = packet_segment(call->packet);
     return call->flow->has_holes && seq_before(segment.seq, call->flow->tail_end) &&
            segment_within(segment, stage_flow_extension(call)->holes.lost).text.length;
@@ -86,8 +86,8 @@ DEVICE bool passed_meets_lost_hole(const struct stage_call *call) {
 
 // Forgets the holes that lie wholly before `seq`. They are lost, unless `seq` is so far back that
 // the stream will soon come round to their numbers.
-DEVICE_CALL void passed_drop_holes(struct holes *holes, struct hole_list *list, u32 seq,
-                                   bool lost) {
+DEVICE_CALL void history_drop_holes(struct holes *holes, struct hole_list *list, u32 seq,
+                                    bool lost) {
     for (u32 i = list ? list->count : 0; i-- > 0;) {
         struct hole *hole = hole_at(list, i);
         if (seq_before(seq, hole->range.end))
@@ -101,54 +101,54 @@ DEVICE_CALL void passed_drop_holes(struct holes *holes, struct hole_list *list, 
 }
 
 // Returns a list with room for one more hole, or else NULL, and then `list` is as it was.
-DEVICE_CALL struct hole_list *passed_make_room(const struct stage_call *call,
-                                               const struct lessee *lessee, struct hole_list *list,
-                                               bool evicts) {
+DEVICE_CALL struct hole_list *history_make_room(const struct stage_call *call,
+                                                const struct pool_user *user,
+                                                struct hole_list *list, bool evicts) {
     struct flow *flow = call->flow;
     struct holes *holes = &stage_flow_extension(call)->holes;
     if (list && list->count == list->capacity)
-        passed_drop_holes(holes, list, flow->tail_end - STALE_HOLE_BYTES, true);
+        history_drop_holes(holes, list, flow->tail_end - STALE_HOLE_BYTES, true);
     if (list && list->count < list->capacity) {
-        lease_renew(lessee, &holes->list);
+        buffer_renew(user, &holes->list);
         return list;
     }
     u32 count = list ? list->count : 0;
     u32 edge_bytes = (call->context->program->tail_bytes + 3) / 4 * 4;
     u32 bytes = holes_bytes(edge_bytes, count + 1);
-    struct lease lease;
+    struct buffer_ref ref;
     if (count == MOST_HOLES || bytes > LARGE_BUFFER_BYTES ||
-        !lease_take(lessee, bytes, evicts, &lease))
+        !buffer_alloc(user, bytes, evicts, &ref))
         return NULL;
-    struct hole_list *larger = (struct hole_list *)lease_bytes(lessee, lease);
-    u32 room = pool_buffer_bytes(lease.pool) - holes_bytes(edge_bytes, 0);
+    struct hole_list *larger = (struct hole_list *)buffer_data(user, ref);
+    u32 room = pool_buffer_bytes(ref.pool) - holes_bytes(edge_bytes, 0);
     struct hole_list empty = {0, min_u32(room / hole_stride(edge_bytes), MOST_HOLES), edge_bytes};
     *larger = empty;
     for (u32 i = 0; i < count; i++)
         holes_copy(larger, list, hole_at(list, i));
     if (list)
-        lease_close(lessee, &holes->list, LEASE_FREE);
+        buffer_unlock(user, &holes->list, BUFFER_FREE);
     if (!flow->has_holes)
         holes->lost.begin = holes->lost.end = 0;
-    holes->list = lease;
+    holes->list = ref;
     flow->has_holes = true;
     return larger;
 }
 
 DEVICE_CALL void content_forget(struct stage_call call) {
-    struct lessee lessee = lessee_of(&call.context->engine_state->flows, call.turn);
+    struct pool_user user = pool_user_of(&call.context->engine_state->flows, call.task);
     if (call.flow->has_holes)
-        lease_release(&lessee, &stage_flow_extension(&call)->holes.list);
+        buffer_free(&user, &stage_flow_extension(&call)->holes.list);
     call.flow->has_holes = call.flow->has_tail_end = false;
     call.flow->tail_length = 0;
 }
 
 // Starts at a segment whose predecessors were not seen, and may still come.
-DEVICE struct hole_list *passed_pick_up(const struct stage_call *call, const struct lessee *lessee,
-                                        u32 seq) {
+DEVICE struct hole_list *history_pick_up(const struct stage_call *call,
+                                         const struct pool_user *user, u32 seq) {
     content_forget(*call);
     call->flow->has_tail_end = true;
     call->flow->tail_end = seq;
-    struct hole_list *list = passed_make_room(call, lessee, NULL, false);
+    struct hole_list *list = history_make_room(call, user, NULL, false);
     struct seq_range earlier = {seq - STALE_HOLE_BYTES, seq};
     if (list)
         holes_add(list, earlier, TEXT(""), TEXT(""))->open_ended = true;
@@ -156,15 +156,15 @@ DEVICE struct hole_list *passed_pick_up(const struct stage_call *call, const str
 }
 
 // The missing bytes are limited, or a few stray segments could push a hole out of sight.
-DEVICE bool passed_allows_gap(struct hole_list *list, u32 bytes) {
+DEVICE bool history_allows_gap(struct hole_list *list, u32 bytes) {
     u64 missing = bytes;
     for (u32 i = 0; list && i < list->count; i++)
         missing += hole_at(list, i)->range.end - hole_at(list, i)->range.begin;
     return missing <= SKIP_STEP_BYTES;
 }
 
-DEVICE bool passed_adds_hole(const struct flow *flow, struct hole_list *list,
-                             struct segment segment) {
+DEVICE bool history_adds_hole(const struct flow *flow, struct hole_list *list,
+                              struct segment segment) {
     bool splits = false;
     for (u32 i = 0; list && i < list->count; i++)
         splits |= range_holds(hole_at(list, i)->range, segment.seq - 1) &&
@@ -173,8 +173,8 @@ DEVICE bool passed_adds_hole(const struct flow *flow, struct hole_list *list,
 }
 
 // Offers bytes that have passed to the edges and to the tail.
-DEVICE void passed_grow_edges(const struct stage_call *call, struct hole_list *list, u32 most,
-                              struct segment known) {
+DEVICE void history_grow_edges(const struct stage_call *call, struct hole_list *list, u32 most,
+                               struct segment known) {
     const struct flow_table *table = &call->context->engine_state->flows;
     struct flow *flow = call->flow;
     holes_grow_edges(list, known);
@@ -182,8 +182,8 @@ DEVICE void passed_grow_edges(const struct stage_call *call, struct hole_list *l
                                             flow->tail_length, most, flow->tail_end, known);
 }
 
-DEVICE_CALL void passed_fill_holes(const struct stage_call *call, struct hole_list *list, u32 most,
-                                   struct segment segment) {
+DEVICE_CALL void history_fill_holes(const struct stage_call *call, struct hole_list *list, u32 most,
+                                    struct segment segment) {
     flow_extend_tail(&call->context->engine_state->flows, call->flow, most,
                      TEXT("")); // to today's array
     for (u32 i = list->count; i-- > 0;) {
@@ -192,34 +192,34 @@ DEVICE_CALL void passed_fill_holes(const struct stage_call *call, struct hole_li
         if (!part.text.length)
             continue;
         holes_fill(list, hole_at(list, i), part, sides);
-        passed_grow_edges(call, list, most, part);
-        passed_grow_edges(call, list, most, sides[EDGE_BEFORE]);
-        passed_grow_edges(call, list, most, sides[EDGE_AFTER]);
+        history_grow_edges(call, list, most, part);
+        history_grow_edges(call, list, most, sides[EDGE_BEFORE]);
+        history_grow_edges(call, list, most, sides[EDGE_AFTER]);
     }
 }
 
 // Returns false if the packet is dropped, for want of room to remember where it lies.
-DEVICE_CALL bool passed_update_holes(struct stage_call call, struct segment segment, u32 most) {
+DEVICE_CALL bool history_update_holes(struct stage_call call, struct segment segment, u32 most) {
     const struct flow_table *table = &call.context->engine_state->flows;
     struct flow *flow = call.flow;
-    struct lessee lessee = lessee_of(table, call.turn);
-    struct hole_list *list = flow->has_tail_end ? passed_open_holes(&call, &lessee)
-                                                : passed_pick_up(&call, &lessee, segment.seq);
+    struct pool_user user = pool_user_of(table, call.task);
+    struct hole_list *list = flow->has_tail_end ? history_open_holes(&call, &user)
+                                                : history_pick_up(&call, &user, segment.seq);
     if (flow->has_holes)
-        passed_drop_holes(&stage_flow_extension(&call)->holes, list,
-                          flow->tail_end - MOST_SKIP_BYTES, false);
+        history_drop_holes(&stage_flow_extension(&call)->holes, list,
+                           flow->tail_end - MOST_SKIP_BYTES, false);
     struct seq_range gap = {flow->tail_end, seq_max(flow->tail_end, segment.seq)};
-    if (passed_adds_hole(flow, list, segment)) {
-        bool allowed = passed_allows_gap(list, gap.end - gap.begin);
-        struct hole_list *roomy = allowed ? passed_make_room(&call, &lessee, list, true) : NULL;
+    if (history_adds_hole(flow, list, segment)) {
+        bool allowed = history_allows_gap(list, gap.end - gap.begin);
+        struct hole_list *roomy = allowed ? history_make_room(&call, &user, list, true) : NULL;
         if (!roomy) {
-            passed_close_holes(&call, &lessee, list);
+            history_close_holes(&call, &user, list);
             if (allowed || flow->opened)
                 filters_undecided(&call, pipeline_of(&call)->content_filters,
                                   allowed ? CAUSE_NO_BUFFER : CAUSE_GAP, false);
             if (call.packet->outcome.verdict)
                 return false;
-            roomy = passed_pick_up(&call, &lessee, segment.seq);
+            roomy = history_pick_up(&call, &user, segment.seq);
         } else if (!range_is_empty(gap)) {
             holes_add(roomy, gap, flow_tail(table, flow), TEXT(""));
             flow->tail_end = gap.end;
@@ -228,10 +228,10 @@ DEVICE_CALL bool passed_update_holes(struct stage_call call, struct segment segm
         list = roomy;
     }
     if (list) {
-        passed_fill_holes(&call, list, most, segment);
+        history_fill_holes(&call, list, most, segment);
         holes_grow_edges(list, segment_from(segment, flow->tail_end));
     }
-    passed_close_holes(&call, &lessee, list);
+    history_close_holes(&call, &user, list);
     return true;
 }
 
@@ -252,7 +252,7 @@ DEVICE_CALL void content_note_passed(struct stage_call call) {
     bool touches_holes =
         flow->has_holes &&
         (flow->tail_length < most || (segment.seq ^ segment_end(segment)) >> LOOK_BACK_BITS);
-    if ((!in_order || touches_holes) && !passed_update_holes(call, segment, most))
+    if ((!in_order || touches_holes) && !history_update_holes(call, segment, most))
         return;
     if (segment_covers(segment, flow->tail_end))
         flow_extend_tail(table, flow, most, segment_from(segment, flow->tail_end).text);

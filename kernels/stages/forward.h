@@ -1,27 +1,8 @@
 // Chooses the egress port, and rewrites the Ethernet addresses if asked to.
 #pragma once
 
+#include "kernels/net/ethernet.h"
 #include "kernels/rules/stage.h"
-
-enum { MAC_BYTES = 6 };
-
-struct forward_options {
-    u8 port;
-    u8 swap_mac, set_src_mac, set_dst_mac;
-    u8 src_mac[MAC_BYTES], dst_mac[MAC_BYTES];
-};
-
-DEVICE void forward_rewrite(const struct forward_options *options, struct packet *packet) {
-    u8 *dst = packet->data;
-    u8 *src = packet->data + MAC_BYTES;
-    for (u32 i = 0; i < MAC_BYTES; i++) {
-        u8 new_dst = options->swap_mac ? src[i] : dst[i];
-        u8 new_src = options->swap_mac ? dst[i] : src[i];
-        dst[i] = options->set_dst_mac ? options->dst_mac[i] : new_dst;
-        src[i] = options->set_src_mac ? options->src_mac[i] : new_src;
-    }
-    packet_changed(packet, 0, 2 * MAC_BYTES);
-}
 
 DEVICE void forward_run(const struct stage_call *call) {
     if (!tile_is_leader(call->tile))

@@ -2,6 +2,8 @@
 // the reply, which kernels/tx/generated.h builds once it has a place on a send ring.
 #pragma once
 
+#include "kernels/net/neighbours.h"
+#include "kernels/rules/rate.h"
 #include "kernels/stages/checksum.h"
 #include "kernels/stages/respond/reply.h"
 #include "kernels/stages/respond/web.h"

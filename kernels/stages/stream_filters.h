@@ -14,7 +14,7 @@ DEVICE_CALL void stream_filters_take_fragment(struct stage_call call) {
 DEVICE void stream_filters_run(const struct stage_call *call) {
     const struct packet *packet = call->packet;
     const struct pipeline *pipeline = pipeline_of(call);
-    if (!call->turn || call->number != lowest_bit(pipeline->stream_filters[MESSAGE_UNKNOWN]) + 1)
+    if (!call->task || call->number != lowest_bit(pipeline->stream_filters[MESSAGE_UNKNOWN]) + 1)
         return;
     if (packet_is_tcp_fragment(packet)) {
         stream_filters_take_fragment(*call);

@@ -3,86 +3,89 @@
 // is the worker's own thread, between steps.
 #pragma once
 
-#include "kernels/tx/timed_queue.h"
+#include "kernels/abi/schedule.h"
 
 // Times share a mark within a quantum, so a pass covers more time than it takes.
-enum { MARK_QUANTUM_NS = 128, MARKS_PER_PASS = 8 };
+enum { DEADLINE_QUANTUM_NS = 128, DEADLINES_PER_PASS = 8 };
 
 // Marks are made only shortly before their time. One that seems further off has wrapped round.
-enum { MARK_MOST_AHEAD_NS = 1000000 };
+enum { DEADLINE_MOST_AHEAD_NS = 1000000 };
 
-struct gate_keeper {
-    struct gate gate;
+struct deadline_timer {
+    struct deadline_ring deadlines;
     u32 first_index; // of the ring, when the gate took it over
-    u32 published, next_mark;
+    u32 published, next_deadline;
     u32 watch_ns; // for a mark this near it watches the clock alone, since a pass takes longer
 };
 
-DEVICE u64 mark_time_of(u64 time_ns) {
-    return (time_ns + MARK_QUANTUM_NS - 1) / MARK_QUANTUM_NS * MARK_QUANTUM_NS;
+DEVICE u64 deadline_of(u64 time_ns) {
+    return (time_ns + DEADLINE_QUANTUM_NS - 1) / DEADLINE_QUANTUM_NS * DEADLINE_QUANTUM_NS;
 }
 
-DEVICE struct gate_keeper gate_keeper_of(const struct gate *gate) {
-    u32 first_index = gate->producer ? sys_load(gate->producer) : 0;
-    struct gate_keeper keeper = {*gate, first_index, 0, 0, 0};
-    return keeper;
+DEVICE struct deadline_timer deadline_timer_of(const struct deadline_ring *deadlines) {
+    u32 first_index = deadlines->producer ? sys_load(deadlines->producer) : 0;
+    struct deadline_timer timer = {*deadlines, first_index, 0, 0, 0};
+    return timer;
 }
 
 // Returns whether descriptors still wait. The worker has fenced them towards the host already, so
 // nothing stands between reading the clock and the store.
-DEVICE bool gate_pass(struct gate_keeper *keeper) {
-    const struct gate *gate = &keeper->gate;
-    u64 progress = dev_acquire_u64(gate->progress);
-    if ((u32)progress == keeper->published)
+DEVICE bool deadlines_publish(struct deadline_timer *timer) {
+    const struct deadline_ring *deadlines = &timer->deadlines;
+    u64 progress = dev_acquire_u64(deadlines->progress);
+    if ((u32)progress == timer->published)
         return false;
-    u32 pending = (u32)(progress >> 32) - keeper->next_mark;
-    u64 marks[MARKS_PER_PASS + 1];
+    u32 pending = (u32)(progress >> 32) - timer->next_deadline;
+    u64 entries[DEADLINES_PER_PASS + 1];
     UNROLLED
-    for (u32 i = 0; i <= MARKS_PER_PASS; i++)
-        marks[i] = dev_load_u64(&gate->marks[(keeper->next_mark + i) & gate->mask]);
+    for (u32 i = 0; i <= DEADLINES_PER_PASS; i++)
+        entries[i] =
+            dev_load_u64(&deadlines->entries[(timer->next_deadline + i) & deadlines->mask]);
 
     u32 now = (u32)clock_wall_ns();
-    while (pending && (u32)(marks[0] >> 32) - now - 1 < keeper->watch_ns)
+    while (pending && (u32)(entries[0] >> 32) - now - 1 < timer->watch_ns)
         now = (u32)clock_wall_ns();
     u32 passing = pending;
     u32 end = (u32)progress;
     UNROLLED
-    for (u32 i = 0; i <= MARKS_PER_PASS; i++) {
-        u32 ahead = (u32)(marks[i] >> 32) - now;
-        if (i < passing && (i == MARKS_PER_PASS || (ahead && ahead <= MARK_MOST_AHEAD_NS))) {
+    for (u32 i = 0; i <= DEADLINES_PER_PASS; i++) {
+        u32 ahead = (u32)(entries[i] >> 32) - now;
+        if (i < passing &&
+            (i == DEADLINES_PER_PASS || (ahead && ahead <= DEADLINE_MOST_AHEAD_NS))) {
             passing = i;
-            end = (u32)marks[i];
+            end = (u32)entries[i];
         }
     }
     for (u32 i = 0; i < passing; i++)
-        dev_store(&gate->passed[keeper->next_mark++ & gate->mask], now);
-    if (end != keeper->published)
-        sys_store(gate->producer, keeper->first_index + end);
-    keeper->published = end;
+        dev_store(&deadlines->passed[timer->next_deadline++ & deadlines->mask], now);
+    if (end != timer->published)
+        sys_store(deadlines->producer, timer->first_index + end);
+    timer->published = end;
     return end != (u32)progress;
 }
 
 #ifndef __CUDACC__
 
-struct gate_keepers {
+struct deadline_timers {
     u32 count;
-    struct gate_keeper all[MAX_SCHEDULES];
+    struct deadline_timer all[MAX_SCHEDULES];
 };
 
-DEVICE void gates_take_over(struct gate_keepers *keepers, const struct schedules *schedules) {
-    keepers->count = 0;
+DEVICE void deadline_timers_start(struct deadline_timers *timers,
+                                  const struct schedules_config *schedules) {
+    timers->count = 0;
     for (u32 i = 0; i < schedules->count; i++)
-        if (schedules->lines[i].gate.producer)
-            keepers->all[keepers->count++] = gate_keeper_of(&schedules->lines[i].gate);
+        if (schedules->timed_queues[i].deadlines.producer)
+            timers->all[timers->count++] = deadline_timer_of(&schedules->timed_queues[i].deadlines);
 }
 
 // Returns once nothing waits, which is a lead away at most.
-DEVICE void gates_pass_all(struct gate_keepers *keepers) {
-    for (bool waits = keepers->count; waits;) {
+DEVICE void deadlines_publish_all(struct deadline_timers *timers) {
+    for (bool waits = timers->count; waits;) {
         waits = false;
         sys_release_fence();
-        for (u32 i = 0; i < keepers->count; i++)
-            waits |= gate_pass(&keepers->all[i]);
+        for (u32 i = 0; i < timers->count; i++)
+            waits |= deadlines_publish(&timers->all[i]);
     }
 }
 

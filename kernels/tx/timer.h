@@ -5,12 +5,12 @@
 #include "kernels/abi/worker_config.h"
 #include "kernels/tx/deadlines.h"
 
-enum { TIMER_GATE_WARPS = WORKER_THREADS / 32 - 1, TIMER_MOST_RINGS = 32 * TIMER_GATE_WARPS };
+enum { TIMER_RING_WARPS = WORKER_THREADS / 32 - 1, TIMER_MOST_RINGS = 32 * TIMER_RING_WARPS };
 
 #ifdef __CUDACC__
 
 DEVICE void timer_keep_clock(const struct worker_config *configs, u32 count) {
-    const struct schedules *any = &configs[0].schedules;
+    const struct schedules_config *any = &configs[0].schedules;
     for (u32 i = 0; i < count; i++) {
         while (configs[i].schedules.count && !dev_load(configs[i].schedules.ended)) {
             sys_store_u64(&any->clock->device_ns, clock_wall_ns());
@@ -20,13 +20,14 @@ DEVICE void timer_keep_clock(const struct worker_config *configs, u32 count) {
 }
 
 // Returns the owner of the gate with that number, or NULL.
-DEVICE const struct schedules *timer_find_gate(const struct worker_config *configs, u32 count,
-                                               u32 number, struct gate *gate) {
+DEVICE const struct schedules_config *timer_find_ring(const struct worker_config *configs,
+                                                      u32 count, u32 number,
+                                                      struct deadline_ring *deadlines) {
     for (u32 i = 0; i < count; i++) {
-        const struct schedules *schedules = &configs[i].schedules;
+        const struct schedules_config *schedules = &configs[i].schedules;
         for (u32 l = 0; l < schedules->count; l++) {
-            if (schedules->lines[l].gate.producer && number-- == 0) {
-                *gate = schedules->lines[l].gate;
+            if (schedules->timed_queues[l].deadlines.producer && number-- == 0) {
+                *deadlines = schedules->timed_queues[l].deadlines;
                 return schedules;
             }
         }
@@ -35,31 +36,31 @@ DEVICE const struct schedules *timer_find_gate(const struct worker_config *confi
 }
 
 // A worker ends only after its last `progress`, so one more pass then finds everything.
-DEVICE void timer_keep_gate(const struct worker_config *configs, u32 count, u32 number) {
+DEVICE void timer_serve_ring(const struct worker_config *configs, u32 count, u32 number) {
     enum { PASSES_PER_LOOK = 64, WATCH_NS = 2000 };
-    struct gate gate;
-    const struct schedules *owner = timer_find_gate(configs, count, number, &gate);
+    struct deadline_ring deadlines;
+    const struct schedules_config *owner = timer_find_ring(configs, count, number, &deadlines);
     if (!owner)
         return;
-    struct gate_keeper keeper = gate_keeper_of(&gate);
+    struct deadline_timer timer = deadline_timer_of(&deadlines);
     // Threads of one warp would hold each other up.
-    if (number < TIMER_GATE_WARPS &&
-        !timer_find_gate(configs, count, number + TIMER_GATE_WARPS, &gate))
-        keeper.watch_ns = WATCH_NS;
+    if (number < TIMER_RING_WARPS &&
+        !timer_find_ring(configs, count, number + TIMER_RING_WARPS, &deadlines))
+        timer.watch_ns = WATCH_NS;
     const u32 *owner_ended = owner->ended;
     for (bool ended = false, waits = false; !ended || waits;) {
         ended = dev_load(owner_ended);
         if (ended)
             sys_acquire_fence();
         for (u32 pass = 0; pass < PASSES_PER_LOOK; pass++)
-            waits = gate_pass(&keeper);
+            waits = deadlines_publish(&timer);
     }
 }
 
 DEVICE_CALL void timer_run(const struct worker_config *configs, u32 count) {
     u32 warp = thread_index() / 32;
     if (warp)
-        timer_keep_gate(configs, count, thread_index() % 32 * TIMER_GATE_WARPS + warp - 1);
+        timer_serve_ring(configs, count, thread_index() % 32 * TIMER_RING_WARPS + warp - 1);
     else if (thread_is_leader())
         timer_keep_clock(configs, count);
 }

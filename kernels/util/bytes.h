@@ -1,7 +1,7 @@
 // What one thread does with runs of bytes, in the way that suits its device.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 typedef u64 __attribute__((may_alias)) any_u64;
 

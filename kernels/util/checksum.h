@@ -1,7 +1,7 @@
 // The ones'-complement sum of RFC 1071, as a big-endian number of 16 bits.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 DEVICE u32 sum_fold(u64 sum) {
     u32 half = (sum + (sum >> 32 | sum << 32)) >> 32; // the low halves carry into the high ones

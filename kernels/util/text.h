@@ -126,3 +126,8 @@ DEVICE bool text_starts_with(struct text text, struct text start) {
             return false;
     return true;
 }
+
+DEVICE struct text text_copy(u8 *to, struct text text) {
+    bytes_copy_run(to, text.bytes, text.length);
+    return text_of(to, text.length);
+}

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "gpuwire/device/semaphore.h"
-#include "kernels/net/packet.h"
+#include "kernels/abi/packet.h"
 
 enum { BURST_PACKETS = WORKER_THREADS, BURST_BUFFERS = 4 * BURST_PACKETS };
 
@@ -82,8 +82,8 @@ DEVICE bool channel_take(struct channel *input, u32 count) {
 // Word by word, so that neighbouring threads touch neighbouring addresses. It ends in a barrier.
 DEVICE void copy_packets(struct packet *to, const struct packet *from, u32 count) {
 #ifdef __CUDACC__
-    FOR_EACH_THREAD(i, count * sizeof(struct packet) / sizeof(u64))
-    ((u64 *)to)[i] = ((const u64 *)from)[i];
+    FOR_EACH_THREAD (i, count * sizeof(struct packet) / sizeof(u64))
+        ((u64 *)to)[i] = ((const u64 *)from)[i];
 #else
     memcpy(to, from, count * sizeof *to);
 #endif

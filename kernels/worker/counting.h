@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/rules/stage.h"
-#include "kernels/stages/respond/reply.h"
+#include "kernels/tx/generated.h"
 
 DEVICE void count_packet(const struct stage_context *context, const struct packet *packet) {
     const struct program *program = context->program;
@@ -12,7 +12,7 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     counter_add(&ingress[PORT_RECEIVED_BYTES], packet->length);
     if (packet->pipeline != NO_PIPELINE)
         counter_add(&counters[program->pipelines[packet->pipeline].counter], 1);
-    if (packet->held) // its fate is counted when it leaves its line
+    if (packet->timed_queue) // its fate is counted when it leaves its line
         return;
     counter_add(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
     if (packet->resets & RESET_SENDER)
@@ -26,8 +26,7 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     } else {
         u64 *egress = counters + program->ports[packet->egress].counters;
         counter_add(&egress[PORT_SENT], 1);
-        bool responded = packet->outcome.verdict == VERDICT_RESPOND;
-        counter_add(&egress[PORT_SENT_BYTES],
-                    responded ? reply_bytes(program, packet) : packet->length);
+
+        counter_add(&egress[PORT_SENT_BYTES], generated_sent_bytes(program, packet));
     }
 }

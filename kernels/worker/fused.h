@@ -7,11 +7,11 @@
 // Reclaiming costs a trip across PCIe, which waiting packets pay only if there is much to reclaim
 // or they need the room.
 DEVICE bool fused_choose_reclaim(struct worker *worker) {
-    struct worker_config *config = &worker->config;
+    struct io *io = &worker->io;
     u32 count = worker->plan.count;
     bool any = false;
-    for (u32 i = 0; i < config->queue_count; i++) {
-        struct queue *queue = &config->queues[i];
+    for (u32 i = 0; i < io->queue_count; i++) {
+        struct queue *queue = &io->queues[i];
         if (!count || queue->completed >= BATCH_SIZE / 2 ||
             worker_packets_for_room(worker, queue_send_room(queue, 0)) < count)
             queue->moves.reclaimed = queue->completed;
@@ -23,12 +23,12 @@ DEVICE bool fused_choose_reclaim(struct worker *worker) {
 // `drain_commanded` must date from before the poll, or a packet that arrived just ahead of the
 // order could be missed.
 DEVICE void fused_plan_step(struct worker *worker, bool drain_commanded) {
-    const struct worker_config *config = &worker->config;
+    const struct io *io = &worker->io;
     u32 least_room = ~0U;
-    bool drained = drain_commanded && (config->repeatable || schedules_empty(&config->schedules));
+    bool drained = drain_commanded && !hooks_hold_packets(worker);
     worker_attend(worker);
-    for (u32 i = 0; i < config->queue_count; i++) {
-        const struct queue *queue = &config->queues[i];
+    for (u32 i = 0; i < io->queue_count; i++) {
+        const struct queue *queue = &io->queues[i];
         least_room = min_u32(least_room, queue_room_for_waiting_source(queue, queue->completed));
         drained &= !queue->arrived && !queue_in_flight(queue);
     }
@@ -40,30 +40,28 @@ DEVICE void fused_plan_step(struct worker *worker, bool drain_commanded) {
 
 // Returns the number of packets.
 DEVICE u32 fused_handle_batch(struct worker *worker) {
-    struct worker_config *config = &worker->config;
+    struct io *io = &worker->io;
     struct step_plan *plan = &worker->plan;
     struct batch *batch = &worker->batch;
-    struct queue *source = &config->queues[plan->source];
+    struct queue *source = &io->queues[plan->source];
 
-    FOR_EACH_THREAD(i, plan->count)
-    queue_receive(source, i, &batch->packets[i], worker->now_ns);
-    schedules_give_way(&config->schedules);
-    u32 count = staging_load(&worker->staging, batch, plan->count, config->program->needs_flows);
+    FOR_EACH_THREAD (i, plan->count)
+        io_receive(source, i, &batch->packets[i], worker->now_ns);
+    hooks_before_copy(worker);
+    u32 count = staging_load(&worker->staging, batch, plan->count, io->program->needs_flows);
 
     process_batch(&worker->context, batch, count);
-    if (schedules_are_replayed(config))
-        schedules_rehearse(config, batch, count);
-    FOR_EACH_THREAD(i, count)
-    transmit_admit(config, &batch->packets[i], &plan->egress);
+    hooks_after_stages(worker, count);
+    FOR_EACH_THREAD (i, count)
+        transmit_admit(io, &batch->packets[i], &plan->egress);
     block_sync();
 
     worker_transmit(worker, count);
-    FOR_EACH_THREAD(i, count) {
+    FOR_EACH_THREAD (i, count) {
         const struct packet *packet = &batch->packets[i];
-        if (events_wanted(&config->events))
-            events_record(&config->events, i, packet);
-        if (taps_watch(&config->taps))
-            taps_see(&worker->context, packet);
+
+        if (hooks_watch_packets(worker))
+            hooks_see_packet(worker, packet);
         if (!transmit_keeps_buffer(packet))
             queue_release(source, packet->buffer);
     }
@@ -76,7 +74,7 @@ DEVICE u32 fused_handle_batch(struct worker *worker) {
 
 // Every thread calls it, and gets the same answer.
 DEVICE enum step fused_step(struct worker *worker) {
-    struct worker_config *config = &worker->config;
+    struct io *io = &worker->io;
     const struct step_plan *plan = &worker->plan;
     bool drain_commanded = thread_is_leader() && worker->command == COMMAND_DRAIN;
     worker_poll(worker);
@@ -87,8 +85,8 @@ DEVICE enum step fused_step(struct worker *worker) {
 
     enum step step = (enum step)plan->step;
     if (plan_has_work(plan)) {
-        for (u32 i = 0; plan->reclaim && i < config->queue_count; i++)
-            transmit_reclaim(config, &config->queues[i]);
+        for (u32 i = 0; plan->reclaim && i < io->queue_count; i++)
+            transmit_reclaim(io, &io->queues[i]);
         u32 count = plan->count ? fused_handle_batch(worker) : 0;
         block_sync();
         if (thread_is_leader()) {
@@ -96,11 +94,11 @@ DEVICE enum step fused_step(struct worker *worker) {
             worker_note_latency(worker, count, worker->now_ns);
         }
         // Counting comes after the doorbell, where no packet waits for it.
-        FOR_EACH_THREAD(i, count)
-        count_packet(&worker->context, &worker->batch.packets[i]);
+        FOR_EACH_THREAD (i, count)
+            count_packet(&worker->context, &worker->batch.packets[i]);
         block_sync();
     }
-    step = worker_serve_schedules(worker, step);
+    step = hooks_after_step(worker, step);
     worker_finish_step(worker);
     return step;
 }

@@ -9,7 +9,7 @@
 // burst goes once round the parts.
 DEVICE enum step part_step(struct worker *worker) {
     const struct step_plan *plan = &worker->plan;
-    u32 role = worker->config.role;
+    u32 role = worker->role;
     bool drain_commanded = thread_is_leader() && worker->command == COMMAND_DRAIN;
     worker_poll(worker);
     block_sync();
@@ -31,7 +31,7 @@ DEVICE enum step part_step(struct worker *worker) {
             sender_work(worker);
         block_sync();
     }
-    step = worker_serve_schedules(worker, step);
+    step = hooks_after_step(worker, step);
     worker_finish_step(worker);
     return step;
 }

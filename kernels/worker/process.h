@@ -4,10 +4,10 @@
 // on one thread, with the flow locked. Those before and after have the packet's whole tile.
 #pragma once
 
-#include "kernels/flow/connection.h"
 #include "kernels/flow/eviction.h"
 #include "kernels/net/reset.h"
-#include "kernels/stages/all.h"
+#include "kernels/rules/blocking.h"
+#include "kernels/stages/hooks.h"
 
 DEVICE u32 choose_pipeline(const struct program *program, const struct packet *packet) {
     const struct program_port *port = &program->ports[packet->port];
@@ -58,110 +58,92 @@ DEVICE u32 source_hash(const u64 *secret, const struct packet *packet) {
 }
 
 // `steady_ns` is the time for a packet that does not come from a capture.
-DEVICE void process_before_turn(const struct stage_context *context, struct packet *packet,
-                                struct turn *turn, struct tile tile, u64 steady_ns) {
+DEVICE void process_before_ordered(const struct stage_context *context, struct packet *packet,
+                                   struct flow_task *task, struct tile tile, u64 steady_ns) {
     struct stage_call call = {context, NULL, 0, packet, tile, NULL, NULL};
     if (tile_is_leader(tile)) {
-        turn->waits = false;
+        task->waits = false;
         packet->steady_ns = packet->steady_ns ? packet->steady_ns : steady_ns;
         if (!packet->outcome.verdict) // a queue may have dropped it
             classify(context->program, packet);
     }
-    if (tile_finds_decided(packet, tile) || run_stages(&call, 0, pipeline_of(&call)->turn_begin))
+    if (tile_finds_decided(packet, tile) || run_stages(&call, 0, pipeline_of(&call)->ordered_begin))
         return;
     if (tile_is_leader(tile)) {
         struct connection_key none = {0, 0};
-        turn->waits = true;
-        turn->found_begin = ~0U;
-        turn->found_end = 0;
-        turn->has_key = packet->headers.flags & HAS_TCP_FLAGS && !packet->headers.defect;
-        turn->now_s = packet_seconds(packet);
-        turn->key = none;
-        if (!turn->has_key)
+        task->waits = true;
+        task->found_begin = ~0U;
+        task->found_end = 0;
+        task->has_key = packet->headers.flags & HAS_TCP_FLAGS && !packet->headers.defect;
+        task->now_s = packet_seconds(packet);
+        task->key = none;
+        if (!task->has_key)
             return;
         const struct flow_table *table = &context->engine_state->flows;
-        turn->key = connection_key_of(table->secret, packet);
-        turn->source = source_hash(table->secret, packet);
-        flow_prefetch_bucket(table, turn->key.id);
+        task->key = connection_key_of(table->secret, packet);
+        task->source = source_hash(table->secret, packet);
+        flow_prefetch_bucket(table, task->key.id);
     }
 }
 
 // Only a whole segment adds a flow, and only in a pipeline with a filter.
 DEVICE u32 process_find_flow(const struct stage_context *context, const struct packet *packet,
-                             const struct turn *turn, struct flow_copy *copy) {
+                             const struct flow_task *task, struct flow_copy *copy) {
     const struct flow_table *table = &context->engine_state->flows;
-    if (copy->locked && copy->flow.id == turn->key.id && copy->flow.port == packet->port)
+    if (copy->locked && copy->flow.id == task->key.id && copy->flow.port == packet->port)
         return FLOW_FOUND;
     flow_put_back(table, copy);
-    u32 result = flow_find(table, turn->key.id, packet->port, &copy->flow);
+    u32 result = flow_find(table, task->key.id, packet->port, &copy->flow);
     u32 flags = packet->headers.tcp_flags;
     bool carries = packet_segment(packet).text.length;
     if (result == FLOW_ABSENT && (carries || flags & (TCP_SYN | TCP_FIN)) &&
         packet_is_segment(packet) && context->program->pipelines[packet->pipeline].flow_stages) {
-        struct lessee lessee = lessee_of(table, turn);
+        struct pool_user user = pool_user_of(table, task);
         enum arrival other = carries ? ARRIVAL_PAYLOAD : ARRIVAL_FIN;
-        result = flow_add(table, &lessee, turn->key.id, packet->port,
+        result = flow_add(table, &user, task->key.id, packet->port,
                           flags & TCP_SYN ? ARRIVAL_SYN : other, &copy->flow);
     }
     copy->locked = result == FLOW_FOUND;
     return result;
 }
 
-// After the stages, for a segment that goes on.
-DEVICE void process_note_passed(const struct stage_call *call) {
-    const struct pipeline *pipeline = pipeline_of(call);
-    if (pipeline->content_filters && call->context->program->tail_bytes)
-        content_note_passed(*call);
-    else if (call->flow->has_tail_end)
-        content_forget(*call);
-    if (!pipeline->stream_filters[MESSAGE_UNKNOWN] && !call->packet->outcome.verdict)
-        connection_pass_unread(call);
-}
-
 // Returns false, with nothing done, if another thread or worker has the flow. The caller must put
 // the copy back before it waits for anything.
-DEVICE bool process_in_turn(const struct stage_context *context, struct packet *packet,
-                            const struct turn *turn, struct flow_copy *copy) {
-    u32 search = turn->has_key ? process_find_flow(context, packet, turn, copy) : (u32)FLOW_ABSENT;
+DEVICE bool process_ordered(const struct stage_context *context, struct packet *packet,
+                            const struct flow_task *task, struct flow_copy *copy) {
+    u32 search = task->has_key ? process_find_flow(context, packet, task, copy) : (u32)FLOW_ABSENT;
     if (search == FLOW_BUSY)
         return false;
     struct flow *flow = search == FLOW_FOUND ? &copy->flow : NULL;
-    struct stage_call call = {context, NULL, 0, packet, tile_of_width(1), flow, turn};
+    struct stage_call call = {context, NULL, 0, packet, tile_of_width(1), flow, task};
     const struct pipeline *pipeline = pipeline_of(&call);
     bool updates = flow && packet_is_segment(packet);
-    u64 summary = updates && context->engine_state->flows.mirror.marks ? mirror_summary(flow) : 0;
+    u64 summary = updates && context->engine_state->flows.mirror.entries ? mirror_summary(flow) : 0;
     if (!flow || connection_admit(&call)) {
-        struct connection_mark mark = {0, false};
+        struct stream_position before = {0, false};
         if (flow)
-            mark = connection_mark_of(flow);
-        run_stages(&call, pipeline->turn_begin, pipeline->turn_end);
+            before = stream_position_of(flow);
+        run_stages(&call, pipeline->ordered_begin, pipeline->ordered_end);
         if (flow)
-            connection_review(&call, mark);
+            connection_review(&call, before);
         if (updates && !packet->outcome.verdict && packet_segment(packet).text.length)
-            process_note_passed(&call);
+            stages_note_passed(&call);
     }
     if (flow && (updates || flow->block.action))
-        connection_leave(&call, summary);
+        connection_leave(flow_call_of(&call), summary, context->program->flow_timeout_s);
     return true;
 }
 
 // A pipeline's last stage always decides.
-DEVICE void process_after_turn(const struct stage_context *context, struct packet *packet,
-                               struct tile tile) {
+DEVICE void process_after_ordered(const struct stage_context *context, struct packet *packet,
+                                  struct tile tile) {
     const struct program *program = context->program;
     struct stage_call call = {context, NULL, 0, packet, tile, NULL, NULL};
     if (!tile_finds_decided(packet, tile))
-        run_stages(&call, pipeline_of(&call)->turn_end, pipeline_of(&call)->stages.count);
+        run_stages(&call, pipeline_of(&call)->ordered_end, pipeline_of(&call)->stages.count);
     if (tile_is_leader(tile) && packet->resets && packet->pipeline != NO_PIPELINE) {
         u32 forward = pipeline_of(&call)->forward;
         packet->resets &= resets_possible(pipeline_of(&call), packet);
         packet->egress = forward ? PROGRAM_AT(program, struct forward_options, forward)->port : 0;
     }
-}
-
-// How much of the payload content_presearch is to look at.
-DEVICE u32 process_bytes_to_search(const struct program *program, const struct packet *packet,
-                                   const struct turn *turn) {
-    bool wanted = turn->waits && program->pipelines[packet->pipeline].content_filters;
-    return wanted ? packet_payload(packet).length : 0;
 }

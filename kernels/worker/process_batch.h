@@ -1,56 +1,39 @@
 // The order in which an engine takes a batch's packets through process.h.
 #pragma once
 
-#include "kernels/tx/batch.h"
+#include "kernels/batch/batch.h"
 #include "kernels/worker/process.h"
 
 #ifdef __CUDACC__
 
-// The threads take the pieces in turn, whichever payloads they lie in. An odd number of stretches
-// spreads neighbours over the banks of shared memory.
-DEVICE void batch_presearch(const struct program *program, struct batch *batch, u32 count) {
-    enum { PIECE_BYTES = 5 * STRETCH_BYTES };
-    u32 own = thread_index();
-    u32 bytes = own < count
-                    ? process_bytes_to_search(program, &batch->packets[own], &batch->turns[own])
-                    : 0;
-    batch->sums[own] = (bytes + PIECE_BYTES - 1) / PIECE_BYTES;
-    u32 total = block_prefix_sum(batch->sums, count);
-    FOR_EACH_THREAD(piece, total) {
-        u32 i = 0;
-        for (u32 step = BATCH_SIZE / 2; step; step /= 2)
-            i += i + step < count && batch->sums[i + step] <= piece ? step : 0;
-        u32 at = (piece - batch->sums[i]) * PIECE_BYTES;
-        content_presearch(program, &batch->packets[i], at, at + PIECE_BYTES, &batch->turns[i]);
-    }
-}
-
 // Takes the packet's flow if it is free, and guesses from that.
-DEVICE u32 batch_guess_effort(const struct stage_context *context, struct batch *batch, u32 i) {
+DEVICE u32 batch_guess_path(const struct stage_context *context, struct batch *batch, u32 i) {
     const struct flow_table *table = &context->engine_state->flows;
-    const struct turn *turn = &batch->turns[i];
+    const struct flow_task *task = &batch->tasks[i];
     struct flow_copy *copy = batch->flow_copies + i;
     copy->locked = false;
-    if (!turn->has_key || process_find_flow(context, &batch->packets[i], turn, copy) != FLOW_FOUND)
-        return EFFORT_LIGHT;
-    struct lessee lessee = lessee_of(table, turn);
-    if (copy->flow.held.lease.word)
-        held_prefetch(&lessee, &copy->flow.held);
-    return stream_effort(&copy->flow, packet_segment(&batch->packets[i]));
+    if (!task->has_key || process_find_flow(context, &batch->packets[i], task, copy) != FLOW_FOUND)
+        return CODE_PATH_LIGHT;
+    struct pool_user user = pool_user_of(table, task);
+    if (copy->flow.reasm.ref.word)
+        reasm_prefetch(&user, &copy->flow.reasm);
+    return stages_guess_path(&copy->flow, &batch->packets[i]);
 }
 
-// One thread takes all the turns of a connection. `own` is a packet that waits, or NO_TURN.
-DEVICE void batch_take_turns(const struct stage_context *context, struct batch *batch, u32 own) {
-    u32 first = turns_link(batch->turns, own) ? own : (u32)NO_TURN;
-    first = turns_deal(first, first != NO_TURN ? batch_guess_effort(context, batch, first) : 0);
+// One thread takes all the turns of a connection. `own` is a packet that waits, or NO_TASK.
+DEVICE void batch_process_ordered(const struct stage_context *context, struct batch *batch,
+                                  u32 own) {
+    u32 first = tasks_link(batch->tasks, own) ? own : (u32)NO_TASK;
+    first =
+        tasks_sort_by_path(first, first != NO_TASK ? batch_guess_path(context, batch, first) : 0);
     u32 i = first;
     do {
-        while (i != NO_TURN && process_in_turn(context, &batch->packets[i], &batch->turns[i],
+        while (i != NO_TASK && process_ordered(context, &batch->packets[i], &batch->tasks[i],
                                                batch->flow_copies + first))
-            i = batch->turns[i].next;
-        if (first != NO_TURN)
+            i = batch->tasks[i].next;
+        if (first != NO_TASK)
             flow_put_back(&context->engine_state->flows, batch->flow_copies + first);
-    } while (block_any(i != NO_TURN));
+    } while (block_any(i != NO_TASK));
 }
 
 // Every thread calls it.
@@ -58,16 +41,15 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
     struct tile tile = tile_for_each_of(count);
     u32 own = tile.index;
     if (own < count)
-        process_before_turn(context, &batch->packets[own], &batch->turns[own], tile,
-                            clock_steady_ns());
-    bool waits = own < count && tile_is_leader(tile) && batch->turns[own].waits;
+        process_before_ordered(context, &batch->packets[own], &batch->tasks[own], tile,
+                               clock_steady_ns());
+    bool waits = own < count && tile_is_leader(tile) && batch->tasks[own].waits;
     if (block_any(waits)) {
-        if (context->program->searches)
-            batch_presearch(context->program, batch, count);
-        batch_take_turns(context, batch, waits ? own : (u32)NO_TURN);
+        stages_prepare_batch(context->program, batch, count);
+        batch_process_ordered(context, batch, waits ? own : (u32)NO_TASK);
     }
     if (own < count)
-        process_after_turn(context, &batch->packets[own], tile);
+        process_after_ordered(context, &batch->packets[own], tile);
     block_sync();
 }
 
@@ -89,22 +71,18 @@ DEVICE void process_in_failure(const struct stage_context *context, struct packe
 }
 
 // The buckets and the flows are fetched while other packets are worked on.
-DEVICE_CALL void batch_take_turns(const struct stage_context *context, struct batch *batch,
-                                  u32 count) {
+DEVICE_CALL void batch_process_ordered(const struct stage_context *context, struct batch *batch,
+                                       u32 count) {
     const struct flow_table *table = &context->engine_state->flows;
-    for (u32 i = 0; i < count; i++) {
-        struct turn *turn = &batch->turns[i];
-        if (turn->waits && turn->has_key)
-            flow_prefetch(table, turn->key.id);
-        u32 bytes = process_bytes_to_search(context->program, &batch->packets[i], turn);
-        if (bytes)
-            content_presearch(context->program, &batch->packets[i], 0, bytes, turn);
-    }
+    for (u32 i = 0; i < count; i++)
+        if (batch->tasks[i].waits && batch->tasks[i].has_key)
+            flow_prefetch(table, batch->tasks[i].key.id);
+    stages_prepare_batch(context->program, batch, count);
     struct flow_copy copy;
     copy.locked = false;
     for (u32 i = 0; i < count; i++)
-        while (batch->turns[i].waits &&
-               !process_in_turn(context, &batch->packets[i], &batch->turns[i], &copy))
+        while (batch->tasks[i].waits &&
+               !process_ordered(context, &batch->packets[i], &batch->tasks[i], &copy))
             sched_yield();
     flow_put_back(table, &copy);
 }
@@ -118,12 +96,12 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
     }
     u64 steady_ns = clock_steady_ns();
     for (u32 i = 0; i < count; i++)
-        process_before_turn(context, &batch->packets[i], &batch->turns[i], tile, steady_ns);
+        process_before_ordered(context, &batch->packets[i], &batch->tasks[i], tile, steady_ns);
     if (context->program->needs_flows)
-        batch_take_turns(context, batch, count);
+        batch_process_ordered(context, batch, count);
 
     for (u32 i = 0; i < count; i++)
-        process_after_turn(context, &batch->packets[i], tile);
+        process_after_ordered(context, &batch->packets[i], tile);
 }
 
 #endif

@@ -23,16 +23,16 @@ DEVICE_CALL u32 receiver_choose_processor(const struct packet *arrived, u32 proc
 }
 
 DEVICE void receiver_plan_step(struct worker *worker, bool drain_commanded) {
-    struct worker_config *config = &worker->config;
+    struct io *io = &worker->io;
     struct step_plan *plan = &worker->plan;
-    const struct channel *returns = &config->inputs[0];
+    const struct channel *returns = &worker->inputs[0];
     bool can_post = !worker->ended;
     bool quiet = true;
     worker_attend(worker);
-    for (u32 i = 0; i < config->output_count; i++)
-        can_post &= config->outputs[i].open;
-    for (u32 i = 0; i < config->queue_count; i++)
-        quiet &= !config->queues[i].arrived;
+    for (u32 i = 0; i < worker->output_count; i++)
+        can_post &= worker->outputs[i].open;
+    for (u32 i = 0; i < io->queue_count; i++)
+        quiet &= !io->queues[i].arrived;
     plan->count = 0;
     if (can_post)
         worker_choose_source(worker, BATCH_SIZE);
@@ -43,25 +43,25 @@ DEVICE void receiver_plan_step(struct worker *worker, bool drain_commanded) {
 }
 
 DEVICE void receiver_deal(struct worker *worker) {
-    struct worker_config *config = &worker->config;
+    struct io *io = &worker->io;
     struct batch *batch = &worker->batch;
-    struct queue *source = &config->queues[worker->plan.source];
+    struct queue *source = &io->queues[worker->plan.source];
     u32 count = worker->plan.count;
-    FOR_EACH_THREAD(i, count) {
+    FOR_EACH_THREAD (i, count) {
         struct packet *packet = &batch->packets[i];
-        queue_receive(source, i, packet, worker->now_ns);
+        io_receive(source, i, packet, worker->now_ns);
         packet->processor =
-            config->output_count > 1 ? receiver_choose_processor(packet, config->output_count) : 0;
+            worker->output_count > 1 ? receiver_choose_processor(packet, worker->output_count) : 0;
     }
-    for (u32 p = 0; p < config->output_count; p++) {
-        struct channel *output = &config->outputs[p];
+    for (u32 p = 0; p < worker->output_count; p++) {
+        struct channel *output = &worker->outputs[p];
         struct packet *burst = channel_burst(output)->packets + output->label.count;
-        FOR_EACH_THREAD(i, count)
-        batch->sums[i] = batch->packets[i].processor == p;
-        u32 total = block_prefix_sum(batch->sums, count);
-        FOR_EACH_THREAD(i, count)
-        if (batch->packets[i].processor == p)
-            burst[batch->sums[i]] = batch->packets[i];
+        FOR_EACH_THREAD (i, count)
+            batch->sums[i] = batch->packets[i].processor == p;
+        u32 total = batch_prefix_sum(batch, count);
+        FOR_EACH_THREAD (i, count)
+            if (batch->packets[i].processor == p)
+                burst[batch->sums[i]] = batch->packets[i];
         if (thread_is_leader()) {
             output->label.taken_ns =
                 output->label.count ? output->label.taken_ns : (u32)worker->now_ns;
@@ -76,32 +76,31 @@ DEVICE void receiver_deal(struct worker *worker) {
 // A burst waits for more only while more is known to be there, and a whole batch still fits.
 DEVICE bool receiver_posts(const struct worker *worker, const struct channel *output) {
     const struct step_plan *plan = &worker->plan;
-    bool more = plan->count && worker->config.queues[plan->source].arrived > plan->count;
+    bool more = plan->count && worker->io.queues[plan->source].arrived > plan->count;
     bool full = output->label.count + BATCH_SIZE > BURST_PACKETS;
     return output->open && (plan->ends || (output->label.count && (full || !more)));
 }
 
 DEVICE void receiver_publish(struct worker *worker) {
-    struct worker_config *config = &worker->config;
-    for (u32 i = 0; i < config->output_count; i++) {
-        config->outputs[i].label.last = worker->plan.ends;
-        if (receiver_posts(worker, &config->outputs[i]))
-            channel_seal(&config->outputs[i]);
+    for (u32 i = 0; i < worker->output_count; i++) {
+        worker->outputs[i].label.last = worker->plan.ends;
+        if (receiver_posts(worker, &worker->outputs[i]))
+            channel_seal(&worker->outputs[i]);
     }
     worker_publish_moves(worker);
-    for (u32 i = 0; i < config->output_count; i++)
-        if (receiver_posts(worker, &config->outputs[i]))
-            channel_post(&config->outputs[i]);
+    for (u32 i = 0; i < worker->output_count; i++)
+        if (receiver_posts(worker, &worker->outputs[i]))
+            channel_post(&worker->outputs[i]);
     if (worker->plan.reclaim)
-        channel_take(&config->inputs[0], config->inputs[0].label.count);
+        channel_take(&worker->inputs[0], worker->inputs[0].label.count);
     worker->ended |= worker->plan.ends;
 }
 
 DEVICE void receiver_work(struct worker *worker) {
-    struct worker_config *config = &worker->config;
+    struct io *io = &worker->io;
     u32 owner = 0;
-    FOR_EACH_THREAD(i, channel_left(&config->inputs[0]))
-    release_to_owner(config, channel_burst(&config->inputs[0])->buffers[i], &owner);
+    FOR_EACH_THREAD (i, channel_left(&worker->inputs[0]))
+        release_to_owner(io, channel_burst(&worker->inputs[0])->buffers[i], &owner);
     if (worker->plan.count)
         receiver_deal(worker);
     block_sync();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/abi/worker_config.h"
+#include "kernels/flow/table.h"
 
 // Every thread calls it with its share, and the leader gets the total.
 DEVICE u32 watchdog_total(u32 own) {
@@ -18,15 +19,15 @@ DEVICE u32 watchdog_total(u32 own) {
 DEVICE void watchdog_count(const struct flow_table *table, struct flow_counts *flow_counts,
                            u32 now_s) {
     u32 own = 0;
-    FOR_EACH_THREAD(i, table->bucket_count)
-    own += bucket_live_flows(&table->buckets[i], now_s);
+    FOR_EACH_THREAD (i, table->bucket_count)
+        own += bucket_live_flows(&table->buckets[i], now_s);
     u32 flows = watchdog_total(own);
     if (thread_is_leader())
         sys_store(&flow_counts->flows, flows);
     for (u32 i = 0; i < POOL_COUNT; i++) {
         const struct buffer_pool *pool = &table->pools[i];
         u32 buffers =
-            watchdog_total(pool_buffers_in_use(pool, thread_index(), BLOCK_THREADS, now_s));
+            watchdog_total(pool_buffers_in_use(pool, thread_index(), WORKER_THREADS, now_s));
         if (!thread_is_leader())
             continue;
         sys_store(&flow_counts->buffers[i], buffers);

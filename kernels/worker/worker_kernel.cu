@@ -11,7 +11,7 @@ static constexpr __host__ __device__ u32 worker_state_bytes(u32 queues) {
            128 * 128;
 }
 
-static_assert(offsetof(struct worker, config.queues) + sizeof(worker_config::queues) + VEC16_BYTES >
+static_assert(offsetof(struct worker, io.queues) + sizeof(io::queues) + VEC16_BYTES >
                   sizeof(struct worker),
               "the queues come last");
 
@@ -23,23 +23,22 @@ static __global__ void __launch_bounds__(WORKER_THREADS, 1)
         timer_run(configs, configs[0].schedules.timed_workers);
         return;
     }
-    struct worker *worker = (struct worker *)shared_memory;
-    const u32 *config = (const u32 *)&configs[blockIdx.x];
-    FOR_EACH_THREAD(i, offsetof(struct worker, config) / sizeof(u32))
-    ((u32 *)worker)[i] = 0;
-    FOR_EACH_THREAD(i, sizeof(struct worker_config) / sizeof(u32))
-    ((u32 *)&worker->config)[i] = config[i];
-
-    block_sync();
-    if (worker->config.role == ROLE_WATCHDOG) {
-        watchdog_run(&worker->config);
+    const struct worker_config *config = &configs[blockIdx.x];
+    if (config->role == ROLE_WATCHDOG) {
+        watchdog_run(config);
         return;
     }
+    struct worker *worker = (struct worker *)shared_memory;
+    u32 taken = worker_state_bytes(config->described_queues);
+    FOR_EACH_THREAD (i, taken / sizeof(u32))
+        ((u32 *)worker)[i] = 0;
+    block_sync();
     if (thread_is_leader()) {
-        u32 taken = worker_state_bytes(worker->config.described_queues);
-        worker->staging = {shared_memory + taken, shared_bytes - taken, worker->config.spill,
-                           worker->config.turnstile};
-        worker_begin(worker);
+        worker->staging = {.area = shared_memory + taken,
+                           .area_bytes = shared_bytes - taken,
+                           .spill = config->spill,
+                           .turnstile = config->turnstile};
+        worker_begin(worker, config);
     }
     block_sync();
     while ((IN_PARTS ? part_step(worker) : fused_step(worker)) != STEP_LAST) {

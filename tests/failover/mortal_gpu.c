@@ -9,15 +9,12 @@
 
 #include "daemon/engine/backend.h"
 #include "daemon/engine/schedules.h"
-#include "kernels/worker/fused.h"
-#include "kernels/worker/part.h"
 
 enum { MOST_BLOCKS = 32, STALL_S = 3 };
 
 struct stand_in {
     struct thread thread, helper;
-    struct worker worker;
-    u8 scratch[WORKER_SPACE_BYTES];
+    const struct worker_config *config;
 };
 
 static struct backend *running;
@@ -43,13 +40,13 @@ static void stop_block(int signal) {
 
 static void trap(void) {
     trapped = true;
-    for (u32 i = 0; i < running->count; i++)
+    for (u32 i = 0; i < running->launch.count; i++)
         pthread_kill(blocks[i].thread.id, SIGRTMIN);
 }
 
 static void report_fault(void) {
-    strcpy(running->engine->failure.text, "an illegal memory access was made up");
-    running->engine->failed = true;
+    strcpy(running->failure.text, "an illegal memory access was made up");
+    running->failed = true;
 }
 
 static void provoke(int signal) {
@@ -66,33 +63,23 @@ static void provoke(int signal) {
 // NOLINTEND(bugprone-signal-handler)
 
 static void *run_block(void *argument) {
-    struct worker *worker = &((struct stand_in *)argument)->worker;
+
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGRTMIN);
     sigaddset(&signals, SIGRTMIN + 1);
     pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
-    struct backoff backoff = {0};
-    struct gate_keepers gates;
-    gates_take_over(&gates, &worker->config.schedules);
-    worker_begin(worker);
-    for (enum step step;
-         (step = worker->config.role == ROLE_FUSED ? fused_step(worker) : part_step(worker)) !=
-         STEP_LAST;) {
-        gates_pass_all(&gates);
-        backoff_after(&backoff, step == STEP_BUSY);
-    }
-    gates_pass_all(&gates);
+    cpu_run_worker(((struct stand_in *)argument)->config, NULL);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    worker_end(worker);
+
     ended++;
     return NULL;
 }
 
 static void *help(void *argument) {
-    const struct queue_map *queue_map = running->engine->queue_map;
-    u32 worker = ((struct stand_in *)argument)->worker.config.worker;
-    for (struct backoff backoff = {0}; ended < running->count;)
+    const struct queue_map *queue_map = running->launch.queue_map;
+    u32 worker = ((struct stand_in *)argument)->config->worker;
+    for (struct backoff backoff = {0}; ended < running->launch.count;)
         backoff_after(&backoff, queue_map->serve(queue_map->serve_context, worker));
     return NULL;
 }
@@ -104,7 +91,7 @@ static bool mortal_open(struct backend *backend, struct error *error) {
     signal(SIGRTMIN + 1, stop_block);
     signal(SIGUSR1, provoke);
     signal(SIGUSR2, provoke);
-    return backend->count <= MOST_BLOCKS || fail(error, "too many blocks");
+    return backend->launch.count <= MOST_BLOCKS || fail(error, "too many blocks");
 }
 
 static void *mortal_reserve(struct backend *backend, size_t bytes, struct error *error) {
@@ -132,14 +119,14 @@ static bool mortal_read_clock(struct backend *backend, u64 *now_ns, struct error
 }
 
 static bool mortal_start(struct backend *backend, struct error *error) {
-    void *lines = arena_allocate(&memory, schedules_bytes(backend->configs, backend->count) + 1);
-    schedules_lay_out(backend->configs, backend->count, lines, NULL);
-    for (u32 i = 0; i < backend->count; i++) {
+    void *timed_queues = arena_allocate(
+        &memory, schedules_bytes(backend->launch.configs, backend->launch.count) + 1);
+    schedules_lay_out(backend->launch.configs, backend->launch.count, timed_queues, NULL);
+    for (u32 i = 0; i < backend->launch.count; i++) {
         struct stand_in *block = &blocks[i];
-        block->worker.config = backend->configs[i];
-        block->worker.config.scratch = block->scratch;
+        block->config = &backend->launch.configs[i];
         if (!thread_start(&block->thread, "gw-block", run_block, block, error) ||
-            (config_is_served(backend, &backend->configs[i]) &&
+            (config_is_served(backend, &backend->launch.configs[i]) &&
              !thread_start(&block->helper, "gw-helper", help, block, error)))
             return false;
     }
@@ -147,14 +134,15 @@ static bool mortal_start(struct backend *backend, struct error *error) {
 }
 
 static bool mortal_halt(struct backend *backend, u64 patience_ns) {
-    for (u64 deadline = monotonic_ns() + patience_ns; ended < backend->count; sleep_ns(NS_PER_MS))
+    for (u64 deadline = monotonic_ns() + patience_ns; ended < backend->launch.count;
+         sleep_ns(NS_PER_MS))
         if (!trapped && monotonic_ns() > deadline)
             trap();
     while (report_file && access(report_file, F_OK) != 0)
         sleep_ns(NS_PER_MS);
     if (report_file && faulted)
         report_fault();
-    for (u32 i = 0; i < backend->count; i++)
+    for (u32 i = 0; i < backend->launch.count; i++)
         thread_join(&blocks[i].helper);
     return true;
 }

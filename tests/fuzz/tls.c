@@ -2,7 +2,7 @@
 
 static void fuzz_hello(struct text text) {
     struct tls_hello hello;
-    if (tls_read_hello(text, &hello) == LIKE_SURELY)
+    if (tls_read(text, &hello) == LIKE_SURELY)
         REQUIRE(hello.length ? hello.length <= text.length : hello.wanted > text.length);
     fuzz_stream(text);
 }

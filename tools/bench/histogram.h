@@ -1,7 +1,7 @@
 // Durations in buckets that are never wider than 1/64 of their value.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 enum { HISTOGRAM_STEP_BITS = 6, HISTOGRAM_BUCKETS = 64 << HISTOGRAM_STEP_BITS };
 

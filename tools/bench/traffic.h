@@ -32,7 +32,7 @@ struct traffic {
     u8 *buffers;
     u32 count;
     struct plain_descriptor *descriptors;
-    struct plain_origin *origins; // for a capture
+    struct capture_metadata *origins; // for a capture
     u64 bytes;
     struct generated generated; // cleared for a capture
 };

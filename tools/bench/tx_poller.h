@@ -6,7 +6,7 @@
 
 #include "daemon/base/threads.h"
 #include "daemon/ports/plain/host_end.h"
-#include "kernels/abi/schedule_options.h"
+#include "kernels/abi/schedule.h"
 #include "tools/bench/quantiles.h"
 
 enum { POLLER_FRAMES = 4096, POLLER_TX_SLOTS = 8192 };

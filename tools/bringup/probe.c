@@ -93,7 +93,7 @@ static bool offer(struct probe *probe, u32 side, u32 number, u64 send_time_ns) {
     u8 *buffer = probe->buffers + (size_t)(probe->offered++ % WINDOW) * BUFFER_BYTES;
     u32 length = numbered_frame(buffer, side, number);
     host_end_offer(&probe->end, (struct plain_descriptor){(u64)buffer, length},
-                   &(struct plain_origin){.wire_length = length, .send_time_ns = send_time_ns});
+                   &(struct capture_metadata){.wire_length = length, .send_time_ns = send_time_ns});
     host_end_publish_offers(&probe->end);
     return true;
 }

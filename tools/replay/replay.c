@@ -5,9 +5,10 @@
 #include <unistd.h>
 
 #include "daemon/engine/schedules.h"
+#include "daemon/observe/event_json.h"
+#include "daemon/observe/reader.h"
 #include "daemon/ports/plain/files.h"
 #include "daemon/stats/snapshot.h"
-#include "tools/replay/verdict_line.h"
 
 enum { CHUNK_BYTES = 2048 };
 
@@ -19,7 +20,8 @@ struct replay {
     struct host_end end;
     struct file_source source;
     struct capture_writer writer;
-    struct verdict_printer printer;
+    struct tap_reader events;
+    u64 frames_printed;
     struct output verdicts;
     u64 next_progress_ns; // 0 unless on a terminal
     bool progress_shown;
@@ -37,7 +39,23 @@ static struct destination route_by_source(const void *context, const struct fram
     return (struct destination){.port = request->port};
 }
 
-static bool wire(struct replay *replay, struct error *error) {
+static bool open_events(struct replay *replay, struct error *error) {
+    enum { NOTE_BYTES = 8 << 20 };
+    struct taps_config taps = {.ring_vectors[TAP_REPLAY] = 2 * NOTE_BYTES / VEC16_BYTES,
+                               .note_bytes = NOTE_BYTES};
+    if (!tap_rings_map(&replay->queue_map, &taps, 1, error))
+        return false;
+    replay->events = tap_reader_open(&taps, 1, TAP_REPLAY);
+    return true;
+}
+
+static void print_event(void *context, const struct tap_record *record) {
+    struct replay *replay = context;
+    print_verdict_line(replay->request->spec, &record->noted, ++replay->frames_printed,
+                       replay->verdicts.file);
+}
+
+static bool map_queue(struct replay *replay, struct error *error) {
     const struct replay_request *request = replay->request;
     struct file_source *source = &replay->source;
     size_t buffer_bytes = (size_t)FILE_CHUNKS * CHUNK_BYTES;
@@ -65,8 +83,7 @@ static bool wire(struct replay *replay, struct error *error) {
                                        error))
             return false;
     return queue_map_add_queue(&replay->queue_map, 0, &queue, error) == 0 &&
-           (!request->verdicts ||
-            verdict_printer_create(&replay->printer, request->spec, &replay->queue_map, error));
+           (!request->verdicts || open_events(replay, error));
 }
 
 // The outputs are created last, so that a replay that cannot start leaves earlier ones alone.
@@ -77,7 +94,7 @@ static bool start(struct replay *replay, struct error *error) {
     device.layout.processors = 1; // several would keep the order only within each flow
     if (!capture_open(reader, request->capture, &replay->source.cancel, error) ||
         !capture_begin(reader, error) || !device_choose(device, &replay->device, error) ||
-        !wire(replay, error))
+        !map_queue(replay, error))
         return false;
     replay->engine =
         engine_start(&replay->device, request->spec->program, &replay->queue_map, error);
@@ -117,7 +134,7 @@ static bool take_results(struct replay *replay, struct error *error) {
         if (taken < 0)
             return false;
         if (request->verdicts) {
-            taken += (int)verdict_printer_take(&replay->printer, replay->verdicts.file);
+            taken += (int)tap_read(&replay->events, ~0U, print_event, replay);
             if (!output_check(&replay->verdicts, error))
                 return false;
         }
@@ -151,7 +168,7 @@ int replay_run(const struct replay_request *request) {
     }
     engine_free(replay->engine);
     capture_close(&replay->source.reader);
-    verdict_printer_free(&replay->printer);
+    tap_reader_close(&replay->events);
     queue_map_free(&replay->queue_map);
     free(replay);
     return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);

@@ -72,8 +72,8 @@ struct filter filter_start(struct stage_build *build) {
 void filter_use_flows(struct stage_build *build, struct filter *filter, const struct metric *seen) {
     struct pipeline *pipeline = stage_pipeline(build);
     if (!pipeline->flow_stages)
-        pipeline->turn_begin = build->index;
-    pipeline->turn_end = build->index + 1;
+        pipeline->ordered_begin = build->index;
+    pipeline->ordered_end = build->index + 1;
     pipeline->flow_stages |= 1U << build->index;
     pipeline->enforces |= (u32)build->enforce << build->index;
     builder_program(build->builder)->needs_flows = true;

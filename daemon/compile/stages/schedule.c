@@ -1,7 +1,7 @@
 #include "daemon/compile/stages/schedule.h"
 
 #include "daemon/base/units.h"
-#include "kernels/abi/schedule_options.h"
+#include "kernels/abi/schedule.h"
 
 static const u64 error_bounds[] = {SCHEDULE_ERROR_BOUNDS, 0};
 _Static_assert(COUNT_OF(error_bounds) == SCHEDULE_ERROR_BUCKETS, "one bucket lies beyond them");

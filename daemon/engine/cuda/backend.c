@@ -7,8 +7,8 @@
 #include "daemon/engine/clock.h"
 #include "daemon/engine/schedules.h"
 #include "kernels/abi/gpu_kernels.h"
+#include "kernels/batch/turnstile.h"
 #include "kernels/tx/timer.h"
-#include "kernels/tx/turnstile.h"
 #include "lib/cuda/calls.h"
 
 // Does for one worker what only a CPU can do.
@@ -75,16 +75,18 @@ static bool gpu_read_clock(struct backend *backend, u64 *now_ns, struct error *e
 }
 
 static bool add_schedules(struct backend *backend, struct gpu *gpu, struct error *error) {
-    const struct engine *engine = backend->engine;
-    size_t bytes = schedules_bytes(backend->configs, backend->count);
-    struct clock_link *clock = engine->queue_map->clock;
-    void *lines = bytes ? gpu_reserve(backend, bytes, error) : NULL;
-    if (bytes && !(lines && gpu_write(backend, lines, NULL, bytes, error)))
+    const struct launch *launch = &backend->launch;
+    size_t bytes = schedules_bytes(backend->launch.configs, backend->launch.count);
+    struct clock_link *clock = launch->queue_map->clock;
+    void *timed_queues = bytes ? gpu_reserve(backend, bytes, error) : NULL;
+    if (bytes && !(timed_queues && gpu_write(backend, timed_queues, NULL, bytes, error)))
         return false;
-    gpu->has_timer = schedules_lay_out(backend->configs, backend->count, lines, clock);
+    gpu->has_timer =
+        schedules_lay_out(backend->launch.configs, backend->launch.count, timed_queues, clock);
     if (gpu->has_timer &&
-        (backend->count + (engine->watchdog != NULL) >= engine->device->places ||
-         schedules_deadline_ring_count(backend->configs, backend->count) > TIMER_MOST_RINGS))
+        (backend->launch.count + (launch->watchdog != NULL) >= launch->device->places ||
+         schedules_deadline_ring_count(backend->launch.configs, backend->launch.count) >
+             TIMER_MOST_RINGS))
         return fail(error, "the GPU has no room for the timer of so many queues; lower 'queues'");
     return !gpu->has_timer || clock_sync_start(&gpu->clock, clock, error);
 }
@@ -102,40 +104,42 @@ static bool receives_in_gpu_memory(const struct worker_config *config) {
 
 static bool add_turnstile(struct backend *backend, struct error *error) {
     struct turnstile *turnstile = gpu_reserve(backend, sizeof *turnstile, error);
-    for (u32 i = 0; i < backend->count; i++)
-        backend->configs[i].turnstile =
-            receives_in_gpu_memory(&backend->configs[i]) ? NULL : turnstile;
+    for (u32 i = 0; i < backend->launch.count; i++)
+        backend->launch.configs[i].turnstile =
+            receives_in_gpu_memory(&backend->launch.configs[i]) ? NULL : turnstile;
     return turnstile && gpu_write(backend, turnstile, NULL, sizeof *turnstile, error);
 }
 
 // The watchdog's plan, if there is one, follows the workers'.
 static bool upload_configs(struct backend *backend, struct gpu *gpu, struct error *error) {
     size_t space_bytes = round_up(WORKER_SPACE_BYTES, 256);
-    u8 *space = gpu_reserve(backend, 2 * space_bytes * backend->count, error);
+    u8 *space = gpu_reserve(backend, 2 * space_bytes * backend->launch.count, error);
     gpu->configs =
-        space ? gpu_reserve(backend, (backend->count + 1) * sizeof *gpu->configs, error) : NULL;
+        space ? gpu_reserve(backend, (backend->launch.count + 1) * sizeof *gpu->configs, error)
+              : NULL;
     if (!gpu->configs)
         return false;
-    for (u32 i = 0; i < backend->count; i++, space += 2 * space_bytes) {
-        backend->configs[i].scratch = space;
-        backend->configs[i].spill = space + space_bytes;
+    for (u32 i = 0; i < backend->launch.count; i++, space += 2 * space_bytes) {
+        backend->launch.configs[i].scratch = space;
+        backend->launch.configs[i].spill = space + space_bytes;
     }
-    struct worker_config watchdog = backend->configs[0];
+    struct worker_config watchdog = backend->launch.configs[0];
     watchdog.role = ROLE_WATCHDOG;
-    watchdog.link = backend->engine->watchdog;
-    return gpu_write(backend, gpu->configs, backend->configs, backend->count * sizeof *gpu->configs,
-                     error) &&
-           gpu_write(backend, gpu->configs + backend->count, &watchdog, sizeof watchdog, error);
+    watchdog.link = backend->launch.watchdog;
+    return gpu_write(backend, gpu->configs, backend->launch.configs,
+                     backend->launch.count * sizeof *gpu->configs, error) &&
+           gpu_write(backend, gpu->configs + backend->launch.count, &watchdog, sizeof watchdog,
+                     error);
 }
 
 // A worker takes all the shared memory that a block can have: what its state leaves stages frames.
-static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu,
+static bool reserve_shared_memory(const struct launch *launch, struct gpu *gpu,
                                   struct error *error) {
     enum { LEAST_STAGING_BYTES = 8 * 1024 };
     int most;
     struct cudaFuncAttributes kernel;
     if (!cuda_ok(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                                        (int)engine->device->number),
+                                        (int)launch->device->number),
                  "query the GPU", error) ||
         !cuda_ok(cudaFuncGetAttributes(&kernel, gpu->kernel), "load the kernel", error))
         return false;
@@ -149,35 +153,35 @@ static bool reserve_shared_memory(const struct engine *engine, struct gpu *gpu,
 }
 
 // CUDA's error does not tell the watchdog's trap from a worker's fault.
-static bool was_ended_on_purpose(const struct engine *engine) {
-    return engine->watchdog && sys_load(&engine->watchdog->state) == WORKER_TRAPPED;
+static bool was_ended_on_purpose(const struct launch *launch) {
+    return launch->watchdog && sys_load(&launch->watchdog->state) == WORKER_TRAPPED;
 }
 
 // Has a thread of its own, which sleeps until the kernel ends and so learns of a fault at once.
 // Under a profiler or sanitizer even the launch may not return before then.
 static void *launch_and_wait(void *argument) {
-    const struct backend *backend = argument;
-    struct engine *engine = backend->engine;
+    struct backend *backend = argument;
+    const struct launch *launch = &backend->launch;
     struct gpu *gpu = backend->state;
-    struct error *error = &engine->failure;
+    struct error *error = &backend->failure;
     void *arguments[] = {(void *)&gpu->configs, &gpu->shared_bytes};
-    dim3 grid = {backend->count + (engine->watchdog != NULL) + gpu->has_timer, 1, 1};
+    dim3 grid = {backend->launch.count + (launch->watchdog != NULL) + gpu->has_timer, 1, 1};
     dim3 block = {WORKER_THREADS, 1, 1};
-    bool sound = cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) &&
+    bool sound = cuda_ok(cudaSetDevice((int)launch->device->number), "open the GPU", error) &&
                  cuda_ok(cudaStreamCreateWithFlags(&gpu->launch, cudaStreamNonBlocking),
                          "create a CUDA stream", error) &&
                  cuda_ok(cudaLaunchKernel(gpu->kernel, grid, block, arguments, gpu->shared_bytes,
                                           gpu->launch),
                          "launch the kernel", error) &&
                  cuda_ok(cudaStreamSynchronize(gpu->launch), "keep the kernel running", error);
-    engine->failed = !sound && !was_ended_on_purpose(engine);
+    backend->failed = !sound && !was_ended_on_purpose(launch);
     gpu->kernel_ended = true;
     return NULL;
 }
 
 static void *help(void *argument) {
     const struct helper *helper = argument;
-    const struct queue_map *queue_map = helper->backend->engine->queue_map;
+    const struct queue_map *queue_map = helper->backend->launch.queue_map;
     const struct gpu *gpu = helper->backend->state;
     for (struct backoff backoff = {0}; !gpu->kernel_ended;)
         backoff_after(&backoff, queue_map->serve(queue_map->serve_context, helper->worker));
@@ -185,15 +189,15 @@ static void *help(void *argument) {
 }
 
 static bool gpu_open(struct backend *backend, struct error *error) {
-    const struct engine *engine = backend->engine;
-    const struct queue_map *queue_map = engine->queue_map;
+    const struct launch *launch = &backend->launch;
+    const struct queue_map *queue_map = launch->queue_map;
     struct gpu *gpu = backend->state = allocate(1, sizeof *gpu);
-    gpu->kernel = gpu_worker_kernel(engine->device->layout.kind != LAYOUT_FUSED);
-    gpu->helpers = allocate(backend->count, sizeof *gpu->helpers);
-    if (!cuda_ok(cudaSetDevice((int)engine->device->number), "open the GPU", error) ||
+    gpu->kernel = gpu_worker_kernel(launch->device->layout.kind != LAYOUT_FUSED);
+    gpu->helpers = allocate(backend->launch.count, sizeof *gpu->helpers);
+    if (!cuda_ok(cudaSetDevice((int)launch->device->number), "open the GPU", error) ||
         !cuda_ok(cudaStreamCreateWithFlags(&gpu->copies, cudaStreamNonBlocking),
                  "create a CUDA stream", error) ||
-        !gpu_share(backend, engine->supervision, error))
+        !gpu_share(backend, launch->supervision, error))
         return false;
     const struct region *shared = queue_map->shared.data;
     for (size_t i = 0; i < VECTOR_COUNT(&queue_map->shared, struct region); i++)
@@ -206,13 +210,14 @@ static bool gpu_start(struct backend *backend, struct error *error) {
     struct gpu *gpu = backend->state;
     if (!add_schedules(backend, gpu, error) || !add_turnstile(backend, error) ||
         !upload_configs(backend, gpu, error) ||
-        !reserve_shared_memory(backend->engine, gpu, error) ||
+        !reserve_shared_memory(&backend->launch, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
         !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, backend, error))
         return false;
-    for (u32 i = 0; i < backend->count; i++) {
-        gpu->helpers[i] = (struct helper){.backend = backend, .worker = backend->configs[i].worker};
-        if (config_is_served(backend, &backend->configs[i]) &&
+    for (u32 i = 0; i < backend->launch.count; i++) {
+        gpu->helpers[i] =
+            (struct helper){.backend = backend, .worker = backend->launch.configs[i].worker};
+        if (config_is_served(backend, &backend->launch.configs[i]) &&
             !thread_start(&gpu->helpers[i].thread, "gw-helper", help, &gpu->helpers[i], error))
             return false;
     }
@@ -223,7 +228,7 @@ static bool gpu_start(struct backend *backend, struct error *error) {
 static bool gpu_halt(struct backend *backend, u64 patience_ns) {
     enum { REPORT_S = 5 };
     struct gpu *gpu = backend->state;
-    struct worker_link *watchdog = gpu->launcher.running ? backend->engine->watchdog : NULL;
+    struct worker_link *watchdog = gpu->launcher.running ? backend->launch.watchdog : NULL;
     u64 deadline = monotonic_ns() + patience_ns;
     clock_sync_stop(&gpu->clock);
     while (watchdog && !gpu->kernel_ended && !backend_has_ended(backend) &&
@@ -236,7 +241,7 @@ static bool gpu_halt(struct backend *backend, u64 patience_ns) {
             return false;
     if (!watchdog)
         thread_join(&gpu->launcher);
-    for (u32 i = 0; i < backend->count; i++)
+    for (u32 i = 0; i < backend->launch.count; i++)
         thread_join(&gpu->helpers[i].thread);
     return true;
 }

@@ -33,9 +33,9 @@ bool host_end_create(struct host_end *end, struct queue *queue, struct plain_sha
                      struct queue_map *queue_map, struct error *error) {
     enum { PIECES = 12 };
     size_t descriptor_bytes = sizeof(struct plain_descriptor);
-    size_t origin_bytes = shape.origins ? shape.rx_slots * sizeof(struct plain_origin) : 0;
+    size_t origin_bytes = shape.origins ? shape.rx_slots * sizeof(struct capture_metadata) : 0;
     size_t sent_origin_bytes =
-        shape.sent_origins ? shape.tx_slots * sizeof(struct plain_origin) : 0;
+        shape.sent_origins ? shape.tx_slots * sizeof(struct capture_metadata) : 0;
     u8 *space = queue_map_map(queue_map,
                               (shape.rx_slots + shape.tx_slots) * descriptor_bytes +
                                   shape.free_slots * sizeof(u64) + origin_bytes +
@@ -54,8 +54,8 @@ bool host_end_create(struct host_end *end, struct queue *queue, struct plain_sha
     done.consumer = carve_index(&space, shape.first_index);
     *queue = (struct queue){.format = QUEUE_PLAIN, .can_wait = true};
     queue->plain = (struct plain_queue){.rings = {end->rx, end->tx, done, end->free},
-                                        .origins = end->origins,
-                                        .sent_origins = end->sent_origins};
+                                        .rx_metadata = end->origins,
+                                        .tx_metadata = end->sent_origins};
     return true;
 }
 

@@ -14,7 +14,7 @@ struct plain_shape {
 
 struct host_end {
     struct ring rx, tx, free;
-    struct plain_origin *origins, *sent_origins;
+    struct capture_metadata *origins, *sent_origins;
 };
 
 // Maps the rings, and makes `queue` the worker's end, without its buffer range.
@@ -23,7 +23,7 @@ bool host_end_create(struct host_end *end, struct queue *queue, struct plain_sha
 
 // Fills the next slot of `rx`, which must have room. `origin` matters only if the queue has them.
 static inline void host_end_offer(struct host_end *end, struct plain_descriptor descriptor,
-                                  const struct plain_origin *origin) {
+                                  const struct capture_metadata *origin) {
     *RING_SLOT(&end->rx, struct plain_descriptor, 0) = descriptor;
     if (end->origins)
         end->origins[end->rx.next & end->rx.mask] = *origin;

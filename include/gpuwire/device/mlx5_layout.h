@@ -2,7 +2,7 @@
 // that the NIC sees is big-endian.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 enum mlx5_cqe_opcode {
     CQE_SENT = 0,

@@ -2,9 +2,9 @@
 // the doorbell record.
 #pragma once
 
+#include "gpuwire/device/descriptors.h"
 #include "gpuwire/device/mlx5_clock.h"
 #include "gpuwire/device/mlx5_completions.h"
-#include "kernels/net/packet.h"
 
 DEVICE void mlx5_post_receives(const struct mlx5_receiver *rx) {
     u32 posted = rx->reposted + rx->cq.mask + 1;
@@ -13,11 +13,11 @@ DEVICE void mlx5_post_receives(const struct mlx5_receiver *rx) {
 
 // Returns how many packets wait. A frame too long for its buffer counts as one, so that it is
 // dropped by name; any other error ends the queue.
-DEVICE u32 mlx5_poll_arrivals(struct mlx5_receiver *rx, struct tile tile) {
+DEVICE u32 mlx5_poll_arrivals(struct mlx5_receiver *rx, struct tile tile, u32 most) {
     u32 known = rx->waiting;
     if (rx->error_next)
         return known;
-    u32 limit = min_u32(BATCH_SIZE, rx->cq.mask + 1);
+    u32 limit = min_u32(most, rx->cq.mask + 1);
     u32 waiting = cq_find_other(&rx->cq, CQE_RECEIVED, known, limit, tile);
     tile_sync(tile);
     if (!tile_is_leader(tile))
@@ -34,18 +34,19 @@ DEVICE u32 mlx5_poll_arrivals(struct mlx5_receiver *rx, struct tile tile) {
     return rx->waiting = waiting;
 }
 
-DEVICE void mlx5_receive(const struct mlx5_queue *queue, u32 i, struct packet *packet, u64 now) {
+DEVICE struct rx_descriptor mlx5_receive(const struct mlx5_queue *queue, u32 i, u64 now) {
     const struct mlx5_receiver *rx = &queue->rx;
     u32 length = big_endian_32(sys_load(&cq_entry(&rx->cq, i)->byte_count));
     struct cqe_tail tail = cq_read(&rx->cq, i);
     u64 buffer = rx->buffers + ((u64)((rx->taken + i) & rx->cq.mask) << rx->buffer_shift);
-    if (tail.opcode == CQE_RECEIVED) {
-        packet_arrive(packet, buffer, length, queue->port,
-                      mlx5_stamp_to_ns(queue, big_endian_64(tail.time_or_error)));
-    } else {
-        packet_arrive(packet, buffer, 0, queue->port, now);
-        packet_drop(packet, REASON_TOO_BIG);
-    }
+    bool whole = tail.opcode == CQE_RECEIVED;
+    struct rx_descriptor frame = {
+        .buffer = buffer,
+        .length = whole ? length : 0,
+        .port = queue->port,
+        .time_ns = whole ? mlx5_stamp_to_ns(queue, big_endian_64(tail.time_or_error)) : now,
+        .too_long = !whole};
+    return frame;
 }
 
 DEVICE void mlx5_release(const struct mlx5_receiver *rx, u64 buffer) {

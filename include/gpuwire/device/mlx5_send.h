@@ -1,10 +1,9 @@
 // A send queue. Each thread writes the WQE of its own packet, and one doorbell serves the batch.
 #pragma once
 
+#include "gpuwire/device/descriptors.h"
 #include "gpuwire/device/mlx5_clock.h"
 #include "gpuwire/device/mlx5_completions.h"
-#include "kernels/abi/port_states.h"
-#include "kernels/net/packet.h"
 
 // A CQE completes every WQE before it too, so only a few ask for one.
 enum { PACKETS_PER_COMPLETION = 64 };
@@ -66,29 +65,30 @@ DEVICE u64 bytes_as_word(const u8 *bytes, u32 count) {
 }
 
 // The Ethernet segment asks for no checksum: a forwarded frame leaves as the stages left it.
-DEVICE void mlx5_send(const struct mlx5_queue *queue, u32 i, u32 count, const struct packet *packet,
-                      u64 buffer) {
+DEVICE void mlx5_send(const struct mlx5_queue *queue, u32 i, u32 count,
+                      struct tx_descriptor frame) {
     const struct mlx5_sender *tx = &queue->tx;
     u32 block = mlx5_send_block(tx, i);
     u32 inlined = tx->inlines ? WQE_INLINE_BYTES : 0;
     bool signalled = i + 1 == count || (i + 1) % PACKETS_PER_COMPLETION == 0;
-    tx->buffers[mlx5_send_slot(tx, i)] = buffer;
+    tx->buffers[mlx5_send_slot(tx, i)] = frame.buffer;
     if (tx->blocks_shift)
-        mlx5_write_wait(queue, block - 1, packet->send_time_ns);
+        mlx5_write_wait(queue, block - 1, frame.send_time_ns);
 
     wqe_store(tx, block, 0, mlx5_send_heading(tx, block),
               signalled ? (u64)WQE_SIGNALLED << 8 * (WQE_FLAGS_BYTE - 8) : 0);
     if (inlined) {
-        const u8 *frame = packet->data;
+
         wqe_store(tx, block, 1, 0,
-                  (bytes_as_word(frame, 2) << 16 | inlined << 8)
+                  (bytes_as_word(frame.headers, 2) << 16 | inlined << 8)
                       << 8 * (WQE_INLINE_LENGTH_BYTE - 8));
-        wqe_store(tx, block, 2, bytes_as_word(frame + 2, 8), bytes_as_word(frame + 10, 8));
+        wqe_store(tx, block, 2, bytes_as_word(frame.headers + 2, 8),
+                  bytes_as_word(frame.headers + 10, 8));
     } else {
         wqe_store(tx, block, 1, 0, 0);
     }
-    wqe_store(tx, block, inlined ? 3 : 2, big_endian_pair(packet->length - inlined, tx->lkey),
-              big_endian_64(buffer + inlined));
+    wqe_store(tx, block, inlined ? 3 : 2, big_endian_pair(frame.length - inlined, tx->lkey),
+              big_endian_64(frame.buffer + inlined));
 }
 
 // The packets that have completed once the NIC has finished `blocks`, counted modulo 2^16.

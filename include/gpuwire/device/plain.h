@@ -5,8 +5,8 @@
 // packets in one order.
 #pragma once
 
+#include "gpuwire/device/descriptors.h"
 #include "gpuwire/device/ring.h"
-#include "kernels/net/packet.h"
 
 struct __attribute__((aligned(16))) plain_descriptor {
     u64 buffer;
@@ -14,46 +14,25 @@ struct __attribute__((aligned(16))) plain_descriptor {
     u32 port;
 };
 
-// What a capture knows beyond the descriptor. Kept apart so that other sources need not send it
-// across PCIe.
-struct plain_origin {
-    u64 time_ns;
-    u32 wire_length;
-    struct link link;
-    u64 send_time_ns;
-    u64 steady_ns;
-};
-
 struct plain_queue {
     struct ring_set rings;
-    struct plain_origin *origins;      // one for each slot of `rx`, or NULL
-    struct plain_origin *sent_origins; // the same for `tx`
+    // Optional arrays of the caller's own records, with one for each slot of `rx` and of `tx`. They
+    // lie apart from the descriptors so that a queue without them sends less across PCIe.
+    void *rx_metadata, *tx_metadata;
 };
 
-DEVICE void plain_receive(const struct plain_queue *queue, u32 i, struct packet *packet, u64 now) {
-    const struct ring *rx = &queue->rings.rx;
-    struct vec16 slot = sys_load_vec16(RING_SLOT(rx, struct plain_descriptor, i));
-    packet_arrive(packet, slot.low, (u32)slot.high, slot.high >> 32, now);
-    if (queue->origins) {
-        struct plain_origin origin = queue->origins[(rx->next + i) & rx->mask];
-        packet->time_ns = origin.time_ns;
-        packet->steady_ns = origin.steady_ns;
-        packet->wire_length = origin.wire_length;
-        packet->link = origin.link;
-        packet->send_time_ns = origin.send_time_ns;
-    }
+DEVICE struct rx_descriptor plain_receive(const struct plain_queue *queue, u32 i, u64 now) {
+    struct vec16 slot = sys_load_vec16(RING_SLOT(&queue->rings.rx, struct plain_descriptor, i));
+    struct rx_descriptor frame = {.buffer = slot.low,
+                                  .length = (u32)slot.high,
+                                  .port = (u32)(slot.high >> 32),
+                                  .time_ns = now};
+    return frame;
 }
 
-DEVICE void plain_send(const struct plain_queue *queue, u32 i, const struct packet *packet,
-                       u64 buffer) {
-    struct vec16 slot = {buffer, (u64)packet->egress << 32 | packet->length};
-    const struct ring *tx = &queue->rings.tx;
-    sys_store_vec16(RING_SLOT(tx, struct plain_descriptor, i), slot);
-    if (queue->sent_origins) {
-        struct plain_origin origin = {packet->time_ns, packet->wire_length, packet->link,
-                                      packet->send_time_ns, packet->steady_ns};
-        queue->sent_origins[(tx->next + i) & tx->mask] = origin;
-    }
+DEVICE void plain_send(const struct plain_queue *queue, u32 i, struct tx_descriptor frame) {
+    struct vec16 slot = {.low = frame.buffer, .high = (u64)frame.port << 32 | frame.length};
+    sys_store_vec16(RING_SLOT(&queue->rings.tx, struct plain_descriptor, i), slot);
 }
 
 DEVICE u64 plain_sent_buffer(const struct plain_queue *queue, u32 i) {

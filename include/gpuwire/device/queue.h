@@ -9,7 +9,6 @@
 #include "gpuwire/device/mlx5_send.h"
 #include "gpuwire/device/plain.h"
 #include "gpuwire/device/xdp.h"
-#include "kernels/abi/port_states.h"
 
 enum queue_format { QUEUE_PLAIN, QUEUE_XDP, QUEUE_MLX5 };
 
@@ -32,7 +31,8 @@ struct queue {
     u32 can_wait;    // a source that loses nothing by waiting, so a full egress holds it back
     u32 least_frame; // 0 if it takes any link type; or else only Ethernet frames this long
     u8 port;
-    bool link_down, holds_back;     // see struct port_state
+    bool link_down;                 // so frames for it are dropped
+    bool holds_back;                // sources that can wait do so, as if its send ring were full
     bool stalled;                   // a ConnectX's has timed out
     u64 buffers_begin, buffers_end; // those that it receives into
     struct dma_range dma;
@@ -83,20 +83,21 @@ DEVICE u32 queue_room_for_waiting_source(const struct queue *queue, u32 reclaimi
 // A queue's polls do not depend on each other, so different tiles make them at the same time.
 enum queue_poll { POLL_ARRIVALS, POLL_COMPLETIONS, POLL_RELEASES, POLL_COUNT };
 
-DEVICE void queue_poll_mlx5(struct queue *queue, u32 poll, struct tile tile) {
+DEVICE void queue_poll_mlx5(struct queue *queue, u32 poll, struct tile tile, u32 most) {
     if (poll == POLL_RELEASES) {
         mlx5_repost(&queue->mlx5.rx, tile);
         return;
     }
-    u32 found = poll == POLL_ARRIVALS ? mlx5_poll_arrivals(&queue->mlx5.rx, tile)
+    u32 found = poll == POLL_ARRIVALS ? mlx5_poll_arrivals(&queue->mlx5.rx, tile, most)
                                       : mlx5_poll_completions(&queue->mlx5.tx, tile);
     if (tile_is_leader(tile))
         *(poll == POLL_ARRIVALS ? &queue->arrived : &queue->completed) = found;
 }
 
-DEVICE void queue_poll(struct queue *queue, u32 poll, struct tile tile) {
+// It need not look for more than `most` arrivals.
+DEVICE void queue_poll(struct queue *queue, u32 poll, struct tile tile, u32 most) {
     if (queue_is_mlx5(queue))
-        queue_poll_mlx5(queue, poll, tile);
+        queue_poll_mlx5(queue, poll, tile, most);
     else if (tile_is_leader(tile) && poll == POLL_ARRIVALS)
         queue->arrived = ring_filled(&queue->rings.rx);
     else if (tile_is_leader(tile) && poll == POLL_COMPLETIONS)
@@ -119,41 +120,37 @@ DEVICE void queue_attend(struct queue *queue, u64 now_ns) {
         mlx5_recover_sender(&mlx5->tx, &mlx5->link->send);
 }
 
-DEVICE void queue_receive(const struct queue *queue, u32 i, struct packet *packet, u64 now) {
+DEVICE struct rx_descriptor queue_receive(const struct queue *queue, u32 i, u64 now) {
     if (queue_is_mlx5(queue))
-        mlx5_receive(&queue->mlx5, i, packet, now);
-    else if (queue->format == QUEUE_XDP)
-        xdp_receive(&queue->xdp, i, packet, now);
-    else
-        plain_receive(&queue->plain, i, packet, now);
+        return mlx5_receive(&queue->mlx5, i, now);
+    return queue->format == QUEUE_XDP ? xdp_receive(&queue->xdp, i, now)
+                                      : plain_receive(&queue->plain, i, now);
 }
 
-DEVICE bool queue_cannot_reach(const struct queue *queue, const struct packet *packet) {
-    const struct dma_range *dma = &queue->dma;
-    return dma->copies && (packet->buffer < dma->begin || packet->buffer >= dma->end);
+DEVICE bool queue_cannot_reach(const struct queue *queue, u64 buffer) {
+    return queue->dma.copies && (buffer < queue->dma.begin || buffer >= queue->dma.end);
 }
 
 // A ConnectX's receive buffers are posted in order, so one that a stalled queue held would stop
 // them all. That queue has only its first slot in use, so the copy may run on into the next ones.
-DEVICE bool queue_must_copy(const struct queue *queue, const struct packet *packet) {
-    return queue->stalled || queue_cannot_reach(queue, packet);
+DEVICE bool queue_must_copy(const struct queue *queue, u64 buffer) {
+    return queue->stalled || queue_cannot_reach(queue, buffer);
 }
 
 DEVICE u64 queue_bounce_slot(const struct queue *queue, u32 i) {
-    u32 slot = queue_is_mlx5(queue) ? mlx5_send_slot(&queue->mlx5.tx, i)
-                                    : (queue->rings.tx.next + i) & queue->rings.tx.mask;
+    u32 slot =
+        queue_is_mlx5(queue) ? mlx5_send_slot(&queue->mlx5.tx, i) : RING_INDEX(&queue->rings.tx, i);
     return queue->dma.bounce + (u64)slot * queue->dma.slot_bytes;
 }
 
-// Sends the i-th of this step's `count` packets, with its frame from `buffer`.
-DEVICE void queue_send(const struct queue *queue, u32 i, u32 count, const struct packet *packet,
-                       u64 buffer) {
+// Sends the i-th of this step's `count` frames.
+DEVICE void queue_send(const struct queue *queue, u32 i, u32 count, struct tx_descriptor frame) {
     if (queue_is_mlx5(queue))
-        mlx5_send(&queue->mlx5, i, count, packet, buffer);
+        mlx5_send(&queue->mlx5, i, count, frame);
     else if (queue->format == QUEUE_XDP)
-        xdp_send(&queue->xdp, i, packet, buffer);
+        xdp_send(&queue->xdp, i, frame);
     else
-        plain_send(&queue->plain, i, packet, buffer);
+        plain_send(&queue->plain, i, frame);
 }
 
 DEVICE u64 queue_sent_buffer(const struct queue *queue, u32 i) {

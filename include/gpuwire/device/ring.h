@@ -1,7 +1,7 @@
 // One end of a single-producer, single-consumer ring whose 32-bit indices run freely and wrap.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 struct ring {
     u32 *producer, *consumer;
@@ -11,8 +11,8 @@ struct ring {
     u32 published; // the last value of `next` that the other end was told
 };
 
-#define RING_SLOT(ring, type, ahead) \
-    ((type *)(ring)->slots + (((ring)->next + (ahead)) & (ring)->mask))
+#define RING_INDEX(ring, ahead) (((ring)->next + (ahead)) & (ring)->mask)
+#define RING_SLOT(ring, type, ahead) ((type *)(ring)->slots + RING_INDEX(ring, ahead))
 
 DEVICE void ring_resume(struct ring *ring, const u32 *own_index) {
     ring->next = ring->published = sys_acquire(own_index);

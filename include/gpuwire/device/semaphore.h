@@ -14,7 +14,7 @@
 // ends.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 enum { SEMAPHORE_SLOTS = 4 };
 

@@ -1,8 +1,8 @@
 // The rings of an AF_XDP socket, as Linux maps them. They hold offsets into the UMEM.
 #pragma once
 
+#include "gpuwire/device/descriptors.h"
 #include "gpuwire/device/ring.h"
-#include "kernels/net/packet.h"
 
 // A descriptor is one vec16: the offset, then the length with 32 bits of options above it.
 struct xdp_queue {
@@ -11,14 +11,17 @@ struct xdp_queue {
     u32 port;
 };
 
-DEVICE void xdp_receive(const struct xdp_queue *queue, u32 i, struct packet *packet, u64 now) {
+DEVICE struct rx_descriptor xdp_receive(const struct xdp_queue *queue, u32 i, u64 now) {
     struct vec16 slot = sys_load_vec16(RING_SLOT(&queue->rings.rx, struct vec16, i));
-    packet_arrive(packet, queue->umem + slot.low, (u32)slot.high, queue->port, now);
+    struct rx_descriptor frame = {.buffer = queue->umem + slot.low,
+                                  .length = (u32)slot.high,
+                                  .port = queue->port,
+                                  .time_ns = now};
+    return frame;
 }
 
-DEVICE void xdp_send(const struct xdp_queue *queue, u32 i, const struct packet *packet,
-                     u64 buffer) {
-    struct vec16 slot = {buffer - queue->umem, packet->length};
+DEVICE void xdp_send(const struct xdp_queue *queue, u32 i, struct tx_descriptor frame) {
+    struct vec16 slot = {.low = frame.buffer - queue->umem, .high = frame.length};
     sys_store_vec16(RING_SLOT(&queue->rings.tx, struct vec16, i), slot);
 }
 

@@ -2,7 +2,7 @@
 // request or in the program.
 #pragma once
 
-#include "kernels/net/reset.h"
+#include "kernels/net/build.h"
 #include "kernels/stages/respond/cookie.h"
 #include "kernels/stages/respond/tables.h"
 

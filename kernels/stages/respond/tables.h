@@ -1,10 +1,9 @@
 // What a `respond` stage answers for and with, and what it asks the sender to build.
 #pragma once
 
+#include "kernels/net/ethernet.h"
 #include "kernels/net/match.h"
 #include "kernels/search/patterns.h"
-#include "kernels/stages/acl.h"
-#include "kernels/stages/forward.h"
 
 enum {
     TYPE_ARP = 0x0806,

@@ -6,9 +6,9 @@
 #include "kernels/stages/stream/pick_up.h"
 
 // Judges a message that will never be whole.
-DEVICE void stream_judge_rest(struct reading *reading, u32 sighting) {
-    if (reading->stream->mode == STREAM_MESSAGES)
-        reading_judge_part(reading, reading_run(reading, reading->stream->next), sighting);
+DEVICE void stream_judge_rest(struct stream_reader *reader, u32 sighting) {
+    if (reader->stream->mode == STREAM_MESSAGES)
+        reader_judge_part(reader, reader_run(reader, reader->stream->next), sighting);
 }
 
 // Receivers differ on whether an urgent byte is part of the stream.
@@ -16,89 +16,88 @@ DEVICE bool packet_is_urgent(const struct packet *packet) {
     return packet->headers.tcp_flags & TCP_URG && frame_u16(packet->data, packet->headers.l4 + 18);
 }
 
-DEVICE_CALL void stream_take_followed(struct reading *reading, struct segment segment) {
-    struct stream *stream = reading->stream;
-    const struct packet *packet = reading->call.packet;
-    const struct flow *flow = reading->call.flow;
+DEVICE_CALL void stream_take_followed(struct stream_reader *reader, struct segment segment) {
+    struct stream *stream = reader->stream;
+    const struct packet *packet = reader->call.packet;
+    const struct flow *flow = reader->call.flow;
     if (packet_is_urgent(packet) && !stream->tunnel)
-        reading_undecided(reading, stream->kind, CAUSE_AMBIGUOUS, true);
+        reader_undecided(reader, stream->kind, CAUSE_AMBIGUOUS, true);
     if (stream->steps_left && stream->next - segment_end(segment) < SKIP_STEP_BYTES) {
         stream_skip_step(stream);
-        stream_sort_forks(reading);
+        stream_sort_forks(reader);
     }
     u32 before = stream->next;
-    if (segment.text.length && !segment_is_probe(stream, segment) && !reading_dropped(reading))
-        stream_take_new(reading, segment);
+    if (segment.text.length && !segment_is_probe(stream, segment) && !reader_dropped(reader))
+        stream_take_new(reader, segment);
     if (flow->has_backlog)
-        stream_read_backlog(reading);
+        stream_read_backlog(reader);
     stream->unsure &= stream->next == before;
-    if (stream->has_unheld && stream_is_followed(stream) && stream_awaits_unheld(reading))
-        stream_give_up(reading, stream_at_hand(reading, segment), CAUSE_GAP, true);
+    if (stream->has_unbuffered && stream_is_followed(stream) && stream_awaits_unbuffered(reader))
+        stream_give_up(reader, stream_at_hand(reader, segment), CAUSE_GAP, true);
     if (stream->unsure && stream_is_followed(stream) && segment.text.length &&
-        !reading_dropped(reading))
-        stream_take_in_doubt(reading, segment);
+        !reader_dropped(reader))
+        stream_take_in_doubt(reader, segment);
     if (!stream_is_followed(stream))
         return;
     if (packet->headers.end > packet->length &&
         seq_before(stream->next, packet_data_end_seq(packet))) {
-        stream_judge_rest(reading, SEEN_FIRST);
+        stream_judge_rest(reader, SEEN_FIRST);
         stream_lose_place(stream, true);
     } else if (flow->has_fin && stream->pending && stream_awaited(stream) == flow->fin) {
-        stream_judge_rest(reading, SEEN_UNFINISHED);
+        stream_judge_rest(reader, SEEN_UNFINISHED);
     }
 }
 
 // Whether the payload is of a kind that none of the pipeline's filters is for.
 DEVICE bool stream_is_other(const struct pipeline *pipeline, const struct stream *stream) {
-    if (stream->excused || !pipeline->drops_other)
+    if (stream->exempt || !pipeline->drops_other)
         return false;
     return stream->kind ? filters_that_find_other(pipeline, stream->kind) != 0
                         : stream->mode == STREAM_OPAQUE;
 }
 
 // Opens the leases that the flow cannot do without, and gives up if any has been taken.
-DEVICE void stream_open_buffers(struct reading *reading, struct segment segment) {
-    struct flow *flow = reading->call.flow;
-    bool never_had = flow->held.extent && !flow->held.lease.word;
+DEVICE void stream_open_buffers(struct stream_reader *reader, struct segment segment) {
+    struct flow *flow = reader->call.flow;
+    bool never_had = flow->reasm.extent && !flow->reasm.ref.word;
     bool needed =
-        reading->stream->holds_start ||
-        (stream_is_followed(reading->stream) && held_reaches(&flow->held, reading->stream->next));
-    bool sound = !needed || held_open(&reading->lessee, &flow->held);
+        reader->stream->holds_start ||
+        (stream_is_followed(reader->stream) && reasm_reaches(&flow->reasm, reader->stream->next));
+    bool sound = !needed || reasm_open(&reader->user, &flow->reasm);
     if (flow->has_backlog)
         sound &=
-            lease_open(&reading->lessee, &stage_flow_extension(&reading->call)->backlog.directory);
+            buffer_lock(&reader->user, &stage_flow_extension(&reader->call)->backlog.directory);
     if (sound && !flow->was_evicted)
         return;
     enum undecided_cause cause =
-        never_had ? CAUSE_NOT_RESTORED : cause_of_lost_buffer(&reading->call);
-    reading->stream->holds_start = false;
-    stream_give_up(reading, segment.text, flow->was_evicted ? CAUSE_FLOW_EVICTED : cause, true);
+        never_had ? CAUSE_NOT_RESTORED : cause_of_lost_buffer(&reader->call);
+    reader->stream->holds_start = false;
+    stream_give_up(reader, segment.text, flow->was_evicted ? CAUSE_FLOW_EVICTED : cause, true);
 }
 
-DEVICE void stream_take(struct reading *reading, struct segment segment) {
-    struct stream *stream = reading->stream;
-    const struct flow *flow = reading->call.flow;
+DEVICE void stream_take(struct stream_reader *reader, struct segment segment) {
+    struct stream *stream = reader->stream;
+    const struct flow *flow = reader->call.flow;
     if (flow_is_in_mid_message(flow) || flow->was_evicted)
-        stream_open_buffers(reading, segment);
+        stream_open_buffers(reader, segment);
     if (segment_repeats_message(stream, segment)) {
-        stream_take_repeat(reading, segment);
+        stream_take_repeat(reader, segment);
     } else if (segment_precedes_origin(flow, segment)) {
-        stream_take_earlier(reading, segment);
+        stream_take_earlier(reader, segment);
     } else if (segment_repeats_other(flow, segment) &&
                message_likeness(segment_from(segment, stream->last_start).text) == LIKE_SURELY) {
-        held_forget(&reading->lessee, reading_held(reading));
+        reasm_forget(&reader->user, reader_reasm(reader));
         stream->mode = STREAM_MESSAGES;
         stream->next = stream->last_start;
     }
     u32 next = stream->next;
-    if (stream_is_followed(stream) && !reading_dropped(reading))
-        stream_take_followed(reading, segment);
-    bool unread = stream->mode == STREAM_SEARCHING && stream->next == next && !reading->judged;
-    if (unread && segment.text.length && !reading_dropped(reading) &&
-        stream_search(reading, segment))
-        stream_take_followed(reading, segment);
-    if (segment.text.length && stream_is_other(reading->pipeline, stream))
-        reading_other(reading, stream->kind);
+    if (stream_is_followed(stream) && !reader_dropped(reader))
+        stream_take_followed(reader, segment);
+    bool unread = stream->mode == STREAM_SEARCHING && stream->next == next && !reader->judged;
+    if (unread && segment.text.length && !reader_dropped(reader) && stream_search(reader, segment))
+        stream_take_followed(reader, segment);
+    if (segment.text.length && stream_is_other(reader->pipeline, stream))
+        reader_other(reader, stream->kind);
 }
 
 // False for most packets: those without payload, of a body, or after a ClientHello.
@@ -137,31 +136,32 @@ DEVICE bool stream_ignores_fragment(const struct pipeline *pipeline, const struc
                                              seq_before(seq + STREAM_WINDOW_BYTES, stream->next));
 }
 
-DEVICE u32 stream_effort(const struct flow *flow, struct segment segment) {
+DEVICE u32 stream_code_path(const struct flow *flow, struct segment segment) {
     const struct stream *stream = &flow->stream;
     if (!segment.text.length || flow->block.action || stream->mode == STREAM_OPAQUE ||
         (stream_is_followed(stream) && !seq_before(stream->next, segment_end(segment))))
-        return EFFORT_LIGHT;
-    if ((stream->pending ? stream->kind : message_kind_of(segment.text)) == MESSAGE_TLS)
-        return EFFORT_HELLO;
+        return CODE_PATH_LIGHT;
+    u32 kind = stream->pending ? stream->kind : message_kind_of(segment.text);
+    if (message_is_last(kind))
+        return CODE_PATH_HELLO;
     if (!stream->pending)
-        return EFFORT_HEAD_STARTS;
+        return CODE_PATH_HEAD_STARTS;
     if (!stream->wanted)
-        return EFFORT_FIRST_LINE;
-    return http_head_may_end(segment.text, 0, true) ? EFFORT_HEAD_ENDS : EFFORT_HOLD;
+        return CODE_PATH_FIRST_LINE;
+    return message_may_be_whole(kind, segment.text, 0, true) ? CODE_PATH_HEAD_ENDS : CODE_PATH_HOLD;
 }
 
 // Logs what the flow has kept of the segment, if it still holds bytes.
 DEVICE void stream_log(const struct mirror *mirror, struct flow *flow, struct segment segment,
                        bool kept) {
-    const struct held *held = &flow->held;
+    const struct reasm_buffer *reasm = &flow->reasm;
     bool followed = stream_is_followed(&flow->stream);
-    if (followed ? !flow_has_unread(flow) : flow->stream.mode == STREAM_OPAQUE || !held->extent) {
+    if (followed ? !flow_has_unread(flow) : flow->stream.mode == STREAM_OPAQUE || !reasm->extent) {
         flow->logs = false;
     } else if (kept) {
-        u32 first = followed ? flow->stream.next : held->base;
+        u32 first = followed ? flow->stream.next : reasm->base;
         bool all = !flow->has_backlog && segment_covers(segment, first) &&
-                   !seq_before(segment_end(segment), held_end(held));
+                   !seq_before(segment_end(segment), reasm_end(reasm));
         mirror_log(mirror, flow, segment_from(segment, first), all);
     }
 }
@@ -171,24 +171,24 @@ DEVICE_CALL void stream_inspect(struct stage_call call) {
     struct segment segment = packet_segment(call.packet);
     struct flow *flow = call.flow;
     struct stream *stream = &flow->stream;
-    struct reading reading;
-    reading.call = call;
-    reading.pipeline = pipeline_of(&call);
-    reading.stream = stream;
-    reading.lessee = lessee_of(table, call.turn);
-    reading.judged = reading.kept = reading.glancing = reading.early = false;
+    struct stream_reader reader;
+    reader.call = call;
+    reader.pipeline = pipeline_of(&call);
+    reader.stream = stream;
+    reader.user = pool_user_of(table, call.task);
+    reader.judged = reader.kept = reader.peeking = reader.early = false;
     u32 next = stream->next;
-    stream_take(&reading, segment);
+    stream_take(&reader, segment);
     stream->in_body |= stream->next != next && seq_before(segment_end(segment), stream->next);
 
-    lease_close(&reading.lessee, &flow->held.lease,
-                flow_is_in_mid_message(flow) ? LEASE_HELD : LEASE_SPARE);
+    buffer_unlock(&reader.user, &flow->reasm.ref,
+                  flow_is_in_mid_message(flow) ? BUFFER_NEEDED : BUFFER_SPARE);
     if (flow->has_backlog && !stream_is_followed(stream)) {
-        backlog_release(&reading.lessee, &flow_extension(table, flow)->backlog);
+        backlog_release(&reader.user, &flow_extension(table, flow)->backlog);
         flow->has_backlog = false;
     } else if (flow->has_backlog) {
-        lease_close(&reading.lessee, &flow_extension(table, flow)->backlog.directory, LEASE_HELD);
+        buffer_unlock(&reader.user, &flow_extension(table, flow)->backlog.directory, BUFFER_NEEDED);
     }
-    if (table->mirror.marks && !flow->block.action)
-        stream_log(&table->mirror, flow, segment, reading.kept);
+    if (table->mirror.entries && !flow->block.action)
+        stream_log(&table->mirror, flow, segment, reader.kept);
 }

@@ -15,56 +15,56 @@ DEVICE void skip_body(u32 *next, u32 *steps_left, u64 bytes) {
     *steps_left = steps >> 32 ? ~0U : (u32)steps; // that is 2 EiB, and so for ever
 }
 
-DEVICE struct fork *reading_forks(const struct reading *reading) {
-    return stage_flow_extension(&reading->call)->forks;
+DEVICE struct fork *reader_forks(const struct stream_reader *reader) {
+    return stage_flow_extension(&reader->call)->forks;
 }
 
 DEVICE struct fork fork_of_stream(const struct stream *stream) {
-    struct fork fork = {stream->chunks, stream->next, stream->steps_left};
-    if (stream->mode != STREAM_CHUNKS) {
-        fork.chunks.size = 0;
-        fork.chunks.state = CHUNKS_ENDED;
+    struct fork fork = {stream->body, stream->next, stream->steps_left};
+    if (stream->mode != STREAM_BODY) {
+        fork.body.size = 0;
+        fork.body.state = BODY_ENDED;
     }
     return fork;
 }
 
 DEVICE void stream_become(struct stream *stream, struct fork fork) {
-    stream->mode = fork.chunks.state == CHUNKS_ENDED ? STREAM_MESSAGES : STREAM_CHUNKS;
-    stream->chunks = fork.chunks;
+    stream->mode = fork.body.state == BODY_ENDED ? STREAM_MESSAGES : STREAM_BODY;
+    stream->body = fork.body;
     stream->next = fork.next;
     stream->steps_left = fork.steps_left;
     stream->pending = stream->wanted = 0;
 }
 
 DEVICE bool forks_are_equal(struct fork a, struct fork b) {
-    return a.next == b.next && a.steps_left == b.steps_left && a.chunks.size == b.chunks.size &&
-           a.chunks.state == b.chunks.state;
+    return a.next == b.next && a.steps_left == b.steps_left && a.body.size == b.body.size &&
+           a.body.state == b.body.state;
 }
 
 // There must be one.
-DEVICE struct fork *reading_nearest_fork(const struct reading *reading) {
-    struct fork *forks = reading_forks(reading);
+DEVICE struct fork *reader_nearest_fork(const struct stream_reader *reader) {
+    struct fork *forks = reader_forks(reader);
     struct fork *nearest = forks;
-    for (u32 i = 1; i < reading->stream->fork_count; i++)
+    for (u32 i = 1; i < reader->stream->fork_count; i++)
         nearest = seq_before(forks[i].next, nearest->next) ? forks + i : nearest;
     return nearest;
 }
 
 // Gives up the way in which the stream is being read, for the nearest fork.
-DEVICE_CALL void stream_take_fork(struct reading *reading) {
-    struct fork *nearest = reading_nearest_fork(reading);
-    stream_become(reading->stream, *nearest);
-    *nearest = reading_forks(reading)[--reading->stream->fork_count];
+DEVICE_CALL void stream_take_fork(struct stream_reader *reader) {
+    struct fork *nearest = reader_nearest_fork(reader);
+    stream_become(reader->stream, *nearest);
+    *nearest = reader_forks(reader)[--reader->stream->fork_count];
 }
 
 // After the stream has moved on, while it has forks.
-DEVICE_CALL void stream_sort_forks(struct reading *reading) {
-    struct stream *stream = reading->stream;
+DEVICE_CALL void stream_sort_forks(struct stream_reader *reader) {
+    struct stream *stream = reader->stream;
     while (stream->fork_count) {
-        struct fork *nearest = reading_nearest_fork(reading);
+        struct fork *nearest = reader_nearest_fork(reader);
         struct fork own = fork_of_stream(stream);
         if (forks_are_equal(own, *nearest)) {
-            *nearest = reading_forks(reading)[--stream->fork_count];
+            *nearest = reader_forks(reader)[--stream->fork_count];
         } else if (seq_before(nearest->next, own.next)) {
             stream_become(stream, *nearest);
             *nearest = own;
@@ -76,20 +76,21 @@ DEVICE_CALL void stream_sort_forks(struct reading *reading) {
 
 // The stream stands at the start of a body, which the fork takes for one. The stream goes on as if
 // there were none. Returns false if there is no room for the fork.
-DEVICE_CALL bool stream_fork(struct reading *reading, const struct http_head *head) {
-    struct stream *stream = reading->stream;
+DEVICE_CALL bool stream_fork(struct stream_reader *reader, const struct framing *framing) {
+    struct stream *stream = reader->stream;
     struct fork fork = fork_of_stream(stream);
-    if (head->chunked)
-        fork.chunks.state = CHUNK_SIZE_START;
+    if (framing->chunked)
+        fork.body.state = BODY_START;
     else
-        skip_body(&fork.next, &fork.steps_left, head->body_length);
+        skip_body(&fork.next, &fork.steps_left, framing->body_length);
 
     // Where the head itself stood in the place of chunks, its method has ruled those out.
-    struct fork *forks = reading_forks(reading);
-    struct fork unread = {fork.chunks, stream->last_start, 0};
-    unread.chunks.state = CHUNK_SIZE_START;
+    struct fork *forks = reader_forks(reader);
+    struct fork unread = {fork.body, stream->last_start, 0};
+    unread.body.state = BODY_START;
     for (u32 i = 0; i < stream->fork_count; i++)
-        if (forks_are_equal(forks[i], unread) && byte_hex_value(head->method.bytes[0]) == 16)
+        if (forks_are_equal(forks[i], unread) &&
+            byte_hex_value(reader->message.http.method.bytes[0]) == 16)
             forks[i] = forks[--stream->fork_count];
     if (stream->fork_count == MAX_FORKS)
         return false;
@@ -98,10 +99,10 @@ DEVICE_CALL bool stream_fork(struct reading *reading, const struct http_head *he
 }
 
 // A short body and the request after it can read as one request with a strange method.
-DEVICE_CALL bool stream_runs_into_fork(const struct reading *reading, struct text text) {
-    const struct fork *nearest = reading_nearest_fork(reading);
-    u32 at = nearest->next - reading->stream->next;
-    if (!at || at >= text.length || nearest->steps_left || nearest->chunks.state != CHUNKS_ENDED)
+DEVICE_CALL bool stream_runs_into_fork(const struct stream_reader *reader, struct text text) {
+    const struct fork *nearest = reader_nearest_fork(reader);
+    u32 at = nearest->next - reader->stream->next;
+    if (!at || at >= text.length || nearest->steps_left || nearest->body.state != BODY_ENDED)
         return false;
     struct text rest = text_from(text, at);
     u32 blank = text_find(rest, ' ');

@@ -5,32 +5,27 @@
 #include "kernels/stages/stream/read.h"
 
 // In a connection that was picked up, it is the place in the stream that is in doubt.
-DEVICE void stream_meet_other_bytes(struct reading *reading) {
-    if (reading->call.flow->opened) {
-        reading_undecided(reading, reading->stream->kind, CAUSE_AMBIGUOUS, true);
+DEVICE void stream_meet_other_bytes(struct stream_reader *reader) {
+    if (reader->call.flow->opened) {
+        reader_undecided(reader, reader->stream->kind, CAUSE_AMBIGUOUS, true);
         return;
     }
-    held_forget(&reading->lessee, reading_held(reading));
-    stream_lose_place(reading->stream, false);
+    reasm_forget(&reader->user, reader_reasm(reader));
+    stream_lose_place(reader->stream, false);
 }
 
-DEVICE_CALL void repeat_judge(struct reading *reading, struct text text) {
-    const struct stream *stream = reading->stream;
-    const struct message *message = &reading->message;
-    message_read(text, &reading->message);
-    if (!message->length && text.length < stream->last_length)
+DEVICE_CALL void repeat_judge(struct stream_reader *reader, struct text text) {
+    const struct stream *stream = reader->stream;
+    const struct message *message = &reader->message;
+    message_read(text, &reader->message);
+    if (!message->extent.length && text.length < stream->last_length)
         return;
-    bool same =
-        message->length == stream->last_length && message_framing(message) == stream->last_framing;
-    if (same || (message->length && reading->call.flow->opened))
-        reading_judge(reading, same ? SEEN_AGAIN : SEEN_FIRST, false);
+    bool same = message->extent.length == stream->last_length &&
+                message_framing(message) == stream->last_framing;
+    if (same || (message->extent.length && reader->call.flow->opened))
+        reader_judge(reader, same ? SEEN_AGAIN : SEEN_FIRST, false);
     if (!same)
-        stream_meet_other_bytes(reading);
-}
-
-// Later bytes take the same sequence numbers again.
-DEVICE bool stream_may_have_wrapped(const struct stream *stream) {
-    return stream->carried == MOST_SKIP_BYTES;
+        stream_meet_other_bytes(reader);
 }
 
 // A keep-alive probe repeats the last byte's number, with any byte (RFC 9293 section 3.8.4).
@@ -45,25 +40,26 @@ DEVICE bool segment_repeats_message(const struct stream *stream, struct segment 
             segment.seq - stream->last_start < stream->last_length);
 }
 
-DEVICE_CALL void stream_take_repeat(struct reading *reading, struct segment segment) {
-    u32 start = reading->stream->last_start;
-    u32 length = reading->stream->last_length;
+DEVICE_CALL void stream_take_repeat(struct stream_reader *reader, struct segment segment) {
+    u32 start = reader->stream->last_start;
+    u32 length = reader->stream->last_length;
     segment = segment_from(segment, start);
-    held_open(&reading->lessee, reading_held(reading));
-    u32 known = min_u32(reading_run(reading, start).length, length);
+    reasm_open(&reader->user, reader_reasm(reader));
+    u32 known = min_u32(reader_run(reader, start).length, length);
     if (segment.seq == start && segment.text.length >= length && known < length) {
-        repeat_judge(reading, segment.text);
+        repeat_judge(reader, segment.text);
         return;
     }
-    u32 result = held_add(&reading->lessee, reading_held(reading), start,
-                          segment_before(segment, start + length), false);
-    struct text run = reading_run(reading, start);
+    u32 result = reasm_add(&reader->user, reader_reasm(reader), start,
+                           segment_before(segment, start + length), false);
+    struct text run = reader_run(reader, start);
     run.length = min_u32(run.length, length);
-    if (result == HOLD_CONFLICT)
-        stream_meet_other_bytes(reading);
-    else if (run.length > known && (run.length == length || message_kind_of(run) == MESSAGE_TLS ||
-                                    http_head_may_end(run, known, known > 64)))
-        repeat_judge(reading, run);
+    if (result == REASM_CONFLICT)
+        stream_meet_other_bytes(reader);
+    else if (run.length > known &&
+             (run.length == length ||
+              message_may_be_whole(message_kind_of(run), run, known, known > 64)))
+        repeat_judge(reader, run);
 }
 
 // A stream that was found to be neither HTTP nor TLS may start again as one.
@@ -82,8 +78,8 @@ DEVICE bool segment_precedes_origin(const struct flow *flow, struct segment segm
 }
 
 // The bytes between such a message and the origin were never put in order, and cannot be now.
-DEVICE void stream_take_earlier(struct reading *reading, struct segment segment) {
-    struct text text = segment_before(segment, reading->stream->origin).text;
-    if (!stream_glance(reading, text, false) && message_likeness(text) >= LIKE_START)
-        reading_undecided(reading, reading->stream->kind, CAUSE_GAP, true);
+DEVICE void stream_take_earlier(struct stream_reader *reader, struct segment segment) {
+    struct text text = segment_before(segment, reader->stream->origin).text;
+    if (!stream_peek(reader, text, false) && message_likeness(text) >= LIKE_START)
+        reader_undecided(reader, reader->stream->kind, CAUSE_GAP, true);
 }

@@ -8,63 +8,63 @@
 
 // Looks for the place anew. If the gap is real after all, its first byte must not complete what has
 // passed.
-DEVICE void stream_abandon_place(struct reading *reading) {
+DEVICE void stream_abandon_place(struct stream_reader *reader) {
     enum { GAP_GUARD_SECONDS = 600 };
-    struct flow *flow = reading->call.flow;
+    struct flow *flow = reader->call.flow;
     if (flow_has_unread(flow))
-        flow_set_guard(flow, GUARD_GAP, stream_awaited(reading->stream),
-                       reading->lessee.now_s + GAP_GUARD_SECONDS);
-    stream_lose_place(reading->stream, false);
+        flow_set_guard(flow, GUARD_GAP, stream_awaited(reader->stream),
+                       reader->user.now_s + GAP_GUARD_SECONDS);
+    stream_lose_place(reader->stream, false);
 }
 
 // Such a segment is a retransmission or a part of the body, unless it lies too far back for either.
-DEVICE void stream_take_behind_in_doubt(struct reading *reading, struct segment segment) {
-    const struct stream *stream = reading->stream;
+DEVICE void stream_take_behind_in_doubt(struct stream_reader *reader, struct segment segment) {
+    const struct stream *stream = reader->stream;
     u32 behind = stream->next - segment.seq;
     bool own = behind <= stream->next - stream->origin && behind <= BACKLOG_BYTES;
     if (own || stream->in_body || message_likeness(segment.text) != LIKE_SURELY)
         return;
     if (behind > BACKLOG_BYTES)
-        stream_abandon_place(reading);
+        stream_abandon_place(reader);
     else
-        stream_glance(reading, segment.text, true);
+        stream_peek(reader, segment.text, true);
 }
 
 // If the gap closes, what looks like a blocked message beyond it may turn out to be a part of a
 // body. So only the packet is dropped, each time that it comes, and the connection is not blocked.
-DEVICE void stream_take_ahead_in_doubt(struct reading *reading, struct segment segment) {
-    struct block block = reading->call.flow->block;
+DEVICE void stream_take_ahead_in_doubt(struct stream_reader *reader, struct segment segment) {
+    struct block block = reader->call.flow->block;
     u32 start = segment.seq;
-    if (reading_run(reading, start).length)
-        start = held_run_start(&reading->lessee, reading_held(reading), start);
-    struct text run = reading_run(reading, start);
+    if (reader_run(reader, start).length)
+        start = reasm_run_start(&reader->user, reader_reasm(reader), start);
+    struct text run = reader_run(reader, start);
     if (start != segment.seq && message_likeness(run) == LIKE_SURELY)
-        stream_glance(reading, run, true);
+        stream_peek(reader, run, true);
     if (message_likeness(segment.text) == LIKE_SURELY)
-        stream_glance(reading, segment.text, true);
-    reading->call.flow->block = block;
-    reading->call.packet->resets = 0;
+        stream_peek(reader, segment.text, true);
+    reader->call.flow->block = block;
+    reader->call.packet->resets = 0;
 }
 
 // For a segment that has been taken, and did not move the reading on.
-DEVICE_CALL void stream_take_in_doubt(struct reading *reading, struct segment segment) {
-    if (seq_before(segment.seq, reading->stream->next))
-        stream_take_behind_in_doubt(reading, segment);
-    else if (seq_before(stream_awaited(reading->stream), segment.seq))
-        stream_take_ahead_in_doubt(reading, segment);
+DEVICE_CALL void stream_take_in_doubt(struct stream_reader *reader, struct segment segment) {
+    if (seq_before(segment.seq, reader->stream->next))
+        stream_take_behind_in_doubt(reader, segment);
+    else if (seq_before(stream_awaited(reader->stream), segment.seq))
+        stream_take_ahead_in_doubt(reader, segment);
 }
 
 // Once the window is full of bytes beyond the gap, and those start a message, it goes on from them.
-DEVICE_CALL bool stream_leap_gap(struct reading *reading) {
-    struct stream *stream = reading->stream;
-    struct held *held = reading_held(reading);
-    if (stream->mode != STREAM_MESSAGES || !held_reaches(held, stream_awaited(stream)))
+DEVICE_CALL bool stream_leap_gap(struct stream_reader *reader) {
+    struct stream *stream = reader->stream;
+    struct reasm_buffer *reasm = reader_reasm(reader);
+    if (stream->mode != STREAM_MESSAGES || !reasm_reaches(reasm, stream_awaited(stream)))
         return false;
-    u32 start = held_run_start(&reading->lessee, held, held_end(held) - 1);
+    u32 start = reasm_run_start(&reader->user, reasm, reasm_end(reasm) - 1);
     if (!seq_before(stream_awaited(stream), start) ||
-        message_likeness(reading_run(reading, start)) != LIKE_SURELY)
+        message_likeness(reader_run(reader, start)) != LIKE_SURELY)
         return false;
-    stream_abandon_place(reading);
+    stream_abandon_place(reader);
     stream_follow_from(stream, start);
     return true;
 }

@@ -11,12 +11,11 @@ struct solo *solo_create(const struct program *program, u32 flows) {
     table->tail_size = TAIL_SIZES - 1;
     table->tails[table->tail_size] =
         allocate((size_t)table->bucket_count * BUCKET_FLOWS, tail_bytes_of(table->tail_size));
-    solo->context = (struct stage_context){program,
-                                           allocate(program->counter_count, sizeof(u64)),
-                                           &solo->events,
-                                           NULL,
-                                           &solo->engine_state,
-                                           &solo->taps};
+    solo->context =
+        (struct stage_context){.program = program,
+                               .counters = allocate(program->counter_count, sizeof(u64)),
+                               .engine_state = &solo->engine_state,
+                               .taps = &solo->taps};
     return solo;
 }
 

@@ -7,7 +7,7 @@
 struct solo {
     struct stage_context context;
     struct engine_state engine_state;
-    struct event_rings events;
+
     struct taps taps;
     void *memory;
     struct batch batch;

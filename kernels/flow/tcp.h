@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/flow/mirror.h"
-#include "kernels/stages/stream/repeats.h"
+#include "kernels/flow/ordering.h"
 
 // A sender may wait two minutes before it retransmits.
 enum {
@@ -12,6 +12,20 @@ enum {
     GUARD_SECONDS = 120
 };
 
+// A packet in the ordered section, with its flow.
+struct flow_call {
+    SHARED(const struct flow_table) table;
+    SHARED(struct flow) flow;
+    SHARED(const struct packet) packet;
+    SHARED(const struct flow_task) task;
+};
+
+// Only in the packet's turn.
+DEVICE struct pool_user pool_user_of(const struct flow_table *table, const struct flow_task *task) {
+    struct pool_user user = {table->pools, (u32)(task->key.id >> 8), task->source, task->now_s};
+    return user;
+}
+
 // A guard ends before the stream's own bytes can come round to its sequence number.
 DEVICE void flow_age_guard(struct flow *flow, const struct packet *packet, u32 now_s) {
     flow->guarded_bytes += packet->headers.end - packet->headers.payload;
@@ -20,14 +34,14 @@ DEVICE void flow_age_guard(struct flow *flow, const struct packet *packet, u32 n
 }
 
 // Forgets all but the guard, and what it names as its cause.
-DEVICE void connection_forget(const struct stage_call *call) {
-    const struct flow_table *table = &call->context->engine_state->flows;
-    struct flow *flow = call->flow;
-    struct lessee lessee = lessee_of(table, call->turn);
+DEVICE void connection_forget(struct flow_call call) {
+    const struct flow_table *table = call.table;
+    struct flow *flow = call.flow;
+    struct pool_user user = pool_user_of(table, call.task);
     enum guard guard = (enum guard)flow->guard;
     struct block block = flow->block;
     u32 until_s = flow->guard_until_s;
-    flow_release_buffers(table, &lessee, flow);
+    flow_release_buffers(table, &user, flow);
     flow_clear(flow);
     flow->block.cause = block.cause;
     flow_set_guard(flow, guard, block.lacking, until_s);
@@ -35,9 +49,9 @@ DEVICE void connection_forget(const struct stage_call *call) {
 
 // The server may ignore a SYN and carry on with the old connection. So for a while, the byte that
 // it would need next for that is guarded.
-DEVICE_CALL void connection_reopen(const struct stage_call *call, u32 origin) {
-    struct flow *flow = call->flow;
-    u32 until_s = call->turn->now_s + GUARD_SECONDS;
+DEVICE_CALL void connection_reopen(struct flow_call call, u32 origin) {
+    struct flow *flow = call.flow;
+    u32 until_s = call.task->now_s + GUARD_SECONDS;
     bool goes_on = !flow->closed && flow->opened;
     if (flow->block.action) {
         if (flow->block.partly_sent || origin != flow->stream.origin)
@@ -53,15 +67,15 @@ DEVICE_CALL void connection_reopen(const struct stage_call *call, u32 origin) {
 }
 
 // After so long a silence the ports may belong to another connection, whose SYN went another way.
-DEVICE_CALL void connection_wake(const struct stage_call *call) {
-    struct flow *flow = call->flow;
-    u32 seq = packet_seq(call->packet);
+DEVICE_CALL void connection_wake(struct flow_call call) {
+    struct flow *flow = call.flow;
+    u32 seq = packet_seq(call.packet);
     if (flow->block.action && flow->block.stops_at_lacking) {
         flow_set_guard(flow, GUARD_BLOCKED, flow->block.lacking,
-                       call->turn->now_s + MAX_FLOW_TIMEOUT_S);
+                       call.task->now_s + MAX_FLOW_TIMEOUT_S);
         connection_forget(call);
     } else if (!flow->block.action && !flow_is_in_mid_message(flow) &&
-               (flow->closed || call->packet->headers.tcp_flags & TCP_SYN)) {
+               (flow->closed || call.packet->headers.tcp_flags & TCP_SYN)) {
         connection_forget(call);
     }
     flow->stream.unsure = true;
@@ -86,9 +100,9 @@ DEVICE u32 proposal_clock(const struct packet *packet) {
 
 // A SYN with an ACK is a server's, whose side is not followed, and never restarts a client's. One
 // within a live connection may be a stray, and counts only once its sender goes on from it.
-DEVICE void connection_take_syn(const struct stage_call *call) {
-    struct flow *flow = call->flow;
-    const struct packet *packet = call->packet;
+DEVICE void connection_take_syn(struct flow_call call) {
+    struct flow *flow = call.flow;
+    const struct packet *packet = call.packet;
     u32 first = packet_first_data_seq(packet);
     bool client = !(packet->headers.tcp_flags & TCP_ACK);
     bool repeated = flow->opened && !flow->closed && flow->stream.origin == first;
@@ -111,9 +125,9 @@ DEVICE void connection_take_syn(const struct stage_call *call) {
 
 // After two minutes no server awaits the rest of a handshake, and the old connection may come to
 // the same numbers.
-DEVICE void connection_take_other(const struct stage_call *call) {
-    struct flow *flow = call->flow;
-    const struct packet *packet = call->packet;
+DEVICE void connection_take_other(struct flow_call call) {
+    struct flow *flow = call.flow;
+    const struct packet *packet = call.packet;
     u32 origin = flow->proposed_origin;
     if (flow->has_proposal && (proposal_clock(packet) - flow->proposed_at) % 16 > 8)
         flow->has_proposal = false;
@@ -123,32 +137,16 @@ DEVICE void connection_take_other(const struct stage_call *call) {
     connection_open(flow, origin);
 }
 
-// Names the stage and the rule that blocked it, if the pipeline has them.
-DEVICE_CALL void connection_drop(const struct program *program, struct packet *packet, u32 cause) {
-    const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
-    const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
-    packet_drop(packet, REASON_CONNECTION_BLOCKED);
-    for (u32 bits = pipeline->flow_stages; bits && !packet->outcome.stage; bits &= bits - 1) {
-        const struct filter *filter =
-            PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options);
-        const struct rule *rules = PROGRAM_AT(program, struct rule, filter->rules.offset);
-        for (u32 i = 0; i < filter->rules.count && !packet->outcome.rule; i++)
-            packet->outcome.rule = rules[i].id == cause ? i + 1 : 0;
-        if (packet->outcome.rule || filter->id == cause)
-            packet->outcome.stage = lowest_bit(bits) + 1;
-    }
-}
-
-DEVICE void connection_take_segment(const struct stage_call *call) {
-    struct flow *flow = call->flow;
-    const struct packet *packet = call->packet;
+DEVICE void connection_take_segment(struct flow_call call) {
+    struct flow *flow = call.flow;
+    const struct packet *packet = call.packet;
     u32 flags = packet->headers.tcp_flags;
-    u32 now_s = call->turn->now_s;
+    u32 now_s = call.task->now_s;
     if (flow->guard)
         flow_age_guard(flow, packet, now_s);
     // The claim lies in the table, so the flow's own time says first whether it may have run out.
     if ((u16)(now_s - flow->seen_s) &&
-        !claim_is_live(dev_load(flow_claim(&call->context->engine_state->flows, flow)), now_s))
+        !expiry_is_live(dev_load(flow_expiry(call.table, flow)), now_s))
         connection_wake(call);
     if ((flags & (TCP_SYN | TCP_RST)) == TCP_SYN)
         connection_take_syn(call);
@@ -162,101 +160,40 @@ DEVICE void connection_take_segment(const struct stage_call *call) {
     }
 }
 
-// Comes before the stages. Returns whether they are to run. A fragment may be only a part of what
-// the server takes for the TCP header, so it changes nothing.
-DEVICE bool connection_admit(const struct stage_call *call) {
-    struct flow *flow = call->flow;
-    struct packet *packet = call->packet;
-    bool whole = packet_is_segment(packet);
-    if (whole)
-        connection_take_segment(call);
-    if (!flow->block.action)
-        return true;
-    // If the server doubted our reset, the client's own ends the connection there.
-    bool resets = flow->block.action == ACTION_RESET && whole;
-    if (!(resets && packet->headers.tcp_flags & TCP_RST)) {
-        connection_drop(call->context->program, packet, flow->block.cause);
-        packet->resets = resets ? RESET_SENDER : 0;
-    }
-    return false;
-}
-
-// Where the stream stood before the stages ran.
-struct connection_mark {
-    u32 lacking;
-    bool in_mid_message;
-};
-
-DEVICE struct connection_mark connection_mark_of(const struct flow *flow) {
-    struct connection_mark mark = {stream_awaited(&flow->stream), flow_is_in_mid_message(flow)};
-    return mark;
-}
-
-// A sender that tries the byte will try again, so the guard starts anew.
-DEVICE_CALL void connection_meet_guard(struct stage_call call) {
-    struct flow *flow = call.flow;
-    flow->guard_until_s = seq_max(flow->guard_until_s, call.turn->now_s + 2 * GUARD_SECONDS);
-    flow->guarded_bytes = 0;
-    if (flow->guard == GUARD_BLOCKED)
-        connection_drop(call.context->program, call.packet, flow->block.cause);
-    else
-        filters_undecided(&call, pipeline_of(&call)->flow_stages,
-                          flow->guard == GUARD_GAP ? CAUSE_GAP : CAUSE_AMBIGUOUS, false);
-}
-
-// Comes after the stages.
-DEVICE void connection_review(const struct stage_call *call, struct connection_mark mark) {
-    struct flow *flow = call->flow;
-    struct packet *packet = call->packet;
-    struct segment segment = packet_segment(packet);
-    if (flow->block.action) {
-        bool covers = segment_covers(segment, mark.lacking);
-        u32 lacking = covers ? mark.lacking : segment.seq;
-        packet->reset_offset = min_u32(lacking - segment.seq, 0xffff);
-        flow->block.lacking = lacking;
-        flow->block.partly_sent = mark.in_mid_message;
-        flow->block.stops_at_lacking = covers && flow->opened && !flow->guard;
-        flow->guard = GUARD_NONE;
-    } else if (flow->guard && !packet->outcome.verdict &&
-               segment_covers(segment, flow->block.lacking)) {
-        connection_meet_guard(*call);
-    }
-}
-
 // For a pipeline that has no stream filter, though a later one may: the stream goes by unread.
-DEVICE void connection_pass_unread(const struct stage_call *call) {
-    struct stream *stream = &call->flow->stream;
-    struct segment segment = packet_segment(call->packet);
+DEVICE void connection_pass_unread(struct flow_call call) {
+    struct stream *stream = &call.flow->stream;
+    struct segment segment = packet_segment(call.packet);
     if (!segment.text.length || stream->mode == STREAM_OPAQUE ||
         (stream_is_followed(stream) && !seq_before(stream_awaited(stream), segment_end(segment))))
         return;
-    struct lessee lessee = lessee_of(&call->context->engine_state->flows, call->turn);
-    held_forget(&lessee, &call->flow->held);
-    if (call->flow->has_backlog)
-        backlog_release(&lessee, &stage_flow_extension(call)->backlog);
+    struct pool_user user = pool_user_of(call.table, call.task);
+    reasm_forget(&user, &call.flow->reasm);
+    if (call.flow->has_backlog)
+        backlog_release(&user, &flow_extension(call.table, call.flow)->backlog);
     stream_lose_place(stream, true);
-    stream->searched_long = stream->holds_start = stream->has_unheld = false;
-    call->flow->has_backlog = call->flow->logs = false;
+    stream->searched_long = stream->holds_start = stream->has_unbuffered = false;
+    call.flow->has_backlog = call.flow->logs = false;
 }
 
 // A blocked flow needs no buffers. Nor does one that has ended, but a FIN or a reset may be a
 // feint: so its bytes stay until another flow wants the room.
-DEVICE_CALL void connection_spare_buffers(struct stage_call call) {
-    const struct flow_table *table = &call.context->engine_state->flows;
+DEVICE_CALL void connection_spare_buffers(struct flow_call call) {
+    const struct flow_table *table = call.table;
     struct flow *flow = call.flow;
-    struct lessee lessee = lessee_of(table, call.turn);
+    struct pool_user user = pool_user_of(table, call.task);
     bool reset = call.packet->headers.tcp_flags & TCP_RST;
     if (flow->block.action) {
-        flow_release_buffers(table, &lessee, flow);
+        flow_release_buffers(table, &user, flow);
         flow->logs = false;
         return;
     }
     if (reset || !seq_before(stream_awaited(&flow->stream), flow->fin))
-        lease_loosen(&lessee, &flow->held.lease);
+        buffer_make_spare(&user, &flow->reasm.ref);
     if (reset && flow->has_backlog)
-        backlog_loosen(&lessee, &stage_flow_extension(&call)->backlog);
+        backlog_loosen(&user, &flow_extension(call.table, call.flow)->backlog);
     if (reset && flow->has_holes)
-        lease_loosen(&lessee, &stage_flow_extension(&call)->holes.list);
+        buffer_make_spare(&user, &flow_extension(call.table, call.flow)->holes.list);
 }
 
 DEVICE u32 flow_rank_of(const struct flow *flow) {
@@ -275,28 +212,27 @@ DEVICE u32 flow_rank_of(const struct flow *flow) {
 }
 
 // `seen_s` is the time of its latest packet.
-DEVICE u32 flow_claim_of(const struct flow *flow, u32 timeout_s, u32 seen_s) {
+DEVICE u32 flow_expiry_of(const struct flow *flow, u32 timeout_s, u32 seen_s) {
     u32 rank = flow_rank_of(flow);
     if (rank == RANK_CLOSED || rank == RANK_HALF_OPEN)
         timeout_s =
             min_u32(timeout_s, rank == RANK_CLOSED ? CLOSED_TIMEOUT_S : HALF_OPEN_TIMEOUT_S);
     else if (flow->block.action || flow_is_in_mid_message(flow))
         timeout_s = max_u32(timeout_s, LEAST_BLOCKED_TIMEOUT_S);
-    return claim_of(seen_s + timeout_s + 1, rank);
+    return expiry_of(seen_s + timeout_s + 1, rank);
 }
 
 // `summary` is what mirror_summary said before the packet.
-DEVICE void connection_leave(const struct stage_call *call, u64 summary) {
-    const struct flow_table *table = &call->context->engine_state->flows;
-    struct flow *flow = call->flow;
-    u32 now_s = call->turn->now_s;
-    if ((flow->block.action || call->packet->headers.tcp_flags & (TCP_FIN | TCP_RST)) &&
+DEVICE void connection_leave(struct flow_call call, u64 summary, u32 timeout_s) {
+    const struct flow_table *table = call.table;
+    struct flow *flow = call.flow;
+    u32 now_s = call.task->now_s;
+    if ((flow->block.action || call.packet->headers.tcp_flags & (TCP_FIN | TCP_RST)) &&
         flow_has_buffers(flow))
-        connection_spare_buffers(*call);
+        connection_spare_buffers(call);
     flow->seen_s = now_s;
     flow->was_evicted = false;
-    if (table->mirror.marks && mirror_summary(flow) != summary)
-        mirror_mark(table, flow, now_s);
-    dev_store(flow_claim(table, flow),
-              flow_claim_of(flow, call->context->program->flow_timeout_s, now_s));
+    if (table->mirror.entries && mirror_summary(flow) != summary)
+        mirror_save_flow(table, flow, now_s);
+    dev_store(flow_expiry(table, flow), flow_expiry_of(flow, timeout_s, now_s));
 }

@@ -4,8 +4,8 @@
 // memory, because every dependent read of host memory would cost it over a microsecond.
 #pragma once
 
-#include "kernels/tx/batch.h"
-#include "kernels/tx/turnstile.h"
+#include "kernels/batch/batch.h"
+#include "kernels/batch/turnstile.h"
 
 struct staging {
     SHARED(u8) area;
@@ -35,8 +35,8 @@ DEVICE void staging_place(struct packet *packet, u8 *space, u32 offset) {
 }
 
 DEVICE void staging_spill(const struct staging *staging, struct packet *packet) {
-    FOR_EACH_THREAD(i, staging_vectors(packet))
-    ((struct vec16 *)staging->spill)[i] = sys_load_vec16(staging_source(packet) + i);
+    FOR_EACH_THREAD (i, staging_vectors(packet))
+        ((struct vec16 *)staging->spill)[i] = sys_load_vec16(staging_source(packet) + i);
     if (thread_is_leader())
         staging_place(packet, staging->spill, 0);
 }
@@ -52,7 +52,7 @@ DEVICE struct tile staging_tile(u32 mean_bytes) {
 
 DEVICE void staging_copy_from_device(const struct staging *staging, const struct batch *batch,
                                      u32 count, struct tile tile) {
-    FOR_EACH_TILE(tile, i, count) {
+    FOR_EACH_TILE (tile, i, count) {
         const struct vec16 *source = staging_source(&batch->packets[i]);
         struct vec16 *copy = (struct vec16 *)(staging->area + batch->sums[i]);
         u32 vectors = staging_vectors(&batch->packets[i]);
@@ -97,7 +97,7 @@ DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count,
     u32 bytes = i < count ? staging_bytes(&batch->packets[i]) : 0;
     u32 copy_bytes = with_flows ? sizeof(struct flow_copy) : 0;
     batch->sums[i] = bytes;
-    u32 total = block_prefix_sum(batch->sums, count);
+    u32 total = batch_prefix_sum(batch, count);
     struct turnstile *turnstile = staging->turnstile;
     u32 shares = turnstile && thread_is_leader() ? turnstile_shares(total, count) : 0;
     if (shares)

@@ -6,7 +6,7 @@
 // It guards no data, so it needs no ordering. Nobody waits for anything else while inside.
 #pragma once
 
-#include "gpuwire/device/threads.h"
+#include "gpuwire/device/atomics.h"
 
 // Sums of shares, which wrap. Both start at 0.
 struct turnstile {

@@ -1,0 +1,77 @@
+// The state that the engine's files share.
+#pragma once
+
+#include "daemon/engine/backend.h"
+#include "daemon/engine/engine.h"
+#include "daemon/engine/mirror_file.h"
+#include "daemon/engine/state.h"
+
+// When a plan was last seen to poll.
+struct pulse {
+    u32 beats;
+    u64 silent_ns;
+};
+
+// The count of a CPU's flows, which goes through the table a step at a time.
+enum { COUNT_STEP_BUCKETS = 4096 };
+
+struct flow_counter {
+    struct flow_counts last;
+    u32 so_far;
+    u32 next_bucket;
+    u64 due_ns; // 0 during the first
+};
+
+struct engine {
+    const struct device *device;
+    struct queue_map *queue_map;
+    struct worker_config *configs; // of every worker, or of every part
+    u32 config_count;
+    struct backend gpu, cpu;
+    struct region supervision;    // each plan's link, the watchdog's, then any semaphores
+    struct region gpu_semaphores; // where all parts are on the GPU
+    struct worker_link *watchdog; // NULL if there is none
+    enum engine_mode mode;
+
+    // See flows.h.
+    struct state_shape state_shape;
+    struct region state_memory; // on the device
+    bool uses_flows;            // this program or an earlier one
+    struct flow_counter flow_counts;
+    struct mirror_file mirror;
+    bool mirror_is_made;
+    bool mirror_is_replaced;         // by a successor's
+    const struct mirror_file *saved; // to restore; NULL for none
+    struct engine *predecessor;
+    struct region successors_memory;
+    struct mirror_file successors_mirror;
+    bool successors_mirror_is_made;
+    struct thread preparer;
+
+    // See programs.c.
+    const struct program *program, *next_program;
+    u32 generation;
+    u32 command;
+    bool switching;
+    bool halted;
+    struct region published[2];
+    struct vector mappings;           // of struct region: those, and the ones that they outgrew
+    u64 tails[TAIL_SIZES], tail_size; // see struct flow_table
+    u64 *earlier_counts;              // for each worker, what earlier programs and engines counted
+    u64 *next_counts; // takes its place at the switch, which must not fail for want of memory
+    struct worker_stats *earlier_stats;
+
+    struct pulse *pulses;
+    u64 pulses_taken_ns;
+};
+
+static inline bool engine_has_watchdog(const struct engine *engine) {
+    return engine->device->kind == DEVICE_GPU && engine->queue_map->supervised;
+}
+
+// Gives the order, and the generation that each plan is to run.
+void engine_send_commands(struct engine *engine);
+
+// Makes the program that generation's.
+bool engine_load(struct engine *engine, const struct program *program, u32 generation,
+                 struct error *error);

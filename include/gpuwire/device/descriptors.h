@@ -1,0 +1,23 @@
+// What a queue of any format gives for a received frame, and takes for one to send.
+#pragma once
+
+#include "gpuwire/device/types.h"
+
+struct rx_descriptor {
+    u64 buffer;
+    u32 length;
+    u32 port;
+    u64 time_ns;   // of arrival: the NIC's stamp, or else the caller's `now`
+    bool too_long; // for its buffer, so there is no frame, but the buffer must still be released
+};
+
+struct tx_descriptor {
+    u64 buffer;
+    u32 length;
+    u32 port;
+    u64 send_time_ns;  // 0 for at once; only a queue that sends on time heeds it
+    const u8 *headers; // a nearby copy of the frame's start, for a NIC that wants it inlined
+};
+
+// Frames are discarded once their device has taken none for this long.
+enum { SEND_TIMEOUT_NS = 1000000000 };

@@ -1,0 +1,44 @@
+// What the data plane tells the host about a packet: an event, and the notes that stages attached
+// to it. An event needs nothing from the frame, whose buffer may be in use again when it is read.
+#pragma once
+
+#include "kernels/abi/packet.h"
+
+enum { NOTE_FIELDS = 3, NOTE_FIELD_MAX_BYTES = 2048 };
+
+enum note_kind {
+    NOTE_NONE,
+    NOTE_HTTP_REQUEST, // method, host, URI
+    NOTE_SERVER_NAME,
+    NOTE_RULE_HIT, // a struct rule_hit
+};
+
+enum { NOTE_FIELD_ABSENT = 0xffff };
+
+// Followed by the bytes of its fields, and padded to whole vec16s.
+struct note {
+    u32 previous; // the packet's note before this one
+    u16 kind;
+    u16 lengths[NOTE_FIELDS];
+};
+
+struct rule_hit {
+    u32 id;
+    u16 rule; // from 1, like the stage
+    u8 stage;
+    u8 action;
+    u8 enforced;
+    u8 audited;
+};
+
+struct event {
+    struct packet packet;
+    u8 src[16], dst[16];
+};
+
+DEVICE u32 note_vectors(const struct note *note) {
+    u32 bytes = sizeof *note;
+    for (u32 i = 0; i < NOTE_FIELDS; i++)
+        bytes += note->lengths[i] == NOTE_FIELD_ABSENT ? 0 : note->lengths[i];
+    return vec16_count(bytes);
+}

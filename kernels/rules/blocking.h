@@ -1,0 +1,81 @@
+// Keeps a connection blocked once a filter has dropped one of its segments.
+#pragma once
+
+#include "kernels/rules/undecided.h"
+
+// Names the stage and the rule that blocked it, if the pipeline has them.
+DEVICE_CALL void connection_drop(const struct program *program, struct packet *packet, u32 cause) {
+    const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
+    const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
+    packet_drop(packet, REASON_CONNECTION_BLOCKED);
+    for (u32 bits = pipeline->flow_stages; bits && !packet->outcome.stage; bits &= bits - 1) {
+        const struct filter *filter =
+            PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options);
+        const struct rule *rules = PROGRAM_AT(program, struct rule, filter->rules.offset);
+        for (u32 i = 0; i < filter->rules.count && !packet->outcome.rule; i++)
+            packet->outcome.rule = rules[i].id == cause ? i + 1 : 0;
+        if (packet->outcome.rule || filter->id == cause)
+            packet->outcome.stage = lowest_bit(bits) + 1;
+    }
+}
+
+// Comes before the stages. Returns whether they are to run. A fragment may be only a part of what
+// the server takes for the TCP header, so it changes nothing.
+DEVICE bool connection_admit(const struct stage_call *call) {
+    struct flow *flow = call->flow;
+    struct packet *packet = call->packet;
+    bool whole = packet_is_segment(packet);
+    if (whole)
+        connection_take_segment(flow_call_of(call));
+    if (!flow->block.action)
+        return true;
+    // If the server doubted our reset, the client's own ends the connection there.
+    bool resets = flow->block.action == ACTION_RESET && whole;
+    if (!(resets && packet->headers.tcp_flags & TCP_RST)) {
+        connection_drop(call->context->program, packet, flow->block.cause);
+        packet->resets = resets ? RESET_SENDER : 0;
+    }
+    return false;
+}
+
+// Where the stream stood before the stages ran.
+struct stream_position {
+    u32 lacking;
+    bool in_mid_message;
+};
+
+DEVICE struct stream_position stream_position_of(const struct flow *flow) {
+    struct stream_position before = {stream_awaited(&flow->stream), flow_is_in_mid_message(flow)};
+    return before;
+}
+
+// A sender that tries the byte will try again, so the guard starts anew.
+DEVICE_CALL void connection_meet_guard(struct stage_call call) {
+    struct flow *flow = call.flow;
+    flow->guard_until_s = seq_max(flow->guard_until_s, call.task->now_s + 2 * GUARD_SECONDS);
+    flow->guarded_bytes = 0;
+    if (flow->guard == GUARD_BLOCKED)
+        connection_drop(call.context->program, call.packet, flow->block.cause);
+    else
+        filters_undecided(&call, pipeline_of(&call)->flow_stages,
+                          flow->guard == GUARD_GAP ? CAUSE_GAP : CAUSE_AMBIGUOUS, false);
+}
+
+// Comes after the stages.
+DEVICE void connection_review(const struct stage_call *call, struct stream_position before) {
+    struct flow *flow = call->flow;
+    struct packet *packet = call->packet;
+    struct segment segment = packet_segment(packet);
+    if (flow->block.action) {
+        bool covers = segment_covers(segment, before.lacking);
+        u32 lacking = covers ? before.lacking : segment.seq;
+        packet->reset_offset = min_u32(lacking - segment.seq, 0xffff);
+        flow->block.lacking = lacking;
+        flow->block.partly_sent = before.in_mid_message;
+        flow->block.stops_at_lacking = covers && flow->opened && !flow->guard;
+        flow->guard = GUARD_NONE;
+    } else if (flow->guard && !packet->outcome.verdict &&
+               segment_covers(segment, flow->block.lacking)) {
+        connection_meet_guard(*call);
+    }
+}
