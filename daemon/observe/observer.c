@@ -45,16 +45,10 @@ static bool map_rings(struct observer *self, const struct taps_spec *spec, struc
     config->ring_vectors[TAP_TRACE] = TRACE_RING_BYTES / VEC16_BYTES;
     config->ring_vectors[TAP_AUDIT] = spec->audit_actions ? AUDIT_RING_BYTES / VEC16_BYTES : 0;
     config->audit_actions = spec->audit_actions;
-    config->place_bytes = taps_ring_offset(config, TAP_KIND_COUNT);
-    struct trace_command *command =
-        queue_map_map(queue_map, sizeof *command + (size_t)places * config->place_bytes, error);
-    if (!command)
+    config->note_bytes = 256 * 1024;
+    self->tracing.command = tap_rings_map(queue_map, config, places, error);
+    if (!self->tracing.command)
         return false;
-    config->command = self->tracing.command = command;
-    config->places = (u8 *)(command + 1);
-    queue_map->tap_places = places;
-    for (u32 i = 0; i < queue_map->worker_count; i++)
-        queue_map->configs[i].taps.config = *config;
     for (u32 kind = 0; kind < TAP_KIND_COUNT; kind++)
         self->readers[kind] = tap_reader_open(config, places, kind);
     return true;

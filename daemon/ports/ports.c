@@ -58,7 +58,7 @@ bool port_add_queue(struct ports *ports, const struct port *port, u32 index,
 bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 worker, u32 schedule,
                           const struct queue *queue, struct error *error) {
     struct worker_config *config = &ports->queue_map.configs[worker];
-    int added = ports->recovering ? (int)config->schedules.lines[schedule].queue
+    int added = ports->recovering ? (int)config->schedules.timed_queues[schedule].queue
                                   : queue_map_add_queue(&ports->queue_map, worker, queue, error);
     if (added < 0)
         return false;

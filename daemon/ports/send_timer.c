@@ -1,7 +1,7 @@
 #include "daemon/ports/send_timer.h"
 
 #include "daemon/base/threads.h"
-#include "kernels/abi/port_states.h"
+#include "gpuwire/device/descriptors.h"
 
 void send_timer_reset(struct send_timer *timer) {
     if (!timer->refused_since_ns)

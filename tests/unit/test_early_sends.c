@@ -56,7 +56,7 @@ static u64 watch_send_ring(struct host_end *end) {
     for (u32 sent = 0; sent < PACKETS; sent++) {
         while (!ring_filled(&end->tx))
             assert_true(monotonic_ns() < deadline_ns);
-        u64 seen_ns = host_tai_ns();
+        u64 seen_ns = clock_tai_ns();
         u64 due_ns = host_end_sent_frame(end, 0).origin.send_time_ns;
         assert_true(due_ns);
         if (due_ns > seen_ns + most_early_ns)

@@ -50,7 +50,7 @@ static bool offer_next(struct generator *generator, struct load_queue *queue) {
             connection_renew((u8 *)descriptor.buffer);
         host_end_offer(&queue->end, descriptor,
                        traffic->origins ? &traffic->origins[queue->cursor]
-                                        : &(struct plain_origin){0});
+                                        : &(struct capture_metadata){0});
         generator->bytes += descriptor.length;
         queue->cursor = queue->cursor + 1 < traffic->count ? queue->cursor + 1 : 0;
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpuwire/device/mlx5_layout.h"
+#include "kernels/abi/sizes.h"
 #include "tools/bench/histogram.h"
 #include "tools/bench/pace.h"
 
@@ -37,6 +38,7 @@ struct nic_emulator {
     u32 bytes;
     bool finished;
     u32 sums[BATCH_SIZE];
+    struct block_scratch scratch;
 };
 
 enum { EMULATOR_STALL_S = 5 };
@@ -81,7 +83,7 @@ DEVICE void emulator_complete(const struct completion_queue *cq, u64 index, u32 
 DEVICE u32 emulator_take_sends(struct nic_emulator *emulator) {
     const struct nic_play *job = &emulator->job;
     const struct mlx5_sender *tx = &job->queue.tx;
-    FOR_EACH_THREAD(i, emulator->sends) {
+    FOR_EACH_THREAD (i, emulator->sends) {
         const struct vec16 *wqe = tx->blocks[(job->sent + i) & tx->cq.mask].segments;
         u64 buffer = big_endian_64(sys_load_u64(&wqe[2].high));
         emulator->sums[i] =
@@ -89,11 +91,11 @@ DEVICE u32 emulator_take_sends(struct nic_emulator *emulator) {
         if (!job->time_returns)
             emulator_time(emulator, (buffer - job->queue.rx.buffers) >> job->queue.rx.buffer_shift);
     }
-    u32 total = block_prefix_sum(emulator->sums, emulator->sends);
-    FOR_EACH_THREAD(i, emulator->sends)
-    if ((i + 1 < emulator->sends ? emulator->sums[i + 1] : total) != emulator->sums[i])
-        emulator_complete(&tx->cq, job->send_completions + emulator->sums[i], CQE_SENT,
-                          job->sent + i);
+    u32 total = block_prefix_sum(emulator->sums, emulator->sends, &emulator->scratch);
+    FOR_EACH_THREAD (i, emulator->sends)
+        if ((i + 1 < emulator->sends ? emulator->sums[i + 1] : total) != emulator->sums[i])
+            emulator_complete(&tx->cq, job->send_completions + emulator->sums[i], CQE_SENT,
+                              job->sent + i);
     return total;
 }
 
@@ -103,7 +105,7 @@ DEVICE void emulator_deliver(struct nic_emulator *emulator) {
     u32 count = emulator->offer.count;
     struct tile tile =
         tile_of_width(max_u32(tile_for_each_of(count).width, min_u32(4, TILE_MAX_WIDTH)));
-    FOR_EACH_TILE(tile, i, count) {
+    FOR_EACH_TILE (tile, i, count) {
         struct source_frame frame = job->frames[(job->cursor + i) % job->frame_count];
         u64 slot = (job->offered + i) & rx->cq.mask;
         struct vec16 *buffer = (struct vec16 *)(rx->buffers + (slot << rx->buffer_shift));
@@ -118,7 +120,7 @@ DEVICE void emulator_deliver(struct nic_emulator *emulator) {
     if (thread_is_leader())
         emulator->delivered_ns = clock_wall_ns() - emulator->start_ns;
     block_sync();
-    FOR_EACH_THREAD(i, count) {
+    FOR_EACH_THREAD (i, count) {
         emulator_complete(&rx->cq, job->offered + i, CQE_RECEIVED, job->offered + i);
         *emulator_due(job, job->offered + i) = emulator->delivered_ns;
     }
@@ -135,8 +137,8 @@ DEVICE void emulator_run(struct nic_emulator *emulator) {
         block_sync();
         finished = emulator->finished;
         u32 completions = emulator->sends ? emulator_take_sends(emulator) : 0;
-        FOR_EACH_THREAD(i, job->time_returns ? emulator->returns : 0)
-        emulator_time(emulator, job->returned + i);
+        FOR_EACH_THREAD (i, job->time_returns ? emulator->returns : 0)
+            emulator_time(emulator, job->returned + i);
         block_sync();
         if (emulator->offer.count)
             emulator_deliver(emulator);
@@ -152,7 +154,7 @@ DEVICE void emulator_run(struct nic_emulator *emulator) {
             emulator->bytes = 0;
         }
     }
-    FOR_EACH_THREAD(i, HISTOGRAM_BUCKETS) {
+    FOR_EACH_THREAD (i, HISTOGRAM_BUCKETS) {
         job->latency_out->counts[i] = counter_read(&job->latency->counts[i]);
         job->latency->counts[i] = 0;
     }

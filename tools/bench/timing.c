@@ -120,7 +120,7 @@ static void add_stats(struct timing_stats *total, const struct timing_stats *par
 // A rate of 0 is flat out.
 static bool run_trial(struct timing_bench *bench, double rate, double seconds,
                       struct error *error) {
-    u64 start_ns = host_tai_ns() + LEAD_MS * NS_PER_MS;
+    u64 start_ns = clock_tai_ns() + LEAD_MS * NS_PER_MS;
     bool ok = true;
     for (u32 i = 0; ok && i < bench->queue_count; i++) {
         struct tx_poller *poller = &bench->pollers[i];

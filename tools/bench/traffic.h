@@ -4,6 +4,7 @@
 
 #include "daemon/base/memory.h"
 #include "daemon/pcapfile/frame.h"
+#include "gpuwire/device/plain.h"
 #include "tools/bench/connections.h"
 
 enum {

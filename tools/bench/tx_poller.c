@@ -17,7 +17,7 @@ static void offer(struct tx_poller *self, u64 now_ns) {
     }
     for (u32 i = 0; i < count; i++)
         host_end_offer(&self->end, self->frames[self->offered++ % POLLER_FRAMES],
-                       &(struct plain_origin){0});
+                       &(struct capture_metadata){0});
     host_end_publish_offers(&self->end);
     stats->offered += count;
 }
@@ -54,9 +54,9 @@ void *tx_poller_run(void *poller) {
     struct tx_poller *self = poller;
     u64 end_ns = self->start_ns + self->duration_ns;
     u64 active_ns = end_ns;
-    for (u64 last_ns = host_tai_ns(); last_ns < active_ns + QUIET_MS * NS_PER_MS;) {
+    for (u64 last_ns = clock_tai_ns(); last_ns < active_ns + QUIET_MS * NS_PER_MS;) {
         u32 producer = sys_acquire(self->end.tx.producer);
-        u64 now_ns = host_tai_ns();
+        u64 now_ns = clock_tai_ns();
         if (producer != self->seen) {
             self->observations[self->next_observation++ % POLLER_TX_SLOTS] = (struct observation){
                 .producer = producer, .time_ns = now_ns, .since_last_poll_ns = now_ns - last_ns};

@@ -103,5 +103,5 @@ DEVICE u32 lowest_bit(u64 bits) {
 DEVICE u64 clock_tai_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_TAI, &now);
-    return (u64)now.tv_sec * NS_IN_SECOND + (u64)now.tv_nsec;
+    return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
 }
