@@ -16,7 +16,7 @@ enum {
 struct flow_call {
     SHARED(const struct flow_table) table;
     SHARED(struct flow) flow;
-    SHARED(const struct packet) packet;
+    SHARED(struct packet) packet;
     SHARED(const struct flow_task) task;
 };
 
