@@ -35,7 +35,8 @@ static void add_full_queue(struct queue_map *queue_map, const struct schedule_sp
     struct queue queue;
     struct error error;
     u64 buffers = (u64)queue_map_map(queue_map, buffer_bytes + pool_bytes, &error);
-    assert_ok(buffers && host_end_create(end, &queue, shape, queue_map, &error), error);
+    assert_ok(buffers, error);
+    assert_ok(host_end_create(end, &queue, shape, queue_map, &error), error);
     queue.buffers_begin = buffers;
     queue.buffers_end = buffers + buffer_bytes;
     queue.dma.slot_bytes = SLOT_BYTES;

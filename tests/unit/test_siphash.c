@@ -4,6 +4,7 @@
 //   openssl mac -macopt hexkey:000102030405060708090a0b0c0d0e0f -macopt size:16
 //       -macopt c-rounds:1 -macopt d-rounds:3 SIPHASH
 #include <stdio.h>
+#include <string.h>
 
 #include "kernels/flow/key.h"
 #include "tests/unit/support/testing.h"
@@ -54,20 +55,23 @@ static void the_rounds_are_those_of_siphash_1_3(void **state) {
 #define SYN_40000_TO_80 "\x9c\x40\0\x50\0\0\0\0\0\0\0\0\x50\2\0\0\0\0\0\0"
 
 // The source is the lower end of each connection here, so the key's lowest bit is 0.
-static struct connection_key key_of(u8 *frame, u32 length) {
+static struct connection_key key_of(const u8 *bytes, u32 length) {
+    u8 *frame = memcpy(test_malloc(length), bytes, length);
     struct packet packet;
     packet_arrive(&packet, (u64)frame, length, 0, 0);
     packet.data = frame;
     packet_parse(&packet);
-    return connection_key_of(secret, &packet);
+    struct connection_key key = connection_key_of(secret, &packet);
+    test_free(frame);
+    return key;
 }
 
 // The messages are little-endian words: the addresses, the VLAN ID, and 32 bits for both ports.
 static void a_connections_key_is_the_hash_of_its_ends(void **state) {
     (void)state;
-    u8 plain[] = MACS IPV4 SYN_40000_TO_80;
-    u8 tagged[] = MACS "\x81\0\0\5" IPV4 SYN_40000_TO_80;
-    u8 ipv6[] = MACS IPV6 SYN_40000_TO_80;
+    const u8 plain[] = MACS IPV4 SYN_40000_TO_80;
+    const u8 tagged[] = MACS "\x81\0\0\5" IPV4 SYN_40000_TO_80;
+    const u8 ipv6[] = MACS IPV6 SYN_40000_TO_80;
     // 027100cb016433c6 0000000000000000 5000409c
     assert_hash(key_of(plain, sizeof plain), "B44A954881916667AC6465313DCF0F4C");
     // 027100cb016433c6 0500000000000000 5000409c
