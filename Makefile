@@ -86,7 +86,7 @@ tools:
 fuzz:
 	@scripts/install-deps build fuzz
 	@$(AGAIN) fuzzers BUILD=$(BUILD)/fuzz CC=$(CLANG) SANITIZE=1 NVCC= \
-	    CFLAGS='-O1 -g1 -ffunction-sections -fsanitize=fuzzer-no-link'
+	    CFLAGS='-O1 -g1 -fsanitize=fuzzer-no-link'
 
 fuzzers: $(FUZZ_TARGETS:%=fuzzed/%)
 

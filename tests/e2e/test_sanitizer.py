@@ -66,7 +66,8 @@ def sanitizer(request, folder):
     if not ON_GPU or not shutil.which("compute-sanitizer"):
         pytest.skip("needs a GPU and compute-sanitizer")
     yield ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--log-file", log]
-    assert CLEAN[tool] in log.read_text(), log.read_text()[:4000]
+    report = log.read_text()
+    assert CLEAN[tool] in report, report[:4000]
 
 
 def page_request():

@@ -70,7 +70,7 @@ class Daemon:
                 return json.loads(answers.readline())
 
     def _await_start(self):
-        wait_until(lambda: "gpuwire: ready" in self.log or self.process.poll() is not None)
+        wait_until(lambda: "gpuwire: ready" in self.log or self.process.poll() is not None, TIMEOUT)
 
     def start_and_stop(self):
         """Returns the exit status, whether or not the start succeeds."""
