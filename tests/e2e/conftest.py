@@ -19,7 +19,7 @@ def runs_alone(item):
 
 
 def pytest_collection_modifyitems(items):
-    """Files with tests that run alone come last, so that the other workers have finished by then."""
+    """Files with tests that run alone come last, when the other workers have finished."""
     last = {item.path for item in items if runs_alone(item)}
     items.sort(key=lambda item: item.path in last)
 

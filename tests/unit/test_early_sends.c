@@ -47,7 +47,7 @@ static void add_full_queue(struct queue_map *queue_map, const struct schedule_sp
 
     for (u64 buffer = buffers; buffer < queue.buffers_end; buffer += SLOT_BYTES)
         host_end_offer(end, (struct plain_descriptor){.buffer = buffer, .length = FRAME_BYTES},
-                       NULL);
+                       &(struct plain_origin){0});
 }
 
 // Returns the most by which a descriptor was seen before its time.
