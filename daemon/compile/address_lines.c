@@ -22,10 +22,10 @@ static bool read_json_line(const char *line, struct address_text *address, struc
         memory_exhausted();
     const char *cidr = json_string_value(json_object_get(object, "cidr"));
     const char *type = json_string_value(json_object_get(object, "type"));
-    bool sound = cidr ? *cidr != '\0' : type && strcmp(type, "metadata") == 0;
+    bool valid = cidr ? *cidr != '\0' : type && strcmp(type, "metadata") == 0;
     snprintf(address->text, sizeof address->text, "%s", cidr ? cidr : "");
     json_decref(object);
-    return sound ||
+    return valid ||
            fail(error, "%s is not an address, nor a whole JSON object with one in \"cidr\"",
                 quoted(line).text);
 }

@@ -6,7 +6,8 @@
 u32 builder_add(struct builder *builder, const void *data, size_t bytes) {
     size_t offset = builder->bytes.length;
     if (offset + round_up(bytes, sizeof(u64)) > UINT32_MAX) {
-        reader_fail(builder->reader, (struct place){builder->spec->path, 1, 1},
+        reader_fail(builder->reader,
+                    (struct place){.file = builder->spec->path, .line = 1, .column = 1},
                     "the compiled lists exceed 4 GiB");
         builder->reader->past_limit = true;
         return 0;
@@ -18,14 +19,15 @@ u32 builder_add(struct builder *builder, const void *data, size_t bytes) {
 }
 
 struct table builder_add_table(struct builder *builder, struct vector *items, size_t item_bytes) {
-    struct table table = {builder_add(builder, items->data, items->length),
-                          (u32)(items->length / item_bytes)};
+    struct table table = {.offset = builder_add(builder, items->data, items->length),
+                          .count = items->length / item_bytes};
     vector_free(items);
     return table;
 }
 
 struct table builder_add_text(struct builder *builder, const char *text) {
-    return (struct table){builder_add(builder, text, strlen(text)), (u32)strlen(text)};
+    return (struct table){.offset = builder_add(builder, text, strlen(text)),
+                          .count = strlen(text)};
 }
 
 u32 builder_add_counter(struct builder *builder, struct sample name) {

@@ -11,11 +11,11 @@ struct builder {
     const struct stage_type *const *stage_types; // indexed by kind; NULL follows the last
     struct vector bytes;
     struct vector counters;  // of struct sample
-    struct vector name_sets; // that later rules may share; see host_names.c
+    struct vector name_sets; // host lists that later rules may share
     FILE *plan;
 };
 
-// Adds cleared bytes, or a copy of `data`, aligned for any table. Returns their offset.
+// Adds zeroed bytes, or a copy of `data`, aligned for any table. Returns their offset.
 u32 builder_add(struct builder *builder, const void *data, size_t bytes);
 
 // Moves a vector's items into the program.
@@ -23,7 +23,7 @@ struct table builder_add_table(struct builder *builder, struct vector *items, si
 
 struct table builder_add_text(struct builder *builder, const char *text);
 
-// Valid until the next addition.
+// The pointer is valid until the next addition to the program.
 #define BUILDER_AT(builder, type, offset) ((type *)((char *)(builder)->bytes.data + (offset)))
 
 static inline struct program *builder_program(const struct builder *builder) {

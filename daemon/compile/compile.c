@@ -8,55 +8,47 @@
 #include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
 
-static const struct metric verdict_metric = {
-    "packets_total", "Packets by what became of them.", "packets/*", {"verdict"}};
-static const struct metric reason_metric = {
-    "drops_total", "Dropped packets by reason.", "drops/*", {"reason"}};
-static const struct metric pipeline_metric = {
-    "pipeline_packets_total", "Packets that a pipeline took.", "pipelines/*/packets", {"pipeline"}};
-static const struct metric would_metric = {"stage_would_total",
-                                           "Packets that a dry run would have decided.",
-                                           "pipelines/*/stages/*/would",
-                                           {"pipeline", "stage"}};
+static const struct metric verdict_metric = {.name = "packets_total",
+                                             .help = "Packets by what became of them.",
+                                             .json_path = "packets/*",
+                                             .labels = {"verdict"}};
+static const struct metric reason_metric = {.name = "drops_total",
+                                            .help = "Dropped packets by reason.",
+                                            .json_path = "drops/*",
+                                            .labels = {"reason"}};
+static const struct metric pipeline_metric =
+    PIPELINE_METRIC("pipeline_packets_total", "Packets that a pipeline took.", "packets");
+static const struct metric would_metric =
+    STAGE_METRIC("stage_would_total", "Packets that a dry run would have decided.", "would");
+
+#define PORT_METRIC(metric, help_text, path) \
+    {.name = metric, .help = help_text, .json_path = "ports/*/" path, .labels = {"port"}}
 static const struct metric port_metrics[PORT_COUNTER_COUNT] = {
-    [PORT_RECEIVED] = {"port_received_packets_total",
-                       "Packets received.",
-                       "ports/*/received",
-                       {"port"}},
-    [PORT_RECEIVED_BYTES] = {"port_received_bytes_total",
-                             "Bytes received.",
-                             "ports/*/received_bytes",
-                             {"port"}},
-    [PORT_SENT] = {"port_sent_packets_total",
-                   "Packets put on a send ring.",
-                   "ports/*/sent",
-                   {"port"}},
-    [PORT_SENT_BYTES] = {"port_sent_bytes_total",
-                         "Bytes put on a send ring.",
-                         "ports/*/sent_bytes",
-                         {"port"}},
-    [PORT_UNMATCHED] = {"port_unmatched_packets_total",
-                        "Packets that no pipeline took.",
-                        "ports/*/unmatched",
-                        {"port"}},
-    [PORT_RESETS] = {"port_resets_total",
-                     "TCP resets put on a send ring.",
-                     "ports/*/resets",
-                     {"port"}},
+    [PORT_RECEIVED] = PORT_METRIC("port_received_packets_total", "Packets received.", "received"),
+    [PORT_RECEIVED_BYTES] =
+        PORT_METRIC("port_received_bytes_total", "Bytes received.", "received_bytes"),
+    [PORT_SENT] = PORT_METRIC("port_sent_packets_total", "Packets put on a send ring.", "sent"),
+    [PORT_SENT_BYTES] =
+        PORT_METRIC("port_sent_bytes_total", "Bytes put on a send ring.", "sent_bytes"),
+    [PORT_UNMATCHED] =
+        PORT_METRIC("port_unmatched_packets_total", "Packets that no pipeline took.", "unmatched"),
+    [PORT_RESETS] = PORT_METRIC("port_resets_total", "TCP resets put on a send ring.", "resets"),
 };
 
 static void add_fixed_counters(struct builder *builder) {
     for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
-        builder_add_counter(builder,
-                            (struct sample){&verdict_metric, {verdict_count_names[verdict]}});
+        builder_add_counter(builder, (struct sample){.metric = &verdict_metric,
+                                                     .labels = {verdict_count_names[verdict]}});
     for (u32 reason = 1; reason < REASON_END; reason++)
-        builder_add_counter(builder, (struct sample){&reason_metric, {reason_names[reason]}});
+        builder_add_counter(
+            builder, (struct sample){.metric = &reason_metric, .labels = {reason_names[reason]}});
     for (u32 port = 0; port < builder->spec->port_count; port++) {
         builder_program(builder)->ports[port].counters =
             VECTOR_COUNT(&builder->counters, struct sample);
         for (u32 i = 0; i < PORT_COUNTER_COUNT; i++)
-            builder_add_counter(
-                builder, (struct sample){&port_metrics[i], {builder->spec->ports[port].name}});
+            builder_add_counter(builder,
+                                (struct sample){.metric = &port_metrics[i],
+                                                .labels = {builder->spec->ports[port].name}});
     }
 }
 
@@ -102,9 +94,9 @@ const struct config_option pipeline_options[] = {
     OPTION("on_malformed", "For a malformed packet that it takes.", CHOICE("drop", "pass"),
            INTO(struct pipeline_head, table.pass_malformed)),
     OPTION("stages", "A list that ends in forward or drop.",
-           LIST_OF(OPTION("stage", NULL, .schema = JSON("$ref": "#/definitions/stage"))), .least = 1,
-                   .most = MAX_STAGES, .required = true,
-                   .example = JSON(["drop"])), {0},
+           LIST_OF(OPTION("stage", NULL, .schema = "'$ref': '#/definitions/stage'")), .least = 1,
+           .most = MAX_STAGES, .required = true, .example = "['drop']"),
+    {0},
 };
 
 const struct config_option stage_options[] = {
@@ -122,8 +114,8 @@ static const char *compile_head(struct builder *builder, const struct node *node
     u32 index = spec->pipeline_count++;
     spec->pipelines[index] = (struct pipeline_names){.name = head.name, .from = head.from};
     spec->ports[head.from].takes_all |= !head.table.match;
-    head.table.counter =
-        builder_add_counter(builder, (struct sample){&pipeline_metric, {head.name}});
+    head.table.counter = builder_add_counter(
+        builder, (struct sample){.metric = &pipeline_metric, .labels = {head.name}});
     builder_program(builder)->pipelines[index] = head.table;
     struct program_port *from = &builder_program(builder)->ports[head.from];
     from->pipelines[from->pipeline_count++] = index;
@@ -225,7 +217,8 @@ static void compile_stages(struct builder *builder, u32 index, const struct node
     if (!ended)
         reader_fail(reader, count ? list->items[count - 1]->place : list->place,
                     "pipeline '%s' must end in forward or drop, and not as a dry run", names->name);
-    struct table table = {builder_add(builder, stages, count * sizeof *stages), count};
+    struct table table = {.offset = builder_add(builder, stages, count * sizeof *stages),
+                          .count = count};
     struct pipeline *compiled = &builder_program(builder)->pipelines[index];
     compiled->stages = table;
     if (!compiled->flow_stages)

@@ -6,6 +6,7 @@ extern const struct config_option pipeline_options[];
 // The keys that every stage has.
 extern const struct config_option stage_options[];
 
-// Compiles the pipelines into spec->program, with its counters and plan. The ports must be read.
+// Compiles the pipelines into spec->program, with its counters and plan. The ports must have been
+// read.
 void program_compile(struct reader *reader, struct spec *spec, const struct node *pipelines,
                      const struct stage_type *const *stage_types);

@@ -2,6 +2,6 @@
 
 #include "kernels/abi/program.h"
 
-// Has every pipeline of these ports look its packets' flows up, even one without a filter, so that
-// what an earlier program blocked stays blocked. `ports` has a bit for each.
+// Makes every pipeline of these ports look up its packets' flows, even without a filter, so that
+// connections blocked by an earlier program stay blocked. `ports` is a bit mask.
 void program_keep_flows(struct program *program, u32 ports);

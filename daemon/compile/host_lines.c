@@ -38,13 +38,13 @@ static bool add_pattern(struct name_table *names, char *pattern, enum name_cover
 }
 
 const char *host_pattern_read(struct name_table *names, char *pattern) {
-    bool sound = skip(&pattern, "||")
+    bool valid = skip(&pattern, "||")
                      ? cut(pattern, "^") && name_table_add(names, pattern, COVERS_BOTH, RANK_LISTED)
                      : add_pattern(names, pattern, COVERS_BELOW);
-    return sound ? NULL : PATTERNS " or an address";
+    return valid ? NULL : PATTERNS " or an address";
 }
 
-// Those who publish lists of wildcards mean the name itself too.
+// In published lists, *.example.com is meant to cover example.com too.
 static const char *read_pattern(const struct host_line *line) {
     return add_pattern(line->names, line->text, COVERS_BOTH) ? NULL
                                                              : PATTERNS
@@ -126,8 +126,8 @@ static bool is_dnsmasq_option(const char *text) {
     return starts_with_any(text, WORDS("address=", "local=", "server="));
 }
 
-// "option=/name/name/target". `address` answers for the names, whatever its target. The other two
-// do so only without one; with one, they have the names resolved as usual.
+// "option=/name/name/target". `address` blocks the names, whatever its target. `local` and `server`
+// block them only without a target; with one, the names resolve as usual.
 static const char *read_dnsmasq_option(const struct host_line *line) {
     const char *refusal = "a dnsmasq option must name hosts, as address=/example.com/ does";
     char *names = strchr(line->text, '=') + 1;
@@ -152,7 +152,7 @@ static bool is_unbound_option(const char *text) {
            starts_with_any(text, WORDS("server: ", "local-zone:", "local-data:"));
 }
 
-// 0 for a type that neither answers for a whole zone nor has it resolved.
+// Returns 0 for a type that neither blocks the whole zone nor lets it resolve.
 static u32 rank_of_unbound_zone(const char *type) {
     if (word_index(type, WORDS("always_nxdomain", "always_null", "always_refuse", "always_nodata",
                                "always_deny", "deny", "refuse", "static", "redirect", "inform_deny",

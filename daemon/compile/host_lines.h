@@ -4,8 +4,8 @@
 #include "daemon/compile/name_table.h"
 #include "daemon/compile/zone_file.h"
 
-// Both add what the text says to `names`, and change the text. They return NULL, or else why it is
-// refused, in which case some of its names may have been added.
+// Both add what the text says to `names`, and change the text. They return NULL on success, or else
+// the reason for refusing the text. Some of its names may have been added by then.
 
 // A pattern in the spec itself.
 const char *host_pattern_read(struct name_table *names, char *pattern);

@@ -48,12 +48,6 @@ static void end_file(struct reader *reader, const struct list_file *file, void *
     hosts->zone = (struct zone_file){0};
 }
 
-struct name_set {
-    const struct node *file; // NULL unless the set is that of one list file
-    const char *summary;
-    struct table slots;
-};
-
 static struct name_set compile_set(struct builder *builder, const struct node *node,
                                    const char *key) {
     static const struct value_syntax syntax = {
@@ -66,23 +60,16 @@ static struct name_set compile_set(struct builder *builder, const struct node *n
 }
 
 // One blocklist usually serves both http_filter and tls_filter.
-static struct name_set shared_set(struct builder *builder, const struct node *node,
-                                  const char *key) {
-    enum { LEAST_SLOTS_TO_SHARE = 4096 }; // so that many small lists make no long search
+struct name_set host_names_compile(struct builder *builder, const struct node *node,
+                                   const char *key) {
+    enum { MIN_SLOTS_TO_SHARE = 4096 }; // so that many small lists make no long search
     const struct name_set *earlier = builder->name_sets.data;
     const struct node *file = list_file_alone(node);
     for (size_t i = 0; file && i < VECTOR_COUNT(&builder->name_sets, struct name_set); i++)
         if (list_file_compare(earlier[i].file, file) == 0)
             return earlier[i];
     struct name_set set = compile_set(builder, node, key);
-    if (file && set.slots.count >= LEAST_SLOTS_TO_SHARE)
+    if (file && set.slots.count >= MIN_SLOTS_TO_SHARE)
         vector_append(&builder->name_sets, &set, sizeof set);
     return set;
-}
-
-struct table host_names_compile(struct builder *builder, const struct node *node, const char *key,
-                                const char **summary) {
-    struct name_set set = shared_set(builder, node, key);
-    *summary = set.summary;
-    return set.slots;
 }

@@ -2,6 +2,12 @@
 
 #include "daemon/compile/builder.h"
 
-// Compiles host patterns into a table of name slots, and sets `*summary` for the plan.
-struct table host_names_compile(struct builder *builder, const struct node *node, const char *key,
-                                const char **summary);
+struct name_set {
+    const struct node *file; // NULL unless the set is that of one list file
+    const char *summary;     // for the plan
+    struct table slots;
+};
+
+// Compiles the host patterns that are the value of `key`.
+struct name_set host_names_compile(struct builder *builder, const struct node *node,
+                                   const char *key);

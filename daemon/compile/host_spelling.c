@@ -30,9 +30,9 @@ static bool is_host_name(const char *name) {
 // Cuts off a port, and returns false if what follows the host is anything else.
 static bool cut_port(char *after_host) {
     u64 port;
-    bool sound = !*after_host || (*after_host == ':' && parse_number(after_host + 1, &port));
+    bool valid = !*after_host || (*after_host == ':' && parse_number(after_host + 1, &port));
     *after_host = '\0';
-    return sound;
+    return valid;
 }
 
 static bool spell_ipv6(char *text, struct host_spelling *host) {
@@ -56,17 +56,17 @@ static bool spell_ascii(const char *name, struct host_spelling *host) {
 }
 
 static bool spell_international(const char *name, struct host_spelling *host) {
-    enum { MOST_BYTES = 1024 };
-    if (strlen(name) >= MOST_BYTES)
+    enum { MAX_BYTES = 1024 };
+    if (strlen(name) >= MAX_BYTES)
         return false;
     char *punycode = NULL;
     errno = 0;
     int status = idn2_to_ascii_8z(name, &punycode, IDN2_NFC_INPUT | IDN2_NONTRANSITIONAL);
     if (status != IDN2_OK && errno == ENOMEM)
         memory_exhausted();
-    bool sound = status == IDN2_OK && spell_ascii(punycode, host);
+    bool valid = status == IDN2_OK && spell_ascii(punycode, host);
     idn2_free(punycode);
-    return sound;
+    return valid;
 }
 
 bool host_spell(char *name, struct host_spelling *host) {

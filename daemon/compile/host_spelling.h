@@ -1,4 +1,4 @@
-// A host as a list writes it, and as it appears on the wire.
+// Converts a host from the way a list writes it to the form that it has on the wire.
 #pragma once
 
 #include <stdbool.h>
@@ -11,5 +11,5 @@ struct host_spelling {
 };
 
 // Drops a port and a final dot, turns an international name into Punycode, and spells an IPv6
-// address out. Returns false if `name` is no host. It changes `name`.
+// address out. Returns false if `name` is not a host. It changes `name`.
 bool host_spell(char *name, struct host_spelling *host);

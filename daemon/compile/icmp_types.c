@@ -31,7 +31,7 @@
 const char *const icmp_type_names[] = {ICMP_TYPES(X) NULL};
 #undef X
 
-#define X(name, ipv4, ipv6) {ipv4, ipv6},
+#define X(name, icmp, icmpv6) {.ipv4 = (icmp), .ipv6 = (icmpv6)},
 static const struct icmp_type types[] = {ICMP_TYPES(X)};
 #undef X
 

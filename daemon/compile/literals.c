@@ -61,12 +61,12 @@ static void take_literal(struct reader *reader, const struct node *value, void *
 
 const char *literals_read(struct literals *literals, const struct node *node, u32 rule,
                           bool nocase) {
-    struct literal_reader self = {literals, rule, nocase};
+    struct literal_reader self = {.literals = literals, .rule = rule, .nocase = nocase};
     static const struct value_syntax syntax = {.kind = VALUES_LITERALS, .take = take_literal};
     return read_values_as(literals->builder->reader, node, "contains", &syntax, &self);
 }
 
-// The widest that leaves room for all of the literal's windows.
+// The widest hash window of which the literal can hold one for each position in a stride.
 static u32 window_width(const struct literal *literal) {
     if (literal->length >= WIDEST_WINDOW + LITERAL_STRIDE - 1)
         return WIDEST_WINDOW;
@@ -81,43 +81,43 @@ static u32 window_count(const struct literal *literal) {
 
 static struct window_hash hash_at(const struct builder *builder, const struct literal *literal,
                                   u32 end) {
-    u64 bytes; // those ahead of a short window do not count, and are within the program
+    u64 bytes; // the bytes before a short window are ignored, and lie within the program
     memcpy(&bytes, BUILDER_AT(builder, u8, literal->bytes + end - sizeof bytes), sizeof bytes);
     return window_hash_of(bytes, window_width(literal));
 }
 
 // How many windows of all literals have each hash.
-struct tallies {
+struct histogram {
     struct vector counts; // of u32
     u32 slots;
 };
 
-static u32 *tally_of(const struct tallies *tallies, u32 hash) {
-    return (u32 *)tallies->counts.data + literal_slot(hash, tallies->slots);
+static u32 *count_of_hash(const struct histogram *histogram, u32 hash) {
+    return (u32 *)histogram->counts.data + literal_slot(hash, histogram->slots);
 }
 
-static struct tallies tally_windows(const struct builder *builder, const struct literal *all,
-                                    size_t count) {
-    enum { MOST_SLOTS = 1 << 24 };
+static struct histogram count_windows(const struct builder *builder, const struct literal *all,
+                                      size_t count) {
+    enum { MAX_SLOTS = 1 << 24 };
     size_t windows = 0;
     for (size_t i = 0; i < count; i++)
         windows += all[i].length;
-    struct tallies tallies = {.slots = windows < MOST_SLOTS / 4 ? 4 * windows + 1 : MOST_SLOTS};
-    vector_extend(&tallies.counts, tallies.slots * sizeof(u32));
+    struct histogram histogram = {.slots = windows < MAX_SLOTS / 4 ? 4 * windows + 1 : MAX_SLOTS};
+    vector_extend(&histogram.counts, histogram.slots * sizeof(u32));
     for (size_t i = 0; i < count; i++) {
         for (u32 end = window_width(&all[i]); end <= all[i].length; end++) {
             struct window_hash hash = hash_at(builder, &all[i], end);
-            ++*tally_of(&tallies, hash.word);
-            ++*tally_of(&tallies, hash.key);
+            ++*count_of_hash(&histogram, hash.word);
+            ++*count_of_hash(&histogram, hash.key);
         }
     }
-    return tallies;
+    return histogram;
 }
 
 // Each literal takes the windows that the fewest others have, so that a common prefix or suffix
-// makes no long bucket. Sets `window_end` to that of the last.
+// makes no long bucket. Sets `window_end` to the end of the literal's last window.
 static void choose_windows(const struct builder *builder, struct literal *all, size_t count) {
-    struct tallies tallies = tally_windows(builder, all, count);
+    struct histogram histogram = count_windows(builder, all, count);
     for (size_t i = 0; i < count; i++) {
         u32 width = window_width(&all[i]);
         u32 windows = window_count(&all[i]);
@@ -126,7 +126,8 @@ static void choose_windows(const struct builder *builder, struct literal *all, s
         for (u32 end = width; end <= all[i].length; end++) {
             struct window_hash hash = hash_at(builder, &all[i], end);
             latest[end % windows] =
-                (u64)*tally_of(&tallies, hash.word) + *tally_of(&tallies, hash.key);
+                (u64)*count_of_hash(&histogram, hash.word) + *count_of_hash(&histogram, hash.key);
+            _Static_assert(LITERAL_STRIDE == 4, "the sum has a term for each window");
             u64 sum = latest[0] + latest[1] + latest[2] + latest[3];
             if (end + 1 >= width + windows && sum <= least) {
                 all[i].window_end = end;
@@ -134,7 +135,7 @@ static void choose_windows(const struct builder *builder, struct literal *all, s
             }
         }
     }
-    vector_free(&tallies.counts);
+    vector_free(&histogram.counts);
 }
 
 // A counting sort, which keeps the order of the rules within a bucket.
@@ -162,8 +163,8 @@ static void fill_tables(struct builder *builder, const struct literal_set *set,
 }
 
 struct literal_set literals_compile(struct literals *literals) {
-    // A sparser filter misses the caches more often than it spares a comparison.
-    enum { LEAST_FILTER_WORDS = 1024, WINDOWS_IN_WORD = 3 };
+    // A sparser Bloom filter would cost more in cache misses than it saves in comparisons.
+    enum { MIN_FILTER_WORDS = 1024, WINDOWS_IN_WORD = 3 };
     struct builder *builder = literals->builder;
     struct literal *all = literals->all.data;
     size_t count = VECTOR_COUNT(&literals->all, struct literal);
@@ -174,7 +175,7 @@ struct literal_set literals_compile(struct literals *literals) {
         set.narrow_widths |= window_width(&all[i]) < WIDE_WINDOW ? window_width(&all[i]) : 0;
         set.longest = max_u32(set.longest, all[i].length);
     }
-    set.filter.count = max_u32(windows / WINDOWS_IN_WORD, LEAST_FILTER_WORDS);
+    set.filter.count = max_u32(windows / WINDOWS_IN_WORD, MIN_FILTER_WORDS);
     set.buckets.count = windows + 1;
     set.filter.offset = builder_add(builder, NULL, set.filter.count * sizeof(u64));
     set.buckets.offset = builder_add(builder, NULL, (set.buckets.count + 1) * sizeof(u32));

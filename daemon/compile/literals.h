@@ -4,7 +4,7 @@
 #include "daemon/compile/builder.h"
 #include "kernels/search/literals.h"
 
-// A cleared one, with its builder, is empty.
+// Start with only `builder` set.
 struct literals {
     struct builder *builder;
     struct vector all; // of struct literal, in the order of their rules

@@ -134,15 +134,15 @@ const struct config_option match_options[MATCH_KEY_COUNT + 1] = {
             .words = WORDS("ipv4", "ipv6", "arp", "mpls", "pppoe", "lldp", "ptp", "ecpri"),
             .numbers = (const u32[]){TYPE_IPV4, TYPE_IPV6, 0x0806, TYPE_MPLS, TYPE_PPPOE, 0x88cc,
                                      0x88f7, 0xaefe}),
-    [MATCH_TCP_FLAGS] = KEY(
-        "tcp_flags", "A map such as {syn: true, ack: false}, or a list of them.", NULL,
-        MAP(tcp_flags), .schema = JSON("type": "object", "minProperties": 1)),
-        [MATCH_FRAGMENT] =
-            KEY("fragment", "Whether an IP packet is a fragment.", take_fragment, BOOLEAN),
-        [MATCH_ICMP_TYPE] =
-            KEY("icmp_type", "The type of an ICMP or ICMPv6 message: a name, a number or a range.",
-                take_icmp_type, NUMBER(0, 0xff), .words = icmp_type_names,
-                .respellings = WORDS("_", "[-_]", "bour", "bou?r")),
+    [MATCH_TCP_FLAGS] =
+        KEY("tcp_flags", "A map such as {syn: true, ack: false}, or a list of them.", NULL,
+            MAP(tcp_flags), .schema = "'type': 'object', 'minProperties': 1"),
+    [MATCH_FRAGMENT] =
+        KEY("fragment", "Whether an IP packet is a fragment.", take_fragment, BOOLEAN),
+    [MATCH_ICMP_TYPE] =
+        KEY("icmp_type", "The type of an ICMP or ICMPv6 message: a name, a number or a range.",
+            take_icmp_type, NUMBER(0, 0xff), .words = icmp_type_names,
+            .respellings = WORDS("_", "[-_]", "bour", "bou?r")),
 };
 
 // Adds every value of the flags byte that agrees with the map.
@@ -197,7 +197,7 @@ static bool has_value(const struct ranges *ranges, u64 value) {
     return false;
 }
 
-// As bits, the keys that no packet has together with any of these values.
+// Returns a bit for each other match key that no packet with one of these values can have.
 static u32 keys_ruled_out(u32 key, const struct ranges *ranges) {
     enum { PORTS = 1 << MATCH_SRC_PORT | 1 << MATCH_DST_PORT, FLAGS = 1 << MATCH_TCP_FLAGS };
     enum { IP = 1 << MATCH_PROTOCOL | 1 << MATCH_SRC | 1 << MATCH_DST | 1 << MATCH_FRAGMENT };

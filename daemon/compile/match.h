@@ -6,7 +6,7 @@
 extern const struct config_option match_options[];
 
 // The part of a row that describes an IP address.
-#define ADDRESS .schema = JSON("type": "string"), .example = "192.0.2.10"
+#define ADDRESS .schema = "'type': 'string'", .example = "192.0.2.10"
 
 // Compiles the `match` keys among those of `map`, and ignores the others. Returns the offset of a
 // struct match, or 0 if there are none, and adds them to `*words`.

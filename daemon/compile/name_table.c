@@ -77,7 +77,8 @@ static void insert(const struct program *program, struct slots slots, struct nam
     *slot = entry;
 }
 
-// Whether slots that hold ranks list the name itself, or else a name below it that has no entry.
+// Whether the winning rank in `slots` lists `name` or, if `itself` is false, those of its
+// subdomains that have no entry.
 static bool slots_list(const struct program *program, struct slots slots, struct text name,
                        bool itself) {
     u32 hash = NAME_HASH_START;

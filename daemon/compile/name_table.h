@@ -4,8 +4,8 @@
 
 #include "daemon/compile/builder.h"
 
-// What an entry says of the names that it covers. Of those with the first two ranks, the entry with
-// the longest name wins, as in DNS. The others are Adblock's, where the higher rank wins.
+// What an entry says of the names that it covers. Among entries of the first two ranks, the entry
+// with the longest name wins, as in DNS. The other ranks are Adblock's, where the higher rank wins.
 enum name_rank {
     RANK_PASSED = 1,
     RANK_LISTED,
@@ -16,24 +16,25 @@ enum name_rank {
 
 enum name_cover { COVERS_ITSELF = 1, COVERS_BELOW = 2, COVERS_BOTH = COVERS_ITSELF | COVERS_BELOW };
 
-// A cleared one, with its builder, is empty.
+// Start with only `builder` set.
 struct name_table {
     struct builder *builder;
     struct vector entries; // of struct name_slot, with ranks in place of marks
-    struct vector groups;  // only those that have exceptions
+    struct vector groups;  // only the groups that have exceptions
     size_t group_start;    // the first entry of the group that is being added
 };
 
 size_t name_table_count(const struct name_table *table);
 
-// Adds a name as it would appear on the wire, or returns false if it is no host. It changes `name`.
+// Adds a name as it would appear on the wire, or returns false if it is not a host. It changes
+// `name`.
 bool name_table_add(struct name_table *table, char *name, enum name_cover cover,
                     enum name_rank rank);
 
 // Drops the entries from `first` on.
 void name_table_truncate(struct name_table *table, size_t first);
 
-// How many of the entries from `first` on are no exceptions.
+// How many of the entries from `first` on are not exceptions.
 size_t name_table_count_listed(const struct name_table *table, size_t first);
 
 // Ends a group of entries, such as a file. An exception applies only within its group. With

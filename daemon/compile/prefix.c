@@ -13,7 +13,7 @@ static u128 address_value(u32 ip_version, const u8 *address) {
     return value;
 }
 
-// Ignores blanks round it. Returns the IP version, or 0.
+// Ignores surrounding blanks. Returns the IP version, or 0.
 static u32 parse_address(const char *start, size_t length, u128 *value) {
     struct text text = text_trim(text_of((const u8 *)start, length));
     char address[INET6_ADDRSTRLEN];
@@ -29,7 +29,8 @@ static u32 parse_address(const char *start, size_t length, u128 *value) {
     return version;
 }
 
-// 0.0.0.0 is none: as a router's wildcard mask it means one host, and as a netmask all of them.
+// 0.0.0.0 is refused as ambiguous: as a router's wildcard mask it means one host, and as a netmask
+// all of them.
 static bool parse_netmask(const char *text, u64 *bits) {
     u128 mask = 0;
     if (parse_address(text, strlen(text), &mask) != 4 || !mask)
@@ -86,7 +87,11 @@ static bool parse(const char *text, bool host_bits, struct prefix *prefix, struc
     if (has_length &&
         !apply_length(text, rest + strspn(rest, " \t"), version, host_bits, &first, &last, error))
         return false;
-    *prefix = (struct prefix){version, {first >> 64, (u64)first, last >> 64, (u64)last}};
+    *prefix = (struct prefix){.ip_version = version,
+                              .range = {.first_high = first >> 64,
+                                        .first_low = (u64)first,
+                                        .last_high = last >> 64,
+                                        .last_low = (u64)last}};
     return true;
 }
 

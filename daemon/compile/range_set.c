@@ -11,32 +11,33 @@ static int compare_starts(const void *left, const void *right) {
            wide_at_most(a->first_high, a->first_low, b->first_high, b->first_low);
 }
 
-// Rises with the range's start.
-static size_t pile_of(const struct range *range, bool narrow, size_t piles) {
-    return (narrow ? range->first_low : range->first_high >> 32) * piles >> 32;
+// The bucket's index rises with the range's start.
+static size_t bucket_of(const struct range *range, bool narrow, size_t buckets) {
+    return (narrow ? range->first_low : range->first_high >> 32) * buckets >> 32;
 }
 
-// Dealing them onto piles first takes linear time for addresses that are well spread.
+// A bucket sort, which takes linear time for addresses that are well spread.
 static struct vector sorted_copy(const struct range *ranges, size_t count, bool narrow) {
-    enum { RANGES_IN_PILE = 8 };
-    size_t piles = count / RANGES_IN_PILE + 1;
-    struct vector pile_starts = {0};
+    enum { RANGES_IN_BUCKET = 8 };
+    size_t buckets = count / RANGES_IN_BUCKET + 1;
+    struct vector bucket_starts = {0};
     struct vector copy = {0};
-    u32 *starts = vector_extend(&pile_starts, (piles + 1) * sizeof *starts);
+    u32 *starts = vector_extend(&bucket_starts, (buckets + 1) * sizeof *starts);
     struct range *sorted = vector_extend(&copy, count * sizeof *sorted);
     for (size_t i = 0; i < count; i++)
-        starts[pile_of(&ranges[i], narrow, piles)]++;
-    for (size_t pile = 1; pile <= piles; pile++)
-        starts[pile] += starts[pile - 1];
+        starts[bucket_of(&ranges[i], narrow, buckets)]++;
+    for (size_t bucket = 1; bucket <= buckets; bucket++)
+        starts[bucket] += starts[bucket - 1];
     for (size_t i = 0; i < count; i++)
-        sorted[--starts[pile_of(&ranges[i], narrow, piles)]] = ranges[i];
-    for (size_t pile = 0; pile < piles; pile++)
-        qsort(sorted + starts[pile], starts[pile + 1] - starts[pile], sizeof *sorted,
+        sorted[--starts[bucket_of(&ranges[i], narrow, buckets)]] = ranges[i];
+    for (size_t bucket = 0; bucket < buckets; bucket++)
+        qsort(sorted + starts[bucket], starts[bucket + 1] - starts[bucket], sizeof *sorted,
               compare_starts);
-    vector_free(&pile_starts);
+    vector_free(&bucket_starts);
     return copy;
 }
 
+// An index from the top bits of a value to its first candidate range, to shorten the search.
 static void add_guide(struct builder *builder, const struct range *ranges, struct range_set *set) {
     u32 slots = power_of_two_from(set->count);
     struct vector table = {0};
@@ -51,7 +52,7 @@ static void add_guide(struct builder *builder, const struct range *ranges, struc
 }
 
 u32 range_set_add(struct builder *builder, struct vector *vector, bool narrow) {
-    enum { LEAST_TO_GUIDE = 64 };
+    enum { MIN_RANGES_TO_INDEX = 64 };
     size_t total = builder->reader->failed ? 0 : VECTOR_COUNT(vector, struct range);
     struct vector sorted = sorted_copy(vector->data, total, narrow);
     struct range *ranges = sorted.data;
@@ -68,7 +69,7 @@ u32 range_set_add(struct builder *builder, struct vector *vector, bool narrow) {
             last->last_low = next.last_low;
         }
     }
-    if (narrow && set.count >= LEAST_TO_GUIDE)
+    if (narrow && set.count >= MIN_RANGES_TO_INDEX)
         add_guide(builder, ranges, &set);
     u32 offset = builder_add(builder, &set, sizeof set);
     builder_add(builder, ranges, set.count * sizeof *ranges);

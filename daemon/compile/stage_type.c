@@ -7,7 +7,8 @@ struct pipeline *stage_pipeline(const struct stage_build *build) {
 u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label) {
     return builder_add_counter(
         build->builder,
-        (struct sample){metric, {build->pipeline->name, build->names->label, label}});
+        (struct sample){.metric = metric,
+                        .labels = {build->pipeline->name, build->names->label, label}});
 }
 
 u32 stage_add_counters(struct stage_build *build, const struct metric *metric,

@@ -27,8 +27,27 @@ struct stage_type {
 
 #define ENFORCE_HELP "false makes a dry run, which counts and changes nothing."
 
-// Valid until the next addition to the program.
+// The pointer is valid until the next addition to the program.
 struct pipeline *stage_pipeline(const struct stage_build *build);
+
+// A counter of each pipeline. `path` is its place in the pipeline's object in /stats.
+#define PIPELINE_METRIC(metric, help_text, path, ...) \
+    {.name = metric,                                  \
+     .help = help_text,                               \
+     .json_path = "pipelines/*/" path,                \
+     .labels = {"pipeline"},                          \
+     __VA_ARGS__}
+
+// A counter of each stage. `path` is its place in the stage's object in /stats; if that ends in
+// "/*", a third label follows.
+#define STAGE_METRIC(metric, help_text, path, ...)                                                \
+    {                                                                                             \
+        .name = metric, .help = help_text, .json_path = "pipelines/*/stages/*/" path, .labels = { \
+            "pipeline",                                                                           \
+            "stage",                                                                              \
+            __VA_ARGS__                                                                           \
+        }                                                                                         \
+    }
 
 // The metric's labels are the pipeline, the stage and, unless it is NULL, `label`.
 u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label);

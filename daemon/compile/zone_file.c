@@ -8,16 +8,16 @@
 #define SEPARATORS " \t()"
 
 // A record is "[owner] [TTL] [class] type data", with the TTL and the class in either order.
-enum { MOST_WORDS = 5 };
+enum { MAX_WORDS = 5 };
 
 struct words {
-    const char *start[MOST_WORDS + 1]; // and then NULL
-    size_t length[MOST_WORDS];
+    const char *start[MAX_WORDS + 1]; // and then NULL
+    size_t length[MAX_WORDS];
 };
 
 static struct words split(const char *line) {
     struct words words = {0};
-    for (u32 i = 0; i < MOST_WORDS && *(line += strspn(line, SEPARATORS)); i++) {
+    for (u32 i = 0; i < MAX_WORDS && *(line += strspn(line, SEPARATORS)); i++) {
         words.start[i] = line;
         words.length[i] = strcspn(line, SEPARATORS);
         line += words.length[i];
@@ -33,8 +33,8 @@ static bool word_is_any(const struct words *words, u32 index, const char *const 
     return false;
 }
 
-// Records that keep a zone running, and are no policy.
-static bool is_upkeep_type(const struct words *words, u32 index) {
+// Records that maintain the zone itself, and state no policy.
+static bool is_maintenance_type(const struct words *words, u32 index) {
     return word_is_any(
         words, index,
         WORDS("SOA", "NS", "DNSKEY", "RRSIG", "NSEC", "NSEC3", "NSEC3PARAM", "ZONEMD"));
@@ -57,7 +57,7 @@ static int find_type(const struct words *words, u32 index) {
     const char *data = words->start[index + 1];
     bool is_type = word_is_any(words, index, WORDS("CNAME", "AAAA", "TXT", "MX")) ||
                    (word_is_any(words, index, WORDS("A")) && byte_is_digit(*data)) ||
-                   is_upkeep_type(words, index);
+                   is_maintenance_type(words, index);
     return is_type ? (int)index : -1;
 }
 
@@ -171,9 +171,9 @@ const char *zone_line_read(struct zone_file *zone, struct name_table *names, cha
         zone->owner = full_name(zone, words.start[0], words.length[0]);
     if (word_is_any(&words, type, WORDS("SOA")) && has_owner)
         zone->apex = zone->owner;
-    if (is_upkeep_type(&words, type))
+    if (is_maintenance_type(&words, type))
         return NULL;
-    // Its last labels may be the zone's own name, which then only the name server knows.
+    // The owner's last labels may be the zone's own name, which then only the name server knows.
     if (has_owner && !zone->apex.text[0] && words.start[0][words.length[0] - 1] == '.' &&
         strcasestr(zone->owner.text, ".rpz"))
         return "the file does not give the zone's name; start it with $ORIGIN and that name";

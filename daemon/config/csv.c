@@ -106,8 +106,8 @@ bool csv_next_row(struct csv *csv) {
     return false;
 }
 
-// How well the separator divides the first rows: by the rows that it divides, and then by the
-// fields. It is 0 unless it divides most of them.
+// Scores a candidate separator on the first rows: by how many rows it splits, and then by the
+// number of fields. The score is 0 unless it splits most rows.
 static u64 separator_score(struct csv csv) {
     enum { SAMPLE_ROWS = 32 };
     u32 rows = 0;
@@ -129,7 +129,7 @@ struct csv csv_start(const char *text, size_t length, char line_ending, u32 colu
                        .line_ending = line_ending,
                        .column = column,
                        .line = 1};
-    if (starts_with_any(text + byte_order_mark_length(text), WORDS("sep="))) // a note to Excel
+    if (starts_with_any(text + byte_order_mark_length(text), WORDS("sep="))) // Excel's hint line
         skip_line(&best);
     u64 best_score = separator_score(best);
     for (const char *separator = ";\t"; *separator; separator++) {

@@ -6,18 +6,18 @@
 #include "gpuwire/device/types.h"
 
 struct csv_row {
-    u32 line; // that it starts on
+    u32 line; // on which the row starts
     u32 fields, filled_fields;
     bool has_number; // a field starts with a digit
     bool is_phrase;  // the first field starts with a letter, and holds a space
-    bool broken;     // by a quote that is not closed
+    bool broken;     // a quoted field is not closed properly
 };
 
 struct csv {
     const char *at, *end;
     char separator, line_ending;
     u32 column; // from 1
-    u32 line;   // of `at`
+    u32 line;   // the line that `at` is on
     struct csv_row row;
     struct vector value; // the row's field in the column, and a NUL; the caller frees it
 };

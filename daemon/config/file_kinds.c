@@ -34,7 +34,7 @@ static const char *advice_on_first_bytes(const char *text, size_t length) {
     return NULL;
 }
 
-// A list of literals may start with a tag too, so there it takes more.
+// A list of literals may start with a tag too, so for those a closing tag is also required.
 static bool is_page(const char *text, enum value_kind kind) {
     text += strspn(text, " \t\r\n");
     if (!starts_with_any(text, WORDS("<!doctype", "<html", "<?xml")))
@@ -54,7 +54,7 @@ static bool is_suricata_rule(const char *line, size_t length) {
             memmem(line, length, "sid:", 4));
 }
 
-// Any line is a sound literal, so a file of rules would load and then match nothing.
+// Any line is a valid literal, so a file of rules would load and then match nothing.
 static struct file_kind kind_of_rules(const char *text) {
     bool has_yara_rule = false;
     for (u32 number = 1; *text; number++) {
@@ -91,48 +91,42 @@ struct file_kind file_kind_of(const char *text, size_t length, enum value_kind k
 
 enum line_scope { ANY_LIST, HOSTS_ONLY, NOT_HOSTS, NOT_CSV };
 
-// The first that fits applies. The patterns are fnmatch's, in either case.
+// The first row that matches applies. The patterns are for fnmatch, and ignore case.
 static const struct line_kind {
     enum line_scope scope;
-    const char *patterns[11];
+    const char *const *patterns;
     const char *advice;
 } line_kinds[] = {
-    {ANY_LIST, {"<*"}, PAGE_ADVICE},
-    {ANY_LIST,
-     {"alert * -> *", "drop * -> *"},
+    {ANY_LIST, WORDS("<*"), PAGE_ADVICE},
+    {ANY_LIST, WORDS("alert * -> *", "drop * -> *"),
      "the file seems to hold Suricata or Snort rules; download the feed as a plain list"},
-    {HOSTS_ONLY,
-     {"{*\"cidr\"*", "[0-9]*.*.*[0-9]/[0-9]*", "*::/[0-9]*"},
+    {HOSTS_ONLY, WORDS("{*\"cidr\"*", "[0-9]*.*.*[0-9]/[0-9]*", "*::/[0-9]*"),
      "the file seems to be a list of addresses; give it to src or dst"},
-    {ANY_LIST,
-     {"{*", "[[]", "[[][{\" ]*"},
+    {ANY_LIST, WORDS("{*", "[[]", "[[][{\" ]*"),
      "the file seems to be JSON; extract the values one a line, as 'jq -r' does"},
-    {HOSTS_ONLY,
-     {"|*", "@@*", "*##*", "*#[@?$%]#*", "/*", "*^*"},
+    {HOSTS_ONLY, WORDS("|*", "@@*", "*##*", "*#[@?$%]#*", "/*", "*^*"),
      "the file seems to be an Adblock list; 'on_bad_line: skip' beside 'file' takes just its rules "
      "for whole hosts"},
-    {ANY_LIST, {"zone \"*"}, "the file seems to be BIND's configuration; download the list as RPZ"},
-    {ANY_LIST,
-     {"add * *", "create * hash:*"},
+    {ANY_LIST, WORDS("zone \"*"),
+     "the file seems to be BIND's configuration; download the list as RPZ"},
+    {ANY_LIST, WORDS("add * *", "create * hash:*"),
      "the file seems to be saved by ipset; extract the addresses one a line"},
-    {ANY_LIST,
-     {"http://*", "https://*"},
+    {ANY_LIST, WORDS("http://*", "https://*"),
      "the file seems to hold URLs, whose hosts may serve harmless pages too; download the feed as "
-     "a "
-     "list of hosts or addresses"},
+     "a list of hosts or addresses"},
     {ANY_LIST,
-     {"[45][0-9][0-9][: ]*", "error[: ]*", "not found*", "access denied*", "too many requests*"},
+     WORDS("[45][0-9][0-9][: ]*", "error[: ]*", "not found*", "access denied*",
+           "too many requests*"),
      "the file seems to be a server's error message; download the list again"},
     {NOT_HOSTS,
-     {"||*", "@@*", "address=/*", "local=/*", "server[=:]*", "local-zone:*", "$TTL*",
-      "0.0.0.0[ \t]*[a-z]*", "127.0.0.1[ \t]*[a-z]*"},
+     WORDS("||*", "@@*", "address=/*", "local=/*", "server[=:]*", "local-zone:*", "$TTL*",
+           "0.0.0.0[ \t]*[a-z]*", "127.0.0.1[ \t]*[a-z]*"),
      HOSTS_ADVICE},
-    // Tabs and semicolons in a zone file or a hosts file make no CSV.
-    {HOSTS_ONLY, {"*[ \t]CNAME[ \t]*", "0.0.0.0[ \t]*", "127.0.0.1[ \t]*"}, NULL},
-    {NOT_CSV,
-     {"*[,;\t]*", "\"*\""},
+    // Tabs and semicolons in a zone file or a hosts file do not mean CSV.
+    {HOSTS_ONLY, WORDS("*[ \t]CNAME[ \t]*", "0.0.0.0[ \t]*", "127.0.0.1[ \t]*"), NULL},
+    {NOT_CSV, WORDS("*[,;\t]*", "\"*\""),
      "the file seems to be CSV; 'column: N' beside 'file' says where the values are"},
-    {NOT_HOSTS, {"*.[a-z][a-z]", "*.[a-z][a-z]*[a-z]"}, HOSTS_ADVICE},
+    {NOT_HOSTS, WORDS("*.[a-z][a-z]", "*.[a-z][a-z]*[a-z]"), HOSTS_ADVICE},
 };
 
 static bool fits_any(const char *const *patterns, const char *line) {

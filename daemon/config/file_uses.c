@@ -13,12 +13,12 @@ bool file_uses_allow_writing(const struct file_use *uses, const char *path, stru
 static void note(struct reader *reader, const struct file_use **uses, const char *path,
                  const char *role, enum file_access access) {
     struct file_use *use = arena_allocate(reader->arena, sizeof *use);
-    *use = (struct file_use){path, role, access, *uses};
+    *use = (struct file_use){.path = path, .role = role, .access = access, .earlier = *uses};
     *uses = use;
 }
 
-static void keep_apart(struct reader *reader, struct place place, const char *path,
-                       const struct file_use *uses) {
+static void refuse_overlap(struct reader *reader, struct place place, const char *path,
+                           const struct file_use *uses) {
     struct error error;
     if (!file_uses_allow_writing(uses, path, &error))
         reader_fail(reader, place, "%s", error.text);
@@ -27,16 +27,16 @@ static void keep_apart(struct reader *reader, struct place place, const char *pa
 void reader_use_file(struct reader *reader, struct place place, const char *path, const char *role,
                      enum file_access access) {
     bool written = access != FILE_READ;
-    keep_apart(reader, place, path, reader->outputs);
+    refuse_overlap(reader, place, path, reader->outputs);
     if (written) {
-        keep_apart(reader, place, path, reader->sources);
-        keep_apart(reader, place, path, reader->inputs);
+        refuse_overlap(reader, place, path, reader->sources);
+        refuse_overlap(reader, place, path, reader->inputs);
     }
     note(reader, written ? &reader->outputs : &reader->inputs, path, role, access);
 }
 
 void reader_use_source(struct reader *reader, struct place place, const char *path,
                        const char *role) {
-    keep_apart(reader, place, path, reader->outputs);
+    refuse_overlap(reader, place, path, reader->outputs);
     note(reader, &reader->sources, path, role, FILE_READ);
 }

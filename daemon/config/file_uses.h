@@ -1,4 +1,4 @@
-// The files that a spec names, so that nothing is written over one that is needed.
+// Records the files that a spec names, so that no output overwrites another of them.
 #pragma once
 
 #include "daemon/config/reader.h"
@@ -15,8 +15,8 @@ struct file_use {
     const struct file_use *earlier;
 };
 
-// Each notes a file under `role`, such as "the audit log". It fails if that is already noted, and
-// either use writes it.
+// Both record a file with its `role`, such as "the audit log". They fail if the file is already
+// recorded and one of the two uses writes to it.
 void reader_use_file(struct reader *reader, struct place place, const char *path, const char *role,
                      enum file_access access);
 // For a file that goes into the program: the spec itself, a list or a page.

@@ -52,7 +52,7 @@ static const char *option_text(const struct node *reference, const char *key) {
     const struct node *value = node_get(reference, key);
     if (!value)
         return "";
-    return value->kind == NODE_SCALAR ? value->text : "\n"; // unlike any sound value
+    return value->kind == NODE_SCALAR ? value->text : "\n"; // differs from every valid value
 }
 
 int list_file_compare(const struct node *a, const struct node *b) {
@@ -71,8 +71,8 @@ struct reading {
     u64 skipped;
 };
 
-// Completes the error of a line, and turns it into a warning if bad lines are skipped.
-static void settle_bad_line(struct reading *self, const char *line) {
+// Adds advice to the error of a bad line, and turns it into a warning if bad lines are skipped.
+static void handle_bad_line(struct reading *self, const char *line) {
     struct reader *reader = self->reader;
     bool skips = self->file->skips_bad_lines;
     if (!reader->failed || reader->past_limit)
@@ -137,7 +137,7 @@ static void take_line(struct reading *self, char *line, size_t length) {
         fail_on_nul(self);
     else if (*content)
         take_value(self, content);
-    settle_bad_line(self, content);
+    handle_bad_line(self, content);
 }
 
 static void take_lines(struct reading *self, char *text, size_t length, char ending) {
@@ -155,7 +155,7 @@ static void take_lines(struct reading *self, char *text, size_t length, char end
 static bool take_first_row(struct reading *self, const struct csv *csv, const char *value) {
     struct reader *reader = self->reader;
     enum csv_header header = self->file->header ? self->file->header : csv_guess_header(csv);
-    // A single word is a sound host name, but hardly one that a list would hold.
+    // A single word is a valid host name, but in a list of hosts it is more likely a heading.
     if (header == CSV_HEADER || (header == CSV_UNSURE && self->syntax->kind == VALUES_HOSTS))
         return true;
     if (*value)
@@ -203,7 +203,7 @@ static void take_rows(struct reading *self, char *text, size_t length, char endi
             file->heading = arena_format(reader->arena, "%s", quoted(value).text);
         else if (!first && *value)
             take_value(self, value);
-        settle_bad_line(self, value);
+        handle_bad_line(self, value);
         first = false;
     }
     vector_free(&csv.value);
@@ -219,7 +219,8 @@ static void take_text(struct reading *self, char *text, size_t length) {
     if (!kind.advice || may_hold_list)
         (file->column ? take_rows : take_lines)(self, text, length, ending);
     if (kind.advice && (!may_hold_list || !self->skipped || self->skipped >= file->entries))
-        reader_fail(reader, (struct place){file->path, kind.line, 1}, "%s", kind.advice);
+        reader_fail(reader, (struct place){.file = file->path, .line = kind.line, .column = 1},
+                    "%s", kind.advice);
     if (self->skipped > MAX_SKIP_WARNINGS)
         reader_warn(reader, self->place, "%llu lines skipped in all", self->skipped);
 }

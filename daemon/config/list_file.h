@@ -24,12 +24,12 @@ extern const struct config_option list_file_options[];
 struct list_file list_file_of(struct reader *reader, const struct node *reference,
                               enum value_kind kind);
 
-// Hands each of the file's values to the syntax.
+// Reads the file, and passes each of its values to `syntax->take`.
 void list_file_take(struct reader *reader, struct list_file *file,
                     const struct value_syntax *syntax, void *context);
 
 // The reference, if a key's value is one list file and nothing else, or NULL.
 const struct node *list_file_alone(const struct node *value);
 
-// Orders references. Those with the same path and options are equal.
+// Orders references. References with the same path and options are equal.
 int list_file_compare(const struct node *a, const struct node *b);

@@ -10,7 +10,7 @@
 struct survey {
     struct reader *reader;
     struct list_usage usage;
-    void *shared; // a search tree of the references whose table rules may share
+    void *shared; // a search tree of the list references that several rules may share
 };
 
 static void count_file(struct survey *survey, const struct node *file) {
@@ -27,7 +27,8 @@ static int compare_references(const void *a, const void *b) {
     return list_file_compare(a, b);
 }
 
-// Whether a file is long enough to be shared shows only once it is read, so here each one is.
+// Only long host lists share a table, but their length is unknown until they are read. This assumes
+// that all do, so that the check never refuses a valid spec.
 static bool shares_earlier_table(struct survey *survey, const char *key, const struct node *value) {
     const struct node *reference = list_file_alone(value);
     if (!reference || word_index(key, WORDS("host", "sni")) < 0)
@@ -39,7 +40,7 @@ static bool shares_earlier_table(struct survey *survey, const char *key, const s
     return false;
 }
 
-// `key` is the one that the node stands under. Only values to match can be list files: elsewhere
+// `key` is the key whose value holds the node. Only values to match can be list files: elsewhere
 // `file` may name a capture's output.
 static void survey_node(struct survey *survey, const struct node *node, const char *key,
                         bool in_values, u32 depth) {

@@ -6,7 +6,7 @@
 
 #include "daemon/base/threads.h"
 
-enum { LEAST_GUARDED_ENTRIES = 100, SETTLE_MS = 200 };
+enum { MIN_GUARDED_ENTRIES = 100, SETTLE_MS = 200 };
 
 static int compare_names(const void *a, const void *b) {
     return strcmp(((const struct list_size *)a)->name, ((const struct list_size *)b)->name);
@@ -73,7 +73,7 @@ bool lists_have_not_shrunk(const struct spec *running, const struct spec *next,
         const struct list_size *list = &next->lists[i];
         const struct list_size *old =
             bsearch(list, running->lists, running->list_count, sizeof *list, compare_names);
-        if (old && old->entries >= LEAST_GUARDED_ENTRIES && 2 * list->entries < old->entries) {
+        if (old && old->entries >= MIN_GUARDED_ENTRIES && 2 * list->entries < old->entries) {
             fail(error,
                  "%s has shrunk from %llu entries to %llu, as after a failed download; if that is "
                  "meant, use 'gpuwire reload --force'",

@@ -11,8 +11,7 @@ struct list_size {
     u64 entries;
 };
 
-// Moves the reader's sizes, one for each time that a file was read, into the spec, one for each
-// file.
+// Moves the reader's sizes into the spec, and merges those of a file that was read more than once.
 void list_sizes_collect(struct reader *reader, struct spec *spec);
 
 // Fails if a list has been written to since it was read. A download may be between two writes, so

@@ -63,8 +63,8 @@ struct config_option {
     const char *example;            // JSON for a list or a dictionary
     const char *pattern;            // a regular expression for other texts that are valid
     const char *const *respellings; // pairs of a part of `words` and a regular expression for it
-    // The members of a JSON object. They replace the schema of a scalar type, extend that of a map,
-    // and are that of a dictionary's names.
+    // The members of a JSON object, with ' for ". They replace the schema of a scalar type, extend
+    // that of a map, and describe the names of a dictionary.
     const char *schema;
 };
 
@@ -87,9 +87,8 @@ struct config_option {
 #define MAP(table) .type = OPTION_MAP, .keys = (table)
 #define LIST_OF(...) .type = OPTION_LIST, .item = OPTION_TABLE(__VA_ARGS__)
 #define DICTIONARY_OF(...) .type = OPTION_DICTIONARY, .item = OPTION_TABLE(__VA_ARGS__)
-#define JSON(...) #__VA_ARGS__
-#define ANY_SCALAR JSON("type": ["string", "number", "boolean"])
-#define TEXT_OF(macro) JSON(macro)
+#define ANY_SCALAR "'type': ['string', 'number', 'boolean']"
+#define TEXT_OF(macro) __STRING(macro)
 #define NUMBER_PATTERN "(0|[1-9][0-9]*|0x[0-9a-fA-F]+)"
 
 #define FOR_EACH_OPTION(option, table)                                                     \

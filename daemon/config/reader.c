@@ -85,15 +85,15 @@ const char *read_text(struct reader *reader, const struct node *node, const char
 }
 
 const char *read_name(struct reader *reader, const struct node *node, const char *what) {
-    enum { MOST_BYTES = 100 };
+    enum { MAX_BYTES = 100 };
     const char *name = read_text(reader, node, what);
     if (!name)
         return NULL;
     size_t length = strlen(name);
     // Quoting adds only the quotes to a name that is fit for logs and metric labels.
-    if (length == 0 || length > MOST_BYTES || strlen(quoted(name).text) != length + 2)
+    if (length == 0 || length > MAX_BYTES || strlen(quoted(name).text) != length + 2)
         reader_fail(reader, node->place, "%s must be 1 to %d bytes of visible text, but is %s",
-                    what, MOST_BYTES, quoted(name).text);
+                    what, MAX_BYTES, quoted(name).text);
     return name;
 }
 

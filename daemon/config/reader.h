@@ -1,7 +1,7 @@
 // A spec as a tree of text, and the state of reading it.
 //
-// The first error sticks, and everything afterwards returns a harmless default, so code that reads
-// options runs straight through and its caller checks once. A NULL node is an absent key.
+// Only the first error is kept, and later calls return harmless defaults, so a caller can make many
+// calls and check `failed` once. A NULL node is an absent key.
 #pragma once
 
 #include "daemon/base/memory.h"
@@ -31,11 +31,11 @@ struct reader {
     struct vector warnings; // of const char *
     struct list_usage lists;
     struct vector list_sizes;                          // of struct list_size
-    u32 values_in_line;                                // of a list file; see values.h
+    u32 values_in_line;                                // entries in a list file's current line
     const struct file_use *sources, *inputs, *outputs; // see file_uses.h
     struct error error;
     bool failed;
-    bool past_limit; // the failure is not one line's, so `on_bad_line: skip` does not lift it
+    bool past_limit; // a limit was exceeded, which `on_bad_line: skip` does not excuse
 };
 
 // Returns false.
@@ -53,7 +53,7 @@ const struct node *node_get(const struct node *map, const char *key);
 u32 read_map(struct reader *reader, const struct node *node, const char *what);
 u32 read_list(struct reader *reader, const struct node *node, const char *what);
 
-// NULL where absent.
+// These return NULL for an absent node.
 const char *read_text(struct reader *reader, const struct node *node, const char *what);
 const char *read_name(struct reader *reader, const struct node *node, const char *what);
 // Relative to the spec.

@@ -12,7 +12,7 @@
 #include "daemon/base/threads.h"
 #include "daemon/pcapfile/frame.h"
 
-enum { MAX_SPEC_MIB = 16, MAX_LISTS_MIB = 1024, MAX_LIST_FILES = 65536, PIPE_PATIENCE_S = 3 };
+enum { MAX_SPEC_MIB = 16, MAX_LISTS_MIB = 1024, MAX_LIST_FILES = 65536, PIPE_TIMEOUT_S = 3 };
 
 enum read_outcome { READ_WHOLE, READ_TOO_BIG, READ_FAILED };
 
@@ -24,15 +24,15 @@ static enum read_outcome failed(struct error *error, const char *cause) {
 // A FIFO that has had no writer yet would read as empty, but does not poll as ready.
 static bool await_pipe(int fd, u64 deadline_ns, struct error *error) {
     u64 now = monotonic_ns();
-    return (now < deadline_ns &&
-            poll(&(struct pollfd){fd, POLLIN}, 1, (int)((deadline_ns - now) / NS_PER_MS)) > 0) ||
-           fail(error, "it is a pipe, and did not end within %d seconds", PIPE_PATIENCE_S);
+    return (now < deadline_ns && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
+                                      (int)((deadline_ns - now) / NS_PER_MS)) > 0) ||
+           fail(error, "it is a pipe, and did not end within %d seconds", PIPE_TIMEOUT_S);
 }
 
 static enum read_outcome read_to_end(int fd, bool is_pipe, size_t most, struct vector *contents,
                                      struct error *error) {
     enum { PIECE = 64 * 1024 };
-    u64 deadline_ns = monotonic_ns() + PIPE_PATIENCE_S * NS_PER_S;
+    u64 deadline_ns = monotonic_ns() + PIPE_TIMEOUT_S * NS_PER_S;
     while (contents->length <= most) {
         if (is_pipe && !await_pipe(fd, deadline_ns, error))
             return READ_FAILED;
@@ -52,7 +52,7 @@ static void close_descriptor(void *fd) {
 static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t most,
                                    struct vector *contents, struct file_version *opened,
                                    struct error *error) {
-    // Before it is opened, since opening a device can have effects of its own.
+    // The type is checked first, since opening a device can have side effects.
     struct stat status;
     if (stat(path, &status) != 0)
         return failed(error, strerror(errno));
@@ -64,7 +64,7 @@ static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t mo
     if (!is_pipe && !S_ISREG(status.st_mode))
         return failed(error, "it is a device or a socket, and not a regular file");
     if ((size_t)status.st_size > most)
-        most = 0; // its start may still tell what it is
+        most = 0; // read one piece, which binary_kind may recognise
 
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
@@ -81,7 +81,8 @@ static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t mo
     return outcome;
 }
 
-// NULL for what may be text. A pcapng file starts with line ends, so its byte order must follow.
+// Returns NULL if the file may be text. pcapng's magic number consists of line ends, so its
+// byte-order mark is checked too.
 static const char *binary_kind(const struct vector *contents) {
     u32 words[3];
     if (contents->length < sizeof words)

@@ -3,9 +3,10 @@
 
 #include "daemon/base/files.h"
 
-// Each appends the file and then a NUL, which `length` does not count. The error is just the cause.
+// Both readers append the file to `contents`, and then a NUL that the length does not count. Their
+// error gives the cause without the path.
 
-// A spec may also come from a pipe, if that ends soon.
+// A spec may also come from a pipe, if the writer closes it within a few seconds.
 bool spec_file_read(const char *path, struct vector *contents, struct error *error);
 
 // What a spec's lists have used of their limits. Aliases can name one file very many times.

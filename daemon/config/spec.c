@@ -68,12 +68,12 @@ u32 read_port(const struct option_value *value, const struct spec *spec) {
 }
 
 struct spec *spec_retain(struct spec *spec) {
-    spec->holders++;
+    spec->references++;
     return spec;
 }
 
 void spec_free(struct spec *spec) {
-    if (!spec || spec->holders--)
+    if (!spec || spec->references--)
         return;
     arena_free(&spec->arena);
     free(spec);

@@ -1,4 +1,4 @@
-// A spec, read, checked and compiled.
+// A spec: the parsed configuration, and the program that daemon/compile builds from it.
 #pragma once
 
 #include "daemon/base/sample.h"
@@ -12,20 +12,20 @@ struct port_spec {
     const char *name;
     struct place place;
     const struct driver *driver;
-    const char *interface;   // for drivers that use one of Linux's
+    const char *interface;   // the Linux interface, if the driver uses one
     const struct node *node; // the port as written, which a reload compares
-    void *options;           // the driver's own
-    const char *summary;     // of those, for the plan
+    void *options;           // the driver's struct of options
+    const char *summary;     // those options in words, for the plan
     u32 queues, mtu;         // 0 where the spec leaves them to the driver
     bool in_pool;            // its driver takes its buffers from the ports' common pool
     bool drop_unmatched;
-    bool receives; // as far as its driver's options go
+    bool receives; // false for a port that only sends
     bool forwarded_to;
     bool is_egress;     // a pipeline forwards to it, or answers on it
     bool sends_on_time; // its packets may carry a send time
     u32 copies_from;    // a bit for each port that forwards to it but cannot share its buffers
-    bool responds;      // so its bounce slots hold whole frames
-    u32 page_mtu;       // that the longest of its pages needs
+    bool responds;      // it has a respond stage, so its bounce slots hold whole frames
+    u32 page_mtu;       // the MTU that its longest HTTP page needs
     bool takes_all;     // a pipeline from it has no `match`
 };
 
@@ -50,10 +50,10 @@ struct pipeline_names {
 
 struct spec {
     struct arena arena;
-    u32 holders; // beside the first
+    u32 references; // in addition to the first
     const char *path;
-    const struct file_use *sources;          // itself, its lists and its pages
-    const struct file_use *inputs, *outputs; // what `run` opens
+    const struct file_use *sources;          // the spec, its lists and its pages
+    const struct file_use *inputs, *outputs; // the files that `run` opens
     const struct list_size *lists;           // sorted by name
     size_t list_count;
     struct device_request device;
@@ -68,6 +68,7 @@ struct spec {
     struct schedule_spec schedules[MAX_SCHEDULES];
     struct taps_spec taps;
 
+    // What the compiler adds.
     struct program *program;
     u32 steering_bytes;            // the start of the program that holds the pipelines' matches
     const struct sample *counters; // what each of the program's counters is called
@@ -76,7 +77,7 @@ struct spec {
     size_t warning_count;
 };
 
-// Each of these takes another spec_free, on the same thread.
+// Adds a reference, which spec_free must release on the same thread.
 struct spec *spec_retain(struct spec *spec);
 void spec_free(struct spec *spec);
 // spec_free, in the form that a struct cleanup takes.

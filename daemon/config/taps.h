@@ -1,4 +1,4 @@
-// What a spec says about the files that the taps write. All of it is fixed at the start.
+// What a spec says about the files that the taps write. A reload may change none of it.
 #pragma once
 
 #include "daemon/config/options.h"
@@ -16,7 +16,7 @@ struct taps_spec {
     u32 capture_count;
     struct spool_spec captures[MAX_CAPTURE_FILES];
     struct spool_spec audit;
-    u32 audit_actions; // a bit for each; 0 without an audit log
+    u32 audit_actions; // a bit for each enum action; 0 without an audit log
 };
 
 extern const struct config_option spool_options[]; // fill a struct spool_spec

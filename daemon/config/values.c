@@ -38,7 +38,7 @@ static void walk_file(struct walk *walk, const struct node *node) {
     summarise(walk, summary);
 }
 
-// A list's name without {file: } is often a sound value too, and would turn the list off unnoticed.
+// A list's name without {file: } is often a valid value too, which would silently disable the list.
 static void warn_if_file(const struct walk *walk, const struct node *node) {
     struct stat status;
     if (node->text[0] != '/' && strchr(node->text, '.') &&

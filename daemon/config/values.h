@@ -3,8 +3,8 @@
 
 #include "daemon/config/reader.h"
 
-// Takes one scalar, or calls reader_fail. A node from a file does not outlast the call. Where that
-// holds no entry or several, it sets the reader's `values_in_line`.
+// Takes one scalar, or calls reader_fail. A node from a list file is valid only during the call. If
+// its line holds no entry or several, the function sets the reader's `values_in_line`.
 typedef void value_taker(struct reader *reader, const struct node *value, void *context);
 
 enum value_kind {
@@ -18,7 +18,7 @@ struct list_file;
 struct value_syntax {
     enum value_kind kind;
     value_taker *take;
-    // If not NULL, it follows the last value of each list file.
+    // Optional: called after the last value of each list file.
     void (*end_file)(struct reader *reader, const struct list_file *file, void *context);
 };
 

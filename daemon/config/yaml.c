@@ -12,7 +12,7 @@ enum { MAX_DEPTH = 32, MAX_MAP_KEYS = 1024, MAX_ALIASED_MIB = 64, BYTES_PER_NODE
 struct anchor {
     const char *name;
     const struct node *node;
-    size_t bytes; // that an alias of it stands for
+    size_t bytes; // the size that each alias of it expands to
 };
 
 struct loader {
@@ -22,16 +22,17 @@ struct loader {
     yaml_parser_t parser;
     yaml_event_t event;
     void *anchors; // a search tree
-    // Aliases can make a short spec stand for an enormous one. These measure it, written out.
+    // Aliases can make a short spec stand for an enormous one. These measure the expanded size.
     size_t literal_bytes, aliased_bytes;
 };
 
 static struct place place_of(const struct loader *loader, yaml_mark_t mark) {
-    return (struct place){loader->reader->path, (u32)mark.line + 1, (u32)mark.column + 1};
+    return (struct place){
+        .file = loader->reader->path, .line = (u32)mark.line + 1, .column = (u32)mark.column + 1};
 }
 
 static struct place place_of_offset(const struct loader *loader, size_t offset) {
-    struct place place = {loader->reader->path, 1, 1};
+    struct place place = {.file = loader->reader->path, .line = 1, .column = 1};
     for (size_t i = 0; i < offset && i < loader->length; i++) {
         place.line += loader->text[i] == '\n';
         place.column = loader->text[i] == '\n' ? 1 : place.column + 1;
@@ -57,7 +58,8 @@ static const char *text_at(const struct loader *loader, yaml_mark_t mark) {
     return arena_format(loader->reader->arena, "%.*s", length, at);
 }
 
-// Text pasted from a web page has these. One derails its own line, or the next that is not empty.
+// Text pasted from a web page may hold no-break spaces. One causes a syntax error on its own line,
+// or on the next line that is not empty.
 static const char *find_no_break_space(const struct loader *loader, u32 failed_line) {
     const char *found = NULL;
     const char *end = loader->text + loader->length;
@@ -73,7 +75,7 @@ static const char *find_no_break_space(const struct loader *loader, u32 failed_l
 static void fail_syntax(struct loader *loader) {
     const yaml_parser_t *parser = &loader->parser;
     struct reader *reader = loader->reader;
-    if (!parser->problem) // libyaml has words for every failure but that of an allocation
+    if (!parser->problem) // libyaml describes every failure but a failed allocation
         memory_exhausted();
     if (parser->error == YAML_READER_ERROR) {
         reader_fail(reader, place_of_offset(loader, parser->problem_offset),
@@ -116,7 +118,7 @@ static int compare_anchors(const void *a, const void *b) {
     return strcmp(((const struct anchor *)a)->name, ((const struct anchor *)b)->name);
 }
 
-// It replaces an earlier one of that name.
+// A new anchor replaces an earlier one of the same name.
 static void add_anchor(struct loader *loader, struct anchor anchor) {
     struct anchor *fresh = arena_allocate(loader->reader->arena, sizeof *fresh);
     *fresh = anchor;
@@ -130,7 +132,7 @@ static const struct node *follow_alias(struct loader *loader) {
     const char *name = (const char *)loader->event.data.alias.anchor;
     struct place place = place_of(loader, loader->event.start_mark);
     struct anchor **found =
-        (struct anchor **)tfind(&(struct anchor){name}, &loader->anchors, compare_anchors);
+        (struct anchor **)tfind(&(struct anchor){.name = name}, &loader->anchors, compare_anchors);
     if (!found) {
         reader_fail(
             loader->reader, place,
@@ -270,7 +272,7 @@ static const struct node *load_node(struct loader *loader, u32 depth) {
 
     size_t bytes = loader->literal_bytes + loader->aliased_bytes - bytes_before;
     if (anchor)
-        add_anchor(loader, (struct anchor){anchor, node, bytes});
+        add_anchor(loader, (struct anchor){.name = anchor, .node = node, .bytes = bytes});
     return reader->failed ? NULL : node;
 }
 

@@ -6,5 +6,6 @@
 // Fails, and names the change, if it needs a restart.
 bool spec_may_replace(const struct spec *running, const struct spec *next, struct error *error);
 
-// For each of the running program's counters, the next one's of the same name, or NO_HEIR.
+// Maps each counter of the running program to the next program's counter of the same name, or to
+// NO_HEIR.
 u32 *spec_counter_heirs(const struct spec *running, const struct spec *next);

@@ -27,20 +27,18 @@ static void read_pipelines(const struct option_value *value) {
 
 const struct config_option spec_options[] = {
     OPTION("version", "The version of the spec's format.", .required = true,
-           .schema = JSON("enum": [1]), .pattern = "1|0x0*1", .example = "1"),
-           OPTION("engine", "Where and how the pipelines run.", MAP(engine_options)),
-           OPTION("audit", "Logs the hits of the filters' rules, as JSON lines.",
-                  MAP(audit_options), INTO(struct spec, taps), .read = read_audit),
-           OPTION(
-               "ports", "A map of name to port.",
-               DICTIONARY_OF(OPTION("outside", NULL, .schema = JSON("$ref": "#/definitions/port"))),
-                             .least = 1, .most = MAX_PORTS,
-                             .schema = JSON("minLength": 1, "maxLength": 100), .required = true,
-                                            .read = read_ports),
-               OPTION("pipelines", "A packet takes the first pipeline of its port that matches.",
-                      LIST_OF(OPTION("pipeline", NULL, MAP(pipeline_options))), .least = 1,
-                      .most = MAX_PIPELINES, .required = true, .read = read_pipelines),
-               {0},
+           .schema = "'enum': [1]", .pattern = "1|0x0*1", .example = "1"),
+    OPTION("engine", "Where and how the pipelines run.", MAP(engine_options)),
+    OPTION("audit", "Logs the hits of the filters' rules, as JSON lines.", MAP(audit_options),
+           INTO(struct spec, taps), .read = read_audit),
+    OPTION("ports", "A map of name to port.",
+           DICTIONARY_OF(OPTION("outside", NULL, .schema = "'$ref': '#/definitions/port'")),
+           .least = 1, .most = MAX_PORTS, .schema = "'minLength': 1, 'maxLength': 100",
+           .required = true, .read = read_ports),
+    OPTION("pipelines", "A packet takes the first pipeline of its port that matches.",
+           LIST_OF(OPTION("pipeline", NULL, MAP(pipeline_options))), .least = 1,
+           .most = MAX_PIPELINES, .required = true, .read = read_pipelines),
+    {0},
 };
 
 static void check_top_keys(struct reader *reader, const struct node *root) {
@@ -66,7 +64,8 @@ struct spec *spec_parse(const char *path, const char *text, size_t length, struc
     cleanup_push(&cleanup);
     spec->path = arena_format(&spec->arena, "%s", path);
     struct reader reader = {.path = spec->path, .arena = &spec->arena};
-    reader_use_source(&reader, (struct place){spec->path, 1, 1}, spec->path, "the spec");
+    reader_use_source(&reader, (struct place){.file = spec->path, .line = 1, .column = 1},
+                      spec->path, "the spec");
 
     const struct node *root = reader_parse(&reader, text, length);
     read_version(&reader, root); // first, since another version may have other keys

@@ -10,7 +10,8 @@ static const char *request_text(const json_t *request, const char *key) {
     return json_string_value(json_object_get(request, key));
 }
 
-// Reading a file would hold up the supervisor, and its path would not be the client's.
+// Reading a file would block the supervisor, and a relative path would not mean what the client
+// meant.
 static void refuse_files(struct reader *reader, const struct node *map) {
     for (u32 i = 0; i < map->count; i++) {
         const struct node *value = map->items[i];
@@ -22,7 +23,7 @@ static void refuse_files(struct reader *reader, const struct node *map) {
     }
 }
 
-// The braces round the keys are optional.
+// The braces around the keys are optional.
 static u32 compile_match(struct builder *builder, const char *text) {
     struct reader *reader = builder->reader;
     if (text[strspn(text, " ")] != '{')
@@ -48,7 +49,7 @@ static bool choose(const json_t *request, const char *key, const char *const *na
                 suggestion(text, words).text, alternatives(words).text);
 }
 
-// An id, unlike a number, means the same after a reload.
+// A rule's id, unlike its index, stays the same after a reload.
 static void find_rules(const struct spec *spec, u32 index, const char *name, struct vector *ids) {
     const struct program *program = spec->program;
     struct table stages = program->pipelines[index].stages;
@@ -103,13 +104,13 @@ bool selector_compile(const struct spec *spec, const json_t *request, u32 snap_l
                       struct vector *tables, struct error *error) {
     struct arena arena = {0};
     struct reader reader = {.path = "--match", .arena = &arena};
-    struct builder builder = {&reader};
+    struct builder builder = {.reader = &reader};
     struct trace_selector selector = {.snap_length = snap_length};
     builder_add(&builder, NULL, sizeof selector);
-    bool sound = compile(spec, request, &builder, &selector, error);
+    bool valid = compile(spec, request, &builder, &selector, error);
     *BUILDER_AT(&builder, struct trace_selector, 0) = selector;
     *tables = builder.bytes;
     vector_free(&reader.warnings);
     arena_free(&arena);
-    return sound;
+    return valid;
 }

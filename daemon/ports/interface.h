@@ -51,5 +51,5 @@ void interface_close(struct interface *interface);
 #define INTERFACE_OPTION                                                               \
     OPTION("interface", "The Linux interface.", .type = OPTION_NAME, .required = true, \
            .read = read_interface, .example = "eth1",                                  \
-           .schema = ANY_SCALAR JSON(, "pattern": "^[^/: ]{1,15}$"))
+           .schema = ANY_SCALAR ", 'pattern': '^[^/: ]{1,15}$'")
 void read_interface(const struct option_value *value);

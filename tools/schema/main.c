@@ -1,7 +1,7 @@
 // Prints the JSON Schema that follows from the option tables. `make schema` saves it.
 //
-// A schema is built as text: the members of a JSON object, without the braces. Two schemas are
-// merged by joining them, and of two members with one name the later counts.
+// A schema is built as text: the members of a JSON object, without the braces and with ' for ". Two
+// schemas are merged by joining them, and of two members with one name the later counts.
 #include <ctype.h>
 #include <jansson.h>
 #include <string.h>
@@ -25,19 +25,21 @@ static const char *both(const char *a, const char *b) {
 
 // The first schema may be NULL.
 static const char *either(const char *a, const char *b) {
-    return a ? FORMAT(JSON("anyOf": [{%s}, {%s}]), a, b) : b;
+    return a ? FORMAT("'anyOf': [{%s}, {%s}]", a, b) : b;
 }
 
 static const char *replaced(const char *text, const char *part, const char *with) {
-    const char *at = strstr(text, part);
-    if (!at)
-        return text;
-    return FORMAT("%.*s%s%s", (int)(at - text), text, with,
-                  replaced(at + strlen(part), part, with));
+    char *result = arena_allocate(&texts, strlen(text) * (strlen(with) + 1) + 1);
+    char *end = result;
+    for (const char *at; (at = strstr(text, part)); text = at + strlen(part))
+        end = stpcpy(mempcpy(end, text, at - text), with);
+    stpcpy(end, text);
+    return result;
 }
 
 static const char *string(const char *text) {
-    return FORMAT("\"%s\"", replaced(replaced(text, "\\", "\\\\"), "\"", "\\\""));
+    return FORMAT("'%s'",
+                  replaced(replaced(replaced(text, "\\", "\\\\"), "'", "\\u0027"), "\"", "\\'"));
 }
 
 static const char *joined(const char *const *words, const char *separator) {
@@ -46,7 +48,7 @@ static const char *joined(const char *const *words, const char *separator) {
 
 static json_t *parse(const char *schema) {
     json_error_t error;
-    json_t *object = json_loads(FORMAT("{%s}", schema), 0, &error);
+    json_t *object = json_loads(FORMAT("{%s}", replaced(schema, "'", "\"")), 0, &error);
     if (!object) {
         log_info("a row's schema is not JSON: %s, in %s", error.text, schema);
         exit(EXIT_RUNTIME);
@@ -65,7 +67,7 @@ static const char *define(const char *name, const char *schema) {
 }
 
 static const char *reference(const char *name) {
-    return FORMAT(JSON("$ref": "#/definitions/%s"), name);
+    return FORMAT("'$ref': '#/definitions/%s'", name);
 }
 
 // JSON Schema's patterns have no flags, so each letter outside a class becomes a class.
@@ -83,8 +85,8 @@ static const char *in_either_case(const char *pattern) {
 }
 
 static const char *matching(const char *pattern, const char *allowed) {
-    return FORMAT(JSON("type": "string", "pattern": %s, "errorMessage": "Allowed: %s"),
-                       in_either_case(pattern), allowed);
+    return FORMAT("'type': 'string', 'pattern': %s, 'errorMessage': 'Allowed: %s'",
+                  in_either_case(pattern), allowed);
 }
 
 // Editors offer the enum, and the pattern admits the other spellings.
@@ -92,8 +94,8 @@ static const char *choice(const char *const *words, const char *const *respellin
     const char *pattern = joined(words, "|");
     for (; respellings && *respellings; respellings += 2)
         pattern = replaced(pattern, respellings[0], respellings[1]);
-    const char *schema = either(FORMAT(JSON("enum": ["%s"]), joined(words, "\", \"")),
-                                       matching(pattern, joined(words, ", ")));
+    const char *schema = either(FORMAT("'enum': ['%s']", joined(words, "', '")),
+                                matching(pattern, joined(words, ", ")));
     return reference(define(FORMAT("%s_words", words[0]), schema));
 }
 
@@ -106,9 +108,9 @@ static const char *amount(const char *name, const char *units) {
 static const char *number(const struct config_option *option) {
     const char *range = option->many ? "( *- *" NUMBER_PATTERN ")?" : "";
     const char *allowed = FORMAT("a number from %llu to %llu", option->least, option->most);
-    return FORMAT(JSON(%s, "type": ["integer", "string"], "minimum": %llu, "maximum": %llu),
-                       matching(FORMAT(NUMBER_PATTERN "%s", range), allowed), option->least,
-                       option->most);
+    return FORMAT("%s, 'type': ['integer', 'string'], 'minimum': %llu, 'maximum': %llu",
+                  matching(FORMAT(NUMBER_PATTERN "%s", range), allowed), option->least,
+                  option->most);
 }
 
 static const char *schema_of(const struct config_option *option);
@@ -122,17 +124,17 @@ static void add_keys(struct map *map, const struct config_option *table) {
         const char *const *needs = option->needs;
         if (option->name)
             map->properties =
-                both(map->properties, FORMAT(JSON("%s": {%s}), option->name, schema_of(option)));
+                both(map->properties, FORMAT("'%s': {%s}", option->name, schema_of(option)));
         else
             add_keys(map, option->keys);
         if (option->required)
             map->required = both(map->required, string(option->name));
         const char *any = NULL;
         for (const char *const *key = needs; key && *key; key++)
-            any = both(any, FORMAT(JSON({"required": ["%s"]}), *key));
+            any = both(any, FORMAT("{'required': ['%s']}", *key));
         if (needs)
             map->dependencies =
-                both(map->dependencies, FORMAT(JSON("%s": {"anyOf": [%s]}), option->name, any));
+                both(map->dependencies, FORMAT("'%s': {'anyOf': [%s]}", option->name, any));
     }
 }
 
@@ -140,27 +142,25 @@ static void add_keys(struct map *map, const struct config_option *table) {
 static const char *map_of(const struct config_option *table) {
     struct map map = {0};
     add_keys(&map, table);
-    const char *schema =
-        FORMAT(JSON("type": %s, "properties": {%s}, "additionalProperties": false),
-                    map.required          ? FORMAT(JSON("object", "required": [%s]), map.required)
-                                          : JSON(["object", "null"]), map.properties);
-    return both(schema,
-                map.dependencies ? FORMAT(JSON("dependencies": {%s}), map.dependencies) : NULL);
+    const char *schema = FORMAT("'type': %s, 'properties': {%s}, 'additionalProperties': false",
+                                map.required ? FORMAT("'object', 'required': [%s]", map.required)
+                                             : "['object', 'null']",
+                                map.properties);
+    return both(schema, map.dependencies ? FORMAT("'dependencies': {%s}", map.dependencies) : NULL);
 }
 
 static const char *collection(const struct config_option *option) {
     bool list = option->type == OPTION_LIST;
     const char *unit = list ? "Items" : "Properties";
-    const char *schema =
-        FORMAT(JSON("type": ["%s" %s], "%s": {%s}), list ? "array" : "object",
-                            option->least ? "" : ", \"null\"",
-                            list ? "items" : "additionalProperties", schema_of(option->item));
+    const char *schema = FORMAT("'type': ['%s' %s], '%s': {%s}", list ? "array" : "object",
+                                option->least ? "" : ", 'null'",
+                                list ? "items" : "additionalProperties", schema_of(option->item));
     if (option->least)
-        schema = FORMAT(JSON(%s, "min%s": %llu), schema, unit, option->least);
+        schema = FORMAT("%s, 'min%s': %llu", schema, unit, option->least);
     if (option->most)
-        schema = FORMAT(JSON(%s, "max%s": %llu), schema, unit, option->most);
-    const char *names = both(option->schema, FORMAT(JSON("examples": ["%s"]), option->item->name));
-    return list ? schema : FORMAT(JSON(%s, "propertyNames": {%s}), schema, names);
+        schema = FORMAT("%s, 'max%s': %llu", schema, unit, option->most);
+    const char *names = both(option->schema, FORMAT("'examples': ['%s']", option->item->name));
+    return list ? schema : FORMAT("%s, 'propertyNames': {%s}", schema, names);
 }
 
 // NULL where the row's words and pattern are all that it takes.
@@ -181,9 +181,9 @@ static const char *type_schema(const struct config_option *option) {
     case OPTION_TEXT:
         return ANY_SCALAR;
     case OPTION_NAME:
-        return reference(define("name", ANY_SCALAR JSON(, "minLength": 1, "maxLength": 100)));
+        return reference(define("name", ANY_SCALAR ", 'minLength': 1, 'maxLength': 100"));
     case OPTION_PATH:
-        return reference(define("file", ANY_SCALAR JSON(, "minLength": 1)));
+        return reference(define("file", ANY_SCALAR ", 'minLength': 1"));
     default:
         return option->item ? collection(option) : option->schema;
     }
@@ -192,12 +192,12 @@ static const char *type_schema(const struct config_option *option) {
 // One value, a list file, or a list of any of these three. Maps come only alone or in a flat list.
 static const char *one_or_many(const struct config_option *option, const char *one) {
     if (option->type == OPTION_MAP)
-        return either(one, FORMAT(JSON("type": "array", "items": {%s}), one));
+        return either(one, FORMAT("'type': 'array', 'items': {%s}", one));
     const char *name = define(option->type == OPTION_TEXT ? "text" : option->name, one);
     const char *many = FORMAT("%s_values", name);
-    return reference(define(
-        many, FORMAT(JSON("anyOf": [{%s}, {%s}, {"type": "array", "items": {%s}}]), reference(name),
-                                         reference("list_file"), reference(many))));
+    return reference(
+        define(many, FORMAT("'anyOf': [{%s}, {%s}, {'type': 'array', 'items': {%s}}]",
+                            reference(name), reference("list_file"), reference(many))));
 }
 
 static const char *description_of(const struct config_option *option) {
@@ -206,7 +206,7 @@ static const char *description_of(const struct config_option *option) {
                option->bounds ? FORMAT(" Allowed: %s.", option_bounds(option).text) : "",
                option->fallback ? FORMAT(" Default: %s.", option->fallback) : "",
                option->needs_restart ? " A change needs a restart." : "");
-    return FORMAT(JSON("description": %s), string(text));
+    return FORMAT("'description': %s", string(text));
 }
 
 static const char *schema_of(const struct config_option *option) {
@@ -219,7 +219,7 @@ static const char *schema_of(const struct config_option *option) {
     if (option->many)
         schema = one_or_many(option, schema);
     if (example)
-        schema = FORMAT(JSON(%s, "examples": [%s]), schema, option->item ? example : string(example));
+        schema = FORMAT("%s, 'examples': [%s]", schema, option->item ? example : string(example));
     return both(option->help ? description_of(option) : NULL, schema);
 }
 
@@ -232,14 +232,15 @@ static const char *port_schema(void) {
         mtu.most = driver->max_mtu ? driver->max_mtu : mtu.most;
         const char *keys =
             map_of(OPTION_TABLE(INCLUDE(port_options), mtu, INCLUDE(driver->options)));
-        cases = both(cases, FORMAT(JSON({"if": {"required": ["driver"], "properties": {"driver": {%s}}},
-                                         "then": {%s, "examples": [{"driver": "%s", "%s": "%s"}]}}),
-                                            choice(WORDS(driver->name), NULL), keys, driver->name,
-                                            driver->options->name, driver->options->example));
+        cases =
+            both(cases, FORMAT("{'if': {'required': ['driver'], 'properties': {'driver': {%s}}}, "
+                               "'then': {%s, 'examples': [{'driver': '%s', '%s': '%s'}]}}",
+                               choice(WORDS(driver->name), NULL), keys, driver->name,
+                               driver->options->name, driver->options->example));
     }
-    return FORMAT(JSON("type": "object", "required": ["driver"], "properties": {"driver": {%s}},
-                       "allOf": [%s]),
-                                            schema_of(option_find(port_options, "driver")), cases);
+    return FORMAT(
+        "'type': 'object', 'required': ['driver'], 'properties': {'driver': {%s}}, 'allOf': [%s]",
+        schema_of(option_find(port_options, "driver")), cases);
 }
 
 // A stage is a map from its name to its options, or just its name if it needs none. Which own
@@ -253,37 +254,37 @@ static const char *stage_schema(void) {
         const struct stage_type *type = stage_types()[kind];
         const char *keys = map_of(OPTION_TABLE(INCLUDE(type->options), INCLUDE(stage_options)));
         const char *name = define(FORMAT("%s_stage", type->name),
-                                  FORMAT(JSON("description": %s, %s), string(type->help), keys));
+                                  FORMAT("'description': %s, %s", string(type->help), keys));
         names[kind] = type->name;
         if (!json_object_get(json_object_get(definitions, name), "required"))
             bare_names[bare++] = type->name;
-        by_name = both(by_name, FORMAT(JSON("%s": {%s}), type->name, reference(name)));
+        by_name = both(by_name, FORMAT("'%s': {%s}", type->name, reference(name)));
         by_pattern =
             both(by_pattern, FORMAT("%s: {%s}", in_either_case(type->name), reference(name)));
     }
     const char *own = FORMAT("(?!(%s)$)[a-zA-Z][a-zA-Z0-9_]{0,31}", joined(names, "|"));
-    const char *own_keys =
-        FORMAT(JSON("description": "Not built in, so it must be your own stage.",
-                                       %s, "additionalProperties": {%s}), map_of(stage_options), ANY_SCALAR);
-    const char *map = FORMAT(JSON("type": "object", "minProperties": 1, "maxProperties": 1,
-                                  "properties": {%s}, "patternProperties": {%s, %s: {%s}},
-                                  "additionalProperties": false), by_name,
-                                               by_pattern, in_either_case(own), own_keys);
+    const char *own_keys = FORMAT("'description': 'Not built in, so it must be your own stage.', "
+                                  "%s, 'additionalProperties': {%s}",
+                                  map_of(stage_options), ANY_SCALAR);
+    const char *map =
+        FORMAT("'type': 'object', 'minProperties': 1, 'maxProperties': 1, 'properties': {%s}, "
+               "'patternProperties': {%s, %s: {%s}}, 'additionalProperties': false",
+               by_name, by_pattern, in_either_case(own), own_keys);
     return either(map, either(choice(bare_names, NULL), matching(own, "a stage without options")));
 }
 
 int main(void) {
     definitions = json_object();
     define("boolean",
-           either(JSON("type": "boolean"), matching("true|false|yes|no|on|off", "true, false")));
+           either("'type': 'boolean'", matching("true|false|yes|no|on|off", "true, false")));
     define("list_file", map_of(list_file_options));
     define("port", port_schema());
     define("stage", stage_schema());
-    json_t *schema = parse(
-        FORMAT(JSON("$schema": "http://json-schema.org/draft-07/schema#", "title": "gpuwire spec",
-             "$comment": "Written by: make schema", %s,
-             "patternProperties": {"^%s": {"description": "Ignored, as a home for anchors."}}),
-                    map_of(spec_options), IGNORED_KEY_PREFIX));
+    json_t *schema =
+        parse(FORMAT("'$schema': 'http://json-schema.org/draft-07/schema#', 'title': 'gpuwire "
+                     "spec', '$comment': 'Written by: make schema', %s, 'patternProperties': "
+                     "{'^%s': {'description': 'Ignored, as a home for anchors.'}}",
+                     map_of(spec_options), IGNORED_KEY_PREFIX));
     json_object_set_new(schema, "definitions", definitions);
     bool written =
         json_dumpf(schema, stdout, JSON_INDENT(2)) == 0 && puts("") >= 0 && !fflush(stdout);

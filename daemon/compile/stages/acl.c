@@ -25,7 +25,9 @@ static u32 build_acl(struct stage_build *build) {
     return builder_add(build->builder, &filter, sizeof filter);
 }
 
-const struct stage_type acl_type = {.name = "acl",
-                                    .help = "Judges each IP packet.",
-                                    .options = OPTION_TABLE(FILTER_OPTIONS(rule_keys)),
-                                    .build = build_acl};
+const struct stage_type acl_type = {
+    .name = "acl",
+    .help = "Judges each IP packet.",
+    .options = OPTION_TABLE(FILTER_OPTIONS(rule_keys)),
+    .build = build_acl,
+};

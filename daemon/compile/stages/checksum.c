@@ -1,18 +1,12 @@
 #include "daemon/compile/names.h"
 #include "daemon/compile/stage_type.h"
 
-static const struct metric ip_metric = {"ip_checksums_total",
-                                        "IPv4 header checksums by status.",
-                                        "pipelines/*/stages/*/ip/*",
-                                        {"pipeline", "stage", "status"}};
-static const struct metric l4_metric = {"l4_checksums_total",
-                                        "TCP, UDP, ICMP and ICMPv6 checksums by status.",
-                                        "pipelines/*/stages/*/l4/*",
-                                        {"pipeline", "stage", "status"}};
-static const struct metric fixed_metric = {"checksum_fixes_total",
-                                           "Packets whose checksums were repaired.",
-                                           "pipelines/*/stages/*/fixed",
-                                           {"pipeline", "stage"}};
+static const struct metric ip_metric =
+    STAGE_METRIC("ip_checksums_total", "IPv4 header checksums by status.", "ip/*", "status");
+static const struct metric l4_metric = STAGE_METRIC(
+    "l4_checksums_total", "TCP, UDP, ICMP and ICMPv6 checksums by status.", "l4/*", "status");
+static const struct metric fixed_metric =
+    STAGE_METRIC("checksum_fixes_total", "Packets whose checksums were repaired.", "fixed");
 
 static const struct config_option keys[] = {
     OPTION("on_bad", "For a wrong sum.", ACTION("drop", "pass", "fix"),

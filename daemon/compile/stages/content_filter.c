@@ -1,10 +1,8 @@
 #include "daemon/compile/literals.h"
 #include "daemon/compile/stages/filter.h"
 
-static const struct metric searched_metric = {"content_searched_bytes_total",
-                                              "Payload bytes searched for literals.",
-                                              "pipelines/*/stages/*/searched_bytes",
-                                              {"pipeline", "stage"}};
+static const struct metric searched_metric = STAGE_METRIC(
+    "content_searched_bytes_total", "Payload bytes searched for literals.", "searched_bytes");
 
 struct contents {
     struct literals literals;
@@ -49,7 +47,7 @@ static u32 build_content_filter(struct stage_build *build) {
     filter_use_flows(build, &filter, &searched_metric);
     filter_compile_rules(build, &filter, &syntax, &contents);
 
-    struct content_tables tables = {literals_compile(&contents.literals)};
+    struct content_tables tables = {.literals = literals_compile(&contents.literals)};
     tables.plain_rules = builder_add_table(builder, &contents.plain_rules, sizeof(u32));
     filter.tables = builder_add(builder, &tables, sizeof tables);
     struct program *program = builder_program(builder);
@@ -63,4 +61,5 @@ const struct stage_type content_filter_type = {
     .name = "content_filter",
     .help = "Searches TCP and UDP payloads for literals.",
     .options = OPTION_TABLE(FLOW_FILTER_OPTIONS(rule_keys)),
-    .build = build_content_filter};
+    .build = build_content_filter,
+};

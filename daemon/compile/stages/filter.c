@@ -6,19 +6,13 @@
 #include "daemon/compile/host_names.h"
 #include "daemon/compile/names.h"
 
-static const struct metric undecided_metric = {"undecided_total",
-                                               "Times that a filter could not judge a packet.",
-                                               "pipelines/*/stages/*/undecided",
-                                               {"pipeline", "stage"}};
-static const struct metric cause_metric = {
-    .name = "undecided_causes_total",
-    .help = "Times that a filter could not judge a packet, by cause.",
-    .json_path = "pipelines/*/stages/*/undecided_causes/*",
-    .labels = {"pipeline", "stage", "cause"}};
-static const struct metric rule_metric = {"rule_hits_total",
-                                          "Times that a rule matched.",
-                                          "pipelines/*/stages/*/rules/*",
-                                          {"pipeline", "stage", "rule"}};
+static const struct metric undecided_metric =
+    STAGE_METRIC("undecided_total", "Times that a filter could not judge a packet.", "undecided");
+static const struct metric cause_metric = STAGE_METRIC(
+    "undecided_causes_total", "Times that a filter could not judge a packet, by cause.",
+    "undecided_causes/*", "cause");
+static const struct metric rule_metric =
+    STAGE_METRIC("rule_hits_total", "Times that a rule matched.", "rules/*", "rule");
 
 #define DEFAULT_HEAD_BYTES 32768
 
@@ -105,7 +99,7 @@ void filter_read_stream(struct stage_build *build, struct filter *filter, enum m
     pipeline->drops_other |= filter->on_other == ACTION_DROP;
 }
 
-// An open-addressed set of the names so far.
+// A hash set of the stage's rule names, to find duplicates.
 struct rule_names {
     const char **slots;
     size_t mask;
@@ -127,15 +121,20 @@ static void add_rule_name(struct rule_build *rule, struct rule_names *names) {
 
 void rule_read_hosts(const struct option_value *value) {
     struct rule_build *rule = value->context;
-    struct conditions *conditions = value->target;
-    const char *summary;
-    conditions->hosts = host_names_compile(rule->builder, value->node, value->key, &summary);
-    describe_condition(rule->builder, &rule->words, value->key, summary);
+    struct name_set set = host_names_compile(rule->builder, value->node, value->key);
+    ((struct conditions *)value->target)->hosts = set.slots;
+    describe_condition(rule->builder, &rule->words, value->key, set.summary);
 }
 
 bool rule_read_options(struct rule_build *rule, const struct config_option *keys, void *target) {
     options_read(rule->builder->reader, rule->node, "a rule", keys, target, rule);
     return !rule->builder->reader->failed;
+}
+
+static u32 compile_conditions(struct rule_build *rule, const struct config_option *keys) {
+    struct conditions conditions = {0};
+    rule_read_options(rule, keys, &conditions);
+    return builder_add(rule->builder, &conditions, sizeof conditions);
 }
 
 static void compile_rule(struct stage_build *build, const struct filter *filter,
@@ -152,7 +151,8 @@ static void compile_rule(struct stage_build *build, const struct filter *filter,
         table->reads_payload |= node_get(rule->node, key->name) != NULL;
     table->counter = stage_add_counter(build, &rule_metric, rule->name);
     table->match = match_compile(builder, rule->node, &rule->words);
-    table->conditions = syntax->compile(rule);
+    table->conditions =
+        syntax->compile ? syntax->compile(rule) : compile_conditions(rule, syntax->keys);
     fprintf(builder->plan, "\n       %s: %s%s %s%s", rule->name, action_names[table->action],
             table->enforce ? "" : " (dry run)", *rule->words ? "if " : syntax->subject,
             rule->words);

@@ -18,7 +18,8 @@ struct rule_build {
 struct rule_syntax {
     const struct config_option *keys; // the filter's own conditions
     const char *subject;              // what a rule without conditions applies to, for the plan
-    // Reads those keys, and returns the offset of the table of conditions, or 0.
+    // Reads those keys, and returns the offset of their table, or 0. Without this function they
+    // fill a struct conditions.
     u32 (*compile)(struct rule_build *rule);
 };
 

@@ -31,9 +31,9 @@ static const struct config_option keys[] = {
            INTO(struct forward_options, swap_mac)),
     OPTION("schedule", "Send at a time. It has one of rate, delay and period.", MAP(schedule_keys),
            .read = read_schedule,
-           .schema = JSON("type": "object", "oneOf": [{"required": ["period"]},
-                          {"required": ["delay"]}, {"required": ["rate"]}])),
-                                                   {0},
+           .schema = "'type': 'object', 'oneOf': [{'required': ['period']}, {'required': "
+                     "['delay']}, {'required': ['rate']}]"),
+    {0},
 };
 
 static u32 build_forward(struct stage_build *build) {

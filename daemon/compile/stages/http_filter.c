@@ -2,16 +2,14 @@
 
 #include "daemon/compile/stages/filter.h"
 
-static const struct metric request_metric = {"http_requests_total",
-                                             "HTTP requests seen.",
-                                             "pipelines/*/stages/*/requests",
-                                             {"pipeline", "stage"}};
+static const struct metric request_metric =
+    STAGE_METRIC("http_requests_total", "HTTP requests seen.", "requests");
 
 struct texts {
     struct builder *builder;
     bool nocase;
     struct vector tables;
-    // Of paths, for a rule that passes: the same without their parameters, if any has some.
+    // For paths: the same patterns without their ";parameters". See read_paths.
     struct vector bare_tables;
     bool has_parameters;
 };
@@ -62,7 +60,7 @@ static void add_path(struct reader *reader, struct texts *texts, const char *pat
     vector_append(&texts->bare_tables, &table, sizeof table);
 }
 
-// Requests are normalised before matching, so a pattern that is not would never match.
+// Requests are normalised before matching, so patterns must be normalised too.
 static void take_path(struct reader *reader, const struct node *value, void *texts) {
     const char *pattern = value->text;
     if (pattern[0] != '/' && pattern[0] != '*') {
@@ -148,30 +146,24 @@ static const struct config_option rule_keys[] = {
            DICTIONARY_OF(OPTION("User-Agent", "A pattern, with * for any run of bytes.",
                                 .type = OPTION_TEXT, .many = true, .example = "curl*")),
            .least = 1, .read = read_headers,
-           .schema = JSON("pattern": "^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")),
-           OPTION("nocase", "Ignore the case of ASCII letters in `path` and `header`.", BOOLEAN,
-                  INTO(struct conditions, nocase), .needs = WORDS("path", "header"),
-                  .advice = "; methods and hosts match in either case anyway"),
-           {0},
+           .schema = "'pattern': '^[-!#$%&\\u0027*+.^_`|~0-9A-Za-z]+$'"),
+    OPTION("nocase", "Ignore the case of ASCII letters in `path` and `header`.", BOOLEAN,
+           INTO(struct conditions, nocase), .needs = WORDS("path", "header"),
+           .advice = "; methods and hosts match in either case anyway"),
+    {0},
 };
 
-static u32 compile_conditions(struct rule_build *rule) {
-    struct conditions conditions = {0};
-    rule_read_options(rule, rule_keys, &conditions);
-    return builder_add(rule->builder, &conditions, sizeof conditions);
-}
-
 static u32 build_http_filter(struct stage_build *build) {
-    struct rule_syntax syntax = {
-        .keys = rule_keys, .subject = "every request", .compile = compile_conditions};
+    struct rule_syntax syntax = {.keys = rule_keys, .subject = "every request"};
     struct filter filter = filter_start(build);
     filter_read_stream(build, &filter, MESSAGE_HTTP, &request_metric);
     filter_compile_rules(build, &filter, &syntax, NULL);
     return builder_add(build->builder, &filter, sizeof filter);
 }
 
-const struct stage_type http_filter_type = {.name = "http_filter",
-                                            .help = "Judges HTTP/1 requests, on any TCP port.",
-                                            .options =
-                                                OPTION_TABLE(STREAM_FILTER_OPTIONS(rule_keys)),
-                                            .build = build_http_filter};
+const struct stage_type http_filter_type = {
+    .name = "http_filter",
+    .help = "Judges HTTP/1 requests, on any TCP port.",
+    .options = OPTION_TABLE(STREAM_FILTER_OPTIONS(rule_keys)),
+    .build = build_http_filter,
+};

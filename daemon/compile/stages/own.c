@@ -2,7 +2,8 @@
 
 #include "daemon/compile/stages/own_state.h"
 
-// What a declaration becomes. It outlasts every spec, like the types of built-in stages.
+// The tables made from a user's GW_STAGE declaration. They outlive every spec, like the types of
+// built-in stages.
 struct own_type {
     struct stage_type type;
     struct config_option options[GW_MAX_OPTIONS + 1];
@@ -19,7 +20,8 @@ void own_dispatch(u32 index, struct gw_call *call) {
 static struct gw_series add_series(struct stage_build *build, const struct metric *metric,
                                    u32 count) {
     struct builder *builder = build->builder;
-    struct gw_series series = {VECTOR_COUNT(&builder->counters, struct sample), count};
+    struct gw_series series = {.first = VECTOR_COUNT(&builder->counters, struct sample),
+                               .count = count};
     for (u32 i = 0; i < count; i++)
         stage_add_counter(build, metric,
                           metric->labels[2] ? arena_format(builder->reader->arena, "%u", i) : NULL);
@@ -50,13 +52,13 @@ static u32 build_own(struct stage_build *build) {
 
 static struct metric metric_of(const char *stage, const struct gw_metric *declared) {
     return (struct metric){
-        arena_format(&own_names, "own_%s_%s%s", stage, declared->name,
-                     declared->gauge ? "" : "_total"),
-        declared->help,
-        arena_format(&own_names, "pipelines/*/stages/*/%s%s", declared->name,
-                     declared->label ? "/*" : ""),
-        {"pipeline", "stage", declared->label},
-        declared->gauge,
+        .name = arena_format(&own_names, "own_%s_%s%s", stage, declared->name,
+                             declared->gauge ? "" : "_total"),
+        .help = declared->help,
+        .json_path = arena_format(&own_names, "pipelines/*/stages/*/%s%s", declared->name,
+                                  declared->label ? "/*" : ""),
+        .labels = {"pipeline", "stage", declared->label},
+        .gauge = declared->gauge,
     };
 }
 

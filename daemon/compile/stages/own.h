@@ -7,7 +7,7 @@
 // Builds the stage type of gw_own_stages[index]. Call it once for each stage.
 const struct stage_type *own_type_make(u32 index);
 
-// Returns false, with the cause, where that stage declares what gpuwire cannot carry out.
+// Returns false, with the cause, if the declaration of gw_own_stages[index] is invalid.
 bool own_check_declaration(u32 index, struct error *error);
 
 // Returns -1 where the stage has no option of that name.

@@ -1,4 +1,4 @@
-// Checks what an own stage declares, which the compiler cannot.
+// Checks the parts of a user's GW_STAGE declaration that the C compiler cannot check.
 #include "daemon/compile/stages/own.h"
 
 int own_find_option(const struct gw_stage *declared, const char *name) {
@@ -9,11 +9,11 @@ int own_find_option(const struct gw_stage *declared, const char *name) {
 }
 
 static bool check_name(const char *name, const char *const *taken, struct error *error) {
-    enum { MOST_BYTES = 64 };
+    enum { MAX_BYTES = 64 };
     size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_");
-    if (name[0] < 'a' || name[length] || length > MOST_BYTES)
+    if (name[0] < 'a' || name[length] || length > MAX_BYTES)
         return fail(error, "%s must be a lower-case letter, then up to %d of them, digits or '_'",
-                    quoted(name).text, MOST_BYTES - 1);
+                    quoted(name).text, MAX_BYTES - 1);
     return word_index(name, taken) < 0 ||
            fail(error, "the name %s is gpuwire's own", quoted(name).text);
 }

@@ -2,7 +2,7 @@
 
 #include "daemon/compile/stages/own.h"
 
-enum { STATE_ALIGNMENT = 256, LEAST_SPARE_BYTES = 16 << 20 };
+enum { STATE_ALIGNMENT = 256, MIN_SPARE_BYTES = 16 << 20 };
 
 void own_state_place(struct program *program, struct own_table *table) {
     table->state_offset = program->own_state_used;
@@ -12,7 +12,7 @@ void own_state_place(struct program *program, struct own_table *table) {
 void own_state_reserve(struct program *program) {
     u64 used = program->own_state_used;
     if (gw_own_stages[0].name)
-        program->own_state_bytes = used + (used > LEAST_SPARE_BYTES ? used : LEAST_SPARE_BYTES);
+        program->own_state_bytes = used + (used > MIN_SPARE_BYTES ? used : MIN_SPARE_BYTES);
 }
 
 // NULL for a built-in stage.

@@ -29,7 +29,8 @@ static const char *content_type_of(const char *file) {
 
 static u32 add_response(struct builder *builder, u32 offset, u32 length) {
     struct response response = {
-        {offset, length}, sum_bytes(tile_of_width(1), BUILDER_AT(builder, u8, offset), length)};
+        .bytes = {.offset = offset, .count = length},
+        .sum = sum_bytes(tile_of_width(1), BUILDER_AT(builder, u8, offset), length)};
     return builder_add(builder, &response, sizeof response);
 }
 
@@ -46,7 +47,7 @@ static struct page add_page(struct builder *builder, const char *path, const cha
     if (body_bytes)
         vector_append(&bytes, body, body_bytes);
     struct table whole = builder_add_table(builder, &bytes, 1);
-    struct page page = {builder_add_text(builder, path)};
+    struct page page = {.path = builder_add_text(builder, path)};
     page.whole = add_response(builder, whole.offset, whole.count);
     page.head = add_response(builder, whole.offset, strlen(head));
     return page;
@@ -58,7 +59,7 @@ static void add_error_pages(struct builder *builder, struct vector *pages) {
         [PAGE_NOT_FOUND] = {"404 Not Found", "Not Found\n"},
         [PAGE_BAD_METHOD] = {"405 Method Not Allowed\r\nAllow: GET, HEAD", "Method Not Allowed\n"},
         [PAGE_LONG_TARGET] = {"414 URI Too Long", "URI Too Long\n"},
-        [PAGE_TOO_BIG] = {"500 Page Exceeds One Segment", ""}, // it fits the smallest
+        [PAGE_TOO_BIG] = {"500 Page Exceeds One Segment", ""}, // fits any segment
     };
     for (u32 i = 0; i < ERROR_PAGE_COUNT; i++) {
         size_t length = strlen(errors[i][1]);

@@ -6,14 +6,11 @@
 #include "daemon/compile/stages/pages.h"
 #include "daemon/compile/stages/rate.h"
 
-static const struct metric reply_metric = {"replies_total",
-                                           "Replies that a respond stage chose.",
-                                           "pipelines/*/stages/*/replies/*",
-                                           {"pipeline", "stage", "kind"}};
-static const struct metric silence_metric = {"unanswered_total",
-                                             "Packets that a respond stage took without a reply.",
-                                             "pipelines/*/stages/*/unanswered/*",
-                                             {"pipeline", "stage", "cause"}};
+static const struct metric reply_metric =
+    STAGE_METRIC("replies_total", "Replies that a respond stage chose.", "replies/*", "kind");
+static const struct metric silence_metric =
+    STAGE_METRIC("unanswered_total", "Packets that a respond stage took without a reply.",
+                 "unanswered/*", "cause");
 
 struct addresses {
     struct vector ipv4, ipv6; // of struct range
@@ -76,16 +73,13 @@ static const struct config_option keys[] = {
     OPTION("http", "A map of path to file. A page must fit one segment.",
            DICTIONARY_OF(OPTION("/", "The page's file, relative to the spec.", .type = OPTION_PATH,
                                 .example = "index.html")),
-           .most = MAX_PAGES,
-           .schema = JSON("pattern": "^/[^?#]*$"),
-               .example = JSON({"/": "index.html"})),
-               OPTION("http_port", "The TCP port of the pages.", NUMBER(1, 0xffff),
-                      INTO(struct respond_values, table.http_port), .fallback = "80",
-                      .needs = WORDS("http")),
-               OPTION("rate", "A limit on the replies, or none.", RATE_LIMIT,
-                      .words = WORDS("none"), INTO(struct respond_values, limit.speed),
-                      .fallback = DEFAULT_RATE),
-               BURST_OPTION(INTO(struct respond_values, limit.burst_ns), .read = check_burst), {0},
+           .most = MAX_PAGES, .schema = "'pattern': '^/[^?#]*$'", .example = "{'/': 'index.html'}"),
+    OPTION("http_port", "The TCP port of the pages.", NUMBER(1, 0xffff),
+           INTO(struct respond_values, table.http_port), .fallback = "80", .needs = WORDS("http")),
+    OPTION("rate", "A limit on the replies, or none.", RATE_LIMIT, .words = WORDS("none"),
+           INTO(struct respond_values, limit.speed), .fallback = DEFAULT_RATE),
+    BURST_OPTION(INTO(struct respond_values, limit.burst_ns), .read = check_burst),
+    {0},
 };
 
 static u32 build_respond(struct stage_build *build) {

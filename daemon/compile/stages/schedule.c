@@ -7,31 +7,26 @@ static const u64 error_bounds[] = {SCHEDULE_ERROR_BOUNDS, 0};
 _Static_assert(COUNT_OF(error_bounds) == SCHEDULE_ERROR_BUCKETS, "one bucket lies beyond them");
 
 static const struct metric metrics[] = {
-    [SCHEDULE_ACCEPTED] = {"schedule_packets_total",
-                           "Packets that were given a time.",
-                           "pipelines/*/schedule/packets",
-                           {"pipeline"}},
-    [SCHEDULE_OVERFLOW] = {"schedule_overflow_total",
-                           "Packets dropped because too many were waiting.",
-                           "pipelines/*/schedule/overflow",
-                           {"pipeline"}},
-    [SCHEDULE_LATE] = {"schedule_late_total",
-                       "Packets that missed their time by more than the tolerance.",
-                       "pipelines/*/schedule/late",
-                       {"pipeline"}},
-    [SCHEDULE_ERRORS] = {"schedule_error_seconds",
-                         "How long after its time a packet's descriptor was published.",
-                         "pipelines/*/schedule/error",
-                         {"pipeline"},
-                         .bounds = error_bounds},
+    [SCHEDULE_ACCEPTED] = PIPELINE_METRIC("schedule_packets_total",
+                                          "Packets that were given a time.", "schedule/packets"),
+    [SCHEDULE_OVERFLOW] =
+        PIPELINE_METRIC("schedule_overflow_total", "Packets dropped because too many were waiting.",
+                        "schedule/overflow"),
+    [SCHEDULE_LATE] = PIPELINE_METRIC("schedule_late_total",
+                                      "Packets that missed their time by more than the tolerance.",
+                                      "schedule/late"),
+    [SCHEDULE_ERRORS] = PIPELINE_METRIC(
+        "schedule_error_seconds", "How long after its time a packet's descriptor was published.",
+        "schedule/error", .bounds = error_bounds),
 };
 
 static u32 add_counters(struct stage_build *build) {
     u32 first = VECTOR_COUNT(&build->builder->counters, struct sample);
     for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++)
         for (u32 part = 0; part < (metric->bounds ? histogram_parts(metric) : 1); part++)
-            builder_add_counter(build->builder,
-                                (struct sample){metric, {build->pipeline->name}, .part = part});
+            builder_add_counter(
+                build->builder,
+                (struct sample){.metric = metric, .labels = {build->pipeline->name}, .part = part});
     return first;
 }
 

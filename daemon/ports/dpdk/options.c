@@ -63,14 +63,14 @@ static void check_memory(const struct option_value *value) {
 
 const struct config_option dpdk_keys[] = {
     OPTION("device", "A PCI address or a virtual device, and after a comma its arguments.",
-           .type = OPTION_TEXT, .required = true, .read = read_device,
-           .schema = JSON("type": "string"), .example = "0000:3b:00.0"),
-           OPTION("memory", "Where frames are.", CHOICE("host", "gpu"),
-                  INTO(struct dpdk_options, gpu_memory), .read = check_memory),
-           OPTION("eal_args", "More words for the EAL.",
-                  LIST_OF(OPTION("word", NULL, .type = OPTION_TEXT, .example = "--no-huge")),
-                  .read = read_eal_args),
-           {0},
+           .type = OPTION_TEXT, .required = true, .read = read_device, .schema = "'type': 'string'",
+           .example = "0000:3b:00.0"),
+    OPTION("memory", "Where frames are.", CHOICE("host", "gpu"),
+           INTO(struct dpdk_options, gpu_memory), .read = check_memory),
+    OPTION("eal_args", "More words for the EAL.",
+           LIST_OF(OPTION("word", NULL, .type = OPTION_TEXT, .example = "--no-huge")),
+           .read = read_eal_args),
+    {0},
 };
 
 void dpdk_read(struct reader *reader, const struct node *node, const struct spec *spec,

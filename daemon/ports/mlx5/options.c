@@ -22,9 +22,9 @@ const struct config_option mlx5_keys[] = {
            INTO(struct mlx5_options, cpu_doorbell)),
     OPTION("ring_size", "Packets in each ring: a power of two.", NUMBER(MIN_RING, MAX_RING),
            INTO(struct mlx5_options, ring_size), .fallback = "4096", .read = check_ring_size,
-           .schema = JSON("enum": [8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384]),
-                          .pattern = NUMBER_PATTERN, .example = "4096"),
-           {0},
+           .schema = "'enum': [8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384]",
+           .pattern = NUMBER_PATTERN, .example = "4096"),
+    {0},
 };
 
 void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,

@@ -56,8 +56,8 @@ static const struct config_option keys[] = {
     OPTION("loop", "true, or how many times to read the file.", INTO(struct pcap_options, laps),
            .read = read_laps, .pattern = NUMBER_PATTERN, .example = "2",
            .schema =
-               JSON("anyOf": [{"$ref": "#/definitions/boolean"}, {"type": "integer", "minimum": 1}])),
-           {0},
+               "'anyOf': [{'$ref': '#/definitions/boolean'}, {'type': 'integer', 'minimum': 1}]"),
+    {0},
 };
 
 static void pcap_read(struct reader *reader, const struct node *node, const struct spec *spec,
