@@ -47,7 +47,7 @@ static void add_full_queue(struct queue_map *queue_map, const struct schedule_sp
 
     for (u64 buffer = buffers; buffer < queue.buffers_end; buffer += SLOT_BYTES)
         host_end_offer(end, (struct plain_descriptor){.buffer = buffer, .length = FRAME_BYTES},
-                       &(struct plain_origin){0});
+                       &(struct capture_metadata){0});
 }
 
 // Returns the most by which a descriptor was seen before its time.
@@ -69,6 +69,7 @@ static u64 watch_send_ring(struct host_end *end) {
 
 static void no_descriptor_is_published_before_its_time(void **state) {
     (void)state;
+    setenv("GPUWIRE_WORKER_LIFETIME", "60", true);
     const char *name = getenv("GPUWIRE_DEVICE");
     struct spec *spec = spec_from(spec_text);
     struct device_request request = {0};
@@ -76,7 +77,6 @@ static void no_descriptor_is_published_before_its_time(void **state) {
     struct queue_map queue_map;
     struct host_end end;
     struct error error;
-    setenv("GPUWIRE_WORKER_LIFETIME", "60", true);
     assert_ok(device_parse(name ? name : "cpu", &request, &error), error);
     assert_ok(device_choose(request, &device, &error), error);
     queue_map_init(&queue_map, 1);
