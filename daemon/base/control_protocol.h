@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "daemon/base/error.h"
+#include "daemon/base/log.h"
 
 #define CONTROL_SOCKET "control.sock"
 

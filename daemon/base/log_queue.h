@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "daemon/base/error.h"
+#include "lib/error.h"
 
 // The priority of text that is no entry of ours, such as a library's. It is written as it is.
 enum { PLAIN_TEXT = -1 };

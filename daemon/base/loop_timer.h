@@ -3,7 +3,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "daemon/base/error.h"
+#include "lib/error.h"
 
 // It first fires as soon as the loop runs. Returns NULL on failure.
 sd_event_source *loop_timer_create(sd_event *loop, uint64_t accuracy_us,

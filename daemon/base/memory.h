@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "daemon/base/error.h"
+#include "daemon/base/log.h"
 #include "lib/region.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/base/error.h"
+#include "daemon/base/log.h"
 #include "daemon/base/memory_limits.h"
 
 enum {

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "daemon/base/error.h"
+#include "lib/error.h"
 
 // A zeroed struct is closed.
 struct output {

@@ -4,7 +4,7 @@
 #include <sys/types.h>
 #include <sys/un.h>
 
-#include "daemon/base/error.h"
+#include "lib/error.h"
 
 #define STATS_SOCKET "stats.sock"
 

@@ -4,8 +4,8 @@
 #include <glob.h>
 #include <limits.h>
 
-#include "daemon/base/error.h"
 #include "gpuwire/device/types.h"
+#include "lib/error.h"
 
 #define SYS_NET "/sys/class/net/%s"
 #define SYS_PCI "/sys/bus/pci/devices/%s"

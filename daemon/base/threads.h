@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
-#include "daemon/base/error.h"
 #include "gpuwire/device/types.h"
+#include "lib/error.h"
 
 #define NS_PER_US 1000ULL
 #define NS_PER_MS 1000000ULL

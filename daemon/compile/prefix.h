@@ -1,7 +1,7 @@
 // IP addresses and prefixes as ranges.
 #pragma once
 
-#include "daemon/base/error.h"
+#include "daemon/base/log.h"
 #include "kernels/net/match.h"
 
 __extension__ typedef unsigned __int128 u128;

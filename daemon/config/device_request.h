@@ -1,7 +1,7 @@
 // The device and the worker layout that a spec or --device asks for.
 #pragma once
 
-#include "daemon/base/error.h"
+#include "daemon/base/log.h"
 #include "gpuwire/device/types.h"
 
 enum layout_kind { LAYOUT_FUSED, LAYOUT_SPLIT, LAYOUT_CPU_RECEIVE };

@@ -37,4 +37,4 @@ bool gpu_time_round_trips(const struct device *device, u64 *times_ns, u32 count,
 // Runs the benchmark's NIC kernel to its end, beside the engine. Loading it must come before the
 // engine starts.
 bool gpu_nic_load(const struct device *device, struct error *error);
-bool gpu_nic_play(struct nic_play *plays, u32 count, struct error *error);
+bool gpu_nic_emulate(struct nic_job *jobs, u32 count, struct error *error);

@@ -27,7 +27,7 @@ bool gpu_nic_load(const struct device *device, struct error *error) {
     return fail_without_cuda(error);
 }
 
-bool gpu_nic_play(struct nic_play *plays, u32 count, struct error *error) {
+bool gpu_nic_emulate(struct nic_job *jobs, u32 count, struct error *error) {
     return fail_without_cuda(error);
 }
 

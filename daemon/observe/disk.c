@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/error.h"
+#include "daemon/base/log.h"
 
 static void give_up_ring(struct disk *disk, int cause) {
     log_info("io_uring is not available (%s), so files are written with pwrite", strerror(cause));

@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "daemon/base/error.h"
 #include "gpuwire/device/types.h"
+#include "lib/error.h"
 
 enum { INPUT_MAX_PEEK = 1 << 20 };
 

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "daemon/base/error.h"
+#include "lib/error.h"
 
 // Returns /stats, or NULL.
 json_t *stats_fetch(const char *runtime_dir, struct error *error);

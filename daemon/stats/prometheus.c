@@ -56,7 +56,7 @@ static void print_sample(const struct sample *sample, FILE *out) {
     }
 }
 
-void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out) {
+bool snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out) {
     static const struct metric workers = {.name = "engine_workers",
                                           .help = "Workers, and the device that they run on.",
                                           .labels = {"device", "name"},
@@ -83,4 +83,5 @@ void snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out) {
         }
     }
     free(printed);
+    return !ferror(out);
 }

@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "daemon/base/log.h"
 #include "daemon/base/runtime_dir.h"
 #include "daemon/base/threads.h"
 

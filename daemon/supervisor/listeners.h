@@ -4,7 +4,7 @@
 #include <sys/un.h>
 #include <systemd/sd-event.h>
 
-#include "daemon/base/error.h"
+#include "lib/error.h"
 
 enum { MAX_PASSED_LISTENERS = 16 };
 

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "daemon/base/error.h"
+#include "lib/error.h"
 
 // A zeroed struct has no manager, and sends nothing.
 struct notifier {

@@ -5,11 +5,6 @@
 
 #include "daemon/supervisor/health.h"
 
-static bool print_metrics(const struct snapshot *snapshot, FILE *out) {
-    snapshot_print_prometheus(snapshot, out);
-    return !ferror(out);
-}
-
 static bool print_stats(const struct snapshot *snapshot, FILE *out) {
     json_t *stats = snapshot_json(snapshot);
     bool ok = json_dumpf(stats, out, JSON_INDENT(2)) == 0 && fputc('\n', out) != EOF;
@@ -34,7 +29,7 @@ static u32 refuse_method(const struct daemon *daemon, struct error *line) {
 }
 
 static const struct route routes[] = {
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", .print = print_metrics},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", .print = snapshot_print_prometheus},
     {"/stats", "application/json", .print = print_stats},
     {"/healthz", "text/plain", .describe = describe_health},
     {NULL, "text/plain", .describe = refuse_path},

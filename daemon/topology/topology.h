@@ -3,8 +3,8 @@
 
 #include <hwloc.h>
 
-#include "daemon/base/error.h"
 #include "gpuwire/device/types.h"
+#include "lib/error.h"
 
 enum { NO_NODE = -1 };
 

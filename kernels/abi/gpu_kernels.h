@@ -40,10 +40,10 @@ struct echo {
 // `u64 lifetime_ns`, and it ends with either.
 const void *gpu_echo_kernel(void);
 
-// Plays the NIC for the benchmark: a block of WORKER_THREADS threads for each queue. Its argument
-// is `struct nic_play *plays`.
-struct nic_play;
-enum { PLAYERS_PER_MULTIPROCESSOR = 3 };
+// Emulates the NIC for the benchmark: a block of WORKER_THREADS threads for each queue. Its
+// argument is `struct nic_job *jobs`.
+struct nic_job;
+enum { EMULATORS_PER_MULTIPROCESSOR = 3 };
 const void *gpu_nic_kernel(void);
 
 #ifdef __cplusplus

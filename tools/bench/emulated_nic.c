@@ -17,7 +17,7 @@ static size_t table_bytes(const struct traffic *traffic) {
 }
 
 // The NIC's side gets its own copy of the frames, in the same memory as the queues.
-static bool place_frames(struct emulated_nic *nic, struct nic_play *job,
+static bool place_frames(struct emulated_nic *nic, struct nic_job *job,
                          const struct traffic *traffic, struct error *error) {
     size_t buffer_bytes = nic->load->buffers.bytes / nic->load->queue_count;
     u8 *copy = queue_memory_take(&nic->frames, buffer_bytes).start;
@@ -40,7 +40,7 @@ static bool place_frames(struct emulated_nic *nic, struct nic_play *job,
 
 static bool add_queue(struct emulated_nic *nic, u32 index, struct queue_shape shape,
                       struct histogram *latency_out, struct error *error) {
-    struct nic_play *job = &nic->jobs[index];
+    struct nic_job *job = &nic->jobs[index];
     struct queue queue;
     struct queue_areas areas;
     if (!queue_memory_lay_out(&nic->queues, shape, 0, &queue, &areas, error) ||
@@ -92,7 +92,7 @@ void emulated_nic_free(struct emulated_nic *nic) {
 }
 
 static void *emulate_on_thread(void *argument) {
-    struct nic_play *job = argument;
+    struct nic_job *job = argument;
     struct nic_emulator emulator = {.job = *job};
     emulator_run(&emulator);
     *job = emulator.job;
@@ -106,12 +106,12 @@ bool emulated_nic_run(struct emulated_nic *nic, struct trial *trial, struct erro
         nic->jobs[i].bytes = 0;
         nic->jobs[i].time_returns = nic->load->time_returns;
     }
-    if (nic->queues.on_gpu ? !gpu_nic_play(nic->jobs, count, error)
+    if (nic->queues.on_gpu ? !gpu_nic_emulate(nic->jobs, count, error)
                            : !threads_run_each("gw-load", emulate_on_thread, nic->jobs,
                                                sizeof *nic->jobs, count, error))
         return false;
     for (u32 i = 0; i < count; i++) {
-        const struct nic_play *job = &nic->jobs[i];
+        const struct nic_job *job = &nic->jobs[i];
         struct load_queue *totals = &nic->load->queues[i];
         double elapsed = (double)(job->elapsed_ns + 1) / NS_PER_S;
         if (job->stalled)

@@ -10,7 +10,7 @@ struct emulated_nic {
     struct queue_map queue_map;
     struct queue_memory queues;
     struct queue_memory frames; // the emulators' copy of the traffic, and their tables
-    struct nic_play *jobs;
+    struct nic_job *jobs;
 };
 
 // `gpu` is NULL for host memory. Call emulated_nic_free even after a failure.

@@ -29,8 +29,8 @@ static __global__ void answer_echoes(volatile struct echo *echo, u32 trips, u64 
     }
 }
 
-static __global__ void __launch_bounds__(WORKER_THREADS, PLAYERS_PER_MULTIPROCESSOR)
-    emulate_nic(struct nic_play *jobs) {
+static __global__ void __launch_bounds__(WORKER_THREADS, EMULATORS_PER_MULTIPROCESSOR)
+    emulate_nic(struct nic_job *jobs) {
     __shared__ struct nic_emulator emulator;
     if (thread_is_leader())
         emulator = {jobs[blockIdx.x]};

@@ -14,7 +14,7 @@ struct source_frame {
 
 // One queue's parameters and results. It is in host memory, which the emulator touches only at the
 // start and the end of a trial.
-struct nic_play {
+struct nic_job {
     struct mlx5_queue queue; // the worker's view, for its addresses
     const struct source_frame *frames;
     u32 frame_count;
@@ -31,7 +31,7 @@ struct nic_play {
 };
 
 struct nic_emulator {
-    struct nic_play job;
+    struct nic_job job;
     u64 start_ns, now_ns, progress_ns, delivered_ns;
     struct offer offer;
     u32 sends, returns;
@@ -43,7 +43,7 @@ struct nic_emulator {
 
 enum { EMULATOR_STALL_S = 5 };
 
-DEVICE u64 *emulator_due(const struct nic_play *job, u64 index) {
+DEVICE u64 *emulator_due(const struct nic_job *job, u64 index) {
     return &job->due_ns[index & job->queue.rx.cq.mask];
 }
 
@@ -54,7 +54,7 @@ DEVICE void emulator_time(const struct nic_emulator *emulator, u64 buffer_index)
 
 // The leader reads the doorbell records, and then the clock.
 DEVICE void emulator_poll(struct nic_emulator *emulator) {
-    struct nic_play *job = &emulator->job;
+    struct nic_job *job = &emulator->job;
     u32 slots = job->queue.rx.cq.mask + 1;
     u32 posted = big_endian_32(sys_load(&job->queue.rx.record[RECORD_RECEIVE]));
     u32 rung = big_endian_32(sys_load(&job->queue.tx.record[RECORD_SEND]));
@@ -81,7 +81,7 @@ DEVICE void emulator_complete(const struct completion_queue *cq, u64 index, u32 
 
 // Returns the number of CQEs written.
 DEVICE u32 emulator_take_sends(struct nic_emulator *emulator) {
-    const struct nic_play *job = &emulator->job;
+    const struct nic_job *job = &emulator->job;
     const struct mlx5_sender *tx = &job->queue.tx;
     FOR_EACH_THREAD (i, emulator->sends) {
         const struct vec16 *wqe = tx->blocks[(job->sent + i) & tx->cq.mask].segments;
@@ -100,7 +100,7 @@ DEVICE u32 emulator_take_sends(struct nic_emulator *emulator) {
 }
 
 DEVICE void emulator_deliver(struct nic_emulator *emulator) {
-    const struct nic_play *job = &emulator->job;
+    const struct nic_job *job = &emulator->job;
     const struct mlx5_receiver *rx = &job->queue.rx;
     u32 count = emulator->offer.count;
     struct tile tile =
@@ -128,7 +128,7 @@ DEVICE void emulator_deliver(struct nic_emulator *emulator) {
 
 // Every thread of the block calls it, with `job` set and the rest of the struct zeroed.
 DEVICE void emulator_run(struct nic_emulator *emulator) {
-    struct nic_play *job = &emulator->job;
+    struct nic_job *job = &emulator->job;
     if (thread_is_leader())
         emulator->start_ns = clock_wall_ns();
     for (bool finished = false; !finished;) {

@@ -59,7 +59,8 @@ static json_t *multiprocessors_json(const struct bench_request *request,
                                     const struct bench_result *result) {
     if (result->device.kind != DEVICE_GPU)
         return json_null();
-    u32 emulating = (result->queues + PLAYERS_PER_MULTIPROCESSOR - 1) / PLAYERS_PER_MULTIPROCESSOR;
+    u32 emulating =
+        (result->queues + EMULATORS_PER_MULTIPROCESSOR - 1) / EMULATORS_PER_MULTIPROCESSOR;
     return json_pack("{s:i, s:i, s:i}", "used", (int)used_multiprocessors(result), "playing_nic",
                      request->gpu_memory ? (int)emulating : 0, "all",
                      (int)all_multiprocessors(&result->device));

@@ -128,7 +128,7 @@ static bool run_trial(struct timing_bench *bench, double rate, double seconds,
         poller->interval_ns = rate > 0 ? 1e9 * bench->queue_count / rate : 0;
         poller->start_ns = start_ns;
         poller->duration_ns = (u64)(seconds * 1e9);
-        ok = thread_start(&poller->thread, "gw-watcher", tx_poller_run, poller, error);
+        ok = thread_start(&poller->thread, "gw-tx-poller", tx_poller_run, poller, error);
     }
     memset(&bench->stats, 0, sizeof bench->stats);
     for (u32 i = 0; i < bench->queue_count; i++) {

@@ -71,10 +71,14 @@ static bool relay(FILE *daemon, const struct output *output, struct error *error
     struct vector chunk = {0};
     bool ok;
     do {
-        ok = read_chunk(daemon, &chunk) || fail(error, "the daemon hung up before the trace's end");
-        if (ok && chunk.length)
+        if (!read_chunk(daemon, &chunk)) {
+            fail(error, "the daemon hung up before the trace's end");
+            ok = false;
+            break;
+        }
+        if (chunk.length)
             fwrite(chunk.data, 1, chunk.length, output->file);
-        ok = ok && output_flush(output, error);
+        ok = output_flush(output, error);
     } while (ok && chunk.length);
     vector_free(&chunk);
     return ok;

@@ -1,4 +1,4 @@
-#include "daemon/base/error.h"
+#include "daemon/base/log.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -14,8 +14,8 @@ bool gpu_nic_load(const struct device *device, struct error *error) {
                    "create a CUDA stream", error);
 }
 
-bool gpu_nic_play(struct nic_play *plays, u32 count, struct error *error) {
-    void *arguments[] = {(void *)&plays};
+bool gpu_nic_emulate(struct nic_job *jobs, u32 count, struct error *error) {
+    void *arguments[] = {(void *)&jobs};
     return cuda_ok(cudaLaunchKernel(gpu_nic_kernel(), (dim3){count, 1, 1},
                                     (dim3){WORKER_THREADS, 1, 1}, arguments, 0, stream),
                    "launch the NIC kernel", error) &&
