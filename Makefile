@@ -40,6 +40,7 @@ CUDA_LIBRARIES := -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib -lcudart_static -ldl -
 NVCC_FLAGS := --threads 2 -O3 -std=c++20 -lineinfo -I. -Iinclude -gencode arch=compute_80,code=sm_80 \
               -gencode 'arch=compute_90,code=[sm_90,compute_90]' -gencode arch=compute_80,code=compute_80 \
               -Xcompiler -Wall,-Wextra,-Wno-missing-field-initializers,-fno-exceptions,-fno-threadsafe-statics \
+              -Xcompiler -Wno-deprecated-enum-enum-conversion \
               $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror)
 SOURCES += $(CUDA_SOURCES) $(CUDA_KERNELS)
 else
