@@ -26,7 +26,7 @@ static bool make_configs(struct engine *engine, struct error *error) {
     struct worker_link *links = engine->supervision.start;
     engine->watchdog = engine_has_watchdog(engine) ? links + count : NULL;
     engine->configs = allocate(count, sizeof *engine->configs);
-    engine->pulses = allocate(count, sizeof *engine->pulses);
+    engine->heartbeats = allocate(count, sizeof *engine->heartbeats);
     engine->config_count = count;
     layout_make_configs(device->layout, engine->queue_map,
                         on_gpu ? engine->gpu_semaphores.start : (u8 *)links + link_bytes,
@@ -215,7 +215,7 @@ void engine_free(struct engine *engine) {
     free(engine->earlier_counts);
     free(engine->next_counts);
     free(engine->earlier_stats);
-    free(engine->pulses);
+    free(engine->heartbeats);
     free(engine->configs);
     free(engine);
 }

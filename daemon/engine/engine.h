@@ -21,7 +21,7 @@ struct silence {
     u64 any_ns, gpu_ns;
 };
 
-struct silence engine_take_pulses(struct engine *engine);
+struct silence engine_check_heartbeats(struct engine *engine);
 
 // Asks the workers to leave once their queues are empty.
 void engine_drain(struct engine *engine);
@@ -44,12 +44,12 @@ struct engine *engine_succeed(struct engine *old, const struct sample *names,
                               struct error *error);
 
 // Replacing the program: first it is loaded aside, which may fail and changes nothing. Then the
-// workers are told to switch, each between two batches. `heirs` has for each of the old program's
-// counters the new one's that carries on from it, or NO_HEIR.
-enum { NO_HEIR = 0x7fffffff };
+// workers are told to switch, each between two batches. `successors` has for each of the old
+// program's counters the new one's that carries on from it, or NO_SUCCESSOR.
+enum { NO_SUCCESSOR = 0x7fffffff };
 bool engine_load_next(struct engine *engine, const struct program *program, struct error *error);
 // Call it until it returns true. Until then the counts are the old program's.
-bool engine_switch(struct engine *engine, const u32 *heirs);
+bool engine_switch(struct engine *engine, const u32 *successors);
 
 // As last published: a millisecond or so behind, and never falling.
 u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter);

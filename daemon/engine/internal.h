@@ -7,7 +7,7 @@
 #include "daemon/engine/state.h"
 
 // When a plan was last seen to poll.
-struct pulse {
+struct heartbeat {
     u32 beats;
     u64 silent_ns;
 };
@@ -61,8 +61,8 @@ struct engine {
     u64 *next_counts; // takes its place at the switch, which must not fail for want of memory
     struct worker_stats *earlier_stats;
 
-    struct pulse *pulses;
-    u64 pulses_taken_ns;
+    struct heartbeat *heartbeats;
+    u64 heartbeats_checked_ns;
 };
 
 static inline bool engine_has_watchdog(const struct engine *engine) {

@@ -136,7 +136,7 @@ void engine_send_commands(struct engine *engine) {
     }
 }
 
-bool engine_switch(struct engine *engine, const u32 *heirs) {
+bool engine_switch(struct engine *engine, const u32 *successors) {
     engine->switching = true;
     engine_send_commands(engine);
     if (!have_switched(engine, false))
@@ -146,8 +146,8 @@ bool engine_switch(struct engine *engine, const u32 *heirs) {
     u64 *counts = engine->next_counts;
     for (u32 worker = 0; worker < workers; worker++)
         for (u32 i = 0; i < engine->program->counter_count; i++)
-            if (heirs[i] != NO_HEIR)
-                counts[(size_t)worker * counters + heirs[i]] =
+            if (successors[i] != NO_SUCCESSOR)
+                counts[(size_t)worker * counters + successors[i]] =
                     engine_worker_count_of(engine, worker, i);
     free(engine->earlier_counts);
     engine->earlier_counts = counts;

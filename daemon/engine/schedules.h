@@ -4,7 +4,7 @@
 #include "daemon/config/spec.h"
 #include "daemon/engine/queue_map.h"
 
-enum { MOST_SCHEDULED_MTU = 9600 };
+enum { MAX_SCHEDULED_MTU = 9600 };
 
 // The slots of its line.
 u32 schedule_slots(const struct schedule_spec *schedule);

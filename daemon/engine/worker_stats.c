@@ -1,22 +1,22 @@
 // What the host can see of the workers' health.
 #include "daemon/engine/internal.h"
 
-struct silence engine_take_pulses(struct engine *engine) {
+struct silence engine_check_heartbeats(struct engine *engine) {
     const u64 longest_step_ns = 25 * NS_PER_MS;
     struct silence silence = {0};
     u64 now = monotonic_ns();
-    u64 step = now - engine->pulses_taken_ns;
-    engine->pulses_taken_ns = now;
+    u64 step = now - engine->heartbeats_checked_ns;
+    engine->heartbeats_checked_ns = now;
     for (u32 i = 0; i < engine->config_count; i++) {
         const struct worker_link *link = engine->configs[i].link;
-        struct pulse *pulse = &engine->pulses[i];
+        struct heartbeat *heartbeat = &engine->heartbeats[i];
         u32 beats = sys_load(&link->beats);
-        if (beats != pulse->beats || sys_load(&link->state) != WORKER_RUNNING)
-            *pulse = (struct pulse){beats};
+        if (beats != heartbeat->beats || sys_load(&link->state) != WORKER_RUNNING)
+            *heartbeat = (struct heartbeat){beats};
         else
-            pulse->silent_ns += step < longest_step_ns ? step : longest_step_ns;
-        if (pulse->silent_ns > silence.any_ns)
-            silence.any_ns = pulse->silent_ns;
+            heartbeat->silent_ns += step < longest_step_ns ? step : longest_step_ns;
+        if (heartbeat->silent_ns > silence.any_ns)
+            silence.any_ns = heartbeat->silent_ns;
         if (i < engine->gpu.launch.count) // those come first
             silence.gpu_ns = silence.any_ns;
     }

@@ -100,7 +100,7 @@ static int compare_names(const void *left, const void *right) {
     return order ? order : (a->part > b->part) - (a->part < b->part);
 }
 
-u32 *spec_counter_heirs(const struct spec *running, const struct spec *next) {
+u32 *spec_counter_successors(const struct spec *running, const struct spec *next) {
     u32 count = next->program->counter_count;
     struct vector order = {0};
     const struct sample **sorted =
@@ -109,13 +109,13 @@ u32 *spec_counter_heirs(const struct spec *running, const struct spec *next) {
         sorted[i] = &next->counters[i];
     qsort((void *)sorted, count, sizeof *sorted, compare_names);
 
-    u32 *heirs = allocate(running->program->counter_count, sizeof *heirs);
+    u32 *successors = allocate(running->program->counter_count, sizeof *successors);
     for (u32 i = 0; i < running->program->counter_count; i++) {
         const struct sample *old = &running->counters[i];
-        const struct sample **heir = (const struct sample **)bsearch(
+        const struct sample **successor = (const struct sample **)bsearch(
             (void *)&old, (void *)sorted, count, sizeof *sorted, compare_names);
-        heirs[i] = heir ? (u32)(*heir - next->counters) : NO_HEIR;
+        successors[i] = successor ? (u32)(*successor - next->counters) : NO_SUCCESSOR;
     }
     vector_free(&order);
-    return heirs;
+    return successors;
 }

@@ -7,5 +7,5 @@
 bool spec_may_replace(const struct spec *running, const struct spec *next, struct error *error);
 
 // Maps each counter of the running program to the next program's counter of the same name, or to
-// NO_HEIR.
-u32 *spec_counter_heirs(const struct spec *running, const struct spec *next);
+// NO_SUCCESSOR.
+u32 *spec_counter_successors(const struct spec *running, const struct spec *next);

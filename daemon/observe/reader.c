@@ -29,7 +29,7 @@ struct tap_reader tap_reader_open(const struct taps_config *config, u32 places,
                                 allocate(places, sizeof *reader.ends),
                                 config->ring_vectors[kind] ? places : 0};
     for (u32 i = 0; i < reader.count; i++)
-        tap_ring_locate(&reader.rings[i], taps_place(config, i) + taps_ring_offset(config, kind),
+        tap_ring_locate(&reader.rings[i], taps_area(config, i) + taps_ring_offset(config, kind),
                         config->ring_vectors[kind]);
     return reader;
 }

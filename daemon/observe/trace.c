@@ -143,7 +143,7 @@ static bool send_chunk(struct trace *trace) {
 
 static bool workers_are_tracing(const struct trace_tap *tap) {
     for (u32 i = 0; i < tap->reader->count; i++) {
-        const struct tap_place *place = (const struct tap_place *)taps_place(tap->config, i);
+        const struct tap_area *place = (const struct tap_area *)taps_area(tap->config, i);
         if (sys_load(&place->trace_serial) != tap->last_serial)
             return false;
     }

@@ -125,11 +125,11 @@ static u32 count_workers(const struct ports *ports, u32 max_workers) {
 static u32 bounce_slot_bytes(const struct ports *ports, const struct port *port) {
     enum { MAX_MTU = 0xffff, BEYOND_MTU = ETHERNET_BYTES + MAX_VLAN_TAGS * VLAN_TAG_BYTES };
     u32 mtu = port->config->responds ? min_u32(port->max_mtu, MAX_REPLY_MTU) : 0;
-    mtu = max_u32(mtu, port->scheduled_slots ? min_u32(port->max_mtu, MOST_SCHEDULED_MTU) : 0);
+    mtu = max_u32(mtu, port->scheduled_slots ? min_u32(port->max_mtu, MAX_SCHEDULED_MTU) : 0);
     for (u32 i = 0; i < ports->count; i++)
         if (port->config->copies_from >> i & 1)
             mtu = max_u32(mtu, min_u32(min_u32(ports->all[i].max_mtu, port->max_mtu), MAX_MTU));
-    return max_u32(round_up(mtu + BEYOND_MTU + VEC16_BYTES, 128), OWN_FRAME_BYTES);
+    return max_u32(round_up(mtu + BEYOND_MTU + VEC16_BYTES, 128), GENERATED_FRAME_BYTES);
 }
 
 struct dma_range ports_dma_range_of_pool(const struct ports *ports, const u8 *bounce,

@@ -59,7 +59,7 @@ static bool fail_over(struct daemon *daemon, u64 silent_ns, struct error *error)
 
 bool health_watch(struct daemon *daemon, struct error *error) {
     struct health *health = &daemon->health;
-    struct silence silence = engine_take_pulses(daemon->engine);
+    struct silence silence = engine_check_heartbeats(daemon->engine);
     bool on_gpu = engine_device(daemon->engine)->kind == DEVICE_GPU;
     if (!engine_check(daemon->engine, error)) {
         health->cause = *error;

@@ -62,7 +62,7 @@ static void compile_and_check(void *context) {
         lists_are_settled(spec, &self->error) &&
         (self->forced || lists_have_not_shrunk(self->running, spec, &self->error)) &&
         own_state_inherit(spec, self->running, &self->error)) {
-        self->counter_map = spec_counter_heirs(self->running, spec);
+        self->counter_map = spec_counter_successors(self->running, spec);
         spec->program->generation = self->running->program->generation + 1;
         program_keep_flows(spec->program, self->running->program->flow_ports);
         self->spec = spec;

@@ -13,7 +13,7 @@ enum {
     MAX_WORKER_QUEUES = 64,
     MAX_PROCESSORS = 8, // of a worker that is not fused
     MAX_FRAME_BYTES = 256 * 1024,
-    OWN_FRAME_BYTES = 256,           // of a reset, or of a reply's headers
+    GENERATED_FRAME_BYTES = 256,     // of a reset, or of a reply's headers
     MAX_REPLY_MTU = 9216,            // the longest IP packet that `respond` sends
     STREAM_WINDOW_BYTES = 64 * 1024, // held of a stream beyond what has been read
     MAX_LITERAL_BYTES = 1024,

@@ -76,7 +76,7 @@ struct trace_command {
 };
 
 // Each worker or processor has a place in host memory, where this precedes its rings.
-struct tap_place {
+struct tap_area {
     u32 trace_serial __attribute__((aligned(128))); // that it follows
 };
 
@@ -94,13 +94,13 @@ DEVICE u64 tap_space_bytes(const struct taps_config *config) {
     return TRACE_SELECTOR_BYTES + config->note_bytes;
 }
 
-DEVICE u8 *taps_place(const struct taps_config *config, u32 place) {
+DEVICE u8 *taps_area(const struct taps_config *config, u32 place) {
     return config->places + (u64)place * config->place_bytes;
 }
 
 // Also the size of a place, for TAP_KIND_COUNT.
 DEVICE u32 taps_ring_offset(const struct taps_config *config, u32 kind) {
-    u32 offset = sizeof(struct tap_place);
+    u32 offset = sizeof(struct tap_area);
     for (u32 i = 0; i < kind; i++)
         offset += sizeof(struct tap_indices) + config->ring_vectors[i] * VEC16_BYTES;
     return offset;

@@ -12,7 +12,7 @@ DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet 
     const struct headers *headers = &packet->headers;
     if (!packet_is_segment(packet) || headers->tcp_flags & TCP_RST ||
         headers->flags & HAS_UNANSWERABLE_TAG ||
-        headers->l3 + IPV6_BYTES + TCP_BYTES > OWN_FRAME_BYTES ||
+        headers->l3 + IPV6_BYTES + TCP_BYTES > GENERATED_FRAME_BYTES ||
         (packet_is_ethernet(packet) && (packet->data[0] | packet->data[MAC_BYTES]) & 1))
         return 0;
     bool ends_there = pipeline->forward && headers->tcp_flags & TCP_ACK;
@@ -37,9 +37,9 @@ DEVICE void reset_write_tcp(const struct packet *packet, bool answer, u8 *tcp) {
     put_be(tcp + 16, ~sum_fold(sum + PROTOCOL_TCP + TCP_BYTES), 2);
 }
 
-// Makes `reset` a packet whose frame is in `frame`, which holds OWN_FRAME_BYTES. It keeps the tags
-// and labels, and the one for the receiver gets the addresses that `forward` would give it. Returns
-// the frame's length.
+// Makes `reset` a packet whose frame is in `frame`, which holds GENERATED_FRAME_BYTES. It keeps the
+// tags and labels, and the one for the receiver gets the addresses that `forward` would give it.
+// Returns the frame's length.
 DEVICE u32 reset_build(const struct program *program, const struct packet *packet, u32 target,
                        struct packet *reset, u8 *frame) {
     const struct headers *headers = &packet->headers;

@@ -45,7 +45,7 @@ DEVICE struct tap_head tap_head_of(const struct tap_ring *tap, const struct pack
 }
 
 // Returns the record's place. Claims only grow, so just one of them crosses the end of the room.
-DEVICE u32 tap_claim(struct tap_ring *tap, u32 vectors, u32 worth) {
+DEVICE u32 tap_reserve(struct tap_ring *tap, u32 vectors, u32 worth) {
     u32 at = block_atomic_add(&tap->claimed, vectors);
     if (at + vectors <= tap->room)
         return at;

@@ -46,7 +46,7 @@ DEVICE void taps_follow_trace(struct taps *taps, u32 serial) {
     taps->noted_actions = taps->trace_serial ? ~0U : taps->config.audit_actions;
     taps->note_room =
         taps->noted_actions || tap_is_live(taps, TAP_REPLAY) ? taps->config.note_bytes : 0;
-    struct tap_place *place = (struct tap_place *)taps_place(&taps->config, taps->config.place);
+    struct tap_area *place = (struct tap_area *)taps_area(&taps->config, taps->config.place);
     sys_store(&place->trace_serial, taps->trace_serial);
 }
 
@@ -61,7 +61,7 @@ DEVICE_CALL void taps_begin(struct taps *taps, const struct taps_config *config,
         if (!config->ring_vectors[kind])
             continue;
         tap_ring_locate(&taps->rings[kind].ring,
-                        taps_place(config, config->place) + taps_ring_offset(config, kind),
+                        taps_area(config, config->place) + taps_ring_offset(config, kind),
                         config->ring_vectors[kind]);
         tap_ring_resume(&taps->rings[kind]);
         taps->live |= 1U << kind;

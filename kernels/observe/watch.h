@@ -80,7 +80,7 @@ DEVICE_CALL void taps_record(struct taps *taps, const struct program *program, e
                                        kind == TAP_TRACE ? taps_selector(taps)->snap_length : 0);
     u32 event_at = head.vectors;
     head.vectors += TAP_EVENT_VECTORS + notes_vectors;
-    u32 at = tap_claim(tap, head.vectors, worth);
+    u32 at = tap_reserve(tap, head.vectors, worth);
     if (at == TAP_NO_ROOM)
         return;
     tap_put_head_and_frame(tap, at, &head, packet, alone);

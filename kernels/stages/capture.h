@@ -19,7 +19,7 @@ DEVICE_CALL void capture_copy(const struct stage_context *context,
     u32 at = TAP_NO_ROOM;
     if (tile_is_leader(tile) &&
         match_holds(context->program, options->match, packet->data, &packet->headers))
-        at = tap_claim(tap, head.vectors, 1);
+        at = tap_reserve(tap, head.vectors, 1);
     at = tile_min(tile, at);
     if (at != TAP_NO_ROOM)
         tap_put_head_and_frame(tap, at, &head, packet, tile);

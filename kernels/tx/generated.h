@@ -122,7 +122,7 @@ DEVICE_CALL void generated_send(const struct io *io, u32 index, u32 slot, u32 se
             generated_cancel(packet, frame, REASON_TX_FULL);
             continue;
         }
-        struct vec16 headers[OWN_FRAME_BYTES / VEC16_BYTES];
+        struct vec16 headers[GENERATED_FRAME_BYTES / VEC16_BYTES];
         struct packet generated;
         bytes_clear(headers, sizeof headers);
         u32 bytes = frame == GENERATED_REPLY

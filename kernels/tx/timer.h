@@ -5,7 +5,7 @@
 #include "kernels/abi/worker_config.h"
 #include "kernels/tx/deadlines.h"
 
-enum { TIMER_RING_WARPS = WORKER_THREADS / 32 - 1, TIMER_MOST_RINGS = 32 * TIMER_RING_WARPS };
+enum { TIMER_RING_WARPS = WORKER_THREADS / 32 - 1, TIMER_MAX_RINGS = 32 * TIMER_RING_WARPS };
 
 #ifdef __CUDACC__
 

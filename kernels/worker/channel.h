@@ -75,7 +75,7 @@ DEVICE bool channel_take(struct channel *input, u32 count) {
     input->taken += count;
     input->open = input->taken < input->label.count;
     if (!input->open)
-        semaphore_give_back(&input->semaphore);
+        semaphore_release(&input->semaphore);
     return !input->open;
 }
 

@@ -26,7 +26,7 @@ DEVICE void fused_plan_step(struct worker *worker, bool drain_commanded) {
     const struct io *io = &worker->io;
     u32 least_room = ~0U;
     bool drained = drain_commanded && !hooks_hold_packets(worker);
-    worker_attend(worker);
+    worker_maintain_queues(worker);
     for (u32 i = 0; i < io->queue_count; i++) {
         const struct queue *queue = &io->queues[i];
         least_room = min_u32(least_room, queue_room_for_waiting_source(queue, queue->completed));

@@ -28,7 +28,7 @@ DEVICE void receiver_plan_step(struct worker *worker, bool drain_commanded) {
     const struct channel *returns = &worker->inputs[0];
     bool can_post = !worker->ended;
     bool quiet = true;
-    worker_attend(worker);
+    worker_maintain_queues(worker);
     for (u32 i = 0; i < worker->output_count; i++)
         can_post &= worker->outputs[i].open;
     for (u32 i = 0; i < io->queue_count; i++)

@@ -52,7 +52,7 @@ DEVICE void sender_plan_step(struct worker *worker) {
     struct io *io = &worker->io;
     struct step_plan *plan = &worker->plan;
     bool drained = worker->outputs[0].open && !worker->ended && !hooks_hold_packets(worker);
-    worker_attend(worker);
+    worker_maintain_queues(worker);
     plan->count = 0;
     plan->reclaim = false;
     if (worker->outputs[0].open)

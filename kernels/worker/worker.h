@@ -95,10 +95,10 @@ DEVICE void worker_poll(struct worker *worker) {
     }
 }
 
-DEVICE void worker_attend(struct worker *worker) {
+DEVICE void worker_maintain_queues(struct worker *worker) {
     worker->now_ns = clock_wall_ns();
     for (u32 i = 0; i < worker->io.queue_count; i++)
-        queue_attend(&worker->io.queues[i], worker->now_ns);
+        queue_maintain(&worker->io.queues[i], worker->now_ns);
 }
 
 // How many packets are sure to fit in that many slots of a send ring.
@@ -181,7 +181,7 @@ DEVICE void worker_publish_moves(struct worker *worker) {
     sys_release_fence();
     hooks_publish(worker);
     for (u32 i = 0; i < io->queue_count; i++)
-        queue_advance_takings(&io->queues[i]);
+        queue_advance_consumers(&io->queues[i]);
     for (u32 i = 0; i < io->queue_count; i++)
         queue_advance(&io->queues[i]);
 }

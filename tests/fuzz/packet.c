@@ -13,7 +13,7 @@ static void check_resets(const struct program *program, const struct packet *pac
     for (u32 target = RESET_SENDER; target <= RESET_RECEIVER; target *= 2) {
         if (!(packet->resets & target))
             continue;
-        u8 frame[OWN_FRAME_BYTES];
+        u8 frame[GENERATED_FRAME_BYTES];
         struct packet reset;
         reset_build(program, packet, target, &reset, frame);
         reset.headers = (struct headers){0};

@@ -23,11 +23,11 @@ static void help_along(const struct solo *solo, u8 *frame, u32 length) {
 }
 
 static void check_reply(const struct program *program, const struct packet *request) {
-    static u8 frame[OWN_FRAME_BYTES + MAX_REPLY_MTU];
+    static u8 frame[GENERATED_FRAME_BYTES + MAX_REPLY_MTU];
     struct text body = reply_body(program, request, request->reply, request->reply_detail);
     u32 start = reply_header_bytes(request, request->reply);
-    REQUIRE(start + VEC16_BYTES <= OWN_FRAME_BYTES);
-    bytes_clear(frame, OWN_FRAME_BYTES);
+    REQUIRE(start + VEC16_BYTES <= GENERATED_FRAME_BYTES);
+    bytes_clear(frame, GENERATED_FRAME_BYTES);
     reply_write_headers(program, request, PAGE_MTU, frame);
     bytes_copy(frame + start, body.bytes, body.length);
 

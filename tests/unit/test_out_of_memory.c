@@ -116,7 +116,7 @@ static void load_and_compare(void *context) {
         return;
     struct cleanup cleanup = {.run = spec_clean_up, .context = spec};
     cleanup_push(&cleanup);
-    free(spec_counter_heirs(attempt->reference, spec));
+    free(spec_counter_successors(attempt->reference, spec));
     cleanup_pop(&cleanup);
     attempt->is_same = spec->program->size == expected->size &&
                        spec->warning_count == attempt->reference->warning_count;

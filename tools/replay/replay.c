@@ -59,7 +59,7 @@ static bool map_queue(struct replay *replay, struct error *error) {
     const struct replay_request *request = replay->request;
     struct file_source *source = &replay->source;
     size_t buffer_bytes = (size_t)FILE_CHUNKS * CHUNK_BYTES;
-    u32 slot_bytes = OWN_FRAME_BYTES + (request->spec->program->responds ? MAX_REPLY_MTU : 0);
+    u32 slot_bytes = GENERATED_FRAME_BYTES + (request->spec->program->responds ? MAX_REPLY_MTU : 0);
     size_t bounce_bytes = (size_t)file_queue_shape.tx_slots * slot_bytes;
     queue_map_init(&replay->queue_map, 1);
     replay->queue_map.repeatable = true;

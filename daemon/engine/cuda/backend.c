@@ -86,7 +86,7 @@ static bool add_schedules(struct backend *backend, struct gpu *gpu, struct error
     if (gpu->has_timer &&
         (backend->launch.count + (launch->watchdog != NULL) >= launch->device->places ||
          schedules_deadline_ring_count(backend->launch.configs, backend->launch.count) >
-             TIMER_MOST_RINGS))
+             TIMER_MAX_RINGS))
         return fail(error, "the GPU has no room for the timer of so many queues; lower 'queues'");
     return !gpu->has_timer || clock_sync_start(&gpu->clock, clock, error);
 }

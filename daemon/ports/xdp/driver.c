@@ -48,7 +48,7 @@ static u32 chunks_of_queue(const struct port *port) {
     const struct xdp_port *self = port->state;
     return self->queue_chunks + (bounces_whole_frames(port)
                                      ? XDP_TX_SLOTS + port->scheduled_slots
-                                     : XDP_TX_SLOTS * OWN_FRAME_BYTES / SMALL_CHUNK);
+                                     : XDP_TX_SLOTS * GENERATED_FRAME_BYTES / SMALL_CHUNK);
 }
 
 // A queue has enough buffers to feed any one port while the send rings of all the others are full.
@@ -185,7 +185,7 @@ static bool add_queues(struct ports *ports, struct error *error) {
             queue.xdp.port = port->index;
             queue.dma = ports_dma_range_of_pool(ports, (const u8 *)queue.buffers_end,
                                                 bounces_whole_frames(port) ? ports->chunk_bytes
-                                                                           : OWN_FRAME_BYTES);
+                                                                           : GENERATED_FRAME_BYTES);
             if (!port_add_queue(ports, port, i, &queue, error) ||
                 !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))
                 return false;

@@ -13,7 +13,7 @@
 enum queue_format { QUEUE_PLAIN, QUEUE_XDP, QUEUE_MLX5 };
 
 // What the current step has taken from, and put on, a queue.
-struct queue_moves {
+struct queue_progress {
     u32 received, sent, reclaimed, released;
 };
 
@@ -43,7 +43,7 @@ struct queue {
         struct xdp_queue xdp;
     };
     u32 arrived, completed; // as last polled
-    struct queue_moves moves;
+    struct queue_progress moves;
     u64 received;
 };
 
@@ -105,7 +105,7 @@ DEVICE void queue_poll(struct queue *queue, u32 poll, struct tile tile, u32 most
 }
 
 // The rare work of a queue, on one thread, after the polls of every step.
-DEVICE void queue_attend(struct queue *queue, u64 now_ns) {
+DEVICE void queue_maintain(struct queue *queue, u64 now_ns) {
     struct mlx5_queue *mlx5 = &queue->mlx5;
     if (!queue_is_mlx5(queue))
         return;
@@ -177,7 +177,7 @@ DEVICE void queue_release(struct queue *queue, u64 buffer) {
 // These two tell the other side of this step's moves. One thread calls them, after a barrier and a
 // release fence, and the first for all queues before the second for any. So a worker that dies in
 // between loses buffers, but leaves none in two places.
-DEVICE void queue_advance_takings(struct queue *queue) {
+DEVICE void queue_advance_consumers(struct queue *queue) {
     queue->received += queue->moves.received;
     if (queue_is_mlx5(queue))
         return;
@@ -188,7 +188,7 @@ DEVICE void queue_advance_takings(struct queue *queue) {
 }
 
 DEVICE void queue_advance(struct queue *queue) {
-    struct queue_moves *moves = &queue->moves;
+    struct queue_progress *moves = &queue->moves;
     if (queue_is_mlx5(queue)) {
         mlx5_advance_sender(&queue->mlx5.tx, moves->sent, moves->reclaimed);
         mlx5_advance_receiver(&queue->mlx5.rx, moves->received, moves->released);

@@ -57,7 +57,7 @@ DEVICE void semaphore_post(struct semaphore *end) {
     end->next++;
 }
 
-DEVICE void semaphore_give_back(struct semaphore *end) {
+DEVICE void semaphore_release(struct semaphore *end) {
     sys_store(&semaphore_slot(end)->emptied, semaphore_lap(end) + 1);
     end->next++;
 }

@@ -118,7 +118,7 @@ DEVICE u32 reply_body_sum(const struct program *program, const struct packet *re
     return request->reply == REPLY_ECHO ? request->reply_detail : 0;
 }
 
-// `frame` holds OWN_FRAME_BYTES, cleared. The reply keeps the tags, and loses any IP options.
+// `frame` holds GENERATED_FRAME_BYTES, cleared. The reply keeps the tags, and loses any IP options.
 DEVICE void reply_write_headers(const struct program *program, const struct packet *request,
                                 u32 mtu, u8 *frame) {
     enum { ECHO_REPLY_6 = 129 };
