@@ -22,7 +22,7 @@ static const struct metric would_metric =
     STAGE_METRIC("stage_would_total", "Packets that a dry run would have decided.", "would");
 
 #define PORT_METRIC(metric, help_text, path) \
-    {.name = metric, .help = help_text, .json_path = "ports/*/" path, .labels = {"port"}}
+    {.name = (metric), .help = (help_text), .json_path = "ports/*/" path, .labels = {"port"}}
 static const struct metric port_metrics[PORT_COUNTER_COUNT] = {
     [PORT_RECEIVED] = PORT_METRIC("port_received_packets_total", "Packets received.", "received"),
     [PORT_RECEIVED_BYTES] =

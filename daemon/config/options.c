@@ -31,7 +31,7 @@ static void collect_names(const struct config_option *table, struct vector *name
 
 void options_check_keys(struct reader *reader, const struct node *map, const char *what,
                         const struct config_option *table) {
-    for (u32 i = 0, count = read_map(reader, map, what); i < count && !reader->failed; i++) {
+    for (u32 i = 0, count = read_map(reader, map, what); map && i < count && !reader->failed; i++) {
         const struct node *key = map->keys[i];
         if (option_find(table, key->text))
             continue;
