@@ -24,13 +24,13 @@ static struct mirror_header mirror_shape(const struct engine *engine) {
 }
 
 static struct engine_state state_in(const struct engine *engine, struct region memory) {
-    struct engine_state engine_state = state_lay_out(&engine->state_shape, memory.start);
+    struct engine_state state = state_lay_out(&engine->state_shape, memory.start);
     struct mirror_header shape = mirror_shape(engine);
-    u32 *log_end = engine_state.flows.mirror.log_end;
+    u32 *log_end = state.flows.mirror.log_end;
     if (engine->mirror.region.start)
-        engine_state.flows.mirror = mirror_file_parts(&engine->mirror, &shape);
-    engine_state.flows.mirror.log_end = log_end;
-    return engine_state;
+        state.flows.mirror = mirror_file_parts(&engine->mirror, &shape);
+    state.flows.mirror.log_end = log_end;
+    return state;
 }
 
 struct engine_state flows_engine_state(const struct engine *engine) {
@@ -44,8 +44,8 @@ bool flows_map(struct engine *engine, struct error *error) {
     if (!(device->kind == DEVICE_GPU ? gpu_memory_allocate(device->number, bytes, memory, error)
                                      : region_map_lazily(memory, bytes, error)))
         return fail_in_table(engine, error);
-    if (device->kind != DEVICE_GPU &&
-        engine->queue_map->repeatable) // a short capture touches little
+    // A replay of a short capture touches little of the table.
+    if (device->kind != DEVICE_GPU && engine->queue_map->repeatable)
         madvise(memory->start, memory->bytes, MADV_NOHUGEPAGE);
     engine->saved = engine->queue_map->saved;
     if (engine->saved)
@@ -56,7 +56,7 @@ bool flows_map(struct engine *engine, struct error *error) {
            mirror_file_map(&engine->mirror, &shape, error);
 }
 
-// The GPU's table, as it is built in host memory.
+// A GPU's flow table is restored into this image in host memory, and then uploaded.
 struct image {
     struct engine *engine;
     struct region memory;
@@ -70,19 +70,19 @@ static bool upload(const struct image *image, const void *start, size_t bytes) {
                            image->error);
 }
 
-// Most of the image is untouched, and would take seconds to copy.
+// Uploads only the buckets in use: most of the image is untouched, and would take seconds to copy.
 static bool upload_flows(const struct image *image, const struct flow_table *table) {
     enum { BUCKETS_AT_ONCE = 64 };
     for (u32 first = 0; first < table->bucket_count; first += BUCKETS_AT_ONCE) {
         u32 count = min_u32(table->bucket_count - first, BUCKETS_AT_ONCE);
-        size_t place = (size_t)first * BUCKET_FLOWS;
-        size_t places = (size_t)count * BUCKET_FLOWS;
+        size_t slot = (size_t)first * BUCKET_FLOWS;
+        size_t slots = (size_t)count * BUCKET_FLOWS;
         bool used = false;
         for (u32 i = first; i < first + count; i++)
             used |= table->buckets[i].tags[0] || table->buckets[i].tombstones.period;
         if (used && !(upload(image, &table->buckets[first], count * sizeof *table->buckets) &&
-                      upload(image, &table->flows[place], places * sizeof *table->flows) &&
-                      upload(image, &table->extensions[place], places * sizeof *table->extensions)))
+                      upload(image, &table->flows[slot], slots * sizeof *table->flows) &&
+                      upload(image, &table->extensions[slot], slots * sizeof *table->extensions)))
             return false;
     }
     return upload(image, table->mirror.log_end, sizeof *table->mirror.log_end);
@@ -103,7 +103,7 @@ static bool upload_pools(const struct image *image, const struct buffer_pool *po
     return true;
 }
 
-// On huge pages, a few thousand scattered flows would have the whole table cleared.
+// With huge pages, a few thousand scattered flows would make the kernel clear the whole table.
 static void restore_into(const struct engine *engine, struct region memory, u32 timeout_s,
                          u64 now_ns) {
     struct flow_table table = state_in(engine, memory).flows;
@@ -135,7 +135,7 @@ static bool create_mirror(const struct engine *engine, struct mirror_file *file,
     return mirror_file_create(file, &shape, engine->queue_map->state_dir, pinnable, error);
 }
 
-// The mirror takes all of its space at once, so it waits for the first filter.
+// The mirror's file takes all of its space at once, so it is not created until a filter needs it.
 bool flows_take_into_use(struct engine *engine, const struct program *program,
                          struct error *error) {
     struct mirror_file *mirror = &engine->mirror;
@@ -158,9 +158,9 @@ bool flows_take_into_use(struct engine *engine, const struct program *program,
     return engine->uses_flows;
 }
 
-// Clearing the pages that scattered flows fall in takes far longer than restoring them. The marks
-// may yet change, so nothing but zeros is written. A mirror that cannot be made is tried again by
-// the successor, which reports why.
+// Faulting in the table's pages takes far longer than restoring the flows, so it is done early. The
+// entries may still change, so only zeros are written. If the mirror cannot be created, the
+// successor tries again and reports the error.
 static void *prepare_successor(void *argument) {
     struct engine *engine = argument;
     struct error error;

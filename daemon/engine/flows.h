@@ -3,19 +3,19 @@
 
 #include "daemon/engine/internal.h"
 
-// Maps the common memory, and the mirror if the queue map wants one. Neither is touched.
+// Maps the workers' shared state, and the mirror if the queue map wants one. Neither is touched.
 bool flows_map(struct engine *engine, struct error *error);
 
 // Where the workers find the state that they share.
 struct engine_state flows_engine_state(const struct engine *engine);
 
-// Before a program that needs flows runs. The first call makes the mirror's file, and restores what
-// the queue map has saved.
+// Call it before running a program that needs flows. The first call creates the mirror's file, and
+// restores any saved flows.
 bool flows_take_into_use(struct engine *engine, const struct program *program, struct error *error);
 
 // In place of flows_map: gives `engine` the memory that engine_prepare_succession made, and has it
 // restore the flows that `old` mirrored.
 void flows_inherit(struct engine *engine, struct engine *old);
 
-// After the workers' end, and the backends'.
+// Call it after the workers have stopped and the backends are closed.
 void flows_unmap(struct engine *engine);

@@ -40,18 +40,16 @@ u32 mirror_port_id(const char *name) {
     return hash | 1;
 }
 
-static size_t entries_bytes(const struct mirror_header *header) {
-    return (size_t)header->bucket_count * BUCKET_FLOWS * sizeof(struct saved_flow);
+static size_t tombstones_offset(const struct mirror_header *header) {
+    return HEADER_BYTES + (size_t)header->bucket_count * BUCKET_FLOWS * sizeof(struct saved_flow);
 }
 
-static size_t tombstones_bytes(const struct mirror_header *header) {
-    return (size_t)header->bucket_count * sizeof(struct saved_tombstones);
+static size_t log_offset(const struct mirror_header *header) {
+    return tombstones_offset(header) + header->bucket_count * sizeof(struct saved_tombstones);
 }
 
 static size_t file_bytes(const struct mirror_header *header) {
-    return round_up(HEADER_BYTES + entries_bytes(header) + tombstones_bytes(header) +
-                        (size_t)header->log_vectors * VEC16_BYTES,
-                    HEADER_BYTES);
+    return round_up(log_offset(header) + (size_t)header->log_vectors * VEC16_BYTES, HEADER_BYTES);
 }
 
 const struct mirror_header *mirror_file_header(const struct mirror_file *file) {
@@ -60,11 +58,11 @@ const struct mirror_header *mirror_file_header(const struct mirror_file *file) {
 
 struct mirror mirror_file_parts(const struct mirror_file *file,
                                 const struct mirror_header *header) {
-    u8 *entries = (u8 *)file->region.start + HEADER_BYTES;
-    u8 *tombstones = entries + entries_bytes(header);
-    return (struct mirror){.entries = (struct saved_flow *)entries,
-                           .tombstones = (struct saved_tombstones *)tombstones,
-                           .log = (struct vec16 *)(tombstones + tombstones_bytes(header)),
+    u8 *start = file->region.start;
+    return (struct mirror){.entries = (struct saved_flow *)(start + HEADER_BYTES),
+                           .tombstones =
+                               (struct saved_tombstones *)(start + tombstones_offset(header)),
+                           .log = (struct vec16 *)(start + log_offset(header)),
                            .log_vectors = header->log_vectors};
 }
 
@@ -74,9 +72,9 @@ bool mirror_file_map(struct mirror_file *file, const struct mirror_header *heade
     return region_map_lazily(&file->region, file_bytes(header), error);
 }
 
-// The target, if the path is a link to one of the files in shared memory, and else "".
+// Returns the link's target if that is one of the mirror files in /dev/shm, and otherwise "".
 static struct path shared_target(const char *link) {
-    struct path target = {""};
+    struct path target = {0};
     if (readlink(link, target.text, sizeof target.text - 1) < 0 ||
         strncmp(target.text, SHARED_PREFIX, strlen(SHARED_PREFIX)) != 0 ||
         strchr(target.text + strlen(SHARED_PREFIX), '/'))
@@ -107,7 +105,7 @@ static int open_new(struct mirror_file *file, bool pinnable) {
     return -1;
 }
 
-// All of its space is claimed at once, or a full file system would end a worker with SIGBUS.
+// Maps a new file over the region. Allocating it whole keeps a full disk from causing SIGBUS.
 static bool put_file_behind(struct mirror_file *file, bool pinnable, struct error *error) {
     struct region region = file->region;
     int fd = open_new(file, pinnable);
@@ -129,7 +127,7 @@ static bool put_file_behind(struct mirror_file *file, bool pinnable, struct erro
 
 bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
                         const char *directory, bool pinnable, struct error *error) {
-    free(file->directory); // of an attempt that failed
+    free(file->directory); // left by an attempt that failed
     free(file->shared_path);
     file->shared_path = NULL;
     file->directory = directory ? copy_of(directory) : NULL;
@@ -157,7 +155,7 @@ bool mirror_file_publish(struct mirror_file *file, struct error *error) {
            fail(error, "cannot save the flows in %s: %s", file->directory, strerror(errno));
 }
 
-// Returns NULL if it can be read.
+// Returns why the file cannot be restored, or NULL if it can.
 static const char *find_defect(struct region region) {
     const struct mirror_header *header = region.start;
     if (region.bytes < HEADER_BYTES || memcmp(header->magic, MAGIC, sizeof MAGIC) != 0)
@@ -182,7 +180,7 @@ static const char *map_saved(const char *path, struct region *region) {
     close(fd);
     if (start == MAP_FAILED)
         return strerror(cause);
-    *region = (struct region){start, bytes};
+    *region = (struct region){.start = start, .bytes = bytes};
     return find_defect(*region);
 }
 
@@ -204,7 +202,7 @@ void mirror_file_open(struct mirror_file *file, const char *directory) {
               path.text, defect, aside.text);
 }
 
-// So that no memory stays in use while no daemon runs. Most pages are empty, and are left as holes.
+// Frees /dev/shm while no daemon runs. Most pages are empty, and are left as holes in the copy.
 static bool move_into_directory(const struct mirror_file *file) {
     static const u8 empty[HEADER_BYTES];
     const u8 *bytes = file->region.start;

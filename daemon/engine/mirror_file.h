@@ -1,5 +1,5 @@
-// The file that holds the mirror of the flow table (kernels/flow/mirror.h), so that it outlasts
-// the daemon however that ends. docs/saved-state.md has the format.
+// The file that holds the mirror of the flow table (kernels/flow/mirror.h), so that the flows
+// survive the daemon, even if it crashes. docs/saved-state.md has the format.
 #pragma once
 
 #include "daemon/base/memory.h"
@@ -15,31 +15,30 @@ struct mirror_header {
     u32 port_ids[MAX_PORTS]; // see mirror_port_id; 0 for a port whose flows are not restored
 };
 
-// A cleared one is none.
+// A zeroed struct means that there is no mirror.
 struct mirror_file {
     struct region region;
-    char *directory;   // NULL unless a file lies behind the region
+    char *directory;   // NULL unless a file backs the region
     char *shared_path; // where that file is, if the directory has only a link to it
     bool published;
 };
 
-// Stands for a port in a later run, where the ports may be in another order.
+// Identifies a port in a later run, where the ports may be in another order.
 u32 mirror_port_id(const char *name);
 
-// Maps cleared memory for a mirror of the header's shape. It is not touched.
+// Maps zeroed memory for a mirror of the header's size, without touching it.
 bool mirror_file_map(struct mirror_file *file, const struct mirror_header *header,
                      struct error *error);
 
-// Writes the header. Unless `directory` is NULL, it first puts a new file behind the memory, which
-// a GPU can pin if `pinnable`.
+// Writes the header. Unless `directory` is NULL, it first backs the memory with a new file, which a
+// GPU can pin if `pinnable`.
 bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
                         const char *directory, bool pinnable, struct error *error);
 
-// Makes it the one that the next start finds.
+// Renames the new file to the name that the next start looks for.
 bool mirror_file_publish(struct mirror_file *file, struct error *error);
 
-// Maps what an earlier run has left, if anything. A file that cannot be read is set aside, with a
-// warning.
+// Maps the file of an earlier run, if any. An unreadable file is set aside, with a warning.
 void mirror_file_open(struct mirror_file *file, const char *directory);
 
 // A file stays for the next start, unless it has been `replaced`. No worker may be running.
@@ -47,5 +46,5 @@ void mirror_file_close(struct mirror_file *file, bool replaced);
 
 const struct mirror_header *mirror_file_header(const struct mirror_file *file);
 
-// The parts of a mirror of that shape. `log_end` is not among them.
+// Locates the parts of a mirror with that header. It does not set `log_end`.
 struct mirror mirror_file_parts(const struct mirror_file *file, const struct mirror_header *header);

@@ -1,28 +1,28 @@
 #include "daemon/engine/restore.h"
-#include "kernels/proto/protocols.h"
 
 #include <stdlib.h>
 
 #include "kernels/flow/eviction.h"
 #include "kernels/flow/tcp.h"
+#include "kernels/proto/protocols.h"
 
-// The log is read after all marks, and then each of these finds its flow.
-struct holding {
-    u32 saved_place, place;
+// A restored flow whose buffered bytes are in the log, which is read after all the entries.
+struct buffered_flow {
+    u32 saved_slot, slot;
     bool found_first, failed;
 };
 
 struct restore {
     struct mirror saved;
-    u32 saved_places;
-    int ports[256]; // today's index for each saved one, or -1
-    u32 newest;     // the time of the latest mark
+    u32 saved_slots;
+    int ports[256]; // the current index of each saved port, or -1
+    u32 newest;     // the time of the latest entry
     const struct flow_table *table;
     u32 flow_timeout_s, now_s;
-    struct vector holdings; // by rising `saved_place`
+    struct vector buffered_flows; // of struct buffered_flow, sorted by `saved_slot`
 };
 
-// Mark times have 24 bits, and wrap.
+// An entry's time has 24 bits, and wraps.
 static int ticks_between(u32 earlier, u32 later) {
     return (int)((later - earlier) << 8) >> 8;
 }
@@ -30,7 +30,7 @@ static int ticks_between(u32 earlier, u32 later) {
 static struct restore restore_begin(const struct mirror_file *saved, const u32 *port_ids) {
     const struct mirror_header *header = mirror_file_header(saved);
     struct restore self = {.saved = mirror_file_parts(saved, header),
-                           .saved_places = header->bucket_count * BUCKET_FLOWS};
+                           .saved_slots = header->bucket_count * BUCKET_FLOWS};
     memset(self.ports, -1, sizeof self.ports);
     for (u32 old = 0; old < MAX_PORTS; old++)
         for (int port = 0; port < MAX_PORTS; port++)
@@ -38,7 +38,7 @@ static struct restore restore_begin(const struct mirror_file *saved, const u32 *
                 self.ports[old] = port;
     bool any = false;
     for (const struct saved_flow *entry = self.saved.entries;
-         entry < self.saved.entries + self.saved_places; entry++) {
+         entry < self.saved.entries + self.saved_slots; entry++) {
         if (entry->id && (!any || ticks_between(self.newest, entry->time_and_port >> 8) > 0))
             self.newest = entry->time_and_port >> 8;
         any |= entry->id != 0;
@@ -46,7 +46,7 @@ static struct restore restore_begin(const struct mirror_file *saved, const u32 *
     return self;
 }
 
-// Flows do not age while no daemon runs, so the two engines' clocks need not agree. A mark's time
+// Flows do not age while no daemon runs, so the two engines' clocks need not agree. An entry's time
 // is up to a tick older than its flow's last packet.
 static u32 age_of(const struct restore *self, u32 time) {
     int ticks = ticks_between(time, self->newest);
@@ -57,11 +57,7 @@ static u32 saved_field(const struct saved_flow *entry, u32 shift, u32 bits) {
     return (entry->state >> shift) % (1U << bits);
 }
 
-static bool saved_is_torn(const struct saved_flow *entry) {
-    return entry->state >> SAVED_CHECK != saved_check(entry);
-}
-
-// Most marks are of connections that have ended, and restoring those would take the longest.
+// Most entries belong to connections that have ended, and skipping those saves most of the time.
 static bool saved_is_of_use(const struct saved_flow *entry) {
     bool unsettled = entry->state & (SAVED_HAS_RECORDS | SAVED_IN_BODY | SAVED_LENGTH_FORK) ||
                      saved_field(entry, SAVED_ACTION, 2) || saved_field(entry, SAVED_GUARD, 2) ||
@@ -80,7 +76,7 @@ u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids) {
         return 0;
     struct restore self = restore_begin(saved, port_ids);
     u32 ports = 0;
-    for (u32 i = 0; i < self.saved_places; i++)
+    for (u32 i = 0; i < self.saved_slots; i++)
         if (saved_is_restored(&self, &self.saved.entries[i]))
             ports |= 1U << self.ports[(u8)self.saved.entries[i].time_and_port];
     return ports;
@@ -96,15 +92,15 @@ void restore_touch(const struct flow_table *table, const struct mirror_file *sav
         if (!saved_is_of_use(&entry))
             continue;
         size_t bucket = flow_bucket_index(table, entry.id);
-        sys_store(&table->flows[bucket * BUCKET_FLOWS].flow.place, 0);
+        sys_store(&table->flows[bucket * BUCKET_FLOWS].flow.slot, 0);
         sys_store(&table->buckets[bucket].locks, 0);
     }
 }
 
-// A saved bucket covers a range of IDs, which may now lie in several.
+// A saved bucket covers a range of IDs, which may now be spread over several buckets.
 static void restore_tombstones(const struct restore *self) {
     const struct flow_table *table = self->table;
-    u64 saved_count = self->saved_places / BUCKET_FLOWS;
+    u64 saved_count = self->saved_slots / BUCKET_FLOWS;
     for (u64 i = 0; i < saved_count; i++) {
         const struct saved_tombstones *entry = &self->saved.tombstones[i];
         u32 any = 0;
@@ -127,13 +123,13 @@ static struct pool_user pool_user_for(const struct restore *self, u64 id) {
     return (struct pool_user){.pools = self->table->pools, .seed = id >> 8, .now_s = self->now_s};
 }
 
-// Its next bytes are undecided, as if its buffer had been taken.
+// Makes the flow's next bytes undecided, as if its buffer had been evicted.
 static void lose_bytes(const struct restore *self, struct flow *flow) {
     struct pool_user user = pool_user_for(self, flow->id);
     struct stream *stream = &flow->stream;
     u32 base = flow->reasm.base;
     flow_release_buffers(self->table, &user, flow);
-    if (stream->mode == STREAM_SEARCHING && !stream->holds_start) {
+    if (stream->mode == STREAM_SEARCHING && !stream->start_buffered) {
         flow_extension(self->table, flow)->unbuffered =
             (struct seq_range){.begin = base, .end = base + STREAM_WINDOW_BYTES};
         stream->has_unbuffered = true;
@@ -143,12 +139,12 @@ static void lose_bytes(const struct restore *self, struct flow *flow) {
     stream->mode = stream->mode == STREAM_OPAQUE ? STREAM_MESSAGES : stream->mode;
     stream->pending = stream->mode == STREAM_MESSAGES;
     flow->reasm = (struct reasm_buffer){.base = stream->next, .extent = 1};
-    flow->series += SERIES_STEP; // which the log lacks, so that the next start knows too
+    flow->series += SERIES_STEP; // the log lacks this series, so the next restore fails too
     flow->logs = true;
 }
 
-static void restore_place(struct stream *stream, struct fork *fork,
-                          const struct saved_flow *entry) {
+static void restore_position(struct stream *stream, struct fork *fork,
+                             const struct saved_flow *entry) {
     if (entry->state & (SAVED_LENGTH_FORK | SAVED_BODY_FORK)) {
         *fork = (struct fork){.next = entry->detail};
         fork->body.state = entry->state & SAVED_LENGTH_FORK ? BODY_ENDED : BODY_START;
@@ -173,14 +169,14 @@ static void restore_state(const struct restore *self, struct flow *flow,
     stream->tunnel = entry->state & SAVED_TUNNEL;
     stream->exempt = entry->state & SAVED_EXEMPT;
     stream->in_body = entry->state & SAVED_IN_BODY;
-    stream->holds_start = entry->state & SAVED_HOLDS_START;
+    stream->start_buffered = entry->state & SAVED_START_BUFFERED;
     stream->unsure = true;
     flow->opened = entry->state & SAVED_OPENED;
     flow->established = entry->state & SAVED_ESTABLISHED;
     flow->closed = entry->state & SAVED_CLOSED;
     if (saved_field(entry, SAVED_ACTION, 2)) {
         flow->block = (struct block){.cause = entry->detail,
-                                     .lacking = entry->second_detail,
+                                     .missing_seq = entry->second_detail,
                                      .action = saved_field(entry, SAVED_ACTION, 2),
                                      .partly_sent = entry->state & SAVED_PARTLY_SENT};
         return;
@@ -188,10 +184,10 @@ static void restore_state(const struct restore *self, struct flow *flow,
     if (saved_field(entry, SAVED_GUARD, 2))
         flow_set_guard(flow, saved_field(entry, SAVED_GUARD, 2), entry->second_detail,
                        self->now_s + 2 * GUARD_SECONDS);
-    if (stream->kind) // what lies just before `next` has been read, and is no earlier message
+    if (stream->kind) // the bytes just before `next` have been parsed, and are no earlier message
         stream->origin -= MOST_SKIP_BYTES;
     if (stream_is_followed(stream)) {
-        restore_place(stream, extension->forks, entry);
+        restore_position(stream, extension->forks, entry);
     } else if (stream->mode == STREAM_SEARCHING) {
         stream->last_start = entry->detail;
         stream->has_unbuffered = entry->state & SAVED_HAS_UNBUFFERED;
@@ -201,15 +197,16 @@ static void restore_state(const struct restore *self, struct flow *flow,
     }
 }
 
-static void settle(const struct restore *self, struct flow *flow, const struct saved_flow *entry) {
+static void save_flow(const struct restore *self, struct flow *flow,
+                      const struct saved_flow *entry) {
     u32 seen_s = self->now_s - age_of(self, entry->time_and_port >> 8);
     flow->seen_s = seen_s;
     *flow_expiry(self->table, flow) = flow_expiry_of(flow, self->flow_timeout_s, seen_s);
     mirror_save_flow(self->table, flow, seen_s);
 }
 
-static void restore_flow(struct restore *self, u32 saved_place) {
-    const struct saved_flow *entry = &self->saved.entries[saved_place];
+static void restore_flow(struct restore *self, u32 saved_slot) {
+    const struct saved_flow *entry = &self->saved.entries[saved_slot];
     struct pool_user user = pool_user_for(self, entry->id);
     struct flow_copy copy = {.locked = true};
     struct flow *flow = &copy.flow;
@@ -217,25 +214,26 @@ static void restore_flow(struct restore *self, u32 saved_place) {
              flow);
     flow_clear(flow);
     restore_state(self, flow, entry);
-    struct holding holding = {.saved_place = saved_place, .place = flow->place};
-    if (!flow->block.action && (entry->state & SAVED_INCOMPLETE || saved_is_torn(entry)))
+    struct buffered_flow buffered = {.saved_slot = saved_slot, .slot = flow->slot};
+    bool torn = entry->state >> SAVED_CHECK != saved_check(entry);
+    if (!flow->block.action && (entry->state & SAVED_INCOMPLETE || torn))
         lose_bytes(self, flow);
     else if (!flow->block.action && entry->state & SAVED_HAS_RECORDS)
-        vector_append(&self->holdings, &holding, sizeof holding);
-    settle(self, flow, entry);
-    if (entry->state & SAVED_HAS_RECORDS) // so that a smaller table knows what it evicts
+        vector_append(&self->buffered_flows, &buffered, sizeof buffered);
+    save_flow(self, flow, entry);
+    if (entry->state & SAVED_HAS_RECORDS) // so that evicting the flow leaves a tombstone
         flow->reasm.extent = 1;
     flow_put_back(self->table, &copy);
 }
 
-// NULL if a later one has evicted it.
-static struct flow *flow_of(const struct restore *self, const struct holding *holding) {
-    struct flow *flow = &self->table->flows[holding->place].flow;
-    return flow->id == self->saved.entries[holding->saved_place].id ? flow : NULL;
+// Returns NULL if a flow that was restored later has evicted this one.
+static struct flow *flow_of(const struct restore *self, const struct buffered_flow *buffered) {
+    struct flow *flow = &self->table->flows[buffered->slot].flow;
+    return flow->id == self->saved.entries[buffered->saved_slot].id ? flow : NULL;
 }
 
-// As the data plane would hold them, but no flow loses its bytes for these.
-static bool hold_again(const struct restore *self, struct flow *flow, struct segment segment) {
+// Buffers logged bytes as the data plane would, but never evicts another flow's buffer.
+static bool buffer_again(const struct restore *self, struct flow *flow, struct segment segment) {
     struct pool_user user = pool_user_for(self, flow->id);
     struct backlog *backlog = &flow_extension(self->table, flow)->backlog;
     u32 first = flow->stream.next;
@@ -257,63 +255,63 @@ static bool hold_again(const struct restore *self, struct flow *flow, struct seg
     return sound;
 }
 
-static int compare_places(const void *place, const void *holding) {
-    u32 other = ((const struct holding *)holding)->saved_place;
-    return (*(const u32 *)place > other) - (*(const u32 *)place < other);
+static int compare_slots(const void *slot, const void *buffered) {
+    u32 other = ((const struct buffered_flow *)buffered)->saved_slot;
+    return (*(const u32 *)slot > other) - (*(const u32 *)slot < other);
 }
 
-// Any vec16 may start a record, since the ring has overwritten some in part. Returns the number
-// of vec16s to move on by.
+// Any 16-byte unit may start a record, since the ring has partly overwritten some records. Returns
+// the number of units to advance by.
 static u32 restore_record(const struct restore *self, u32 at, struct vec16 *bytes) {
     u32 mask = self->saved.log_vectors - 1;
     struct log_record record;
     memcpy(&record, &self->saved.log[at], sizeof record);
-    if (!record.length || record.place >= self->saved_places)
+    if (!record.length || record.slot >= self->saved_slots)
         return 1;
-    struct holding *holding =
-        bsearch(&record.place, self->holdings.data, VECTOR_COUNT(&self->holdings, struct holding),
-                sizeof *holding, compare_places);
-    const struct saved_flow *entry = &self->saved.entries[record.place];
-    if (!holding || (record.series & ~RECORD_IS_FIRST) != (u16)entry->series)
+    struct buffered_flow *buffered = bsearch(
+        &record.slot, self->buffered_flows.data,
+        VECTOR_COUNT(&self->buffered_flows, struct buffered_flow), sizeof *buffered, compare_slots);
+    const struct saved_flow *entry = &self->saved.entries[record.slot];
+    if (!buffered || (record.series & ~RECORD_IS_FIRST) != (u16)entry->series)
         return 1;
     u64 check = entry->id;
     for (u32 i = 0; i < vec16_count(record.length); i++)
         check = log_check_step(check, bytes[i] = self->saved.log[(at + 1 + i) & mask]);
     if (log_check_end(check, &record) != record.check)
         return 1;
-    struct flow *flow = flow_of(self, holding);
+    struct flow *flow = flow_of(self, buffered);
     struct segment segment = {.text = text_of((const u8 *)bytes, record.length), .seq = record.seq};
-    holding->found_first |= record.series & RECORD_IS_FIRST;
-    holding->failed = holding->failed || !flow || !hold_again(self, flow, segment);
+    buffered->found_first |= record.series & RECORD_IS_FIRST;
+    buffered->failed = buffered->failed || !flow || !buffer_again(self, flow, segment);
     return 1 + vec16_count(record.length);
 }
 
-static void finish_holding(const struct restore *self, struct flow *flow,
-                           const struct holding *holding) {
-    const struct saved_flow *entry = &self->saved.entries[holding->saved_place];
+static void finish_flow(const struct restore *self, const struct buffered_flow *buffered) {
+    struct flow *flow = flow_of(self, buffered);
+    if (!flow)
+        return;
     struct pool_user user = pool_user_for(self, flow->id);
-    if (holding->failed || !holding->found_first) {
+    if (buffered->failed || !buffered->found_first) {
         lose_bytes(self, flow);
     } else if (flow->stream.mode == STREAM_MESSAGES && buffer_lock(&user, &flow->reasm.ref)) {
         flow->stream.pending = reasm_run(&user, &flow->reasm, flow->stream.next).length;
         buffer_unlock(&user, &flow->reasm.ref, BUFFER_NEEDED);
     }
-    settle(self, flow, entry);
+    save_flow(self, flow, &self->saved.entries[buffered->saved_slot]);
 }
 
 static void restore_log(const struct restore *self) {
-    const struct holding *holdings = self->holdings.data;
-    size_t count = VECTOR_COUNT(&self->holdings, struct holding);
+    const struct buffered_flow *buffered_flows = self->buffered_flows.data;
+    size_t count = VECTOR_COUNT(&self->buffered_flows, struct buffered_flow);
     for (size_t i = 0; i < count; i++)
-        if (flow_of(self, &holdings[i]))
-            flow_of(self, &holdings[i])->reasm.extent = 0;
+        if (flow_of(self, &buffered_flows[i]))
+            flow_of(self, &buffered_flows[i])->reasm.extent = 0;
     struct vec16 *bytes = allocate(vec16_count(0xffff), sizeof *bytes);
     for (u32 at = 0; count && at < self->saved.log_vectors;)
         at += restore_record(self, at, bytes);
     free(bytes);
     for (size_t i = 0; i < count; i++)
-        if (flow_of(self, &holdings[i]))
-            finish_holding(self, flow_of(self, &holdings[i]), &holdings[i]);
+        finish_flow(self, &buffered_flows[i]);
 }
 
 void restore_flows(const struct flow_table *table, const struct mirror_file *saved,
@@ -323,9 +321,9 @@ void restore_flows(const struct flow_table *table, const struct mirror_file *sav
     self.flow_timeout_s = flow_timeout_s;
     self.now_s = now_s;
     restore_tombstones(&self);
-    for (u32 i = 0; i < self.saved_places; i++)
+    for (u32 i = 0; i < self.saved_slots; i++)
         if (saved_is_restored(&self, &self.saved.entries[i]))
             restore_flow(&self, i);
     restore_log(&self);
-    vector_free(&self.holdings);
+    vector_free(&self.buffered_flows);
 }

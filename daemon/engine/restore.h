@@ -3,13 +3,13 @@
 
 #include "daemon/engine/mirror_file.h"
 
-// A bit for each of today's ports, given by their IDs, on which the mirror has flows to restore.
+// Returns a bit for each current port, given by its ID, on which the mirror has flows to restore.
 u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids);
 
-// The table is empty, lies in host memory, has the mirror's secret, and no worker uses it yet. Its
-// own mirror is written too. `now_s` is by the clock of the engine that will run it.
+// The table must be empty, in host memory, keyed with the saved secret, and not yet in use. The
+// table's own mirror is written too. `now_s` is by the clock of the engine that will use the table.
 void restore_flows(const struct flow_table *table, const struct mirror_file *saved,
                    const u32 *port_ids, u32 flow_timeout_s, u32 now_s);
 
-// Writes zeros to the pages of the table that restoring the mirror will use.
+// Faults in the pages of the table that restore_flows will use, by writing zeros to them.
 void restore_touch(const struct flow_table *table, const struct mirror_file *saved);

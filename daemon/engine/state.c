@@ -6,7 +6,7 @@
 
 #include "kernels/flow/table.h"
 
-enum { GPU_FLOWS = 4 << 20, CPU_FLOWS = 256 << 10 };
+enum { GPU_FLOWS = 4 << 20, CPU_FLOWS = 256 << 10, LEAST_POOL_BUFFERS = 64 };
 
 u32 state_flow_capacity(const struct device *device, const struct program *program,
                         bool repeatable) {
@@ -35,37 +35,38 @@ static void *carve(u64 *next, size_t bytes) {
     return start;
 }
 
-// There are twice as many places as flows, since a hash fills the buckets unevenly.
+// There are twice as many slots as flows, since a hash fills the buckets unevenly.
 u32 state_bucket_count(const struct state_shape *shape) {
     return (2ULL * shape->flows + BUCKET_FLOWS - 1) / BUCKET_FLOWS;
 }
 
-// Loss, and not the number of connections, decides how many long heads are under way at once. So
-// beyond the CPU's default table, their pools grow more slowly.
+// Packet loss, and not the number of connections, decides how many long heads are buffered at once.
+// So beyond the CPU's default table size, the medium and large pools grow more slowly.
 static u32 pool_count(u32 pool, u32 flows) {
     static const struct {
-        u32 least, flows_each, later_flows_each;
-    } pools[POOL_COUNT] = {
-        [POOL_SMALL] = {64, 16, 16}, [POOL_MEDIUM] = {64, 16, 128}, [POOL_LARGE] = {64, 128, 2048}};
-    return max_u32(max_u32(pools[pool].least, flows / pools[pool].later_flows_each),
+        u32 flows_each, later_flows_each;
+    } pools[POOL_COUNT] = {[POOL_SMALL] = {.flows_each = 16, .later_flows_each = 16},
+                           [POOL_MEDIUM] = {.flows_each = 16, .later_flows_each = 128},
+                           [POOL_LARGE] = {.flows_each = 128, .later_flows_each = 2048}};
+    return max_u32(max_u32(LEAST_POOL_BUFFERS, flows / pools[pool].later_flows_each),
                    min_u32(flows, CPU_FLOWS) / pools[pool].flows_each);
 }
 
 static struct engine_state lay_out(const struct state_shape *shape, u64 *next) {
-    struct engine_state engine_state = {.flows.secret = {shape->secret[0], shape->secret[1]}};
-    struct flow_table *table = &engine_state.flows;
-    engine_state.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
-    engine_state.own_state = carve(next, shape->own_state_bytes);
-    engine_state.tap_spaces = carve(next, shape->tap_bytes);
+    struct engine_state state = {.flows.secret = {shape->secret[0], shape->secret[1]}};
+    struct flow_table *table = &state.flows;
+    state.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
+    state.own_state = carve(next, shape->own_state_bytes);
+    state.tap_spaces = carve(next, shape->tap_bytes);
     if (!shape->flows)
-        return engine_state;
+        return state;
     table->bucket_count = state_bucket_count(shape);
     table->mirror.log_end = carve(next, sizeof *table->mirror.log_end);
 
-    size_t places = (size_t)table->bucket_count * BUCKET_FLOWS;
+    size_t slots = (size_t)table->bucket_count * BUCKET_FLOWS;
     table->buckets = carve(next, table->bucket_count * sizeof *table->buckets);
-    table->flows = carve(next, places * sizeof *table->flows);
-    table->extensions = carve(next, places * sizeof *table->extensions);
+    table->flows = carve(next, slots * sizeof *table->flows);
+    table->extensions = carve(next, slots * sizeof *table->extensions);
 
     for (u32 i = 0; i < POOL_COUNT; i++) {
         struct buffer_pool *pool = &table->pools[i];
@@ -74,7 +75,7 @@ static struct engine_state lay_out(const struct state_shape *shape, u64 *next) {
         pool->counts = carve(next, sizeof *pool->counts);
         pool->buffers = carve(next, (size_t)pool->count * pool_stride(i));
     }
-    return engine_state;
+    return state;
 }
 
 size_t state_bytes(const struct state_shape *shape) {

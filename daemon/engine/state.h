@@ -5,12 +5,12 @@
 
 struct state_shape {
     u32 flows;        // 0 for no table
-    size_t tap_bytes; // of the engine's memory; see tap_space_bytes
+    size_t tap_bytes; // device memory for the taps; see tap_space_bytes
     u64 secret[2];
     u64 own_state_bytes;
 };
 
-// The spec's number, or else the device's default.
+// The spec's `engine.flows`, or else the device's default.
 u32 state_flow_capacity(const struct device *device, const struct program *program,
                         bool repeatable);
 
@@ -22,5 +22,5 @@ u32 state_bucket_count(const struct state_shape *shape);
 
 size_t state_bytes(const struct state_shape *shape);
 
-// `memory` is cleared, and of that size. It is not touched, so it may be a GPU's.
+// `memory` is zeroed, and has state_bytes bytes. It is not touched, so it may be a GPU's.
 struct engine_state state_lay_out(const struct state_shape *shape, u8 *memory);

@@ -1,8 +1,8 @@
-// Bytes that lie too far beyond a gap for a flow's own buffer. A fast sender has megabytes on their
-// way by the time it repeats a lost segment, and where that segment has the size of a chunk or of a
-// body, none of them can be read before it.
+// The backlog stores bytes that lie too far beyond a gap for the flow's reassembly buffer. A fast
+// sender has megabytes in flight by the time it retransmits a lost segment, and if that segment
+// gives the size of a chunk or a body, none of them can be parsed until it arrives.
 //
-// They lie in pages, each a large buffer, which a directory in a small buffer lists.
+// The bytes are kept in pages, each a large buffer. A directory in a small buffer lists the pages.
 #pragma once
 
 #include "kernels/flow/reassembly.h"
@@ -16,9 +16,9 @@ enum {
 static_assert(BACKLOG_BYTES / BACKLOG_PAGE_BYTES + 2 <= BACKLOG_PAGES, "pages would collide");
 
 struct backlog {
-    struct buffer_ref directory; // must be open, but to start, loosen or release it
-    u32 begin;                   // of the first page that may be in use
-    u32 end;                     // of the bytes
+    struct buffer_ref directory; // the caller locks it, except to start, spare or release it
+    u32 begin;                   // the sequence number of the first page that may be in use
+    u32 end;                     // the sequence number after the last byte
 };
 
 DEVICE u32 backlog_page_start(u32 seq) {
@@ -42,8 +42,8 @@ DEVICE struct reasm_buffer *backlog_page(const struct pool_user *user,
            seq / BACKLOG_PAGE_BYTES % BACKLOG_PAGES;
 }
 
-// Unless it `grows`, only the pages that exist take the segment, which compares it with their
-// bytes. A page evicts nobody: a sender that gets none has merely to send again.
+// Unless `grows` is set, no page is added, and the segment is only merged with the existing pages.
+// A new page never evicts another flow's buffer, since the sender can simply retransmit.
 DEVICE_CALL u32 backlog_add(const struct pool_user *user, struct backlog *backlog,
                             struct segment segment, bool grows) {
     u32 result = REASM_KNOWN;
@@ -66,7 +66,7 @@ DEVICE_CALL u32 backlog_add(const struct pool_user *user, struct backlog *backlo
     return result;
 }
 
-// Gives back the pages that lie wholly before `seq`.
+// Frees the pages that lie wholly before `seq`.
 DEVICE_CALL void backlog_trim(const struct pool_user *user, struct backlog *backlog, u32 seq) {
     u32 pages = (backlog_page_start(seq) - backlog->begin) / BACKLOG_PAGE_BYTES;
     for (u32 i = 0; i < min_u32(pages, BACKLOG_PAGES); i++)
@@ -76,7 +76,7 @@ DEVICE_CALL void backlog_trim(const struct pool_user *user, struct backlog *back
         buffer_renew(user, &backlog->directory);
 }
 
-DEVICE_CALL void backlog_loosen(const struct pool_user *user, struct backlog *backlog) {
+DEVICE_CALL void backlog_make_spare(const struct pool_user *user, struct backlog *backlog) {
     if (!buffer_lock(user, &backlog->directory))
         return;
     for (u32 seq = backlog->begin; seq_before(seq, backlog->end); seq += BACKLOG_PAGE_BYTES)

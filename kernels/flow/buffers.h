@@ -1,15 +1,14 @@
-// Pools of buffers that flows lease. A flow may vanish without a word, so nothing waits for a
-// buffer to be given back: whoever needs one takes it, and its last holder finds out when it next
-// opens its lease.
+// Pools of reassembly buffers. A connection may vanish without a FIN, so nothing waits for a buffer
+// to be freed: a flow that needs one takes it from its owner, which finds out when it next tries to
+// lock the buffer.
 #pragma once
 
-#include "gpuwire/device/atomics.h"
 #include "kernels/abi/flow_table.h"
 
 enum buffer_state {
     BUFFER_FREE,
-    BUFFER_SPARE,  // its holder would like the contents, but can do without
-    BUFFER_NEEDED, // its holder cannot be judged without them
+    BUFFER_SPARE,  // its owner would like the contents, but can do without
+    BUFFER_NEEDED, // its owner cannot be inspected without the contents
     BUFFER_LOCKED, // a worker is using it, so nobody may take it
 };
 
@@ -25,19 +24,19 @@ enum { BUFFER_IDLE_SECONDS = 120 };
 enum { BUFFER_STATE_BITS = 2, SOURCE_BITS = 12, PENALTY_BITS = 24 };
 
 struct buffer_slot {
-    u32 word; // a ticket, which says when it was taken, and below it the state
-    u32 note; // the second of its last use, and below it a hash of the holder's address
+    u32 word;     // the pool's ticket count when the buffer was taken, and below it the state
+    u32 last_use; // the second of its last use, and below it a hash of the owner's address
 };
 
 struct pool_counts {
     u32 tickets;
     u32 evictions;
-    // For each hash of an address, its recent evictions, and above them the lap of the last one.
+    // For each address hash: its recent evictions, and in the top byte the lap of the latest one.
     u32 penalties[1 << SOURCE_BITS];
 };
 
 struct buffer_ref {
-    u32 word; // as its holder last wrote it; 0 for no lease
+    u32 word; // the slot's word as the owner last wrote it; 0 for no buffer
     u32 index : 30;
     u32 pool : 2;
 };
@@ -45,8 +44,8 @@ struct buffer_ref {
 // The flow that wants a buffer, at the time of one packet.
 struct pool_user {
     SHARED(const struct buffer_pool) pools;
-    u32 seed;   // says where to look, and should be hard to guess
-    u32 source; // SOURCE_BITS of a hash of its address
+    u32 seed;   // picks the slots to probe, and should be hard to guess
+    u32 source; // SOURCE_BITS of a hash of the flow's source address
     u32 now_s;
 };
 
@@ -76,18 +75,13 @@ DEVICE bool buffer_is_locked(struct buffer_ref ref) {
     return buffer_state_of(ref.word) == BUFFER_LOCKED;
 }
 
-DEVICE bool slot_is_silent(const struct buffer_slot *slot, u32 now_s) {
-    int age = (int)((now_s << SOURCE_BITS) - dev_load(&slot->note)) >> SOURCE_BITS;
-    return age >= BUFFER_IDLE_SECONDS ||
-           age < -BUFFER_IDLE_SECONDS; // the note's seconds wrap in 12 days
+DEVICE bool slot_is_idle(const struct buffer_slot *slot, u32 now_s) {
+    // The stored seconds wrap in 12 days, so a time far in the future is also old.
+    int age = (int)((now_s << SOURCE_BITS) - dev_load(&slot->last_use)) >> SOURCE_BITS;
+    return age >= BUFFER_IDLE_SECONDS || age < -BUFFER_IDLE_SECONDS;
 }
 
-// For the statistics.
-DEVICE bool slot_is_in_use(const struct buffer_slot *slot, u32 now_s) {
-    return buffer_state_of(dev_load(&slot->word)) >= BUFFER_NEEDED && !slot_is_silent(slot, now_s);
-}
-
-// Returns false if there is no lease, or if someone else has taken the buffer.
+// Returns false if `ref` has no buffer, or if another flow has taken the buffer.
 DEVICE bool buffer_lock(const struct pool_user *user, struct buffer_ref *ref) {
     u32 word = ref->word;
     if (word && !buffer_is_locked(*ref)) {
@@ -97,15 +91,15 @@ DEVICE bool buffer_lock(const struct pool_user *user, struct buffer_ref *ref) {
     return ref->word;
 }
 
-// Does nothing unless the lease is open.
+// Does nothing unless the buffer is locked.
 DEVICE void buffer_unlock(const struct pool_user *user, struct buffer_ref *ref,
                           enum buffer_state state) {
     if (!buffer_is_locked(*ref))
         return;
     struct buffer_slot *slot = buffer_slot(user, *ref);
     u32 word = ref->word - BUFFER_LOCKED + state;
-    dev_store(&slot->note, user->now_s << SOURCE_BITS | user->source);
-    dev_release_fence(); // the next holder's stores must come after this one's
+    dev_store(&slot->last_use, user->now_s << SOURCE_BITS | user->source);
+    dev_release_fence(); // the next owner's stores must come after this owner's
     dev_store(&slot->word, word);
     ref->word = state == BUFFER_FREE ? 0 : word;
 }
@@ -116,15 +110,14 @@ DEVICE_CALL void buffer_free(const struct pool_user *user, struct buffer_ref *re
 }
 
 DEVICE_CALL void buffer_make_spare(const struct pool_user *user, struct buffer_ref *ref) {
-    struct buffer_ref kept =
-        *ref; // a lease that is gone must still show its holder that it had one
+    struct buffer_ref kept = *ref; // if the buffer is gone, `ref` must still show that it had one
     if (buffer_lock(user, &kept)) {
         buffer_unlock(user, &kept, BUFFER_SPARE);
         *ref = kept;
     }
 }
 
-// Makes an open lease the youngest of its pool, as its holder has got on since it took it.
+// Makes a locked buffer the youngest of its pool, because its owner has made progress.
 DEVICE void buffer_renew(const struct pool_user *user, struct buffer_ref *ref) {
     u32 ticket = dev_atomic_add(&user->pools[ref->pool].counts->tickets, 1);
     ref->word = ticket << BUFFER_STATE_BITS | BUFFER_LOCKED;
@@ -140,15 +133,15 @@ DEVICE bool buffer_take_over(const struct pool_user *user, u32 pool, u32 index, 
     return true;
 }
 
-// A lap is as many tickets as the pool has buffers. A penalty halves with each one. Another thread
-// may already be in the next lap.
+// A source's recent evictions, halved for each lap since the last. A lap is as many tickets as the
+// pool has buffers. Another thread may already be in the next lap.
 DEVICE u32 pool_penalty(const struct buffer_pool *pool, u32 source, u32 lap) {
     u32 word = dev_load(&pool->counts->penalties[source]);
     u32 laps_ago = (u8)(lap - (word >> PENALTY_BITS));
     return word % (1U << PENALTY_BITS) >> (laps_ago == 0xff ? 0 : min_u32(laps_ago, PENALTY_BITS));
 }
 
-// It stops at half of its range, which leaves room for all the threads that add at once.
+// A penalty stops at half of its range, which leaves room for all the threads that add at once.
 DEVICE void pool_penalise(const struct buffer_pool *pool, u32 source, u32 lap) {
     u32 *penalty = &pool->counts->penalties[source];
     u32 word = dev_load(penalty);
@@ -160,7 +153,7 @@ DEVICE void pool_penalise(const struct buffer_pool *pool, u32 source, u32 lap) {
 
 enum { BUFFER_PROBES = 48 };
 
-// A flow may take many buffers, and must not look in the same places each time.
+// The tickets vary the seed, so that a flow that takes many buffers probes new slots each time.
 DEVICE u32 buffer_first_seed(const struct pool_user *user, u32 tickets) {
     return user->seed + tickets * 0x9e3779b9U;
 }
@@ -169,8 +162,8 @@ DEVICE u32 buffer_next_seed(u32 seed) {
     return seed * 0x2c9277b5U + 0xac564b05U;
 }
 
-// Takes the buffer that has been held for longest, of a sample. Age counts more for an address
-// whose buffers have lately had to be taken, so a flood of unfinished heads pays for itself.
+// Takes the oldest buffer of a random sample. Age counts more for an address that has recently lost
+// buffers, so a flood of unfinished heads evicts its own connections first.
 DEVICE_CALL bool buffer_evict(const struct pool_user *user, u32 number, u32 probes,
                               struct buffer_ref *ref) {
     const struct buffer_pool *pool = &user->pools[number];
@@ -179,45 +172,45 @@ DEVICE_CALL bool buffer_evict(const struct pool_user *user, u32 number, u32 prob
     u32 seed = buffer_first_seed(user, tickets);
     u64 worst = 0;
     u32 victim = 0;
-    u32 victims_word = 0;
-    u32 victims_source = 0;
+    u32 victim_word = 0;
+    u32 victim_source = 0;
     ROLLED
     for (u32 probe = 0; probe < probes; probe++, seed = buffer_next_seed(seed)) {
         u32 index = (u64)seed * pool->count >> 32;
         u32 word = dev_load(&pool->slots[index].word);
-        u32 source = dev_load(&pool->slots[index].note) % (1U << SOURCE_BITS);
-        // It is negative for a buffer that another worker has taken in the meantime.
+        u32 source = dev_load(&pool->slots[index].last_use) % (1U << SOURCE_BITS);
+        // The age is negative for a buffer that another worker has taken in the meantime.
         int age = (int)((tickets << BUFFER_STATE_BITS) - word) >> BUFFER_STATE_BITS;
         u64 score = (u64)(age > 0 ? age + 1 : 1) * (1 + pool_penalty(pool, source, lap));
         if (buffer_state_of(word) != BUFFER_LOCKED && score > worst) {
             worst = score;
             victim = index;
-            victims_word = word;
-            victims_source = source;
+            victim_word = word;
+            victim_source = source;
         }
     }
-    if (!worst || !buffer_take_over(user, number, victim, victims_word, ref))
+    if (!worst || !buffer_take_over(user, number, victim, victim_word, ref))
         return false;
-    pool_penalise(pool, victims_source, lap);
+    pool_penalise(pool, victim_source, lap);
     dev_atomic_add(&pool->counts->evictions, 1);
     return true;
 }
 
-// The longer the search, the more it may cost the buffer's last holder.
+// The longer the search has run, the more valuable a buffer it may take from its owner.
 DEVICE bool slot_may_be_taken(const struct buffer_slot *slot, u32 state, u32 probe, u32 now_s) {
     enum { PROBES_FOR_FREE = 3, PROBES_FOR_SPARE = 24 };
     if (state == BUFFER_SPARE)
-        return probe >= PROBES_FOR_FREE || slot_is_silent(slot, now_s);
+        return probe >= PROBES_FOR_FREE || slot_is_idle(slot, now_s);
     if (state == BUFFER_NEEDED)
-        return probe >= PROBES_FOR_SPARE && slot_is_silent(slot, now_s);
+        return probe >= PROBES_FOR_SPARE && slot_is_idle(slot, now_s);
     return state == BUFFER_FREE;
 }
 
-// Gives an open lease on at most LARGE_BUFFER_BYTES. Only if it `evicts` may that cost another
-// flow, which is not silent, the bytes that it needs.
+// Allocates and locks a buffer of at most LARGE_BUFFER_BYTES. Only with `evicts` may it take a
+// buffer that an active flow still needs.
 DEVICE_CALL bool buffer_alloc(const struct pool_user *user, u32 bytes, bool evicts,
                               struct buffer_ref *ref) {
-    // Threads race for the oldest buffers. With smaller samples they agree less often.
+    // Threads race for the oldest buffers. With smaller samples they collide less often.
     enum { EVICTION_TRIES = 32, LATER_PROBES = 12 };
     u32 number = (bytes > SMALL_BUFFER_BYTES) + (bytes > MEDIUM_BUFFER_BYTES);
     const struct buffer_pool *pool = &user->pools[number];
@@ -238,10 +231,11 @@ DEVICE_CALL bool buffer_alloc(const struct pool_user *user, u32 bytes, bool evic
     return false;
 }
 
-// Counts the buffers in use among every `step`th one from `first` on.
+// For the statistics: counts the buffers in use among every `step`th one from `first` on.
 DEVICE u32 pool_buffers_in_use(const struct buffer_pool *pool, u32 first, u32 step, u32 now_s) {
     u32 count = 0;
     for (u32 i = first; i < pool->count; i += step)
-        count += slot_is_in_use(&pool->slots[i], now_s);
+        count += buffer_state_of(dev_load(&pool->slots[i].word)) >= BUFFER_NEEDED &&
+                 !slot_is_idle(&pool->slots[i], now_s);
     return count;
 }

@@ -1,7 +1,7 @@
-// The gaps in the bytes of a stream that have passed, each with the bytes on its two sides. With
-// those, a literal is found in whichever of its segments comes last.
+// The holes in the part of a stream that has passed. Each keeps its edges, the bytes on its two
+// sides, so that a literal is found in whichever of its segments arrives last.
 //
-// A list fills a leased buffer: its header, room for two edges to work in, and the holes, in no
+// A list fills one pool buffer: a header, scratch space for two edges, and then the holes in no
 // order, each followed by its two edges.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 enum edge_side { EDGE_BEFORE, EDGE_AFTER };
 
-// Each is looked at for every segment that is out of order.
+// Each out-of-order segment is compared with every hole, so their number is limited.
 enum { MOST_HOLES = 256 };
 
 struct hole_list {
@@ -21,7 +21,7 @@ struct hole_list {
 struct hole {
     struct seq_range range;
     u16 edge_lengths[2];
-    u32 open_ended; // it stands for all that came before the stream was picked up
+    u32 open_ended; // the hole stands for all that came before the stream was picked up
 };
 
 DEVICE u32 hole_stride(u32 edge_bytes) {
@@ -59,7 +59,7 @@ DEVICE void hole_set_edge(const struct hole_list *list, struct hole *hole, u32 s
     hole->edge_lengths[side] = text_copy(hole_edge_bytes(list, hole, side), text).length;
 }
 
-// There must be room.
+// The list must have room.
 DEVICE_CALL struct hole *holes_add(struct hole_list *list, struct seq_range range,
                                    struct text before, struct text after) {
     struct hole *hole = hole_at(list, list->count++);
@@ -70,21 +70,14 @@ DEVICE_CALL struct hole *holes_add(struct hole_list *list, struct seq_range rang
     return hole;
 }
 
-DEVICE void holes_copy(struct hole_list *to, const struct hole_list *from,
-                       const struct hole *hole) {
-    holes_add(to, hole->range, hole_edge(from, hole, EDGE_BEFORE),
-              hole_edge(from, hole, EDGE_AFTER))
-        ->open_ended = hole->open_ended;
-}
-
-// The last one takes its place.
+// The last hole moves into the freed position.
 DEVICE_CALL void holes_remove(struct hole_list *list, struct hole *hole) {
     const struct hole *last = hole_at(list, --list->count);
     if (hole != last)
         bytes_copy_run((u8 *)hole, (const u8 *)last, hole_stride(list->edge_bytes));
 }
 
-// An edge and the end of the bytes that follow it, as one text, until the list is next used.
+// Joins an edge to the end of the bytes that follow it. The result lies in the scratch space.
 DEVICE struct text holes_join(struct hole_list *list, struct text edge, struct text rest) {
     if (!edge.length || rest.length >= list->edge_bytes)
         return text_last(rest, list->edge_bytes);
@@ -93,8 +86,8 @@ DEVICE struct text holes_join(struct hole_list *list, struct text edge, struct t
     return text_of(holes_scratch(list), edge.length + rest.length);
 }
 
-// An edge of `length` bytes ends at `end`. Puts in front of them what `known` has of the bytes
-// before, up to `most` in all, and returns the new length.
+// Extends an edge of `length` bytes that ends at `end` with the preceding bytes from `known`, up to
+// `most` bytes in all. Returns the new length.
 DEVICE_CALL u32 edge_grow_backwards(u8 *edge, u32 length, u32 most, u32 end, struct segment known) {
     if (length >= most || !segment_covers(known, end - length - 1))
         return length;
@@ -105,7 +98,7 @@ DEVICE_CALL u32 edge_grow_backwards(u8 *edge, u32 length, u32 most, u32 end, str
     return length + text_copy(edge, earlier).length;
 }
 
-// Lengthens each edge that stopped short of these bytes.
+// Extends every short edge that borders on the bytes of `known`.
 DEVICE_CALL void holes_grow_edges(struct hole_list *list, struct segment known) {
     for (u32 i = 0; known.text.length && i < list->count; i++) {
         struct hole *hole = hole_at(list, i);
@@ -113,18 +106,18 @@ DEVICE_CALL void holes_grow_edges(struct hole_list *list, struct segment known) 
             hole_edge_bytes(list, hole, EDGE_BEFORE), hole->edge_lengths[EDGE_BEFORE],
             list->edge_bytes, hole->range.begin, known);
         u32 length = hole->edge_lengths[EDGE_AFTER];
-        if (length == list->edge_bytes || !segment_covers(known, hole->range.end + length))
+        u32 end = hole->range.end;
+        if (length == list->edge_bytes || !segment_covers(known, end + length))
             continue;
-        struct seq_range wanted = {hole->range.end + length, hole->range.end + list->edge_bytes};
+        struct seq_range wanted = {.begin = end + length, .end = end + list->edge_bytes};
+        u8 *edge = hole_edge_bytes(list, hole, EDGE_AFTER);
         hole->edge_lengths[EDGE_AFTER] +=
-            text_copy(hole_edge_bytes(list, hole, EDGE_AFTER) + length,
-                      segment_within(known, wanted).text)
-                .length;
+            text_copy(edge + length, segment_within(known, wanted).text).length;
     }
 }
 
-// Takes a part of a segment, which lies within the hole, out of it. That may add a hole or remove
-// one. `sides` gets the edges that the part joins on to, until the list's scratch is next used.
+// Fills `part` of a hole, which may shrink, split or remove the hole. `sides` receives the edges
+// that the part touches, as copies in the scratch space.
 DEVICE_CALL void holes_fill(struct hole_list *list, struct hole *hole, struct segment part,
                             struct segment *sides) {
     struct text none = TEXT("");
@@ -137,7 +130,7 @@ DEVICE_CALL void holes_fill(struct hole_list *list, struct hole *hole, struct se
                                        at_end ? hole_edge(list, hole, EDGE_AFTER) : none);
     sides[EDGE_AFTER].seq = segment_end(part);
 
-    struct seq_range upper = {segment_end(part), hole->range.end};
+    struct seq_range upper = {.begin = segment_end(part), .end = hole->range.end};
     if (at_begin && at_end) {
         holes_remove(list, hole);
     } else if (at_begin) {

@@ -1,5 +1,5 @@
-// What tells one TCP connection from another: 128 bits of SipHash-1-3 over its addresses, ports and
-// VLANs. The secret keeps a sender from aiming at a bucket, or at another's connection.
+// A TCP connection's key: 128 bits of SipHash-1-3 over its addresses, ports and VLANs. The hash is
+// keyed with a secret, so that a sender cannot aim at a bucket or at another sender's connection.
 #pragma once
 
 #include "kernels/net/tags.h"
@@ -36,9 +36,10 @@ DEVICE void sip_round(struct sip *sip) {
 }
 
 DEVICE struct sip sip_start(const u64 *secret) {
-    struct sip sip = {secret[0] ^ 0x736f6d6570736575, secret[1] ^ 0x646f72616e646f6d ^ 0xee,
-                      secret[0] ^ 0x6c7967656e657261, secret[1] ^ 0x7465646279746573};
-    return sip;
+    return (struct sip){.a = secret[0] ^ 0x736f6d6570736575,
+                        .b = secret[1] ^ 0x646f72616e646f6d ^ 0xee,
+                        .c = secret[0] ^ 0x6c7967656e657261,
+                        .d = secret[1] ^ 0x7465646279746573};
 }
 
 DEVICE void sip_take(struct sip *sip, u64 word) {
@@ -54,18 +55,16 @@ DEVICE u64 sip_squeeze(struct sip *sip) {
     return sip->a ^ sip->b ^ sip->c ^ sip->d;
 }
 
-// The last word taken must have held the message's length in its top byte.
+// The last word passed to sip_take must have had the message's length in its top byte.
 DEVICE struct connection_key sip_finish(struct sip *sip) {
-    struct connection_key key;
     sip->c ^= 0xee;
-    key.id = sip_squeeze(sip);
+    u64 id = sip_squeeze(sip);
     sip->b ^= 0xdd;
-    key.more = sip_squeeze(sip);
-    return key;
+    return (struct connection_key){.id = id, .more = sip_squeeze(sip)};
 }
 
-// ID 0 only carries a priority, and a receiver takes such a frame as untagged. Tags of other kinds
-// may differ between the packets of one connection, so they are left out.
+// Hashes the VLAN IDs. ID 0 only carries a priority, and receivers treat such a frame as untagged.
+// Other kinds of tag may differ between the packets of one connection, so they are left out.
 DEVICE u64 vlan_path(const struct packet *packet) {
     u64 path = 0;
     if (!packet->headers.tags)
@@ -84,7 +83,7 @@ struct flow_end {
 };
 
 DEVICE struct flow_end flow_end_of(const struct packet *packet, u32 address, u32 port) {
-    struct flow_end end = {0, frame_u32(packet->data, address), port};
+    struct flow_end end = {.low = frame_u32(packet->data, address), .port = port};
     if (packet->headers.ip_version == 6) {
         end.high = frame_u64(packet->data, address);
         end.low = frame_u64(packet->data, address + 8);

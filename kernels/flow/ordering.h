@@ -1,8 +1,6 @@
-// The packets of a batch are judged side by side, but those of one connection must take turns.
+// A batch's packets run in parallel, but those of one connection must run one at a time, in order.
 #pragma once
 
-#include "gpuwire/device/atomics.h"
-#include "kernels/abi/sizes.h"
 #include "kernels/flow/key.h"
 
 enum { NO_TASK = 0xffff, TASK_LISTS = 2 * BATCH_SIZE };
@@ -12,21 +10,21 @@ struct flow_task {
     u32 found_begin, found_end; // see content_presearch
     u16 next;                   // the connection's next packet in the batch
     u16 listed_before;          // see tasks_link
-    bool waits;                 // it has reached a stage that needs its turn
+    bool waits;                 // the packet has reached the ordered section
     bool has_key;
     u16 source; // see struct pool_user
-    u32 now_s;  // when the packet came
+    u32 now_s;  // when the packet arrived
 };
 
 ASSERT_SPREAD_OVER_BANKS(struct flow_task);
 
-// A guess at the code that a packet's turn will run, the longest first.
+// A guess at the code that a packet will run in the ordered section, the slowest first.
 enum code_path {
     CODE_PATH_HEAD_ENDS,
     CODE_PATH_HELLO,
     CODE_PATH_HEAD_STARTS,
     CODE_PATH_FIRST_LINE,
-    CODE_PATH_HOLD,
+    CODE_PATH_BUFFER,
     CODE_PATH_LIGHT,
     CODE_PATH_COUNT
 };
@@ -37,8 +35,8 @@ DEVICE u32 task_list(const struct flow_task *task) {
     return (u32)(task->key.id >> 1) % TASK_LISTS;
 }
 
-// Packets join a list by their hash, in any order, and then each finds its neighbours there. All
-// threads call it, with `i` for a packet or NO_TASK. Returns whether that packet goes first.
+// Chains each connection's packets in order, through a hash table in shared memory. All threads
+// call it, with a packet's index or NO_TASK. Returns whether that packet is its connection's first.
 DEVICE bool tasks_link(struct flow_task *tasks, u32 i) {
     __shared__ u32 lists[TASK_LISTS];
     FOR_EACH_THREAD (list, TASK_LISTS)
@@ -63,15 +61,14 @@ DEVICE bool tasks_link(struct flow_task *tasks, u32 i) {
     return first;
 }
 
-// A warp takes as long as all of its threads' different ways together. So packets of like effort
-// get neighbouring threads: light ones fill the last warps, and the others spread over the rest.
-// All threads call it, with `i` for a packet or NO_TASK. Returns the packet that this thread is to
-// take.
+// Sorts packets by code path, to reduce warp divergence: light packets fill the last warps, and the
+// others are spread over the rest. All threads call it, with a packet's index or NO_TASK. Returns
+// the packet that this thread is to process.
 DEVICE u32 tasks_sort_by_path(u32 i, u32 code_path) {
     enum { WARP = 32 };
     __shared__ u32 counts[CODE_PATH_COUNT];
-    __shared__ u16 dealt[WORKER_THREADS];
-    dealt[thread_index()] = NO_TASK;
+    __shared__ u16 sorted[WORKER_THREADS];
+    sorted[thread_index()] = NO_TASK;
     if (thread_index() < CODE_PATH_COUNT)
         counts[thread_index()] = 0;
     block_sync();
@@ -86,10 +83,10 @@ DEVICE u32 tasks_sort_by_path(u32 i, u32 code_path) {
     u32 warps = max_u32((WORKER_THREADS - counts[CODE_PATH_LIGHT]) / WARP, 1);
     u32 in_warp = min_u32(max_u32((heavy + warps - 1) / warps, 1), WARP);
     if (i != NO_TASK)
-        dealt[code_path == CODE_PATH_LIGHT ? WORKER_THREADS - 1 - rank
-                                           : rank / in_warp * WARP + rank % in_warp] = i;
+        sorted[code_path == CODE_PATH_LIGHT ? WORKER_THREADS - 1 - rank
+                                            : rank / in_warp * WARP + rank % in_warp] = i;
     block_sync();
-    return dealt[thread_index()];
+    return sorted[thread_index()];
 }
 
 #endif

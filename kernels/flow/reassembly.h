@@ -1,15 +1,15 @@
-// Copies of a stream's bytes that cannot be read yet: a head without its end, or what lies beyond a
-// gap. The packets themselves go on.
+// Reassembly buffers: copies of stream bytes that cannot be parsed yet, such as a head without its
+// end or the bytes beyond a gap. The packets themselves are not delayed.
 #pragma once
 
 #include "kernels/flow/buffers.h"
 #include "kernels/net/segment.h"
 
-// With an extent but no lease, it stands for bytes that are lost.
+// A bitmap after the bytes says which are present. An extent without a buffer means lost bytes.
 struct reasm_buffer {
     struct buffer_ref ref;
     u32 base;   // the sequence number of the buffer's first byte
-    u32 extent; // no byte lies beyond it, and the bits there are not yet cleared
+    u32 extent; // no byte lies beyond this offset, and the bitmap there is not yet cleared
 };
 
 // Where a segment is stored in parts, the greatest of their results counts.
@@ -23,8 +23,8 @@ DEVICE bool reasm_reaches(const struct reasm_buffer *reasm, u32 seq) {
     return reasm->extent && seq_before(seq, reasm_end(reasm));
 }
 
-// Returns false if there were bytes, and they have been taken away.
-DEVICE bool reasm_open(const struct pool_user *user, struct reasm_buffer *reasm) {
+// Locks the buffer. Returns false if it had bytes, and another flow has taken it.
+DEVICE bool reasm_lock(const struct pool_user *user, struct reasm_buffer *reasm) {
     if (buffer_lock(user, &reasm->ref) || !reasm->extent)
         return true;
     reasm->extent = 0;
@@ -41,14 +41,14 @@ DEVICE u64 *reasm_bits(const struct pool_user *user, const struct reasm_buffer *
     return (u64 *)(buffer_data(user, reasm->ref) + pool_buffer_bytes(reasm->ref.pool));
 }
 
-// What adding to them will touch first.
+// Prefetches the lines that reasm_add touches first.
 DEVICE void reasm_prefetch(const struct pool_user *user, const struct reasm_buffer *reasm) {
     dev_prefetch(buffer_slot(user, reasm->ref));
     dev_prefetch(reasm_bits(user, reasm));
     dev_prefetch(buffer_data(user, reasm->ref));
 }
 
-// The offset of the first byte in [at, end) that is present, or absent, or else `end`.
+// The offset of the first byte in [at, end) whose presence equals `present`, or else `end`.
 DEVICE u32 reasm_seek(const struct pool_user *user, const struct reasm_buffer *reasm, u32 at,
                       u32 end, bool present) {
     const u64 *bits = reasm_bits(user, reasm);
@@ -60,7 +60,7 @@ DEVICE u32 reasm_seek(const struct pool_user *user, const struct reasm_buffer *r
     return end;
 }
 
-// At most `most` of the bytes from `seq` up to the next gap. There are none unless it is open.
+// At most `most` of the bytes from `seq` up to the next gap. Empty unless the buffer is locked.
 DEVICE struct text reasm_run_within(const struct pool_user *user, const struct reasm_buffer *reasm,
                                     u32 seq, u32 most) {
     u32 at = seq - reasm->base;
@@ -75,7 +75,7 @@ DEVICE struct text reasm_run(const struct pool_user *user, const struct reasm_bu
     return reasm_run_within(user, reasm, seq, LARGE_BUFFER_BYTES);
 }
 
-// Where the run starts that holds `seq`. It must be open.
+// The start of the contiguous run that contains `seq`. The buffer must be locked.
 DEVICE u32 reasm_run_start(const struct pool_user *user, const struct reasm_buffer *reasm,
                            u32 seq) {
     u32 start = 0;
@@ -86,7 +86,7 @@ DEVICE u32 reasm_run_start(const struct pool_user *user, const struct reasm_buff
     return reasm->base + start;
 }
 
-// The segment must fit the buffer. A byte that is there already stays as it is.
+// The segment must fit the buffer. A byte that is already present is compared, and not replaced.
 DEVICE_CALL u32 reasm_put(const struct pool_user *user, struct reasm_buffer *reasm,
                           struct segment segment) {
     u8 *bytes = buffer_data(user, reasm->ref);
@@ -120,30 +120,30 @@ DEVICE_CALL u32 reasm_put(const struct pool_user *user, struct reasm_buffer *rea
     return result;
 }
 
-// Takes a new buffer for [base, end), with those of the old one's bytes that lie there.
+// Allocates a new buffer for [base, end), and moves the old buffer's bytes in that range to it.
 DEVICE_CALL bool reasm_move(const struct pool_user *user, struct reasm_buffer *reasm, u32 base,
                             u32 end, bool evicts) {
-    struct reasm_buffer moved = {{0, 0, 0}, base, 0};
+    struct reasm_buffer moved = {.base = base};
     if (!buffer_alloc(user, end - base, evicts, &moved.ref))
         return false;
     for (u32 at = seq_before(reasm->base, base) ? base - reasm->base : 0; at < reasm->extent;) {
         at = reasm_seek(user, reasm, at, reasm->extent, true);
-        struct segment run = {reasm_run(user, reasm, reasm->base + at), reasm->base + at};
-        reasm_put(user, &moved, run);
-        at += run.text.length;
+        struct text run = reasm_run(user, reasm, reasm->base + at);
+        reasm_put(user, &moved, (struct segment){.text = run, .seq = reasm->base + at});
+        at += run.length;
     }
     reasm_forget(user, reasm);
     *reasm = moved;
     return true;
 }
 
-// Adds a segment that lies at or after `keep_from`, and leaves the lease open. The bytes before
-// that may be forgotten. See buffer_alloc for `evicts`.
+// Adds a segment that lies at or after `keep_from`, and leaves the buffer locked. Bytes before
+// `keep_from` may be discarded. See buffer_alloc for `evicts`.
 //
-// Distances are unsigned here: numbers half the sequence space apart each come before the other.
+// Distances are unsigned here, since seq_before holds both ways for numbers 2 GiB apart.
 DEVICE u32 reasm_add(const struct pool_user *user, struct reasm_buffer *reasm, u32 keep_from,
                      struct segment segment, bool evicts) {
-    reasm_open(user, reasm);
+    reasm_lock(user, reasm);
     if (!reasm_reaches(reasm, keep_from)) {
         reasm->base = keep_from;
         reasm->extent = 0;

@@ -6,8 +6,8 @@
 #include "kernels/flow/tombstones.h"
 #include "kernels/util/bytes.h"
 
-// One for each place of the flow table. It is written as two vec16s, and a process can be killed
-// between them, so the first has a check of the second.
+// One for each slot of the flow table. It is written as two 16-byte stores, and the process can be
+// killed between them, so the first half has a check value of the second.
 struct __attribute__((aligned(16))) saved_flow {
     u64 id; // 0 for none
     u32 position;
@@ -15,10 +15,10 @@ struct __attribute__((aligned(16))) saved_flow {
 
     u32 detail, second_detail;
     u32 time_and_port;
-    u32 series; // of its records in the log
+    u32 series; // the flow's current series of log records
 };
 
-// Where the fields of `state` start. They hold the values of the flow's own.
+// The bit offsets of the fields of `state`. Their values are those of struct flow.
 enum {
     SAVED_MODE = 0,
     SAVED_KIND = 2,
@@ -36,15 +36,15 @@ enum {
     SAVED_EXEMPT = 1 << 15,
     SAVED_IN_BODY = 1 << 16,
     SAVED_PARTLY_SENT = 1 << 17,
-    SAVED_HOLDS_START = 1 << 18,
+    SAVED_START_BUFFERED = 1 << 18,
     SAVED_HAS_UNBUFFERED = 1 << 19,
     SAVED_LENGTH_FORK = 1 << 20,
     SAVED_BODY_FORK = 1 << 21,
     SAVED_HAS_RECORDS = 1 << 22,
-    SAVED_INCOMPLETE = 1 << 23, // the flow has state that a mark has no room for
+    SAVED_INCOMPLETE = 1 << 23, // the flow has state that an entry has no room for
 };
 
-// A mark's time counts these, by the engine's clock, above the eight bits of the port.
+// The unit of an entry's time, by the engine's clock. The time lies above the port's eight bits.
 enum { SAVED_TICK_S = 64 };
 
 DEVICE u32 saved_check(const struct saved_flow *entry) {
@@ -52,17 +52,17 @@ DEVICE u32 saved_check(const struct saved_flow *entry) {
     return (sum * 0xc2b2ae35U + entry->time_and_port) * 0x9e3779b1U >> SAVED_CHECK;
 }
 
-// One for each bucket, with both of its periods.
+// One for each bucket: the union of its current and previous Bloom filters.
 struct __attribute__((aligned(16))) saved_tombstones {
     u32 bits[TOMBSTONE_WORDS];
     u32 time; // in SAVED_TICK_S
     u32 unused;
 };
 
-// The log is a ring of vec16s. A record is one of these, and then bytes that a flow holds.
-// The ring overwrites the oldest first, so a series is whole as long as its first record is there.
+// The log is a ring of 16-byte units, and a record is this header followed by buffered bytes. The
+// oldest records are overwritten first, so a series is whole as long as its first record is there.
 struct __attribute__((aligned(16))) log_record {
-    u32 place;
+    u32 slot;
     u32 check; // keyed by the flow's ID, so that a payload cannot pose as a record
     u32 seq;
     u16 length;
@@ -71,13 +71,13 @@ struct __attribute__((aligned(16))) log_record {
 
 enum { RECORD_IS_FIRST = 1, SERIES_STEP = 2 };
 
-DEVICE u64 log_check_step(u64 check, struct vec16 vec16) {
-    check = (check ^ vec16.low) * 0x9e3779b97f4a7c15;
-    return (check ^ check >> 32 ^ vec16.high) * 0xbf58476d1ce4e5b9;
+DEVICE u64 log_check_step(u64 check, struct vec16 vector) {
+    check = (check ^ vector.low) * 0x9e3779b97f4a7c15;
+    return (check ^ check >> 32 ^ vector.high) * 0xbf58476d1ce4e5b9;
 }
 
-// After all of the record's bytes.
+// Finishes the check value, after log_check_step has seen all of the record's bytes.
 DEVICE u32 log_check_end(u64 check, const struct log_record *record) {
-    struct vec16 fields = {record->seq, (u64)record->series << 16 | record->length};
+    struct vec16 fields = {.low = record->seq, .high = (u64)record->series << 16 | record->length};
     return log_check_step(check, fields) >> 32;
 }

@@ -1,12 +1,11 @@
-// The flow table, which all workers share. A flow is locked, worked on as a copy in the worker's
-// own memory, and put back. Nothing sweeps the table: a flow that has timed out stays, and can
-// go on, until its place is needed.
+// The flow table, which all workers share. A worker locks a flow, works on a copy in its shared
+// memory, and writes the copy back. Nothing sweeps the table: a flow that has timed out stays, and
+// can resume, until its slot is needed.
 #pragma once
 
 #include "kernels/flow/flow.h"
 #include "kernels/flow/key.h"
 #include "kernels/flow/saved_format.h"
-#include "kernels/flow/tombstones.h"
 
 enum { BUCKET_FLOWS = 32, TAGS_IN_WORD = 4, RANK_BITS = 4 };
 
@@ -15,20 +14,20 @@ enum { MAX_FLOW_TIMEOUT_S = 24 * 3600 };
 struct __attribute__((aligned(128))) flow_bucket {
     u64 tags[BUCKET_FLOWS / TAGS_IN_WORD]; // 16 bits of each flow's ID
     u32 locks;                             // a bit for each flow
-    u32 adding_lock;                       // also for the next two
+    u32 adding_lock;                       // also protects `last_added` and `tombstones`
     u32 last_added;
     struct tombstones tombstones;
     // The second at which each flow times out, and below it the flow's rank.
     u32 expiries[BUCKET_FLOWS] __attribute__((aligned(128)));
 };
 
-// Copied as vec16s, so that a GPU makes the fewest trips to it.
+// A flow is copied in 16-byte units, so that a GPU needs the fewest loads and stores.
 union __attribute__((aligned(128))) flow_line {
     struct flow flow;
     struct vec16 vectors[sizeof(struct flow) / VEC16_BYTES];
 };
 
-// It stays locked for as long as the next packet is the same flow's.
+// A worker's copy of a flow, which stays locked while consecutive packets belong to that flow.
 struct flow_copy {
     struct flow flow;
     bool locked;
@@ -51,7 +50,7 @@ DEVICE u32 expiry_of(u32 until_s, u32 rank) {
     return until_s << RANK_BITS | rank;
 }
 
-// Negative once it has run out.
+// Negative once the flow has timed out.
 DEVICE int expiry_seconds_left(u32 expiry, u32 now_s) {
     return (int)(expiry - (now_s << RANK_BITS)) >> RANK_BITS;
 }
@@ -68,12 +67,12 @@ DEVICE u32 expiry_rank(u32 expiry, u32 now_s) {
 }
 
 DEVICE u32 *flow_expiry(const struct flow_table *table, const struct flow *flow) {
-    return &table->buckets[flow->place / BUCKET_FLOWS].expiries[flow->place % BUCKET_FLOWS];
+    return &table->buckets[flow->slot / BUCKET_FLOWS].expiries[flow->slot % BUCKET_FLOWS];
 }
 
 DEVICE struct flow_extension *flow_extension(const struct flow_table *table,
                                              const struct flow *flow) {
-    return &table->extensions[flow->place];
+    return &table->extensions[flow->slot];
 }
 
 DEVICE_CALL void flow_release_buffers(const struct flow_table *table, const struct pool_user *user,
@@ -90,7 +89,7 @@ DEVICE bool flow_has_buffers(const struct flow *flow) {
     return flow->reasm.ref.word || flow->has_backlog || flow->has_holes;
 }
 
-// A bit for each of the word's tags that is the flow's, and rarely for one more.
+// Compares four 16-bit tags at once. Returns a bit for each match, and rarely a false positive.
 DEVICE u32 tags_like(u64 tags, u64 id) {
     const u64 ones = 0x0001000100010001;
     u64 differing = tags ^ flow_tag(id) * ones;
@@ -100,81 +99,79 @@ DEVICE u32 tags_like(u64 tags, u64 id) {
 }
 
 DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, u64 id) {
-    u32 places = 0;
+    u32 slots = 0;
     UNROLLED
     for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i += 2) {
         struct vec16 tags = dev_load_vec16(&bucket->tags[i]);
-        places |= (tags_like(tags.low, id) | tags_like(tags.high, id) << TAGS_IN_WORD)
-                  << i * TAGS_IN_WORD;
+        slots |= (tags_like(tags.low, id) | tags_like(tags.high, id) << TAGS_IN_WORD)
+                 << i * TAGS_IN_WORD;
     }
-    return places;
+    return slots;
 }
 
-// Under the bucket's lock.
-DEVICE void bucket_set_tag(struct flow_bucket *bucket, u32 place, u64 id) {
-    u64 *tags = &bucket->tags[place / TAGS_IN_WORD];
-    u32 shift = place % TAGS_IN_WORD * 16;
+// The caller holds `adding_lock`.
+DEVICE void bucket_set_tag(struct flow_bucket *bucket, u32 slot, u64 id) {
+    u64 *tags = &bucket->tags[slot / TAGS_IN_WORD];
+    u32 shift = slot % TAGS_IN_WORD * 16;
     dev_store_u64(tags, (dev_load_u64(tags) & ~(0xffffULL << shift)) | flow_tag(id) << shift);
 }
 
 DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
     u32 count = 0;
-    for (u32 place = 0; place < BUCKET_FLOWS; place++)
-        count += expiry_is_live(dev_load(&bucket->expiries[place]), now_s);
+    for (u32 slot = 0; slot < BUCKET_FLOWS; slot++)
+        count += expiry_is_live(dev_load(&bucket->expiries[slot]), now_s);
     return count;
 }
 
-DEVICE bool flow_take(const struct flow_table *table, u32 place, struct flow *copy) {
-    dev_prefetch(&table->flows[place]);
-    if (!dev_try_lock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS))
+DEVICE bool flow_take(const struct flow_table *table, u32 slot, struct flow *copy) {
+    dev_prefetch(&table->flows[slot]);
+    if (!dev_try_lock(&table->buckets[slot / BUCKET_FLOWS].locks, slot % BUCKET_FLOWS))
         return false;
-    const union flow_line *line = &table->flows[place];
+    const union flow_line *line = &table->flows[slot];
     UNROLLED
     for (u32 i = 0; i < sizeof *line / VEC16_BYTES; i++)
         vec16_unpack((u8 *)copy + i * VEC16_BYTES, line->vectors[i]);
-    copy->place = place;
+    copy->slot = slot;
     return true;
 }
 
-DEVICE void flow_unlock(const struct flow_table *table, u32 place) {
-    dev_unlock(&table->buckets[place / BUCKET_FLOWS].locks, place % BUCKET_FLOWS);
+DEVICE void flow_unlock(const struct flow_table *table, u32 slot) {
+    dev_unlock(&table->buckets[slot / BUCKET_FLOWS].locks, slot % BUCKET_FLOWS);
 }
 
 DEVICE void flow_put_back(const struct flow_table *table, struct flow_copy *copy) {
     const struct flow *flow = &copy->flow;
     if (!copy->locked)
         return;
-    union flow_line *line = &table->flows[flow->place];
+    union flow_line *line = &table->flows[flow->slot];
     UNROLLED
     for (u32 i = 0; i < sizeof *line / VEC16_BYTES; i++)
         line->vectors[i] = vec16_pack((const u8 *)flow + i * VEC16_BYTES);
-    flow_unlock(table, flow->place);
+    flow_unlock(table, flow->slot);
     copy->locked = false;
 }
 
 // A flow that is found is locked and copied.
 DEVICE u32 flow_find(const struct flow_table *table, u64 id, u32 port, struct flow *found) {
     u32 index = flow_bucket_index(table, id);
-    struct flow_bucket *bucket = &table->buckets[index];
-    for (u32 places = bucket_candidates(bucket, id); places; places &= places - 1) {
-        u32 place = lowest_bit(places);
-        if (!flow_take(table, index * BUCKET_FLOWS + place, found))
+    for (u32 slots = bucket_candidates(&table->buckets[index], id); slots; slots &= slots - 1) {
+        if (!flow_take(table, index * BUCKET_FLOWS + lowest_bit(slots), found))
             return FLOW_BUSY;
         if (found->id == id && found->port == port)
             return FLOW_FOUND;
-        flow_unlock(table, found->place);
+        flow_unlock(table, found->slot);
     }
     return FLOW_ABSENT;
 }
 
-// Whether the flow is being judged, on whichever port. It takes no lock, and so is only a hint.
-DEVICE_CALL bool flow_is_judged(const struct flow_table *table, u64 id, u32 now_s) {
+// Whether the flow has sent a message, on any port. It takes no lock, and so is only a hint.
+DEVICE_CALL bool flow_is_inspected(const struct flow_table *table, u64 id, u32 now_s) {
     u32 index = flow_bucket_index(table, id);
     const struct flow_bucket *bucket = &table->buckets[index];
-    for (u32 places = bucket_candidates(bucket, id); places; places &= places - 1) {
-        u32 place = lowest_bit(places);
-        if (dev_load_u64(&table->flows[(u64)index * BUCKET_FLOWS + place].flow.id) == id &&
-            expiry_rank(dev_load(&bucket->expiries[place]), now_s) >= RANK_BLOCKED)
+    for (u32 slots = bucket_candidates(bucket, id); slots; slots &= slots - 1) {
+        u32 slot = lowest_bit(slots);
+        if (dev_load_u64(&table->flows[(u64)index * BUCKET_FLOWS + slot].flow.id) == id &&
+            expiry_rank(dev_load(&bucket->expiries[slot]), now_s) >= RANK_BLOCKED)
             return true;
     }
     return false;
@@ -190,10 +187,10 @@ DEVICE void flow_prefetch_bucket(const struct flow_table *table, u64 id) {
 
 DEVICE void flow_prefetch(const struct flow_table *table, u64 id) {
     u32 index = flow_bucket_index(table, id);
-    u32 places = bucket_candidates(&table->buckets[index], id);
-    if (!places)
+    u32 slots = bucket_candidates(&table->buckets[index], id);
+    if (!slots)
         return;
-    const union flow_line *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(places)];
+    const union flow_line *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(slots)];
     __builtin_prefetch(flow, 1);
     __builtin_prefetch((const u8 *)flow + sizeof *flow / 2, 1);
 }

@@ -1,4 +1,4 @@
-// A flow's life: opened, blocked, closed, opened again, and how long it keeps its place.
+// A flow's TCP state: opening, blocking, closing, reopening and timing out.
 #pragma once
 
 #include "kernels/flow/mirror.h"
@@ -20,20 +20,21 @@ struct flow_call {
     SHARED(const struct flow_task) task;
 };
 
-// Only in the packet's turn.
 DEVICE struct pool_user pool_user_of(const struct flow_table *table, const struct flow_task *task) {
-    struct pool_user user = {table->pools, (u32)(task->key.id >> 8), task->source, task->now_s};
-    return user;
+    return (struct pool_user){.pools = table->pools,
+                              .seed = (u32)(task->key.id >> 8),
+                              .source = task->source,
+                              .now_s = task->now_s};
 }
 
-// A guard ends before the stream's own bytes can come round to its sequence number.
+// A guard expires before the new stream's sequence numbers can wrap round to the guarded byte.
 DEVICE void flow_age_guard(struct flow *flow, const struct packet *packet, u32 now_s) {
     flow->guarded_bytes += packet->headers.end - packet->headers.payload;
     if ((int)(flow->guard_until_s - now_s) <= 0 || flow->guarded_bytes >= MOST_SKIP_BYTES)
         flow->guard = GUARD_NONE;
 }
 
-// Forgets all but the guard, and what it names as its cause.
+// Clears the flow, except for its guard and the cause that the guard reports.
 DEVICE void connection_forget(struct flow_call call) {
     const struct flow_table *table = call.table;
     struct flow *flow = call.flow;
@@ -44,18 +45,18 @@ DEVICE void connection_forget(struct flow_call call) {
     flow_release_buffers(table, &user, flow);
     flow_clear(flow);
     flow->block.cause = block.cause;
-    flow_set_guard(flow, guard, block.lacking, until_s);
+    flow_set_guard(flow, guard, block.missing_seq, until_s);
 }
 
 // The server may ignore a SYN and carry on with the old connection. So for a while, the byte that
-// it would need next for that is guarded.
+// the old connection needs next is guarded.
 DEVICE_CALL void connection_reopen(struct flow_call call, u32 origin) {
     struct flow *flow = call.flow;
     u32 until_s = call.task->now_s + GUARD_SECONDS;
     bool goes_on = !flow->closed && flow->opened;
     if (flow->block.action) {
         if (flow->block.partly_sent || origin != flow->stream.origin)
-            flow_set_guard(flow, GUARD_BLOCKED, flow->block.lacking, until_s);
+            flow_set_guard(flow, GUARD_BLOCKED, flow->block.missing_seq, until_s);
     } else if (flow->guard) {
         flow->guard_until_s = seq_min(flow->guard_until_s, until_s);
     } else if (flow_has_unread(flow) || (goes_on && stream_is_followed(&flow->stream))) {
@@ -66,12 +67,12 @@ DEVICE_CALL void connection_reopen(struct flow_call call, u32 origin) {
     connection_forget(call);
 }
 
-// After so long a silence the ports may belong to another connection, whose SYN went another way.
+// After a timeout the ports may belong to another connection, whose SYN took another path.
 DEVICE_CALL void connection_wake(struct flow_call call) {
     struct flow *flow = call.flow;
     u32 seq = packet_seq(call.packet);
-    if (flow->block.action && flow->block.stops_at_lacking) {
-        flow_set_guard(flow, GUARD_BLOCKED, flow->block.lacking,
+    if (flow->block.action && flow->block.stops_at_missing) {
+        flow_set_guard(flow, GUARD_BLOCKED, flow->block.missing_seq,
                        call.task->now_s + MAX_FLOW_TIMEOUT_S);
         connection_forget(call);
     } else if (!flow->block.action && !flow_is_in_mid_message(flow) &&
@@ -84,7 +85,7 @@ DEVICE_CALL void connection_wake(struct flow_call call) {
     if (flow->stream.mode == STREAM_OPAQUE &&
         seq - flow->stream.next + BACKLOG_BYTES > flow->stream.carried + 2 * BACKLOG_BYTES &&
         !stream_may_have_wrapped(&flow->stream))
-        stream_lose_place(&flow->stream, false);
+        stream_lose_position(&flow->stream, false);
 }
 
 DEVICE void connection_open(struct flow *flow, u32 origin) {
@@ -93,13 +94,13 @@ DEVICE void connection_open(struct flow *flow, u32 origin) {
     stream_follow_from(&flow->stream, origin);
 }
 
-// It has four bits, so it goes round in about four minutes.
+// The time of a SYN within a live connection. It has four bits, and wraps in about four minutes.
 DEVICE u32 proposal_clock(const struct packet *packet) {
     return packet_seconds(packet) / 16 % 16;
 }
 
-// A SYN with an ACK is a server's, whose side is not followed, and never restarts a client's. One
-// within a live connection may be a stray, and counts only once its sender goes on from it.
+// A SYN-ACK is a server's, whose side is not parsed, and never restarts a client's flow. A SYN in a
+// live connection may be a stray, so it is only a proposal until its sender continues from it.
 DEVICE void connection_take_syn(struct flow_call call) {
     struct flow *flow = call.flow;
     const struct packet *packet = call.packet;
@@ -123,8 +124,8 @@ DEVICE void connection_take_syn(struct flow_call call) {
     flow->has_tail_end = true;
 }
 
-// After two minutes no server awaits the rest of a handshake, and the old connection may come to
-// the same numbers.
+// Accepts a proposed SYN if the segment continues from it. A proposal lapses after two minutes: no
+// server waits longer for a handshake, and the old connection may reach the same numbers.
 DEVICE void connection_take_other(struct flow_call call) {
     struct flow *flow = call.flow;
     const struct packet *packet = call.packet;
@@ -144,7 +145,7 @@ DEVICE void connection_take_segment(struct flow_call call) {
     u32 now_s = call.task->now_s;
     if (flow->guard)
         flow_age_guard(flow, packet, now_s);
-    // The claim lies in the table, so the flow's own time says first whether it may have run out.
+    // Loading the expiry from the table is slow, so it is checked at most once a second.
     if ((u16)(now_s - flow->seen_s) &&
         !expiry_is_live(dev_load(flow_expiry(call.table, flow)), now_s))
         connection_wake(call);
@@ -160,7 +161,7 @@ DEVICE void connection_take_segment(struct flow_call call) {
     }
 }
 
-// For a pipeline that has no stream filter, though a later one may: the stream goes by unread.
+// The pipeline has no stream filter, so the stream passes unparsed. A reload may yet add one.
 DEVICE void connection_pass_unread(struct flow_call call) {
     struct stream *stream = &call.flow->stream;
     struct segment segment = packet_segment(call.packet);
@@ -171,13 +172,13 @@ DEVICE void connection_pass_unread(struct flow_call call) {
     reasm_forget(&user, &call.flow->reasm);
     if (call.flow->has_backlog)
         backlog_release(&user, &flow_extension(call.table, call.flow)->backlog);
-    stream_lose_place(stream, true);
-    stream->searched_long = stream->holds_start = stream->has_unbuffered = false;
+    stream_lose_position(stream, true);
+    stream->searched_long = stream->start_buffered = stream->has_unbuffered = false;
     call.flow->has_backlog = call.flow->logs = false;
 }
 
-// A blocked flow needs no buffers. Nor does one that has ended, but a FIN or a reset may be a
-// feint: so its bytes stay until another flow wants the room.
+// A blocked flow needs no buffers. Nor does a closed flow, but the server may ignore a FIN or a
+// reset, so that flow's bytes stay until another flow needs the buffer.
 DEVICE_CALL void connection_spare_buffers(struct flow_call call) {
     const struct flow_table *table = call.table;
     struct flow *flow = call.flow;
@@ -191,9 +192,9 @@ DEVICE_CALL void connection_spare_buffers(struct flow_call call) {
     if (reset || !seq_before(stream_awaited(&flow->stream), flow->fin))
         buffer_make_spare(&user, &flow->reasm.ref);
     if (reset && flow->has_backlog)
-        backlog_loosen(&user, &flow_extension(call.table, call.flow)->backlog);
+        backlog_make_spare(&user, &flow_extension(table, flow)->backlog);
     if (reset && flow->has_holes)
-        buffer_make_spare(&user, &flow_extension(call.table, call.flow)->holes.list);
+        buffer_make_spare(&user, &flow_extension(table, flow)->holes.list);
 }
 
 DEVICE u32 flow_rank_of(const struct flow *flow) {
@@ -205,13 +206,13 @@ DEVICE u32 flow_rank_of(const struct flow *flow) {
     if (flow_is_in_mid_message(flow))
         return RANK_UNFINISHED;
     if (stream->kind || stream->tunnel)
-        return RANK_JUDGED;
+        return RANK_INSPECTED;
     if (!flow->established)
         return RANK_HALF_OPEN;
     return stream->mode == STREAM_MESSAGES && !flow->tail_length ? RANK_SILENT : RANK_UNRECOGNISED;
 }
 
-// `seen_s` is the time of its latest packet.
+// `seen_s` is the time of the flow's latest packet.
 DEVICE u32 flow_expiry_of(const struct flow *flow, u32 timeout_s, u32 seen_s) {
     u32 rank = flow_rank_of(flow);
     if (rank == RANK_CLOSED || rank == RANK_HALF_OPEN)
@@ -222,7 +223,7 @@ DEVICE u32 flow_expiry_of(const struct flow *flow, u32 timeout_s, u32 seen_s) {
     return expiry_of(seen_s + timeout_s + 1, rank);
 }
 
-// `summary` is what mirror_summary said before the packet.
+// Ends a packet's work on its flow. `summary` is what mirror_summary returned before the packet.
 DEVICE void connection_leave(struct flow_call call, u64 summary, u32 timeout_s) {
     const struct flow_table *table = call.table;
     struct flow *flow = call.flow;

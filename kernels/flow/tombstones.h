@@ -1,8 +1,7 @@
 // A Bloom filter of the flows that a bucket has evicted while they were unsettled. Without it, the
 // rest of a blocked request would pass as a connection that is picked up in mid-stream.
 //
-// A false positive costs only a connection that is picked up, in a bucket that has lately been
-// full.
+// A false positive affects only a connection that is picked up, in a bucket that was recently full.
 #pragma once
 
 #include "gpuwire/device/atomics.h"

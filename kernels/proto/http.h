@@ -3,7 +3,6 @@
 
 #include "kernels/proto/http_chunks.h"
 #include "kernels/proto/http_head.h"
-#include "kernels/proto/http_target.h"
 #include "kernels/proto/protocol.h"
 #include "kernels/search/name_set.h"
 
@@ -14,12 +13,7 @@ DEVICE bool http_starts_with(u8 byte) {
     return true;
 }
 
-// `wanted` is 1 once the request line is whole.
-DEVICE bool http_may_be_whole(struct text text, u32 known, u32 wanted) {
-    return http_head_may_end(text, known, wanted);
-}
-
-// A server overlooks empty lines before a request (RFC 9112 section 2.2).
+// A server ignores empty lines before a request (RFC 9112 section 2.2).
 DEVICE u32 http_lead_bytes(struct text text) {
     u32 count = 0;
     ROLLED
@@ -37,14 +31,14 @@ DEVICE struct extent http_extent(const struct http_head *head, struct text text,
     extent.ambiguous = head->ambiguous;
     extent.unfinished =
         extent.length && !head->has_version && !http_lead_bytes(text_from(text, head->length));
-    extent.framing.body_length = head->body_length;
-    extent.framing.chunked = head->chunked;
-    extent.framing.body_optional = head->body_optional;
-    extent.framing.opens_tunnel = head->opens_tunnel;
+    extent.framing = (struct framing){.body_length = head->body_length,
+                                      .chunked = head->chunked,
+                                      .body_optional = head->body_optional,
+                                      .opens_tunnel = head->opens_tunnel};
     return extent;
 }
 
-// The path is still to be normalised.
+// The caller must still normalise the path.
 DEVICE struct fields http_fields(const struct http_head *head) {
     struct fields fields = {.method = head->method,
                             .host = head->host,

@@ -23,7 +23,7 @@ DEVICE u32 chunks_after_size_byte(struct body_state *chunks, u8 byte) {
     return ends_size && chunks->state == CHUNK_SIZE ? CHUNK_EXTENSION : BODY_BROKEN;
 }
 
-// Returns how many bytes of data follow this byte.
+// Parses one byte, and returns how many bytes of chunk data follow it.
 DEVICE u64 chunks_take(struct body_state *chunks, u8 byte) {
     u32 state = chunks->state;
     u64 data = 0;

@@ -1,8 +1,8 @@
-// Reads the head of an HTTP/1 request (RFC 9112) from contiguous bytes, as leniently as servers do:
-// what a server would take for a request must not slip by as something else.
+// Parses the head of an HTTP/1 request (RFC 9112) from contiguous bytes, as leniently as servers
+// do: whatever a server would accept as a request must not pass as some other payload.
 #pragma once
 
-#include "kernels/util/text.h"
+#include "kernels/proto/http_target.h"
 
 enum { HTTP_MAX_METHOD_BYTES = 32 };
 
@@ -10,16 +10,16 @@ struct http_head {
     struct text method;
     struct text target;     // absent if the bytes end within it
     struct text host;       // the Host header
-    struct text other_host; // the last one that differs from it
-    struct text fields;     // the whole header lines at hand
+    struct text other_host; // the last Host header that differs from the first
+    struct text fields;     // the complete header lines so far
     u32 length;             // with the empty line; 0 if the bytes end first
     u64 body_length;
     bool has_version;
     bool chunked;
-    bool opens_tunnel;  // or asks to: CONNECT, or an upgrade
-    bool body_optional; // a server may take the next request in the body's place
+    bool opens_tunnel;  // the request is a CONNECT, or asks for an upgrade
+    bool body_optional; // a server may parse the next request in place of the body
     bool ambiguous;     // servers would disagree on where it ends
-    bool host_unclear;  // or on its host
+    bool host_unclear;  // servers would disagree on its host
     bool has_odd_lines; // see http_line_is_odd
 };
 
@@ -39,21 +39,21 @@ DEVICE bool http_take_line(struct text *rest, struct text *line) {
     return true;
 }
 
-// The value is absent in a line without a colon, and still has its blanks.
+// Splits a header line. The value keeps its blanks, and is absent if the line has no colon.
 DEVICE void http_split_field(struct text line, struct text *name, struct text *value) {
     u32 colon = text_find(line, ':');
     *name = text_before(line, colon);
     *value = colon < line.length ? text_from(line, colon + 1) : text_of(NULL, 0);
 }
 
-// For a constant text. `word` is text_first_word(start).
+// `method` must be a compile-time constant, and `word` is text_first_word(start).
 DEVICE bool http_method_starts(struct text method, struct text start, u64 word) {
     u64 mask = start.length < sizeof word ? (1ULL << 8 * start.length) - 1 : ~0ULL;
     return (text_first_word(method) & mask) == word && start.length <= method.length &&
            (method.length <= sizeof word || text_starts_with(method, start));
 }
 
-// Whether a registered method starts with these bytes, which may end in the space after it.
+// Whether a registered method starts with these bytes, which may include the space after it.
 DEVICE_CALL bool http_starts_usual_method(struct text start) {
     u64 word = text_first_word(start);
 #define STARTS(method) http_method_starts(TEXT(method " "), start, word)
@@ -124,12 +124,8 @@ DEVICE_CALL void http_read_content_length(struct http_head *head, struct text va
 
 // RFC 9112 section 6.3: the last coding must be chunked, and nothing else may give the length.
 DEVICE void http_read_codings(struct http_head *head, struct text value) {
-    u32 start = value.length;
-    ROLLED
-    while (start && value.bytes[start - 1] != ',')
-        start--;
     head->ambiguous |= head->chunked;
-    head->chunked = text_is_keyword(text_trim(text_from(value, start)), TEXT("chunked"));
+    head->chunked = text_is_keyword(text_trim(text_after_last(value, ',')), TEXT("chunked"));
     head->ambiguous |= !head->chunked;
 }
 
@@ -149,7 +145,7 @@ DEVICE bool http_line_is_odd(struct text name, struct text value) {
                            (value.bytes && byte_is_blank(name.bytes[name.length - 1])));
 }
 
-// For a header whose value an odd line may change.
+// Records that an odd line may change the value of the header `name`.
 DEVICE_CALL void http_doubt_field(struct http_head *head, struct text name) {
     name = text_trim(name);
     head->has_odd_lines = true;
@@ -176,7 +172,7 @@ DEVICE bool http_read_fields(struct http_head *head, struct text *rest) {
         bool folded = byte_is_blank(line.bytes[0]);
         if (folded) {
             http_doubt_field(head, previous);
-            head->ambiguous |= !text_skip_blanks(line).length; // it may pass for the empty line
+            head->ambiguous |= !text_skip_blanks(line).length; // it may pass for an empty line
         } else {
             previous = name;
         }
@@ -218,7 +214,7 @@ DEVICE_CALL bool http_field_is_unclear(struct text rest, struct text wanted) {
     return false;
 }
 
-// Fills `head` as far as the bytes go, if they surely start a request.
+// Returns an enum likeness. For LIKE_SURELY, it fills `head` as far as the bytes go.
 DEVICE u32 http_read(struct text bytes, struct http_head *head) {
     struct text method = text_before(bytes, 0);
     ROLLED
@@ -254,13 +250,13 @@ DEVICE u32 http_read(struct text bytes, struct http_head *head) {
     } else if (!has_version || http_read_fields(head, &rest)) { // HTTP/0.9 has no header lines
         head->length = rest.bytes - bytes.bytes;
     }
-    // HTTP/1.0 has no chunks, and some servers then overlook the header.
+    // HTTP/1.0 has no chunks, and some servers then ignore the header.
     head->body_optional |= head->chunked && line.bytes[text_trim(line).length - 1] == '0';
     return LIKE_SURELY;
 }
 
-// Whether the bytes from `from` on hold the end of the first line, or else of an empty one.
-DEVICE bool http_head_may_end(struct text head, u32 from, bool first_line_whole) {
+// Whether the bytes from `from` on end the request line or, once that is whole, an empty line.
+DEVICE bool http_may_be_whole(struct text head, u32 from, bool first_line_whole) {
     ROLLED
     for (u32 at = from; (at += text_find(text_from(head, at), '\n')) < head.length; at++)
         if (!first_line_whole || at < 2 ||

@@ -8,19 +8,20 @@ struct http_target {
     struct text path;      // as sent, without the query
 };
 
-DEVICE struct text http_without_userinfo(struct text authority) {
-    u32 start = authority.length;
+// The bytes after the last separator, or all of them if there is none.
+DEVICE struct text text_after_last(struct text text, u8 separator) {
+    u32 start = text.length;
     ROLLED
-    while (start && authority.bytes[start - 1] != '@')
+    while (start && text.bytes[start - 1] != separator)
         start--;
-    return text_from(authority, start);
+    return text_from(text, start);
 }
 
 // RFC 9112 section 3.2: origin, absolute, authority or asterisk form.
 DEVICE struct http_target http_split_target(struct text method, struct text target) {
     target.length = text_find(target, '?');
     target.length = text_find(target, '#');
-    struct http_target split = {{NULL, 0}, target};
+    struct http_target split = {.path = target};
     if (target.length && target.bytes[0] == '/')
         return split;
 
@@ -28,16 +29,16 @@ DEVICE struct http_target http_split_target(struct text method, struct text targ
     if (text_starts_with(text_from(target, colon), TEXT("://"))) {
         struct text rest = text_from(target, colon + 3);
         u32 slash = text_find(rest, '/');
-        split.authority = http_without_userinfo(text_before(rest, slash));
+        split.authority = text_after_last(text_before(rest, slash), '@');
         split.path = slash < rest.length ? text_from(rest, slash) : TEXT("/");
     } else if (text_is_keyword(method, TEXT("connect"))) {
-        split.authority = http_without_userinfo(target);
+        split.authority = text_after_last(target, '@');
         split.path.length = 0;
     }
     return split;
 }
 
-// What a path has that a server would not take literally.
+// The features of a path that a server would not take literally.
 enum { PATH_ABNORMAL = 1, PATH_HAS_PARAMETERS = 2 };
 
 DEVICE u32 http_path_traits(struct text path) {

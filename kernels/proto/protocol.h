@@ -1,6 +1,5 @@
-// What a protocol's module provides, and the types in which it answers. It sees only bytes. For a
-// row X(CONSTANT, name, type) of protocols.h, where `struct type` holds one parsed message, those
-// are:
+// The interface of a protocol module, which sees only bytes. For a row X(CONSTANT, name, type) of
+// protocols.h, where `struct type` holds one parsed message, the module defines:
 //
 //   name_starts_with(byte)         whether a message that starts so can only be this protocol's
 //   name_read(text, &parsed)       parses a message as far as it goes, and returns an enum likeness
@@ -13,7 +12,7 @@
 //   name_note(&parsed, fields)     what to report, as an enum note_kind and its fields
 //   NAME_IS_LAST                   whether nothing readable follows one of its messages
 //
-// `parsed` holds something only if the bytes are LIKE_SURELY, which is what `certain` says.
+// `parsed` is valid only if name_read returned LIKE_SURELY, which is what `certain` says.
 #pragma once
 
 #include "kernels/abi/events.h"
@@ -22,26 +21,26 @@
 // How the stream goes on after a message.
 struct framing {
     u64 body_length;
-    bool chunked;       // the body has no length, and must be read
-    bool body_optional; // a server may take the next message in the body's place
-    bool opens_tunnel;  // or asks to, so anything may follow
+    bool chunked;       // the body has no length, and must be parsed to find its end
+    bool body_optional; // a server may parse the next message in place of the body
+    bool opens_tunnel;  // the message asks for a tunnel, so anything may follow
 };
 
 struct extent {
     u32 length;      // 0 unless the message is whole
     u32 wanted;      // for name_may_be_whole
     bool ambiguous;  // servers would disagree on where it ends
-    bool unfinished; // it has a length, but only some servers take it for whole
+    bool unfinished; // it has a length, but only some servers treat it as complete
     struct framing framing;
 };
 
 // The parts of a message that rules match, whatever its protocol. Each may be absent.
 struct fields {
     struct text method, host, path;
-    struct text other_host; // a second one that differs, as it was sent
-    struct text bare_path;  // without its `;parameters`, if it has any
+    struct text other_host; // a second host that differs from the first, as it was sent
+    struct text bare_path;  // the path without its `;parameters`, if it has any
     struct text headers;    // lines of `name: value`
     bool complete;          // no absent field is still to come
-    bool host_unclear;      // servers would disagree on it
-    bool has_odd_lines;     // so they may disagree on some headers
+    bool host_unclear;      // servers would disagree on the host
+    bool has_odd_lines;     // servers may disagree on some headers; see http_line_is_odd
 };

@@ -1,11 +1,11 @@
-// The protocols that a client's stream may carry, and the calls that pick one's module.
+// The protocols that a client's stream may carry, and the dispatch to their modules.
 #pragma once
 
 #include "kernels/proto/http.h"
 #include "kernels/proto/tls.h"
 
-// X(constant, module, type of a parsed message). A later row has the first say on a message's first
-// byte. The saved state stores a row's number, so new ones go at the end.
+// X(constant, module, type of a parsed message). If several rows accept a message's first byte, the
+// last wins. The saved state stores a row's number, so new rows go at the end.
 #define PROTOCOLS(X) X(HTTP, http, http_head) X(TLS, tls, tls_hello)
 
 #define X(constant, ...) MESSAGE_##constant,
@@ -91,7 +91,7 @@ DEVICE enum note_kind message_note(const struct message *message, struct text *f
     return NOTE_NONE;
 }
 
-// Equal for two messages that the same bytes would follow.
+// A digest of how the stream continues after the message, to compare with a retransmission's.
 DEVICE u32 message_framing(const struct message *message) {
     const struct framing *framing = &message->extent.framing;
     if (message_is_last(message->kind))

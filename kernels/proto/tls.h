@@ -18,10 +18,10 @@ DEVICE bool tls_may_be_whole(struct text text, u32 known, u32 wanted) {
 
 DEVICE struct extent tls_extent(const struct tls_hello *hello, struct text text, bool certain) {
     (void)text;
-    struct extent extent = {.length = certain ? hello->length : 0,
-                            .wanted = certain ? hello->wanted : 0,
-                            .ambiguous = certain && hello->ambiguous};
-    return extent;
+    if (!certain)
+        return (struct extent){0};
+    return (struct extent){
+        .length = hello->length, .wanted = hello->wanted, .ambiguous = hello->ambiguous};
 }
 
 DEVICE struct fields tls_fields(const struct tls_hello *hello) {

@@ -7,8 +7,8 @@
 enum { TLS_ALERT = 21, TLS_HANDSHAKE = 22, TLS_RECORD_HEADER_BYTES = 5, TLS_MAX_NAME_BYTES = 255 };
 
 struct tls_hello {
-    u32 length; // of its records; 0 if the bytes end first
-    u32 wanted; // at least this many bytes hold it
+    u32 length; // the length of its records; 0 if the bytes end first
+    u32 wanted; // the whole ClientHello takes at least this many bytes
     u32 name_length;
     bool has_name;
     bool ambiguous; // its lengths disagree, or it has two names
@@ -20,12 +20,12 @@ struct tls_cursor {
     struct text bytes;
     u32 at;
     u32 record_left;
-    u32 taken;  // of the handshake
-    u32 number; // that tls_cross_records has read
+    u32 taken;  // handshake bytes read so far
+    u32 number; // the integer that tls_cross_records has read
     bool ran_out, broken;
 };
 
-// Some servers overlook warning alerts, even before the ClientHello.
+// Some servers ignore warning alerts, even before the ClientHello.
 DEVICE void tls_enter_record(struct tls_cursor *cursor) {
     const u8 *header = cursor->bytes.bytes + cursor->at;
     u32 left = cursor->bytes.length - cursor->at;
@@ -61,7 +61,7 @@ DEVICE void tls_advance(struct tls_cursor *cursor, u32 count) {
     cursor->taken += count;
 }
 
-// By value, so that the caller's cursor can stay in registers.
+// Skips or reads `count` bytes across records. By value, so that the cursor can stay in registers.
 DEVICE_CALL struct tls_cursor tls_cross_records(struct tls_cursor cursor, u32 count, bool reads) {
     cursor.number = 0;
     while (count && tls_cursor_sound(&cursor)) {
@@ -85,7 +85,7 @@ DEVICE void tls_skip(struct tls_cursor *cursor, u32 count) {
         *cursor = tls_cross_records(*cursor, count, false);
 }
 
-// Returns 0 once the cursor is not sound.
+// Reads a big-endian integer. Returns 0 once the cursor has run out or met malformed bytes.
 DEVICE u32 tls_number(struct tls_cursor *cursor, u32 bytes) {
     if (bytes > tls_bytes_in_reach(cursor)) {
         *cursor = tls_cross_records(*cursor, bytes, true);
@@ -98,7 +98,7 @@ DEVICE u32 tls_number(struct tls_cursor *cursor, u32 bytes) {
     return value;
 }
 
-// Reads the length of a vector, and returns where that ends. It must end by `limit`.
+// Reads the length of a vector, and returns where the vector ends, which must be within `limit`.
 DEVICE u32 tls_open_vector(struct tls_cursor *cursor, u32 length_bytes, u32 limit) {
     cursor->broken |= cursor->taken + length_bytes > limit;
     u32 length = tls_number(cursor, length_bytes);
@@ -131,7 +131,7 @@ DEVICE void tls_read_names(struct tls_cursor *cursor, u32 limit, struct tls_hell
     }
 }
 
-// From after the version up to `end`.
+// Parses the ClientHello from after its version up to `end`.
 DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *hello) {
     enum { RANDOM_BYTES = 32, SERVER_NAME = 0 };
     cursor->broken |= cursor->taken + RANDOM_BYTES > end;
@@ -153,11 +153,11 @@ DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *
     tls_skip(cursor, end - cursor->taken);
 }
 
-// Fills `hello` as far as the bytes go, if they surely start one. A broken one counts as whole
-// once there are as many bytes as it announced.
+// Returns an enum likeness. For LIKE_SURELY, it fills `hello` as far as the bytes go. A malformed
+// ClientHello counts as whole once there are as many bytes as it announced.
 DEVICE_CALL u32 tls_read(struct text bytes, struct tls_hello *hello) {
     enum { CLIENT_HELLO = 1 };
-    struct tls_cursor cursor = {bytes, 0, 0, 0, 0, false, false};
+    struct tls_cursor cursor = {.bytes = bytes};
     bool other_type = tls_number(&cursor, 1) != CLIENT_HELLO && tls_cursor_sound(&cursor);
     u32 end = tls_number(&cursor, 3);
     bool old_version = tls_number(&cursor, 2) >> 8 < 3 && tls_cursor_sound(&cursor);

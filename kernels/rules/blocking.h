@@ -3,7 +3,7 @@
 
 #include "kernels/rules/undecided.h"
 
-// Names the stage and the rule that blocked it, if the pipeline has them.
+// Drops a packet of a blocked connection. It names the stage and rule, if the pipeline has them.
 DEVICE_CALL void connection_drop(const struct program *program, struct packet *packet, u32 cause) {
     const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
     const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
@@ -19,8 +19,8 @@ DEVICE_CALL void connection_drop(const struct program *program, struct packet *p
     }
 }
 
-// Comes before the stages. Returns whether they are to run. A fragment may be only a part of what
-// the server takes for the TCP header, so it changes nothing.
+// Runs before the stages, and returns whether they are to run. A fragment may carry only part of
+// the TCP header that the server will see, so it does not change the flow's state.
 DEVICE bool connection_admit(const struct stage_call *call) {
     struct flow *flow = call->flow;
     struct packet *packet = call->packet;
@@ -29,7 +29,7 @@ DEVICE bool connection_admit(const struct stage_call *call) {
         connection_take_segment(flow_call_of(call));
     if (!flow->block.action)
         return true;
-    // If the server doubted our reset, the client's own ends the connection there.
+    // The client's own reset passes, to end the connection at a server that ignored ours.
     bool resets = flow->block.action == ACTION_RESET && whole;
     if (!(resets && packet->headers.tcp_flags & TCP_RST)) {
         connection_drop(call->context->program, packet, flow->block.cause);
@@ -40,17 +40,17 @@ DEVICE bool connection_admit(const struct stage_call *call) {
 
 // Where the stream stood before the stages ran.
 struct stream_position {
-    u32 lacking;
+    u32 missing_seq;
     bool in_mid_message;
 };
 
 DEVICE struct stream_position stream_position_of(const struct flow *flow) {
-    struct stream_position before = {stream_awaited(&flow->stream), flow_is_in_mid_message(flow)};
-    return before;
+    return (struct stream_position){.missing_seq = stream_awaited(&flow->stream),
+                                    .in_mid_message = flow_is_in_mid_message(flow)};
 }
 
-// A sender that tries the byte will try again, so the guard starts anew.
-DEVICE_CALL void connection_meet_guard(struct stage_call call) {
+// The segment contains the guarded byte. Its sender will retransmit it, so the guard is extended.
+DEVICE_CALL void connection_apply_guard(struct stage_call call) {
     struct flow *flow = call.flow;
     flow->guard_until_s = seq_max(flow->guard_until_s, call.task->now_s + 2 * GUARD_SECONDS);
     flow->guarded_bytes = 0;
@@ -61,21 +61,21 @@ DEVICE_CALL void connection_meet_guard(struct stage_call call) {
                           flow->guard == GUARD_GAP ? CAUSE_GAP : CAUSE_AMBIGUOUS, false);
 }
 
-// Comes after the stages.
+// Runs after the stages. It records where a new block lies in the stream, or applies the guard.
 DEVICE void connection_review(const struct stage_call *call, struct stream_position before) {
     struct flow *flow = call->flow;
     struct packet *packet = call->packet;
     struct segment segment = packet_segment(packet);
     if (flow->block.action) {
-        bool covers = segment_covers(segment, before.lacking);
-        u32 lacking = covers ? before.lacking : segment.seq;
-        packet->reset_offset = min_u32(lacking - segment.seq, 0xffff);
-        flow->block.lacking = lacking;
+        bool covers = segment_covers(segment, before.missing_seq);
+        u32 missing_seq = covers ? before.missing_seq : segment.seq;
+        packet->reset_offset = min_u32(missing_seq - segment.seq, 0xffff);
+        flow->block.missing_seq = missing_seq;
         flow->block.partly_sent = before.in_mid_message;
-        flow->block.stops_at_lacking = covers && flow->opened && !flow->guard;
+        flow->block.stops_at_missing = covers && flow->opened && !flow->guard;
         flow->guard = GUARD_NONE;
     } else if (flow->guard && !packet->outcome.verdict &&
-               segment_covers(segment, flow->block.lacking)) {
-        connection_meet_guard(*call);
+               segment_covers(segment, flow->block.missing_seq)) {
+        connection_apply_guard(*call);
     }
 }

@@ -9,7 +9,7 @@ struct header_condition {
     struct table patterns;
 };
 
-// A table with offset 0 sets no condition; any other with no items matches nothing.
+// A table with offset 0 sets no condition. Any other empty table matches nothing.
 struct conditions {
     struct table methods, hosts, paths, headers;
     struct table bare_paths; // the patterns for a path whose parameters have been cut
@@ -31,12 +31,11 @@ DEVICE u32 header_fit(const struct program *program, const struct header_conditi
             patterns_match(program, condition->patterns,
                            text_trim(text_from(line, name.length + 1)), nocase))
             return FIT_YES;
-
     return fit_of_missing(fields);
 }
 
-// Which way the server reads a path with parameters is unknown. So a rule that passes must fit both
-// ways, and any other either.
+// A server may or may not cut a path's parameters. So a rule that passes must match both forms of
+// the path, and any other rule either form.
 DEVICE bool path_fits(const struct program *program, const struct rule *rule,
                       const struct conditions *conditions, const struct fields *fields) {
     bool fits = patterns_match(program, conditions->paths, fields->path, conditions->nocase);
@@ -45,7 +44,7 @@ DEVICE bool path_fits(const struct program *program, const struct rule *rule,
     return patterns_match(program, conditions->bare_paths, fields->bare_path, conditions->nocase);
 }
 
-// The rule's `match` keys are the caller's to test.
+// The caller tests the rule's `match` keys.
 DEVICE u32 rule_fit(const struct program *program, const struct rule *rule,
                     const struct fields *fields) {
     struct conditions conditions = *PROGRAM_AT(program, struct conditions, rule->conditions);
@@ -66,7 +65,7 @@ DEVICE u32 rule_fit(const struct program *program, const struct rule *rule,
     return fit;
 }
 
-// FIT_MAYBE if the rule hangs on a field that servers would read differently.
+// Like rule_fit, but FIT_MAYBE if the result depends on a field that servers would disagree on.
 DEVICE u32 rule_fit_in_doubt(const struct program *program, const struct rule *rule,
                              const struct fields *fields) {
     const struct conditions *conditions = PROGRAM_AT(program, struct conditions, rule->conditions);

@@ -1,23 +1,23 @@
-// What the filters share: rules, and how a list of them comes to a decision.
+// What the filters share: evaluating a list of rules to a decision.
 #pragma once
 
 #include "kernels/net/match.h"
 #include "kernels/rules/stage.h"
 
-// Whether a rule fits. A head may be cut short, so "maybe" is an answer. The lesser of two answers
-// is their conjunction.
+// Whether a rule matches. A head may be incomplete, so "maybe" is an answer. The minimum of two
+// answers is their conjunction.
 enum fit { FIT_NO, FIT_MAYBE, FIT_YES };
 
 struct rule_scan {
     u32 action;
-    u32 rule;     // that decided, from 1
-    u32 possible; // a bit for the action of each rule that may have fitted before that
-    bool again;   // it has been judged and counted before
-    bool early;   // it will be judged again, so a dry run says nothing yet
+    u32 rule;     // the rule that decided, counted from 1
+    u32 possible; // a bit for the action of each earlier rule that may match
+    bool again;   // the message has been matched and counted before
+    bool early;   // the message will be matched again, so a dry run records nothing yet
 };
 
-DEVICE u32 fit_if(bool holds) {
-    return holds ? FIT_YES : FIT_NO;
+DEVICE u32 fit_if(bool matches) {
+    return matches ? FIT_YES : FIT_NO;
 }
 
 DEVICE const struct filter *filter_of(const struct stage_call *call) {
@@ -34,20 +34,24 @@ DEVICE_CALL bool rule_matches_packet(const struct stage_call *call, const struct
 }
 
 DEVICE struct rule_scan rule_scan_start(const struct stage_call *call, bool again) {
-    struct rule_scan scan = {filter_of(call)->default_action, 0, 0, again, false};
-    return scan;
+    return (struct rule_scan){.action = filter_of(call)->default_action, .again = again};
 }
 
 DEVICE_CALL void rule_note_hit(const struct stage_context *context, struct packet *packet,
                                const struct rule *rule, u32 number, u32 stage, bool enforced) {
     u8 audited = context->taps->config.audit_actions >> rule->action & 1;
-    struct rule_hit hit = {rule->id, (u16)number, (u8)stage, (u8)rule->action, enforced, audited};
-    struct text fields[NOTE_FIELDS] = {{(const u8 *)&hit, sizeof hit}, {NULL, 0}, {NULL, 0}};
+    struct rule_hit hit = {.id = rule->id,
+                           .rule = (u16)number,
+                           .stage = (u8)stage,
+                           .action = (u8)rule->action,
+                           .enforced = enforced,
+                           .audited = audited};
+    struct text fields[NOTE_FIELDS] = {text_of((const u8 *)&hit, sizeof hit)};
     if (!note_add(context->taps, packet, NOTE_RULE_HIT, fields) && audited)
         block_atomic_add(&context->taps->rings[TAP_AUDIT].lost, 1);
 }
 
-// Takes the rules in order, until `judgement->rule` is set.
+// Records the result of one rule. Call it for each rule in order, until `scan->rule` is set.
 DEVICE void rule_scan_take(struct rule_scan *scan, const struct stage_call *call, u32 index,
                            u32 fit) {
     if (fit == FIT_NO)
@@ -72,7 +76,7 @@ DEVICE void rule_scan_take(struct rule_scan *scan, const struct stage_call *call
     }
 }
 
-// Drops the packet, and the rest of its connection if that is known.
+// Drops the packet, and blocks its connection if the packet has a flow.
 DEVICE_CALL void filter_block(const struct stage_call *call, u32 action, enum reason reason,
                               u32 rule) {
     struct packet *packet = call->packet;
@@ -87,7 +91,7 @@ DEVICE_CALL void filter_block(const struct stage_call *call, u32 action, enum re
     }
 }
 
-// Returns false if it hangs on bytes that are missing.
+// Applies the decision. Returns false, and does nothing, if missing bytes could change it.
 DEVICE bool rule_scan_apply(struct rule_scan scan, const struct stage_call *call) {
     u32 dropping = 1U << ACTION_DROP | 1U << ACTION_RESET;
     bool drops = action_drops(scan.action);

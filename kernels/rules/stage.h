@@ -13,7 +13,6 @@
 struct stage_context {
     GLOBAL(const struct program) program;
     GLOBAL(u64) counters;
-
     u8 *scratch;
     SHARED(const struct engine_state) engine_state;
     SHARED(struct taps) taps;
@@ -22,10 +21,10 @@ struct stage_context {
 struct stage_call {
     SHARED(const struct stage_context) context;
     GLOBAL(const struct stage) stage;
-    u32 number; // of the stage in its pipeline, from 1
+    u32 number; // the stage's position in its pipeline, from 1
     SHARED(struct packet) packet;
     struct tile tile;
-    // These only in the packet's turn; see process.h. Not every packet has a flow.
+    // These are set only in the ordered section; see worker/process.h. Not every packet has a flow.
     SHARED(struct flow) flow;
     SHARED(const struct flow_task) task;
 };
@@ -36,7 +35,7 @@ DEVICE void stage_count(const struct stage_call *call, u32 counter) {
     counter_add(&call->context->counters[counter], 1);
 }
 
-// As many bytes as the packet has, for this packet alone, until the stage returns.
+// Scratch memory as long as the packet, private to this packet, and valid until the stage returns.
 DEVICE u8 *stage_scratch(const struct stage_call *call) {
     return call->context->scratch + call->packet->scratch;
 }
@@ -46,22 +45,22 @@ DEVICE const struct pipeline *pipeline_of(const struct stage_call *call) {
 }
 
 DEVICE struct flow_call flow_call_of(const struct stage_call *call) {
-    struct flow_call on_flow = {.table = &call->context->engine_state->flows,
-                                .flow = call->flow,
-                                .packet = call->packet,
-                                .task = call->task};
-    return on_flow;
+    return (struct flow_call){.table = &call->context->engine_state->flows,
+                              .flow = call->flow,
+                              .packet = call->packet,
+                              .task = call->task};
 }
 
 DEVICE struct flow_extension *stage_flow_extension(const struct stage_call *call) {
     return flow_extension(&call->context->engine_state->flows, call->flow);
 }
 
-// Ends the packet's way through the pipeline, or in a dry run records that it would have.
-// `rule` counts from 1, and 0 is none.
+// Gives the packet its verdict, or in a dry run records the verdict that it would have had. `rule`
+// counts from 1, and 0 is none.
 DEVICE void stage_decide_by_rule(const struct stage_call *call, enum verdict verdict,
                                  enum reason reason, u32 rule, bool rule_enforced) {
-    struct outcome outcome = {(u8)verdict, (u8)reason, (u8)call->number, (u16)rule};
+    struct outcome outcome = {
+        .verdict = (u8)verdict, .reason = (u8)reason, .stage = (u8)call->number, .rule = (u16)rule};
     if (call->stage->enforce && rule_enforced) {
         call->packet->outcome = outcome;
     } else if (!call->packet->would.verdict) {

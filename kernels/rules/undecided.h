@@ -1,16 +1,16 @@
-// What a filter does with a packet that it cannot judge.
+// What a filter does with a packet that it cannot inspect.
 #pragma once
 
 #include "kernels/rules/filter.h"
 
-enum stake { STAKE_NONE, STAKE_DRY_RUN, STAKE_ENFORCED };
+enum drop_risk { RISK_NONE, RISK_DRY_RUN, RISK_ENFORCED };
 
-// Whether any payload at all could make the filter drop this connection. If none could, it loses
-// nothing by not reading it.
-DEVICE u32 filter_stake(const struct stage_call *call, bool asked_to_drop) {
+// Whether any payload at all could make the filter drop this connection. If none could, the filter
+// loses nothing by passing the connection uninspected.
+DEVICE u32 filter_drop_risk(const struct stage_call *call, bool asked_to_drop) {
     const struct filter *filter = filter_of(call);
     bool has_ports = call->packet->headers.flags & HAS_PORTS;
-    u32 stake = STAKE_NONE;
+    u32 risk = RISK_NONE;
     for (u32 i = 0; i < filter->rules.count; i++) {
         const struct rule *rule = filter_rule(call, i);
         bool drops = action_drops(rule->action);
@@ -18,20 +18,20 @@ DEVICE u32 filter_stake(const struct stage_call *call, bool asked_to_drop) {
         if (!(drops || exempts) || !((drops && !has_ports) || rule_matches_packet(call, rule)))
             continue;
         if (exempts)
-            return stake;
+            return risk;
         if (rule->enforce)
-            return STAKE_ENFORCED;
-        stake = STAKE_DRY_RUN;
+            return RISK_ENFORCED;
+        risk = RISK_DRY_RUN;
     }
     bool drops =
         action_drops(filter->default_action) || action_drops(filter->on_other) || asked_to_drop;
-    return drops ? (u32)STAKE_ENFORCED : stake;
+    return drops ? (u32)RISK_ENFORCED : risk;
 }
 
-// `lasting` where the connection cannot be judged from here on; or else a retransmission may fare
-// better.
+// `permanent` means that the rest of the connection cannot be inspected either. Otherwise only the
+// packet is dropped, since its retransmission may fare better.
 DEVICE_CALL void filter_undecided(const struct stage_call *call, enum undecided_cause cause,
-                                  bool lasting) {
+                                  bool permanent) {
     const struct filter *filter = filter_of(call);
     enum reason reason = reason_of_cause(cause);
     stage_count(call, filter->undecided_counter);
@@ -39,14 +39,14 @@ DEVICE_CALL void filter_undecided(const struct stage_call *call, enum undecided_
     bool full = reason == REASON_TABLE_FULL;
     if (!action_drops(full ? filter->on_full : filter->on_undecided))
         return;
-    u32 stake = filter_stake(call, full ? filter->sets_on_full : filter->sets_on_undecided);
-    if (stake == STAKE_ENFORCED && lasting)
+    u32 risk = filter_drop_risk(call, full ? filter->sets_on_full : filter->sets_on_undecided);
+    if (risk == RISK_ENFORCED && permanent)
         filter_block(call, ACTION_DROP, reason, 0);
-    else if (stake != STAKE_NONE)
-        stage_decide_by_rule(call, VERDICT_DROP, reason, 0, stake == STAKE_ENFORCED);
+    else if (risk != RISK_NONE)
+        stage_decide_by_rule(call, VERDICT_DROP, reason, 0, risk == RISK_ENFORCED);
 }
 
-// Turns the call to the next of the pipeline's stages in `*bits`, unless the packet is decided.
+// Advances the call to the next of the pipeline's stages in `*bits`, unless the packet is decided.
 DEVICE bool filters_next(struct stage_call *call, u32 *bits) {
     if (!*bits || call->packet->outcome.verdict)
         return false;
@@ -59,9 +59,9 @@ DEVICE bool filters_next(struct stage_call *call, u32 *bits) {
 }
 
 DEVICE_CALL void filters_undecided(struct stage_call *call, u32 bits, enum undecided_cause cause,
-                                   bool lasting) {
+                                   bool permanent) {
     while (filters_next(call, &bits))
-        filter_undecided(call, cause, lasting);
+        filter_undecided(call, cause, permanent);
 }
 
 // Why a buffer that the flow needs is gone.
@@ -71,8 +71,8 @@ DEVICE enum undecided_cause cause_of_lost_buffer(const struct stage_call *call) 
                                                                 : CAUSE_BUFFER_EVICTED;
 }
 
-// The first fragment decides on a TCP segment, which no receiver puts together without it. The
-// others have no ports, and matter only if they could overwrite its header.
+// No receiver reassembles a TCP segment without its first fragment, so that one decides. Later
+// fragments have no ports, and matter only if they could overwrite the TCP header.
 DEVICE bool packet_is_tcp_fragment(const struct packet *packet) {
     return packet->headers.protocol == PROTOCOL_TCP &&
            packet->headers.flags & (IS_FIRST_FRAGMENT | STARTS_AT_BYTE_8);

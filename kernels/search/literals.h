@@ -1,52 +1,49 @@
 // Finds any of very many literals in a run of bytes.
 //
-// Literals are filed under windows of their bytes. A probe costs a hash of the window that ends
+// Literals are indexed by windows of their bytes. A probe costs a hash of the window that ends
 // there and one word of a Bloom filter; only if all its bits are set are literals compared. A
-// literal of 8 bytes or more is filed under four windows in a row, so only every fourth position is
-// probed. A shorter one has a single window of 4, 2 or 1 bytes, and costs a probe at each.
+// literal of 8 bytes or more is indexed by four windows in a row, so only every fourth position is
+// probed. A shorter one has a single window of 4, 2 or 1 bytes, and costs a probe at each position.
 #pragma once
 
 #include "kernels/abi/program.h"
 #include "kernels/search/sieve.h"
-#include "kernels/util/text.h"
-#include "kernels/util/window_hash.h"
 
 enum { LITERAL_STRIDE = 4, NO_RULE = 0xffff };
 
-// One for each window that it is filed under.
+// A literal has one of these for each window that indexes it.
 struct literal {
-    u32 key; // of the window
+    u32 key; // the window's hash
     u32 bytes;
     u16 length;
-    u16 window_end; // within it
+    u16 window_end; // the offset of the window's end within the literal
     u16 rule;
     u16 nocase;
 };
 
 struct literal_set {
-    u32 narrow_widths; // the sum of those in use, of 1, 2 and 4
+    u32 narrow_widths; // the bitwise OR of the narrow widths in use: 1, 2 and 4
     u32 longest;
     struct table filter;  // of u64
-    struct table buckets; // of u32, and one more: each one's first literal
+    struct table buckets; // of u32: the index of each bucket's first literal, and then the end
     u32 literals;
 };
 
-// What a stream had sent before, and the bytes that follow it directly.
+// A stream's earlier bytes, and the bytes that follow them directly. They meet at the seam.
 struct haystack {
     struct text before, after;
-    u32 searched; // so many bytes at the end came earlier, and no literal may start in them
+    u32 searched; // this many bytes at the end were searched before, so no literal may start there
 };
 
 // Counts only literals that end in `after`, of the rules from `from_rule` on.
 struct literal_search {
     u32 from_rule;
-    u32 rule;       // the first that has one, or NO_RULE
-    u32 begin, end; // scanning these positions finds them all again
+    u32 rule;       // the first rule with a literal that was found, or NO_RULE
+    u32 begin, end; // the range of positions that contains every hit
 };
 
 DEVICE struct literal_search literal_search_from(u32 rule) {
-    struct literal_search search = {rule, NO_RULE, ~0U, 0};
-    return search;
+    return (struct literal_search){.from_rule = rule, .rule = NO_RULE, .begin = ~0U};
 }
 
 DEVICE u8 haystack_byte(struct haystack haystack, u32 at) {
@@ -72,7 +69,7 @@ DEVICE bool literal_lies_at(const struct program *program, struct literal litera
     return true;
 }
 
-// A bucket's literals are in the order of their rules, so the first that is there will do.
+// A bucket's literals are sorted by rule, so the first that matches has the earliest rule.
 DEVICE u32 literals_confirm(const struct program *program, const struct literal_set *set,
                             struct haystack haystack, u32 window_end, u32 key, u32 from_rule) {
     const u32 *bucket =
@@ -87,16 +84,16 @@ DEVICE u32 literals_confirm(const struct program *program, const struct literal_
     return NO_RULE;
 }
 
-// The positions that are probed together, so that their words of the filter are on their way at
-// once. The first word holds the bytes before them.
+// A stretch is the positions that are probed together, so that their loads from the Bloom filter
+// overlap. Its first word holds the bytes before those positions.
 enum { STRETCH_WORDS = 4, STRETCH_BYTES = STRETCH_WORDS * LITERAL_STRIDE };
 
 struct stretch {
     u32 words[1 + STRETCH_WORDS];
 };
 
-// What lies outside the haystack may read as anything: literal_lies_at knows the bounds. There must
-// be bytes after the seam.
+// Bytes outside the haystack may read as anything, since literal_lies_at checks the bounds.
+// `haystack.after` must not be empty.
 DEVICE struct stretch stretch_at(struct haystack haystack, u32 at) {
     struct stretch stretch;
     int first = (int)(at - sizeof(u32));
@@ -117,18 +114,18 @@ DEVICE struct stretch stretch_at(struct haystack haystack, u32 at) {
     return stretch;
 }
 
-// Of the window that ends `early` bytes before that word of the stretch does.
+// Hashes the window that ends `early` bytes before the end of that word of the stretch.
 DEVICE struct window_hash stretch_hash(const struct stretch *stretch, u32 word, u32 early,
                                        u32 width) {
     u64 bytes = 0;
     UNROLLED
-    for (u32 i = 0; i < STRETCH_WORDS; i++) // an index would cost a GPU the registers
+    for (u32 i = 0; i < STRETCH_WORDS; i++) // an index would move `words` out of registers
         bytes = i == word ? (u64)stretch->words[i + 1] << 32 | stretch->words[i] : bytes;
     return window_hash_of(bytes << 8 * early, width);
 }
 
-// A bit for each word of the stretch whose window may be a literal's. For the wide windows there
-// follow as many for the widest, which have the same words of the filter.
+// Returns a bit for each word of the stretch whose window may belong to a literal. For WIDE_WINDOW
+// the next four bits are for WIDEST_WINDOW, which uses the same words of the Bloom filter.
 DEVICE u32 stretch_probe(const struct stretch *stretch, const u64 *filter, u32 filter_words,
                          u32 early, u32 width) {
     u64 found[STRETCH_WORDS];
@@ -136,7 +133,7 @@ DEVICE u32 stretch_probe(const struct stretch *stretch, const u64 *filter, u32 f
     for (u32 word = 0; word < STRETCH_WORDS; word++)
         found[word] =
             filter[literal_slot(stretch_hash(stretch, word, early, width).word, filter_words)];
-    if (!(found[0] | found[1] | found[2] | found[3])) // also keeps the loads from waiting in turn
+    if (!(found[0] | found[1] | found[2] | found[3])) // also makes the four loads overlap
         return 0;
     u32 hits = 0;
     UNROLLED
@@ -151,8 +148,7 @@ DEVICE u32 stretch_probe(const struct stretch *stretch, const u64 *filter, u32 f
     return hits;
 }
 
-// Looks at the windows that end in the stretches from `begin`, a multiple of their length, up to
-// `end`.
+// Probes the windows that end between `begin`, a multiple of STRETCH_BYTES, and `end`.
 DEVICE_CALL struct literal_search literals_scan(const struct program *program,
                                                 const struct literal_set *set,
                                                 struct haystack haystack, u32 begin, u32 end,
@@ -160,15 +156,14 @@ DEVICE_CALL struct literal_search literals_scan(const struct program *program,
     const u64 *filter = PROGRAM_AT(program, u64, set->filter.offset);
     u32 words = set->filter.count;
     u32 narrow_widths = set->narrow_widths;
-    struct sieve sieve = {begin, 0};
+    struct sieve sieve = {.end = begin};
     bool sifts = !narrow_widths && !haystack.before.length;
 
     for (u32 at = begin; at < end; at += STRETCH_BYTES) {
         if (sifts && !sieve_passes(&sieve, filter, words, haystack.after, at, STRETCH_BYTES))
             continue;
         struct stretch stretch = stretch_at(haystack, at);
-        // Four bits for each kind of window: the wide, the widest, then each narrow one at each
-        // byte.
+        // Four bits for each kind of window: wide, widest, then each narrow width at each byte.
         u64 hits = stretch_probe(&stretch, filter, words, 0, WIDE_WINDOW);
         for (u32 widths = narrow_widths; widths; widths &= widths - 1) {
             ROLLED

@@ -5,15 +5,15 @@
 #include "kernels/search/patterns.h"
 #include "kernels/util/ipv6_text.h"
 
-// What a slot says of a name. Of the slots that say anything, that of the longest suffix decides.
-enum name_mark { NAME_UNMARKED, NAME_EXEMPT, NAME_LISTED };
+// What a slot says of a name. Among the slots that say anything, the longest suffix decides.
+enum name_status { NAME_UNMARKED, NAME_EXEMPT, NAME_LISTED };
 
-// Open addressing, a power of two of these, at most half of them in use.
+// The set uses open addressing. Its size is a power of two, and it is at most half full.
 struct name_slot {
     u32 hash;
     u32 name; // offset of its bytes; 0 in an empty slot
     u16 length;
-    u8 itself, below; // the marks of the name, and of the names below it
+    u8 itself, below; // an enum name_status for the name, and one for its subdomains
 };
 
 #define NAME_HASH_START 0x811c9dc5U
@@ -42,7 +42,7 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
         name = text_of(plain, sizeof plain);
     const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
     u32 hash = NAME_HASH_START;
-    u32 mark = NAME_UNMARKED;
+    u32 status = NAME_UNMARKED;
     ROLLED
     for (u32 start = name.length; start-- > 0;) {
         hash = name_hash_step(hash, name.bytes[start]);
@@ -50,9 +50,9 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
             continue;
         u32 slot = name_set_find(program, slots, set.count, hash, text_from(name, start));
         u32 own = start ? slots[slot].below : slots[slot].itself;
-        mark = own ? own : mark;
+        status = own ? own : status;
     }
-    return mark == NAME_LISTED;
+    return status == NAME_LISTED;
 }
 
 // A host without its port, blanks, final dot or the brackets of an IPv6 address.

@@ -1,13 +1,13 @@
-// A CPU probes the wide windows of many positions at once with vector instructions, and leaves few
-// for literals.h to look at. A GPU has threads for that.
+// On a CPU, vector instructions probe the wide windows of many positions at once, which leaves few
+// positions for literals.h to examine. A GPU spreads the positions over its threads instead.
 #pragma once
 
 #include "kernels/util/text.h"
 #include "kernels/util/window_hash.h"
 
 struct sieve {
-    u32 end;  // of the positions that it has probed
-    u32 hits; // a bit for each word before that
+    u32 end;  // the end of the positions probed so far
+    u32 hits; // a bit for each of the SIEVE_WORDS words before `end`
 };
 
 #ifdef __CUDACC__
@@ -20,7 +20,7 @@ DEVICE bool sieve_passes(struct sieve *, const u64 *, u32, struct text, u32, u32
 
 enum { SIEVE_WORDS = 32, SIEVE_BYTES = SIEVE_WORDS * sizeof(u32) };
 
-// In three loops, so that the compiler can make vectors of the first and the last.
+// There are three loops, so that the compiler can vectorise the first and the last.
 VECTORISED static u32 sieve_probe(const u64 *filter, u32 filter_words, struct text text, u32 at) {
     u32 words[1 + SIEVE_WORDS];
     u32 slots[SIEVE_WORDS], keys[SIEVE_WORDS], widest_keys[SIEVE_WORDS];
@@ -44,8 +44,8 @@ VECTORISED static u32 sieve_probe(const u64 *filter, u32 filter_words, struct te
     return hits;
 }
 
-// Whether a wide window that ends in [at, at + count) may be a literal's. The calls must take
-// ranges of one length in a row, from `end` as it starts out.
+// Whether a wide window that ends in [at, at + count) may belong to a literal. Successive calls
+// must pass consecutive ranges of equal length, starting at the sieve's initial `end`.
 DEVICE bool sieve_passes(struct sieve *sieve, const u64 *filter, u32 filter_words, struct text text,
                          u32 at, u32 count) {
     if (at == sieve->end) {

@@ -1,4 +1,4 @@
-// Rules on the `match` keys alone. One with a rate matches only the packets beyond that.
+// Rules on the `match` keys alone. A rule with a rate matches only the packets that exceed it.
 #pragma once
 
 #include "kernels/net/neighbours.h"
@@ -14,27 +14,27 @@ DEVICE bool acl_rule_fits(const struct stage_call *call, const struct rule *rule
                              call->packet->steady_ns, call->packet->wire_length));
 }
 
-// It judges each packet by itself, so it blocks no connection.
-DEVICE_CALL void acl_judge(struct stage_call call) {
+// An ACL decides on each packet by itself, so it never blocks a connection.
+DEVICE_CALL void acl_match(struct stage_call call) {
     struct rule_scan scan = rule_scan_start(&call, false);
     call.flow = NULL;
     const struct packet *packet = call.packet;
     bool hides_flags = fragment_hides_tcp_flags(&packet->headers);
     for (u32 i = 0; i < filter_of(&call)->rules.count && !scan.rule; i++) {
         const struct rule *rule = filter_rule(&call, i);
-        // A rule that drops takes hidden flags to be those that it asks for.
+        // If a fragment hides the TCP flags, a rule that drops assumes that they match.
         bool fits = acl_rule_fits(&call, rule) ||
                     (hides_flags && action_drops(rule->action) &&
                      match_hangs_on_tcp_flags(call.context->program, rule->match, packet->data,
                                               &packet->headers));
         rule_scan_take(&scan, &call, i, fit_if(fits));
     }
-    // The default spares what IPv6 has in the place of ARP, which is not IP and so never judged.
+    // The default action spares neighbour discovery, just as ARP, which is not IP, is spared.
     if (scan.rule || !packet_finds_neighbours(packet))
         rule_scan_apply(scan, &call);
 }
 
 DEVICE void acl_run(const struct stage_call *call) {
     if (tile_is_leader(call->tile) && call->packet->headers.flags & HAS_ADDRESSES)
-        acl_judge(*call);
+        acl_match(*call);
 }

@@ -1,4 +1,4 @@
-// Every stage. Each has NAME_run here and NAME_type in daemon/stages/.
+// Every stage. Each has NAME_run here, and NAME_type in daemon/compile/stages/.
 #pragma once
 
 #include "kernels/stages/acl.h"
@@ -10,7 +10,7 @@
 #include "kernels/stages/respond.h"
 #include "kernels/stages/stream_filters.h"
 
-// A kernel built without STAGES spends no registers on them.
+// A GPU kernel that is built without users' own stages spends no registers on them.
 #if !defined(__CUDACC__) || defined(OWN_STAGES_PATH)
 #define RUNS_OWN_STAGES
 #include "kernels/stages/own.h"

@@ -1,4 +1,4 @@
-// Copies the frame, as it is at this stage, to the capture tap. The packet goes on.
+// Copies the frame, as it is at this stage, to the capture tap. The packet continues.
 #pragma once
 
 #include "kernels/net/match.h"
@@ -6,7 +6,7 @@
 
 struct capture_options {
     u32 match;
-    u32 file; // among the spec's, which a reload cannot change
+    u32 file; // its index among the spec's capture files, which a reload cannot change
     u32 snap_length;
 };
 

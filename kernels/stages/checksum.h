@@ -7,20 +7,20 @@
 
 struct checksum_options {
     u32 on_bad, on_offloaded;     // each an enum action
-    u32 ip_counters, l4_counters; // plus (status - 1)
+    u32 ip_counters, l4_counters; // the first counter of each; add (status - 1)
     u32 fixed_counter;
 };
 
 struct checksum_finding {
     u32 status;
-    u32 field; // its offset
+    u32 field; // the offset of the checksum field
     u32 sum;   // of everything covered, the field included
     bool udp;
 };
 
 DEVICE struct checksum_finding checksum_check_ip(const struct packet *packet) {
     const struct headers *headers = &packet->headers;
-    struct checksum_finding finding = {CHECKSUM_NONE, headers->l3 + 10U, 0, false};
+    struct checksum_finding finding = {.status = CHECKSUM_NONE, .field = headers->l3 + 10U};
     if (headers->ip_version != 4)
         return finding;
     finding.status = CHECKSUM_UNVERIFIABLE;
@@ -52,8 +52,9 @@ DEVICE u32 checksum_l4_field(const struct headers *headers) {
 DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, struct tile tile) {
     const struct headers *headers = &packet->headers;
     u32 field = checksum_l4_field(headers);
-    struct checksum_finding finding = {CHECKSUM_NONE, headers->l4 + field, 0,
-                                       headers->protocol == PROTOCOL_UDP};
+    struct checksum_finding finding = {.status = CHECKSUM_NONE,
+                                       .field = headers->l4 + field,
+                                       .udp = headers->protocol == PROTOCOL_UDP};
     if (!field)
         return finding;
     finding.status = CHECKSUM_UNVERIFIABLE;
@@ -62,7 +63,7 @@ DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, st
 
     u32 stated = frame_u16(packet->data, finding.field);
     bool omitted = finding.udp && stated == 0;
-    // RFC 768 allows that over IPv4. Over IPv6, RFC 6935 allows it for tunnels alone.
+    // RFC 768 allows a zero checksum over IPv4. Over IPv6, RFC 6935 allows it only for tunnels.
     if (omitted && (headers->ip_version == 4 || udp_is_tunnel(headers))) {
         finding.status = CHECKSUM_NONE;
         return finding;
@@ -76,8 +77,8 @@ DEVICE struct checksum_finding checksum_check_l4(const struct packet *packet, st
 
     u32 pseudo = has_pseudo_header ? sum_fold((u64)addresses + length) : 0;
     finding.sum = sum_fold(pseudo + sum_bytes(tile, packet->data + headers->l4, length));
-    // A NIC is given the pseudo-header's sum, for segmentation perhaps without the length. One that
-    // works that out itself is given a cleared field, which in UDP means something else.
+    // With offload, the field holds the pseudo-header's sum, for TSO perhaps without the length. A
+    // NIC that computes that sum itself is given zero, but in UDP zero means "no checksum".
     bool partial = stated == pseudo || stated == addresses ||
                    (stated == 0 && headers->protocol == PROTOCOL_TCP);
     if (finding.sum == 0xffff && !omitted)
@@ -161,7 +162,7 @@ DEVICE_CALL void checksum_examine(struct stage_call examined) {
     }
 }
 
-// Every thread of the tile calls it, and gets the same answer.
+// The fast path, for a packet with IS_USUAL. Every thread of the tile gets the same answer.
 DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct tile tile) {
     const struct headers *headers = &packet->headers;
     const u8 *ip = packet->data + ETHERNET_BYTES;

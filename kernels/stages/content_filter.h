@@ -1,5 +1,5 @@
-// Rules on literal bytes in TCP and UDP payloads, also where a literal spans segments, in whatever
-// order those come.
+// Rules on literal bytes in TCP and UDP payloads. A literal is found even if it spans segments, in
+// whatever order they arrive.
 #pragma once
 
 #include "kernels/search/literals.h"
@@ -7,7 +7,7 @@
 
 struct content_tables {
     struct literal_set literals;
-    struct table plain_rules; // of u32, rising: those without `contains`
+    struct table plain_rules; // of u32, in order: the rules without `contains`
 };
 
 DEVICE const struct content_tables *content_tables_of(const struct program *program,
@@ -16,13 +16,13 @@ DEVICE const struct content_tables *content_tables_of(const struct program *prog
     return PROGRAM_AT(program, struct content_tables, filter->tables);
 }
 
-// The stage runs on one thread, in its flow's turn. Before that any threads search parts of the
-// payload, and leave only the range in which they found something.
+// The stage itself runs on one thread, in the ordered section. Before that, all threads search
+// parts of the payload with this function, which records only the range that contains hits.
 DEVICE void content_presearch(const struct program *program, const struct packet *packet, u32 begin,
                               u32 end, struct flow_task *task) {
     const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
     const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
-    struct haystack haystack = {{NULL, 0}, packet_payload(packet), 0};
+    struct haystack haystack = {.after = packet_payload(packet)};
     struct literal_search search = literal_search_from(0);
     for (u32 bits = pipeline->content_filters; bits; bits &= bits - 1)
         search =
@@ -38,22 +38,22 @@ DEVICE void content_presearch(const struct program *program, const struct packet
 DEVICE struct literal_search content_scan_seam(const struct program *program,
                                                const struct literal_set *set, struct text before,
                                                struct text after, struct literal_search search) {
-    u32 reach = set->longest - 1;
-    after.length = min_u32(after.length, reach);
+    u32 overlap = set->longest - 1;
+    after.length = min_u32(after.length, overlap);
     if (!before.length || !after.length)
         return search;
-    struct haystack haystack = {before, after, after.length};
-    u32 first = (before.length - min_u32(before.length, reach)) / STRETCH_BYTES * STRETCH_BYTES;
+    struct haystack haystack = {.before = before, .after = after, .searched = after.length};
+    u32 first = (before.length - min_u32(before.length, overlap)) / STRETCH_BYTES * STRETCH_BYTES;
     return literals_scan(program, set, haystack, first, before.length + after.length, search);
 }
 
-// Looks where the segment meets the bytes on either side of the holes that it fills.
+// Searches the seams between the segment and the edges of the holes that it fills.
 DEVICE_CALL struct literal_search content_scan_holes(const struct stage_call *call,
                                                      const struct literal_set *set,
                                                      struct literal_search search) {
     const struct program *program = call->context->program;
     struct pool_user user = pool_user_of(&call->context->engine_state->flows, call->task);
-    struct hole_list *list = history_open_holes(call, &user);
+    struct hole_list *list = history_lock_holes(call, &user);
     for (u32 i = 0; list && i < list->count; i++) {
         const struct hole *hole = hole_at(list, i);
         struct segment part = segment_within(packet_segment(call->packet), hole->range);
@@ -66,7 +66,7 @@ DEVICE_CALL struct literal_search content_scan_holes(const struct stage_call *ca
             search = content_scan_seam(program, set, holes_join(list, before, part.text),
                                        hole_edge(list, hole, EDGE_AFTER), search);
     }
-    history_close_holes(call, &user, list);
+    history_unlock_holes(call, &user, list);
     return search;
 }
 
@@ -76,7 +76,7 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     const struct content_tables *tables = content_tables_of(program, call->stage);
     const struct literal_set *set = &tables->literals;
     struct literal_search search = literal_search_from(from);
-    struct haystack own = {{NULL, 0}, packet_payload(call->packet), 0};
+    struct haystack own = {.after = packet_payload(call->packet)};
     if (call->task->found_end)
         search = literals_scan(program, set, own, call->task->found_begin, call->task->found_end,
                                search);
@@ -97,14 +97,14 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     return search.rule;
 }
 
-DEVICE_CALL void content_filter_judge(struct stage_call call) {
+DEVICE_CALL void content_filter_match(struct stage_call call) {
     struct packet *packet = call.packet;
     struct rule_scan scan = rule_scan_start(&call, false);
     counter_add(&call.context->counters[filter_of(&call)->seen_counter],
                 packet_payload(packet).length);
     for (u32 i = 0; !scan.rule && (i = content_next_rule(&call, i)) != NO_RULE; i++)
         rule_scan_take(&scan, &call, i, fit_if(rule_matches_packet(&call, filter_rule(&call, i))));
-    if (packet_truncated(packet)) // a rule that passes it may lie in what was cut
+    if (packet_truncated(packet)) // the literal of a rule that passes may be in the missing part
         scan.possible = scan.rule ? 0 : 1U << ACTION_PASS;
     rule_scan_apply(scan, &call);
     if (packet->outcome.verdict)
@@ -113,11 +113,11 @@ DEVICE_CALL void content_filter_judge(struct stage_call call) {
         filter_undecided(&call, CAUSE_FRAGMENT, false);
     else if (call.flow && call.flow->was_evicted)
         filter_undecided(&call, CAUSE_FLOW_EVICTED, true);
-    else if (call.flow && history_meets_lost_hole(&call))
+    else if (call.flow && history_hits_lost_hole(&call))
         filter_undecided(&call, cause_of_lost_buffer(&call), true);
 }
 
 DEVICE void content_filter_run(const struct stage_call *call) {
     if (call->task && (packet_payload(call->packet).length || packet_is_tcp_fragment(call->packet)))
-        content_filter_judge(*call);
+        content_filter_match(*call);
 }

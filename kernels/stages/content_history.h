@@ -1,11 +1,11 @@
-// What content_filter remembers of the bytes that a flow has passed: the tail of the highest ones,
-// and the holes below them. A stream that is in order needs only the tail.
+// What content_filter remembers of the bytes that a flow has passed: the tail, which is the last
+// few bytes, and the holes before it. A stream that arrives in order needs only the tail.
 #pragma once
 
 #include "kernels/flow/holes.h"
 #include "kernels/rules/undecided.h"
 
-// A hole this far behind was not due to loss, since no sender has so much under way.
+// A hole this far behind is not due to loss, since no sender has so many bytes in flight.
 enum { STALE_HOLE_BYTES = BACKLOG_BYTES };
 
 DEVICE u32 tail_bytes_of(u32 size) {
@@ -13,17 +13,17 @@ DEVICE u32 tail_bytes_of(u32 size) {
 }
 
 DEVICE u8 *flow_tail_bytes(const struct flow_table *table, const struct flow *flow, u32 size) {
-    return table->tails[size] + (u64)flow->place * tail_bytes_of(size);
+    return table->tails[size] + (u64)flow->slot * tail_bytes_of(size);
 }
 
-// During a reload, a worker may meet a tail in an array that it has not been told of.
+// During a reload, a flow's tail may lie in an array that this worker does not know yet.
 DEVICE struct text flow_tail(const struct flow_table *table, const struct flow *flow) {
     if (!flow->tail_length || flow->tail_size > table->tail_size)
         return TEXT("");
     return text_of(flow_tail_bytes(table, flow, flow->tail_size), flow->tail_length);
 }
 
-// The bytes follow the tail directly.
+// Appends bytes that directly follow the tail, and keeps the last `most` bytes.
 DEVICE void flow_extend_tail(const struct flow_table *table, struct flow *flow, u32 most,
                              struct text bytes) {
     u8 *tail = flow_tail_bytes(table, flow, table->tail_size);
@@ -31,7 +31,7 @@ DEVICE void flow_extend_tail(const struct flow_table *table, struct flow *flow, 
     bytes = text_last(bytes, most);
     struct text kept = text_last(flow_tail(table, flow), most - bytes.length);
     ROLLED
-    for (u32 i = 0; i < kept.length; i++) // they may move down within the tail
+    for (u32 i = 0; i < kept.length; i++) // the source may overlap the tail
         tail[i] = kept.bytes[i];
     flow->tail_length = kept.length + text_copy(tail + kept.length, bytes).length;
     flow->tail_size = table->tail_size;
@@ -46,8 +46,8 @@ DEVICE void range_widen(struct seq_range *range, struct seq_range more) {
         *range = range_is_empty(*range) ? more : range_hull(*range, more);
 }
 
-// Returns NULL if there is no list. One that has been taken leaves its holes lost.
-DEVICE_CALL struct hole_list *history_open_holes(const struct stage_call *call,
+// Locks the flow's list of holes, or returns NULL. If the list was evicted, its holes become lost.
+DEVICE_CALL struct hole_list *history_lock_holes(const struct stage_call *call,
                                                  const struct pool_user *user) {
     struct holes *holes = &stage_flow_extension(call)->holes;
     if (!call->flow->has_holes)
@@ -59,12 +59,12 @@ DEVICE_CALL struct hole_list *history_open_holes(const struct stage_call *call,
     return NULL;
 }
 
-// What came before a stream was picked up cannot be vouched for anyway, so that hole alone does not
-// make the list needed.
-DEVICE_CALL void history_close_holes(const struct stage_call *call, const struct pool_user *user,
-                                     struct hole_list *list) {
+// Unlocks the list. What came before a stream was picked up cannot be inspected anyway, so a list
+// with only that hole is spare.
+DEVICE_CALL void history_unlock_holes(const struct stage_call *call, const struct pool_user *user,
+                                      struct hole_list *list) {
     struct holes *holes = &stage_flow_extension(call)->holes;
-    struct seq_range hull = {0, 0};
+    struct seq_range hull = {0};
     for (u32 i = 0; list && i < list->count; i++)
         if (!hole_at(list, i)->open_ended)
             range_widen(&hull, hole_at(list, i)->range);
@@ -77,15 +77,15 @@ DEVICE_CALL void history_close_holes(const struct stage_call *call, const struct
         call->flow->has_holes && (holes->list.word || !range_is_empty(holes->lost));
 }
 
-// Whether the packet has bytes of a hole whose edges are gone.
-DEVICE bool history_meets_lost_hole(const struct stage_call *call) {
+// Whether the packet has bytes in a hole whose edges are gone.
+DEVICE bool history_hits_lost_hole(const struct stage_call *call) {
     struct segment segment = packet_segment(call->packet);
     return call->flow->has_holes && seq_before(segment.seq, call->flow->tail_end) &&
            segment_within(segment, stage_flow_extension(call)->holes.lost).text.length;
 }
 
-// Forgets the holes that lie wholly before `seq`. They are lost, unless `seq` is so far back that
-// the stream will soon come round to their numbers.
+// Forgets the holes that lie wholly before `seq`. They count as `lost`, unless `seq` is so far back
+// that the sequence numbers will soon wrap round to them.
 DEVICE_CALL void history_drop_holes(struct holes *holes, struct hole_list *list, u32 seq,
                                     bool lost) {
     for (u32 i = list ? list->count : 0; i-- > 0;) {
@@ -100,7 +100,7 @@ DEVICE_CALL void history_drop_holes(struct holes *holes, struct hole_list *list,
         holes->lost.begin = seq_min(seq, holes->lost.end);
 }
 
-// Returns a list with room for one more hole, or else NULL, and then `list` is as it was.
+// Returns a list with room for one more hole. On failure it returns NULL, and `list` is unchanged.
 DEVICE_CALL struct hole_list *history_make_room(const struct stage_call *call,
                                                 const struct pool_user *user,
                                                 struct hole_list *list, bool evicts) {
@@ -121,10 +121,14 @@ DEVICE_CALL struct hole_list *history_make_room(const struct stage_call *call,
         return NULL;
     struct hole_list *larger = (struct hole_list *)buffer_data(user, ref);
     u32 room = pool_buffer_bytes(ref.pool) - holes_bytes(edge_bytes, 0);
-    struct hole_list empty = {0, min_u32(room / hole_stride(edge_bytes), MOST_HOLES), edge_bytes};
-    *larger = empty;
-    for (u32 i = 0; i < count; i++)
-        holes_copy(larger, list, hole_at(list, i));
+    *larger = (struct hole_list){.capacity = min_u32(room / hole_stride(edge_bytes), MOST_HOLES),
+                                 .edge_bytes = edge_bytes};
+    for (u32 i = 0; i < count; i++) {
+        const struct hole *hole = hole_at(list, i);
+        struct hole *copy = holes_add(larger, hole->range, hole_edge(list, hole, EDGE_BEFORE),
+                                      hole_edge(list, hole, EDGE_AFTER));
+        copy->open_ended = hole->open_ended;
+    }
     if (list)
         buffer_unlock(user, &holes->list, BUFFER_FREE);
     if (!flow->has_holes)
@@ -142,20 +146,20 @@ DEVICE_CALL void content_forget(struct stage_call call) {
     call.flow->tail_length = 0;
 }
 
-// Starts at a segment whose predecessors were not seen, and may still come.
+// Starts the history at a segment whose predecessors were not seen, and may still arrive.
 DEVICE struct hole_list *history_pick_up(const struct stage_call *call,
                                          const struct pool_user *user, u32 seq) {
     content_forget(*call);
     call->flow->has_tail_end = true;
     call->flow->tail_end = seq;
     struct hole_list *list = history_make_room(call, user, NULL, false);
-    struct seq_range earlier = {seq - STALE_HOLE_BYTES, seq};
+    struct seq_range earlier = {.begin = seq - STALE_HOLE_BYTES, .end = seq};
     if (list)
         holes_add(list, earlier, TEXT(""), TEXT(""))->open_ended = true;
     return list;
 }
 
-// The missing bytes are limited, or a few stray segments could push a hole out of sight.
+// Limits the missing bytes, or a few stray segments could wrap the sequence numbers past a hole.
 DEVICE bool history_allows_gap(struct hole_list *list, u32 bytes) {
     u64 missing = bytes;
     for (u32 i = 0; list && i < list->count; i++)
@@ -172,7 +176,7 @@ DEVICE bool history_adds_hole(const struct flow *flow, struct hole_list *list,
     return splits || seq_before(flow->tail_end, segment.seq);
 }
 
-// Offers bytes that have passed to the edges and to the tail.
+// Extends the holes' edges and the tail with bytes that have passed.
 DEVICE void history_grow_edges(const struct stage_call *call, struct hole_list *list, u32 most,
                                struct segment known) {
     const struct flow_table *table = &call->context->engine_state->flows;
@@ -184,8 +188,8 @@ DEVICE void history_grow_edges(const struct stage_call *call, struct hole_list *
 
 DEVICE_CALL void history_fill_holes(const struct stage_call *call, struct hole_list *list, u32 most,
                                     struct segment segment) {
-    flow_extend_tail(&call->context->engine_state->flows, call->flow, most,
-                     TEXT("")); // to today's array
+    // Appending nothing moves the tail to the current array.
+    flow_extend_tail(&call->context->engine_state->flows, call->flow, most, TEXT(""));
     for (u32 i = list->count; i-- > 0;) {
         struct segment part = segment_within(segment, hole_at(list, i)->range);
         struct segment sides[2];
@@ -198,22 +202,22 @@ DEVICE_CALL void history_fill_holes(const struct stage_call *call, struct hole_l
     }
 }
 
-// Returns false if the packet is dropped, for want of room to remember where it lies.
+// Returns false if the packet is dropped, because there is no room to record its hole.
 DEVICE_CALL bool history_update_holes(struct stage_call call, struct segment segment, u32 most) {
     const struct flow_table *table = &call.context->engine_state->flows;
     struct flow *flow = call.flow;
     struct pool_user user = pool_user_of(table, call.task);
-    struct hole_list *list = flow->has_tail_end ? history_open_holes(&call, &user)
+    struct hole_list *list = flow->has_tail_end ? history_lock_holes(&call, &user)
                                                 : history_pick_up(&call, &user, segment.seq);
     if (flow->has_holes)
         history_drop_holes(&stage_flow_extension(&call)->holes, list,
                            flow->tail_end - MOST_SKIP_BYTES, false);
-    struct seq_range gap = {flow->tail_end, seq_max(flow->tail_end, segment.seq)};
+    struct seq_range gap = {.begin = flow->tail_end, .end = seq_max(flow->tail_end, segment.seq)};
     if (history_adds_hole(flow, list, segment)) {
         bool allowed = history_allows_gap(list, gap.end - gap.begin);
         struct hole_list *roomy = allowed ? history_make_room(&call, &user, list, true) : NULL;
         if (!roomy) {
-            history_close_holes(&call, &user, list);
+            history_unlock_holes(&call, &user, list);
             if (allowed || flow->opened)
                 filters_undecided(&call, pipeline_of(&call)->content_filters,
                                   allowed ? CAUSE_NO_BUFFER : CAUSE_GAP, false);
@@ -231,18 +235,18 @@ DEVICE_CALL bool history_update_holes(struct stage_call call, struct segment seg
         history_fill_holes(&call, list, most, segment);
         holes_grow_edges(list, segment_from(segment, flow->tail_end));
     }
-    history_close_holes(&call, &user, list);
+    history_unlock_holes(&call, &user, list);
     return true;
 }
 
-// After all of the pipeline's filters have let a segment with payload through.
+// Records a segment with payload, after all of the pipeline's filters have passed it.
 DEVICE_CALL void content_note_passed(struct stage_call call) {
-    enum { LOOK_BACK_BITS = 28 }; // how often holes are checked for their age
+    enum { LOOK_BACK_BITS = 28 }; // holes are checked for their age once in 2^28 bytes
     const struct flow_table *table = &call.context->engine_state->flows;
     struct flow *flow = call.flow;
     struct segment segment = packet_segment(call.packet);
     u32 most = call.context->program->tail_bytes;
-    if (packet_truncated(call.packet)) { // by a capture, so what is missing will never come
+    if (packet_truncated(call.packet)) { // by a capture, so the missing bytes will never arrive
         content_forget(call);
         flow->has_tail_end = true;
         flow->tail_end = packet_data_end_seq(call.packet);

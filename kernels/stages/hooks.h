@@ -1,10 +1,10 @@
-// What stages do outside their own place in a pipeline. The worker calls these, and names no stage.
+// What stages do outside their own step in a pipeline. The worker calls these, and names no stage.
 #pragma once
 
 #include "kernels/batch/batch.h"
 #include "kernels/stages/all.h"
 
-// How much of the payload content_presearch is to look at.
+// How many bytes of the payload content_presearch must search.
 DEVICE u32 content_bytes_to_search(const struct program *program, const struct packet *packet,
                                    const struct flow_task *task) {
     bool wanted = task->waits && program->pipelines[packet->pipeline].content_filters;
@@ -13,8 +13,8 @@ DEVICE u32 content_bytes_to_search(const struct program *program, const struct p
 
 #ifdef __CUDACC__
 
-// The threads take the pieces in turn, whichever payloads they lie in. An odd number of stretches
-// spreads neighbours over the banks of shared memory.
+// The payloads are cut into pieces, which the threads share evenly. A piece is an odd number of
+// stretches, which spreads neighbouring threads over the banks of shared memory.
 DEVICE void content_presearch_batch(const struct program *program, struct batch *batch, u32 count) {
     enum { PIECE_BYTES = 5 * STRETCH_BYTES };
     u32 own = thread_index();
@@ -44,13 +44,13 @@ DEVICE void content_presearch_batch(const struct program *program, struct batch 
 
 #endif
 
-// Work that needs no flow, and that all threads can share. All call it, before the ordered section.
+// Work that needs no flow, and that all threads share. They all call it before the ordered section.
 DEVICE void stages_prepare_batch(const struct program *program, struct batch *batch, u32 count) {
     if (program->searches)
         content_presearch_batch(program, batch, count);
 }
 
-// After the stages, for a segment that goes on.
+// Runs after the ordered section's stages, for a segment that they have passed.
 DEVICE void stages_note_passed(const struct stage_call *call) {
     const struct pipeline *pipeline = pipeline_of(call);
     if (pipeline->content_filters && call->context->program->tail_bytes)

@@ -8,7 +8,7 @@
 struct own_table {
     uint64_t options[GW_MAX_OPTIONS];
     struct gw_series series[GW_MAX_METRICS];
-    u64 state_offset; // within the common `own_state`
+    u64 state_offset; // within `engine_state.own_state`
     u32 state_bytes;
     u32 index; // among the own stages that are built in
 };
@@ -40,7 +40,7 @@ DEVICE void own_present_packet(struct gw_call *own, const struct packet *packet)
     }
 }
 
-// What a dry run edits.
+// A dry run edits a copy of the frame.
 DEVICE const u8 *own_copy_frame(const struct stage_call *call) {
     u8 *copy = stage_scratch(call);
     for (u32 i = call->tile.lane; i < call->packet->length; i += call->tile.width)
@@ -49,7 +49,7 @@ DEVICE const u8 *own_copy_frame(const struct stage_call *call) {
     return copy;
 }
 
-// Any thread may have edited or dropped, but only the leader may change the record.
+// Any thread may have edited the frame or dropped it, but only the leader may update the packet.
 DEVICE void own_conclude(const struct stage_call *call, const struct gw_private *own) {
     struct tile tile = call->tile;
     tile_sync(tile);

@@ -1,5 +1,5 @@
 // The users' own stages, compiled for the GPU. They come after all of the data plane and in a
-// namespace, so that neither their macros nor their names can clash with its.
+// namespace, so that neither their macros nor their names can clash with the data plane's.
 #pragma once
 
 #include "kernels/stages/own.h"

@@ -1,5 +1,5 @@
-// Answers ARP, neighbour solicitations, echo requests and HTTP for its addresses. It only chooses
-// the reply, which kernels/tx/generated.h builds once it has a place on a send ring.
+// Answers ARP, neighbour solicitations, echo requests and HTTP for the stage's addresses. It only
+// chooses the reply, which kernels/tx/generated.h builds once it has a slot on a send ring.
 #pragma once
 
 #include "kernels/net/neighbours.h"
@@ -29,10 +29,11 @@ DEVICE bool respond_is_asked_by_arp(const struct stage_call *call) {
            respond_owns(call, 4, arp + ARP_TARGET_IP);
 }
 
-// Not so under a source route or a home address, where the reply would have to retrace the way.
+// False under a source route or a home address, where the reply would have to retrace the route.
 DEVICE bool respond_header_names_both_ends(const struct packet *packet) {
     const struct headers *headers = &packet->headers;
-    struct end_points ends = {src_address_offset(headers), dst_address_offset(headers), true};
+    struct end_points ends = {
+        .src = src_address_offset(headers), .dst = dst_address_offset(headers), .known = true};
     if (headers->ip_version == 4)
         find_ipv4_end_points(packet->data, headers->l3, &ends);
     else
@@ -116,7 +117,7 @@ DEVICE bool respond_solicitation_is_valid(const struct packet *packet) {
            (to_its_group || (!probes && dst_high == target_high && dst_low == target_low));
 }
 
-// An unfinished checksum is that of a sender on this machine, so it counts as sound.
+// An offloaded checksum comes from a sender on this machine, so it counts as good.
 DEVICE struct answer respond_to_ip(const struct stage_call *call, enum service service,
                                    u32 l4_status, u32 echo_sum) {
     const struct packet *packet = call->packet;
@@ -182,8 +183,8 @@ DEVICE void respond_apply(const struct stage_call *call, struct answer answer) {
     packet->reply_detail = answer.detail;
 }
 
-// The threads of a tile all find the same service, so they take the sums together.
-DEVICE_CALL void respond_judge(struct stage_call call) {
+// The threads of a tile all find the same service, so they compute the checksums together.
+DEVICE_CALL void respond_inspect(struct stage_call call) {
     const struct packet *packet = call.packet;
     enum service service = respond_service_of(&call);
     if (!service)
@@ -202,5 +203,5 @@ DEVICE_CALL void respond_judge(struct stage_call call) {
 }
 
 DEVICE void respond_run(const struct stage_call *call) {
-    respond_judge(*call);
+    respond_inspect(*call);
 }

@@ -1,14 +1,13 @@
-// http_filter and tls_filter. A stream can be read only once, so the first of them in a pipeline
-// reads it, and all of them judge what it finds.
+// http_filter and tls_filter. A stream can be parsed only once, so the first of these stages in a
+// pipeline parses it, and applies the rules of all of them.
 #pragma once
 
 #include "kernels/stages/stream/follow.h"
 
 DEVICE_CALL void stream_filters_take_fragment(struct stage_call call) {
     const struct pipeline *pipeline = pipeline_of(&call);
-    if (call.flow && stream_ignores_fragment(pipeline, call.flow, call.packet))
-        return;
-    filters_undecided(&call, pipeline->stream_filters[MESSAGE_UNKNOWN], CAUSE_FRAGMENT, false);
+    if (!call.flow || !stream_ignores_fragment(pipeline, call.flow, call.packet))
+        filters_undecided(&call, pipeline->stream_filters[MESSAGE_UNKNOWN], CAUSE_FRAGMENT, false);
 }
 
 DEVICE void stream_filters_run(const struct stage_call *call) {
@@ -28,10 +27,5 @@ DEVICE void stream_filters_run(const struct stage_call *call) {
     }
 }
 
-DEVICE void http_filter_run(const struct stage_call *call) {
-    stream_filters_run(call);
-}
-
-DEVICE void tls_filter_run(const struct stage_call *call) {
-    stream_filters_run(call);
-}
+#define http_filter_run stream_filters_run
+#define tls_filter_run stream_filters_run

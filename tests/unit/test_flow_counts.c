@@ -28,8 +28,8 @@ static void a_step_reads_its_own_buckets_and_a_scrape_none(void **state) {
     struct flow_bucket *buckets = engine->configs[0].engine_state.flows.buckets;
     u32 now_s = clock_steady_ns() / NS_PER_S;
     for (u32 i = 0; i < BUCKETS; i++) {
-        buckets[i].expiries[0] = expiry_of(now_s + 600, RANK_JUDGED);
-        buckets[i].expiries[1] = expiry_of(now_s - 1, RANK_JUDGED);
+        buckets[i].expiries[0] = expiry_of(now_s + 600, RANK_INSPECTED);
+        buckets[i].expiries[1] = expiry_of(now_s - 1, RANK_INSPECTED);
     }
 
     protect(buckets + COUNT_STEP_BUCKETS, buckets + BUCKETS, PROT_NONE);

@@ -1,11 +1,11 @@
-// The sequence number of a SYN-ACK, from which a later segment's place in its connection follows.
+// SYN cookies. The sequence number of a SYN-ACK encodes all that the server must remember:
 //
-//     bits 31-14  keyed by the connection, the client's first number, the period and the size
-//     bits 13-11  the size of segment that the client takes
-//     bits 10-0   keyed by the connection alone
+//     bits 31-14  a hash of the connection, the client's first number, the period and the MSS
+//     bits 13-11  the client's MSS, as an index for cookie_size
+//     bits 10-0   the offset: a hash of the connection alone
 //
-// Only the client's first segment can be checked against all of it, and only that one gets a page.
-// For any other, the last field still tells how much the client has acknowledged.
+// Only the client's first segment can be checked against the whole cookie, and only it gets a page.
+// For a later segment, the offset still tells how much the client has acknowledged.
 #pragma once
 
 #include "kernels/flow/key.h"
@@ -15,7 +15,7 @@ enum {
     COOKIE_PERIOD_S = 64,
     COOKIE_SIZE_SHIFT = 11,
     COOKIE_SIZE_COUNT = 8,
-    COOKIE_PLACE_MASK = (1 << COOKIE_SIZE_SHIFT) - 1,
+    COOKIE_OFFSET_MASK = (1 << COOKIE_SIZE_SHIFT) - 1,
     COOKIE_PROOF_SHIFT = 14,
 };
 
@@ -32,20 +32,20 @@ DEVICE_CALL u32 cookie_hash(struct connection_key key, u64 first, u64 second) {
     return (u32)sip_finish(&sip).id;
 }
 
-DEVICE u32 cookie_place(struct connection_key key) {
-    return cookie_hash(key, 0, COOKIE_SIZE_COUNT) & COOKIE_PLACE_MASK;
+DEVICE u32 cookie_offset(struct connection_key key) {
+    return cookie_hash(key, 0, COOKIE_SIZE_COUNT) & COOKIE_OFFSET_MASK;
 }
 
 DEVICE u32 cookie_of(struct connection_key key, u32 first_data_seq, u32 period, u32 size_index) {
     u32 proof = cookie_hash(key, (u64)period << 32 | first_data_seq, size_index);
-    return proof << COOKIE_PROOF_SHIFT | size_index << COOKIE_SIZE_SHIFT | cookie_place(key);
+    return proof << COOKIE_PROOF_SHIFT | size_index << COOKIE_SIZE_SHIFT | cookie_offset(key);
 }
 
 DEVICE u32 packet_ack(const struct packet *packet) {
     return frame_u32(packet->data, packet->headers.l4 + 8);
 }
 
-// `mss` is at least the first size.
+// `mss` is at least cookie_size(0).
 DEVICE u32 cookie_for_syn(struct connection_key key, const struct packet *syn, u32 mss) {
     u32 index = COOKIE_SIZE_COUNT - 1;
     while (cookie_size(index) > mss)
@@ -53,12 +53,12 @@ DEVICE u32 cookie_for_syn(struct connection_key key, const struct packet *syn, u
     return cookie_of(key, packet_first_data_seq(syn), packet_seconds(syn) / COOKIE_PERIOD_S, index);
 }
 
-// The sequence numbers after the SYN-ACK that the segment acknowledges.
+// How many sequence numbers after the SYN-ACK the segment acknowledges.
 DEVICE u32 cookie_acknowledged(struct connection_key key, const struct packet *packet) {
-    return (packet_ack(packet) - 1 - cookie_place(key)) & COOKIE_PLACE_MASK;
+    return (packet_ack(packet) - 1 - cookie_offset(key)) & COOKIE_OFFSET_MASK;
 }
 
-// Returns the size of segment that the client takes, or 0 unless this one starts its stream.
+// Returns the client's MSS if this segment is the first of its stream, and otherwise 0.
 DEVICE u32 cookie_redeem(struct connection_key key, const struct packet *packet) {
     u32 cookie = packet_ack(packet) - 1;
     u32 index = (cookie >> COOKIE_SIZE_SHIFT) % COOKIE_SIZE_COUNT;

@@ -1,4 +1,4 @@
-// Builds a reply from its request. It is headers, made here, and then a body that lies ready in the
+// Builds a reply from its request. The headers are written here. The body already exists, in the
 // request or in the program.
 #pragma once
 
@@ -36,7 +36,7 @@ DEVICE_CALL u32 reply_bytes(const struct program *program, const struct packet *
            reply_body(program, request, request->reply, request->reply_detail).length;
 }
 
-// Without a `mac`, each IP address has a locally administered one that ends as it does.
+// Without a `mac`, each IP address gets a locally administered MAC with the same last four bytes.
 DEVICE void reply_own_mac(const struct program *program, const struct packet *request,
                           const u8 *address_end, u8 *mac) {
     const struct respond_options *options =
@@ -64,7 +64,7 @@ DEVICE void reply_write_arp(const struct program *program, const struct packet *
     bytes_copy(arp + ARP_TARGET, asked + ARP_SENDER, MAC_BYTES + 4);
 }
 
-// RFC 4861 section 7.2.4. It also puts right the addresses of the headers before it.
+// RFC 4861 section 7.2.4. It also corrects the addresses in the Ethernet and IP headers.
 DEVICE void reply_write_neighbour(const struct program *program, const struct packet *request,
                                   u8 *frame, u8 *icmp) {
     enum { ADVERTISEMENT = 136, SOLICITED = 0x40, OVERRIDE = 0x20, TARGET_MAC = 2 };
@@ -79,7 +79,7 @@ DEVICE void reply_write_neighbour(const struct program *program, const struct pa
     icmp[NEIGHBOUR_BYTES] = TARGET_MAC;
     icmp[NEIGHBOUR_BYTES + 1] = 1;
     bytes_copy(icmp + NEIGHBOUR_BYTES + 2, frame + MAC_BYTES, MAC_BYTES);
-    if (ipv6_source_is_unspecified(request)) { // so to all nodes: ff02::1
+    if (ipv6_source_is_unspecified(request)) { // reply to all nodes, ff02::1
         icmp[4] = OVERRIDE;
         put_be(ip + 24, 0xff02, 2);
         ip[39] = 1;
@@ -118,7 +118,7 @@ DEVICE u32 reply_body_sum(const struct program *program, const struct packet *re
     return request->reply == REPLY_ECHO ? request->reply_detail : 0;
 }
 
-// `frame` holds GENERATED_FRAME_BYTES, cleared. The reply keeps the tags, and loses any IP options.
+// `frame` has GENERATED_FRAME_BYTES, zeroed. The reply keeps the tags, but no IP options.
 DEVICE void reply_write_headers(const struct program *program, const struct packet *request,
                                 u32 mtu, u8 *frame) {
     enum { ECHO_REPLY_6 = 129 };

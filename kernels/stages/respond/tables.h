@@ -1,4 +1,4 @@
-// What a `respond` stage answers for and with, and what it asks the sender to build.
+// The options of a `respond` stage, and the description of the reply that it has chosen.
 #pragma once
 
 #include "kernels/net/ethernet.h"
@@ -10,7 +10,7 @@ enum {
     ARP_BYTES = 28,
     ARP_SENDER = 8, // a MAC address and an IP address
     ARP_SENDER_IP = 14,
-    ARP_TARGET = 18, // the same
+    ARP_TARGET = 18, // likewise
     ARP_TARGET_IP = 24,
     ECHO_BYTES = 8,
     NEIGHBOUR_TARGET = 8,
@@ -50,7 +50,7 @@ enum reply_kind { REPLIES(X) REPLY_KIND_COUNT };
 enum silence_cause { SILENCES(X) SILENCE_COUNT };
 #undef X
 
-// Each has a rate to itself, so that a flood of one kind does not stop the others.
+// Each has its own rate limit, so that a flood of one kind does not stop the other kinds.
 enum budget { BUDGET_RESOLUTION, BUDGET_ECHO, BUDGET_SYN, BUDGET_CONNECTION, BUDGET_COUNT };
 
 struct response {
@@ -63,7 +63,7 @@ struct page {
     u32 whole, head; // offsets of the responses to GET and HEAD
 };
 
-// The first of a stage's pages. Those of the spec follow.
+// A stage's first pages are these errors. The spec's pages follow.
 enum {
     PAGE_BAD_REQUEST,
     PAGE_NOT_FOUND,
@@ -92,25 +92,22 @@ struct answer {
 };
 
 DEVICE struct answer answer_with(enum reply_kind kind, u32 detail) {
-    struct answer answer = {REASON_NONE, (u32)kind, detail};
-    return answer;
+    return (struct answer){.reason = REASON_NONE, .kind = (u32)kind, .detail = detail};
 }
 
 DEVICE struct answer answer_not(enum silence_cause silence) {
-    struct answer answer = {REASON_NO_REPLY, (u32)silence, 0};
-    return answer;
+    return (struct answer){.reason = REASON_NO_REPLY, .kind = (u32)silence};
 }
 
 DEVICE struct answer answer_drop(enum reason reason) {
-    struct answer answer = {(u32)reason, 0, 0};
-    return answer;
+    return (struct answer){.reason = (u32)reason};
 }
 
 DEVICE u32 ip_header_bytes(u32 ip_version) {
     return ip_version == 4 ? IPV4_BYTES : IPV6_BYTES;
 }
 
-// RFC 4862 section 5.4.2: a host that tests an address has none to ask from.
+// RFC 4862 section 5.4.2: a host that probes for a duplicate address has no source address yet.
 DEVICE bool ipv6_source_is_unspecified(const struct packet *packet) {
     u32 source = src_address_offset(&packet->headers);
     return !(frame_u64(packet->data, source) | frame_u64(packet->data, source + 8));

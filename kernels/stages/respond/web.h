@@ -4,11 +4,10 @@
 #pragma once
 
 #include "kernels/proto/http_head.h"
-#include "kernels/proto/http_target.h"
 #include "kernels/stages/respond/cookie.h"
 #include "kernels/stages/respond/tables.h"
 
-// A first segment this long has left no room for the rest of its target.
+// If a first segment this long ends within the target, the target counts as too long.
 enum { WEB_LONG_LINE_BYTES = 512 };
 
 enum { NO_PAGE = 0xffff };
@@ -70,7 +69,7 @@ DEVICE u32 web_choose_page(const struct stage_call *call, struct text request) {
                          http_split_target(text_before(request, at), text_before(rest, end)).path);
 }
 
-// For the segment that starts the client's stream.
+// Answers the segment that starts the client's stream.
 DEVICE struct answer web_answer_request(const struct stage_call *call, u32 mss) {
     const struct packet *packet = call->packet;
     struct text request = packet_payload(packet);
@@ -125,7 +124,7 @@ DEVICE_CALL struct answer web_answer(const struct stage_call *call) {
         u32 mss = cookie_redeem(key, packet);
         return mss ? web_answer_request(call, mss) : answer_not(SILENCE_OUT_OF_ORDER);
     }
-    // The FIN counts as one, and came alone if there was no request.
+    // The FIN takes one sequence number, and was sent alone if there was no request.
     if (acknowledged > 1 && !web_has_response_of(call, acknowledged - 1))
         return answer_not(SILENCE_BAD_COOKIE);
     return flags & TCP_FIN || packet_payload(packet).length ? answer_with(REPLY_ACK, 0)

@@ -1,14 +1,13 @@
 // Takes one packet of a flow through the stream filters.
 #pragma once
 
-#include "kernels/flow/mirror.h"
 #include "kernels/stages/stream/order.h"
 #include "kernels/stages/stream/pick_up.h"
 
-// Judges a message that will never be whole.
-DEVICE void stream_judge_rest(struct stream_reader *reader, u32 sighting) {
+// Matches the rules against a message that will never be complete.
+DEVICE void stream_match_rest(struct stream_reader *reader, u32 sighting) {
     if (reader->stream->mode == STREAM_MESSAGES)
-        reader_judge_part(reader, reader_run(reader, reader->stream->next), sighting);
+        reader_match_part(reader, reader_run(reader, reader->stream->next), sighting);
 }
 
 // Receivers differ on whether an urgent byte is part of the stream.
@@ -33,22 +32,22 @@ DEVICE_CALL void stream_take_followed(struct stream_reader *reader, struct segme
         stream_read_backlog(reader);
     stream->unsure &= stream->next == before;
     if (stream->has_unbuffered && stream_is_followed(stream) && stream_awaits_unbuffered(reader))
-        stream_give_up(reader, stream_at_hand(reader, segment), CAUSE_GAP, true);
+        stream_give_up(reader, stream_available(reader, segment), CAUSE_GAP, true);
     if (stream->unsure && stream_is_followed(stream) && segment.text.length &&
         !reader_dropped(reader))
-        stream_take_in_doubt(reader, segment);
+        stream_take_unsure(reader, segment);
     if (!stream_is_followed(stream))
         return;
     if (packet->headers.end > packet->length &&
         seq_before(stream->next, packet_data_end_seq(packet))) {
-        stream_judge_rest(reader, SEEN_FIRST);
-        stream_lose_place(stream, true);
+        stream_match_rest(reader, SEEN_FIRST);
+        stream_lose_position(stream, true);
     } else if (flow->has_fin && stream->pending && stream_awaited(stream) == flow->fin) {
-        stream_judge_rest(reader, SEEN_UNFINISHED);
+        stream_match_rest(reader, SEEN_UNFINISHED);
     }
 }
 
-// Whether the payload is of a kind that none of the pipeline's filters is for.
+// Whether the payload is of a protocol that none of the pipeline's filters inspects.
 DEVICE bool stream_is_other(const struct pipeline *pipeline, const struct stream *stream) {
     if (stream->exempt || !pipeline->drops_other)
         return false;
@@ -56,14 +55,14 @@ DEVICE bool stream_is_other(const struct pipeline *pipeline, const struct stream
                         : stream->mode == STREAM_OPAQUE;
 }
 
-// Opens the leases that the flow cannot do without, and gives up if any has been taken.
-DEVICE void stream_open_buffers(struct stream_reader *reader, struct segment segment) {
+// Locks the buffers that the flow needs, and gives up on the stream if any has been evicted.
+DEVICE void stream_lock_buffers(struct stream_reader *reader, struct segment segment) {
     struct flow *flow = reader->call.flow;
     bool never_had = flow->reasm.extent && !flow->reasm.ref.word;
     bool needed =
-        reader->stream->holds_start ||
+        reader->stream->start_buffered ||
         (stream_is_followed(reader->stream) && reasm_reaches(&flow->reasm, reader->stream->next));
-    bool sound = !needed || reasm_open(&reader->user, &flow->reasm);
+    bool sound = !needed || reasm_lock(&reader->user, &flow->reasm);
     if (flow->has_backlog)
         sound &=
             buffer_lock(&reader->user, &stage_flow_extension(&reader->call)->backlog.directory);
@@ -71,7 +70,7 @@ DEVICE void stream_open_buffers(struct stream_reader *reader, struct segment seg
         return;
     enum undecided_cause cause =
         never_had ? CAUSE_NOT_RESTORED : cause_of_lost_buffer(&reader->call);
-    reader->stream->holds_start = false;
+    reader->stream->start_buffered = false;
     stream_give_up(reader, segment.text, flow->was_evicted ? CAUSE_FLOW_EVICTED : cause, true);
 }
 
@@ -79,7 +78,7 @@ DEVICE void stream_take(struct stream_reader *reader, struct segment segment) {
     struct stream *stream = reader->stream;
     const struct flow *flow = reader->call.flow;
     if (flow_is_in_mid_message(flow) || flow->was_evicted)
-        stream_open_buffers(reader, segment);
+        stream_lock_buffers(reader, segment);
     if (segment_repeats_message(stream, segment)) {
         stream_take_repeat(reader, segment);
     } else if (segment_precedes_origin(flow, segment)) {
@@ -93,14 +92,14 @@ DEVICE void stream_take(struct stream_reader *reader, struct segment segment) {
     u32 next = stream->next;
     if (stream_is_followed(stream) && !reader_dropped(reader))
         stream_take_followed(reader, segment);
-    bool unread = stream->mode == STREAM_SEARCHING && stream->next == next && !reader->judged;
+    bool unread = stream->mode == STREAM_SEARCHING && stream->next == next && !reader->matched;
     if (unread && segment.text.length && !reader_dropped(reader) && stream_search(reader, segment))
         stream_take_followed(reader, segment);
     if (segment.text.length && stream_is_other(reader->pipeline, stream))
         reader_other(reader, stream->kind);
 }
 
-// False for most packets: those without payload, of a body, or after a ClientHello.
+// False for most packets: those without payload, within a body, or after a ClientHello.
 DEVICE bool stream_has_work(const struct pipeline *pipeline, const struct flow *flow,
                             const struct packet *packet) {
     struct segment segment = packet_segment(packet);
@@ -118,8 +117,8 @@ DEVICE bool stream_has_work(const struct pipeline *pipeline, const struct flow *
            seq_before(stream->next, packet_data_end_seq(packet));
 }
 
-// For the first fragment of a segment: whether no length of that would give the filters anything to
-// read.
+// For the first fragment of a segment: whether the filters would have nothing to parse in the
+// segment, however long it turns out to be.
 DEVICE bool stream_ignores_fragment(const struct pipeline *pipeline, const struct flow *flow,
                                     const struct packet *packet) {
     const struct stream *stream = &flow->stream;
@@ -148,10 +147,11 @@ DEVICE u32 stream_code_path(const struct flow *flow, struct segment segment) {
         return CODE_PATH_HEAD_STARTS;
     if (!stream->wanted)
         return CODE_PATH_FIRST_LINE;
-    return message_may_be_whole(kind, segment.text, 0, true) ? CODE_PATH_HEAD_ENDS : CODE_PATH_HOLD;
+    return message_may_be_whole(kind, segment.text, 0, true) ? CODE_PATH_HEAD_ENDS
+                                                             : CODE_PATH_BUFFER;
 }
 
-// Logs what the flow has kept of the segment, if it still holds bytes.
+// Logs the part of the segment that was buffered, if the flow still has buffered bytes.
 DEVICE void stream_log(const struct mirror *mirror, struct flow *flow, struct segment segment,
                        bool kept) {
     const struct reasm_buffer *reasm = &flow->reasm;
@@ -176,7 +176,7 @@ DEVICE_CALL void stream_inspect(struct stage_call call) {
     reader.pipeline = pipeline_of(&call);
     reader.stream = stream;
     reader.user = pool_user_of(table, call.task);
-    reader.judged = reader.kept = reader.peeking = reader.early = false;
+    reader.matched = reader.kept = reader.peeking = reader.early = false;
     u32 next = stream->next;
     stream_take(&reader, segment);
     stream->in_body |= stream->next != next && seq_before(segment_end(segment), stream->next);

@@ -1,14 +1,14 @@
-// A server that refuses a request with "Expect: 100-continue" may keep the connection, and then
-// reads the next request where the body would have been. The client's side does not show which
-// happened, so the stream forks and is read both ways.
+// A server that refuses a request with "Expect: 100-continue" may keep the connection open, and
+// then parses the next request where the body would have been. The client's side does not show
+// which happened, so the stream forks and is parsed both ways.
 //
-// The stream itself is always the fork that is furthest behind. One that meets bytes that a server
-// would refuse is dropped, and two that come to the same place become one.
+// The stream itself is always the fork that is furthest behind. A fork that meets bytes that a
+// server would refuse is discarded, and two forks that reach the same position are merged.
 #pragma once
 
 #include "kernels/stages/stream/reader.h"
 
-// Moves a place past a body, or as far as sequence numbers allow.
+// Moves a position past a body, or as far as sequence numbers allow.
 DEVICE void skip_body(u32 *next, u32 *steps_left, u64 bytes) {
     u64 steps = bytes < MOST_SKIP_BYTES ? 0 : bytes / SKIP_STEP_BYTES - 1;
     *next += (u32)(bytes - steps * SKIP_STEP_BYTES);
@@ -20,11 +20,10 @@ DEVICE struct fork *reader_forks(const struct stream_reader *reader) {
 }
 
 DEVICE struct fork fork_of_stream(const struct stream *stream) {
-    struct fork fork = {stream->body, stream->next, stream->steps_left};
-    if (stream->mode != STREAM_BODY) {
-        fork.body.size = 0;
-        fork.body.state = BODY_ENDED;
-    }
+    struct fork fork = {
+        .body = stream->body, .next = stream->next, .steps_left = stream->steps_left};
+    if (stream->mode != STREAM_BODY)
+        fork.body = (struct body_state){.state = BODY_ENDED};
     return fork;
 }
 
@@ -41,7 +40,7 @@ DEVICE bool forks_are_equal(struct fork a, struct fork b) {
            a.body.state == b.body.state;
 }
 
-// There must be one.
+// The stream must have a fork.
 DEVICE struct fork *reader_nearest_fork(const struct stream_reader *reader) {
     struct fork *forks = reader_forks(reader);
     struct fork *nearest = forks;
@@ -50,14 +49,14 @@ DEVICE struct fork *reader_nearest_fork(const struct stream_reader *reader) {
     return nearest;
 }
 
-// Gives up the way in which the stream is being read, for the nearest fork.
+// Discards the stream's position, and continues from the nearest fork.
 DEVICE_CALL void stream_take_fork(struct stream_reader *reader) {
     struct fork *nearest = reader_nearest_fork(reader);
     stream_become(reader->stream, *nearest);
     *nearest = reader_forks(reader)[--reader->stream->fork_count];
 }
 
-// After the stream has moved on, while it has forks.
+// After the stream has advanced, merges equal forks and swaps in the one that is furthest behind.
 DEVICE_CALL void stream_sort_forks(struct stream_reader *reader) {
     struct stream *stream = reader->stream;
     while (stream->fork_count) {
@@ -74,8 +73,8 @@ DEVICE_CALL void stream_sort_forks(struct stream_reader *reader) {
     }
 }
 
-// The stream stands at the start of a body, which the fork takes for one. The stream goes on as if
-// there were none. Returns false if there is no room for the fork.
+// At the start of an optional body, adds a fork that parses the body, while the stream continues as
+// if there were none. Returns false if there is no room for the fork.
 DEVICE_CALL bool stream_fork(struct stream_reader *reader, const struct framing *framing) {
     struct stream *stream = reader->stream;
     struct fork fork = fork_of_stream(stream);
@@ -84,9 +83,9 @@ DEVICE_CALL bool stream_fork(struct stream_reader *reader, const struct framing 
     else
         skip_body(&fork.next, &fork.steps_left, framing->body_length);
 
-    // Where the head itself stood in the place of chunks, its method has ruled those out.
+    // A fork that expected a chunk size where this head began is ruled out by the head's method.
     struct fork *forks = reader_forks(reader);
-    struct fork unread = {fork.body, stream->last_start, 0};
+    struct fork unread = {.body = fork.body, .next = stream->last_start};
     unread.body.state = BODY_START;
     for (u32 i = 0; i < stream->fork_count; i++)
         if (forks_are_equal(forks[i], unread) &&
@@ -98,7 +97,7 @@ DEVICE_CALL bool stream_fork(struct stream_reader *reader, const struct framing 
     return true;
 }
 
-// A short body and the request after it can read as one request with a strange method.
+// A short body and the request after it can parse as one request with a strange method.
 DEVICE_CALL bool stream_runs_into_fork(const struct stream_reader *reader, struct text text) {
     const struct fork *nearest = reader_nearest_fork(reader);
     u32 at = nearest->next - reader->stream->next;

@@ -1,16 +1,16 @@
 // Finds where a message starts in a stream whose beginning was not seen.
 //
-// A message is looked for at the start of a segment. Its later segments may come first, so some
-// bytes are kept for a while: the stream's first ones, any that could begin a message, and those
-// beyond a gap. The range of those that passed without a copy is `unheld`. A message that reaches
-// into it cannot be judged.
+// A message is looked for at the start of each segment. Its later segments may arrive first, so
+// some bytes are buffered for a while: the stream's first bytes, any that could begin a message,
+// and those beyond a gap. `unbuffered` is the range of the bytes that passed without a copy. A
+// message that extends into that range cannot be inspected.
 #pragma once
 
 #include "kernels/stages/stream/read.h"
 
 DEVICE void search_note_unbuffered(struct stream_reader *reader, u32 begin, u32 end) {
     struct seq_range *unbuffered = &stage_flow_extension(&reader->call)->unbuffered;
-    struct seq_range range = {begin, end};
+    struct seq_range range = {.begin = begin, .end = end};
     range = reader->stream->has_unbuffered ? range_hull(*unbuffered, range) : range;
     range.begin = range.end - min_u32(range.end - range.begin, MOST_SKIP_BYTES);
     *unbuffered = range;
@@ -22,11 +22,11 @@ DEVICE void search_forget(struct stream_reader *reader) {
     if (reasm->extent)
         search_note_unbuffered(reader, reasm->base, reasm_end(reasm));
     reasm_forget(&reader->user, reasm);
-    reader->stream->holds_start = reader->call.flow->logs = false;
+    reader->stream->start_buffered = reader->call.flow->logs = false;
 }
 
-// Returns whether the segment is now among the held bytes. It is `wanted` if it could begin a
-// message, or lies beyond a gap.
+// Returns whether the segment is now buffered. It is `wanted` if it could begin a message, or lies
+// beyond a gap.
 DEVICE bool search_keep(struct stream_reader *reader, struct segment segment, bool wanted,
                         bool evicts) {
     struct reasm_buffer *reasm = reader_reasm(reader);
@@ -46,7 +46,7 @@ DEVICE bool search_keep(struct stream_reader *reader, struct segment segment, bo
     if (!reasm->extent && !wanted && reader->stream->searched_long)
         return false;
     u32 result = reasm_add(&reader->user, reasm, base, segment, evicts);
-    if (result == REASM_CONFLICT) { // the earlier bytes began no message, but these may
+    if (result == REASM_CONFLICT) { // the earlier bytes began no message, but the new ones may
         reasm->extent = 0;
         reader->call.flow->logs = false;
         result = reasm_add(&reader->user, reasm, segment.seq, segment, evicts);
@@ -55,13 +55,13 @@ DEVICE bool search_keep(struct stream_reader *reader, struct segment segment, bo
     return reader->kept;
 }
 
-// Returns how much the held bytes around the segment are like a message, and sets its start.
+// Returns the enum likeness of the buffered bytes around the segment, and sets where they start.
 DEVICE u32 search_buffered(struct stream_reader *reader, struct segment segment, u32 *start) {
     struct stream *stream = reader->stream;
     u32 starts[] = {reasm_run_start(&reader->user, reader_reasm(reader), segment.seq),
                     stream->last_start, segment.seq};
     for (u32 i = 0; i < sizeof starts / sizeof starts[0]; i++) {
-        struct segment run = {reader_run(reader, starts[i]), starts[i]};
+        struct segment run = {.text = reader_run(reader, starts[i]), .seq = starts[i]};
         u32 found = segment_covers(run, segment.seq) ? message_likeness(run.text) : (u32)LIKE_NOT;
         if (found >= LIKE_START) {
             stream->last_start = *start = starts[i];
@@ -71,20 +71,20 @@ DEVICE u32 search_buffered(struct stream_reader *reader, struct segment segment,
     return LIKE_NOT;
 }
 
-// Whether the held bytes at `last_start` could still begin a message.
-DEVICE bool search_start_stands(struct stream_reader *reader) {
-    return reader->stream->holds_start &&
-           message_likeness(reader_run(reader, reader->stream->last_start)) >= LIKE_START;
+// Whether the buffered bytes at `seq` could still begin a message.
+DEVICE bool search_start_is_possible(struct stream_reader *reader, u32 seq) {
+    return reader->stream->start_buffered &&
+           message_likeness(reader_run(reader, seq)) >= LIKE_START;
 }
 
 DEVICE bool search_is_on_servers_side(const struct stream_reader *reader) {
     const struct stage_call *call = &reader->call;
-    return !call->flow->opened && !reader->stream->kind && !reader->stream->holds_start &&
-           flow_is_judged(&call->context->engine_state->flows,
-                          connection_key_reversed(call->task->key).id, reader->user.now_s);
+    return !call->flow->opened && !reader->stream->kind && !reader->stream->start_buffered &&
+           flow_is_inspected(&call->context->engine_state->flows,
+                             connection_key_reversed(call->task->key).id, reader->user.now_s);
 }
 
-// Returns whether the stream is followed from now on.
+// Returns whether a message was found, so that the stream is parsed from now on.
 DEVICE_CALL bool stream_search(struct stream_reader *reader, struct segment segment) {
     struct stream *stream = reader->stream;
     u32 start = segment.seq;
@@ -97,7 +97,7 @@ DEVICE_CALL bool stream_search(struct stream_reader *reader, struct segment segm
     bool repeated = stream->next - segment.seq <= BACKLOG_BYTES;
     bool could_start = likeness >= LIKE_START;
     u32 earlier_start = stream->last_start;
-    bool had_start = search_start_stands(reader);
+    bool had_start = search_start_is_possible(reader, earlier_start);
     bool kept = (likeness != LIKE_SURELY || reader_reasm(reader)->extent) &&
                 search_keep(reader, segment, could_start || !repeated, could_start || had_start);
     if (kept) {
@@ -106,23 +106,19 @@ DEVICE_CALL bool stream_search(struct stream_reader *reader, struct segment segm
         start = buffered_likeness == LIKE_SURELY ? buffered_start : start;
         likeness = max_u32(likeness, buffered_likeness);
     }
-    // A possible start with a gap behind it keeps its claim, or its message would never be read.
-    if (had_start && seq_before(earlier_start, start)) {
-        u32 later_start = stream->last_start;
-        stream->last_start = earlier_start;
-        had_start = search_start_stands(reader);
-        start = had_start ? earlier_start : start;
-        stream->last_start = had_start ? earlier_start : later_start;
-    } else {
-        had_start = had_start && search_start_stands(reader);
-    }
+    // An earlier possible start with a gap after it wins, or its message would never be parsed.
+    bool is_earlier = seq_before(earlier_start, start);
+    had_start = had_start &&
+                search_start_is_possible(reader, is_earlier ? earlier_start : stream->last_start);
+    if (had_start && is_earlier)
+        start = stream->last_start = earlier_start;
     if (likeness == LIKE_SURELY) {
         stream_follow_from(stream, start);
         stream->tunnel = stream->exempt = false;
         stream->unsure = true;
         return true;
     }
-    stream->holds_start = had_start || (kept && likeness == LIKE_START);
+    stream->start_buffered = had_start || (kept && likeness == LIKE_START);
     if (likeness != LIKE_START)
         reader_other(reader, MESSAGE_UNKNOWN);
     else if (!kept)

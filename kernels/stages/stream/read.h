@@ -1,10 +1,10 @@
-// Reads contiguous bytes that start at a stream's `next`, and moves that past all it has
-// understood. A body is skipped at once, before it arrives, so the gaps in it do not matter.
+// Parses contiguous bytes that start at a stream's `next`, and advances `next` past all that is
+// complete. A body is skipped at once, before it arrives, so gaps in it do not matter.
 #pragma once
 
 #include "kernels/stages/stream/forks.h"
 
-// Spares reading a long message again for each of its segments.
+// A cheap test that avoids parsing a long message again for each of its segments.
 DEVICE bool stream_may_have_message(const struct stream *stream, struct text text) {
     enum { CHEAP_BYTES = 64 };
     if (!stream->pending || (stream->pending < CHEAP_BYTES && !stream->wanted))
@@ -21,8 +21,7 @@ DEVICE void stream_enter_body(struct stream_reader *reader, const struct framing
     }
     if (framing->chunked) {
         stream->mode = STREAM_BODY;
-        stream->body.size = 0;
-        stream->body.state = BODY_START;
+        stream->body = (struct body_state){.state = BODY_START};
     } else {
         skip_body(&stream->next, &stream->steps_left, framing->body_length);
     }
@@ -47,14 +46,14 @@ DEVICE void stream_pass_message(struct stream_reader *reader) {
     }
 }
 
-DEVICE void stream_meet_other(struct stream_reader *reader) {
+DEVICE void stream_handle_other(struct stream_reader *reader) {
     struct stream *stream = reader->stream;
     if (stream->fork_count) {
         stream_take_fork(reader);
         return;
     }
     if (stream->kind && !stream->tunnel) {
-        stream_lose_place(stream, false);
+        stream_lose_position(stream, false);
     } else {
         stream->mode = STREAM_OPAQUE;
         stream->kind = MESSAGE_UNKNOWN;
@@ -64,20 +63,20 @@ DEVICE void stream_meet_other(struct stream_reader *reader) {
     reader_other(reader, MESSAGE_UNKNOWN);
 }
 
-DEVICE void stream_meet_limit(struct stream_reader *reader) {
+DEVICE void stream_handle_limit(struct stream_reader *reader) {
     const struct message *message = &reader->message;
     if (message->likeness == LIKE_BARELY) {
-        stream_meet_other(reader);
+        stream_handle_other(reader);
         return;
     }
     if (message->likeness == LIKE_SURELY)
-        reader_judge(reader, SEEN_FIRST, true);
+        reader_match(reader, SEEN_FIRST, true);
     else
         reader_undecided(reader, message->kind, CAUSE_TOO_LONG, true);
-    stream_lose_place(reader->stream, true);
+    stream_lose_position(reader->stream, true);
 }
 
-// Whether bytes that read as a message are rather a body, which a fork takes them for.
+// Whether bytes that parse as a message are more likely the body that a fork takes them for.
 DEVICE bool stream_prefers_fork(const struct stream_reader *reader, struct text text) {
     const struct message *message = &reader->message;
     if (message_is_last(message->kind))
@@ -85,8 +84,8 @@ DEVICE bool stream_prefers_fork(const struct stream_reader *reader, struct text 
     return message->likeness == LIKE_SURELY && stream_runs_into_fork(reader, text);
 }
 
-// Where the stream is unsure, the rest of a message may already have gone by. A sender cuts a
-// message only where a segment is full, and every segment has room for this much (RFC 9293).
+// In an unsure stream, the rest of a message may already have passed unseen. A sender splits a
+// message only where a segment is full, and every segment has room for LEAST_MSS (RFC 9293).
 DEVICE bool stream_may_have_missed_rest(const struct stream_reader *reader, struct text text) {
     enum { LEAST_MSS = 536 };
     return reader->stream->unsure && (reader->peeking || text.length >= LEAST_MSS);
@@ -100,10 +99,10 @@ DEVICE void stream_await_rest(struct stream_reader *reader, struct text text) {
     if (message->likeness == LIKE_BARELY)
         reader_other(reader, MESSAGE_UNKNOWN);
     else if (message->likeness == LIKE_SURELY && stream_may_have_missed_rest(reader, text))
-        reader_judge(reader, SEEN_EARLY, false);
+        reader_match(reader, SEEN_EARLY, false);
 }
 
-// Returns whether there may be more to read.
+// Returns whether there may be more to parse.
 DEVICE bool stream_read_message(struct stream_reader *reader, struct text text) {
     struct stream *stream = reader->stream;
     const struct message *message = &reader->message;
@@ -124,12 +123,12 @@ DEVICE bool stream_read_message(struct stream_reader *reader, struct text text) 
             reader_other(reader, message->kind);
     }
     if (message->extent.length) {
-        reader_judge(reader, message->extent.unfinished ? SEEN_UNFINISHED : SEEN_FIRST, false);
+        reader_match(reader, message->extent.unfinished ? SEEN_UNFINISHED : SEEN_FIRST, false);
         stream_pass_message(reader);
     } else if (message->likeness == LIKE_NOT) {
-        stream_meet_other(reader);
+        stream_handle_other(reader);
     } else if (text.length == limit) {
-        stream_meet_limit(reader);
+        stream_handle_limit(reader);
     } else {
         stream_await_rest(reader, text);
         return false;
@@ -147,7 +146,7 @@ DEVICE void stream_read_chunk_byte(struct stream_reader *reader, u8 byte) {
         stream_take_fork(reader);
     } else if (stream->body.state == BODY_BROKEN) {
         reader_undecided(reader, stream->kind, CAUSE_AMBIGUOUS, true);
-        stream_lose_place(stream, true);
+        stream_lose_position(stream, true);
     }
 }
 
@@ -169,8 +168,8 @@ DEVICE_CALL void stream_read(struct stream_reader *reader, struct text text) {
     }
 }
 
-// Judges the messages at the start of bytes whose place in the stream is unknown, the last as far
-// as it goes. Returns false if they leave off within a message or its body.
+// Inspects the messages at the start of bytes whose position in the stream is unknown, the last one
+// as far as it goes. Returns false if the bytes end within a message or its body.
 DEVICE_CALL bool stream_peek(struct stream_reader *reader, struct text text, bool early) {
     struct stream *stream = reader->stream;
     struct stream own = *stream;

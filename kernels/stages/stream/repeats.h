@@ -1,20 +1,20 @@
-// Bytes that come again need not be the same, and the server may have missed the first ones. So a
-// retransmission of the latest message is compared with the held copy, or else judged again.
+// A retransmission may carry different bytes, and the server may have missed the original. So a
+// retransmission of the latest message is compared with the buffered copy, or inspected again.
 #pragma once
 
 #include "kernels/stages/stream/read.h"
 
-// In a connection that was picked up, it is the place in the stream that is in doubt.
-DEVICE void stream_meet_other_bytes(struct stream_reader *reader) {
+// Two copies of a byte differ. If the stream was picked up, its position may simply be wrong.
+DEVICE void stream_handle_conflict(struct stream_reader *reader) {
     if (reader->call.flow->opened) {
         reader_undecided(reader, reader->stream->kind, CAUSE_AMBIGUOUS, true);
         return;
     }
     reasm_forget(&reader->user, reader_reasm(reader));
-    stream_lose_place(reader->stream, false);
+    stream_lose_position(reader->stream, false);
 }
 
-DEVICE_CALL void repeat_judge(struct stream_reader *reader, struct text text) {
+DEVICE_CALL void repeat_inspect(struct stream_reader *reader, struct text text) {
     const struct stream *stream = reader->stream;
     const struct message *message = &reader->message;
     message_read(text, &reader->message);
@@ -23,9 +23,9 @@ DEVICE_CALL void repeat_judge(struct stream_reader *reader, struct text text) {
     bool same = message->extent.length == stream->last_length &&
                 message_framing(message) == stream->last_framing;
     if (same || (message->extent.length && reader->call.flow->opened))
-        reader_judge(reader, same ? SEEN_AGAIN : SEEN_FIRST, false);
+        reader_match(reader, same ? SEEN_AGAIN : SEEN_FIRST, false);
     if (!same)
-        stream_meet_other_bytes(reader);
+        stream_handle_conflict(reader);
 }
 
 // A keep-alive probe repeats the last byte's number, with any byte (RFC 9293 section 3.8.4).
@@ -44,10 +44,10 @@ DEVICE_CALL void stream_take_repeat(struct stream_reader *reader, struct segment
     u32 start = reader->stream->last_start;
     u32 length = reader->stream->last_length;
     segment = segment_from(segment, start);
-    reasm_open(&reader->user, reader_reasm(reader));
+    reasm_lock(&reader->user, reader_reasm(reader));
     u32 known = min_u32(reader_run(reader, start).length, length);
     if (segment.seq == start && segment.text.length >= length && known < length) {
-        repeat_judge(reader, segment.text);
+        repeat_inspect(reader, segment.text);
         return;
     }
     u32 result = reasm_add(&reader->user, reader_reasm(reader), start,
@@ -55,11 +55,11 @@ DEVICE_CALL void stream_take_repeat(struct stream_reader *reader, struct segment
     struct text run = reader_run(reader, start);
     run.length = min_u32(run.length, length);
     if (result == REASM_CONFLICT)
-        stream_meet_other_bytes(reader);
+        stream_handle_conflict(reader);
     else if (run.length > known &&
              (run.length == length ||
               message_may_be_whole(message_kind_of(run), run, known, known > 64)))
-        repeat_judge(reader, run);
+        repeat_inspect(reader, run);
 }
 
 // A stream that was found to be neither HTTP nor TLS may start again as one.
@@ -69,7 +69,7 @@ DEVICE bool segment_repeats_other(const struct flow *flow, struct segment segmen
            !stream_may_have_wrapped(stream) && segment_covers(segment, stream->last_start);
 }
 
-// A stream that was picked up may yet bring messages from just before that.
+// A stream that was picked up may still bring messages from just before that point.
 DEVICE bool segment_precedes_origin(const struct flow *flow, struct segment segment) {
     const struct stream *stream = &flow->stream;
     return !flow->opened && stream->kind && stream->mode != STREAM_SEARCHING &&
@@ -77,7 +77,7 @@ DEVICE bool segment_precedes_origin(const struct flow *flow, struct segment segm
            stream->next - stream->origin < 2U * MOST_SKIP_BYTES && !stream_may_have_wrapped(stream);
 }
 
-// The bytes between such a message and the origin were never put in order, and cannot be now.
+// The bytes between an earlier message and the origin were never reassembled, and cannot be now.
 DEVICE void stream_take_earlier(struct stream_reader *reader, struct segment segment) {
     struct text text = segment_before(segment, reader->stream->origin).text;
     if (!stream_peek(reader, text, false) && message_likeness(text) >= LIKE_START)

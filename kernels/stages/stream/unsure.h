@@ -1,38 +1,38 @@
-// A stream is unsure from the time that it is picked up, restored or timed out until its reading
-// next moves on. Meanwhile bytes may have reached the server on another path, or the ports may have
-// gone to another connection. Then the gap before a segment never closes, and waiting for that
-// would leave the connection unfiltered.
+// A stream is unsure from when it is picked up, restored or timed out until parsing next advances.
+// Meanwhile bytes may have reached the server on another path, or the ports may belong to another
+// connection. Then the gap before a segment never closes, and waiting for it to close would leave
+// the connection unfiltered.
 #pragma once
 
 #include "kernels/stages/stream/read.h"
 
-// Looks for the place anew. If the gap is real after all, its first byte must not complete what has
-// passed.
-DEVICE void stream_abandon_place(struct stream_reader *reader) {
+// Goes back to searching for a message. In case the gap is real after all, its first byte is
+// guarded, so that it cannot complete the bytes that have passed.
+DEVICE void stream_abandon_position(struct stream_reader *reader) {
     enum { GAP_GUARD_SECONDS = 600 };
     struct flow *flow = reader->call.flow;
     if (flow_has_unread(flow))
         flow_set_guard(flow, GUARD_GAP, stream_awaited(reader->stream),
                        reader->user.now_s + GAP_GUARD_SECONDS);
-    stream_lose_place(reader->stream, false);
+    stream_lose_position(reader->stream, false);
 }
 
-// Such a segment is a retransmission or a part of the body, unless it lies too far back for either.
-DEVICE void stream_take_behind_in_doubt(struct stream_reader *reader, struct segment segment) {
+// A segment behind the position is a retransmission or part of a body, unless it is too far back.
+DEVICE void stream_take_unsure_behind(struct stream_reader *reader, struct segment segment) {
     const struct stream *stream = reader->stream;
     u32 behind = stream->next - segment.seq;
     bool own = behind <= stream->next - stream->origin && behind <= BACKLOG_BYTES;
     if (own || stream->in_body || message_likeness(segment.text) != LIKE_SURELY)
         return;
     if (behind > BACKLOG_BYTES)
-        stream_abandon_place(reader);
+        stream_abandon_position(reader);
     else
         stream_peek(reader, segment.text, true);
 }
 
-// If the gap closes, what looks like a blocked message beyond it may turn out to be a part of a
-// body. So only the packet is dropped, each time that it comes, and the connection is not blocked.
-DEVICE void stream_take_ahead_in_doubt(struct stream_reader *reader, struct segment segment) {
+// If the gap closes, what looks like a blocked message beyond it may turn out to be part of a body.
+// So only the packet is dropped, each time that it arrives, and the connection is not blocked.
+DEVICE void stream_take_unsure_ahead(struct stream_reader *reader, struct segment segment) {
     struct block block = reader->call.flow->block;
     u32 start = segment.seq;
     if (reader_run(reader, start).length)
@@ -46,16 +46,16 @@ DEVICE void stream_take_ahead_in_doubt(struct stream_reader *reader, struct segm
     reader->call.packet->resets = 0;
 }
 
-// For a segment that has been taken, and did not move the reading on.
-DEVICE_CALL void stream_take_in_doubt(struct stream_reader *reader, struct segment segment) {
+// For a segment that has been processed, and did not advance the stream.
+DEVICE_CALL void stream_take_unsure(struct stream_reader *reader, struct segment segment) {
     if (seq_before(segment.seq, reader->stream->next))
-        stream_take_behind_in_doubt(reader, segment);
+        stream_take_unsure_behind(reader, segment);
     else if (seq_before(stream_awaited(reader->stream), segment.seq))
-        stream_take_ahead_in_doubt(reader, segment);
+        stream_take_unsure_ahead(reader, segment);
 }
 
-// Once the window is full of bytes beyond the gap, and those start a message, it goes on from them.
-DEVICE_CALL bool stream_leap_gap(struct stream_reader *reader) {
+// Skips the gap once the window is full of bytes beyond it, if those bytes start a message.
+DEVICE_CALL bool stream_skip_gap(struct stream_reader *reader) {
     struct stream *stream = reader->stream;
     struct reasm_buffer *reasm = reader_reasm(reader);
     if (stream->mode != STREAM_MESSAGES || !reasm_reaches(reasm, stream_awaited(stream)))
@@ -64,7 +64,7 @@ DEVICE_CALL bool stream_leap_gap(struct stream_reader *reader) {
     if (!seq_before(stream_awaited(stream), start) ||
         message_likeness(reader_run(reader, start)) != LIKE_SURELY)
         return false;
-    stream_abandon_place(reader);
+    stream_abandon_position(reader);
     stream_follow_from(stream, start);
     return true;
 }
