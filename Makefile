@@ -22,7 +22,7 @@ PACKAGES := yaml-0.1 libbpf libxdp libsystemd libmicrohttpd libcurl jansson zlib
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers \
             $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
-STEER_OBJECT := $(BUILD)/steer.bpf.o
+STEER_OBJECT := $(BUILD)/objects/kernels/steer/steer.bpf.o
 SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -Iinclude -DSTEER_OBJECT_PATH='"$(STEER_OBJECT)"' \
                $(shell pkg-config --silence-errors --cflags $(PACKAGES)) $(CUDA_INCLUDES)
 BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -I. -Iinclude -idirafter /usr/include/$(shell uname -m)-linux-gnu
@@ -237,6 +237,7 @@ $(BUILD)/objects/%.cu.o: %.cu $(BUILD)/flags
 	    grep -Ev '^ptxas info|bytes stack frame' $(@:.o=.log) >&2; exit $$status
 
 $(STEER_OBJECT): kernels/steer/steer.bpf.c $(BUILD)/flags
+	@mkdir -p $(@D)
 	@echo "  BPF   $<"
 	@$(CLANG) $(BPF_FLAGS) -O2 -g -fdebug-prefix-map=$(CURDIR)=. $(WARNINGS) -MMD -MP -c $< -o $@
 
@@ -286,7 +287,7 @@ tidy/%.cu: FORCE
 	    -xcuda -std=c++20 -I. -Iinclude --cuda-path=$(CUDA_HOME) --cuda-host-only \
 	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version $(TIDY_FLAGS)
 
--include $(shell find $(BUILD)/objects $(STEER_OBJECT:.o=.d) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)
 
 # What the benchmark measures the peers with.
 PEER_PROGRAMS := $(BUILD)/tests/hyperscan-rate $(BUILD)/tests/live-rate
