@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/proto/http_head.h"
+#include "kernels/rules/stage.h"
 #include "kernels/stages/respond/cookie.h"
 #include "kernels/stages/respond/tables.h"
 
