@@ -232,11 +232,13 @@ static const char *port_schema(void) {
         mtu.most = driver->max_mtu ? driver->max_mtu : mtu.most;
         const char *keys =
             map_of(OPTION_TABLE(INCLUDE(port_options), mtu, INCLUDE(driver->options)));
-        cases =
-            both(cases, FORMAT("{'if': {'required': ['driver'], 'properties': {'driver': {%s}}}, "
-                               "'then': {%s, 'examples': [{'driver': '%s', '%s': '%s'}]}}",
-                               choice(WORDS(driver->name), NULL), keys, driver->name,
-                               driver->options->name, driver->options->example));
+        const struct config_option *usual = driver->options;
+        const char *example =
+            both(FORMAT("'driver': '%s'", driver->name),
+                 usual->example ? FORMAT("'%s': '%s'", usual->name, usual->example) : NULL);
+        cases = both(cases, FORMAT("{'if': {'required': ['driver'], 'properties': {'driver': "
+                                   "{%s}}}, 'then': {%s, 'examples': [{%s}]}}",
+                                   choice(WORDS(driver->name), NULL), keys, example));
     }
     return FORMAT(
         "'type': 'object', 'required': ['driver'], 'properties': {'driver': {%s}}, 'allOf': [%s]",
