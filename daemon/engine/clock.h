@@ -13,5 +13,5 @@ struct clock_sync {
     atomic_bool stop;
 };
 
-bool clock_sync_start(struct clock_sync *keeper, struct clock_link *link, struct error *error);
-void clock_sync_stop(struct clock_sync *keeper);
+bool clock_sync_start(struct clock_sync *sync, struct clock_link *link, struct error *error);
+void clock_sync_stop(struct clock_sync *sync);

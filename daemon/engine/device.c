@@ -9,7 +9,7 @@
 static void describe_cpu(struct device *device) {
     enum { MAX_THREADS = 1024 };
     device->kind = DEVICE_CPU;
-    device->places = MAX_THREADS;
+    device->capacity = MAX_THREADS;
     snprintf(device->name, sizeof device->name, "CPU");
     FILE *info = fopen("/proc/cpuinfo", "re");
     if (!info)
@@ -20,27 +20,21 @@ static void describe_cpu(struct device *device) {
     fclose(info);
 }
 
-static bool find_device(struct device_request request, struct device *device, struct error *error) {
+bool device_choose(struct device_request request, struct device *device, struct error *error) {
     *device = (struct device){0};
-    if (request.kind != DEVICE_CPU && gpu_find(request, device, error)) {
-        fail(&device->why, request.kind == DEVICE_GPU ? "as asked" : "auto found a usable GPU");
-        return true;
-    }
-    if (request.kind == DEVICE_GPU)
+    bool found_gpu = request.kind != DEVICE_CPU && gpu_find(request, device, error);
+    if (!found_gpu && request.kind == DEVICE_GPU)
         return fail_within(error, "no usable GPU");
-    describe_cpu(device);
-    if (request.kind == DEVICE_CPU)
+    if (!found_gpu)
+        describe_cpu(device);
+    if (request.kind != DEVICE_AUTO)
         fail(&device->why, "as asked");
+    else if (found_gpu)
+        fail(&device->why, "auto found a usable GPU");
     else
         fail(&device->why, "auto found no usable GPU: %s", error->text);
-    return true;
-}
-
-bool device_choose(struct device_request request, struct device *device, struct error *error) {
-    if (!find_device(request, device, error))
-        return false;
     device->layout = request.layout;
-    device->max_workers = device->places / layout_parts_on_device(request.layout);
+    device->max_workers = device->capacity / layout_parts_on_device(request.layout);
     return device_has_room(device, 1, error);
 }
 
@@ -48,7 +42,7 @@ bool device_has_room(const struct device *device, u32 workers, struct error *err
     return workers <= device->max_workers ||
            fail(error, "the queues need %u %s at once, but this device can run %u",
                 workers * layout_parts_on_device(device->layout),
-                device->kind == DEVICE_GPU ? "blocks" : "threads", device->places);
+                device->kind == DEVICE_GPU ? "blocks" : "threads", device->capacity);
 }
 
 const char *device_kind_name(const struct device *device) {

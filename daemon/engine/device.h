@@ -7,10 +7,10 @@ struct device {
     enum device_kind kind; // never DEVICE_AUTO
     u32 number;
     struct layout layout;
-    u32 places; // for blocks or threads that never end
+    u32 capacity; // how many persistent blocks, or threads, it can run at once
     u32 max_workers;
     char name[256];
-    struct error why; // it was chosen
+    struct error why; // the reason for the choice, for the log
 };
 
 // A request for a GPU fails where there is no usable one; only `auto` falls back.

@@ -24,7 +24,8 @@ static bool make_configs(struct engine *engine, struct error *error) {
         return false;
 
     struct worker_link *links = engine->supervision.start;
-    engine->watchdog = engine_has_watchdog(engine) ? links + count : NULL;
+    bool has_watchdog = device->kind == DEVICE_GPU && engine->queue_map->supervised;
+    engine->watchdog = has_watchdog ? links + count : NULL;
     engine->configs = allocate(count, sizeof *engine->configs);
     engine->heartbeats = allocate(count, sizeof *engine->heartbeats);
     engine->config_count = count;
@@ -44,23 +45,18 @@ static bool make_configs(struct engine *engine, struct error *error) {
 
 static bool open_backend(struct engine *engine, struct backend *backend,
                          const struct backend_ops *ops, u32 first, u32 count, struct error *error) {
-    backend->ops = ops;
-    backend->launch = (struct launch){.device = engine->device,
-                                      .queue_map = engine->queue_map,
-                                      .configs = engine->configs + first,
-                                      .count = count,
-                                      .supervision = engine->supervision,
-                                      .watchdog = engine->watchdog};
-    return ops->open(backend, error);
-}
-
-static bool open_backends(struct engine *engine, struct error *error) {
-    const struct device *device = engine->device;
-    bool gpu = device->kind == DEVICE_GPU;
-    u32 on_gpu = gpu ? engine->queue_map->worker_count * layout_parts_on_device(device->layout) : 0;
-    return (!gpu || open_backend(engine, &engine->gpu, &gpu_backend, 0, on_gpu, error)) &&
-           open_backend(engine, &engine->cpu, &cpu_backend, on_gpu, engine->config_count - on_gpu,
-                        error);
+    *backend = (struct backend){.ops = ops,
+                                .device = engine->device,
+                                .queue_map = engine->queue_map,
+                                .configs = engine->configs + first,
+                                .threads = allocate(count, sizeof *backend->threads),
+                                .count = count,
+                                .supervision = engine->supervision,
+                                .watchdog = engine->watchdog};
+    for (u32 i = 0; i < count; i++)
+        backend->threads[i] =
+            (struct backend_thread){.backend = backend, .config = &backend->configs[i]};
+    return !ops->open || ops->open(backend, error);
 }
 
 static u32 configs_in_state(const struct worker_config *configs, u32 count,
@@ -76,20 +72,20 @@ static u32 workers_in_state(const struct engine *engine, enum worker_state state
 }
 
 bool backend_has_ended(const struct backend *backend) {
-    return !configs_in_state(backend->launch.configs, backend->launch.count, WORKER_STARTING) &&
-           !configs_in_state(backend->launch.configs, backend->launch.count, WORKER_RUNNING);
+    return !configs_in_state(backend->configs, backend->count, WORKER_STARTING) &&
+           !configs_in_state(backend->configs, backend->count, WORKER_RUNNING);
 }
 
 static bool await_workers(struct engine *engine, struct error *error) {
-    enum { PATIENCE_S = 60 }; // a new GPU first compiles the PTX
-    u64 deadline = monotonic_ns() + PATIENCE_S * NS_PER_S;
+    enum { TIMEOUT_S = 60 }; // a new GPU first compiles the PTX
+    u64 deadline = monotonic_ns() + TIMEOUT_S * NS_PER_S;
     while (workers_in_state(engine, WORKER_STARTING)) {
         if (!engine_check(engine, error))
             return false;
         if (monotonic_ns() > deadline)
             return fail(error,
                         "%u workers did not start within %d s; is something else using the GPU?",
-                        workers_in_state(engine, WORKER_STARTING), PATIENCE_S);
+                        workers_in_state(engine, WORKER_STARTING), TIMEOUT_S);
         sleep_ns(100 * NS_PER_US);
     }
     return true;
@@ -108,8 +104,15 @@ static struct engine *create(const struct device *device, const struct program *
 }
 
 static bool launch(struct engine *engine, struct error *error) {
-    return open_backends(engine, error) && engine_load(engine, engine->program, 0, error) &&
-           (!engine->gpu.ops || gpu_backend.start(&engine->gpu, error)) &&
+    const struct device *device = engine->device;
+    bool gpu = device->kind == DEVICE_GPU;
+    u32 on_gpu = gpu ? engine->queue_map->worker_count * layout_parts_on_device(device->layout) : 0;
+    return make_configs(engine, error) &&
+           (!gpu || open_backend(engine, &engine->gpu, &gpu_backend, 0, on_gpu, error)) &&
+           open_backend(engine, &engine->cpu, &cpu_backend, on_gpu, engine->config_count - on_gpu,
+                        error) &&
+           engine_load(engine, engine->program, 0, error) &&
+           (!gpu || gpu_backend.start(&engine->gpu, error)) &&
            cpu_backend.start(&engine->cpu, error) && await_workers(engine, error);
 }
 
@@ -119,14 +122,14 @@ struct engine *engine_start(const struct device *device, const struct program *p
         return NULL;
     struct engine *engine = create(device, program, queue_map);
     if (state_shape_of(device, program, queue_map, &engine->state_shape, error) &&
-        flows_map(engine, error) && make_configs(engine, error) && launch(engine, error))
+        flows_map(engine, error) && launch(engine, error))
         return engine;
     engine_free(engine);
     return NULL;
 }
 
-// Packets that were waiting for their time have been received, and are lost without a verdict.
-static void write_off_waiting(const struct program *program, u64 *counts) {
+// Packets in a failed engine's timed queues were received but got no verdict: count them as drops.
+static void count_waiting_as_dropped(const struct program *program, u64 *counts) {
     u64 received = 0;
     u64 decided = 0;
     for (u32 port = 0; port < MAX_PORTS && program->ports[port].counters; port++)
@@ -142,13 +145,12 @@ static void inherit_counts(struct engine *engine, const struct engine *old,
                            const struct sample *names) {
     const struct program *program = engine->program;
     for (u32 worker = 0; worker < engine->queue_map->worker_count; worker++) {
+        u64 *counts = engine->earlier_counts + (size_t)worker * program->counter_count;
         engine->earlier_stats[worker] = engine_worker_stats(old, worker);
         for (u32 i = 0; i < program->counter_count; i++)
-            engine->earlier_counts[(size_t)worker * program->counter_count + i] =
-                names[i].metric->gauge ? 0 : engine_worker_count_of(old, worker, i);
+            counts[i] = names[i].metric->gauge ? 0 : engine_worker_count_of(old, worker, i);
         if (program->schedules[0])
-            write_off_waiting(program,
-                              engine->earlier_counts + (size_t)worker * program->counter_count);
+            count_waiting_as_dropped(program, counts);
     }
 }
 
@@ -159,7 +161,7 @@ struct engine *engine_succeed(struct engine *old, const struct sample *names,
     engine->mode = mode;
     flows_inherit(engine, old);
     inherit_counts(engine, old, names);
-    if (make_configs(engine, error) && launch(engine, error))
+    if (launch(engine, error))
         return engine;
     engine_free(engine);
     return NULL;
@@ -182,12 +184,12 @@ bool engine_drained(const struct engine *engine) {
     return workers_in_state(engine, WORKER_STOPPED) == engine->config_count;
 }
 
-static bool halt(struct engine *engine, u64 patience_ns) {
+static bool halt(struct engine *engine, u64 timeout_ns) {
     if (engine->command != COMMAND_STOP) {
         engine->command = COMMAND_STOP;
         engine_send_commands(engine);
-        engine->halted = !engine->gpu.ops || gpu_backend.halt(&engine->gpu, patience_ns);
-        engine->halted &= !engine->cpu.ops || cpu_backend.halt(&engine->cpu, patience_ns);
+        engine->halted = !engine->gpu.ops || gpu_backend.halt(&engine->gpu, timeout_ns);
+        engine->halted &= cpu_backend.halt(&engine->cpu, timeout_ns);
     }
     return engine->halted;
 }
@@ -203,8 +205,7 @@ bool engine_abandon(struct engine *engine) {
 void engine_free(struct engine *engine) {
     if (!engine || !engine_stop(engine))
         return;
-    if (engine->cpu.ops)
-        cpu_backend.finish(&engine->cpu);
+    cpu_backend.finish(&engine->cpu);
     if (engine->gpu.ops)
         gpu_backend.finish(&engine->gpu);
     if (engine->gpu_semaphores.start)
@@ -216,6 +217,8 @@ void engine_free(struct engine *engine) {
     free(engine->next_counts);
     free(engine->earlier_stats);
     free(engine->heartbeats);
+    free(engine->gpu.threads);
+    free(engine->cpu.threads);
     free(engine->configs);
     free(engine);
 }

@@ -3,7 +3,6 @@
 
 #include "daemon/base/sample.h"
 #include "daemon/engine/device.h"
-#include "daemon/engine/queue_map.h"
 
 struct engine;
 
@@ -15,8 +14,8 @@ struct engine *engine_start(const struct device *device, const struct program *p
 // Returns false, with the cause, once the workers have died, unless by being stopped or abandoned.
 bool engine_check(struct engine *engine, struct error *error);
 
-// How long the most silent worker has not polled. Time in which this was not called counts little,
-// so that a pause of the whole machine is no stall.
+// The longest time for which any worker, and any worker on the GPU, has shown no heartbeat. The
+// time between two checks is capped, so that a pause of the whole machine is not taken for a stall.
 struct silence {
     u64 any_ns, gpu_ns;
 };
@@ -31,27 +30,27 @@ bool engine_drained(const struct engine *engine);
 // running, and then neither the engine nor the queue map may be freed.
 bool engine_stop(struct engine *engine);
 
-// The same, for workers that have stalled or died.
+// Like engine_stop, but without waiting: for workers that have stalled or died.
 bool engine_abandon(struct engine *engine);
 
-// Begins to make a successor's flow table ready, while the caller waits for the workers' end.
+// Starts preparing a successor's flow table in the background, while the old workers end.
 bool engine_prepare_succession(struct engine *engine, struct error *error);
 
-// Starts a fused CPU engine with the flows and the counts of one that was so prepared, and
-// abandoned. `names` are the counters'. A gauge starts anew, like the state that it shows.
+// Starts a fused CPU engine with the flows and counts of `old`, which has been prepared for
+// succession and abandoned. `names` describes the counters; gauges start again from 0.
 struct engine *engine_succeed(struct engine *old, const struct sample *names,
                               const struct device *device, enum engine_mode mode,
                               struct error *error);
 
-// Replacing the program: first it is loaded aside, which may fail and changes nothing. Then the
-// workers are told to switch, each between two batches. `successors` has for each of the old
-// program's counters the new one's that carries on from it, or NO_SUCCESSOR.
+// A reload has two steps. engine_load_next loads the program beside the running one, and may fail
+// without effect. engine_switch has each worker switch between two batches. `successors` maps each
+// old counter to the new one that continues it, or to NO_SUCCESSOR.
 enum { NO_SUCCESSOR = 0x7fffffff };
 bool engine_load_next(struct engine *engine, const struct program *program, struct error *error);
 // Call it until it returns true. Until then the counts are the old program's.
 bool engine_switch(struct engine *engine, const u32 *successors);
 
-// As last published: a millisecond or so behind, and never falling.
+// The counts as last published: a millisecond or so behind, and never falling.
 u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter);
 u64 engine_count_of(const struct engine *engine, u32 counter);
 struct worker_stats engine_worker_stats(const struct engine *engine, u32 worker);
@@ -59,7 +58,7 @@ struct worker_stats engine_worker_stats(const struct engine *engine, u32 worker)
 // Counts a bounded part of a CPU's flow table. A GPU counts its own.
 void engine_count_flows(struct engine *engine);
 
-// From the last whole count. Counts are a second apart.
+// The flow table's use at the last complete count. Counts are a second apart.
 struct flow_use {
     u64 live, capacity;
     struct {

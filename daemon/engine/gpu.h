@@ -2,7 +2,6 @@
 // each with an error.
 #pragma once
 
-#include "daemon/base/memory.h"
 #include "daemon/engine/device.h"
 #include "kernels/abi/gpu_kernels.h"
 #include "lib/gpu_memory.h"
@@ -28,8 +27,8 @@ bool gpu_time_reading(const struct device *device, struct region memory,
                       const struct frame_extent *frames, u32 count, double *seconds,
                       struct error *error);
 
-// The times from a CPU's word to the answer of a waiting kernel, which makes two dependent reads of
-// host memory and nothing else. They are 0 if it does not answer in a second. No engine may be
+// The times from a CPU's store to the answer of a waiting kernel, which makes two dependent reads
+// of host memory and nothing else. They are 0 if it does not answer in a second. No engine may be
 // running.
 bool gpu_time_round_trips(const struct device *device, u64 *times_ns, u32 count,
                           struct error *error);

@@ -6,7 +6,7 @@
 #include "daemon/engine/mirror_file.h"
 #include "daemon/engine/state.h"
 
-// When a plan was last seen to poll.
+// A worker's count of heartbeats at the last check, and how long it has been unchanged.
 struct heartbeat {
     u32 beats;
     u64 silent_ns;
@@ -19,7 +19,7 @@ struct flow_counter {
     struct flow_counts last;
     u32 so_far;
     u32 next_bucket;
-    u64 due_ns; // 0 during the first
+    u64 due_ns; // 0 during the first count
 };
 
 struct engine {
@@ -28,7 +28,7 @@ struct engine {
     struct worker_config *configs; // of every worker, or of every part
     u32 config_count;
     struct backend gpu, cpu;
-    struct region supervision;    // each plan's link, the watchdog's, then any semaphores
+    struct region supervision;    // the workers' links, the watchdog's, then any semaphores
     struct region gpu_semaphores; // where all parts are on the GPU
     struct worker_link *watchdog; // NULL if there is none
     enum engine_mode mode;
@@ -55,23 +55,19 @@ struct engine {
     bool switching;
     bool halted;
     struct region published[2];
-    struct vector mappings;           // of struct region: those, and the ones that they outgrew
+    struct vector mappings;           // of struct region: `published`, and any that it outgrew
     u64 tails[TAIL_SIZES], tail_size; // see struct flow_table
     u64 *earlier_counts;              // for each worker, what earlier programs and engines counted
-    u64 *next_counts; // takes its place at the switch, which must not fail for want of memory
+    u64 *next_counts; // replaces earlier_counts at the switch, which must not allocate
     struct worker_stats *earlier_stats;
 
     struct heartbeat *heartbeats;
     u64 heartbeats_checked_ns;
 };
 
-static inline bool engine_has_watchdog(const struct engine *engine) {
-    return engine->device->kind == DEVICE_GPU && engine->queue_map->supervised;
-}
-
-// Gives the order, and the generation that each plan is to run.
+// Writes the command, and the generation to run, to each worker's link.
 void engine_send_commands(struct engine *engine);
 
-// Makes the program that generation's.
+// Loads the program into the memory of that generation, on both backends.
 bool engine_load(struct engine *engine, const struct program *program, u32 generation,
                  struct error *error);

@@ -28,14 +28,14 @@ static void join(struct worker_config *producer, struct worker_config *consumer,
     *semaphores += (size_t)SEMAPHORE_SLOTS * CHANNEL_SLOT_BYTES;
 }
 
-// The receiver and the sender each get all the queues, and use their own half of each.
+// The receiver and the sender both get all queues; one uses the receive rings, the other the send.
 static void make_part(struct worker_config *part, const struct queue_map *queue_map, u32 worker,
                       enum role role) {
     *part = queue_map->configs[worker];
     part->worker = worker;
     part->role = role;
     part->described_queues = part->queue_count;
-    part->taps.place = worker;
+    part->taps.area_index = worker;
     if (role == ROLE_RECEIVER || role == ROLE_SENDER)
         part->taps.command = NULL;
     if (role == ROLE_PROCESSOR)
@@ -57,7 +57,7 @@ void layout_make_configs(struct layout layout, const struct queue_map *queue_map
         for (u32 i = 0; i < layout.processors; i++) {
             struct worker_config *processor = &configs[i * workers + worker];
             make_part(processor, queue_map, worker, ROLE_PROCESSOR);
-            processor->taps.place = i * workers + worker;
+            processor->taps.area_index = i * workers + worker;
             join(receiver, processor, &semaphores);
             join(processor, sender, &semaphores);
         }

@@ -1,6 +1,6 @@
 // Loads programs for the workers, switches between them, and adds up what they have counted.
 //
-// Two generations take turns in two sets of memory. A set grows when it must and is never freed
+// Two generations alternate between two sets of memory. A set grows when it must and is never freed
 // beside the workers, since on a GPU that would wait for the kernel to end.
 #include <stdlib.h>
 
@@ -16,7 +16,7 @@ static bool make_room(struct backend *backend, struct region *room, size_t bytes
         return true;
     void *start = backend->ops->reserve(backend, power_of_two_from(bytes), error);
     if (start)
-        *room = (struct region){start, power_of_two_from(bytes)};
+        *room = (struct region){.start = start, .bytes = power_of_two_from(bytes)};
     return start;
 }
 
@@ -35,30 +35,26 @@ static bool clear_published(struct engine *engine, struct region *room, size_t b
     return true;
 }
 
-static size_t flow_places(const struct engine *engine) {
-    return (size_t)engine->configs[0].engine_state.flows.bucket_count * BUCKET_FLOWS;
-}
-
 static bool make_tails(struct engine *engine, const struct program *program, struct error *error) {
     size_t tail_bytes = power_of_two_from(max_u32(program->tail_bytes, LEAST_TAIL_BYTES));
     u32 size = lowest_bit(tail_bytes / LEAST_TAIL_BYTES);
     if (!program->tail_bytes || (engine->tails[engine->tail_size] && size <= engine->tail_size))
         return true;
     struct backend *backend = engine->gpu.ops ? &engine->gpu : &engine->cpu;
-    void *tails = backend->ops->reserve(backend, flow_places(engine) * tail_bytes, error);
+    size_t bytes = tail_bytes * engine->configs[0].engine_state.flows.bucket_count * BUCKET_FLOWS;
+    void *tails = backend->ops->reserve(backend, bytes, error);
     if (!tails)
         return fail_within(error, "literals of %u bytes need %zu MiB; set a smaller engine.flows",
-                           program->tail_bytes + 1, flow_places(engine) * tail_bytes >> 20);
+                           program->tail_bytes + 1, bytes >> 20);
     engine->tails[size] = (u64)tails;
     engine->tail_size = size;
     return true;
 }
 
-// The CPU reads the program where it is.
+// A GPU gets a copy of the program, and the CPU reads it in place.
 static bool load_backend(const struct engine *engine, struct backend *backend,
                          const struct program *program, u32 set, struct error *error) {
-
-    if (!backend->launch.count)
+    if (!backend->count)
         return true;
     bool copied = backend == &engine->gpu;
     size_t each = counter_bytes(program);
@@ -66,13 +62,13 @@ static bool load_backend(const struct engine *engine, struct backend *backend,
                     backend->ops->write(backend, backend->programs[set].start, program,
                                         program->size, error)))
         return false;
-    if (!make_room(backend, &backend->counters[set], backend->launch.count * each, error) ||
-        !backend->ops->write(backend, backend->counters[set].start, NULL,
-                             backend->launch.count * each, error))
+    if (!make_room(backend, &backend->counters[set], backend->count * each, error) ||
+        !backend->ops->write(backend, backend->counters[set].start, NULL, backend->count * each,
+                             error))
         return false;
-    for (u32 i = 0; i < backend->launch.count; i++) {
-        size_t config = backend->launch.configs + i - engine->configs;
-        struct loaded_program *loaded = &backend->launch.configs[i].link->programs[set];
+    for (u32 i = 0; i < backend->count; i++) {
+        size_t config = backend->configs + i - engine->configs;
+        struct loaded_program *loaded = &backend->configs[i].link->programs[set];
         *loaded = (struct loaded_program){
             .program = (u64)(copied ? backend->programs[set].start : program),
             .counters = (u64)backend->counters[set].start + i * each,
@@ -114,7 +110,7 @@ static bool runs_stages(const struct worker_config *config) {
     return config->role == ROLE_FUSED || config->role == ROLE_PROCESSOR;
 }
 
-// A worker that has ended has done with every program.
+// A worker that has ended uses no program, and so counts as switched.
 static bool have_switched(const struct engine *engine, bool only_with_stages) {
     for (const struct worker_config *config = engine->configs;
          config < engine->configs + engine->config_count; config++)
@@ -158,7 +154,7 @@ bool engine_switch(struct engine *engine, const u32 *successors) {
     return true;
 }
 
-// A worker's parts lie a whole number of workers apart.
+// In `configs`, the parts of one worker are `worker_count` entries apart.
 u64 engine_worker_count_of(const struct engine *engine, u32 worker, u32 counter) {
     u64 total = engine->earlier_counts[(size_t)worker * engine->program->counter_count + counter];
     for (u32 i = worker; i < engine->config_count; i += engine->queue_map->worker_count) {

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 void queue_map_init(struct queue_map *queue_map, u32 worker_count) {
-    *queue_map =
-        (struct queue_map){worker_count, allocate(worker_count, sizeof *queue_map->configs)};
+    *queue_map = (struct queue_map){.worker_count = worker_count,
+                                    .configs = allocate(worker_count, sizeof *queue_map->configs)};
     for (u32 worker = 0; worker < worker_count; worker++)
         for (u32 port = 0; port < MAX_PORTS; port++)
             queue_map->configs[worker].egress[port].mtu = NO_MTU;
@@ -31,7 +31,7 @@ void *queue_map_map(struct queue_map *queue_map, size_t bytes, struct error *err
 void queue_map_share(struct queue_map *queue_map, void *start, size_t bytes) {
     size_t page = (size_t)getpagesize();
     size_t skew = (uintptr_t)start % page;
-    struct region region = {(char *)start - skew, round_up(skew + bytes, page)};
+    struct region region = {.start = (char *)start - skew, .bytes = round_up(skew + bytes, page)};
     vector_append(&queue_map->shared, &region, sizeof region);
 }
 

@@ -8,9 +8,9 @@ struct queue_map {
     u32 worker_count;
     struct worker_config *configs;
     struct vector shared; // of struct region: all that workers may touch
-    struct vector owned;  // the ones among them that were mapped here
+    struct vector owned;  // of struct region: the shared regions that queue_map_map made
 
-    struct clock_link *clock; // where there are lines
+    struct clock_link *clock; // NULL unless there are timed queues
 
     bool supervised;   // by a daemon, which may reload, or replace a GPU that fails
     bool repeatable;   // see struct worker_config
@@ -19,12 +19,12 @@ struct queue_map {
 
     // See mirror_file.h.
     bool mirrored;
-    const char *state_dir;           // NULL for a mirror that no file lies behind
+    const char *state_dir;           // NULL for a mirror in anonymous memory
     const struct mirror_file *saved; // by an earlier run, for the start to restore; or NULL
     u32 port_ids[MAX_PORTS];
 
-    // The CPU's duties for one worker's queues, if any, such as wake-up calls. It must not block,
-    // and returns whether there was work.
+    // Does what only a CPU can for one worker's queues, such as wake-up calls; may be NULL. It must
+    // not block, and returns whether there was work.
     bool (*serve)(void *context, u32 worker);
     void *serve_context;
 };

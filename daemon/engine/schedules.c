@@ -1,12 +1,12 @@
 #include "daemon/engine/schedules.h"
 
-// How long before its time a frame goes on the ring. A GPU's lead covers a step and a release.
-// Other traffic shares a gated ring and waits as long at most, but never shares one with WAITs.
+// How long before its time a frame goes on the send ring. A GPU's lead covers a step and a release.
+// Unscheduled frames on a ring with deadlines wait that long at most; a ring with WAITs has none.
 enum { CPU_LEAD_NS = 5000, GPU_LEAD_NS = 75000, NIC_LEAD_NS = 500000 };
 
 enum { CACHE_LINE_BYTES = 128 };
 
-// As many again as may wait can be on their way out, and sends are reclaimed in bulk.
+// Up to `limit` frames wait while as many more are being sent, and sends are reclaimed in bulk.
 u32 schedule_slots(const struct schedule_spec *schedule) {
     return power_of_two_from(max_u32(2 * schedule->limit, 2 * WORKER_THREADS));
 }
@@ -16,8 +16,12 @@ bool queue_map_add_timed_queue(struct queue_map *queue_map, u32 worker, u32 numb
                                struct error *error) {
     struct schedules_config *schedules = &queue_map->configs[worker].schedules;
     schedules->count = max_u32(schedules->count, number + 1);
-    schedules->timed_queues[number] = (struct timed_queue_config){
-        queue, schedule->port, schedule->limit, schedule_slots(schedule) - 1, pool};
+    schedules->timed_queues[number] =
+        (struct timed_queue_config){.queue = queue,
+                                    .port = schedule->port,
+                                    .limit = schedule->limit,
+                                    .mask = schedule_slots(schedule) - 1,
+                                    .pool = pool};
     if (!queue_map->clock)
         queue_map->clock = queue_map_map(queue_map, sizeof *queue_map->clock, error);
     return queue_map->clock;
@@ -29,10 +33,10 @@ static void *carve(u64 *next, size_t bytes) {
     return start;
 }
 
-// A frame is settled within a few laps of the ring, and its mark must last until then.
+// A frame retires within a few laps of the send ring, and its deadline must last until then.
 static struct deadline_ring make_deadline_ring(const struct ring *tx, u64 *next) {
     u32 entries = 4 * (tx->mask + 1);
-    struct deadline_ring deadlines = {tx->producer, .mask = entries - 1};
+    struct deadline_ring deadlines = {.producer = tx->producer, .mask = entries - 1};
     deadlines.progress = carve(next, sizeof *deadlines.progress);
     deadlines.entries = carve(next, entries * sizeof *deadlines.entries);
     deadlines.passed = carve(next, entries * sizeof *deadlines.passed);
@@ -58,7 +62,7 @@ static void lay_out_timed_queues(const struct worker_config *config,
     }
 }
 
-// Packets wait in the part that sends. A replay only gives them times, in the part that judges.
+// Packets wait in the sender. A replay only gives them times, which the processor does.
 static bool has_timed_queues(const struct worker_config *config) {
     u32 part = config->repeatable ? ROLE_PROCESSOR : ROLE_SENDER;
     return config->schedules.count && (config->role == ROLE_FUSED || config->role == part);
@@ -74,9 +78,10 @@ size_t schedules_bytes(const struct worker_config *configs, u32 count) {
     return end ? end + (MAX_SCHEDULES + 1UL) * CACHE_LINE_BYTES : 0;
 }
 
-bool schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
-                       struct clock_link *clock) {
+u32 schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
+                      struct clock_link *clock) {
     bool needs_timer = memory && clock && !configs[0].repeatable;
+    u32 deadline_rings = 0;
     u64 next = (u64)memory;
     u64 *device_offset_ns = carve(&next, CACHE_LINE_BYTES);
     u64 *paces = carve(&next, (size_t)MAX_SCHEDULES * CACHE_LINE_BYTES);
@@ -90,14 +95,8 @@ bool schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
             lay_out_timed_queues(&configs[i], schedules, paces, &next);
         else
             schedules->count = 0;
+        for (u32 q = 0; q < schedules->count; q++)
+            deadline_rings += schedules->timed_queues[q].deadlines.producer != NULL;
     }
-    return needs_timer;
-}
-
-u32 schedules_deadline_ring_count(const struct worker_config *configs, u32 count) {
-    u32 timers = 0;
-    for (u32 i = 0; i < count; i++)
-        for (u32 timed = 0; timed < configs[i].schedules.count; timed++)
-            timers += configs[i].schedules.timed_queues[timed].deadlines.producer != NULL;
-    return timers;
+    return deadline_rings;
 }

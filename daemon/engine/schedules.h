@@ -1,4 +1,4 @@
-// What an engine adds to the lines that the ports made.
+// Sets up the workers' timed queues: the ports add them, and the engine gives them memory.
 #pragma once
 
 #include "daemon/config/spec.h"
@@ -6,20 +6,18 @@
 
 enum { MAX_SCHEDULED_MTU = 9600 };
 
-// The slots of its line.
+// The number of slots in the schedule's timed queue.
 u32 schedule_slots(const struct schedule_spec *schedule);
 
-// Gives a worker the line of that number. Its pool is schedule_slots of the queue's bounce slots.
+// Adds a worker's timed queue of that number. `pool` has schedule_slots bounce slots of the queue.
 bool queue_map_add_timed_queue(struct queue_map *queue_map, u32 worker, u32 number,
                                const struct schedule_spec *schedule, u32 queue, u64 pool,
                                struct error *error);
 
-// The bytes that these plans need in the memory nearest to them; 0 if they have no lines.
+// The device memory that these workers need; 0 if they have no timed queues.
 size_t schedules_bytes(const struct worker_config *configs, u32 count);
 
-// Completes the lines of plans that run on one device, in cleared memory. `clock` is NULL unless
-// that is the GPU, and it returns whether the launch needs a timer as its last block.
-bool schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
-                       struct clock_link *clock);
-
-u32 schedules_deadline_ring_count(const struct worker_config *configs, u32 count);
+// Lays out the timed queues of one device's workers in cleared memory, and returns the number of
+// deadline rings. `clock` is NULL unless the device is a GPU.
+u32 schedules_lay_out(struct worker_config *configs, u32 count, void *memory,
+                      struct clock_link *clock);

@@ -12,12 +12,12 @@ struct silence engine_check_heartbeats(struct engine *engine) {
         struct heartbeat *heartbeat = &engine->heartbeats[i];
         u32 beats = sys_load(&link->beats);
         if (beats != heartbeat->beats || sys_load(&link->state) != WORKER_RUNNING)
-            *heartbeat = (struct heartbeat){beats};
+            *heartbeat = (struct heartbeat){.beats = beats};
         else
             heartbeat->silent_ns += step < longest_step_ns ? step : longest_step_ns;
         if (heartbeat->silent_ns > silence.any_ns)
             silence.any_ns = heartbeat->silent_ns;
-        if (i < engine->gpu.launch.count) // those come first
+        if (i < engine->gpu.count) // the GPU's workers come first
             silence.gpu_ns = silence.any_ns;
     }
     return silence;
@@ -32,10 +32,10 @@ struct worker_stats engine_worker_stats(const struct engine *engine, u32 worker)
     struct worker_stats total = engine->earlier_stats[worker];
     memset(total.waiting, 0, sizeof total.waiting);
     for (u32 i = worker; i < engine->config_count; i += engine->queue_map->worker_count) {
-        const struct worker_stats *worker_stats = &engine->configs[i].link->worker_stats;
-        add_words(total.latency, worker_stats->latency, LATENCY_PARTS);
-        add_words(total.received, worker_stats->received, MAX_WORKER_QUEUES);
-        add_words(total.waiting, worker_stats->waiting, MAX_WORKER_QUEUES);
+        const struct worker_stats *stats = &engine->configs[i].link->worker_stats;
+        add_words(total.latency, stats->latency, LATENCY_PARTS);
+        add_words(total.received, stats->received, MAX_WORKER_QUEUES);
+        add_words(total.waiting, stats->waiting, MAX_WORKER_QUEUES);
     }
     return total;
 }

@@ -33,7 +33,7 @@ static inline struct text note_field(const struct note *note, u32 index) {
     for (u32 i = 0; i < index; i++)
         bytes += note->lengths[i] == NOTE_FIELD_ABSENT ? 0 : note->lengths[i];
     return note->lengths[index] == NOTE_FIELD_ABSENT ? (struct text){0}
-                                                     : (struct text){bytes, note->lengths[index]};
+                                                     : text_of(bytes, note->lengths[index]);
 }
 
 static inline struct rule_hit note_hit(const struct note *note) {

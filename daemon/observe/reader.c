@@ -4,30 +4,29 @@
 
 #include "daemon/ports/plain/host_end.h"
 
-struct placed_record {
+struct record_position {
     u32 order, at;
 };
 
 struct trace_command *tap_rings_map(struct queue_map *queue_map, struct taps_config *config,
-                                    u32 places, struct error *error) {
-    config->place_bytes = taps_ring_offset(config, TAP_KIND_COUNT);
+                                    u32 areas, struct error *error) {
+    config->area_bytes = taps_ring_offset(config, TAP_KIND_COUNT);
     struct trace_command *command =
-        queue_map_map(queue_map, sizeof *command + (size_t)places * config->place_bytes, error);
+        queue_map_map(queue_map, sizeof *command + (size_t)areas * config->area_bytes, error);
     if (!command)
         return NULL;
     config->command = command;
-    config->places = (u8 *)(command + 1);
-    queue_map->tap_bytes = places * tap_space_bytes(config);
+    config->areas = (u8 *)(command + 1);
+    queue_map->tap_bytes = areas * tap_space_bytes(config);
     for (u32 i = 0; i < queue_map->worker_count; i++)
         queue_map->configs[i].taps = *config;
     return command;
 }
 
-struct tap_reader tap_reader_open(const struct taps_config *config, u32 places,
-                                  enum tap_kind kind) {
-    struct tap_reader reader = {allocate(places, sizeof *reader.rings),
-                                allocate(places, sizeof *reader.ends),
-                                config->ring_vectors[kind] ? places : 0};
+struct tap_reader tap_reader_open(const struct taps_config *config, u32 areas, enum tap_kind kind) {
+    struct tap_reader reader = {.rings = allocate(areas, sizeof *reader.rings),
+                                .ends = allocate(areas, sizeof *reader.ends),
+                                .count = config->ring_vectors[kind] ? areas : 0};
     for (u32 i = 0; i < reader.count; i++)
         tap_ring_locate(&reader.rings[i], taps_area(config, i) + taps_ring_offset(config, kind),
                         config->ring_vectors[kind]);
@@ -42,7 +41,7 @@ void tap_reader_close(struct tap_reader *reader) {
     *reader = (struct tap_reader){0};
 }
 
-// In one piece, until the next call.
+// Returns `count` vec16s of the ring in one piece, which is valid until the next call.
 static const void *vectors_at(struct tap_reader *reader, const struct ring *ring, u32 at,
                               u32 count) {
     const struct vec16 *start = RING_SLOT(ring, struct vec16, at);
@@ -63,19 +62,21 @@ static struct tap_record record_of(const struct tap_head *head) {
     const struct vec16 *frame = (const struct vec16 *)(head + 1);
     const struct vec16 *event = frame + tap_frame_vectors(head);
     const struct vec16 *end = (const struct vec16 *)head + head->vectors;
-    struct tap_record record = {head,
-                                {(const u8 *)frame + head->skew,
-                                 head->frame_bytes,
-                                 {head->time_ns, head->wire_length, head->link}}};
+    struct tap_record record = {.head = head};
+    record.frame = (struct frame){
+        .bytes = (const u8 *)frame + head->skew,
+        .length = head->frame_bytes,
+        .origin = {.time_ns = head->time_ns, .wire_length = head->wire_length, .link = head->link}};
     if (event < end)
-        record.noted = (struct noted_event){
-            (const struct event *)event, (const u8 *)(event + TAP_EVENT_VECTORS), (const u8 *)end};
+        record.noted = (struct noted_event){.event = (const struct event *)event,
+                                            .notes = (const u8 *)(event + TAP_EVENT_VECTORS),
+                                            .notes_end = (const u8 *)end};
     return record;
 }
 
-static int compare_places(const void *left, const void *right) {
-    const struct placed_record *a = left;
-    const struct placed_record *b = right;
+static int compare_positions(const void *left, const void *right) {
+    const struct record_position *a = left;
+    const struct record_position *b = right;
     return (int)(a->order != b->order ? a->order - b->order : a->at - b->at);
 }
 
@@ -87,23 +88,23 @@ static u32 take_batch(struct tap_reader *reader, u32 index, tap_taker *take, voi
         struct tap_head head = head_at(reader, ring, used);
         if (used && head.batch != ring->next)
             break;
-        vector_append(&reader->order, &(struct placed_record){head.order, used},
-                      sizeof(struct placed_record));
+        struct record_position position = {.order = head.order, .at = used};
+        vector_append(&reader->order, &position, sizeof position);
         used += head.vectors;
     }
-    struct placed_record *placed = reader->order.data;
-    u32 count = VECTOR_COUNT(&reader->order, struct placed_record);
-    qsort(placed, count, sizeof *placed, compare_places);
+    struct record_position *positions = reader->order.data;
+    u32 count = VECTOR_COUNT(&reader->order, struct record_position);
+    qsort(positions, count, sizeof *positions, compare_positions);
     for (u32 i = 0; i < count; i++) {
-        u32 vectors = head_at(reader, ring, placed[i].at).vectors;
-        struct tap_record record = record_of(vectors_at(reader, ring, placed[i].at, vectors));
+        u32 vectors = head_at(reader, ring, positions[i].at).vectors;
+        struct tap_record record = record_of(vectors_at(reader, ring, positions[i].at, vectors));
         take(context, &record);
     }
     host_consume(ring, used);
     return count;
 }
 
-// Returns -1 if all are empty.
+// The ring whose next record is the oldest, or -1 if all are empty.
 static int oldest_ring(struct tap_reader *reader) {
     int oldest = -1;
     u64 oldest_ns = 0;

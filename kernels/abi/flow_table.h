@@ -25,12 +25,12 @@ struct buffer_pool {
     u32 count;
 };
 
-// All but `log_end` lie in host memory.
+// The copy of the flows that outlives a failed GPU or daemon. All but `log_end` lie in host memory.
 struct mirror {
     struct saved_flow *entries; // NULL if there is no mirror
     struct saved_tombstones *tombstones;
     struct vec16 *log;
-    u32 *log_end;    // the vec16s that have been written, ever
+    u32 *log_end;    // the number of vec16s written since the start
     u32 log_vectors; // a power of two
 };
 
@@ -51,5 +51,5 @@ struct flow_table {
 struct flow_counts {
     u32 flows;
     u32 buffers[POOL_COUNT];
-    u32 evictions[POOL_COUNT]; // ever; it wraps
+    u32 evictions[POOL_COUNT]; // since the start; it wraps
 };

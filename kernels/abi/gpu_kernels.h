@@ -8,7 +8,7 @@ extern "C" {
 #endif
 
 // The persistent kernel: a block of WORKER_THREADS threads for each worker, or for each part. Its
-// arguments are `const struct worker_config *plans` and `u32 shared_bytes`, its dynamic shared
+// arguments are `const struct worker_config *configs` and `u32 shared_bytes`, its dynamic shared
 // memory.
 const void *gpu_worker_kernel(bool in_parts);
 
@@ -37,7 +37,7 @@ struct echo {
 
 // One thread that does the least that any worker must: when `asked` moves, it reads a descriptor,
 // then the frame, and answers with that. Its arguments are `struct echo *echo`, `u32 trips` and
-// `u64 lifetime_ns`, and it ends with either.
+// `u64 lifetime_ns`, and it ends when either runs out.
 const void *gpu_echo_kernel(void);
 
 // Emulates the NIC for the benchmark: a block of WORKER_THREADS threads for each queue. Its

@@ -56,7 +56,7 @@ enum {
 };
 
 struct headers {
-    u32 end;             // of the IP packet; beyond the bytes at hand if a capture cut it
+    u32 end;             // of the IP packet; beyond the captured bytes if the frame is truncated
     u16 l3, l4, payload; // offsets in the frame
     u16 flags;
     u16 ethertype; // after the tags

@@ -8,10 +8,10 @@
 
 enum { NO_PIPELINE = 0xff };
 
-// The ends of a dropped segment.
+// Which end of a dropped segment gets a TCP reset.
 enum { RESET_SENDER = 1, RESET_RECEIVER = 2 };
 
-// What stands before the network layer. Only captures have anything but Ethernet.
+// The link layer of a frame. Only capture files have anything but Ethernet.
 struct link {
     u16 foreign;   // not Ethernet, so the other fields apply
     u16 type;      // as capture files number it
@@ -24,7 +24,7 @@ struct packet {
     u8 *data;         // the bytes that stages work on: the buffer itself, or a copy
     u64 time_ns;      // of arrival, since the epoch
     u64 steady_ns;    // the same by a clock that never steps back, for flows and rates
-    u64 send_time_ns; // 0 for at once; only a queue that sends on time heeds it
+    u64 send_time_ns; // 0 for at once; ignored unless the NIC schedules sends
     u32 length;
     u32 wire_length;                // greater than `length` if a capture cut the frame
     u32 changed_begin, changed_end; // the bytes to write back
@@ -43,8 +43,8 @@ struct packet {
     bool copied : 1; // a copy was sent, so the buffer is free
     bool notes_lost : 1;
     u8 processor;     // in a worker that has several
-    u8 timed_queue;   // counted from 1, where a copy waits for its time
-    u8 resets;        // to send, and later those that were sent
+    u8 timed_queue;   // in which a copy waits, counted from 1; 0 for none
+    u8 resets;        // RESET_* bits: first those wanted, later those sent
     u8 reply;         // an enum reply_kind
     u16 reset_offset; // of the first byte that the receiver lacks
     u64 padding;      // see ASSERT_SPREAD_OVER_BANKS

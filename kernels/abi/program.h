@@ -13,7 +13,7 @@ struct table {
 #define PROGRAM_AT(tables, type, offset) \
     ((const type *)((const u8 *)(const struct program *)(tables) + (offset)))
 
-// The first counters of every program. Ports, pipelines and stages hold the index of their own.
+// The first counters of every program. Ports, pipelines and stages hold the indices of theirs.
 enum {
     COUNTER_VERDICTS = 0,                                 // plus (verdict - 1)
     COUNTER_REASONS = COUNTER_VERDICTS + VERDICT_END - 1, // plus (reason - 1)
@@ -42,21 +42,21 @@ struct pipeline {
     struct table stages;
     u32 pass_malformed;
     u32 forward;  // offset of the last stage's options, unless that drops
-    u32 schedule; // its line, counted from 1; 0 for none
+    u32 schedule; // its timed queue, counted from 1; 0 for none
 
-    // The stages with flow state: a bit for each, and the range that holds them.
+    // The stages with flow state: a bit for each, and the ordered section that holds them.
     u32 flow_stages, content_filters;
-    u32 stream_filters[MAX_MESSAGE_KINDS]; // for each kind of message, and for an unknown one all
+    u32 stream_filters[MAX_MESSAGE_KINDS]; // by kind of message; the unknown kind has all
     u32 ordered_begin, ordered_end;
     u32 max_head[MAX_MESSAGE_KINDS];
-    u32 enforces;    // a bit for each that is no dry run
-    u32 drops_other; // any of them
+    u32 enforces;    // a bit for each of these stages that is not a dry run
+    u32 drops_other; // whether any of these stages has `on_other: drop`
 };
 
 struct program_port {
     u32 counters;
     u32 pipeline_count;
-    u8 pipelines[MAX_PIPELINES]; // those that start here, in order
+    u8 pipelines[MAX_PIPELINES]; // the pipelines from this port, in order
 };
 
 struct program {
@@ -64,12 +64,12 @@ struct program {
     u32 generation; // one more for each reload
     u32 counter_count;
     u32 needs_flows, flow_timeout_s;
-    u32 flow_ports;    // a bit for each on which it, or an earlier program, has kept flows
+    u32 flow_ports;    // a bit for each port on which this or an earlier program keeps flows
     u32 flow_capacity; // 0 for the engine's default
     u32 tail_bytes;    // that content filters need of earlier segments
     u32 rate_count;
     u32 resets, responds, searches;
-    u32 schedules[MAX_SCHEDULES]; // offset of each line's options
+    u32 schedules[MAX_SCHEDULES]; // offset of each timed queue's options
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];
     u64 own_state_bytes, own_state_used; // see daemon/compile/stages/own_state.h

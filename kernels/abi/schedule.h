@@ -9,7 +9,7 @@ enum schedule_kind { SCHEDULE_RATE, SCHEDULE_DELAY, SCHEDULE_PERIOD };
 // The upper bounds of the histogram's buckets, in nanoseconds.
 #define SCHEDULE_ERROR_BOUNDS 500, 1000, 2000, 5000, 10000, 50000, 100000, 1000000, 10000000
 
-enum { SCHEDULE_ERROR_BUCKETS = 10 }; // with the one beyond those
+enum { SCHEDULE_ERROR_BUCKETS = 10 }; // one for each bound, and one for overflow
 
 enum schedule_counter {
     SCHEDULE_ACCEPTED,
@@ -25,15 +25,15 @@ struct schedule_options {
     u32 counters;
     u32 drops_late;
     u32 paces_bytes; // or else packets
-    u64 unit_cost;   // of either, in fractions of a nanosecond
+    u64 unit_cost;   // of a byte or a packet, in fractions of a nanosecond
     u64 delay_ns;
     u64 period_ns, offset_ns;
     u64 tolerance_ns;
 };
 
 DEVICE const struct schedule_options *schedule_options_of(const struct program *program,
-                                                          u32 timed) {
-    return PROGRAM_AT(program, struct schedule_options, program->schedules[timed]);
+                                                          u32 index) {
+    return PROGRAM_AT(program, struct schedule_options, program->schedules[index]);
 }
 
 DEVICE u32 schedule_units(const struct schedule_options *options, const struct packet *packet) {
@@ -62,20 +62,20 @@ struct timed_frame {
     u32 length;
     u32 skew; // within its slot
 
-    // Once it has left the line.
+    // Set when the frame leaves its timed queue.
     u32 dropped;
-    u32 late_ns;     // on reaching the ring
-    u32 deadline;    // that it waited behind
-    u32 device_time; // `time_ns` as a mark has it
+    u32 late_ns;     // when it was put on the send ring
+    u32 deadline;    // the index of its entry in the deadline ring
+    u32 device_time; // `time_ns` on the clock of the deadline ring
 };
 
-// Stands between a worker and the producer index of a send ring. The worker writes the marks and
-// `progress`, and the gate's keeper the rest.
+// Delays the producer index of a send ring. The worker writes `entries` and `progress`. The timer
+// publishes the descriptors as their deadlines pass, and writes `passed`.
 struct deadline_ring {
-    u32 *producer; // NULL where there is no gate
-    u64 *progress; // the number of marks, above the number of descriptors written
-    u64 *entries;  // the low word of clock_wall_ns, above the first descriptor that waits for it
-    u32 *passed;   // when each mark was passed
+    u32 *producer; // the send ring's index; NULL if there is no deadline ring
+    u64 *progress; // high half: the deadlines written; low half: the descriptors written
+    u64 *entries;  // high half: a time by clock_wall_ns; low half: its first descriptor
+    u32 *passed;   // for each deadline, when the timer published its descriptors
     u32 mask;
 };
 
@@ -87,7 +87,7 @@ struct timed_queue_config {
     u64 pool; // a slot for each frame, as long as a bounce slot, that the queue can send from
 
     // From the engine.
-    u32 first; // of the timed queues that share its send queue; that one has their deadline ring
+    u32 first; // the first timed queue on the same send queue, which has the deadline ring
     u32 lead_ns;
     struct timed_frame *frames;
     u64 *pace; // when a rate next lets a packet go, for all workers
@@ -105,9 +105,9 @@ struct schedules_config {
     struct timed_queue_config timed_queues[MAX_SCHEDULES];
 
     // From the engine.
-    u32 margin_ns;     // packets cannot make a time that is nearer than this
-    u32 timed_workers; // that the last block of a GPU's launch is the timer of; 0 without one
+    u32 margin_ns;     // the least time from now for which a packet can be scheduled
+    u32 timed_workers; // the blocks that a GPU's timer block serves; 0 if there is no timer
     struct clock_link *clock;
-    u64 *device_offset_ns; // the timer's copy of the clock's
+    u64 *device_offset_ns; // a copy of `clock->offset_ns` in GPU memory
     u32 *ended;            // tells the timer that this worker has ended
 };

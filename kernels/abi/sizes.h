@@ -15,7 +15,7 @@ enum {
     MAX_FRAME_BYTES = 256 * 1024,
     GENERATED_FRAME_BYTES = 256,     // of a reset, or of a reply's headers
     MAX_REPLY_MTU = 9216,            // the longest IP packet that `respond` sends
-    STREAM_WINDOW_BYTES = 64 * 1024, // held of a stream beyond what has been read
+    STREAM_WINDOW_BYTES = 64 * 1024, // buffered beyond the bytes that have been parsed
     MAX_LITERAL_BYTES = 1024,
     LEAST_TAIL_BYTES = 32, // that a flow keeps for content_filter
     TAIL_SIZES = 6,        // each twice the one before, up to the longest literal

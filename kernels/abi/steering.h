@@ -4,7 +4,7 @@
 #include "gpuwire/device/types.h"
 #include "kernels/abi/sizes.h"
 
-// There are two sets, and a packet must pass both. Except during a reload, one takes all.
+// A packet must match both sets of rules. Except during a reload, one of the sets matches all.
 enum { STEERING_SETS = 2 };
 
 struct steering_rules {

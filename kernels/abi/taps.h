@@ -21,8 +21,8 @@ enum {
 // Followed by the vec16s that hold the frame and, except in a capture, an event and its notes.
 struct __attribute__((aligned(16))) tap_head {
     u32 vectors;    // of the whole record, which may wrap round the end of the ring
-    u32 batch;      // the same in all records of one
-    u32 order;      // grows, and may wrap, with the packet's place in its batch
+    u32 batch;      // the same in all records of one batch
+    u32 order;      // rises with the packet's index in its batch, and may wrap
     u32 subject;    // a capture's file, or a trace's serial
     u32 generation; // of the program, whose numbers the event uses
     u32 frame_bytes, wire_length;
@@ -49,7 +49,7 @@ DEVICE u32 tap_frame_vectors(const struct tap_head *head) {
     return head->frame_bytes ? vec16_count(head->skew + head->frame_bytes) : 0;
 }
 
-// Either end of the ring whose indices lie at `memory`.
+// Sets up either end of the ring whose indices lie at `memory`.
 DEVICE void tap_ring_locate(struct ring *ring, u8 *memory, u32 vectors) {
     struct tap_indices *indices = (struct tap_indices *)memory;
     ring->producer = &indices->producer;
@@ -75,30 +75,30 @@ struct trace_command {
     struct vec16 selector[TRACE_SELECTOR_BYTES / VEC16_BYTES] __attribute__((aligned(128)));
 };
 
-// Each worker or processor has a place in host memory, where this precedes its rings.
+// Each worker or processor has an area of host memory: this struct, and then its rings.
 struct tap_area {
-    u32 trace_serial __attribute__((aligned(128))); // that it follows
+    u32 trace_serial __attribute__((aligned(128))); // of the trace that the worker is running
 };
 
 struct taps_config {
     const struct trace_command *command; // NULL for a worker that has no taps
-    u8 *places;
-    u32 place_bytes, place;
+    u8 *areas;
+    u32 area_bytes, area_index;
     u32 ring_vectors[TAP_KIND_COUNT]; // a power of two, or 0 for an absent tap
     u32 audit_actions;                // a bit for each action whose hits are logged
     u32 note_bytes;                   // room for the notes of one batch
 };
 
-// In the engine's memory, each place has a copy of the trace's selector, and then its notes.
+// In the engine's memory, each worker has a copy of the trace's selector, and then its notes.
 DEVICE u64 tap_space_bytes(const struct taps_config *config) {
     return TRACE_SELECTOR_BYTES + config->note_bytes;
 }
 
-DEVICE u8 *taps_area(const struct taps_config *config, u32 place) {
-    return config->places + (u64)place * config->place_bytes;
+DEVICE u8 *taps_area(const struct taps_config *config, u32 area_index) {
+    return config->areas + (u64)area_index * config->area_bytes;
 }
 
-// Also the size of a place, for TAP_KIND_COUNT.
+// A ring's offset within an area. For TAP_KIND_COUNT it is the size of the area.
 DEVICE u32 taps_ring_offset(const struct taps_config *config, u32 kind) {
     u32 offset = sizeof(struct tap_area);
     for (u32 i = 0; i < kind; i++)

@@ -43,7 +43,7 @@
     X(LINK_DOWN, "link_down")                       \
     X(ENGINE_FAILED, "engine_failed")
 
-// Why a filter could not judge. X(constant, name, the reason if the packet is dropped)
+// Why a filter could not decide. X(constant, name, the reason if the packet is dropped)
 #define UNDECIDED_CAUSES(X)                            \
     X(GAP, "gap", UNDECIDED_GAP)                       \
     X(TOO_LONG, "too_long", UNDECIDED_TOO_LONG)        \

@@ -4,7 +4,6 @@
 #include "gpuwire/device/queue.h"
 #include "gpuwire/device/semaphore.h"
 #include "kernels/abi/engine_state.h"
-#include "kernels/abi/port_states.h"
 #include "kernels/abi/schedule.h"
 #include "kernels/abi/taps.h"
 #include "kernels/abi/worker_link.h"
@@ -19,7 +18,7 @@ struct egress {
     u32 mtu;
 };
 
-// A fused worker does everything. See parts/channel.h for the others.
+// A fused worker does everything. See kernels/worker/channel.h for the other roles.
 enum role { ROLE_FUSED, ROLE_RECEIVER, ROLE_PROCESSOR, ROLE_SENDER, ROLE_WATCHDOG };
 
 struct worker_config {
@@ -31,7 +30,7 @@ struct worker_config {
     u32 repeatable; // the same input must get the same verdicts on any device
 
     // From the layout.
-    u32 worker; // that it is, or is a part of
+    u32 worker; // the worker's number, which all of its parts share
     u32 role;
     u32 input_count, output_count;
     struct semaphore inputs[MAX_PROCESSORS], outputs[MAX_PROCESSORS];
@@ -40,12 +39,12 @@ struct worker_config {
     struct engine_state engine_state;
     u8 *scratch;                 // WORKER_SPACE_BYTES, in the memory nearest to the worker
     u8 *spill;                   // the same, for a frame too long to stage in shared memory
-    struct turnstile *turnstile; // of a GPU, unless all the worker's frames lie in its memory
+    struct turnstile *turnstile; // NULL unless a GPU reads frames across PCIe
     struct worker_link *link;
     u64 lifetime_ns; // after which the worker gives up; 0 for none
 
     // From the ports.
     u32 queue_count;
-    u32 described_queues; // the same, but a processor drives none and still looks at them
+    u32 described_queues; // differs for a processor, which reads their limits but drives none
     struct queue queues[MAX_WORKER_QUEUES];
 };

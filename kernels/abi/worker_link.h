@@ -16,10 +16,10 @@ enum worker_state {
     WORKER_RUNNING,
     WORKER_STOPPED,
     WORKER_EXPIRED,
-    WORKER_TRAPPED, // the watchdog, as ordered
+    WORKER_TRAPPED, // the watchdog has obeyed COMMAND_TRAP
 };
 
-// An order's word also says which generation of program to run, so that one read brings both.
+// The command word also holds the generation of the program to run, so that one read brings both.
 enum { COMMAND_BITS = 8, GENERATIONS = 1 << 24 };
 
 // A program, and what goes with it, at addresses that one worker can use.
@@ -28,7 +28,7 @@ struct loaded_program {
     u64 tails[TAIL_SIZES], tail_size; // see struct flow_table
 };
 
-// Latency buckets end at 1, 2, 4, ... microseconds. After them come the rest, and the sum.
+// Latency buckets end at 1, 2, 4, ... microseconds. An overflow bucket and the sum follow them.
 enum { LATENCY_BUCKETS = 16, LATENCY_PARTS = LATENCY_BUCKETS + 2 };
 
 // What a worker counts whatever the program.
@@ -38,15 +38,27 @@ struct worker_stats {
     u64 waiting[MAX_WORKER_QUEUES];
 };
 
+struct port_state {
+    u32 mtu;
+    u32 link_down;  // so frames for the port are dropped
+    u32 holds_back; // sources that can wait do so, as if the port's send ring were full
+};
+
+// What the supervisor knows of the ports' links. Workers read it once a millisecond.
+struct port_states {
+    u32 serial; // rises after each change
+    struct port_state ports[MAX_PORTS];
+};
+
 struct worker_link {
-    // The host's.
+    // Written by the host.
     u32 command __attribute__((aligned(128)));
     struct loaded_program programs[2]; // for even generations and for odd ones
 
-    // The worker's.
+    // Written by the worker.
     u32 state __attribute__((aligned(128)));
-    u32 generation;                 // it has done with earlier ones, and published their counters
-    u32 beats;                      // one more for every millisecond in which it has polled
-    struct flow_counts flow_counts; // the watchdog's
+    u32 generation;                 // earlier programs are unused, and their counters final
+    u32 beats;                      // the heartbeat: rises each millisecond that it polls
+    struct flow_counts flow_counts; // only in the watchdog's link
     struct worker_stats worker_stats;
 };

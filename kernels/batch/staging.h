@@ -17,7 +17,7 @@ struct staging {
 #ifdef __CUDACC__
 
 DEVICE u32 staging_vectors(const struct packet *packet) {
-    return ((u32)packet->buffer % VEC16_BYTES + packet->length + VEC16_BYTES - 1) / VEC16_BYTES;
+    return vec16_count((u32)packet->buffer % VEC16_BYTES + packet->length);
 }
 
 // An odd number of vec16s, so that equal frames do not all start in the same bank.
@@ -56,8 +56,8 @@ DEVICE void staging_copy_from_device(const struct staging *staging, const struct
         const struct vec16 *source = staging_source(&batch->packets[i]);
         struct vec16 *copy = (struct vec16 *)(staging->area + batch->sums[i]);
         u32 vectors = staging_vectors(&batch->packets[i]);
-        for (u32 g = tile.lane; g < vectors; g += tile.width)
-            async_copy_start(copy + g, source + g);
+        for (u32 v = tile.lane; v < vectors; v += tile.width)
+            async_copy_start(copy + v, source + v);
     }
     async_copy_wait();
 }
@@ -68,30 +68,30 @@ DEVICE void staging_copy_across_pcie(const struct staging *staging, const struct
     for (u32 i = tile.index, first = 0; i < count;) {
         struct vec16 loaded[TILE_LOADS];
         u32 targets[TILE_LOADS];
-#pragma unroll
+        UNROLLED
         for (u32 load = 0; load < TILE_LOADS; load++) {
-            loaded[load] = {0, 0}; // or it would live in memory, and each load be waited for
+            loaded[load] = {0}; // or it would live in memory, and each load be waited for
             targets[load] = ~0U;
             if (i >= count)
                 continue;
             u32 vectors = staging_vectors(&batch->packets[i]);
-            u32 g = first + tile.lane;
-            if (g < vectors) {
-                loaded[load] = sys_load_vec16(staging_source(&batch->packets[i]) + g);
-                targets[load] = batch->sums[i] + g * VEC16_BYTES;
+            u32 v = first + tile.lane;
+            if (v < vectors) {
+                loaded[load] = sys_load_vec16(staging_source(&batch->packets[i]) + v);
+                targets[load] = batch->sums[i] + v * VEC16_BYTES;
             }
             first = first + tile.width < vectors ? first + tile.width : 0;
             i += first ? 0 : tile.count;
         }
-#pragma unroll
+        UNROLLED
         for (u32 load = 0; load < TILE_LOADS; load++)
             if (targets[load] != ~0U)
                 *(struct vec16 *)(staging->area + targets[load]) = loaded[load];
     }
 }
 
-// Returns how many packets, at least one, were brought in. Thread i must have received packet i.
-// The copies of their flows, if wanted, take the area's end.
+// Returns how many packets fit in shared memory, which is at least one. Thread i must have received
+// packet i. With `with_flows`, the end of the area is kept for a copy of each flow.
 DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count, bool with_flows) {
     u32 i = thread_index();
     u32 bytes = i < count ? staging_bytes(&batch->packets[i]) : 0;
@@ -128,16 +128,16 @@ DEVICE void staging_write_back(const struct packet *packet) {
     u32 skew = packet->buffer % VEC16_BYTES;
     const struct vec16 *copy = (const struct vec16 *)(packet->data - skew);
     struct vec16 *buffer = (struct vec16 *)(packet->buffer - skew);
-    for (u32 g = (skew + packet->changed_begin) / VEC16_BYTES;
-         g * VEC16_BYTES < skew + packet->changed_end; g++)
-        sys_store_vec16(buffer + g, copy[g]);
+    for (u32 v = (skew + packet->changed_begin) / VEC16_BYTES;
+         v * VEC16_BYTES < skew + packet->changed_end; v++)
+        sys_store_vec16(buffer + v, copy[v]);
 }
 
-// The frame keeps its offset within a vec16.
+// Copies the frame to a bounce slot, where it keeps its offset within a vec16.
 DEVICE void staging_copy_out(const struct packet *packet, u64 slot, struct tile tile) {
     const struct vec16 *copy = (const struct vec16 *)(packet->data - packet->buffer % VEC16_BYTES);
-    for (u32 g = tile.lane; g < staging_vectors(packet); g += tile.width)
-        sys_store_vec16((struct vec16 *)slot + g, copy[g]);
+    for (u32 v = tile.lane; v < staging_vectors(packet); v += tile.width)
+        sys_store_vec16((struct vec16 *)slot + v, copy[v]);
 }
 
 #else
@@ -152,9 +152,7 @@ DEVICE u32 staging_load(struct staging *staging, struct batch *batch, u32 count,
     return count;
 }
 
-DEVICE void staging_write_back(const struct packet *packet) {
-    (void)packet;
-}
+#define staging_write_back(packet) ((void)(packet))
 
 DEVICE void staging_copy_out(const struct packet *packet, u64 slot, struct tile tile) {
     (void)tile;

@@ -10,7 +10,7 @@ DEVICE void put_be(u8 *at, u32 value, u32 bytes) {
         at[i] = value >> 8 * (bytes - 1 - i);
 }
 
-// `frame` has `length` bytes, and starts with a copy of the packet's link headers. This puts right
+// `frame` has `length` bytes, and starts with a copy of the packet's link headers. This corrects
 // the lengths in them: those of IEEE 802.3, PPPoE and NFLOG.
 DEVICE void write_link_lengths(const struct packet *packet, u8 *frame, u32 length) {
     enum { PPPOE_LENGTH = 4 };
@@ -28,7 +28,7 @@ DEVICE void write_link_lengths(const struct packet *packet, u8 *frame, u32 lengt
         nflog_write_length(frame + packet->link.bytes, length - packet->link.bytes);
 }
 
-// Returns the header's length. `answer` swaps the ends.
+// Returns the header's length. `answer` swaps the source and the destination.
 DEVICE u32 write_ip_header(const struct packet *packet, bool answer, u32 payload_bytes, u8 *ip) {
     enum { HOP_LIMIT = 64, DONT_FRAGMENT = 0x40 };
     const struct headers *headers = &packet->headers;

@@ -1,4 +1,4 @@
-// Rewrites a frame's Ethernet addresses, for `forward` and for the resets that take the same way.
+// Rewrites a frame's Ethernet addresses, for `forward` and for the resets that follow it.
 #pragma once
 
 #include "kernels/net/packet.h"

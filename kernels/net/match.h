@@ -30,9 +30,9 @@ struct range {
 // Followed by its ranges.
 struct range_set {
     u64 count;
-    // A long set of 32-bit values has a guide, which saves most of the search's dependent loads.
-    // For each value of their top bits, and one more, it holds the last range that starts no later,
-    // or 0.
+    // A long set of 32-bit values has a guide: an index that saves most of the search's dependent
+    // loads. For each value of the top bits, and one more, it holds the last range that starts at
+    // or before that value, or 0.
     u32 guide, guide_shift;
 };
 
@@ -56,7 +56,7 @@ DEVICE_CALL int range_set_contains(tables_ref tables, u32 set, u64 high, u64 low
     u32 range = set + sizeof(struct range_set);
     if (count == 0)
         return false;
-#ifndef __bpf__ // the verifier has enough to do
+#ifndef __bpf__ // the XDP program does without the guide, to spare the verifier
     const struct range_set *header = PROGRAM_AT(tables, struct range_set, set);
     if (header->guide) {
         const u32 *guide = PROGRAM_AT(tables, u32, header->guide) + (low >> header->guide_shift);
@@ -163,7 +163,7 @@ DEVICE bool fragment_hides_tcp_flags(const struct headers *headers) {
     return headers->protocol == PROTOCOL_TCP && (ends_early || headers->flags & STARTS_AT_BYTE_8);
 }
 
-// For such a fragment: whether the match asks for flags, and holds as far as the fragment shows.
+// For such a fragment: whether the match tests TCP flags, and its other conditions may hold.
 DEVICE bool match_hangs_on_tcp_flags(tables_ref tables, u32 match, frame_ref frame,
                                      const struct headers *headers) {
     u32 count = match ? TABLE_FIELD(tables, match, struct match, count) : 0;

@@ -43,8 +43,8 @@ DEVICE bool packet_parse_usual(struct packet *packet) {
     bool plain = (frame_u32(frame, L3 - 2) >> 8) == (TYPE_IPV4 << 8 | 0x45);
     bool fragment = frame_u16(frame, L3 + 6) & 0x3fff;
     bool whole = end <= min_u32(packet->length, packet->wire_length);
-    bool sound = tcp ? payload >= L4 + TCP_BYTES : protocol == PROTOCOL_UDP && udp_fills;
-    if (!sound || !plain || fragment || !whole || payload > end)
+    bool valid = tcp ? payload >= L4 + TCP_BYTES : protocol == PROTOCOL_UDP && udp_fills;
+    if (!valid || !plain || fragment || !whole || payload > end)
         return false;
     struct headers *headers = &packet->headers;
     headers->end = end;
@@ -64,8 +64,11 @@ DEVICE bool packet_parse_usual(struct packet *packet) {
 
 DEVICE_CALL void packet_parse_any(struct packet *packet) {
     struct headers headers = packet->headers; // a local copy stays in registers
-    struct parser parser = {packet->data, packet->link.bytes, packet->length, packet->wire_length,
-                            &headers};
+    struct parser parser = {.frame = packet->data,
+                            .at = packet->link.bytes,
+                            .captured = packet->length,
+                            .limit = packet->wire_length,
+                            .headers = &headers};
     u32 type = packet->link.ethertype;
     if (packet->link.foreign ? parser_has(&parser, 0, REASON_MALFORMED_LINK)
                              : parse_ethernet(&parser, &type))
@@ -92,6 +95,5 @@ DEVICE void packet_store_u16(struct packet *packet, u32 offset, u32 value) {
 
 // A drop that no stage asked for.
 DEVICE void packet_drop(struct packet *packet, enum reason reason) {
-    struct outcome outcome = {VERDICT_DROP, (u8)reason, 0, 0};
-    packet->outcome = outcome;
+    packet->outcome = (struct outcome){.verdict = VERDICT_DROP, .reason = (u8)reason};
 }

@@ -1,4 +1,4 @@
-// Finds a frame's headers. Every read is checked against the bytes at hand, and the packet's
+// Finds a frame's headers. Every read is checked against the captured bytes, and the packet's
 // length comes from its IP header, so padding is never taken for data.
 #pragma once
 
@@ -117,7 +117,7 @@ DEVICE bool parse_extension_headers(struct parser *parser, u32 protocol) {
     return parser_reject(parser, REASON_TOO_MANY_HEADERS);
 }
 
-// Returns whether the fixed header is sound, and then steps over it and any IPv4 options.
+// Returns whether the fixed header is valid, and then steps over it and any IPv4 options.
 DEVICE bool parse_ip(struct parser *parser, u32 version, u32 *protocol) {
     struct headers *headers = parser->headers;
     u32 header_bytes = version == 4 ? IPV4_BYTES : IPV6_BYTES;

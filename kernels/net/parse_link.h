@@ -27,7 +27,7 @@ enum {
     TYPE_R_TAG = 0xf1c1, // IEEE 802.1CB
 };
 
-// Every type that tag_length knows, for those who must list them.
+// Every type that tag_length knows, for code that must list them.
 #define TAG_TYPES                                                                             \
     TYPE_TRILL, TYPE_VLAN, TYPE_JUMBO_LLC, TYPE_QINQ, TYPE_MACSEC, TYPE_PBB, TYPE_FABRICPATH, \
         TYPE_TTAG, TYPE_CISCO_METADATA, TYPE_VN_TAG, TYPE_HSR, TYPE_E_TAG, TYPE_NSH,          \
@@ -44,7 +44,7 @@ DEVICE bool is_llc_type(u32 type) {
     return type < TYPE_LOWEST || type == TYPE_JUMBO_LLC;
 }
 
-// The length of a tag that has only one, or else 0.
+// The length of a tag whose length is fixed, or else 0.
 DEVICE u32 fixed_tag_length(u32 type) {
     switch (type) {
     case TYPE_VN_TAG:

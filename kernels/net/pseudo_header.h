@@ -64,7 +64,8 @@ DEVICE void find_ipv6_end_points(const u8 *frame, u32 l3, u32 l4, struct end_poi
 // Sums the addresses and the protocol, but not the length. Fails for a routing header of a type
 // whose final destination cannot be read. The packet must have its transport header.
 DEVICE bool pseudo_header_sum(const u8 *frame, const struct headers *headers, u32 *sum) {
-    struct end_points ends = {src_address_offset(headers), dst_address_offset(headers), true};
+    struct end_points ends = {
+        .src = src_address_offset(headers), .dst = dst_address_offset(headers), .known = true};
     if (headers->ip_version == 4)
         find_ipv4_end_points(frame, headers->l3, &ends);
     else

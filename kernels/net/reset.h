@@ -6,8 +6,8 @@
 #include "kernels/net/ethernet.h"
 #include "kernels/net/segment.h"
 
-// Never in answer to a reset (RFC 9293 section 3.5.2), nor to a group address. A SYN has left the
-// receiver nothing to end.
+// Which ends may get a reset. None answers a reset (RFC 9293 section 3.5.2) or goes to a group
+// address. A dropped SYN leaves the receiver with no connection to end.
 DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet *packet) {
     const struct headers *headers = &packet->headers;
     if (!packet_is_segment(packet) || headers->tcp_flags & TCP_RST ||
@@ -15,11 +15,12 @@ DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet 
         headers->l3 + IPV6_BYTES + TCP_BYTES > GENERATED_FRAME_BYTES ||
         (packet_is_ethernet(packet) && (packet->data[0] | packet->data[MAC_BYTES]) & 1))
         return 0;
-    bool ends_there = pipeline->forward && headers->tcp_flags & TCP_ACK;
-    return ends_there ? RESET_SENDER | RESET_RECEIVER : RESET_SENDER;
+    bool receiver_knows = pipeline->forward && headers->tcp_flags & TCP_ACK;
+    return receiver_knows ? RESET_SENDER | RESET_RECEIVER : RESET_SENDER;
 }
 
-// A reset counts only with the very number that its receiver expects (RFC 5961 section 3.2).
+// A host accepts a reset only with the exact sequence number that it expects (RFC 5961 section
+// 3.2).
 DEVICE void reset_write_tcp(const struct packet *packet, bool answer, u8 *tcp) {
     const struct headers *headers = &packet->headers;
     u32 acknowledged = headers->tcp_flags & TCP_ACK ? frame_u32(packet->data, headers->l4 + 8) : 0;

@@ -49,11 +49,9 @@ DEVICE struct segment segment_before(struct segment segment, u32 seq) {
 
 DEVICE struct segment segment_from(struct segment segment, u32 seq) {
     u32 cut = segment_bytes_before(segment, seq);
-    struct segment rest = {text_from(segment.text, cut), segment.seq + cut};
-    return rest;
+    return (struct segment){.text = text_from(segment.text, cut), .seq = segment.seq + cut};
 }
 
-// Of sequence numbers.
 struct seq_range {
     u32 begin, end;
 };
@@ -63,15 +61,14 @@ DEVICE bool range_holds(struct seq_range range, u32 seq) {
 }
 
 DEVICE struct seq_range range_hull(struct seq_range a, struct seq_range b) {
-    struct seq_range hull = {seq_min(a.begin, b.begin), seq_max(a.end, b.end)};
-    return hull;
+    return (struct seq_range){.begin = seq_min(a.begin, b.begin), .end = seq_max(a.end, b.end)};
 }
 
 DEVICE struct segment segment_within(struct segment segment, struct seq_range range) {
     return segment_before(segment_from(segment, range.begin), range.end);
 }
 
-// The bytes at hand after the TCP or UDP header, or all those of a later fragment.
+// The captured bytes after the TCP or UDP header, or all those of a later fragment.
 DEVICE struct text packet_payload(const struct packet *packet) {
     const struct headers *headers = &packet->headers;
     u32 end = min_u32(headers->end, packet->length);
@@ -87,7 +84,7 @@ DEVICE bool packet_is_segment(const struct packet *packet) {
            !packet->headers.defect;
 }
 
-// The rest need a packet with a TCP header.
+// This and the functions below need a packet with a TCP header.
 DEVICE u32 packet_seq(const struct packet *packet) {
     return frame_u32(packet->data, packet->headers.l4 + 4);
 }
@@ -96,14 +93,14 @@ DEVICE u32 packet_first_data_seq(const struct packet *packet) {
     return packet_seq(packet) + ((packet->headers.tcp_flags & TCP_SYN) != 0);
 }
 
-// As sent, even if a capture cut it.
+// The end of the payload as it was sent, even if a capture truncated it.
 DEVICE u32 packet_data_end_seq(const struct packet *packet) {
     return packet_first_data_seq(packet) + packet->headers.end - packet->headers.payload;
 }
 
 // No receiver delivers the payload of a reset.
 DEVICE struct segment packet_segment(const struct packet *packet) {
-    struct segment segment = {packet_payload(packet), packet_first_data_seq(packet)};
+    struct segment segment = {.text = packet_payload(packet), .seq = packet_first_data_seq(packet)};
     if (packet->headers.tcp_flags & TCP_RST)
         segment.text.length = 0;
     return segment;

@@ -28,8 +28,7 @@ struct tag {
 DEVICE struct tag tag_first(const struct packet *packet) {
     u32 type =
         packet->link.foreign ? packet->link.ethertype : frame_u16(packet->data, ETHERNET_BYTES - 2);
-    struct tag tag = {type, tags_begin(packet)};
-    return tag;
+    return (struct tag){.type = type, .at = tags_begin(packet)};
 }
 
 // For a tag before tags_end. It stays within the tags even if a user's stage has rewritten them.

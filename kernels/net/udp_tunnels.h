@@ -3,43 +3,26 @@
 
 #include "kernels/net/packet.h"
 
-enum {
-    PORT_L2TP = 1701,
-    PORT_GTP_U = 2152,
-    PORT_AMT = 2268,
-    PORT_LISP = 4341,
-    PORT_ESP = 4500,
-    PORT_GRE = 4754,
-    PORT_GRE_DTLS = 4755,
-    PORT_VXLAN = 4789,
-    PORT_VXLAN_GPE = 4790,
-    PORT_ROCE = 4791,
-    PORT_CAPWAP = 5247,
-    PORT_GUE = 6080,
-    PORT_GENEVE = 6081,
-    PORT_MPLS = 6635,
-    PORT_MPLS_DTLS = 6636,
-    PORT_VXLAN_LINUX = 8472, // its default, which OTV has too
-};
+enum { PORT_VXLAN = 4789, PORT_GENEVE = 6081, PORT_VXLAN_LINUX = 8472 };
 
 DEVICE bool is_tunnel_port(u32 port) {
     switch (port) {
-    case PORT_L2TP:
-    case PORT_GTP_U:
-    case PORT_AMT:
-    case PORT_LISP:
-    case PORT_ESP:
-    case PORT_GRE:
-    case PORT_GRE_DTLS:
+    case 1701: // L2TP
+    case 2152: // GTP-U
+    case 2268: // AMT
+    case 4341: // LISP
+    case 4500: // ESP
+    case 4754: // GRE
+    case 4755: // GRE with DTLS
+    case 4790: // VXLAN-GPE
+    case 4791: // RoCE
+    case 5247: // CAPWAP
+    case 6080: // GUE
+    case 6635: // MPLS
+    case 6636: // MPLS with DTLS
     case PORT_VXLAN:
-    case PORT_VXLAN_GPE:
-    case PORT_ROCE:
-    case PORT_CAPWAP:
-    case PORT_GUE:
     case PORT_GENEVE:
-    case PORT_MPLS:
-    case PORT_MPLS_DTLS:
-    case PORT_VXLAN_LINUX:
+    case PORT_VXLAN_LINUX: // Linux's default, which OTV has too
         return true;
     default:
         return false;

@@ -1,19 +1,15 @@
-// Gives the event of a packet whose fate is known to the taps that want it. One thread does it all.
+// Writes a packet's event to the taps that want it, once its verdict is final. It uses one thread.
 #pragma once
 
 #include "kernels/abi/filter.h"
 #include "kernels/net/match.h"
 #include "kernels/observe/notes.h"
 
-struct notes_survey {
+struct notes_summary {
     u32 vectors;
     u32 audited_hits;
     bool has_traced_rule;
 };
-
-DEVICE bool taps_watch(const struct taps *taps) {
-    return taps->live & ~(1U << TAP_CAPTURE);
-}
 
 DEVICE const struct vec16 *taps_note_at(const struct taps *taps, u32 at, struct note *note) {
     const struct vec16 *start = (const struct vec16 *)(taps->notes + at);
@@ -28,24 +24,25 @@ DEVICE bool trace_names_rule(const struct trace_selector *selector, u32 id) {
     return false;
 }
 
-DEVICE struct notes_survey taps_survey_notes(const struct taps *taps, const struct packet *packet) {
-    struct notes_survey survey = {0, 0, false};
-    struct note note = {packet->last_note, 0, {0, 0, 0}};
+DEVICE struct notes_summary taps_summarise_notes(const struct taps *taps,
+                                                 const struct packet *packet) {
+    struct notes_summary summary = {0};
+    struct note note = {.previous = packet->last_note};
     for (u32 i = 0; i < packet->note_count; i++) {
         const u8 *start = (const u8 *)taps_note_at(taps, note.previous, &note);
-        survey.vectors += note_vectors(&note);
+        summary.vectors += note_vectors(&note);
         if (note.kind != NOTE_RULE_HIT)
             continue;
         struct rule_hit hit;
         bytes_copy(&hit, start + sizeof note, sizeof hit);
-        survey.audited_hits += hit.audited;
-        survey.has_traced_rule |=
+        summary.audited_hits += hit.audited;
+        summary.has_traced_rule |=
             taps->trace_serial && trace_names_rule(taps_selector(taps), hit.id);
     }
-    return survey;
+    return summary;
 }
 
-// The later packets of a blocked connection name the rule without meeting it.
+// The later packets of a blocked connection have the rule in their outcome, but no note of a hit.
 DEVICE bool trace_names_outcome(const struct trace_selector *selector,
                                 const struct program *program, const struct packet *packet) {
     if (!packet->outcome.stage || !packet->outcome.rule)
@@ -73,27 +70,27 @@ DEVICE bool trace_selects(struct taps *taps, const struct program *program,
 
 // Notes are linked from the last to the first, so they are laid out from the record's end.
 DEVICE_CALL void taps_record(struct taps *taps, const struct program *program, enum tap_kind kind,
-                             const struct packet *packet, u32 notes_vectors, u32 worth) {
+                             const struct packet *packet, u32 notes_vectors, u32 events) {
     struct tap_ring *tap = &taps->rings[kind];
     struct tile alone = tile_of_width(1);
     struct tap_head head = tap_head_of(tap, packet, program->generation, taps->trace_serial,
                                        kind == TAP_TRACE ? taps_selector(taps)->snap_length : 0);
     u32 event_at = head.vectors;
     head.vectors += TAP_EVENT_VECTORS + notes_vectors;
-    u32 at = tap_reserve(tap, head.vectors, worth);
+    u32 at = tap_reserve(tap, head.vectors, events);
     if (at == TAP_NO_ROOM)
         return;
     tap_put_head_and_frame(tap, at, &head, packet, alone);
     struct __attribute__((aligned(16))) {
         struct event event;
-    } padded = {{.packet = *packet}};
+    } padded = {.event = {.packet = *packet}};
     const struct headers *headers = &packet->headers;
     for (u32 i = 0; headers->flags & HAS_ADDRESSES && i < address_bytes(headers); i++) {
         padded.event.src[i] = packet->data[src_address_offset(headers) + i];
         padded.event.dst[i] = packet->data[dst_address_offset(headers) + i];
     }
     tap_put(tap, at + event_at, &padded, TAP_EVENT_VECTORS, alone);
-    struct note note = {packet->last_note, 0, {0, 0, 0}};
+    struct note note = {.previous = packet->last_note};
     at += head.vectors;
     for (u32 i = 0; i < packet->note_count; i++) {
         const struct vec16 *start = taps_note_at(taps, note.previous, &note);
@@ -102,13 +99,13 @@ DEVICE_CALL void taps_record(struct taps *taps, const struct program *program, e
     }
 }
 
-DEVICE_CALL void taps_see(struct taps *taps, const struct program *program,
-                          const struct packet *packet) {
-    struct notes_survey survey = taps_survey_notes(taps, packet);
+DEVICE_CALL void taps_record_packet(struct taps *taps, const struct program *program,
+                                    const struct packet *packet) {
+    struct notes_summary summary = taps_summarise_notes(taps, packet);
     if (tap_is_live(taps, TAP_REPLAY))
-        taps_record(taps, program, TAP_REPLAY, packet, survey.vectors, 1);
-    if (survey.audited_hits)
-        taps_record(taps, program, TAP_AUDIT, packet, survey.vectors, survey.audited_hits);
-    if (taps->trace_serial && trace_selects(taps, program, packet, survey.has_traced_rule))
-        taps_record(taps, program, TAP_TRACE, packet, survey.vectors, 1);
+        taps_record(taps, program, TAP_REPLAY, packet, summary.vectors, 1);
+    if (summary.audited_hits)
+        taps_record(taps, program, TAP_AUDIT, packet, summary.vectors, summary.audited_hits);
+    if (taps->trace_serial && trace_selects(taps, program, packet, summary.has_traced_rule))
+        taps_record(taps, program, TAP_TRACE, packet, summary.vectors, 1);
 }

@@ -80,7 +80,8 @@ DEVICE u64 table_word(tables_ref tables, u32 offset) {
 // These are global so that the verifier checks each once, not once for each caller's path.
 DEVICE_CALL int steer_parse(struct xdp_md *frame, struct headers *headers) {
     u32 length = bpf_xdp_get_buff_len(frame);
-    struct parser parser = {frame, 0, length, length, headers};
+    struct parser parser = {
+        .frame = frame, .captured = length, .limit = length, .headers = headers};
     u32 type = 0;
     if (headers && parse_ethernet(&parser, &type))
         parse_from_type(&parser, type);
@@ -93,13 +94,14 @@ DEVICE_CALL int steer_match(struct xdp_md *frame, const struct headers *headers,
 }
 
 DEVICE_CALL int steer_takes(struct xdp_md *frame, u32 set) {
-    const struct steering_rules *own = bpf_map_lookup_elem(&rules, &set);
-    if (!own || own->take_all)
+    const struct steering_rules *steering = bpf_map_lookup_elem(&rules, &set);
+    if (!steering || steering->take_all)
         return true;
     struct headers headers = {0};
     steer_parse(frame, &headers);
     BOUNDED for (u32 i = 0; i < MAX_PIPELINES; i++)
-        if (i < own->count && steer_match(frame, &headers, own->first_word, own->matches[i]))
+        if (i < steering->count &&
+            steer_match(frame, &headers, steering->first_word, steering->matches[i]))
             return true;
     return false;
 }

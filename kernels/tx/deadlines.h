@@ -1,21 +1,21 @@
-// The keeper of a gate publishes a send ring's descriptors, each when its mark's time has come.
-// It is a thread of the timer block on the GPU, so that it is never inside a batch. On the CPU it
-// is the worker's own thread, between steps.
+// Publishes a send ring's descriptors as their deadlines pass; see struct deadline_ring. On a GPU a
+// thread of the timer block does this, so that no batch delays it. On the CPU the worker's own
+// thread does, between steps.
 #pragma once
 
 #include "kernels/abi/schedule.h"
 
-// Times share a mark within a quantum, so a pass covers more time than it takes.
+// Times are rounded up to a quantum, so that a pass covers more time than it takes.
 enum { DEADLINE_QUANTUM_NS = 128, DEADLINES_PER_PASS = 8 };
 
-// Marks are made only shortly before their time. One that seems further off has wrapped round.
-enum { DEADLINE_MOST_AHEAD_NS = 1000000 };
+// A deadline is written only shortly before it is due. One that seems further off is long past.
+enum { DEADLINE_MAX_AHEAD_NS = 1000000 };
 
 struct deadline_timer {
     struct deadline_ring deadlines;
-    u32 first_index; // of the ring, when the gate took it over
+    u32 first_index; // the send ring's producer index at the start
     u32 published, next_deadline;
-    u32 watch_ns; // for a mark this near it watches the clock alone, since a pass takes longer
+    u32 watch_ns; // it spins on the clock for a deadline this near, as a pass takes longer
 };
 
 DEVICE u64 deadline_of(u64 time_ns) {
@@ -24,8 +24,7 @@ DEVICE u64 deadline_of(u64 time_ns) {
 
 DEVICE struct deadline_timer deadline_timer_of(const struct deadline_ring *deadlines) {
     u32 first_index = deadlines->producer ? sys_load(deadlines->producer) : 0;
-    struct deadline_timer timer = {*deadlines, first_index, 0, 0, 0};
-    return timer;
+    return (struct deadline_timer){.deadlines = *deadlines, .first_index = first_index};
 }
 
 // Returns whether descriptors still wait. The worker has fenced them towards the host already, so
@@ -50,8 +49,7 @@ DEVICE bool deadlines_publish(struct deadline_timer *timer) {
     UNROLLED
     for (u32 i = 0; i <= DEADLINES_PER_PASS; i++) {
         u32 ahead = (u32)(entries[i] >> 32) - now;
-        if (i < passing &&
-            (i == DEADLINES_PER_PASS || (ahead && ahead <= DEADLINE_MOST_AHEAD_NS))) {
+        if (i < passing && (i == DEADLINES_PER_PASS || (ahead && ahead <= DEADLINE_MAX_AHEAD_NS))) {
             passing = i;
             end = (u32)entries[i];
         }
@@ -63,30 +61,3 @@ DEVICE bool deadlines_publish(struct deadline_timer *timer) {
     timer->published = end;
     return end != (u32)progress;
 }
-
-#ifndef __CUDACC__
-
-struct deadline_timers {
-    u32 count;
-    struct deadline_timer all[MAX_SCHEDULES];
-};
-
-DEVICE void deadline_timers_start(struct deadline_timers *timers,
-                                  const struct schedules_config *schedules) {
-    timers->count = 0;
-    for (u32 i = 0; i < schedules->count; i++)
-        if (schedules->timed_queues[i].deadlines.producer)
-            timers->all[timers->count++] = deadline_timer_of(&schedules->timed_queues[i].deadlines);
-}
-
-// Returns once nothing waits, which is a lead away at most.
-DEVICE void deadlines_publish_all(struct deadline_timers *timers) {
-    for (bool waits = timers->count; waits;) {
-        waits = false;
-        sys_release_fence();
-        for (u32 i = 0; i < timers->count; i++)
-            waits |= deadlines_publish(&timers->all[i]);
-    }
-}
-
-#endif

@@ -1,5 +1,5 @@
 // Frames that the data plane generates for a packet: its reply, or its resets. Each is built in the
-// bounce slot that goes with its place on the send ring. The packet's own thread writes the
+// bounce slot with the same index as its descriptor. The packet's own thread writes the
 // headers, and a tile writes a reply's body.
 #pragma once
 
@@ -19,7 +19,7 @@ DEVICE u32 generated_port(const struct packet *packet, u32 frame) {
     return frame == RESET_SENDER ? packet->port : packet->egress;
 }
 
-// A lost reply is a drop. A reset's packet has been dropped already.
+// A request whose reply cannot be sent is dropped. The packet behind a reset is dropped already.
 DEVICE void generated_cancel(struct packet *packet, u32 frame, enum reason reason) {
     packet->resets &= ~frame;
     if (frame == GENERATED_REPLY)
@@ -51,7 +51,7 @@ DEVICE_CALL void generated_admit(const struct io *io, struct packet *packet,
     }
 }
 
-// Those of the packet's frames that go on this queue.
+// The bits of the packet's generated frames that go on this queue.
 DEVICE u32 generated_on(const struct io *io, const struct packet *packet, u32 queue) {
     u32 frames = generates_frames(packet);
     if (frames && io->egress[packet->port].queue != queue)
@@ -71,6 +71,7 @@ DEVICE u32 reply_body_lead(u32 header_bytes) {
     return (0U - header_bytes) % VEC16_BYTES;
 }
 
+// Every thread calls it, once `batch->sums` has each packet's slot on the queue.
 DEVICE_CALL void reply_store_bodies(const struct io *io, u32 index, const struct batch *batch,
                                     u32 count, u32 sent) {
     struct tile tile = tile_of_width(TILE_MAX_WIDTH);
@@ -83,20 +84,11 @@ DEVICE_CALL void reply_store_bodies(const struct io *io, u32 index, const struct
         u8 *to = (u8 *)queue_bounce_slot(&io->queues[index], batch->sums[i]) + start;
         for (u32 at = reply_body_lead(start) + tile.lane * VEC16_BYTES; at < body.length;
              at += tile.width * VEC16_BYTES) {
-            struct vec16 vec16 = {0, 0};
+            struct vec16 vec16 = {0};
             bytes_copy(&vec16, body.bytes + at, min_u32(body.length - at, VEC16_BYTES));
             sys_store_vec16(to + at, vec16);
         }
     }
-}
-
-// Every thread calls it, once `batch->sums` has each packet's slot on the queue.
-DEVICE void generated_store_bodies(const struct io *io, u32 index, const struct batch *batch,
-                                   u32 count, u32 sent) {
-    if (!io->program->responds)
-        return;
-    reply_store_bodies(io, index, batch, count, sent);
-    block_sync(); // generated_send may change the packets that other threads are reading
 }
 
 // Makes `reply` a packet whose headers are in `headers`. Returns how many bytes those have.
@@ -133,10 +125,4 @@ DEVICE_CALL void generated_send(const struct io *io, u32 index, u32 slot, u32 se
             sys_store_vec16((struct vec16 *)buffer + i, headers[i]);
         io_send(queue, slot, sent, &generated, buffer);
     }
-}
-
-// The bytes that go out for a packet whose verdict is to forward or to respond.
-DEVICE u32 generated_sent_bytes(const struct program *program, const struct packet *packet) {
-    return packet->outcome.verdict == VERDICT_RESPOND ? reply_bytes(program, packet)
-                                                      : packet->length;
 }

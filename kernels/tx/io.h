@@ -11,11 +11,11 @@ struct io {
     const struct worker_link *link;
     struct egress egress[MAX_PORTS];
     const struct port_states *port_states; // NULL where the ports never change
-    u32 port_states_serial;                // as last followed
+    u32 port_states_serial;                // as last read
     u32 repeatable;                        // see struct worker_config
     struct schedules schedules;
 
-    // The queues come last, so that a GPU can use the room of those that are absent.
+    // The queues come last, so that a GPU can stage frames in the array's unused part.
     u32 queue_count, described_queues;
     struct queue queues[MAX_WORKER_QUEUES];
 };
@@ -28,9 +28,8 @@ DEVICE void io_receive(const struct queue *queue, u32 i, struct packet *packet, 
         packet_drop(packet, REASON_TOO_BIG);
     if (queue->format != QUEUE_PLAIN || !queue->plain.rx_metadata)
         return;
-    struct capture_metadata metadata =
-        ((const struct capture_metadata *)
-             queue->plain.rx_metadata)[RING_INDEX(&queue->rings.rx, i)];
+    const struct capture_metadata *slots = (struct capture_metadata *)queue->plain.rx_metadata;
+    struct capture_metadata metadata = slots[RING_INDEX(&queue->rings.rx, i)];
     packet->time_ns = metadata.time_ns;
     packet->steady_ns = metadata.steady_ns;
     packet->wire_length = metadata.wire_length;
@@ -54,14 +53,10 @@ DEVICE void io_send(const struct queue *queue, u32 i, u32 count, const struct pa
                                         .link = packet->link,
                                         .send_time_ns = packet->send_time_ns,
                                         .steady_ns = packet->steady_ns};
-    ((struct capture_metadata *)queue->plain.tx_metadata)[RING_INDEX(&queue->rings.tx, i)] =
-        metadata;
+    struct capture_metadata *slots = (struct capture_metadata *)queue->plain.tx_metadata;
+    slots[RING_INDEX(&queue->rings.tx, i)] = metadata;
 }
 
 struct queue_bits {
     u32 words[MAX_WORKER_QUEUES / 32];
 };
-
-DEVICE bool queue_bit(const struct queue_bits *bits, u32 queue) {
-    return bits->words[queue / 32] >> queue % 32 & 1;
-}

@@ -1,9 +1,7 @@
-// Gives a batch's scheduled packets their times, and copies them to their lines.
+// Gives a batch's scheduled packets their times, and copies them to their timed queues.
 #pragma once
 
-#include "kernels/abi/schedule.h"
 #include "kernels/batch/staging.h"
-#include "kernels/net/packet.h"
 #include "kernels/tx/io.h"
 
 // Counted from 1; 0 for a packet that is not to wait.
@@ -12,8 +10,8 @@ DEVICE u32 timed_queue_of(const struct program *program, const struct packet *pa
     return forwarded ? program->pipelines[packet->pipeline].schedule : 0;
 }
 
-DEVICE void schedule_count(const struct io *io, u32 timed, u32 counter, u32 amount) {
-    counter_add(&io->counters[schedule_options_of(io->program, timed)->counters + counter], amount);
+DEVICE void schedule_count(const struct io *io, u32 index, u32 counter, u32 amount) {
+    counter_add(&io->counters[schedule_options_of(io->program, index)->counters + counter], amount);
 }
 
 // Takes the time that the units need from the pipeline's rate, and returns its start.
@@ -28,7 +26,7 @@ DEVICE u64 enqueue_reserve(struct timed_queue *timed, const struct schedule_opti
     }
 }
 
-// `arrival_ns` is by clock_wall_ns. A line's times never fall, whatever the clock does.
+// `arrival_ns` is by clock_wall_ns. The times in a timed queue never fall, even if the clock does.
 DEVICE void enqueue_choose_start(struct schedules *schedules, struct timed_queue *timed,
                                  const struct schedule_options *options, u32 units,
                                  u64 arrival_ns) {
@@ -42,8 +40,8 @@ DEVICE void enqueue_choose_start(struct schedules *schedules, struct timed_queue
     schedules->start_ns = later_of(start_ns, timed->tail_ns);
 }
 
-// Returns how many the line takes. The stages are done with `scratch`, which becomes each one's
-// place among them.
+// Returns how many packets the timed queue takes. The stages are done with each packet's `scratch`,
+// which now holds its index among those packets.
 DEVICE u32 enqueue_admit(const struct io *io, u32 index, struct batch *batch, u32 count) {
     const struct timed_queue *timed = &io->schedules.timed_queues[index];
     u32 slot_bytes = io->queues[timed->config.queue].dma.slot_bytes;
@@ -81,7 +79,7 @@ DEVICE void enqueue_timed(struct io *io, u32 index, struct batch *batch, u32 cou
     if (!taken)
         return;
     block_sync();
-    schedules_give_way(schedules);
+    schedules_yield_to_timer(schedules);
     struct tile tile = tile_of_width(TILE_MAX_WIDTH);
     FOR_EACH_TILE (tile, i, count) {
         const struct packet *packet = &batch->packets[i];
@@ -127,8 +125,8 @@ DEVICE_CALL void schedules_enqueue(struct io *io, struct batch *batch, u32 count
     block_sync();
 }
 
-// In a replay nothing waits: a packet gets the time that its own stamp calls for. The line has only
-// the times, which show how many would be waiting.
+// In a replay nothing waits: a packet's send time follows from its time stamp. The timed queue
+// holds only the times, which show how many packets would be waiting.
 DEVICE void simulate_packet(struct io *io, u32 index, struct packet *packet) {
     struct timed_queue *timed = &io->schedules.timed_queues[index];
     const struct schedule_options *options = schedule_options_of(io->program, index);
@@ -152,17 +150,13 @@ DEVICE void simulate_packet(struct io *io, u32 index, struct packet *packet) {
 // Every thread calls it, after the stages. It ends in a barrier.
 DEVICE_CALL void schedules_simulate(struct io *io, struct batch *batch, u32 count) {
     for (u32 i = 0; thread_is_leader() && i < count; i++) {
-        u32 timed = timed_queue_of(io->program, &batch->packets[i]);
-        if (timed)
-            simulate_packet(io, timed - 1, &batch->packets[i]);
+        u32 number = timed_queue_of(io->program, &batch->packets[i]);
+        if (number)
+            simulate_packet(io, number - 1, &batch->packets[i]);
     }
     block_sync();
 }
 
 DEVICE bool schedules_are_live(const struct io *io) {
     return io->schedules.count && !io->repeatable;
-}
-
-DEVICE bool schedules_are_replayed(const struct io *io) {
-    return io->schedules.count && io->repeatable;
 }

@@ -1,34 +1,34 @@
 // The packets that wait for their time.
 //
-//     batch ──hold──► line ──release──► send ring ──gate──► published
+//     batch ──enqueue──► timed queue ──release──► send ring ──deadline──► published
 //
-// Each scheduled pipeline has a line in each worker: copies of its frames, in the order of their
-// times. A little before its time a frame goes on the send ring, where a gate keeps it unpublished
-// until the time itself. On a send queue with WAITs, the NIC is the gate.
+// Each scheduled pipeline has a timed queue in each worker: copies of its frames, in order of time.
+// Shortly before its time a frame goes on the send ring, where a deadline keeps it unpublished
+// until the time itself. On an mlx5 send queue with WAIT WQEs, the NIC does the waiting.
 //
-// Nothing here refers to a program, so lines outlast one.
+// Nothing here refers to a program, so timed queues survive a reload.
 #pragma once
 
 #include "gpuwire/device/queue.h"
 #include "kernels/abi/schedule.h"
 
-// The counts run freely: settled <= head <= tail.
+// The counts run freely: retired <= head <= tail.
 struct timed_queue {
     struct timed_queue_config config;
 
-    u32 settled; // sent and completed, or dropped, so that the slot is free
+    u32 retired; // sent and completed, or dropped, so that the slot is free
     u32 head, tail;
-    u32 checkpoint_head, checkpoint_posted; // those frames are settled once these sends complete
+    u32 checkpoint_head, checkpoint_posted; // that head retires when those sends complete
     u32 fraction;
     u64 head_ns, tail_ns; // the times of the next frame to leave, and of the last to come
 
-    // Of its gate.
+    // The worker's end of the deadline ring.
     u32 first_index, written, deadline_count;
-    u32 ring_producer; // takes the ring's own stores to its producer index
+    u32 ring_producer; // stands in for the send ring's producer index, which the timer writes
     u64 deadline_ns;
 
-    // Of the step, or of a round of it.
-    u32 settling, expired, ready, taken;
+    // Counts of frames in the current step, or in one round of releasing.
+    u32 retiring, expired, ready, taken;
 };
 
 struct schedules {
@@ -41,29 +41,22 @@ struct schedules {
     u32 *ended;
 
     u64 now_ns, offset_ns; // TAI, and what that is beyond clock_wall_ns
-    u64 start_ns;          // the time of the first frame being held
-    u32 due;               // a bit for the first line of each queue that has frames to release
-    bool settles, imminent;
+    u64 start_ns;          // the time of the first frame being enqueued
+    u32 due;               // a bit for the first timed queue of each send queue with frames due
+    bool retires, imminent;
 };
 
-#ifdef __CUDACC__
-
 DEVICE void schedules_read_clock(struct schedules *schedules) {
+#ifdef __CUDACC__
     schedules->offset_ns = dev_load_u64(schedules->device_offset_ns);
     schedules->now_ns = clock_wall_ns() + schedules->offset_ns;
-}
-
-#else
-
-// The two clocks differ by whole seconds.
-DEVICE void schedules_read_clock(struct schedules *schedules) {
+#else // TAI and UTC differ by whole seconds
     u64 utc_ns = clock_wall_ns();
     schedules->now_ns = clock_tai_ns();
     schedules->offset_ns =
         (schedules->now_ns - utc_ns + NS_IN_SECOND / 2) / NS_IN_SECOND * NS_IN_SECOND;
-}
-
 #endif
+}
 
 DEVICE struct timed_frame *timed_frame_at(const struct timed_queue *timed, u32 number) {
     return &timed->config.frames[number & timed->config.mask];
@@ -79,12 +72,12 @@ DEVICE u32 timed_waiting(const struct timed_queue *timed) {
 
 DEVICE u32 timed_room(const struct timed_queue *timed) {
     return min_u32(timed->config.limit - timed_waiting(timed),
-                   timed->config.mask + 1 - (timed->tail - timed->settled));
+                   timed->config.mask + 1 - (timed->tail - timed->retired));
 }
 
-// The timer's store would queue on PCIe behind a batch's frames, so a thread that is about to move
-// those lets a mark that is near go first.
-DEVICE void schedules_give_way(const struct schedules *schedules) {
+// The timer's store would queue on PCIe behind a batch's frames. So a thread that is about to copy
+// frames first waits for any deadline that is near.
+DEVICE void schedules_yield_to_timer(const struct schedules *schedules) {
     enum { BEFORE_NS = 10000, AFTER_NS = 500 };
     for (u32 i = 0; schedules->timed_workers && i < schedules->count; i++) {
         u64 end_ns = schedules->timed_queues[i].deadline_ns - schedules->offset_ns + AFTER_NS;

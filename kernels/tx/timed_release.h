@@ -1,5 +1,6 @@
-// Moves frames whose time is near from their lines to the send ring, in rounds of a batch at most.
-// The lines of one queue are merged by time, since a descriptor holds back all that follow it.
+// Moves frames whose time is near from their timed queues to the send ring, a batch at a time.
+// Timed queues that share a ring are merged by time, since a descriptor holds back all that follow
+// it.
 #pragma once
 
 #include "kernels/tx/deadlines.h"
@@ -16,9 +17,8 @@ DEVICE void schedule_count_drop(const struct io *io, enum reason reason, u32 pac
     counter_add(&io->counters[COUNTER_REASONS + reason - 1], packets);
 }
 
-// The frames at the line's head that are too late to send or have no link, and then those that are
-// ready.
-DEVICE void release_survey(struct io *io, u32 index) {
+// Counts the frames at the head that are dropped (too late, or link down), and those ready to send.
+DEVICE void release_scan(struct io *io, u32 index) {
     struct timed_queue *timed = &io->schedules.timed_queues[index];
     const struct schedule_options *options = schedule_options_of(io->program, index);
     u64 now_ns = io->schedules.now_ns;
@@ -44,22 +44,22 @@ DEVICE u32 release_ready_before(const struct timed_queue *timed, u64 time_ns) {
     return low;
 }
 
-// Makes packets of the line's frames that are among the queue's first `count`. `scratch` is the
-// frame's number. At equal times the earlier line goes first.
+// Makes packets of this timed queue's frames that are among the first `count` for the send ring.
+// `scratch` holds the frame's number. At equal times the lower-numbered timed queue goes first.
 DEVICE void release_gather(struct io *io, u32 index, struct batch *batch, u32 count) {
     struct schedules *schedules = &io->schedules;
     struct timed_queue *timed = &schedules->timed_queues[index];
     FOR_EACH_THREAD (i, min_u32(timed->ready, count)) {
         u32 number = timed->head + timed->expired + i;
         const struct timed_frame *frame = timed_frame_at(timed, number);
-        u32 place = i;
+        u32 position = i;
         FOR_EACH_TIMED_QUEUE (schedules, timed->config.first, other)
-            place += other == index ? 0
-                                    : release_ready_before(&schedules->timed_queues[other],
-                                                           frame->time_ns + (other < index));
-        if (place >= count)
+            position += other == index ? 0
+                                       : release_ready_before(&schedules->timed_queues[other],
+                                                              frame->time_ns + (other < index));
+        if (position >= count)
             break;
-        struct packet *packet = &batch->packets[place];
+        struct packet *packet = &batch->packets[position];
         u64 buffer = timed_slot(timed, &io->queues[timed->config.queue], number) + frame->skew;
         packet_arrive(packet, buffer, frame->length, timed->config.port, frame->time_ns);
         packet->data = (u8 *)buffer;
@@ -78,7 +78,7 @@ DEVICE bool release_needs_deadline(const struct timed_queue *first, const struct
            deadline_of(batch->packets[i].send_time_ns) != deadline_of(before_ns);
 }
 
-// `batch->sums[i]` counts the marks that the packets before it need.
+// `batch->sums[i]` counts the deadlines that the packets before it need.
 DEVICE void release_send(const struct io *io, const struct timed_queue *first,
                          const struct batch *batch, u32 i, u32 count) {
     const struct schedules *schedules = &io->schedules;
@@ -88,11 +88,11 @@ DEVICE void release_send(const struct io *io, const struct timed_queue *first,
     struct timed_frame *frame =
         timed_frame_at(&schedules->timed_queues[packet->timed_queue - 1], packet->scratch);
     u64 late_ns = later_of(schedules->now_ns, packet->send_time_ns) - packet->send_time_ns;
-    bool entries = release_needs_deadline(first, batch, i);
+    bool needs_deadline = release_needs_deadline(first, batch, i);
     frame->late_ns = late_ns >> 32 ? ~0U : (u32)late_ns;
     frame->device_time = (u32)(packet->send_time_ns - schedules->offset_ns);
-    frame->deadline = first->deadline_count + batch->sums[i] + entries - 1;
-    if (entries) {
+    frame->deadline = first->deadline_count + batch->sums[i] + needs_deadline - 1;
+    if (needs_deadline) {
         u32 time = (u32)(deadline_of(packet->send_time_ns) - schedules->offset_ns);
         u32 position = queue->rings.tx.next - first->first_index + i;
         dev_store(&deadlines->passed[frame->deadline & deadlines->mask], time);
@@ -107,7 +107,7 @@ DEVICE void release_send(const struct io *io, const struct timed_queue *first,
     counter_add(&egress[PORT_SENT_BYTES], packet->length);
 }
 
-// Tells the gate's keeper of new descriptors, scheduled or not. They must have been fenced.
+// Tells the timer of new descriptors, scheduled or not. They must have been fenced.
 DEVICE void release_tell_timer(struct timed_queue *first, const struct queue *queue) {
     if (!first->config.deadlines.producer ||
         first->written == queue->rings.tx.next - first->first_index)
@@ -117,16 +117,16 @@ DEVICE void release_tell_timer(struct timed_queue *first, const struct queue *qu
                   (u64)first->deadline_count << 32 | first->written);
 }
 
-// On the leader.
+// The leader calls it, to publish a round and remove its frames from the timed queues.
 DEVICE void release_advance(struct io *io, u32 first_index, const struct batch *batch, u32 count,
-                            u32 entries) {
+                            u32 deadlines) {
     struct schedules *schedules = &io->schedules;
     struct timed_queue *first = &schedules->timed_queues[first_index];
     struct queue *queue = &io->queues[first->config.queue];
     if (count) {
-        first->deadline_count += entries;
+        first->deadline_count += deadlines;
         first->deadline_ns = batch->packets[count - 1].send_time_ns;
-        queue->moves.sent = count;
+        queue->pending.sent = count;
         sys_release_fence();
         queue_advance(queue);
         release_tell_timer(first, queue);
@@ -147,13 +147,12 @@ DEVICE void release_advance(struct io *io, u32 first_index, const struct batch *
     schedules_read_clock(schedules);
 }
 
-// Every thread calls it, and learns how many frames left. What finds the ring full stays in its
-// line.
+// Every thread calls it. Returns how many frames left; any that find the ring full stay queued.
 DEVICE u32 release_round(struct io *io, u32 first_index, struct batch *batch) {
     const struct schedules *schedules = &io->schedules;
     const struct timed_queue *first = &schedules->timed_queues[first_index];
     FOR_EACH_TIMED_QUEUE (schedules, first_index, i)
-        release_survey(io, i);
+        release_scan(io, i);
     block_sync();
 
     u32 ready = 0;
@@ -170,12 +169,12 @@ DEVICE u32 release_round(struct io *io, u32 first_index, struct batch *batch) {
 
     FOR_EACH_THREAD (i, count)
         batch->sums[i] = release_needs_deadline(first, batch, i);
-    u32 entries = batch_prefix_sum(batch, count);
+    u32 deadlines = batch_prefix_sum(batch, count);
     FOR_EACH_THREAD (i, count)
         release_send(io, first, batch, i, count);
     block_sync();
     if (thread_is_leader())
-        release_advance(io, first_index, batch, count, entries);
+        release_advance(io, first_index, batch, count, deadlines);
     block_sync();
     return count + expired;
 }

@@ -1,4 +1,4 @@
-// What a worker with lines does at its start, and after each of its steps.
+// What a worker with timed queues does at its start, and after each of its steps.
 #pragma once
 
 #include "kernels/tx/timed_release.h"
@@ -25,19 +25,19 @@ DEVICE_CALL void schedules_begin(struct io *io, const struct schedules_config *c
     }
 }
 
-// Returns how many more of the line's frames are known to have left the device.
-DEVICE u32 settle_check(struct timed_queue *timed, const struct queue *queue) {
+// Returns how many more of the timed queue's frames are known to have been sent.
+DEVICE u32 retire_check(struct timed_queue *timed, const struct queue *queue) {
     u32 posted = queue_is_mlx5(queue) ? queue->mlx5.tx.posted : queue->rings.tx.next;
     if (queue_in_flight(queue) > posted - timed->checkpoint_posted)
         return 0;
-    u32 count = timed->checkpoint_head - timed->settled;
+    u32 count = timed->checkpoint_head - timed->retired;
     timed->checkpoint_head = timed->head;
     timed->checkpoint_posted = posted;
     return count;
 }
 
-// By now the gate's keeper has said when it published the frame.
-DEVICE void settle_frame(const struct io *io, u32 index, const struct timed_frame *frame) {
+// Counts how late a frame was sent. By now the timer has recorded when it published the frame.
+DEVICE void retire_frame(const struct io *io, u32 index, const struct timed_frame *frame) {
     enum { MOST_SUMMED_NS = 100000000 }; // a warp's amounts must add up within 32 bits
     const u32 bounds[SCHEDULE_ERROR_BUCKETS - 1] = {SCHEDULE_ERROR_BOUNDS};
     const struct timed_queue *timed_queues = io->schedules.timed_queues;
@@ -59,12 +59,12 @@ DEVICE void settle_frame(const struct io *io, u32 index, const struct timed_fram
         schedule_count(io, index, SCHEDULE_LATE, 1);
 }
 
-// On the leader.
+// The leader calls it, to find the frames to release and to retire.
 DEVICE void schedules_plan_step(struct io *io, bool last) {
     enum { IMMINENT_NS = 1000000 }; // a CPU thread that slept now might oversleep
     struct schedules *schedules = &io->schedules;
     schedules->due = 0;
-    schedules->settles = schedules->imminent = false;
+    schedules->retires = schedules->imminent = false;
     for (u32 i = 0; i < schedules->count; i++)
         release_tell_timer(&schedules->timed_queues[i],
                            &io->queues[schedules->timed_queues[i].config.queue]);
@@ -72,9 +72,9 @@ DEVICE void schedules_plan_step(struct io *io, bool last) {
     for (u32 i = 0; i < schedules->count; i++) {
         struct timed_queue *timed = &schedules->timed_queues[i];
         const struct queue *queue = &io->queues[timed->config.queue];
-        timed->settled += timed->settling;
-        timed->settling = last ? timed->head - timed->settled : settle_check(timed, queue);
-        schedules->settles |= timed->settling != 0;
+        timed->retired += timed->retiring;
+        timed->retiring = last ? timed->head - timed->retired : retire_check(timed, queue);
+        schedules->retires |= timed->retiring != 0;
         if (!timed_waiting(timed))
             continue;
         if (last)
@@ -90,8 +90,8 @@ DEVICE void schedules_plan_step(struct io *io, bool last) {
     }
 }
 
-// Every thread calls it, once the step's moves are published and its batch is no longer needed.
-// Returns whether anything was counted, after a barrier if so.
+// Every thread calls it, once the step's ring indices are published and its batch is no longer
+// needed. Returns whether anything was counted, after a barrier if so.
 DEVICE_CALL bool schedules_step(struct io *io, struct batch *batch, bool last) {
     const struct schedules *schedules = &io->schedules;
     if (thread_is_leader())
@@ -102,11 +102,11 @@ DEVICE_CALL bool schedules_step(struct io *io, struct batch *batch, bool last) {
         }
     for (u32 index = 0; index < schedules->count; index++) {
         const struct timed_queue *timed = &schedules->timed_queues[index];
-        FOR_EACH_THREAD (i, timed->settling)
-            if (!timed_frame_at(timed, timed->settled + i)->dropped)
-                settle_frame(io, index, timed_frame_at(timed, timed->settled + i));
+        FOR_EACH_THREAD (i, timed->retiring)
+            if (!timed_frame_at(timed, timed->retired + i)->dropped)
+                retire_frame(io, index, timed_frame_at(timed, timed->retired + i));
     }
-    if (schedules->settles)
+    if (schedules->retires)
         block_sync();
-    return schedules->due || schedules->settles;
+    return schedules->due || schedules->retires;
 }

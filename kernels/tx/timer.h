@@ -1,5 +1,6 @@
 // The GPU's timer block. Its first warp keeps the clock in step with the host's, and each thread of
-// the others keeps a gate. It has no barriers, and its threads wait only for other blocks.
+// the others serves a deadline ring. It has no barriers, and its threads wait only for other
+// blocks.
 #pragma once
 
 #include "kernels/abi/worker_config.h"
@@ -9,7 +10,7 @@ enum { TIMER_RING_WARPS = WORKER_THREADS / 32 - 1, TIMER_MAX_RINGS = 32 * TIMER_
 
 #ifdef __CUDACC__
 
-DEVICE void timer_keep_clock(const struct worker_config *configs, u32 count) {
+DEVICE void timer_sync_clock(const struct worker_config *configs, u32 count) {
     const struct schedules_config *any = &configs[0].schedules;
     for (u32 i = 0; i < count; i++) {
         while (configs[i].schedules.count && !dev_load(configs[i].schedules.ended)) {
@@ -19,15 +20,15 @@ DEVICE void timer_keep_clock(const struct worker_config *configs, u32 count) {
     }
 }
 
-// Returns the owner of the gate with that number, or NULL.
+// Finds the deadline ring with that number, and returns its worker's schedules, or NULL.
 DEVICE const struct schedules_config *timer_find_ring(const struct worker_config *configs,
                                                       u32 count, u32 number,
                                                       struct deadline_ring *deadlines) {
     for (u32 i = 0; i < count; i++) {
         const struct schedules_config *schedules = &configs[i].schedules;
-        for (u32 l = 0; l < schedules->count; l++) {
-            if (schedules->timed_queues[l].deadlines.producer && number-- == 0) {
-                *deadlines = schedules->timed_queues[l].deadlines;
+        for (u32 q = 0; q < schedules->count; q++) {
+            if (schedules->timed_queues[q].deadlines.producer && number-- == 0) {
+                *deadlines = schedules->timed_queues[q].deadlines;
                 return schedules;
             }
         }
@@ -43,7 +44,7 @@ DEVICE void timer_serve_ring(const struct worker_config *configs, u32 count, u32
     if (!owner)
         return;
     struct deadline_timer timer = deadline_timer_of(&deadlines);
-    // Threads of one warp would hold each other up.
+    // Only a thread that is alone in its warp may spin, or it would hold up the others.
     if (number < TIMER_RING_WARPS &&
         !timer_find_ring(configs, count, number + TIMER_RING_WARPS, &deadlines))
         timer.watch_ns = WATCH_NS;
@@ -62,7 +63,7 @@ DEVICE_CALL void timer_run(const struct worker_config *configs, u32 count) {
     if (warp)
         timer_serve_ring(configs, count, thread_index() % 32 * TIMER_RING_WARPS + warp - 1);
     else if (thread_is_leader())
-        timer_keep_clock(configs, count);
+        timer_sync_clock(configs, count);
 }
 
 #endif

@@ -1,11 +1,12 @@
-// Puts a judged batch on the send rings, in order, and returns buffers to the queues that own them.
+// Puts a batch's frames on the send rings, in order, and returns buffers to the queues that own
+// them.
 #pragma once
 
 #include "kernels/batch/staging.h"
 #include "kernels/tx/generated.h"
 
-// Takes over what the supervisor has changed. One thread calls it, during a step's polls.
-DEVICE_CALL void transmit_follow_ports(struct io *io) {
+// Reads the ports' MTUs and link states if they have changed. One thread calls it, while polling.
+DEVICE_CALL void transmit_read_port_states(struct io *io) {
     const struct port_states *states = io->port_states;
     u32 serial = sys_acquire(&states->serial);
     if (serial == io->port_states_serial)
@@ -19,7 +20,7 @@ DEVICE_CALL void transmit_follow_ports(struct io *io) {
     }
 }
 
-DEVICE enum reason transmit_obstacle(const struct io *io, const struct packet *packet) {
+DEVICE enum reason transmit_drop_reason(const struct io *io, const struct packet *packet) {
     struct egress egress = io->egress[packet->egress];
     const struct queue *queue = &io->queues[egress.queue];
     if (queue->link_down)
@@ -39,9 +40,9 @@ DEVICE void transmit_admit(const struct io *io, struct packet *packet, struct qu
         generated_admit(io, packet, wanted);
     if (packet->outcome.verdict != VERDICT_FORWARD)
         return;
-    enum reason obstacle = transmit_obstacle(io, packet);
-    if (obstacle)
-        packet_drop(packet, obstacle);
+    enum reason reason = transmit_drop_reason(io, packet);
+    if (reason)
+        packet_drop(packet, reason);
     else
         block_set_bit(wanted->words, io->egress[packet->egress].queue);
 }
@@ -85,10 +86,13 @@ DEVICE void transmit_on(struct io *io, u32 index, struct batch *batch, u32 count
         batch->sums[i] = transmit_takes(io, &batch->packets[i], index) +
                          generated_count(io, &batch->packets[i], index);
     u32 sent =
-        min_u32(batch_prefix_sum(batch, count), queue_send_room(queue, queue->moves.reclaimed));
+        min_u32(batch_prefix_sum(batch, count), queue_send_room(queue, queue->pending.reclaimed));
     if (queue->dma.copies || queue->stalled)
         transmit_copies(io, index, batch, count, sent);
-    generated_store_bodies(io, index, batch, count, sent);
+    if (io->program->responds) {
+        reply_store_bodies(io, index, batch, count, sent);
+        block_sync(); // generated_send may change the packets that other threads are reading
+    }
     FOR_EACH_THREAD (i, count) {
         struct packet *packet = &batch->packets[i];
         if (transmit_takes(io, packet, index))
@@ -97,15 +101,15 @@ DEVICE void transmit_on(struct io *io, u32 index, struct batch *batch, u32 count
             generated_send(io, index, batch->sums[i], sent, packet);
     }
     if (thread_is_leader())
-        queue->moves.sent = sent;
+        queue->pending.sent = sent;
 }
 
 DEVICE bool transmit_keeps_buffer(const struct packet *packet) {
     return packet->outcome.verdict == VERDICT_FORWARD && !packet->copied;
 }
 
-// The search starts at `*owner`, the last buffer's. A bounce slot has no owner, and neither has a
-// buffer that a driver has taken over and blanked.
+// Returns a buffer to its queue. The search starts at `*owner`, the previous buffer's queue. A
+// bounce slot has no owner, and neither has a buffer that a driver has taken over and blanked.
 DEVICE void release_to_owner(struct io *io, u64 buffer, u32 *owner) {
     for (u32 tries = 0; tries < io->queue_count; tries++) {
         if (queue_owns(&io->queues[*owner], buffer)) {
@@ -118,6 +122,6 @@ DEVICE void release_to_owner(struct io *io, u64 buffer, u32 *owner) {
 
 DEVICE void transmit_reclaim(struct io *io, const struct queue *sender) {
     u32 owner = 0;
-    FOR_EACH_THREAD (i, sender->moves.reclaimed)
+    FOR_EACH_THREAD (i, sender->pending.reclaimed)
         release_to_owner(io, queue_sent_buffer(sender, i), &owner);
 }

@@ -20,10 +20,10 @@ DEVICE void bytes_clear_words(void *record, u32 count) {
         ((any_u64 *)record)[i] = 0;
 }
 
-// From and to any type whose address is a multiple of eight.
+// These two convert 16 bytes of any type, whose address must be a multiple of eight.
 DEVICE struct vec16 vec16_pack(const u8 *bytes) {
-    struct vec16 vec16 = {((const any_u64 *)bytes)[0], ((const any_u64 *)bytes)[1]};
-    return vec16;
+    const any_u64 *words = (const any_u64 *)bytes;
+    return (struct vec16){.low = words[0], .high = words[1]};
 }
 
 DEVICE void vec16_unpack(u8 *bytes, struct vec16 vec16) {
@@ -64,8 +64,8 @@ DEVICE_CALL u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
     return length;
 }
 
-// The words from offset `first` on, of `length` bytes at any address. What lies outside those reads
-// as anything. The count must be a constant, and the length not 0.
+// Loads `count` words from offset `first` of `length` bytes at any address. Bytes outside that
+// range are undefined. `count` must be a constant, and `length` must not be 0.
 DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length, int first) {
     int skew = (int)((u64)bytes % sizeof(u32));
     const u32 *aligned = (const u32 *)(bytes - skew);
@@ -80,7 +80,7 @@ DEVICE void bytes_load_words(u32 *words, u32 count, const u8 *bytes, u32 length,
     }
 }
 
-// Between any two addresses, where memcpy would go byte by byte.
+// Copies between addresses of any alignment, where memcpy would go byte by byte.
 DEVICE_CALL void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
     enum { WORDS = VEC16_BYTES / sizeof(u32) };
     ROLLED

@@ -26,10 +26,10 @@ DEVICE bool ipv6_read_dotted(struct text text, u32 *address) {
 DEVICE u32 ipv6_read_field(struct text field, u16 *groups) {
     u32 value = 0;
     if (text_find(field, '.') < field.length) {
-        bool sound = ipv6_read_dotted(field, &value);
+        bool ok = ipv6_read_dotted(field, &value);
         groups[0] = value >> 16;
         groups[1] = value;
-        return sound ? 2 : 0;
+        return ok ? 2 : 0;
     }
     for (u32 i = 0; i < field.length; i++) {
         if (i == 4 || byte_hex_value(field.bytes[i]) > 15)

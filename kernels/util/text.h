@@ -17,8 +17,7 @@ enum likeness {
 };
 
 DEVICE struct text text_of(const u8 *bytes, u32 length) {
-    struct text text = {bytes, length};
-    return text;
+    return (struct text){.bytes = bytes, .length = length};
 }
 
 #define TEXT(literal) text_of((const u8 *)(literal), sizeof(literal) - 1)
@@ -75,7 +74,8 @@ DEVICE struct text text_trim(struct text text) {
     return text;
 }
 
-// Texts of one length are mostly equal. Without an early exit, the loads need not wait in turn.
+// Texts of one length are mostly equal. Without an early exit, the loads need not wait for each
+// other.
 DEVICE_CALL bool text_equal_nocase(struct text a, struct text b) {
     if (a.length != b.length)
         return false;

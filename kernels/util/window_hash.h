@@ -6,8 +6,8 @@
 enum { WIDE_WINDOW = 5, WIDEST_WINDOW = 8 };
 
 struct window_hash {
-    u32 word; // chooses the filter's
-    u32 key;  // chooses the bits in that, and the bucket
+    u32 word; // chooses a word of the filter
+    u32 key;  // chooses the bits in that word, and the bucket
 };
 
 DEVICE u32 literal_mix(u32 value) {
@@ -23,8 +23,8 @@ DEVICE struct window_hash window_hash_of_words(u32 early, u32 late, u32 width) {
     late |= 0x20202020;
     u32 word = literal_mix(width < WIDE_WINDOW ? late >> (32 - 8 * width)
                                                : late + (early >> 24) * 0x85ebca6bU);
-    struct window_hash hash = {word, (width == WIDEST_WINDOW ? word ^ early : word) * 0xc2b2ae35U};
-    return hash;
+    u32 key = (width == WIDEST_WINDOW ? word ^ early : word) * 0xc2b2ae35U;
+    return (struct window_hash){.word = word, .key = key};
 }
 
 DEVICE struct window_hash window_hash_of(u64 bytes, u32 width) {
@@ -35,13 +35,13 @@ DEVICE u32 literal_slot(u32 hash, u32 slots) {
     return (u64)hash * slots >> 32;
 }
 
-// Two in each half, from the key's top bits, which depend on all the window's.
+// Two bits in each half of a word, from the key's top bits, which depend on the whole window.
 DEVICE u64 literal_filter_bits(u32 key) {
     return (u64)(1U << (key >> 27) | 1U << (key >> 22) % 32) << 32 |
            (1U << (key >> 17) % 32 | 1U << (key >> 12) % 32);
 }
 
-// 1 if the word has them all.
+// 1 if the word with these halves has all of the key's bits.
 DEVICE u32 literal_halves_have(u32 low, u32 high, u32 key) {
     return high >> (key >> 27) & high >> (key >> 22) % 32 & low >> (key >> 17) % 32 &
            low >> (key >> 12) % 32 & 1;

@@ -10,16 +10,16 @@
 
 enum { BURST_PACKETS = WORKER_THREADS, BURST_BUFFERS = 4 * BURST_PACKETS };
 
-struct burst_label {
+struct burst_header {
     u32 count;
-    u32 can_wait;   // it holds packets from a source that can
+    u32 can_wait;   // it holds packets from a source that can wait
     u32 last;       // its producer has drained, and sends no more
-    u32 generation; // of the program that judged them
-    u32 taken_ns;   // when the first left its ring
+    u32 generation; // of the program that processed the packets
+    u32 taken_ns;   // when the first packet left its receive ring
 };
 
 struct burst {
-    struct burst_label label __attribute__((aligned(128)));
+    struct burst_header header __attribute__((aligned(128)));
     union __attribute__((aligned(128))) {
         struct packet packets[BURST_PACKETS];
         u64 buffers[BURST_BUFFERS];
@@ -30,9 +30,9 @@ enum { CHANNEL_SLOT_BYTES = sizeof(struct semaphore_state) + sizeof(struct burst
 
 struct channel {
     struct semaphore semaphore;
-    struct burst_label label; // of the burst in hand; a producer's is that of what it holds so far
-    u32 taken;                // by a consumer
-    bool open;                // a burst is in hand
+    struct burst_header header; // of the open burst; a producer updates it as it adds packets
+    u32 taken;                  // by a consumer
+    bool open;                  // this end owns the current slot
 };
 
 DEVICE struct burst *channel_burst(const struct channel *channel) {
@@ -42,29 +42,28 @@ DEVICE struct burst *channel_burst(const struct channel *channel) {
 DEVICE void channel_poll_input(struct channel *input) {
     if (input->open || !semaphore_is_ready(&input->semaphore))
         return;
-    input->label = channel_burst(input)->label;
+    input->header = channel_burst(input)->header;
     input->taken = 0;
     input->open = true;
 }
 
 DEVICE void channel_poll_output(struct channel *output) {
-    struct burst_label empty = {0, false, false, 0, 0};
     if (output->open || !semaphore_is_free(&output->semaphore))
         return;
-    output->label = empty;
+    output->header = (struct burst_header){0};
     output->open = true;
 }
 
 DEVICE u32 channel_left(const struct channel *input) {
-    return input->open ? input->label.count - input->taken : 0;
+    return input->open ? input->header.count - input->taken : 0;
 }
 
-// Before the release fence.
+// Writes the burst's header, which must come before the release fence.
 DEVICE void channel_seal(const struct channel *output) {
-    channel_burst(output)->label = output->label;
+    channel_burst(output)->header = output->header;
 }
 
-// These two after it.
+// This and channel_take must come after the release fence.
 DEVICE void channel_post(struct channel *output) {
     semaphore_post(&output->semaphore);
     output->open = false;
@@ -73,7 +72,7 @@ DEVICE void channel_post(struct channel *output) {
 // Returns whether that was the rest of the burst.
 DEVICE bool channel_take(struct channel *input, u32 count) {
     input->taken += count;
-    input->open = input->taken < input->label.count;
+    input->open = input->taken < input->header.count;
     if (!input->open)
         semaphore_release(&input->semaphore);
     return !input->open;

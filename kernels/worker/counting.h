@@ -1,4 +1,4 @@
-// Counts a packet once its fate is known.
+// Counts a packet once its verdict is final.
 #pragma once
 
 #include "kernels/rules/stage.h"
@@ -12,7 +12,7 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     counter_add(&ingress[PORT_RECEIVED_BYTES], packet->length);
     if (packet->pipeline != NO_PIPELINE)
         counter_add(&counters[program->pipelines[packet->pipeline].counter], 1);
-    if (packet->timed_queue) // its fate is counted when it leaves its line
+    if (packet->timed_queue) // its verdict is counted when it leaves the timed queue
         return;
     counter_add(&counters[COUNTER_VERDICTS + packet->outcome.verdict - 1], 1);
     if (packet->resets & RESET_SENDER)
@@ -26,7 +26,8 @@ DEVICE void count_packet(const struct stage_context *context, const struct packe
     } else {
         u64 *egress = counters + program->ports[packet->egress].counters;
         counter_add(&egress[PORT_SENT], 1);
-
-        counter_add(&egress[PORT_SENT_BYTES], generated_sent_bytes(program, packet));
+        bool replied = packet->outcome.verdict == VERDICT_RESPOND;
+        counter_add(&egress[PORT_SENT_BYTES],
+                    replied ? reply_bytes(program, packet) : packet->length);
     }
 }

@@ -1,5 +1,4 @@
-// The step of a fused worker: poll, receive a batch from one queue, judge it, send it, and publish
-// the indices.
+// The work of a fused worker: receive a batch from one queue, run the stages, and send it.
 #pragma once
 
 #include "kernels/worker/worker.h"
@@ -14,14 +13,14 @@ DEVICE bool fused_choose_reclaim(struct worker *worker) {
         struct queue *queue = &io->queues[i];
         if (!count || queue->completed >= BATCH_SIZE / 2 ||
             worker_packets_for_room(worker, queue_send_room(queue, 0)) < count)
-            queue->moves.reclaimed = queue->completed;
-        any |= queue->moves.reclaimed != 0;
+            queue->pending.reclaimed = queue->completed;
+        any |= queue->pending.reclaimed != 0;
     }
     return any;
 }
 
 // `drain_commanded` must date from before the poll, or a packet that arrived just ahead of the
-// order could be missed.
+// command could be missed.
 DEVICE void fused_plan_step(struct worker *worker, bool drain_commanded) {
     const struct io *io = &worker->io;
     u32 least_room = ~0U;
@@ -34,7 +33,7 @@ DEVICE void fused_plan_step(struct worker *worker, bool drain_commanded) {
     }
     worker_choose_source(worker, worker_packets_for_room(worker, least_room));
     worker->plan.reclaim = fused_choose_reclaim(worker);
-    worker_aim_at(worker, worker->wanted_generation, true);
+    worker_set_generation(worker, worker->wanted_generation, true);
     worker_finish_plan(worker, drained);
 }
 
@@ -59,46 +58,30 @@ DEVICE u32 fused_handle_batch(struct worker *worker) {
     worker_transmit(worker, count);
     FOR_EACH_THREAD (i, count) {
         const struct packet *packet = &batch->packets[i];
-
         if (hooks_watch_packets(worker))
             hooks_see_packet(worker, packet);
         if (!transmit_keeps_buffer(packet))
             queue_release(source, packet->buffer);
     }
     if (thread_is_leader()) {
-        source->moves.received = count;
+        source->pending.received = count;
         worker->batch_limit = worker_next_batch_limit(worker->batch_limit, plan->count, count);
     }
     return count;
 }
 
-// Every thread calls it, and gets the same answer.
-DEVICE enum step fused_step(struct worker *worker) {
+DEVICE void fused_work(struct worker *worker) {
     struct io *io = &worker->io;
     const struct step_plan *plan = &worker->plan;
-    bool drain_commanded = thread_is_leader() && worker->command == COMMAND_DRAIN;
-    worker_poll(worker);
+    for (u32 i = 0; plan->reclaim && i < io->queue_count; i++)
+        transmit_reclaim(io, &io->queues[i]);
+    u32 count = plan->count ? fused_handle_batch(worker) : 0;
     block_sync();
-    if (thread_is_leader())
-        fused_plan_step(worker, drain_commanded);
-    block_sync();
-
-    enum step step = (enum step)plan->step;
-    if (plan_has_work(plan)) {
-        for (u32 i = 0; plan->reclaim && i < io->queue_count; i++)
-            transmit_reclaim(io, &io->queues[i]);
-        u32 count = plan->count ? fused_handle_batch(worker) : 0;
-        block_sync();
-        if (thread_is_leader()) {
-            worker_publish_moves(worker);
-            worker_note_latency(worker, count, worker->now_ns);
-        }
-        // Counting comes after the doorbell, where no packet waits for it.
-        FOR_EACH_THREAD (i, count)
-            count_packet(&worker->context, &worker->batch.packets[i]);
-        block_sync();
+    if (thread_is_leader()) {
+        worker_publish_queues(worker);
+        worker_note_latency(worker, count, worker->now_ns);
     }
-    step = hooks_after_step(worker, step);
-    worker_finish_step(worker);
-    return step;
+    // Counting comes after the doorbell, where no packet waits for it.
+    FOR_EACH_THREAD (i, count)
+        count_packet(&worker->context, &worker->batch.packets[i]);
 }

@@ -42,12 +42,12 @@ DEVICE bool hooks_hold_packets(const struct worker *worker) {
 
 // On every thread, before a batch's frames cross PCIe.
 DEVICE void hooks_before_copy(const struct worker *worker) {
-    schedules_give_way(&worker->io.schedules);
+    schedules_yield_to_timer(&worker->io.schedules);
 }
 
-// On every thread.
+// On every thread, once the batch has its verdicts.
 DEVICE void hooks_after_stages(struct worker *worker, u32 count) {
-    if (schedules_are_replayed(&worker->io))
+    if (worker->io.schedules.count && worker->io.repeatable)
         schedules_simulate(&worker->io, &worker->batch, count);
 }
 
@@ -58,12 +58,12 @@ DEVICE void hooks_before_send(struct worker *worker, u32 count) {
 }
 
 DEVICE bool hooks_watch_packets(const struct worker *worker) {
-    return taps_watch(&worker->taps);
+    return worker->taps.live & ~(1U << TAP_CAPTURE);
 }
 
-// On the packet's thread, once its fate is known, if hooks_watch_packets.
+// On the packet's thread, once its verdict is final, if hooks_watch_packets.
 DEVICE void hooks_see_packet(struct worker *worker, const struct packet *packet) {
-    taps_see(&worker->taps, worker->io.program, packet);
+    taps_record_packet(&worker->taps, worker->io.program, packet);
 }
 
 // On the leader, after a barrier and a release fence.

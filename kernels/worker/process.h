@@ -1,7 +1,7 @@
 // Takes a packet from its bytes to its verdict: parse, choose the pipeline, run the stages.
 //
-// The stages from a pipeline's first filter with flow state to its last run in the packet's turn:
-// on one thread, with the flow locked. Those before and after have the packet's whole tile.
+// The stages from a pipeline's first filter with flow state to its last are the ordered section,
+// which runs on one thread with the flow locked. The other stages have the packet's whole tile.
 #pragma once
 
 #include "kernels/flow/eviction.h"
@@ -50,7 +50,7 @@ DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
     return false;
 }
 
-// An IPv6 site has a whole /64.
+// For IPv6 only the /64 counts, since one site has all of it.
 DEVICE u32 source_hash(const u64 *secret, const struct packet *packet) {
     struct flow_end source = flow_end_of(packet, src_address_offset(&packet->headers), 0);
     u64 address = packet->headers.ip_version == 6 ? source.high : source.low;
@@ -60,7 +60,7 @@ DEVICE u32 source_hash(const u64 *secret, const struct packet *packet) {
 // `steady_ns` is the time for a packet that does not come from a capture.
 DEVICE void process_before_ordered(const struct stage_context *context, struct packet *packet,
                                    struct flow_task *task, struct tile tile, u64 steady_ns) {
-    struct stage_call call = {context, NULL, 0, packet, tile, NULL, NULL};
+    struct stage_call call = {.context = context, .packet = packet, .tile = tile};
     if (tile_is_leader(tile)) {
         task->waits = false;
         packet->steady_ns = packet->steady_ns ? packet->steady_ns : steady_ns;
@@ -70,13 +70,12 @@ DEVICE void process_before_ordered(const struct stage_context *context, struct p
     if (tile_finds_decided(packet, tile) || run_stages(&call, 0, pipeline_of(&call)->ordered_begin))
         return;
     if (tile_is_leader(tile)) {
-        struct connection_key none = {0, 0};
         task->waits = true;
         task->found_begin = ~0U;
         task->found_end = 0;
         task->has_key = packet->headers.flags & HAS_TCP_FLAGS && !packet->headers.defect;
         task->now_s = packet_seconds(packet);
-        task->key = none;
+        task->key = (struct connection_key){0};
         if (!task->has_key)
             return;
         const struct flow_table *table = &context->engine_state->flows;
@@ -115,12 +114,13 @@ DEVICE bool process_ordered(const struct stage_context *context, struct packet *
     if (search == FLOW_BUSY)
         return false;
     struct flow *flow = search == FLOW_FOUND ? &copy->flow : NULL;
-    struct stage_call call = {context, NULL, 0, packet, tile_of_width(1), flow, task};
+    struct stage_call call = {
+        .context = context, .packet = packet, .tile = tile_of_width(1), .flow = flow, .task = task};
     const struct pipeline *pipeline = pipeline_of(&call);
     bool updates = flow && packet_is_segment(packet);
     u64 summary = updates && context->engine_state->flows.mirror.entries ? mirror_summary(flow) : 0;
     if (!flow || connection_admit(&call)) {
-        struct stream_position before = {0, false};
+        struct stream_position before = {0};
         if (flow)
             before = stream_position_of(flow);
         run_stages(&call, pipeline->ordered_begin, pipeline->ordered_end);
@@ -138,7 +138,7 @@ DEVICE bool process_ordered(const struct stage_context *context, struct packet *
 DEVICE void process_after_ordered(const struct stage_context *context, struct packet *packet,
                                   struct tile tile) {
     const struct program *program = context->program;
-    struct stage_call call = {context, NULL, 0, packet, tile, NULL, NULL};
+    struct stage_call call = {.context = context, .packet = packet, .tile = tile};
     if (!tile_finds_decided(packet, tile))
         run_stages(&call, pipeline_of(&call)->ordered_end, pipeline_of(&call)->stages.count);
     if (tile_is_leader(tile) && packet->resets && packet->pipeline != NO_PIPELINE) {

@@ -6,7 +6,7 @@
 
 #ifdef __CUDACC__
 
-// Takes the packet's flow if it is free, and guesses from that.
+// Locks the packet's flow if it is free, and guesses from it which code the packet will run.
 DEVICE u32 batch_guess_path(const struct stage_context *context, struct batch *batch, u32 i) {
     const struct flow_table *table = &context->engine_state->flows;
     const struct flow_task *task = &batch->tasks[i];
@@ -20,7 +20,7 @@ DEVICE u32 batch_guess_path(const struct stage_context *context, struct batch *b
     return stages_guess_path(&copy->flow, &batch->packets[i]);
 }
 
-// One thread takes all the turns of a connection. `own` is a packet that waits, or NO_TASK.
+// One thread takes all packets of a connection. `own` is this thread's waiting packet, or NO_TASK.
 DEVICE void batch_process_ordered(const struct stage_context *context, struct batch *batch,
                                   u32 own) {
     u32 first = tasks_link(batch->tasks, own) ? own : (u32)NO_TASK;
@@ -57,7 +57,7 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
 
 // A bypass runs only the last stage, which says where the packet goes.
 DEVICE void process_in_failure(const struct stage_context *context, struct packet *packet) {
-    struct stage_call call = {context, NULL, 0, packet, tile_of_width(1), NULL, NULL};
+    struct stage_call call = {.context = context, .packet = packet, .tile = tile_of_width(1)};
     if (packet->outcome.verdict)
         return;
     classify(context->program, packet);
@@ -99,7 +99,6 @@ DEVICE void process_batch(const struct stage_context *context, struct batch *bat
         process_before_ordered(context, &batch->packets[i], &batch->tasks[i], tile, steady_ns);
     if (context->program->needs_flows)
         batch_process_ordered(context, batch, count);
-
     for (u32 i = 0; i < count; i++)
         process_after_ordered(context, &batch->packets[i], tile);
 }

@@ -7,23 +7,23 @@ DEVICE void processor_plan_step(struct worker *worker) {
     const struct channel *input = &worker->inputs[0];
     struct step_plan *plan = &worker->plan;
     bool in_burst = input->open && input->taken;
-    worker_aim_at(worker, in_burst ? worker->generation : worker->wanted_generation, true);
+    worker_set_generation(worker, in_burst ? worker->generation : worker->wanted_generation, true);
     bool ready = input->open && worker->outputs[0].open && !plan->switches;
     worker->now_ns = clock_wall_ns();
     plan->count = ready ? min_u32(channel_left(input), hooks_batch_limit(worker)) : 0;
-    plan->ends = ready && !channel_left(input); // a burst with nothing but its label
+    plan->ends = ready && !channel_left(input); // a burst with nothing but its header
     worker_finish_plan(worker, worker->ended);
 }
 
 // The taps should see the drop that the sender is bound to make.
 DEVICE_CALL void processor_show_packet(struct worker *worker, struct packet *packet) {
-    if (packet->outcome.verdict == VERDICT_FORWARD && transmit_obstacle(&worker->io, packet))
-        packet_drop(packet, transmit_obstacle(&worker->io, packet));
+    if (packet->outcome.verdict == VERDICT_FORWARD && transmit_drop_reason(&worker->io, packet))
+        packet_drop(packet, transmit_drop_reason(&worker->io, packet));
     hooks_see_packet(worker, packet);
 }
 
 // Returns the number of packets.
-DEVICE u32 processor_judge(struct worker *worker) {
+DEVICE u32 processor_run_stages(struct worker *worker) {
     struct io *io = &worker->io;
     struct batch *batch = &worker->batch;
     u32 taken = worker->inputs[0].taken;
@@ -34,7 +34,6 @@ DEVICE u32 processor_judge(struct worker *worker) {
     hooks_after_stages(worker, count);
     FOR_EACH_THREAD (i, count) {
         struct packet *packet = &batch->packets[i];
-
         if (hooks_watch_packets(worker))
             processor_show_packet(worker, packet);
         if (packet->outcome.verdict == VERDICT_FORWARD ||
@@ -48,21 +47,21 @@ DEVICE u32 processor_judge(struct worker *worker) {
     return count;
 }
 
-// Each burst that comes in goes out as one, with the same label.
+// Each burst that comes in goes out as one, with the same header.
 DEVICE void processor_work(struct worker *worker) {
     struct channel *input = &worker->inputs[0];
     struct channel *output = &worker->outputs[0];
-    u32 count = worker->plan.count ? processor_judge(worker) : 0;
+    u32 count = worker->plan.count ? processor_run_stages(worker) : 0;
     if (!thread_is_leader())
         return;
     worker->batch_limit = worker_next_batch_limit(worker->batch_limit, worker->plan.count, count);
-    output->label = input->label;
-    output->label.generation = worker->generation;
+    output->header = input->header;
+    output->header.generation = worker->generation;
     channel_seal(output);
     sys_release_fence();
     hooks_publish(worker);
     if (channel_take(input, count)) {
         channel_post(output);
-        worker->ended = output->label.last;
+        worker->ended = output->header.last;
     }
 }

@@ -1,8 +1,7 @@
-// The part that owns the receive side of a worker's queues. It deals packets out to the processors,
-// and takes free buffers back from the sender.
+// The part that owns the receive side of a worker's queues. It distributes packets to the
+// processors, and takes free buffers back from the sender.
 #pragma once
 
-#include "kernels/net/address_hash.h"
 #include "kernels/worker/worker.h"
 
 // Only the frame's start is read: enough for IPv6 behind several tags and PPPoE.
@@ -13,10 +12,10 @@ DEVICE_CALL u32 receiver_choose_processor(const struct packet *arrived, u32 proc
     u32 skew = packet.buffer % VEC16_BYTES;
     packet.length = min_u32(packet.length, sizeof start - VEC16_BYTES);
     packet.data = (u8 *)start + skew;
-    for (u32 g = 0; g < PEEK_VECTORS; g++) {
-        struct vec16 zero = {0, 0};
-        const struct vec16 *source = (const struct vec16 *)(packet.buffer - skew) + g;
-        start[g] = g * VEC16_BYTES < skew + packet.length ? sys_load_vec16(source) : zero;
+    for (u32 v = 0; v < PEEK_VECTORS; v++) {
+        struct vec16 zero = {0};
+        const struct vec16 *source = (const struct vec16 *)(packet.buffer - skew) + v;
+        start[v] = v * VEC16_BYTES < skew + packet.length ? sys_load_vec16(source) : zero;
     }
     packet_parse(&packet);
     return (address_hash(packet.data, &packet.headers) >> 24) * processors >> 8;
@@ -38,11 +37,11 @@ DEVICE void receiver_plan_step(struct worker *worker, bool drain_commanded) {
         worker_choose_source(worker, BATCH_SIZE);
     plan->reclaim = returns->open;
     plan->ends = can_post && drain_commanded && quiet;
-    worker_aim_at(worker, worker->wanted_generation, true);
-    worker_finish_plan(worker, returns->open && returns->label.last);
+    worker_set_generation(worker, worker->wanted_generation, true);
+    worker_finish_plan(worker, returns->open && returns->header.last);
 }
 
-DEVICE void receiver_deal(struct worker *worker) {
+DEVICE void receiver_distribute(struct worker *worker) {
     struct io *io = &worker->io;
     struct batch *batch = &worker->batch;
     struct queue *source = &io->queues[worker->plan.source];
@@ -55,7 +54,7 @@ DEVICE void receiver_deal(struct worker *worker) {
     }
     for (u32 p = 0; p < worker->output_count; p++) {
         struct channel *output = &worker->outputs[p];
-        struct packet *burst = channel_burst(output)->packets + output->label.count;
+        struct packet *burst = channel_burst(output)->packets + output->header.count;
         FOR_EACH_THREAD (i, count)
             batch->sums[i] = batch->packets[i].processor == p;
         u32 total = batch_prefix_sum(batch, count);
@@ -63,36 +62,36 @@ DEVICE void receiver_deal(struct worker *worker) {
             if (batch->packets[i].processor == p)
                 burst[batch->sums[i]] = batch->packets[i];
         if (thread_is_leader()) {
-            output->label.taken_ns =
-                output->label.count ? output->label.taken_ns : (u32)worker->now_ns;
-            output->label.count += total;
-            output->label.can_wait |= total && source->can_wait;
+            output->header.taken_ns =
+                output->header.count ? output->header.taken_ns : (u32)worker->now_ns;
+            output->header.count += total;
+            output->header.can_wait |= total && source->can_wait;
         }
     }
     if (thread_is_leader())
-        source->moves.received = count;
+        source->pending.received = count;
 }
 
-// A burst waits for more only while more is known to be there, and a whole batch still fits.
+// Whether to post the burst now. It stays open only while more packets wait and a batch still fits.
 DEVICE bool receiver_posts(const struct worker *worker, const struct channel *output) {
     const struct step_plan *plan = &worker->plan;
     bool more = plan->count && worker->io.queues[plan->source].arrived > plan->count;
-    bool full = output->label.count + BATCH_SIZE > BURST_PACKETS;
-    return output->open && (plan->ends || (output->label.count && (full || !more)));
+    bool full = output->header.count + BATCH_SIZE > BURST_PACKETS;
+    return output->open && (plan->ends || (output->header.count && (full || !more)));
 }
 
 DEVICE void receiver_publish(struct worker *worker) {
     for (u32 i = 0; i < worker->output_count; i++) {
-        worker->outputs[i].label.last = worker->plan.ends;
+        worker->outputs[i].header.last = worker->plan.ends;
         if (receiver_posts(worker, &worker->outputs[i]))
             channel_seal(&worker->outputs[i]);
     }
-    worker_publish_moves(worker);
+    worker_publish_queues(worker);
     for (u32 i = 0; i < worker->output_count; i++)
         if (receiver_posts(worker, &worker->outputs[i]))
             channel_post(&worker->outputs[i]);
     if (worker->plan.reclaim)
-        channel_take(&worker->inputs[0], worker->inputs[0].label.count);
+        channel_take(&worker->inputs[0], worker->inputs[0].header.count);
     worker->ended |= worker->plan.ends;
 }
 
@@ -102,7 +101,7 @@ DEVICE void receiver_work(struct worker *worker) {
     FOR_EACH_THREAD (i, channel_left(&worker->inputs[0]))
         release_to_owner(io, channel_burst(&worker->inputs[0])->buffers[i], &owner);
     if (worker->plan.count)
-        receiver_deal(worker);
+        receiver_distribute(worker);
     block_sync();
     if (thread_is_leader())
         receiver_publish(worker);

@@ -21,7 +21,7 @@ struct step_plan {
     bool ends; // a part passes on that it has drained
     bool publish_counters;
     bool switches;  // after this step
-    u32 generation; // to which
+    u32 generation; // to switch to
     struct queue_bits egress;
 };
 
@@ -39,7 +39,7 @@ struct worker {
     u64 *published_counters;
     u32 batch_limit;
     bool counters_changed;
-    bool ended; // a part has done so
+    bool ended; // a part has passed on its last burst
     u64 now_ns, started_ns, command_read_ns, published_ns;
     struct batch batch;
 
@@ -51,5 +51,5 @@ struct worker {
     u64 lifetime_ns;
     struct engine_state engine_state;
     struct taps taps;
-    struct io io; // must be last; see there
+    struct io io; // must be last, because a GPU cuts its array of queues short
 };

@@ -1,5 +1,5 @@
-// A block that stands by. CUDA cannot end a kernel, so this one traps when the host asks, which
-// ends the workers wherever they are. Meanwhile it counts the flows and their buffers.
+// The watchdog block. CUDA cannot kill a kernel, so this block traps when the host asks, which ends
+// the workers wherever they are. Meanwhile it counts the flows and their buffers.
 #pragma once
 
 #include "kernels/abi/worker_config.h"
@@ -16,22 +16,21 @@ DEVICE u32 watchdog_total(u32 own) {
     return thread_is_leader() ? total : 0;
 }
 
-DEVICE void watchdog_count(const struct flow_table *table, struct flow_counts *flow_counts,
-                           u32 now_s) {
+DEVICE void watchdog_count(const struct flow_table *table, struct flow_counts *counts, u32 now_s) {
     u32 own = 0;
     FOR_EACH_THREAD (i, table->bucket_count)
         own += bucket_live_flows(&table->buckets[i], now_s);
     u32 flows = watchdog_total(own);
     if (thread_is_leader())
-        sys_store(&flow_counts->flows, flows);
+        sys_store(&counts->flows, flows);
     for (u32 i = 0; i < POOL_COUNT; i++) {
         const struct buffer_pool *pool = &table->pools[i];
         u32 buffers =
             watchdog_total(pool_buffers_in_use(pool, thread_index(), WORKER_THREADS, now_s));
         if (!thread_is_leader())
             continue;
-        sys_store(&flow_counts->buffers[i], buffers);
-        sys_store(&flow_counts->evictions[i], dev_load(&pool->counts->evictions));
+        sys_store(&counts->buffers[i], buffers);
+        sys_store(&counts->evictions[i], dev_load(&pool->counts->evictions));
     }
 }
 

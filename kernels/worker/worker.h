@@ -7,7 +7,7 @@
 #include "kernels/worker/process_batch.h"
 
 // Switches to a program. The leader calls it, while no thread uses one.
-DEVICE_CALL void worker_adopt(struct worker *worker, u32 generation) {
+DEVICE_CALL void worker_load_program(struct worker *worker, u32 generation) {
     const struct loaded_program *loaded = &worker->link->programs[generation % 2];
     worker->generation = generation;
     worker->context.program = worker->io.program =
@@ -42,7 +42,7 @@ DEVICE_CALL void worker_begin(struct worker *worker, const struct worker_config 
     worker->engine_state = config->engine_state;
     worker->context.scratch = config->scratch;
     worker->context.engine_state = &worker->engine_state;
-    worker_adopt(worker, 0);
+    worker_load_program(worker, 0);
     worker->batch_limit = BATCH_SIZE;
     worker->started_ns = clock_wall_ns();
     for (u32 i = 0; i < io->queue_count; i++)
@@ -51,7 +51,7 @@ DEVICE_CALL void worker_begin(struct worker *worker, const struct worker_config 
     sys_store(&worker->link->state, WORKER_RUNNING);
 }
 
-// The order lies across PCIe even when the queues do not, and can wait a little.
+// The command lies across PCIe even when the queues do not, so it is read once a millisecond.
 DEVICE void worker_poll_host(struct worker *worker, u32 task) {
     enum { COMMAND_INTERVAL_NS = 1000000 };
     if (task == 0)
@@ -63,7 +63,7 @@ DEVICE void worker_poll_host(struct worker *worker, u32 task) {
         worker->wanted_generation = word >> COMMAND_BITS;
         worker->command_read_ns = worker->now_ns;
         if (worker->io.port_states)
-            transmit_follow_ports(&worker->io);
+            transmit_read_port_states(&worker->io);
     } else if (task == 1) {
         hooks_poll(worker);
     }
@@ -106,7 +106,7 @@ DEVICE u32 worker_packets_for_room(const struct worker *worker, u32 slots) {
     return min_u32(slots / hooks_frames_for_packet(worker), BATCH_SIZE);
 }
 
-// Takes the queues in turn, so that a flooded one cannot starve the others.
+// Takes the queues round-robin, so that a flooded one cannot starve the others.
 DEVICE void worker_choose_source(struct worker *worker, u32 least_room) {
     const struct io *io = &worker->io;
     struct step_plan *plan = &worker->plan;
@@ -128,9 +128,9 @@ DEVICE bool plan_has_work(const struct step_plan *plan) {
     return plan->count || plan->reclaim || plan->ends;
 }
 
-// Sets the generation for the next step. Once that is the wanted one and no packet of another is to
-// come, the host is told.
-DEVICE void worker_aim_at(struct worker *worker, u32 generation, bool none_to_come) {
+// Sets the generation for the next step. The host is told once the worker runs the generation that
+// it asked for, and no packet of an older one can still arrive.
+DEVICE void worker_set_generation(struct worker *worker, u32 generation, bool none_to_come) {
     worker->plan.switches = generation != worker->generation;
     worker->plan.generation = generation;
     if (worker->confirmed_generation == generation || worker->plan.switches || !none_to_come ||
@@ -172,11 +172,11 @@ DEVICE u32 worker_next_batch_limit(u32 limit, u32 offered, u32 taken) {
 DEVICE void worker_transmit(struct worker *worker, u32 count) {
     hooks_before_send(worker, count);
     for (u32 queue = 0; queue < worker->io.queue_count; queue++)
-        if (queue_bit(&worker->plan.egress, queue))
+        if (worker->plan.egress.words[queue / 32] >> queue % 32 & 1)
             transmit_on(&worker->io, queue, &worker->batch, count);
 }
 
-DEVICE void worker_publish_moves(struct worker *worker) {
+DEVICE void worker_publish_queues(struct worker *worker) {
     struct io *io = &worker->io;
     sys_release_fence();
     hooks_publish(worker);
@@ -198,26 +198,26 @@ DEVICE void worker_note_latency(struct worker *worker, u32 count, u32 taken_ns) 
 
 DEVICE void worker_publish_counters(const struct worker *worker) {
     const struct io *io = &worker->io;
-    struct worker_stats *worker_stats = &worker->link->worker_stats;
+    struct worker_stats *stats = &worker->link->worker_stats;
     FOR_EACH_THREAD (i, io->program->counter_count)
         sys_store_u64(&worker->published_counters[i], counter_read(&io->counters[i]));
     FOR_EACH_THREAD (i, LATENCY_PARTS)
-        sys_store_u64(&worker_stats->latency[i], worker->latency[i]);
+        sys_store_u64(&stats->latency[i], worker->latency[i]);
     FOR_EACH_THREAD (i, io->queue_count) {
-        sys_store_u64(&worker_stats->received[i], io->queues[i].received);
-        sys_store_u64(&worker_stats->waiting[i], io->queues[i].arrived);
+        sys_store_u64(&stats->received[i], io->queues[i].received);
+        sys_store_u64(&stats->waiting[i], io->queues[i].arrived);
     }
 }
 
-// Every thread calls it, after the step's last barrier. Its own keeps the next poll, and a new
-// program, from what is being published.
+// Every thread calls it, after the step's last barrier. The barrier here keeps the next poll, or a
+// new program, from changing the counters while they are being published.
 DEVICE void worker_finish_step(struct worker *worker) {
     if (!worker->plan.publish_counters)
         return;
     worker_publish_counters(worker);
     block_sync();
     if (thread_is_leader() && worker->plan.switches)
-        worker_adopt(worker, worker->plan.generation);
+        worker_load_program(worker, worker->plan.generation);
 }
 
 DEVICE void worker_end(struct worker *worker) {

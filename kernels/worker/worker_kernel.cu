@@ -1,8 +1,7 @@
 #include "kernels/abi/gpu_kernels.h"
 
 #include "kernels/tx/timer.h"
-#include "kernels/worker/fused.h"
-#include "kernels/worker/part.h"
+#include "kernels/worker/step.h"
 #include "kernels/worker/watchdog.h"
 
 // Frames are staged from the first 128-byte boundary after the last queue.
@@ -15,7 +14,7 @@ static_assert(offsetof(struct worker, io.queues) + sizeof(io::queues) + VEC16_BY
                   sizeof(struct worker),
               "the queues come last");
 
-// Two kernels, so that neither has its registers allotted for the other.
+// Two kernels, so that the code of one layout does not cost the other any registers.
 template <bool IN_PARTS>
 static __global__ void __launch_bounds__(WORKER_THREADS, 1)
     run_workers(const struct worker_config *configs, u32 shared_bytes) {
@@ -41,7 +40,7 @@ static __global__ void __launch_bounds__(WORKER_THREADS, 1)
         worker_begin(worker, config);
     }
     block_sync();
-    while ((IN_PARTS ? part_step(worker) : fused_step(worker)) != STEP_LAST) {
+    while (worker_step(worker, IN_PARTS) != STEP_LAST) {
     }
     worker_end(worker);
 }

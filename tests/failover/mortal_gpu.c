@@ -40,7 +40,7 @@ static void stop_block(int signal) {
 
 static void trap(void) {
     trapped = true;
-    for (u32 i = 0; i < running->launch.count; i++)
+    for (u32 i = 0; i < running->count; i++)
         pthread_kill(blocks[i].thread.id, SIGRTMIN);
 }
 
@@ -77,9 +77,9 @@ static void *run_block(void *argument) {
 }
 
 static void *help(void *argument) {
-    const struct queue_map *queue_map = running->launch.queue_map;
+    const struct queue_map *queue_map = running->queue_map;
     u32 worker = ((struct stand_in *)argument)->config->worker;
-    for (struct backoff backoff = {0}; ended < running->launch.count;)
+    for (struct backoff backoff = {0}; ended < running->count;)
         backoff_after(&backoff, queue_map->serve(queue_map->serve_context, worker));
     return NULL;
 }
@@ -91,7 +91,7 @@ static bool mortal_open(struct backend *backend, struct error *error) {
     signal(SIGRTMIN + 1, stop_block);
     signal(SIGUSR1, provoke);
     signal(SIGUSR2, provoke);
-    return backend->launch.count <= MOST_BLOCKS || fail(error, "too many blocks");
+    return backend->count <= MOST_BLOCKS || fail(error, "too many blocks");
 }
 
 static void *mortal_reserve(struct backend *backend, size_t bytes, struct error *error) {
@@ -119,14 +119,14 @@ static bool mortal_read_clock(struct backend *backend, u64 *now_ns, struct error
 }
 
 static bool mortal_start(struct backend *backend, struct error *error) {
-    void *timed_queues = arena_allocate(
-        &memory, schedules_bytes(backend->launch.configs, backend->launch.count) + 1);
-    schedules_lay_out(backend->launch.configs, backend->launch.count, timed_queues, NULL);
-    for (u32 i = 0; i < backend->launch.count; i++) {
+    void *timed_queues =
+        arena_allocate(&memory, schedules_bytes(backend->configs, backend->count) + 1);
+    schedules_lay_out(backend->configs, backend->count, timed_queues, NULL);
+    for (u32 i = 0; i < backend->count; i++) {
         struct stand_in *block = &blocks[i];
-        block->config = &backend->launch.configs[i];
+        block->config = &backend->configs[i];
         if (!thread_start(&block->thread, "gw-block", run_block, block, error) ||
-            (config_is_served(backend, &backend->launch.configs[i]) &&
+            (config_is_served(backend, &backend->configs[i]) &&
              !thread_start(&block->helper, "gw-helper", help, block, error)))
             return false;
     }
@@ -134,15 +134,14 @@ static bool mortal_start(struct backend *backend, struct error *error) {
 }
 
 static bool mortal_halt(struct backend *backend, u64 patience_ns) {
-    for (u64 deadline = monotonic_ns() + patience_ns; ended < backend->launch.count;
-         sleep_ns(NS_PER_MS))
+    for (u64 deadline = monotonic_ns() + patience_ns; ended < backend->count; sleep_ns(NS_PER_MS))
         if (!trapped && monotonic_ns() > deadline)
             trap();
     while (report_file && access(report_file, F_OK) != 0)
         sleep_ns(NS_PER_MS);
     if (report_file && faulted)
         report_fault();
-    for (u32 i = 0; i < backend->launch.count; i++)
+    for (u32 i = 0; i < backend->count; i++)
         thread_join(&blocks[i].helper);
     return true;
 }
@@ -171,7 +170,7 @@ void mortal_free(struct region *region) __asm__("__wrap_gpu_memory_free");
 bool mortal_find(struct device_request request, struct device *device, struct error *error) {
     (void)request;
     (void)error;
-    *device = (struct device){DEVICE_GPU, .places = MOST_BLOCKS, .name = "mortal"};
+    *device = (struct device){DEVICE_GPU, .capacity = MOST_BLOCKS, .name = "mortal"};
     return true;
 }
 

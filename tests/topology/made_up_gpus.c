@@ -35,7 +35,7 @@ bool made_up_find(struct device_request request, struct device *device, struct e
         found = (!request.numbered || request.number == i) && all[i].usable &&
                 !strstr(all[i].name, "busy");
         if (found) {
-            *device = (struct device){DEVICE_GPU, i, .places = 100};
+            *device = (struct device){DEVICE_GPU, i, .capacity = 100};
             memcpy(device->name, all[i].name, sizeof device->name);
         }
     }

@@ -28,7 +28,7 @@ static u32 max_queues(const struct bench_request *request, const struct device *
     if (!request->gpu_memory)
         return device->max_workers;
     u32 shares_each = layout_parts_on_device(device->layout) * EMULATORS_PER_MULTIPROCESSOR + 1;
-    return device->places * EMULATORS_PER_MULTIPROCESSOR / shares_each;
+    return device->capacity * EMULATORS_PER_MULTIPROCESSOR / shares_each;
 }
 
 static u32 usual_queue_count(const struct bench_request *request, const struct device *device,

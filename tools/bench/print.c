@@ -26,7 +26,7 @@ static bool has_floor(const struct bench_result *result) {
 
 // `places` leaves out the multiprocessor that is kept for the watchdog.
 static u32 all_multiprocessors(const struct device *device) {
-    return device->places + 1;
+    return device->capacity + 1;
 }
 
 static u32 used_multiprocessors(const struct bench_result *result) {

@@ -155,15 +155,15 @@ int replay_run(const struct replay_request *request) {
     struct error error;
     struct error later_error;
     replay->request = request;
-    bool sound = start(replay, &error) && take_results(replay, &error);
+    bool ok = start(replay, &error) && take_results(replay, &error);
     file_source_stop(&replay->source);
     if (replay->progress_shown)
         fputs("\r\033[K", stderr);
-    sound &= capture_finish(&replay->writer, sound ? &error : &later_error);
-    sound &= output_close(&replay->verdicts, sound ? &error : &later_error);
-    if (sound) {
+    ok &= capture_finish(&replay->writer, ok ? &error : &later_error);
+    ok &= output_close(&replay->verdicts, ok ? &error : &later_error);
+    if (ok) {
         snapshot_print_summary(request->spec, replay->engine, NULL);
-        sound = !replay->source.failed;
+        ok = !replay->source.failed;
         error = replay->source.failure;
     }
     engine_free(replay->engine);
@@ -171,5 +171,5 @@ int replay_run(const struct replay_request *request) {
     tap_reader_close(&replay->events);
     queue_map_free(&replay->queue_map);
     free(replay);
-    return sound ? EXIT_OK : report(&error, EXIT_RUNTIME);
+    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
 }

@@ -1,5 +1,5 @@
-// The GPU engine: one launch of the persistent kernel, with a block for each plan. Being one
-// launch of no more blocks than multiprocessors, all of them are sure to run at once.
+// The GPU backend: one launch of the persistent kernel, with a block for each worker or part. It
+// has no more blocks than the GPU has multiprocessors, so all of them are sure to run at once.
 #include "daemon/engine/backend.h"
 
 #include <stdlib.h>
@@ -11,24 +11,15 @@
 #include "kernels/tx/timer.h"
 #include "lib/cuda/calls.h"
 
-// Does for one worker what only a CPU can do.
-struct helper {
-    struct thread thread;
-    const struct backend *backend;
-    u32 worker;
-};
-
 struct gpu {
     const void *kernel;
     struct vector pinned;          // of struct region
-    struct vector allocations;     // of void *
     struct worker_config *configs; // on the GPU
     u32 shared_bytes;
     cudaStream_t copies, launch;
     struct thread launcher;
     atomic_bool kernel_ended;
-    struct helper *helpers;
-    bool has_timer; // as the launch's last block
+    u32 blocks; // the workers', then any watchdog, then any timer
     struct clock_sync clock;
 };
 
@@ -40,11 +31,11 @@ static bool gpu_share(struct backend *backend, struct region region, struct erro
 }
 
 static void *gpu_reserve(struct backend *backend, size_t bytes, struct error *error) {
-    void *memory;
-    if (!cuda_ok(cudaMalloc(&memory, bytes), "allocate GPU memory", error))
+    struct region region = {.bytes = bytes};
+    if (!cuda_ok(cudaMalloc(&region.start, bytes), "allocate GPU memory", error))
         return NULL;
-    *(void **)vector_extend(&((struct gpu *)backend->state)->allocations, sizeof memory) = memory;
-    return memory;
+    vector_append(&backend->reserved, &region, sizeof region);
+    return region.start;
 }
 
 // Even zeros are copied: a memset is a kernel, which might find no free multiprocessor.
@@ -54,12 +45,12 @@ static bool gpu_write(struct backend *backend, void *target, const void *source,
     void *zeros = source ? NULL : calloc(bytes + 1, 1);
     if (!source && !zeros)
         return fail(error, "out of memory while clearing GPU memory");
-    bool sound = cuda_ok(cudaMemcpyAsync(target, source ? source : zeros, bytes,
-                                         cudaMemcpyHostToDevice, gpu->copies),
-                         "fill GPU memory", error) &&
-                 cuda_ok(cudaStreamSynchronize(gpu->copies), "fill GPU memory", error);
+    bool ok = cuda_ok(cudaMemcpyAsync(target, source ? source : zeros, bytes,
+                                      cudaMemcpyHostToDevice, gpu->copies),
+                      "fill GPU memory", error) &&
+              cuda_ok(cudaStreamSynchronize(gpu->copies), "fill GPU memory", error);
     free(zeros);
-    return sound;
+    return ok;
 }
 
 static bool gpu_read_clock(struct backend *backend, u64 *now_ns, struct error *error) {
@@ -75,20 +66,17 @@ static bool gpu_read_clock(struct backend *backend, u64 *now_ns, struct error *e
 }
 
 static bool add_schedules(struct backend *backend, struct gpu *gpu, struct error *error) {
-    const struct launch *launch = &backend->launch;
-    size_t bytes = schedules_bytes(backend->launch.configs, backend->launch.count);
-    struct clock_link *clock = launch->queue_map->clock;
+    size_t bytes = schedules_bytes(backend->configs, backend->count);
+    struct clock_link *clock = backend->queue_map->clock;
     void *timed_queues = bytes ? gpu_reserve(backend, bytes, error) : NULL;
     if (bytes && !(timed_queues && gpu_write(backend, timed_queues, NULL, bytes, error)))
         return false;
-    gpu->has_timer =
-        schedules_lay_out(backend->launch.configs, backend->launch.count, timed_queues, clock);
-    if (gpu->has_timer &&
-        (backend->launch.count + (launch->watchdog != NULL) >= launch->device->places ||
-         schedules_deadline_ring_count(backend->launch.configs, backend->launch.count) >
-             TIMER_MAX_RINGS))
+    u32 deadline_rings = schedules_lay_out(backend->configs, backend->count, timed_queues, clock);
+    if (!backend->configs[0].schedules.timed_workers)
+        return true;
+    if (++gpu->blocks > backend->device->capacity || deadline_rings > TIMER_MAX_RINGS)
         return fail(error, "the GPU has no room for the timer of so many queues; lower 'queues'");
-    return !gpu->has_timer || clock_sync_start(&gpu->clock, clock, error);
+    return clock_sync_start(&gpu->clock, clock, error);
 }
 
 static bool receives_in_gpu_memory(const struct worker_config *config) {
@@ -104,42 +92,39 @@ static bool receives_in_gpu_memory(const struct worker_config *config) {
 
 static bool add_turnstile(struct backend *backend, struct error *error) {
     struct turnstile *turnstile = gpu_reserve(backend, sizeof *turnstile, error);
-    for (u32 i = 0; i < backend->launch.count; i++)
-        backend->launch.configs[i].turnstile =
-            receives_in_gpu_memory(&backend->launch.configs[i]) ? NULL : turnstile;
+    for (u32 i = 0; i < backend->count; i++)
+        backend->configs[i].turnstile =
+            receives_in_gpu_memory(&backend->configs[i]) ? NULL : turnstile;
     return turnstile && gpu_write(backend, turnstile, NULL, sizeof *turnstile, error);
 }
 
-// The watchdog's plan, if there is one, follows the workers'.
+// The watchdog's configuration follows the workers', whether or not it is launched.
 static bool upload_configs(struct backend *backend, struct gpu *gpu, struct error *error) {
     size_t space_bytes = round_up(WORKER_SPACE_BYTES, 256);
-    u8 *space = gpu_reserve(backend, 2 * space_bytes * backend->launch.count, error);
-    gpu->configs =
-        space ? gpu_reserve(backend, (backend->launch.count + 1) * sizeof *gpu->configs, error)
-              : NULL;
+    u8 *space = gpu_reserve(backend, 2 * space_bytes * backend->count, error);
+    size_t bytes = backend->count * sizeof *gpu->configs;
+    gpu->configs = space ? gpu_reserve(backend, bytes + sizeof *gpu->configs, error) : NULL;
     if (!gpu->configs)
         return false;
-    for (u32 i = 0; i < backend->launch.count; i++, space += 2 * space_bytes) {
-        backend->launch.configs[i].scratch = space;
-        backend->launch.configs[i].spill = space + space_bytes;
+    for (u32 i = 0; i < backend->count; i++, space += 2 * space_bytes) {
+        backend->configs[i].scratch = space;
+        backend->configs[i].spill = space + space_bytes;
     }
-    struct worker_config watchdog = backend->launch.configs[0];
+    struct worker_config watchdog = backend->configs[0];
     watchdog.role = ROLE_WATCHDOG;
-    watchdog.link = backend->launch.watchdog;
-    return gpu_write(backend, gpu->configs, backend->launch.configs,
-                     backend->launch.count * sizeof *gpu->configs, error) &&
-           gpu_write(backend, gpu->configs + backend->launch.count, &watchdog, sizeof watchdog,
-                     error);
+    watchdog.link = backend->watchdog;
+    return gpu_write(backend, gpu->configs, backend->configs, bytes, error) &&
+           gpu_write(backend, gpu->configs + backend->count, &watchdog, sizeof watchdog, error);
 }
 
-// A worker takes all the shared memory that a block can have: what its state leaves stages frames.
-static bool reserve_shared_memory(const struct launch *launch, struct gpu *gpu,
+// A block takes all the shared memory it can. What the worker's state leaves of it holds frames.
+static bool reserve_shared_memory(const struct backend *backend, struct gpu *gpu,
                                   struct error *error) {
     enum { LEAST_STAGING_BYTES = 8 * 1024 };
     int most;
     struct cudaFuncAttributes kernel;
     if (!cuda_ok(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                                        (int)launch->device->number),
+                                        (int)backend->device->number),
                  "query the GPU", error) ||
         !cuda_ok(cudaFuncGetAttributes(&kernel, gpu->kernel), "load the kernel", error))
         return false;
@@ -152,55 +137,53 @@ static bool reserve_shared_memory(const struct launch *launch, struct gpu *gpu,
                    "reserve shared memory", error);
 }
 
-// CUDA's error does not tell the watchdog's trap from a worker's fault.
-static bool was_ended_on_purpose(const struct launch *launch) {
-    return launch->watchdog && sys_load(&launch->watchdog->state) == WORKER_TRAPPED;
+// Also makes the GPU the calling thread's current one.
+static bool open_stream(const struct backend *backend, cudaStream_t *stream, struct error *error) {
+    return cuda_ok(cudaSetDevice((int)backend->device->number), "open the GPU", error) &&
+           cuda_ok(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "create a CUDA stream",
+                   error);
 }
 
-// Has a thread of its own, which sleeps until the kernel ends and so learns of a fault at once.
+// Runs on a thread of its own, which sleeps until the kernel ends and so learns of a fault at once.
 // Under a profiler or sanitizer even the launch may not return before then.
 static void *launch_and_wait(void *argument) {
     struct backend *backend = argument;
-    const struct launch *launch = &backend->launch;
     struct gpu *gpu = backend->state;
     struct error *error = &backend->failure;
     void *arguments[] = {(void *)&gpu->configs, &gpu->shared_bytes};
-    dim3 grid = {backend->launch.count + (launch->watchdog != NULL) + gpu->has_timer, 1, 1};
+    dim3 grid = {gpu->blocks, 1, 1};
     dim3 block = {WORKER_THREADS, 1, 1};
-    bool sound = cuda_ok(cudaSetDevice((int)launch->device->number), "open the GPU", error) &&
-                 cuda_ok(cudaStreamCreateWithFlags(&gpu->launch, cudaStreamNonBlocking),
-                         "create a CUDA stream", error) &&
-                 cuda_ok(cudaLaunchKernel(gpu->kernel, grid, block, arguments, gpu->shared_bytes,
-                                          gpu->launch),
-                         "launch the kernel", error) &&
-                 cuda_ok(cudaStreamSynchronize(gpu->launch), "keep the kernel running", error);
-    backend->failed = !sound && !was_ended_on_purpose(launch);
+    bool ok = open_stream(backend, &gpu->launch, error) &&
+              cuda_ok(cudaLaunchKernel(gpu->kernel, grid, block, arguments, gpu->shared_bytes,
+                                       gpu->launch),
+                      "launch the kernel", error) &&
+              cuda_ok(cudaStreamSynchronize(gpu->launch), "keep the kernel running", error);
+    // CUDA's error does not tell the watchdog's trap from a worker's fault.
+    bool trapped = backend->watchdog && sys_load(&backend->watchdog->state) == WORKER_TRAPPED;
+    backend->failed = !ok && !trapped;
     gpu->kernel_ended = true;
     return NULL;
 }
 
+// Makes the system calls that the queues of a worker on the GPU need.
 static void *help(void *argument) {
-    const struct helper *helper = argument;
-    const struct queue_map *queue_map = helper->backend->launch.queue_map;
+    const struct backend_thread *helper = argument;
+    const struct queue_map *queue_map = helper->backend->queue_map;
     const struct gpu *gpu = helper->backend->state;
     for (struct backoff backoff = {0}; !gpu->kernel_ended;)
-        backoff_after(&backoff, queue_map->serve(queue_map->serve_context, helper->worker));
+        backoff_after(&backoff, queue_map->serve(queue_map->serve_context, helper->config->worker));
     return NULL;
 }
 
 static bool gpu_open(struct backend *backend, struct error *error) {
-    const struct launch *launch = &backend->launch;
-    const struct queue_map *queue_map = launch->queue_map;
     struct gpu *gpu = backend->state = allocate(1, sizeof *gpu);
-    gpu->kernel = gpu_worker_kernel(launch->device->layout.kind != LAYOUT_FUSED);
-    gpu->helpers = allocate(backend->launch.count, sizeof *gpu->helpers);
-    if (!cuda_ok(cudaSetDevice((int)launch->device->number), "open the GPU", error) ||
-        !cuda_ok(cudaStreamCreateWithFlags(&gpu->copies, cudaStreamNonBlocking),
-                 "create a CUDA stream", error) ||
-        !gpu_share(backend, launch->supervision, error))
+    gpu->kernel = gpu_worker_kernel(backend->device->layout.kind != LAYOUT_FUSED);
+    gpu->blocks = backend->count + (backend->watchdog != NULL);
+    if (!open_stream(backend, &gpu->copies, error) ||
+        !gpu_share(backend, backend->supervision, error))
         return false;
-    const struct region *shared = queue_map->shared.data;
-    for (size_t i = 0; i < VECTOR_COUNT(&queue_map->shared, struct region); i++)
+    const struct region *shared = backend->queue_map->shared.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&backend->queue_map->shared, struct region); i++)
         if (!gpu_share(backend, shared[i], error))
             return false;
     return true;
@@ -209,27 +192,25 @@ static bool gpu_open(struct backend *backend, struct error *error) {
 static bool gpu_start(struct backend *backend, struct error *error) {
     struct gpu *gpu = backend->state;
     if (!add_schedules(backend, gpu, error) || !add_turnstile(backend, error) ||
-        !upload_configs(backend, gpu, error) ||
-        !reserve_shared_memory(&backend->launch, gpu, error) ||
+        !upload_configs(backend, gpu, error) || !reserve_shared_memory(backend, gpu, error) ||
         !cuda_ok(cudaDeviceSynchronize(), "fill GPU memory", error) ||
         !thread_start(&gpu->launcher, "gw-launcher", launch_and_wait, backend, error))
         return false;
-    for (u32 i = 0; i < backend->launch.count; i++) {
-        gpu->helpers[i] =
-            (struct helper){.backend = backend, .worker = backend->launch.configs[i].worker};
-        if (config_is_served(backend, &backend->launch.configs[i]) &&
-            !thread_start(&gpu->helpers[i].thread, "gw-helper", help, &gpu->helpers[i], error))
+    for (u32 i = 0; i < backend->count; i++) {
+        struct backend_thread *helper = &backend->threads[i];
+        if (config_is_served(backend, helper->config) &&
+            !thread_start(&helper->thread, "gw-helper", help, helper, error))
             return false;
     }
     return true;
 }
 
 // Only CUDA's report that the kernel has ended shows that no worker will wake up again.
-static bool gpu_halt(struct backend *backend, u64 patience_ns) {
+static bool gpu_halt(struct backend *backend, u64 timeout_ns) {
     enum { REPORT_S = 5 };
     struct gpu *gpu = backend->state;
-    struct worker_link *watchdog = gpu->launcher.running ? backend->launch.watchdog : NULL;
-    u64 deadline = monotonic_ns() + patience_ns;
+    struct worker_link *watchdog = gpu->launcher.running ? backend->watchdog : NULL;
+    u64 deadline = monotonic_ns() + timeout_ns;
     clock_sync_stop(&gpu->clock);
     while (watchdog && !gpu->kernel_ended && !backend_has_ended(backend) &&
            monotonic_ns() < deadline)
@@ -241,8 +222,8 @@ static bool gpu_halt(struct backend *backend, u64 patience_ns) {
             return false;
     if (!watchdog)
         thread_join(&gpu->launcher);
-    for (u32 i = 0; i < backend->launch.count; i++)
-        thread_join(&gpu->helpers[i].thread);
+    for (u32 i = 0; i < backend->count; i++)
+        thread_join(&backend->threads[i].thread);
     return true;
 }
 
@@ -255,15 +236,14 @@ static void gpu_finish(struct backend *backend) {
         cudaStreamDestroy(gpu->launch);
     if (gpu->copies)
         cudaStreamDestroy(gpu->copies);
-    void **allocations = (void **)gpu->allocations.data;
-    for (size_t i = 0; i < VECTOR_COUNT(&gpu->allocations, void *); i++)
-        cudaFree(allocations[i]);
+    const struct region *reserved = backend->reserved.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&backend->reserved, struct region); i++)
+        cudaFree(reserved[i].start);
     const struct region *pinned = gpu->pinned.data;
     for (size_t i = 0; i < VECTOR_COUNT(&gpu->pinned, struct region); i++)
         cudaHostUnregister(pinned[i].start);
-    vector_free(&gpu->allocations);
+    vector_free(&backend->reserved);
     vector_free(&gpu->pinned);
-    free(gpu->helpers);
     free(gpu);
 }
 

@@ -30,7 +30,7 @@ static bool probe(int number, struct device *device, struct error *error) {
         return false;
     device->kind = DEVICE_GPU;
     device->number = (u32)number;
-    device->places = (u32)properties.multiProcessorCount - 1; // one is for the watchdog
+    device->capacity = (u32)properties.multiProcessorCount - 1; // one is for the watchdog
     snprintf(device->name, sizeof device->name, "%s", properties.name);
     return true;
 }

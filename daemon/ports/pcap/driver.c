@@ -5,7 +5,7 @@
 #include "daemon/config/file_uses.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/plain/files.h"
-#include "kernels/net/address_hash.h"
+#include "kernels/net/headers.h"
 
 struct pcap_options {
     const char *read, *write;

@@ -1,7 +1,7 @@
 // Pointer members that say which memory they lead to. A GPU reads through a plain pointer with
 // three times the instructions, and must assume that any store may have changed what it read.
 //
-// SHARED is the worker's own memory, and may be NULL. GLOBAL is the device's.
+// SHARED points into the block's shared memory, and may be NULL. GLOBAL points into global memory.
 #pragma once
 
 #include "gpuwire/device/types.h"
@@ -12,7 +12,7 @@
 extern __shared__ __align__(128) u8 shared_memory[];
 
 template <typename T> struct shared_pointer {
-    u32 offset; // no such pointer leads to the very start
+    u32 offset; // 0 stands for NULL, so no pointer may lead to the first byte
 
     shared_pointer() = default;
     // NOLINTNEXTLINE(clang-analyzer-security.PointerSub): every SHARED object lies in that array

@@ -23,3 +23,28 @@ DEVICE u32 vec16_count(u32 bytes) {
 #else
 #include "gpuwire/device/atomics_cpu.h"
 #endif
+
+// Each reads an index. After a barrier, every thread sees what the writer stored before the index.
+DEFINE_LOAD(sys_acquire, u32, acquire, "sys")
+DEFINE_LOAD(dev_acquire_u64, u64, acquire, "gpu")
+
+// Relaxed loads and stores. sys_load_u64 is defined for each processor.
+DEFINE_LOAD(sys_load, u32, relaxed, "sys")
+DEFINE_LOAD(dev_load, u32, relaxed, "gpu")
+DEFINE_LOAD(dev_load_u64, u64, relaxed, "gpu")
+DEFINE_STORE(sys_store, u32, "sys")
+DEFINE_STORE(sys_store_u64, u64, "sys")
+DEFINE_STORE(dev_store, u32, "gpu")
+DEFINE_STORE(dev_store_u64, u64, "gpu")
+
+// Compare and swap. Only stores that depend on the result are sure to come after it, because on a
+// GPU an acquire would empty the L1 cache of the whole multiprocessor.
+DEFINE_CAS(dev_cas, u32)
+DEFINE_CAS(dev_cas_u64, u64)
+
+// Gives the loads before it the effect of sys_acquire.
+#define sys_acquire_fence() FENCE(acquire, "sys")
+
+// After a barrier, these order what every thread did before it ahead of this thread's next stores.
+#define sys_release_fence() FENCE(release, "sys")
+#define dev_release_fence() FENCE(release, "gpu")

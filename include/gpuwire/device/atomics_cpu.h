@@ -1,25 +1,26 @@
-// The C implementation of atomics.h. atomics_gpu.h describes each function.
+// The C implementation of atomics.h, with only one scope. atomics_gpu.h describes each function.
 #pragma once
 
-DEVICE u32 sys_acquire(const u32 *word) {
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
-}
+#define ORDER_relaxed __ATOMIC_RELAXED
+#define ORDER_acquire __ATOMIC_ACQUIRE
+#define ORDER_release __ATOMIC_RELEASE
+#define FENCE(side, scope) __atomic_thread_fence(ORDER_##side)
 
-DEVICE void sys_release_fence(void) {
-    __atomic_thread_fence(__ATOMIC_RELEASE);
-}
+#define DEFINE_LOAD(name, type, order, scope)        \
+    DEVICE type name(const type *word) {             \
+        return __atomic_load_n(word, ORDER_##order); \
+    }
 
-DEVICE u32 sys_load(const u32 *word) {
-    return __atomic_load_n(word, __ATOMIC_RELAXED);
-}
+#define DEFINE_STORE(name, type, scope)                    \
+    DEVICE void name(__typeof__(type) *word, type value) { \
+        __atomic_store_n(word, value, __ATOMIC_RELAXED);   \
+    }
 
-DEVICE void sys_acquire_fence(void) {
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-}
-
-DEVICE void dev_release_fence(void) {
-    sys_release_fence();
-}
+#define DEFINE_CAS(name, type)                                                              \
+    DEVICE bool name(__typeof__(type) *word, type expected, type value) {                   \
+        return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL, \
+                                           __ATOMIC_RELAXED);                               \
+    }
 
 // The register may be mapped write-combining, which only a store fence orders and flushes.
 DEVICE void mmio_fence(void) {
@@ -38,17 +39,7 @@ DEVICE void sys_ring_doorbell(u64 *doorbell, u64 value) {
     mmio_fence();
 }
 
-DEVICE void sys_store(u32 *word, u32 value) {
-    __atomic_store_n(word, value, __ATOMIC_RELAXED);
-}
-
-DEVICE void sys_store_u64(u64 *word, u64 value) {
-    __atomic_store_n(word, value, __ATOMIC_RELAXED);
-}
-
-DEVICE u64 sys_load_u64(const u64 *word) {
-    return __atomic_load_n(word, __ATOMIC_RELAXED);
-}
+DEFINE_LOAD(sys_load_u64, u64, relaxed, "sys")
 
 DEVICE struct vec16 sys_load_vec16(const void *address) {
     struct vec16 vec16;
@@ -72,38 +63,8 @@ DEVICE void dev_prefetch(const void *address) {
     __builtin_prefetch(address);
 }
 
-DEVICE u32 dev_load(const u32 *word) {
-    return sys_load(word);
-}
-
-DEVICE u64 dev_load_u64(const u64 *word) {
-    return sys_load_u64(word);
-}
-
 DEVICE struct vec16 dev_load_vec16(const u64 *words) {
-    return (struct vec16){dev_load_u64(words), dev_load_u64(words + 1)};
-}
-
-DEVICE u64 dev_acquire_u64(const u64 *word) {
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
-}
-
-DEVICE void dev_store(u32 *word, u32 value) {
-    sys_store(word, value);
-}
-
-DEVICE void dev_store_u64(u64 *word, u64 value) {
-    sys_store_u64(word, value);
-}
-
-DEVICE bool dev_cas_u64(u64 *word, u64 expected, u64 value) {
-    return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL,
-                                       __ATOMIC_RELAXED);
-}
-
-DEVICE bool dev_cas(u32 *word, u32 expected, u32 value) {
-    return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL,
-                                       __ATOMIC_RELAXED);
+    return (struct vec16){.low = sys_load_u64(words), .high = sys_load_u64(words + 1)};
 }
 
 DEVICE u32 dev_atomic_add(u32 *word, u32 amount) {

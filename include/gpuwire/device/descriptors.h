@@ -8,14 +8,14 @@ struct rx_descriptor {
     u32 length;
     u32 port;
     u64 time_ns;   // of arrival: the NIC's stamp, or else the caller's `now`
-    bool too_long; // for its buffer, so there is no frame, but the buffer must still be released
+    bool too_long; // the frame did not fit and is absent, but its buffer must still be released
 };
 
 struct tx_descriptor {
     u64 buffer;
     u32 length;
     u32 port;
-    u64 send_time_ns;  // 0 for at once; only a queue that sends on time heeds it
+    u64 send_time_ns;  // 0 for at once; ignored unless the NIC schedules sends
     const u8 *headers; // a nearby copy of the frame's start, for a NIC that wants it inlined
 };
 

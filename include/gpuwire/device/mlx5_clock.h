@@ -5,7 +5,7 @@
 
 enum { NS_IN_SECOND = 1000000000, CLOCK_REFRESH_NS = 100000000 };
 
-// In real-time mode a stamp is seconds above nanoseconds. Otherwise it counts ticks.
+// In real-time mode a stamp has seconds in its high half and nanoseconds in its low; else ticks.
 DEVICE u64 mlx5_stamp_to_ns(const struct mlx5_queue *queue, u64 stamp) {
     if (queue->real_time)
         return (stamp >> 32) * NS_IN_SECOND + (u32)stamp;

@@ -28,12 +28,13 @@ DEVICE u32 cq_peek(const struct completion_queue *cq, u32 ahead) {
     return cq_opcode(cq, ahead, cq_last_word(cq, ahead));
 }
 
-// Only after cq_peek has found it, and an acquire fence.
+// The caller must have found the CQE with cq_peek, and then issued an acquire fence.
 DEVICE struct cqe_tail cq_read(const struct completion_queue *cq, u32 ahead) {
     struct vec16 last = sys_load_vec16(&cq_entry(cq, ahead)->time);
     u32 last_word = last.high >> 32;
-    struct cqe_tail tail = {last.low, big_endian_32(last_word) >> 16, last_word >> 28};
-    return tail;
+    return (struct cqe_tail){.time_or_error = last.low,
+                             .wqe_counter = big_endian_32(last_word) >> 16,
+                             .opcode = last_word >> 28};
 }
 
 DEVICE u32 cqe_syndrome(struct cqe_tail tail) {
@@ -60,13 +61,13 @@ DEVICE u32 cq_find_other(const struct completion_queue *cq, u32 opcode, u32 from
     return found;
 }
 
-// With overrun ignored and a CQ as long as its work queue, the NIC never waits for this.
+// The NIC never waits for this update: the CQ ignores overruns, and is as long as its work queue.
 DEVICE void cq_consume(struct completion_queue *cq, u32 count) {
     cq->next += count;
     sys_store(&cq->record[RECORD_CQ], big_endian_32(cq->next & 0xffffff));
 }
 
-// Skips what a queue that is now in reset has left.
+// Skips the CQEs that a work queue left behind when it was reset.
 DEVICE void cq_drain(struct completion_queue *cq) {
     u32 count = 0;
     while (count <= cq->mask && cq_peek(cq, count) != CQE_INVALID)
@@ -74,24 +75,24 @@ DEVICE void cq_drain(struct completion_queue *cq) {
     cq_consume(cq, count);
 }
 
-// Publishes the worker's next step, with all that it wrote before.
-DEVICE void recovery_advance(struct recovery *shared, u32 *own) {
+// Publishes the worker's next step of recovery, with all that the worker wrote before it.
+DEVICE void recovery_advance(struct recovery *shared, u32 *steps) {
     sys_release_fence();
-    sys_store(&shared->by_worker, ++*own);
+    sys_store(&shared->by_worker, ++*steps);
 }
 
-DEVICE void recovery_begin(struct recovery *shared, u32 *own, u64 cqe_error) {
+DEVICE void recovery_begin(struct recovery *shared, u32 *steps, u64 cqe_error) {
     sys_store_u64(&shared->cqe_error, cqe_error);
-    recovery_advance(shared, own);
+    recovery_advance(shared, steps);
 }
 
 DEVICE void recovery_count_lost(struct recovery *shared, u32 packets) {
     sys_store_u64(&shared->lost, sys_load_u64(&shared->lost) + packets);
 }
 
-// Takes the host's next step if it has made it.
-DEVICE bool recovery_follow(const struct recovery *shared, u32 *own) {
-    bool made = sys_acquire(&shared->by_host) == *own + 1;
-    *own += made;
+// Returns whether the host has made its next step of recovery, and if so counts that step.
+DEVICE bool recovery_follow(const struct recovery *shared, u32 *steps) {
+    bool made = sys_acquire(&shared->by_host) == *steps + 1;
+    *steps += made;
     return made;
 }

@@ -64,7 +64,7 @@ struct completion_queue {
     u32 next; // never reset, unlike the counters of its work queue
 };
 
-// Recovery takes turns: the worker moves to the odd steps, and the host to the even ones.
+// Recovery from a queue error. The worker advances to the odd steps, and the host to the even ones.
 enum recovery_step {
     RECOVERY_NONE,
     RECOVERY_FAILED,  // the worker has stopped using the queue
@@ -93,8 +93,8 @@ struct clock_reading {
 
 struct mlx5_link {
     struct recovery receive, send;
-    u32 stalled;                                      // the worker's copy of its sender's flag
-    u64 proxy_doorbell __attribute__((aligned(128))); // what a CPU thread is to ring, if one does
+    u32 stalled;                                      // a copy of mlx5_sender.stalled
+    u64 proxy_doorbell __attribute__((aligned(128))); // for a CPU thread to pass on to the NIC
     u32 clock_generation __attribute__((aligned(128)));
     struct clock_reading clocks[2]; // the host writes the one that the generation does not name
 };
@@ -104,12 +104,12 @@ struct mlx5_receiver {
     u32 *record;
     u64 buffers; // WQE i always points to buffer i
     u32 buffer_shift;
-    u32 *finished;       // for each buffer; they are released in any order, but posted in order
+    u32 *finished;       // a flag per buffer: released in any order, but posted in order
     u32 taken, reposted; // WQEs
     u32 unposted;        // buffers that are marked finished
     u32 waiting;         // CQEs known to hold a packet
     u32 recovery;
-    bool error_next; // the CQE after those has a fatal error
+    bool error_next; // the CQE after the waiting ones has a fatal error
 };
 
 struct mlx5_sender {
@@ -126,7 +126,7 @@ struct mlx5_sender {
     bool inlines;
     bool error_next;
 
-    // See mlx5_watch_sender.
+    // For mlx5_watch_sender.
     bool times_out;
     bool stalled; // it has timed out, and completed nothing since
     u32 watched_completed, watched_ns, waited_ns;
@@ -142,15 +142,13 @@ struct mlx5_queue {
     u64 clock_read_ns;
 };
 
+DEVICE u32 big_endian_32(u32 value) {
 #ifdef __CUDACC__
-DEVICE u32 big_endian_32(u32 value) {
     return __byte_perm(value, 0, 0x0123);
-}
 #else
-DEVICE u32 big_endian_32(u32 value) {
     return __builtin_bswap32(value);
-}
 #endif
+}
 
 DEVICE u64 big_endian_64(u64 value) {
     return (u64)big_endian_32((u32)value) << 32 | big_endian_32(value >> 32);

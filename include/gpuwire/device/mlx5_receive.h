@@ -11,8 +11,8 @@ DEVICE void mlx5_post_receives(const struct mlx5_receiver *rx) {
     sys_store(&rx->record[RECORD_RECEIVE], big_endian_32(posted & 0xffff));
 }
 
-// Returns how many packets wait. A frame too long for its buffer counts as one, so that it is
-// dropped by name; any other error ends the queue.
+// Returns how many packets wait. A frame too long for its buffer counts as one, so that its drop is
+// counted with a reason. Any other error stops the queue.
 DEVICE u32 mlx5_poll_arrivals(struct mlx5_receiver *rx, struct tile tile, u32 most) {
     u32 known = rx->waiting;
     if (rx->error_next)
@@ -40,13 +40,12 @@ DEVICE struct rx_descriptor mlx5_receive(const struct mlx5_queue *queue, u32 i, 
     struct cqe_tail tail = cq_read(&rx->cq, i);
     u64 buffer = rx->buffers + ((u64)((rx->taken + i) & rx->cq.mask) << rx->buffer_shift);
     bool whole = tail.opcode == CQE_RECEIVED;
-    struct rx_descriptor frame = {
+    return (struct rx_descriptor){
         .buffer = buffer,
         .length = whole ? length : 0,
         .port = queue->port,
         .time_ns = whole ? mlx5_stamp_to_ns(queue, big_endian_64(tail.time_or_error)) : now,
         .too_long = !whole};
-    return frame;
 }
 
 DEVICE void mlx5_release(const struct mlx5_receiver *rx, u64 buffer) {
@@ -91,7 +90,7 @@ DEVICE void mlx5_advance_receiver(struct mlx5_receiver *rx, u32 received, u32 re
         cq_consume(&rx->cq, received);
 }
 
-// After a reset the NIC starts again from buffer 0, so every buffer must be home first.
+// After a reset the NIC starts again from buffer 0, so every buffer must have been released first.
 DEVICE_CALL void mlx5_recover_receiver(struct mlx5_receiver *rx, struct recovery *shared) {
     u32 step = recovery_step(rx->recovery);
     if (step == RECOVERY_NONE) {

@@ -25,7 +25,7 @@ DEVICE u32 mlx5_send_slot(const struct mlx5_sender *tx, u32 i) {
 }
 
 // The first eight bytes of a WQE, which are also what its doorbell is rung with.
-DEVICE u64 wqe_heading(const struct mlx5_sender *tx, u32 block, u32 opcode, u32 modifier,
+DEVICE u64 wqe_control(const struct mlx5_sender *tx, u32 block, u32 opcode, u32 modifier,
                        u32 segments) {
     return big_endian_pair(modifier << 24 | (block & 0xffff) << 8 | opcode,
                            tx->number << 8 | segments);
@@ -36,22 +36,22 @@ DEVICE u32 mlx5_send_block(const struct mlx5_sender *tx, u32 i) {
     return ((tx->posted + i + 1) << tx->blocks_shift) - 1;
 }
 
-DEVICE u64 mlx5_send_heading(const struct mlx5_sender *tx, u32 block) {
-    return wqe_heading(tx, block, WQE_SEND, 0, tx->inlines ? 4 : 3);
+DEVICE u64 mlx5_send_control(const struct mlx5_sender *tx, u32 block) {
+    return wqe_control(tx, block, WQE_SEND, 0, tx->inlines ? 4 : 3);
 }
 
 DEVICE void wqe_store(const struct mlx5_sender *tx, u32 block, u32 segment, u64 low, u64 high) {
-    struct vec16 vec16 = {low, high};
-    sys_store_vec16(&tx->blocks[block & tx->cq.mask].segments[segment], vec16);
+    sys_store_vec16(&tx->blocks[block & tx->cq.mask].segments[segment],
+                    (struct vec16){.low = low, .high = high});
 }
 
 DEVICE_CALL void mlx5_write_wait(const struct mlx5_queue *queue, u32 block, u64 time_ns) {
     const struct mlx5_sender *tx = &queue->tx;
     if (!time_ns) {
-        wqe_store(tx, block, 0, wqe_heading(tx, block, WQE_NOP, 0, 1), 0);
+        wqe_store(tx, block, 0, wqe_control(tx, block, WQE_NOP, 0, 1), 0);
         return;
     }
-    wqe_store(tx, block, 0, wqe_heading(tx, block, WQE_WAIT, WQE_WAIT_ON_TIME, 3), 0);
+    wqe_store(tx, block, 0, wqe_control(tx, block, WQE_WAIT, WQE_WAIT_ON_TIME, 3), 0);
     wqe_store(tx, block, 1, big_endian_pair(WQE_WAIT_CYCLIC_SMALLER, 0), 0);
     wqe_store(tx, block, 2, big_endian_64(mlx5_ns_to_stamp(queue, time_ns)),
               big_endian_64(mlx5_wait_mask(queue)));
@@ -75,10 +75,9 @@ DEVICE void mlx5_send(const struct mlx5_queue *queue, u32 i, u32 count,
     if (tx->blocks_shift)
         mlx5_write_wait(queue, block - 1, frame.send_time_ns);
 
-    wqe_store(tx, block, 0, mlx5_send_heading(tx, block),
+    wqe_store(tx, block, 0, mlx5_send_control(tx, block),
               signalled ? (u64)WQE_SIGNALLED << 8 * (WQE_FLAGS_BYTE - 8) : 0);
     if (inlined) {
-
         wqe_store(tx, block, 1, 0,
                   (bytes_as_word(frame.headers, 2) << 16 | inlined << 8)
                       << 8 * (WQE_INLINE_LENGTH_BYTE - 8));
@@ -130,15 +129,15 @@ DEVICE void mlx5_advance_sender(struct mlx5_sender *tx, u32 sent, u32 reclaimed)
     u32 last = mlx5_send_block(tx, sent - 1);
     tx->posted += sent;
     if (!tx->record) {
-        sys_store_u64(tx->doorbell, mlx5_send_heading(tx, last));
+        sys_store_u64(tx->doorbell, mlx5_send_control(tx, last));
         return;
     }
     sys_store(&tx->record[RECORD_SEND], big_endian_32((last + 1) & 0xffff));
-    sys_ring_doorbell(tx->doorbell, mlx5_send_heading(tx, last));
+    sys_ring_doorbell(tx->doorbell, mlx5_send_control(tx, last));
 }
 
-// Has a queue restarted that completes nothing for the send timeout, which frees its buffers. One
-// step counts for little, so that a pause of the worker or a step of the clock is no timeout.
+// Restarts a queue that completes nothing within the send timeout, which frees its buffers. The
+// time per step is capped, so that a pause of the worker or a jump of the clock is no timeout.
 DEVICE void mlx5_watch_sender(struct mlx5_sender *tx, u32 *shared_stalled, u32 now_ns) {
     enum { LONGEST_STEP_NS = 10000000 };
     bool progressed = tx->completed != tx->watched_completed && !tx->error_next;
@@ -155,7 +154,7 @@ DEVICE void mlx5_watch_sender(struct mlx5_sender *tx, u32 *shared_stalled, u32 n
     tx->error_next |= timed_out;
 }
 
-// What was in flight is lost. Its buffers are reclaimed once the reset has made the NIC let go.
+// Packets in flight are lost. Their buffers are reclaimed once the reset has stopped the NIC's DMA.
 DEVICE_CALL void mlx5_recover_sender(struct mlx5_sender *tx, struct recovery *shared) {
     u32 step = recovery_step(tx->recovery);
     if (step == RECOVERY_NONE) {

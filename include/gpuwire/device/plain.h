@@ -23,11 +23,10 @@ struct plain_queue {
 
 DEVICE struct rx_descriptor plain_receive(const struct plain_queue *queue, u32 i, u64 now) {
     struct vec16 slot = sys_load_vec16(RING_SLOT(&queue->rings.rx, struct plain_descriptor, i));
-    struct rx_descriptor frame = {.buffer = slot.low,
+    return (struct rx_descriptor){.buffer = slot.low,
                                   .length = (u32)slot.high,
                                   .port = (u32)(slot.high >> 32),
                                   .time_ns = now};
-    return frame;
 }
 
 DEVICE void plain_send(const struct plain_queue *queue, u32 i, struct tx_descriptor frame) {

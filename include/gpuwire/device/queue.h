@@ -17,24 +17,24 @@ struct queue_progress {
     u32 received, sent, reclaimed, released;
 };
 
-// Where a queue can send from. A frame that lies elsewhere is first copied to the slot of `bounce`
-// that goes with its place in the send ring, and one that the data plane makes is built there.
+// The memory that a queue can send from. A frame that lies elsewhere is first copied to the bounce
+// slot with the same index as its descriptor. Generated frames are built in those slots too.
 struct dma_range {
     u64 begin, end;
     u64 bounce;     // 0 if there are no slots
     u32 slot_bytes; // a multiple of a vec16, and a vec16 more than the longest frame to copy
-    u32 copies;     // frames from elsewhere come its way
+    u32 copies;     // whether frames from outside the range can be routed to this queue
 };
 
 struct queue {
     u32 format;
-    u32 can_wait;    // a source that loses nothing by waiting, so a full egress holds it back
+    u32 can_wait;    // it loses nothing by waiting, so a full send ring is back-pressure on it
     u32 least_frame; // 0 if it takes any link type; or else only Ethernet frames this long
     u8 port;
     bool link_down;                 // so frames for it are dropped
     bool holds_back;                // sources that can wait do so, as if its send ring were full
-    bool stalled;                   // a ConnectX's has timed out
-    u64 buffers_begin, buffers_end; // those that it receives into
+    bool stalled;                   // an mlx5 send queue has timed out
+    u64 buffers_begin, buffers_end; // the memory that it receives into
     struct dma_range dma;
     union {
         struct mlx5_queue mlx5;
@@ -43,7 +43,7 @@ struct queue {
         struct xdp_queue xdp;
     };
     u32 arrived, completed; // as last polled
-    struct queue_progress moves;
+    struct queue_progress pending;
     u64 received;
 };
 
@@ -64,10 +64,10 @@ DEVICE void queue_begin(struct queue *queue, bool receives) {
 
 DEVICE u32 queue_in_flight(const struct queue *queue) {
     return queue_is_mlx5(queue) ? queue->mlx5.tx.posted - queue->mlx5.tx.reclaimed
-                                : ring_set_in_flight(&queue->rings);
+                                : queue->rings.tx.next - queue->rings.done.next;
 }
 
-// The room that there is once that many completed sends have been reclaimed.
+// The free slots of the send ring, once `reclaiming` completed sends have been reclaimed.
 DEVICE u32 queue_send_room(const struct queue *queue, u32 reclaiming) {
     return queue_is_mlx5(queue) ? mlx5_send_room(&queue->mlx5.tx, reclaiming)
                                 : queue->rings.tx.mask + 1 - queue_in_flight(queue) + reclaiming;
@@ -94,7 +94,7 @@ DEVICE void queue_poll_mlx5(struct queue *queue, u32 poll, struct tile tile, u32
         *(poll == POLL_ARRIVALS ? &queue->arrived : &queue->completed) = found;
 }
 
-// It need not look for more than `most` arrivals.
+// Polls for one kind of work. It need not look for more than `most` arrivals.
 DEVICE void queue_poll(struct queue *queue, u32 poll, struct tile tile, u32 most) {
     if (queue_is_mlx5(queue))
         queue_poll_mlx5(queue, poll, tile, most);
@@ -104,7 +104,7 @@ DEVICE void queue_poll(struct queue *queue, u32 poll, struct tile tile, u32 most
         queue->completed = queue_in_flight(queue) ? ring_filled(&queue->rings.done) : 0;
 }
 
-// The rare work of a queue, on one thread, after the polls of every step.
+// The slow path: clocks, timeouts and recovery. One thread calls it, after each step's polls.
 DEVICE void queue_maintain(struct queue *queue, u64 now_ns) {
     struct mlx5_queue *mlx5 = &queue->mlx5;
     if (!queue_is_mlx5(queue))
@@ -165,7 +165,7 @@ DEVICE bool queue_owns(const struct queue *queue, u64 buffer) {
 }
 
 DEVICE void queue_release(struct queue *queue, u64 buffer) {
-    u32 i = block_atomic_add(&queue->moves.released, 1);
+    u32 i = block_atomic_add(&queue->pending.released, 1);
     if (queue_is_mlx5(queue))
         mlx5_release(&queue->mlx5.rx, buffer);
     else if (queue->format == QUEUE_XDP)
@@ -174,29 +174,29 @@ DEVICE void queue_release(struct queue *queue, u64 buffer) {
         plain_release(&queue->plain, i, buffer);
 }
 
-// These two tell the other side of this step's moves. One thread calls them, after a barrier and a
-// release fence, and the first for all queues before the second for any. So a worker that dies in
-// between loses buffers, but leaves none in two places.
+// This and queue_advance publish what the step has done. One thread calls them, after a barrier and
+// a release fence: this for all queues, and then queue_advance for all. So a worker that dies in
+// between loses buffers, but leaves none on two rings.
 DEVICE void queue_advance_consumers(struct queue *queue) {
-    queue->received += queue->moves.received;
+    queue->received += queue->pending.received;
     if (queue_is_mlx5(queue))
         return;
-    queue->rings.rx.next += queue->moves.received;
-    queue->rings.done.next += queue->moves.reclaimed;
+    queue->rings.rx.next += queue->pending.received;
+    queue->rings.done.next += queue->pending.reclaimed;
     ring_publish(&queue->rings.rx, queue->rings.rx.consumer);
     ring_publish(&queue->rings.done, queue->rings.done.consumer);
 }
 
 DEVICE void queue_advance(struct queue *queue) {
-    struct queue_progress *moves = &queue->moves;
+    struct queue_progress *pending = &queue->pending;
     if (queue_is_mlx5(queue)) {
-        mlx5_advance_sender(&queue->mlx5.tx, moves->sent, moves->reclaimed);
-        mlx5_advance_receiver(&queue->mlx5.rx, moves->received, moves->released);
+        mlx5_advance_sender(&queue->mlx5.tx, pending->sent, pending->reclaimed);
+        mlx5_advance_receiver(&queue->mlx5.rx, pending->received, pending->released);
     } else {
-        queue->rings.tx.next += moves->sent;
-        queue->rings.free.next += moves->released;
+        queue->rings.tx.next += pending->sent;
+        queue->rings.free.next += pending->released;
         ring_publish(&queue->rings.tx, queue->rings.tx.producer);
         ring_publish(&queue->rings.free, queue->rings.free.producer);
     }
-    moves->received = moves->sent = moves->reclaimed = moves->released = 0;
+    pending->received = pending->sent = pending->reclaimed = pending->released = 0;
 }

@@ -14,8 +14,8 @@ struct ring {
 #define RING_INDEX(ring, ahead) (((ring)->next + (ahead)) & (ring)->mask)
 #define RING_SLOT(ring, type, ahead) ((type *)(ring)->slots + RING_INDEX(ring, ahead))
 
-DEVICE void ring_resume(struct ring *ring, const u32 *own_index) {
-    ring->next = ring->published = sys_acquire(own_index);
+DEVICE void ring_resume(struct ring *ring, const u32 *index) {
+    ring->next = ring->published = sys_acquire(index);
 }
 
 DEVICE u32 ring_filled(const struct ring *ring) {
@@ -26,10 +26,10 @@ DEVICE u32 ring_room(const struct ring *ring) {
     return ring->mask + 1 - (ring->next - sys_acquire(ring->consumer));
 }
 
-// Call after a release fence.
-DEVICE void ring_publish(struct ring *ring, u32 *own_index) {
+// Stores this end's position in `index`. It must follow a release fence.
+DEVICE void ring_publish(struct ring *ring, u32 *index) {
     if (ring->published != ring->next)
-        sys_store(own_index, ring->next);
+        sys_store(index, ring->next);
     ring->published = ring->next;
 }
 
@@ -47,8 +47,4 @@ DEVICE void ring_set_resume(struct ring_set *rings) {
     ring_resume(&rings->tx, rings->tx.producer);
     ring_resume(&rings->done, rings->done.consumer);
     ring_resume(&rings->free, rings->free.producer);
-}
-
-DEVICE u32 ring_set_in_flight(const struct ring_set *rings) {
-    return rings->tx.next - rings->done.next;
 }

@@ -18,13 +18,13 @@
 
 enum { SEMAPHORE_SLOTS = 4 };
 
-// The payload follows.
+// The start of a slot. The payload follows it.
 struct semaphore_state {
     u32 filled __attribute__((aligned(128)));
     u32 emptied __attribute__((aligned(128)));
 };
 
-// One end. The slots start out cleared.
+// The producer's or the consumer's end. The slots must start out cleared.
 struct semaphore {
     u8 *slots;
     u64 next;
@@ -51,7 +51,7 @@ DEVICE bool semaphore_is_ready(const struct semaphore *end) {
     return sys_acquire(&semaphore_slot(end)->filled) == semaphore_lap(end) + 1;
 }
 
-// These two follow a barrier and a release fence, which several may share.
+// This and semaphore_release must follow a barrier and a release fence, which calls may share.
 DEVICE void semaphore_post(struct semaphore *end) {
     sys_store(&semaphore_slot(end)->filled, semaphore_lap(end) + 1);
     end->next++;

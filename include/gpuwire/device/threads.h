@@ -17,8 +17,8 @@ struct tile {
     u32 count; // of tiles
 };
 
-// For a record of which each thread has one. Shared memory serves threads whose addresses differ by
-// a multiple of 128 bytes one after the other.
+// For a struct of which each thread has one in an array. Shared memory serialises accesses whose
+// addresses differ by a multiple of 128 bytes (a bank conflict).
 #define ASSERT_SPREAD_OVER_BANKS(type) \
     static_assert(sizeof(type) % 16 == 8, "its size must be an odd number of eight bytes")
 

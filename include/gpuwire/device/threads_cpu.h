@@ -18,33 +18,17 @@ enum { TILE_MAX_WIDTH = 1, TILE_LOADS = 1 };
 #define VECTORISED __attribute__((unused))
 #endif
 
-DEVICE u32 thread_index(void) {
-    return 0;
-}
-
-DEVICE u32 block_size(void) {
-    return 1;
-}
-
-DEVICE void block_sync(void) {
-}
+// One thread has no other to wait for, or to combine its value with.
+#define thread_index() 0U
+#define block_size() 1U
+#define block_sync() ((void)0)
+#define block_any(holds) ((bool)(holds))
+#define tile_sync(tile) ((void)(tile))
+#define tile_sum(tile, value) ((void)(tile), (u32)(value))
+#define tile_min(tile, value) ((void)(tile), (u32)(value))
 
 DEVICE struct tile tile_of_width(u32 width) {
     return (struct tile){.width = width, .mask = 1, .count = 1};
-}
-
-DEVICE void tile_sync(struct tile tile) {
-    (void)tile;
-}
-
-DEVICE u32 tile_sum(struct tile tile, u32 value) {
-    (void)tile;
-    return value;
-}
-
-DEVICE u32 tile_min(struct tile tile, u32 value) {
-    (void)tile;
-    return value;
 }
 
 DEVICE u32 block_atomic_add(u32 *next, u32 amount) {
@@ -80,28 +64,16 @@ DEVICE u32 block_prefix_sum(u32 *values, u32 count, struct block_scratch *scratc
     return total;
 }
 
-DEVICE u64 clock_wall_ns(void) {
+DEVICE u64 posix_clock_ns(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(clock, &now);
     return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
 }
 
-DEVICE u64 clock_steady_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
-}
-
-DEVICE bool block_any(bool holds) {
-    return holds;
-}
+#define clock_wall_ns() posix_clock_ns(CLOCK_REALTIME)
+#define clock_steady_ns() posix_clock_ns(CLOCK_MONOTONIC)
+#define clock_tai_ns() posix_clock_ns(CLOCK_TAI)
 
 DEVICE u32 lowest_bit(u64 bits) {
     return (u32)__builtin_ctzll(bits);
-}
-
-DEVICE u64 clock_tai_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_TAI, &now);
-    return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
 }

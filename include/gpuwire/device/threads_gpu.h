@@ -111,7 +111,7 @@ DEVICE u32 block_prefix_sum(u32 *values, u32 count, struct block_scratch *scratc
     return total;
 }
 
-// Also a barrier.
+// A barrier that returns whether the condition holds for any thread.
 DEVICE bool block_any(bool holds) {
     return __syncthreads_or(holds);
 }

@@ -1,4 +1,4 @@
-// The words that let one source compile as C, as CUDA and, for the parser and matcher, as BPF.
+// The types and macros that let one source compile as C, as CUDA and, in part, as BPF.
 #pragma once
 
 #include <stdbool.h>

@@ -13,11 +13,10 @@ struct xdp_queue {
 
 DEVICE struct rx_descriptor xdp_receive(const struct xdp_queue *queue, u32 i, u64 now) {
     struct vec16 slot = sys_load_vec16(RING_SLOT(&queue->rings.rx, struct vec16, i));
-    struct rx_descriptor frame = {.buffer = queue->umem + slot.low,
+    return (struct rx_descriptor){.buffer = queue->umem + slot.low,
                                   .length = (u32)slot.high,
                                   .port = queue->port,
                                   .time_ns = now};
-    return frame;
 }
 
 DEVICE void xdp_send(const struct xdp_queue *queue, u32 i, struct tx_descriptor frame) {
