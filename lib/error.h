@@ -1,9 +1,20 @@
 // A failure travels up the call stack as a sentence, and whoever can act on it prints it.
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+// In a printf-like function, formats its arguments into a char array.
+#define FORMAT_INTO(array, format)                          \
+    do {                                                    \
+        va_list arguments;                                  \
+        va_start(arguments, format);                        \
+        vsnprintf(array, sizeof(array), format, arguments); \
+        va_end(arguments);                                  \
+    } while (0)
 
 struct error {
     char text[1024];

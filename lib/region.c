@@ -31,9 +31,8 @@ static bool map_hugepages(struct region *region, size_t bytes) {
 }
 
 bool region_map(struct region *region, size_t bytes, struct error *error) {
-    if (bytes >= HUGEPAGE_BYTES && map_hugepages(region, bytes))
-        return true;
-    return region_map_lazily(region, bytes, error);
+    return (bytes >= HUGEPAGE_BYTES && map_hugepages(region, bytes)) ||
+           region_map_lazily(region, bytes, error);
 }
 
 bool region_map_lazily(struct region *region, size_t bytes, struct error *error) {

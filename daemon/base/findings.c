@@ -1,8 +1,5 @@
 #include "daemon/base/findings.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 // Interface names are any bytes, which neither a terminal nor JSON should get as they are.
 static const char *printable(struct findings *findings, const char *text) {
     char *copy = arena_format(&findings->arena, "%s", text);
@@ -15,12 +12,10 @@ static const char *printable(struct findings *findings, const char *text) {
 void found(struct findings *findings, enum level level, const char *check, const char *subject,
            const char *format, ...) {
     char text[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    struct finding finding = {.level = level == LEVEL_FAILURE && findings->advisory ? LEVEL_WARNING
-                                                                                    : level,
+    FORMAT_INTO(text, format);
+    if (level == LEVEL_FAILURE && findings->advisory)
+        level = LEVEL_WARNING;
+    struct finding finding = {.level = level,
                               .check = check,
                               .subject = printable(findings, subject),
                               .text = printable(findings, text)};
@@ -29,10 +24,7 @@ void found(struct findings *findings, enum level level, const char *check, const
 
 void remedy(struct findings *findings, const char *format, ...) {
     char text[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
     struct finding *all = findings->all.data;
     all[VECTOR_COUNT(&findings->all, struct finding) - 1].remedy = printable(findings, text);
 }

@@ -11,7 +11,7 @@
 
 #include "daemon/base/version.h"
 
-enum { MAX_ADDED_FIELDS = 8, MAX_OWN_FIELDS = 5 };
+enum { MAX_ADDED_FIELDS = 8, FIXED_FIELDS = 4 };
 
 // Static, so that running out of heap can be logged.
 static char added_fields[MAX_ADDED_FIELDS][1024];
@@ -54,12 +54,10 @@ bool journal_write(int priority, const char *event, const char *message) {
     snprintf(message_field, sizeof message_field, "MESSAGE=%s", message);
     snprintf(priority_field, sizeof priority_field, "PRIORITY=%d", priority);
 
-    struct iovec fields[MAX_OWN_FIELDS + MAX_ADDED_FIELDS];
-    int count = 0;
-    fields[count++] = field(message_field);
-    fields[count++] = field(priority_field);
-    fields[count++] = field("SYSLOG_IDENTIFIER=gpuwire");
-    fields[count++] = field("GPUWIRE_VERSION=" GPUWIRE_VERSION);
+    struct iovec fields[FIXED_FIELDS + 1 + MAX_ADDED_FIELDS] = {
+        field(message_field), field(priority_field), field("SYSLOG_IDENTIFIER=gpuwire"),
+        field("GPUWIRE_VERSION=" GPUWIRE_VERSION)};
+    int count = FIXED_FIELDS;
     if (event) {
         snprintf(event_field, sizeof event_field, "GPUWIRE_EVENT=%s", event);
         fields[count++] = field(event_field);

@@ -15,3 +15,11 @@ PRINTF_LIKE(1) void log_warning(const char *format, ...);
 PRINTF_LIKE(2) void log_event(const char *event, const char *format, ...);
 // Like log_event, at the priority of a warning.
 PRINTF_LIKE(2) void log_alarm(const char *event, const char *format, ...);
+
+// Puts a thread between the daemon and its log, so that a full pipe or a stuck journal blocks
+// neither the supervisor nor a worker. Whatever is printed to `stderr` takes the queue too. Lines
+// that do not fit in the queue are counted, and the count is logged later.
+bool log_queue_start(struct error *error);
+
+// Waits up to a second for the queue to empty. `exit` calls it, but `_exit` does not.
+void log_queue_flush(void);

@@ -1,7 +1,5 @@
 #include "daemon/base/memory.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,8 +90,7 @@ void arena_free(struct arena *arena) {
     vector_free(&arena->blocks);
 }
 
-void arena_keeps(void *block) {
-    (void)block;
+void arena_keeps(UNUSED void *block) {
 }
 
 void regions_unmap(struct vector *regions) {

@@ -8,6 +8,7 @@
 #include "lib/region.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define UNUSED __attribute__((unused))
 
 // Zeroed, and never NULL.
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));

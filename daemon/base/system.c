@@ -1,8 +1,6 @@
 #include "daemon/base/system.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,19 +16,12 @@ bool system_is_live(void) {
     return !*root();
 }
 
-__attribute__((format(printf, 2, 0))) static void format_path(char *path, const char *format,
-                                                              va_list arguments) {
-    int used = snprintf(path, PATH_MAX, "%.*s", PATH_MAX / 2, root());
-    vsnprintf(path + used, PATH_MAX - (size_t)used, format, arguments);
-}
-
-// Declares `path`, from the arguments of the function that it stands in.
-#define FORMAT_PATH()                     \
-    char path[PATH_MAX];                  \
-    va_list arguments;                    \
-    va_start(arguments, format);          \
-    format_path(path, format, arguments); \
-    va_end(arguments)
+// Declares `path`, below the root, from the arguments of the function that it stands in.
+#define FORMAT_PATH()          \
+    char name[PATH_MAX / 2];   \
+    char path[PATH_MAX];       \
+    FORMAT_INTO(name, format); \
+    snprintf(path, sizeof path, "%.*s%s", PATH_MAX / 2, root(), name)
 
 static struct system_text read_start(const char *path) {
     struct system_text file = {0};
@@ -57,8 +48,7 @@ struct system_text system_bytes(const char *format, ...) {
 
 struct system_text system_first_line(const char *format, ...) {
     FORMAT_PATH();
-    struct system_text file = read_start(path);
-    return line_at(file.text);
+    return line_at(read_start(path).text);
 }
 
 struct system_text system_field(const char *path, const char *key) {
@@ -71,8 +61,7 @@ struct system_text system_field(const char *path, const char *key) {
 
 u64 system_number(const char *format, ...) {
     FORMAT_PATH();
-    struct system_text file = read_start(path);
-    return strtoull(file.text, NULL, 10);
+    return strtoull(read_start(path).text, NULL, 10);
 }
 
 struct system_text system_resolve(const char *format, ...) {

@@ -6,13 +6,8 @@
 
 #include "kernels/util/text.h"
 
-static void append(struct phrase *phrase, const char *text, size_t length) {
-    size_t used = strlen(phrase->text);
-    snprintf(phrase->text + used, sizeof phrase->text - used, "%.*s", (int)length, text);
-}
-
-static void append_word(struct phrase *phrase, const char *text) {
-    append(phrase, text, strlen(text));
+static void append(struct phrase *phrase, const char *text) {
+    strncat(phrase->text, text, sizeof phrase->text - 1 - strlen(phrase->text));
 }
 
 size_t utf8_length(const u8 *bytes, size_t length, u32 *code_point) {
@@ -53,16 +48,16 @@ struct phrase quoted(const char *text) {
     while (left && strlen(phrase.text) < MAX_BYTES) {
         u32 code_point;
         size_t size = utf8_length((const u8 *)text, left, &code_point);
-        char escape[16];
-        snprintf(escape, sizeof escape, size > 1 ? "\\u%04x" : "\\x%02x", code_point);
+        char shown[16];
         if (size && is_visible(code_point))
-            append(&phrase, text, size);
+            snprintf(shown, sizeof shown, "%.*s", (int)size, text);
         else
-            append_word(&phrase, escape);
+            snprintf(shown, sizeof shown, size > 1 ? "\\u%04x" : "\\x%02x", code_point);
+        append(&phrase, shown);
         text += size ? size : 1;
         left -= size ? size : 1;
     }
-    append_word(&phrase, left ? "...'" : "'");
+    append(&phrase, left ? "...'" : "'");
     return phrase;
 }
 
@@ -70,8 +65,8 @@ struct phrase alternatives(const char *const *words) {
     struct phrase phrase = {""};
     for (size_t i = 0; words[i]; i++) {
         if (i)
-            append_word(&phrase, words[i + 1] ? ", " : " or ");
-        append_word(&phrase, words[i]);
+            append(&phrase, words[i + 1] ? ", " : " or ");
+        append(&phrase, words[i]);
     }
     return phrase;
 }

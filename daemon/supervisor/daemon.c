@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "daemon/base/journal.h"
-#include "daemon/base/log_queue.h"
 #include "daemon/base/runtime_dir.h"
 #include "daemon/base/threads.h"
 #include "daemon/compile/flow_ports.h"

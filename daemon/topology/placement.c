@@ -1,17 +1,13 @@
 #include "daemon/topology/placement.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <string.h>
 
 #include "daemon/base/system.h"
 
 PRINTF_LIKE(1) static struct phrase say(const char *format, ...) {
     struct phrase phrase;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(phrase.text, format);
     return phrase;
 }
 

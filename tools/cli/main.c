@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "daemon/base/journal.h"
-#include "daemon/base/log_queue.h"
+#include "daemon/base/log.h"
 #include "daemon/base/output.h"
 #include "daemon/base/version.h"
 #include "daemon/load/load.h"
