@@ -1,6 +1,6 @@
 #include "daemon/observe/port_pcapng.h"
 
-#include "daemon/pcapfile/blocks.h"
+#include "daemon/pcapfile/writer.h"
 
 struct vector port_pcapng_header(const struct spec *spec) {
     struct vector header = {0};

@@ -6,23 +6,9 @@
 #include "daemon/base/memory.h"
 #include "kernels/net/nflog.h"
 
-// From the LINKTYPE_ registry, with the two numbers that old BSD files use for raw IP.
-enum {
-    LINK_NULL = 0,
-    LINK_PPP = 9,
-    LINK_OLD_RAW = 12,
-    LINK_OPENBSD_RAW = 14,
-    LINK_PPP_HDLC = 50,
-    LINK_PPPOE = 51,
-    LINK_RAW = 101,
-    LINK_LOOP = 108,
-    LINK_COOKED = 113,
-    LINK_PPP_PPPD = 166,
-    LINK_PPP_WITH_DIRECTION = 204,
-    LINK_IPV4 = 228,
-    LINK_IPV6 = 229,
-    LINK_COOKED_V2 = 276,
-};
+// A file holds LINKTYPE_ numbers. They equal libpcap's DLT_ numbers, except those for raw IP, of
+// which old BSD files use two more.
+enum { LINK_OLD_RAW = 12, LINK_OPENBSD_RAW = 14, LINK_RAW = 101 };
 
 // The family is in the byte order of the capturing host, and each BSD numbers IPv6 differently.
 static u32 loopback_type(const u8 *header) {
@@ -85,37 +71,37 @@ bool frame_set_link(struct frame *frame, u32 link_type) {
     case LINK_TYPE_ETHERNET:
         link = (struct link){0};
         break;
-    case LINK_NULL:
-    case LINK_LOOP:
+    case DLT_NULL:
+    case DLT_LOOP:
         link.bytes = 4;
         link.ethertype = frame->length >= link.bytes ? loopback_type(frame->bytes) : 0;
         break;
-    case LINK_COOKED:
+    case DLT_LINUX_SLL:
         link.bytes = 16;
         link.ethertype = frame->length >= link.bytes ? frame_u16(frame->bytes, 14) : 0;
         break;
-    case LINK_COOKED_V2:
+    case DLT_LINUX_SLL2:
         link.bytes = 20;
         link.ethertype = frame->length >= link.bytes ? frame_u16(frame->bytes, 0) : 0;
         break;
     case LINK_OLD_RAW:
     case LINK_OPENBSD_RAW:
     case LINK_RAW:
-    case LINK_IPV4:
-    case LINK_IPV6:
+    case DLT_IPV4:
+    case DLT_IPV6:
         link.ethertype = frame->length && frame->bytes[0] >> 4 == 6 ? TYPE_IPV6 : TYPE_IPV4;
         break;
-    case LINK_PPP:
-    case LINK_PPP_HDLC:
+    case DLT_PPP:
+    case DLT_PPP_SERIAL:
         read_ppp(frame, 0, &link);
         break;
-    case LINK_PPP_WITH_DIRECTION:
+    case DLT_PPP_WITH_DIR:
         read_ppp(frame, 1, &link);
         break;
-    case LINK_PPP_PPPD: // the direction takes the place of the address
+    case DLT_PPP_PPPD: // the direction takes the place of the address
         read_ppp(frame, 2, &link);
         break;
-    case LINK_PPPOE: // a code other than 0 marks discovery
+    case DLT_PPP_ETHER: // a code other than 0 marks discovery
         link.ethertype = frame->length > 1 && frame->bytes[1] ? ETH_P_PPP_DISC : TYPE_PPPOE;
         break;
     case LINK_TYPE_NFLOG:

@@ -19,3 +19,10 @@ bool capture_write(struct capture_writer *writer, const struct frame *frame, str
 
 // Does nothing to a writer that is cleared or whose creation failed.
 bool capture_finish(struct capture_writer *writer, struct error *error);
+
+// These append pcapng blocks to a vector, in this machine's byte order and with nanosecond times.
+// `name` and `comment` may be NULL. Interfaces are numbered from 0 within their section.
+void pcapng_add_section(struct vector *blocks);
+void pcapng_add_interface(struct vector *blocks, u32 link_type, const char *name);
+void pcapng_add_packet(struct vector *blocks, u32 interface, const struct frame *frame,
+                       const char *comment);
