@@ -47,23 +47,9 @@ static void print_outcome(const struct pipeline_names *pipeline, struct outcome 
     fputs(verdict_names[outcome.verdict], out);
     if (outcome.reason)
         fprintf(out, ", %s", reason_names[outcome.reason]);
-    if (outcome.stage && outcome.rule)
+    if (pipeline && outcome.stage && outcome.rule)
         fprintf(out, "%s%s", outcome.reason == REASON_RULE ? " " : ", rule ",
                 pipeline->stages[outcome.stage - 1].rules[outcome.rule - 1]);
-}
-
-void print_verdict(const struct spec *spec, const struct packet *packet, FILE *out) {
-    if (packet->pipeline == NO_PIPELINE) {
-        fputs(verdict_names[packet->outcome.verdict], out);
-        if (packet->outcome.reason)
-            fprintf(out, ", %s", reason_names[packet->outcome.reason]);
-        return;
-    }
-    print_outcome(&spec->pipelines[packet->pipeline], packet->outcome, out);
-    if (packet->outcome.verdict == VERDICT_FORWARD)
-        fprintf(out, " to %s", spec->ports[packet->egress].name);
-    if (packet->resets)
-        fputs(", reset", out);
 }
 
 // Starts the next finding on a stage's line.
@@ -115,18 +101,25 @@ static void print_stage(const struct pipeline_names *names, u32 number, u32 kind
 static u32 stages_passed(const struct pipeline *pipeline, const struct packet *packet) {
     if (packet->outcome.stage)
         return packet->outcome.stage;
-    return packet->outcome.reason == packet->headers.defect ||
-                   packet->outcome.reason == REASON_CONNECTION_BLOCKED ||
-                   packet->outcome.reason == REASON_ENGINE_FAILED
-               ? 0
-               : pipeline->stages.count;
+    u32 reason = packet->outcome.reason;
+    bool before = reason == packet->headers.defect || reason == REASON_CONNECTION_BLOCKED ||
+                  reason == REASON_ENGINE_FAILED;
+    return before ? 0 : pipeline->stages.count;
 }
 
-void print_path(const struct spec *spec, const struct noted_event *noted, FILE *out) {
+void print_verdict_and_path(const struct spec *spec, const struct noted_event *noted, FILE *out) {
     const struct packet *packet = &noted->event->packet;
-    if (packet->pipeline == NO_PIPELINE)
+    if (packet->pipeline == NO_PIPELINE) {
+        print_outcome(NULL, packet->outcome, out);
         return;
+    }
     const struct pipeline_names *names = &spec->pipelines[packet->pipeline];
+    print_outcome(names, packet->outcome, out);
+    if (packet->outcome.verdict == VERDICT_FORWARD)
+        fprintf(out, " to %s", spec->ports[packet->egress].name);
+    if (packet->resets)
+        fputs(", reset", out);
+
     const struct pipeline *pipeline = &spec->program->pipelines[packet->pipeline];
     const struct stage *stages = PROGRAM_AT(spec->program, struct stage, pipeline->stages.offset);
     u32 passed = stages_passed(pipeline, packet);

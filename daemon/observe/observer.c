@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "daemon/base/loop_timer.h"
-#include "daemon/observe/audit.h"
-#include "daemon/observe/recorder.h"
+#include "daemon/base/threads.h"
+#include "daemon/observe/event_json.h"
+#include "daemon/observe/port_pcapng.h"
+#include "daemon/observe/spool.h"
 #include "daemon/observe/trace.h"
 
 enum { CAPTURE_RING_BYTES = 8 << 20, TRACE_RING_BYTES = 1 << 20, AUDIT_RING_BYTES = 2 << 20 };
@@ -31,11 +33,85 @@ struct observer {
     struct tap_reader readers[TAP_KIND_COUNT];
     struct tap_stats stats[TAP_KIND_COUNT];
     u64 lost_in_rings[TAP_KIND_COUNT]; // saved when the rings are closed
-    struct recorder recorder;
-    struct audit audit;
+    struct spec_lookup specs;
+    struct spool *audit_log;
     struct trace_tap tracing;
     sd_event_source *tick;
+
+    // The thread that takes what the `capture` stages copied, and hands it to their files.
+    struct thread recorder;
+    atomic_bool stopping;
+    struct spool *captures[MAX_CAPTURE_FILES];
+    struct vector header, blocks; // of pcapng
 };
+
+static int compare_rules(const void *left, const void *right) {
+    const struct rule_hit *a = left;
+    const struct rule_hit *b = right;
+    return a->stage != b->stage ? a->stage - b->stage : a->rule - b->rule;
+}
+
+// Only the supervisor's loop can name the rules, so it prints the audit log's lines.
+static void log_hits(struct observer *self, const struct tap_record *record, struct rule_hit hit,
+                     u32 hits) {
+    const struct spec *spec = self->specs.find(self->specs.context, record->head->generation);
+    char *line;
+    size_t length;
+    FILE *out = spec ? open_memstream(&line, &length) : NULL;
+    if (!out) {
+        self->stats[TAP_AUDIT].reloaded += hits;
+        return;
+    }
+    print_audit_line(spec, &record->noted, hit, hits, out);
+    fclose(out);
+    spool_add(self->audit_log, line, length, hits);
+    free(line);
+}
+
+// A line lists all the packet's requests, so a line for each hit would let a packet full of them
+// flood the log.
+static void take_audited(void *context, const struct tap_record *record) {
+    struct vector found = {0};
+    FOR_EACH_NOTE (&record->noted, note, NOTE_RULE_HIT) {
+        struct rule_hit hit = note_hit(note);
+        if (hit.audited)
+            vector_append(&found, &hit, sizeof hit);
+    }
+    struct rule_hit *hits = found.data;
+    size_t count = VECTOR_COUNT(&found, struct rule_hit);
+    if (count)
+        qsort(hits, count, sizeof *hits, compare_rules);
+    for (size_t first = 0, end = 1; end <= count; end++) {
+        if (end < count && compare_rules(&hits[first], &hits[end]) == 0)
+            continue;
+        log_hits(context, record, hits[first], end - first);
+        first = end;
+    }
+    vector_free(&found);
+}
+
+// Stops at `enough` records, and returns whether more may be waiting.
+static bool audit_serve(struct observer *self, u32 enough) {
+    return tap_read(&self->readers[TAP_AUDIT], enough, take_audited, self) >= enough;
+}
+
+static void take_captured(void *context, const struct tap_record *record) {
+    struct observer *self = context;
+    self->blocks.length = 0;
+    port_pcapng_add(&self->blocks, &self->header, record, NULL);
+    spool_add(self->captures[record->head->subject], self->blocks.data, self->blocks.length, 1);
+}
+
+static void *run_recorder(void *argument) {
+    enum { PAUSE_US = 250 };
+    struct observer *self = argument;
+    for (bool last = false; !last;) {
+        last = self->stopping;
+        if (!tap_read(&self->readers[TAP_CAPTURE], ~0U, take_captured, self))
+            sleep_ns(PAUSE_US * NS_PER_US);
+    }
+    return NULL;
+}
 
 static bool map_rings(struct observer *self, const struct taps_spec *spec, struct layout layout,
                       struct queue_map *queue_map, struct error *error) {
@@ -56,8 +132,7 @@ static bool map_rings(struct observer *self, const struct taps_spec *spec, struc
 
 struct observer *observer_create(struct spec_lookup specs) {
     struct observer *self = allocate(1, sizeof *self);
-    self->audit = (struct audit){
-        .specs = specs, .reader = &self->readers[TAP_AUDIT], .stats = &self->stats[TAP_AUDIT]};
+    self->specs = specs;
     self->tracing = (struct trace_tap){.specs = specs,
                                        .config = &self->config,
                                        .reader = &self->readers[TAP_TRACE],
@@ -71,24 +146,30 @@ bool observer_open(struct observer *self, const struct spec *spec, struct layout
     if (!map_rings(self, taps, layout, queue_map, error))
         return false;
     if (taps->audit_actions) {
-        self->audit.file = spool_open(&taps->audit, &(struct vector){0}, self->audit.stats, error);
-        if (!self->audit.file)
+        self->audit_log =
+            spool_open(&taps->audit, &(struct vector){0}, &self->stats[TAP_AUDIT], error);
+        if (!self->audit_log)
             return fail_within(error, "audit");
     }
+    self->header = port_pcapng_header(spec);
+    for (u32 i = 0; i < taps->capture_count; i++) {
+        self->captures[i] =
+            spool_open(&taps->captures[i], &self->header, &self->stats[TAP_CAPTURE], error);
+        if (!self->captures[i])
+            return fail_within(error, "capture");
+    }
     return !taps->capture_count ||
-           recorder_start(&self->recorder, spec, &self->readers[TAP_CAPTURE],
-                          &self->stats[TAP_CAPTURE], error);
+           thread_start(&self->recorder, "gw-recorder", run_recorder, self, error);
 }
 
 // Each tick reads only a few records, so that the loop's other work goes on under a flood.
-static int on_tick(sd_event_source *source, uint64_t due_us, void *context) {
-    (void)due_us;
+static int on_tick(sd_event_source *source, UNUSED uint64_t due_us, void *context) {
     struct observer *self = context;
-    bool busy = audit_serve(&self->audit, RECORDS_PER_TICK);
+    bool busy = audit_serve(self, RECORDS_PER_TICK);
     busy |= trace_serve(&self->tracing, RECORDS_PER_TICK);
-    sd_event_source_set_time_relative(source, busy ? 0 : TICK_US);
-    return sd_event_source_set_enabled(
-        source, self->audit.file || self->tracing.trace ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
+    if (self->audit_log || self->tracing.trace)
+        loop_timer_set(source, busy ? 0 : TICK_US);
+    return 0;
 }
 
 bool observer_start(struct observer *self, sd_event *loop, struct error *error) {
@@ -99,11 +180,11 @@ bool observer_start(struct observer *self, sd_event *loop, struct error *error) 
 void observer_trace(struct observer *self, const struct spec *spec, const json_t *request,
                     int client) {
     trace_start(&self->tracing, spec, request, client);
-    sd_event_source_set_enabled(self->tick, SD_EVENT_ONESHOT);
+    loop_timer_set(self->tick, 0);
 }
 
 void observer_catch_up(struct observer *self) {
-    audit_serve(&self->audit, ~0U);
+    audit_serve(self, ~0U);
     trace_serve(&self->tracing, ~0U);
 }
 
@@ -126,10 +207,10 @@ void observer_report(const struct observer *self, struct vector *samples) {
 }
 
 void observer_stop(struct observer *self) {
-
     self->tick = sd_event_source_disable_unref(self->tick);
-    recorder_stop(&self->recorder);
-    audit_serve(&self->audit, ~0U);
+    self->stopping = true;
+    thread_join(&self->recorder);
+    audit_serve(self, ~0U);
     trace_abandon(&self->tracing);
     for (u32 kind = 0; kind < TAP_KIND_COUNT; kind++) {
         self->lost_in_rings[kind] = tap_reader_lost(&self->readers[kind]);
@@ -148,9 +229,11 @@ static void log_totals(const struct observer *self, enum tap_kind kind, const ch
 }
 
 void observer_close(struct observer *self) {
-
-    recorder_close(&self->recorder);
-    spool_close(self->audit.file);
+    for (u32 i = 0; i < MAX_CAPTURE_FILES; i++)
+        spool_close(self->captures[i]);
+    vector_free(&self->header);
+    vector_free(&self->blocks);
+    spool_close(self->audit_log);
     log_totals(self, TAP_CAPTURE, "frame");
     log_totals(self, TAP_AUDIT, "hit");
     free(self);

@@ -68,6 +68,47 @@ static bool move_aside(const struct spool_spec *spec) {
     return true;
 }
 
+static void give_up_ring(struct rotating_file *file, int cause) {
+    log_info("io_uring is not available (%s), so files are written with pwrite", strerror(cause));
+    if (file->has_ring)
+        io_uring_queue_exit(&file->ring);
+    file->has_ring = false;
+}
+
+// Returns the bytes written, or a negated errno. A sandbox may allow a ring but not its use.
+static ssize_t write_some(struct rotating_file *file, const u8 *bytes, size_t length, u64 offset) {
+    if (file->has_ring) {
+        struct io_uring_cqe *completion;
+        io_uring_prep_write(io_uring_get_sqe(&file->ring), file->fd, bytes, length, offset);
+        int status = io_uring_submit(&file->ring);
+        if (status >= 0)
+            while ((status = io_uring_wait_cqe(&file->ring, &completion)) == -EINTR) {
+            }
+        if (status >= 0) {
+            ssize_t result = completion->res;
+            io_uring_cqe_seen(&file->ring, completion);
+            return result;
+        }
+        give_up_ring(file, -status);
+    }
+    ssize_t written = pwrite(file->fd, bytes, length, (off_t)offset);
+    return written < 0 ? -errno : written;
+}
+
+// Returns how many bytes it wrote. If that is not all, errno has the cause.
+static size_t write_at(struct rotating_file *file, const u8 *bytes, size_t length, u64 offset) {
+    size_t done = 0;
+    while (done < length) {
+        ssize_t written = write_some(file, bytes + done, length - done, offset + done);
+        if (written <= 0 && written != -EINTR) {
+            errno = written ? (int)-written : ENOSPC;
+            break;
+        }
+        done += written > 0 ? (size_t)written : 0;
+    }
+    return done;
+}
+
 static void end_file(struct rotating_file *file) {
     if (file->fd >= 0)
         close(file->fd);
@@ -98,7 +139,7 @@ static bool start_file(struct rotating_file *file) {
     if (file->fd < 0)
         return false;
     fcntl(file->fd, F_SETFL, 0); // only the opening must not wait
-    file->bytes = disk_write(&file->disk, file->fd, file->header.data, file->header.length, 0);
+    file->bytes = write_at(file, file->header.data, file->header.length, 0);
     if (file->bytes == file->header.length)
         return true;
     int cause = errno;
@@ -115,11 +156,13 @@ bool rotating_file_open(struct rotating_file *file, const struct spool_spec *spe
     vector_append(&path, spec->path, strlen(spec->path) + 1);
     *file = (struct rotating_file){.spec = *spec, .fd = -1};
     file->spec.path = path.data;
-    if (header->length)
-        vector_append(&file->header, header->data, header->length);
+    vector_append(&file->header, header->data, header->length);
     if (lstat(spec->path, &old) == 0 && !S_ISREG(old.st_mode))
         return fail(error, "cannot write %s: it is not a regular file", quoted(spec->path).text);
-    disk_open(&file->disk);
+    int status = io_uring_queue_init(1, &file->ring, 0);
+    file->has_ring = status == 0;
+    if (status < 0)
+        give_up_ring(file, -status);
     if (start_file(file) || errno == ENOSPC || errno == EDQUOT)
         return true;
     const char *cause = strerror(errno);
@@ -128,7 +171,8 @@ bool rotating_file_open(struct rotating_file *file, const struct spool_spec *spe
 
 void rotating_file_close(struct rotating_file *file) {
     end_file(file);
-    disk_close(&file->disk);
+    if (file->has_ring)
+        io_uring_queue_exit(&file->ring);
     vector_free(&file->header);
     free((void *)file->spec.path);
 }
@@ -187,7 +231,7 @@ size_t rotating_file_write(struct rotating_file *file, const u8 *bytes, const st
         }
         if (!holds_items(file))
             file->first_item_ns = monotonic_ns();
-        size_t written = disk_write(&file->disk, file->fd, bytes, length, file->bytes);
+        size_t written = write_at(file, bytes, length, file->bytes);
         if (written < length)
             return done + keep_whole_items(file, items + done, written);
         file->bytes += length;

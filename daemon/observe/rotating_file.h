@@ -1,8 +1,9 @@
 // A file of whole items after a header, which is rotated when it is big or old enough.
 #pragma once
 
+#include <liburing.h>
+
 #include "daemon/config/taps.h"
-#include "daemon/observe/disk.h"
 
 struct item {
     u32 bytes;
@@ -12,8 +13,9 @@ struct item {
 struct rotating_file {
     struct spool_spec spec; // with its own copy of the path
     struct vector header;
-    struct disk disk;
-    int fd; // -1 while a full disk keeps a new file from starting
+    struct io_uring ring;
+    bool has_ring; // or else io_uring is forbidden, and pwrite is used
+    int fd;        // -1 while a full disk keeps a new file from starting
     u64 bytes;
     u64 first_item_ns;
 };

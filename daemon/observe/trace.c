@@ -70,8 +70,7 @@ static void print_record(const struct trace *trace, const struct spec *spec,
     }
     if (trace->format == TRACE_TEXT)
         print_packet_line(spec, noted->event, out);
-    print_verdict(spec, &noted->event->packet, out);
-    print_path(spec, noted, out);
+    print_verdict_and_path(spec, noted, out);
     if (trace->format == TRACE_TEXT)
         fputc('\n', out);
 }
@@ -100,9 +99,7 @@ static void take_record(void *context, const struct tap_record *record) {
     free(text);
 }
 
-static void discard_record(void *context, const struct tap_record *record) {
-    (void)context;
-    (void)record;
+static void discard_record(UNUSED void *context, UNUSED const struct tap_record *record) {
 }
 
 static void open_chunk(struct trace *trace) {
@@ -119,13 +116,13 @@ static void seal_chunk(struct trace *trace) {
 }
 
 static void put_ending(struct trace *trace) {
-    struct error text;
+    char answer[128];
     u64 lost = lost_so_far(trace->tap) - trace->lost_before;
-    snprintf(text.text, sizeof text.text,
+    snprintf(answer, sizeof answer,
              "{\"status\": 0, \"messages\": [\"%llu packet%s shown, %llu lost\"]}\n", trace->shown,
              plural(trace->shown), lost);
     vector_extend(&trace->chunk, sizeof(u32));
-    vector_append(&trace->chunk, text.text, strlen(text.text));
+    vector_append(&trace->chunk, answer, strlen(answer));
     enter(trace, TRACE_ENDED);
 }
 
