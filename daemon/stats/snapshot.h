@@ -28,9 +28,7 @@ u64 snapshot_received(const struct snapshot *snapshot);
 u64 snapshot_verdicts(const struct snapshot *snapshot, u32 verdict);
 
 // Returns whether all was written.
-typedef bool snapshot_printer(const struct snapshot *snapshot, FILE *out);
-
-snapshot_printer snapshot_print_prometheus;
+bool snapshot_print_prometheus(const struct snapshot *snapshot, FILE *out);
 json_t *snapshot_json(const struct snapshot *snapshot);
 
 // Prints the JSON form, which is all that a client has, as text for people.

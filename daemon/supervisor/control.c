@@ -53,9 +53,7 @@ static void dispatch(struct client *client) {
     json_decref(request);
 }
 
-static int on_bytes(sd_event_source *source, int fd, uint32_t events, void *context) {
-    (void)source;
-    (void)events;
+static int on_bytes(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context) {
     struct client *client = context;
     char bytes[4096];
     ssize_t count = recv(fd, bytes, sizeof bytes, 0);
@@ -72,8 +70,8 @@ static int on_bytes(sd_event_source *source, int fd, uint32_t events, void *cont
 }
 
 // A new client takes a free slot. If there is none, the slots are evicted round robin.
-static int on_connection(sd_event_source *source, int listener, uint32_t events, void *context) {
-    (void)events;
+static int on_connection(sd_event_source *source, int listener, UNUSED uint32_t events,
+                         void *context) {
     struct control *control = context;
     int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0 && listener_lacks_resources(errno))

@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <string.h>
-#include <systemd/sd-event.h>
 #include <unistd.h>
 
 #include "daemon/base/journal.h"
@@ -14,12 +13,11 @@
 #include "daemon/ports/driver.h"
 #include "daemon/ports/link_events.h"
 #include "daemon/ports/links.h"
-#include "daemon/stats/snapshot.h"
 #include "daemon/supervisor/control.h"
 #include "daemon/supervisor/health.h"
+#include "daemon/supervisor/notifier.h"
 #include "daemon/supervisor/reload.h"
 #include "daemon/supervisor/stats_server.h"
-#include "daemon/supervisor/status_line.h"
 #include "daemon/topology/placement.h"
 
 enum { TICK_US = 10 * 1000, TICKS_FOR_PORTS = 5, DRAIN_MS = 200 };
@@ -30,7 +28,7 @@ struct supervisor {
     struct mnl_socket *link_events;
     struct control *control;
     struct stats_server *server;
-    struct status_line status_line;
+    u64 status_ns, status_received; // when the last status line was sent, and its packet count
     sd_event_source *tick;
     u32 ticks;
     bool failed;
@@ -64,10 +62,8 @@ static bool update_links(struct supervisor *self, struct error *error) {
     return links_update(&self->daemon.ports, mnl_socket_get_fd(self->link_events), error);
 }
 
-static int on_link_event(sd_event_source *source, int fd, uint32_t events, void *context) {
-    (void)source;
-    (void)fd;
-    (void)events;
+static int on_link_event(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                         void *context) {
     struct supervisor *self = context;
     struct error error;
     link_events_read(self->link_events, &self->daemon.ports);
@@ -75,6 +71,28 @@ static int on_link_event(sd_event_source *source, int fd, uint32_t events, void 
         return 0;
     note_failure(self, &error);
     return sd_event_exit(self->daemon.loop, 0);
+}
+
+// Sends the line that `systemctl status` shows, once a second.
+static void refresh_status(struct supervisor *self) {
+    const struct daemon *daemon = &self->daemon;
+    u64 now = monotonic_ns();
+    if (now - self->status_ns < NS_PER_S || !notifier_has_manager())
+        return;
+    struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
+    u64 received = snapshot_received(&snapshot);
+    double rate =
+        (double)(received - self->status_received) * NS_PER_S / (double)(now - self->status_ns);
+    char status[256];
+    snprintf(status, sizeof status,
+             "STATUS=On the %s: %.0f packets/s; %llu received, %llu forwarded, %llu dropped",
+             device_kind_name(snapshot.device), rate, received,
+             snapshot_verdicts(&snapshot, VERDICT_FORWARD),
+             snapshot_verdicts(&snapshot, VERDICT_DROP));
+    notifier_send(status);
+    snapshot_free(&snapshot);
+    self->status_ns = now;
+    self->status_received = received;
 }
 
 // The links are polled as well as subscribed to: DPDK has no events, and Linux announces a carrier
@@ -85,12 +103,11 @@ static bool poll_ports(struct supervisor *self, struct error *error) {
     if (progress == PORT_FINISHED)
         engine_drain(daemon->engine);
     stats_server_run(self->server); // for its timeouts
-    status_line_refresh(&self->status_line, daemon);
+    refresh_status(self);
     return progress != PORT_FAILED && update_links(self, error);
 }
 
-static int on_tick(sd_event_source *source, uint64_t now_us, void *context) {
-    (void)now_us;
+static int on_tick(sd_event_source *source, UNUSED uint64_t now_us, void *context) {
     struct supervisor *self = context;
     struct daemon *daemon = &self->daemon;
     struct error error;
@@ -116,10 +133,8 @@ static void block_signals(void) {
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
-static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *signal,
+static int on_hangup(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *signal,
                      void *context) {
-    (void)source;
-    (void)signal;
     reloader_ask(((struct daemon *)context)->reloader, -1, false);
     return 0;
 }
@@ -169,7 +184,7 @@ static bool start_engine(struct daemon *daemon, const char *runtime_dir, struct 
 static bool start(struct supervisor *self, struct device_request request, const char *runtime_dir,
                   struct error *error) {
     struct daemon *daemon = &self->daemon;
-    if (!notifier_open(&daemon->notifier, error) ||
+    if (!notifier_open(error) ||
         !placement_choose_device(daemon->spec, request, &daemon->device, error))
         return false;
     journal_add_field("GPUWIRE_DEVICE", device_kind_name(&daemon->device));
@@ -223,10 +238,10 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
     if (start(&self, device, runtime_dir, &error)) {
         u32 workers = engine_worker_count(self.daemon.engine);
         log_event("ready", "ready, with %u worker%s", workers, plural(workers));
-        notifier_send(&self.daemon.notifier, "READY=1");
+        notifier_send("READY=1");
         sd_event_loop(self.daemon.loop);
         log_event("stopping", "stopping");
-        notifier_send(&self.daemon.notifier, "STOPPING=1\nSTATUS=");
+        notifier_send("STOPPING=1\nSTATUS=");
         drain(&self);
     } else {
         note_failure(&self, &error);
@@ -255,6 +270,5 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
         mnl_socket_close(self.link_events);
     if (self.runtime_dir >= 0)
         close(self.runtime_dir);
-    notifier_close(&self.daemon.notifier);
     return self.failed ? report(&self.error, EXIT_RUNTIME) : EXIT_OK;
 }

@@ -4,7 +4,6 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/stats/snapshot.h"
-#include "daemon/supervisor/notifier.h"
 #include "daemon/supervisor/undecided.h"
 
 // See health.h.
@@ -27,7 +26,6 @@ struct daemon {
     struct reloader *reloader;
     struct observer *observer;
     struct health health;
-    struct notifier notifier;
 };
 
 // A snapshot with the metrics that only a daemon has: queues, flows, taps, reloads and health.

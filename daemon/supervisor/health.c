@@ -3,6 +3,7 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/threads.h"
 #include "daemon/ports/links.h"
+#include "daemon/supervisor/notifier.h"
 #include "daemon/supervisor/reload.h"
 
 // Workers that have all polled this recently are making progress.
@@ -72,7 +73,7 @@ bool health_watch(struct daemon *daemon, struct error *error) {
     undecided_watch(&health->undecided, daemon->spec, daemon->engine);
     health->stalled = silence.any_ns > PROGRESS_MS * NS_PER_MS;
     if (!health->stalled && monotonic_ns() - health->fed_ns > FEED_INTERVAL_MS * NS_PER_MS) {
-        notifier_send(&daemon->notifier, "WATCHDOG=1");
+        notifier_send("WATCHDOG=1");
         health->fed_ns = monotonic_ns();
     }
     return true;
@@ -87,7 +88,7 @@ bool health_describe(const struct daemon *daemon, struct error *words) {
         return false;
     if (health->failed_engine)
         fail(words, "degraded: the GPU failed: %s; %s", health->cause.text, consequences[mode]);
-    else if (undecided_lacks_room(&health->undecided))
+    else if (monotonic_ns() < health->undecided.short_until_ns)
         fail(words, "degraded: the flow table or its buffers have run out within the last minute");
     else
         fail(words, "ok");

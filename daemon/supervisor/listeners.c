@@ -7,7 +7,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "daemon/base/log.h"
+#include "daemon/base/memory.h"
 #include "daemon/base/runtime_dir.h"
 #include "daemon/base/threads.h"
 
@@ -59,8 +59,7 @@ bool listener_lacks_resources(int cause) {
     return cause != EAGAIN && cause != ECONNABORTED;
 }
 
-static int resume_listener(sd_event_source *timer, uint64_t now_us, void *listener) {
-    (void)now_us;
+static int resume_listener(sd_event_source *timer, UNUSED uint64_t now_us, void *listener) {
     sd_event_source_set_enabled(listener, SD_EVENT_ON);
     sd_event_source_set_floating(timer, false); // which frees it
     return 0;

@@ -21,8 +21,6 @@ enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MAX_WARNINGS_SENT = 20 };
 // The old spec is kept this long, since tap records of its program may still be in the rings.
 enum { OLD_SPEC_MS = 2000 };
 
-#define OUT_OF_MEMORY "out of memory: the new spec and its lists must fit beside the old ones"
-
 // Compiling has its own thread, so that long lists delay neither the statistics nor the watchdog.
 struct compilation {
     struct thread thread;
@@ -45,8 +43,8 @@ struct clients {
 struct reloader {
     struct daemon *daemon;
     sd_event_source *timer;
-    struct compilation *compilation; // NULL between reloads
-    bool switching;
+    enum { IDLE, COMPILING, SWITCHING } phase;
+    struct compilation compilation;
     bool asked, force_asked;
     struct clients next_clients, current_clients;
     u64 switched_ns;
@@ -89,22 +87,17 @@ static void answer_all(struct clients *clients, enum exit_status status,
 }
 
 static void end_reload(struct reloader *self) {
-    spec_free(self->compilation->running);
-    free(self->compilation->counter_map);
-    free(self->compilation);
-    self->compilation = NULL;
-    self->switching = false;
-}
-
-static void tell_refusal(struct reloader *self, enum exit_status status, const char *cause) {
-    self->refused++;
-    log_warning("the reload is refused, and the old spec stays in force: %s", cause);
-    answer_all(&self->current_clients, status, WORDS(cause, "the old spec stays in force"));
+    spec_free(self->compilation.running);
+    free(self->compilation.counter_map);
+    self->phase = IDLE;
 }
 
 static void refuse(struct reloader *self, enum exit_status status) {
-    spec_free(self->compilation->spec);
-    tell_refusal(self, status, self->compilation->error.text);
+    const char *cause = self->compilation.error.text;
+    spec_free(self->compilation.spec);
+    self->refused++;
+    log_warning("the reload is refused, and the old spec stays in force: %s", cause);
+    answer_all(&self->current_clients, status, WORDS(cause, "the old spec stays in force"));
     end_reload(self);
 }
 
@@ -125,11 +118,12 @@ static size_t switch_bytes(const struct daemon *daemon, const struct spec *next)
 
 static void begin_switch(struct reloader *self) {
     struct daemon *daemon = self->daemon;
-    struct compilation *compilation = self->compilation;
+    struct compilation *compilation = &self->compilation;
     struct spec *spec = compilation->spec;
     thread_join(&compilation->thread);
     if (compilation->out_of_memory || (spec && !memory_has_room(switch_bytes(daemon, spec)))) {
-        fail(&compilation->error, OUT_OF_MEMORY);
+        fail(&compilation->error,
+             "out of memory: the new spec and its lists must fit beside the old ones");
         refuse(self, EXIT_RUNTIME);
     } else if (!spec || !ports_allow(&daemon->ports, spec, &compilation->error)) {
         refuse(self, EXIT_USAGE);
@@ -139,15 +133,15 @@ static void begin_switch(struct reloader *self) {
     } else {
         free_other_spec(daemon);
         daemon->other_spec = spec;
-        self->switching = true;
+        self->phase = SWITCHING;
     }
 }
 
 static void try_switch(struct reloader *self) {
     struct daemon *daemon = self->daemon;
-    if (!engine_switch(daemon->engine, self->compilation->counter_map))
+    if (!engine_switch(daemon->engine, self->compilation.counter_map))
         return;
-    struct spec *spec = self->compilation->spec;
+    struct spec *spec = self->compilation.spec;
     ports_end_steering(&daemon->ports, spec);
     daemon->other_spec = daemon->spec;
     daemon->spec = spec;
@@ -169,33 +163,27 @@ static void try_switch(struct reloader *self) {
 }
 
 static void begin_reload(struct reloader *self) {
-    bool forced = self->force_asked;
+    struct compilation *compilation = &self->compilation;
+    *compilation = (struct compilation){.running = spec_retain(self->daemon->spec),
+                                        .forced = self->force_asked};
+    self->phase = COMPILING;
     self->asked = self->force_asked = false;
     self->current_clients = self->next_clients;
     self->next_clients.count = 0;
-    struct compilation *compilation = self->compilation = calloc(1, sizeof *compilation);
-    if (!compilation) {
-        tell_refusal(self, EXIT_RUNTIME, OUT_OF_MEMORY);
-        return;
-    }
-    compilation->running = spec_retain(self->daemon->spec);
-    compilation->forced = forced;
     if (!thread_start(&compilation->thread, "gw-compiler", compile, compilation,
                       &compilation->error))
         refuse(self, EXIT_RUNTIME);
 }
 
-static int advance(sd_event_source *source, uint64_t now_us, void *context) {
-    (void)source;
-    (void)now_us;
+static int advance(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *context) {
     struct reloader *self = context;
-    if (self->compilation && self->compilation->done && !self->switching)
+    if (self->phase == COMPILING && self->compilation.done)
         begin_switch(self);
-    if (self->switching)
+    if (self->phase == SWITCHING)
         try_switch(self);
-    if (!self->compilation && self->asked)
+    if (self->phase == IDLE && self->asked)
         begin_reload(self);
-    if (self->compilation) {
+    if (self->phase != IDLE) {
         loop_timer_set(self->timer, POLL_US);
     } else if (monotonic_ns() - self->switched_ns < OLD_SPEC_MS * NS_PER_MS) {
         loop_timer_set(self->timer, OLD_SPEC_MS * 1000ULL);
@@ -218,7 +206,7 @@ void reloader_ask(struct reloader *self, int client, bool force) {
 }
 
 void reloader_settle(struct reloader *self) {
-    if (self && self->switching)
+    if (self && self->phase == SWITCHING)
         try_switch(self);
 }
 
@@ -232,19 +220,21 @@ struct reloader *reloader_create(struct daemon *daemon, struct error *error) {
     return NULL;
 }
 
-// A compilation that is still running is left to the end of the process, which must not wait for
-// it.
+// The process must not wait for a compilation that is still running, so the reloader that it writes
+// to then stays allocated.
 void reloader_free(struct reloader *self) {
     if (!self)
         return;
     answer_all(&self->current_clients, EXIT_RUNTIME, WORDS("the daemon is stopping"));
     answer_all(&self->next_clients, EXIT_RUNTIME, WORDS("the daemon is stopping"));
-    if (self->compilation && self->compilation->done && !self->switching) {
-        thread_join(&self->compilation->thread);
-        spec_free(self->compilation->spec);
+    sd_event_source_disable_unref(self->timer);
+    if (self->phase == COMPILING) {
+        if (!self->compilation.done)
+            return;
+        thread_join(&self->compilation.thread);
+        spec_free(self->compilation.spec);
         end_reload(self);
     }
-    sd_event_source_disable_unref(self->timer);
     free(self);
 }
 

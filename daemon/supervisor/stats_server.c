@@ -1,16 +1,19 @@
 #include "daemon/supervisor/stats_server.h"
 
 #include <errno.h>
+#include <microhttpd.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "daemon/base/loop_timer.h"
+#include "daemon/base/threads.h"
+#include "daemon/supervisor/health.h"
 #include "daemon/supervisor/listeners.h"
-#include "daemon/supervisor/stats_renderer.h"
-#include "daemon/supervisor/stats_routes.h"
 
-enum { MAX_CLIENTS = 256, CLIENT_TIMEOUT_S = 10, CLIENT_BUFFER_BYTES = 32 * 1024 };
+enum { MAX_CLIENTS = 256, CLIENT_TIMEOUT_S = 10, CLIENT_BUFFER_BYTES = 32 * 1024, POLL_US = 500 };
 
 // A client is disconnected once this much has been rendered since its own answer, which bounds the
 // memory of answers that are not read.
@@ -18,6 +21,33 @@ enum { MAX_NEWER_BYTES = 32 << 20 };
 
 // Clients beyond the first few leave this many descriptors for reloads, captures and a failover.
 enum { RESERVED_DESCRIPTORS = 32, FEW_CLIENTS = 4 };
+
+static bool print_stats(const struct snapshot *snapshot, FILE *out) {
+    json_t *stats = snapshot_json(snapshot);
+    bool ok = json_dumpf(stats, out, JSON_INDENT(2)) == 0 && fputc('\n', out) != EOF;
+    json_decref(stats);
+    return ok;
+}
+
+static const struct route {
+    const char *path, *content_type;
+    bool (*print)(const struct snapshot *snapshot, FILE *out); // returns whether all was written
+} routes[] = {
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", snapshot_print_prometheus},
+    {"/stats", "application/json", print_stats},
+};
+
+// A thread turns the snapshot into text, since with many rules that takes too long for the loop.
+struct rendering {
+    const struct route *route;
+    struct thread thread;
+    struct spec *spec; // which holds the snapshot's names
+    struct snapshot snapshot;
+    char *text; // NULL after a failure
+    size_t length;
+    u64 began_ns;
+    atomic_bool done;
+};
 
 // While a client is queued or rendering, libmicrohttpd has its connection suspended.
 enum client_phase { CLIENT_ASKING, CLIENT_QUEUED, CLIENT_RENDERING, CLIENT_ANSWERED };
@@ -34,8 +64,9 @@ struct stats_server {
     struct daemon *daemon;
     struct MHD_Daemon *http;
     struct listeners listeners;
-    struct stats_renderer *renderer;
-    const struct route *rendering;
+    sd_event_source *timer;
+    enum { READY, RENDERING, RESTING } phase;
+    struct rendering rendering;
     u64 rendered_bytes;
     struct client clients[MAX_CLIENTS]; // oldest first
     u32 client_count;
@@ -64,9 +95,8 @@ static void evict_client(struct stats_server *server, struct client *client) {
 }
 
 // When the table is full, a new client evicts the oldest, so that stuck clients cannot lock it out.
-static void on_client_change(void *context, struct MHD_Connection *connection, void **state,
+static void on_client_change(void *context, struct MHD_Connection *connection, UNUSED void **state,
                              enum MHD_ConnectionNotificationCode change) {
-    (void)state;
     struct stats_server *server = context;
     if (change == MHD_CONNECTION_NOTIFY_CLOSED) {
         struct client *client = find_client(server, connection);
@@ -80,22 +110,58 @@ static void on_client_change(void *context, struct MHD_Connection *connection, v
     server->clients[server->client_count++] = (struct client){.connection = connection, .fd = fd};
 }
 
-// One answer serves all the clients that asked for it before its snapshot.
-static void render_next(void *context) {
-    struct stats_server *server = context;
-    if (!stats_renderer_is_ready(server->renderer))
-        return;
-    server->rendering = NULL;
-    for (struct client *client = server->clients; client < server->clients + server->client_count;
-         client++) {
-        if (client->phase != CLIENT_QUEUED)
-            continue;
-        server->rendering = server->rendering ? server->rendering : client->route;
-        if (client->route == server->rendering)
-            client->phase = CLIENT_RENDERING;
+static void *render(void *argument) {
+    struct rendering *self = argument;
+    FILE *out = open_memstream(&self->text, &self->length);
+    bool ok = out && self->route->print(&self->snapshot, out);
+    if (out && (fclose(out) != 0 || !ok)) {
+        free(self->text);
+        self->text = NULL;
     }
-    if (server->rendering)
-        stats_renderer_begin(server->renderer, server->rendering->print);
+    self->done = true;
+    return NULL;
+}
+
+static void end_rendering(struct rendering *rendering) {
+    thread_join(&rendering->thread);
+    snapshot_free(&rendering->snapshot);
+    spec_free(rendering->spec);
+}
+
+// One answer serves all the clients that asked for it before its snapshot.
+static void render_next(struct stats_server *server) {
+    const struct route *route = NULL;
+    for (u32 i = 0; server->phase == READY && i < server->client_count; i++) {
+        struct client *client = &server->clients[i];
+        if (client->phase == CLIENT_QUEUED && (!route || client->route == route)) {
+            route = client->route;
+            client->phase = CLIENT_RENDERING;
+        }
+    }
+    if (!route)
+        return;
+    struct rendering *rendering = &server->rendering;
+    struct error ignored; // the clients are disconnected
+    *rendering = (struct rendering){
+        .route = route, .spec = spec_retain(server->daemon->spec), .began_ns = monotonic_ns()};
+    rendering->snapshot = daemon_snapshot(server->daemon);
+    if (!thread_start(&rendering->thread, "gw-stats", render, rendering, &ignored))
+        rendering->done = true;
+    server->phase = RENDERING;
+    loop_timer_set(server->timer, POLL_US);
+}
+
+// Takes over `text`, which is from malloc. Returns NULL if `text` is NULL, or on failure.
+static struct MHD_Response *make_response(const char *content_type, char *text, size_t length) {
+    struct MHD_Response *response =
+        text ? MHD_create_response_from_buffer_with_free_callback(length, text, free) : NULL;
+    if (!response) {
+        free(text);
+        return NULL;
+    }
+    MHD_add_response_header(response, "Content-Type", content_type);
+    MHD_add_response_header(response, "Allow", "GET, HEAD");
+    return response;
 }
 
 // Returns whether the client may stay.
@@ -113,10 +179,10 @@ static bool offer_answer(const struct stats_server *server, struct client *clien
     return true;
 }
 
-static void on_rendered(void *context, char *text, size_t length) {
-    struct stats_server *server = context;
-    struct MHD_Response *response = route_response(server->rendering, text, length);
-    server->rendered_bytes += length;
+static void answer_clients(struct stats_server *server, const struct rendering *rendering) {
+    struct MHD_Response *response =
+        make_response(rendering->route->content_type, rendering->text, rendering->length);
+    server->rendered_bytes += rendering->length;
     for (u32 i = server->client_count; i-- > 0;)
         if (!offer_answer(server, &server->clients[i], response))
             evict_client(server, &server->clients[i]);
@@ -125,24 +191,66 @@ static void on_rendered(void *context, char *text, size_t length) {
     stats_server_run(server);
 }
 
+// After each rendering the server rests for as long as that took, so that clients cannot occupy a
+// whole core.
+static int on_timer(sd_event_source *timer, UNUSED uint64_t now_us, void *context) {
+    struct stats_server *server = context;
+    struct rendering *rendering = &server->rendering;
+    if (server->phase != RENDERING) {
+        server->phase = READY;
+        render_next(server);
+    } else if (!rendering->done) {
+        loop_timer_set(timer, POLL_US);
+    } else {
+        end_rendering(rendering);
+        server->phase = RESTING;
+        loop_timer_set(timer, (monotonic_ns() - rendering->began_ns) / NS_PER_US);
+        answer_clients(server, rendering);
+    }
+    return 0;
+}
+
+static enum MHD_Result answer_line(struct MHD_Connection *connection, u32 status,
+                                   const char *line) {
+    char *text;
+    int length = asprintf(&text, "%s\n", line);
+    struct MHD_Response *response =
+        length < 0 ? NULL : make_response("text/plain", text, (size_t)length);
+    if (!response)
+        return MHD_NO;
+    enum MHD_Result result = MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
 static enum MHD_Result on_head(void *context, struct MHD_Connection *connection, const char *path,
-                               const char *method, const char *version, const char *upload,
-                               size_t *upload_bytes, void **request_state) {
-    (void)version;
-    (void)upload;
-    (void)upload_bytes;
-    (void)request_state;
+                               const char *method, UNUSED const char *version,
+                               UNUSED const char *upload, UNUSED size_t *upload_bytes,
+                               UNUSED void **request_state) {
     struct stats_server *server = context;
     struct client *client = find_client(server, connection);
     if (!client)
         return MHD_NO;
-    client->route = route_find(method, path);
-    if (!client->route->print)
-        return route_answer_at_once(client->route, server->daemon, connection);
-    client->phase = CLIENT_QUEUED;
-    MHD_suspend_connection(connection);
-    render_next(server);
-    return MHD_YES;
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return answer_line(connection, MHD_HTTP_METHOD_NOT_ALLOWED,
+                           "not allowed; there are GET and HEAD");
+    if (strcmp(path, "/healthz") == 0) {
+        struct error state;
+        u32 status =
+            health_describe(server->daemon, &state) ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
+        return answer_line(connection, status, state.text);
+    }
+    for (u32 i = 0; i < COUNT_OF(routes); i++) {
+        if (strcmp(path, routes[i].path) != 0)
+            continue;
+        client->route = &routes[i];
+        client->phase = CLIENT_QUEUED;
+        MHD_suspend_connection(connection);
+        render_next(server);
+        return MHD_YES;
+    }
+    return answer_line(connection, MHD_HTTP_NOT_FOUND,
+                       "not found; there are /metrics, /stats and /healthz");
 }
 
 // A new descriptor is the lowest that is free, so the highest in use shows how many were left.
@@ -156,8 +264,8 @@ static bool clients_use_reserve(const struct stats_server *server, int newest_fd
 }
 
 // Accepts one client at a time, so that its request is read before later clients can evict it.
-static int on_connection(sd_event_source *source, int listener, uint32_t events, void *context) {
-    (void)events;
+static int on_connection(sd_event_source *source, int listener, UNUSED uint32_t events,
+                         void *context) {
     struct stats_server *server = context;
     struct sockaddr_storage peer;
     socklen_t length = sizeof peer;
@@ -174,10 +282,8 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
     return 0;
 }
 
-static int on_request(sd_event_source *source, int fd, uint32_t events, void *server) {
-    (void)source;
-    (void)fd;
-    (void)events;
+static int on_request(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                      void *server) {
     stats_server_run(server);
     return 0;
 }
@@ -205,8 +311,9 @@ struct stats_server *stats_server_start(struct daemon *daemon, const char *runti
                                         struct error *error) {
     struct stats_server *server = allocate(1, sizeof *server);
     server->daemon = daemon;
-    server->renderer = stats_renderer_create(daemon, on_rendered, render_next, server, error);
-    if (server->renderer && listeners_open(&server->listeners, runtime_dir, error) &&
+    server->phase = RESTING; // until the timer first fires
+    server->timer = loop_timer_create(daemon->loop, 1, on_timer, server, error);
+    if (server->timer && listeners_open(&server->listeners, runtime_dir, error) &&
         start_http(server, error) && join_loop(server, daemon->loop, error))
         return server;
     stats_server_stop(server);
@@ -216,7 +323,11 @@ struct stats_server *stats_server_start(struct daemon *daemon, const char *runti
 void stats_server_stop(struct stats_server *server) {
     if (!server)
         return;
-    stats_renderer_free(server->renderer);
+    if (server->phase == RENDERING) {
+        end_rendering(&server->rendering);
+        free(server->rendering.text);
+    }
+    sd_event_source_disable_unref(server->timer);
     while (server->client_count) // libmicrohttpd cannot stop with a suspended connection
         evict_client(server, server->clients);
     if (server->http)

@@ -76,7 +76,3 @@ void undecided_watch(struct undecided_watch *watch, const struct spec *spec,
         watch->short_until_ns = now_ns + SHORTAGE_SHOWN_S * NS_PER_S;
     watch->shortages = shortages;
 }
-
-bool undecided_lacks_room(const struct undecided_watch *watch) {
-    return monotonic_ns() < watch->short_until_ns;
-}

@@ -1,4 +1,4 @@
-// Tells the operator when the filters cannot judge: in the log, once for each cause, and in
+// Tells the operator when the filters cannot decide: in the log, once for each cause, and in
 // /healthz while that is for want of room.
 #pragma once
 
@@ -17,6 +17,3 @@ struct undecided_watch {
 // Call it every few milliseconds.
 void undecided_watch(struct undecided_watch *watch, const struct spec *spec,
                      const struct engine *engine);
-
-// Whether the flow table or its buffers have run out within the last minute.
-bool undecided_lacks_room(const struct undecided_watch *watch);
