@@ -36,7 +36,6 @@ class Sources:
 
         # The copies are newer than the flags and the sources, so make keeps them.
         self.make("build/flags")
-        shutil.copy(BUILD / "steer.bpf.o", folder / "build")
         unwanted = shutil.ignore_patterns("*.d", "*.cu.*", "own_list.c.o")
         objects = BUILD / "objects", folder / "build/objects"
         shutil.copytree(*objects, ignore=unwanted, copy_function=shutil.copy)
