@@ -4,7 +4,7 @@ Each scenario also runs without the sanitizer, and so on the CPU engine too. It 
 features that it is for have run, since a sanitizer finds nothing in code that is not reached.
 """
 
-import os
+import ctypes
 import shutil
 import signal
 import socket
@@ -65,7 +65,18 @@ def sanitizer(request, folder):
         return
     if not ON_GPU or not shutil.which("compute-sanitizer"):
         pytest.skip("needs a GPU and compute-sanitizer")
-    yield ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--log-file", log]
+    # The daemon and the NIC model learn what memory can do from CUDA calls that may fail.
+    options = ["--report-api-errors", "no"] if tool == "memcheck" else []
+    yield [
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        *options,
+        "--error-exitcode",
+        "9",
+        "--log-file",
+        log,
+    ]
     report = log.read_text()
     assert CLEAN[tool] in report, report[:4000]
 
@@ -101,13 +112,17 @@ def test_a_replay_through_every_stage_that_judges(sanitizer, layout):
 
 
 class WrappedDaemon(Daemon):
-    """compute-sanitizer runs the daemon as a child, so signals go to the owner of its socket."""
+    """compute-sanitizer runs the daemon as a child, so signals go to the owner of its socket.
+
+    They go to its main thread, since the threads that the sanitizer adds do not block them.
+    """
 
     def signal(self, number):
         with socket.socket(socket.AF_UNIX) as client:
             client.connect(str(self.runtime_dir / "control.sock"))
             credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        os.kill(struct.unpack("3i", credentials)[0], number)
+        process = struct.unpack("3i", credentials)[0]
+        ctypes.CDLL(None).tgkill(process, process, number)
 
     def stop(self):
         self.signal(signal.SIGTERM)
