@@ -1,5 +1,4 @@
-// What the rest of the daemon asks of a GPU beyond running workers. A build without CUDA answers
-// each with an error.
+// GPU services other than running workers. In a build without CUDA, each fails with an error.
 #pragma once
 
 #include "daemon/engine/device.h"
@@ -27,13 +26,11 @@ bool gpu_time_reading(const struct device *device, struct region memory,
                       const struct frame_extent *frames, u32 count, double *seconds,
                       struct error *error);
 
-// The times from a CPU's store to the answer of a waiting kernel, which makes two dependent reads
-// of host memory and nothing else. They are 0 if it does not answer in a second. No engine may be
-// running.
+// Times round trips from a CPU's store to the answer of a waiting kernel, which only makes two
+// dependent reads of host memory. They are 0 after a second's silence. No engine may be running.
 bool gpu_time_round_trips(const struct device *device, u64 *times_ns, u32 count,
                           struct error *error);
 
-// Runs the benchmark's NIC kernel to its end, beside the engine. Loading it must come before the
-// engine starts.
+// The benchmark's NIC kernel: load it before the engine starts, then run it beside the engine.
 bool gpu_nic_load(const struct device *device, struct error *error);
 bool gpu_nic_emulate(struct nic_job *jobs, u32 count, struct error *error);

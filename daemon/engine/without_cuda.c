@@ -4,31 +4,17 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-bool gpu_list(struct vector *gpus, struct error *error) {
-    return fail_without_cuda(error);
-}
+#define DEFINE_FAILING(name, ...)                 \
+    bool name(__VA_ARGS__, struct error *error) { \
+        return fail_without_cuda(error);          \
+    }
 
-bool gpu_find(struct device_request request, struct device *device, struct error *error) {
-    return fail_without_cuda(error);
-}
-
-bool gpu_time_reading(const struct device *device, struct region memory,
-                      const struct frame_extent *frames, u32 count, double *seconds,
-                      struct error *error) {
-    return fail_without_cuda(error);
-}
-
-bool gpu_time_round_trips(const struct device *device, u64 *times_ns, u32 count,
-                          struct error *error) {
-    return fail_without_cuda(error);
-}
-
-bool gpu_nic_load(const struct device *device, struct error *error) {
-    return fail_without_cuda(error);
-}
-
-bool gpu_nic_emulate(struct nic_job *jobs, u32 count, struct error *error) {
-    return fail_without_cuda(error);
-}
+DEFINE_FAILING(gpu_list, struct vector *gpus)
+DEFINE_FAILING(gpu_find, struct device_request request, struct device *device)
+DEFINE_FAILING(gpu_time_reading, const struct device *device, struct region memory,
+               const struct frame_extent *frames, u32 count, double *seconds)
+DEFINE_FAILING(gpu_time_round_trips, const struct device *device, u64 *times_ns, u32 count)
+DEFINE_FAILING(gpu_nic_load, const struct device *device)
+DEFINE_FAILING(gpu_nic_emulate, struct nic_job *jobs, u32 count)
 
 const struct backend_ops gpu_backend = {0};

@@ -1,5 +1,4 @@
-// The state that all of an engine's workers share, in the memory nearest to them. It outlasts a
-// program.
+// The state that an engine's workers share, in their device's memory. It survives a reload.
 #pragma once
 
 #include "kernels/abi/flow_table.h"

@@ -7,9 +7,8 @@
 extern "C" {
 #endif
 
-// The persistent kernel: a block of WORKER_THREADS threads for each worker, or for each part. Its
-// arguments are `const struct worker_config *configs` and `u32 shared_bytes`, its dynamic shared
-// memory.
+// The persistent kernel: a block of WORKER_THREADS threads for each worker or part. Its arguments
+// are `const struct worker_config *configs` and `u32 shared_bytes` (dynamic shared memory).
 const void *gpu_worker_kernel(bool in_parts);
 
 // The shared memory that a worker needs before it can stage any frame.

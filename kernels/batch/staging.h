@@ -41,8 +41,7 @@ DEVICE void staging_spill(const struct staging *staging, struct packet *packet) 
         staging_place(packet, staging->spill, 0);
 }
 
-// A tile takes a frame, so that neighbouring threads read neighbouring vec16s and PCIe sees long
-// requests.
+// A tile copies each frame with coalesced loads, so that PCIe sees long requests.
 DEVICE struct tile staging_tile(u32 mean_bytes) {
     u32 width = 4;
     while (width < TILE_MAX_WIDTH && (width + 1) * VEC16_BYTES < mean_bytes)

@@ -6,12 +6,10 @@
 
 #ifndef __bpf__
 
+#include "gpuwire/device/threads.h"
+
 // Marks a loop with a constant bound, which the XDP program unrolls.
-#ifdef __CUDACC__
-#define BOUNDED _Pragma("unroll 1")
-#else
-#define BOUNDED
-#endif
+#define BOUNDED ROLLED
 
 // Returns the value, in a way that makes the BPF verifier forget how it came about.
 DEVICE u32 untracked(u32 value) {

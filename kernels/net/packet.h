@@ -27,9 +27,8 @@ DEVICE bool packet_is_ethernet(const struct packet *packet) {
     return !packet->link.foreign && packet->length >= ETHERNET_BYTES;
 }
 
-// Most frames are TCP or UDP over IPv4, whole and with neither tags nor IP options. Finding that
-// out takes a few branches, where the parser takes thirty. It gives the parser's result, and
-// IS_USUAL.
+// The fast path, for whole TCP or UDP over IPv4 without tags or IP options. It takes a few branches
+// where the parser takes thirty, gives the same result, and also sets IS_USUAL.
 DEVICE bool packet_parse_usual(struct packet *packet) {
     enum { L3 = ETHERNET_BYTES, L4 = L3 + IPV4_BYTES };
     const u8 *frame = packet->data;

@@ -195,9 +195,8 @@ DEVICE u32 parse_llc(struct parser *parser) {
     return TYPE_IPV4;
 }
 
-// Steps over PPPoE, NSH or LLC, and returns the type of what it carries, or 0. Any other type is
-// returned as it is. The lengths of PPPoE and IEEE 802.3 are ignored: real equipment gets them
-// wrong.
+// Steps over PPPoE, NSH or LLC, and returns the type of what it carries, or 0. Other types pass
+// unchanged. The lengths in PPPoE and IEEE 802.3 are ignored, as real equipment gets them wrong.
 DEVICE u32 parse_carrier(struct parser *parser, u32 type) {
     enum { PPPOE_BYTES = 6 };
     if (type == TYPE_PPPOE) {

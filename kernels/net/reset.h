@@ -19,8 +19,7 @@ DEVICE u32 resets_possible(const struct pipeline *pipeline, const struct packet 
     return receiver_knows ? RESET_SENDER | RESET_RECEIVER : RESET_SENDER;
 }
 
-// A host accepts a reset only with the exact sequence number that it expects (RFC 5961 section
-// 3.2).
+// A host accepts a reset only with the exact sequence number it expects (RFC 5961 section 3.2).
 DEVICE void reset_write_tcp(const struct packet *packet, bool answer, u8 *tcp) {
     const struct headers *headers = &packet->headers;
     u32 acknowledged = headers->tcp_flags & TCP_ACK ? frame_u32(packet->data, headers->l4 + 8) : 0;

@@ -9,32 +9,19 @@
 
 #include "kernels/abi/steering.h"
 
-struct {
-    __uint(type, BPF_MAP_TYPE_XSKMAP);
-    __type(key, u32);
-    __type(value, u32);
-} sockets SEC(".maps");
+// With 0 entries, the daemon sets the size before it loads the map.
+#define DEFINE_MAP(name, kind, value_type, entries) \
+    struct {                                        \
+        __uint(type, BPF_MAP_TYPE_##kind);          \
+        __uint(max_entries, entries);               \
+        __type(key, u32);                           \
+        __type(value, value_type);                  \
+    } name SEC(".maps")
 
-// The start of the compiled program, a word an entry.
-struct {
-    __uint(type, BPF_MAP_TYPE_ARRAY);
-    __type(key, u32);
-    __type(value, u64);
-} words SEC(".maps");
-
-struct {
-    __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(max_entries, STEERING_SETS);
-    __type(key, u32);
-    __type(value, struct steering_rules);
-} rules SEC(".maps");
-
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, STEERING_COUNTER_COUNT);
-    __type(key, u32);
-    __type(value, u64);
-} counters SEC(".maps");
+DEFINE_MAP(sockets, XSKMAP, u32, 0);
+DEFINE_MAP(words, ARRAY, u64, 0); // the start of the compiled program, a word in each entry
+DEFINE_MAP(rules, ARRAY, struct steering_rules, STEERING_SETS);
+DEFINE_MAP(counters, PERCPU_ARRAY, u64, STEERING_COUNTER_COUNT);
 
 // The accessors of kernels/net/access.h. Helper calls check their own bounds, which spares
 // the verifier from proving them for every stack of headers.

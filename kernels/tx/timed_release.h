@@ -1,6 +1,5 @@
 // Moves frames whose time is near from their timed queues to the send ring, a batch at a time.
-// Timed queues that share a ring are merged by time, since a descriptor holds back all that follow
-// it.
+// Timed queues that share a ring are merged by time, since a descriptor delays all later ones.
 #pragma once
 
 #include "kernels/tx/deadlines.h"

@@ -1,6 +1,5 @@
-// The GPU's timer block. Its first warp keeps the clock in step with the host's, and each thread of
-// the others serves a deadline ring. It has no barriers, and its threads wait only for other
-// blocks.
+// The GPU's timer block. Its first warp syncs the clock with the host's, and each thread of the
+// other warps serves a deadline ring. It has no barriers, and waits only for other blocks.
 #pragma once
 
 #include "kernels/abi/worker_config.h"

@@ -1,5 +1,4 @@
-// Puts a batch's frames on the send rings, in order, and returns buffers to the queues that own
-// them.
+// Puts a batch's frames on the send rings, in order, and returns buffers to their own queues.
 #pragma once
 
 #include "kernels/batch/staging.h"

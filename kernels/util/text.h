@@ -74,8 +74,7 @@ DEVICE struct text text_trim(struct text text) {
     return text;
 }
 
-// Texts of one length are mostly equal. Without an early exit, the loads need not wait for each
-// other.
+// Texts of equal length usually match, and without an early exit the loads can overlap.
 DEVICE_CALL bool text_equal_nocase(struct text a, struct text b) {
     if (a.length != b.length)
         return false;

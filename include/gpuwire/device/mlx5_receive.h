@@ -1,5 +1,4 @@
-// A cyclic receive queue. Its WQEs are written once, so posting a buffer again is only a matter of
-// the doorbell record.
+// A cyclic receive queue. Its WQEs never change, so a repost only updates the doorbell record.
 #pragma once
 
 #include "gpuwire/device/descriptors.h"

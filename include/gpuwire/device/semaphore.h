@@ -10,8 +10,7 @@
 // threads pass a barrier after that. So every write to the payload happens before every read of it,
 // and so does whatever else the producer wrote or had itself acquired, such as the frames that the
 // payload points to. `emptied` is released and acquired in the same way, so those reads happen
-// before the next lap's writes. All of it is at system scope, which covers any placement of the two
-// ends.
+// before the next lap's writes. All of it is at system scope, so either end may be anywhere.
 #pragma once
 
 #include "gpuwire/device/atomics.h"
