@@ -6,35 +6,22 @@
 #include "daemon/base/threads.h"
 #include "daemon/engine/gpu.h"
 #include "daemon/engine/state.h"
-#include "daemon/stats/snapshot.h"
-#include "tools/bench/counts.h"
-#include "tools/bench/emulated_nic.h"
-#include "tools/bench/generated.h"
 
 enum { MAX_TRIALS = 24 };
 
-struct bench {
-    const struct bench_request *request;
-    const struct program *program;
-    struct traffic_model model;
-    struct load load;
-    struct emulated_nic nic; // replaces the load's plain rings, if it is created
-    struct counts counts;
-    struct bench_result result;
-};
-
 // In GPU memory, each queue also needs a block that emulates its NIC.
-static u32 max_queues(const struct bench_request *request, const struct device *device) {
-    if (!request->gpu_memory)
+static u32 max_queues(const struct bench *bench) {
+    const struct device *device = &bench->device;
+    if (!bench->request->gpu_memory)
         return device->max_workers;
     u32 shares_each = layout_parts_on_device(device->layout) * EMULATORS_PER_MULTIPROCESSOR + 1;
     return device->capacity * EMULATORS_PER_MULTIPROCESSOR / shares_each;
 }
 
-static u32 usual_queue_count(const struct bench_request *request, const struct device *device,
-                             u32 threads_each) {
+static u32 usual_queue_count(const struct bench *bench, u32 threads_each) {
+    const struct bench_request *request = bench->request;
     u32 cpus = usable_cpu_count();
-    u32 fitting = max_u32(max_queues(request, device), 1);
+    u32 fitting = max_u32(max_queues(bench), 1);
     if (request->shape.kind == TRAFFIC_ONE_FLOW)
         return 1;
     if (threads_each || (request->mlx5_rings && !request->gpu_memory))
@@ -44,7 +31,7 @@ static u32 usual_queue_count(const struct bench_request *request, const struct d
 
 // Every load thread and every CPU worker spins, so each needs a core of its own.
 static void choose_counts(struct bench *bench) {
-    const struct device *device = &bench->result.device;
+    const struct device *device = &bench->device;
     struct load *load = &bench->load;
     u32 cpus = usable_cpu_count();
     bool gpu = device->kind == DEVICE_GPU;
@@ -52,57 +39,40 @@ static void choose_counts(struct bench *bench) {
     u32 threads_each = gpu ? parts - layout_parts_on_device(device->layout) : parts;
     load->queue_count = bench->request->queues;
     if (!load->queue_count)
-        load->queue_count = usual_queue_count(bench->request, device, threads_each);
+        load->queue_count = usual_queue_count(bench, threads_each);
     u32 taken = threads_each ? threads_each * load->queue_count : 2;
     u32 spare = cpus > taken ? cpus - taken : 1;
     u32 queues_each = (load->queue_count + spare - 1) / spare;
     load->thread_count = (load->queue_count + queues_each - 1) / queues_each;
-    bench->result.queues = bench->model.queues = load->queue_count;
-    bench->result.threads = load->thread_count;
-    if (bench->request->mlx5_rings)
-        bench->result.threads = bench->request->gpu_memory ? 0 : load->queue_count;
+    bench->model.queues = load->queue_count;
 }
 
-static u64 process_cpu_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-    return (u64)time.tv_sec * NS_PER_S + (u64)time.tv_nsec;
-}
-
-static bool run_trial(struct bench *bench, struct engine *engine, struct trial *trial,
-                      struct error *error) {
+static bool run_trial(struct bench *bench, struct trial *trial, struct error *error) {
     u64 start_ns = monotonic_ns();
-    u64 start_cpu_ns = process_cpu_ns();
+    clock_t start_cpu = clock();
     bool ok = bench->nic.load ? emulated_nic_run(&bench->nic, trial, error)
-                              : load_run(&bench->load, engine, trial, error);
-    trial->cpu_share =
-        (double)(process_cpu_ns() - start_cpu_ns) / (double)(monotonic_ns() - start_ns);
-    return engine_check(engine, error) && ok;
+                              : load_run(&bench->load, bench->engine, trial, error);
+    double cpu_seconds = (double)(clock() - start_cpu) / CLOCKS_PER_SEC;
+    trial->cpu_share = cpu_seconds * NS_PER_S / (double)(monotonic_ns() - start_ns);
+    return engine_check(bench->engine, error) && ok;
 }
 
 // The first lap may be the remainder of one that a trial left unfinished.
-static bool run_laps(struct bench *bench, struct engine *engine, u32 laps, struct error *error) {
+static bool run_laps(struct bench *bench, u32 laps, struct error *error) {
     for (u32 lap = 0; lap < laps; lap++)
-        if (!run_trial(bench, engine, &(struct trial){.pace = PACE_LAP}, error))
+        if (!run_trial(bench, &(struct trial){.pace = PACE_LAP}, error))
             return false;
     return true;
 }
 
-static bool warm_up(struct bench *bench, struct engine *engine, struct error *error) {
+static bool warm_up(struct bench *bench, struct error *error) {
     struct load *load = &bench->load;
-    if (!run_laps(bench, engine, WARM_LAPS, error))
+    if (!run_laps(bench, WARM_LAPS, error))
         return false;
     load->time_returns = true;
     for (u32 i = 0; i < load->queue_count; i++)
         load->time_returns &= load->queues[i].sent == 0;
-    return counts_take_warm(&bench->counts, engine, error);
-}
-
-static bool finish_lap(struct bench *bench, struct engine *engine, struct error *error) {
-    if (!run_laps(bench, engine, 1, error))
-        return false;
-    engine_stop(engine);
-    return engine_check(engine, error);
+    return counts_take_warm(bench, error);
 }
 
 // Unless the spec sets engine.flows, the table has room for every connection. Where heads span
@@ -110,8 +80,9 @@ static bool finish_lap(struct bench *bench, struct engine *engine, struct error 
 // which of them went without would depend on timing.
 static u32 flow_capacity(const struct bench *bench) {
     enum { FLOWS_FOR_A_BUFFER = 32, MAX_FLOWS = 1 << 27 };
-    u32 usual = state_flow_capacity(&bench->result.device, bench->program, false);
-    if (bench->program->flow_capacity || bench->model.shape.kind == TRAFFIC_NEW_FLOWS)
+    u32 usual = state_flow_capacity(&bench->device, bench->request->spec->program, false);
+    if (bench->request->spec->program->flow_capacity ||
+        bench->model.shape.kind == TRAFFIC_NEW_FLOWS)
         return usual;
     const struct traffic *traffic = &bench->load.queues[0].traffic;
     u64 needed = (u64)bench->load.queue_count * (traffic->count / ROUND_PACKETS);
@@ -129,30 +100,26 @@ static bool measure_ceiling(struct bench *bench, struct error *error) {
         frames[i] = (struct frame_extent){frame.buffer, frame.length};
     }
     double seconds;
-    bool ok =
-        gpu_time_reading(&bench->result.device, load->buffers, frames, count, &seconds, error);
-    bench->result.ceiling_rate = ok ? count / seconds : 0;
+    bool ok = gpu_time_reading(&bench->device, load->buffers, frames, count, &seconds, error);
+    bench->ceiling_rate = ok ? count / seconds : 0;
     free(frames);
     return ok;
 }
 
 static bool measure_floor(struct bench *bench, struct error *error) {
     enum { TRIPS = 2000 };
-    u64 *times_ns = allocate(TRIPS, sizeof *times_ns);
-    bool ok = gpu_time_round_trips(&bench->result.device, times_ns, TRIPS, error);
+    u64 *times_ns = arena_allocate(&bench->arena, TRIPS * sizeof *times_ns);
+    bool ok = gpu_time_round_trips(&bench->device, times_ns, TRIPS, error);
     for (u32 i = 0; ok && i < TRIPS && times_ns[i]; i++)
-        histogram_add(&bench->result.floor, times_ns[i]);
-    free(times_ns);
+        histogram_add(&bench->floor, times_ns[i]);
     return ok;
 }
 
 // Starts a little below what the rings take flat out, and steps down until a trial loses nothing.
-static bool search_rate(struct bench *bench, struct engine *engine, struct measurement *run,
-                        struct error *error) {
-    double seconds = bench->request->seconds;
+static bool search_rate(struct bench *bench, struct measurement *run, struct error *error) {
     struct trial *trial = &run->trial;
     *trial = (struct trial){.pace = PACE_FLAT_OUT, .seconds = 0.3};
-    if (!run_trial(bench, engine, trial, error))
+    if (!run_trial(bench, trial, error))
         return false;
     double rate = run->flat_out_rate = trial_packet_rate(trial);
     do {
@@ -160,21 +127,20 @@ static bool search_rate(struct bench *bench, struct engine *engine, struct measu
         run->trials++;
         *trial = (struct trial){.pace = PACE_CLOCK,
                                 .rate = rate,
-                                .seconds = seconds,
+                                .seconds = bench->request->seconds,
                                 .stop_at_loss = run->trials < MAX_TRIALS};
-        if (!run_trial(bench, engine, trial, error))
+        if (!run_trial(bench, trial, error))
             return false;
     } while (trial->lost && trial->stop_at_loss);
     return true;
 }
 
-static bool offer_given_rate(struct bench *bench, struct engine *engine, struct measurement *run,
-                             struct error *error) {
+static bool offer_given_rate(struct bench *bench, struct measurement *run, struct error *error) {
     const struct bench_request *request = bench->request;
-    double rate = request->rate / (request->rate_in_bits ? 8 * bench->result.mean_frame_bytes : 1);
+    double rate = request->rate / (request->rate_in_bits ? 8 * bench->mean_frame_bytes : 1);
     run->trial = (struct trial){.pace = PACE_CLOCK, .rate = rate, .seconds = request->seconds};
     run->trials = 1;
-    return run_trial(bench, engine, &run->trial, error);
+    return run_trial(bench, &run->trial, error);
 }
 
 static double figure_of(const struct measurement *run) {
@@ -186,96 +152,82 @@ static int compare_runs(const void *one, const void *other) {
     return (figure_of(one) > figure_of(other)) - (figure_of(one) < figure_of(other));
 }
 
-static bool run_all(struct bench *bench, struct engine *engine, struct error *error) {
+static bool run_all(struct bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
-    struct measurement *runs = bench->result.runs = allocate(request->runs, sizeof *runs);
+    bench->runs = arena_allocate(&bench->arena, request->runs * sizeof *bench->runs);
     for (u32 i = 0; i < request->runs; i++)
-        if (!(request->rate ? offer_given_rate : search_rate)(bench, engine, &runs[i], error))
+        if (!(request->rate ? offer_given_rate : search_rate)(bench, &bench->runs[i], error))
             return false;
-    qsort(runs, request->runs, sizeof *runs, compare_runs);
+    qsort(bench->runs, request->runs, sizeof *bench->runs, compare_runs);
     return true;
-}
-
-static void sum_up(struct bench *bench, const struct engine *engine) {
-    struct bench_result *result = &bench->result;
-    struct snapshot snapshot = snapshot_take(bench->request->spec, engine, NULL);
-    for (u32 i = 0; i < bench->load.queue_count; i++) {
-        const struct load_queue *queue = &bench->load.queues[i];
-        result->packets += counts_laps(queue) * queue->traffic.count;
-        generated_add(&result->generated, &queue->traffic.generated, counts_laps(queue));
-        snapshot_subtract(&snapshot, bench->program,
-                          bench->counts.warm + (size_t)i * bench->program->counter_count);
-    }
-    result->reference_queues = bench->program->rate_count ? 0 : bench->counts.reference_queues;
-    result->as_generated = generated_agrees(&result->generated, &snapshot, &result->difference);
-    result->stats = snapshot_json(&snapshot);
-    snapshot_free(&snapshot);
-}
-
-static bool measure(struct bench *bench, struct error *error) {
-    struct queue_map *queue_map = bench->nic.load ? &bench->nic.queue_map : &bench->load.queue_map;
-    queue_map->flow_capacity = bench->load.queue_map.flow_capacity;
-    queue_map->mirrored = true; // as in the daemon
-    struct engine *engine = engine_start(&bench->result.device, bench->program, queue_map, error);
-    bool ok = engine && warm_up(bench, engine, error) && run_all(bench, engine, error) &&
-              finish_lap(bench, engine, error) && counts_verify(&bench->counts, engine, error);
-    if (ok)
-        sum_up(bench, engine);
-    engine_free(engine);
-    return ok;
 }
 
 static bool prepare(struct bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
-    struct bench_result *result = &bench->result;
-    bench->model.shape = request->shape;
-    if (!device_choose(request->device, &result->device, error) ||
-        (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
-        return false;
-    device_announce(&result->device);
-    bench->load = (struct load){.model = &bench->model, .port = request->spec->pipelines[0].from};
+    const struct device *device = &bench->device;
+    struct load *load = &bench->load;
+    *load = (struct load){.model = &bench->model, .port = request->spec->pipelines[0].from};
     choose_counts(bench);
     if (request->gpu_memory &&
-        (result->device.kind != DEVICE_GPU || result->device.layout.kind == LAYOUT_CPU_RECEIVE))
+        (device->kind != DEVICE_GPU || device->layout.kind == LAYOUT_CPU_RECEIVE))
         return fail(error, "--memory gpu needs the GPU engine, and a layout in which it receives");
-    if (request->gpu_memory && result->queues > max_queues(request, &result->device))
+    if (request->gpu_memory && load->queue_count > max_queues(bench))
         return fail(error,
                     "this GPU has room for %u queues and the blocks that play their NIC, not %u",
-                    max_queues(request, &result->device), result->queues);
-    if (!device_has_room(&result->device, result->queues, error) ||
-        !load_create(&bench->load, error))
+                    max_queues(bench), load->queue_count);
+    if (!device_has_room(device, load->queue_count, error) || !load_create(load, error))
         return false;
-    for (u32 i = 0; i < result->queues; i++) {
-        const struct traffic *traffic = &bench->load.queues[i].traffic;
-        result->mean_frame_bytes += (double)traffic->bytes / traffic->count / result->queues;
-        result->flows += traffic->generated.flows;
+    for (u32 i = 0; i < load->queue_count; i++) {
+        const struct traffic *traffic = &load->queues[i].traffic;
+        bench->mean_frame_bytes += (double)traffic->bytes / traffic->count / load->queue_count;
+        bench->flows += traffic->generated.flows;
     }
-    bench->load.queue_map.flow_capacity = flow_capacity(bench);
-    bench->counts = (struct counts){.spec = request->spec, .load = &bench->load};
-    if (!counts_take_reference(&bench->counts, error))
+    load->queue_map.flow_capacity = flow_capacity(bench);
+    if (!counts_take_reference(bench, error))
         return false;
-    if (result->device.kind == DEVICE_GPU && !request->gpu_memory &&
+    if (device->kind == DEVICE_GPU && !request->gpu_memory &&
         !(measure_ceiling(bench, error) && measure_floor(bench, error)))
         return false;
     return !request->mlx5_rings ||
-           emulated_nic_create(&bench->nic, &bench->load,
-                               request->gpu_memory ? &result->device : NULL, error);
+           emulated_nic_create(&bench->nic, load, request->gpu_memory ? device : NULL, error);
 }
 
-int bench_run(const struct bench_request *request) {
-    struct bench *bench = allocate(1, sizeof *bench);
-    struct error error;
-    bench->request = request;
-    bench->program = request->spec->program;
-    bool ok = prepare(bench, &error) && measure(bench, &error);
-    if (ok)
-        bench_print(request, &bench->result);
-    json_decref(bench->result.stats);
-    free(bench->result.runs);
-    counts_free(&bench->counts);
-    emulated_nic_free(&bench->nic);
-    load_free(&bench->load);
-    traffic_model_free(&bench->model);
-    free(bench);
-    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
+static bool measure_rate(struct bench *bench, struct error *error) {
+    struct queue_map *queue_map = bench->nic.load ? &bench->nic.queue_map : &bench->load.queue_map;
+    queue_map->flow_capacity = bench->load.queue_map.flow_capacity;
+    queue_map->mirrored = true; // as in the daemon
+    bench->engine = engine_start(&bench->device, bench->request->spec->program, queue_map, error);
+    if (!bench->engine || !warm_up(bench, error) || !run_all(bench, error) ||
+        !run_laps(bench, 1, error))
+        return false;
+    engine_stop(bench->engine);
+    if (!engine_check(bench->engine, error) || !counts_verify(bench, error))
+        return false;
+    (bench->request->json ? bench_print_json : bench_print_text)(bench);
+    return true;
+}
+
+static bool measure(struct bench *bench, struct error *error) {
+    const struct bench_request *request = bench->request;
+    bool timed = request->spec->schedule_count;
+    if (timed && request->mlx5_rings)
+        return fail(error,
+                    "a schedule is timed on plain rings in host memory, which the CPU can watch");
+    if (!device_choose(request->device, &bench->device, error) ||
+        (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
+        return false;
+    device_announce(&bench->device);
+    return timed ? timing_run(bench, error) : prepare(bench, error) && measure_rate(bench, error);
+}
+
+bool bench_run(const struct bench_request *request, struct error *error) {
+    struct bench bench = {.request = request, .model.shape = request->shape};
+    bool ok = measure(&bench, error);
+    engine_free(bench.engine);
+    json_decref(bench.stats);
+    arena_free(&bench.arena);
+    emulated_nic_free(&bench.nic);
+    load_free(&bench.load);
+    traffic_model_free(&bench.model);
+    return ok;
 }

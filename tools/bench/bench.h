@@ -1,10 +1,11 @@
 // Finds the highest rate that the data plane sustains without loss, from rings in memory.
 #pragma once
 
-#include <jansson.h>
+#include "daemon/stats/snapshot.h"
+#include "tools/bench/emulated_nic.h"
 
-#include "daemon/config/spec.h"
-#include "tools/bench/load.h"
+// Connections are first met in mid-stream, so only from the third lap on are all laps alike.
+enum { WARM_LAPS = 2 };
 
 struct bench_request {
     const struct spec *spec;
@@ -28,31 +29,48 @@ struct measurement {
     struct trial trial; // the last
 };
 
-struct bench_result {
+struct bench {
+    const struct bench_request *request;
     struct device device;
-    u32 queues, threads;
+    struct traffic_model model;
+    struct load load;
+    struct emulated_nic nic; // replaces the load's plain rings, if it is created
+    struct engine *engine;
+    struct arena arena;
+
     u64 flows; // in a lap, or 0 for a capture
     double mean_frame_bytes;
     double ceiling_rate;      // packets a second, or 0 unless a GPU reads host memory
     struct histogram floor;   // the lowest possible latency; empty unless a GPU reads host memory
     struct measurement *runs; // by rising rate, or by rising latency where a rate was given
 
+    // Each array has every counter of one queue, and then of the next.
+    u64 *warm;                           // the engine's, after the laps that warm up
+    u64 *reference_warm, *reference_lap; // the same for the CPU engine, and what a later lap adds
+    u32 reference_queues;                // those whose counters are compared with the CPU engine's
+
     // Over every trial, after the laps that warm up.
     u64 packets;
-    u32 reference_queues; // queues whose counters were all compared with the CPU engine's
     struct generated generated;
     bool as_generated;
     struct error difference; // set unless as_generated
     json_t *stats;
 };
 
-// These three return the exit status. The first measures the rate, and prints the result.
-int bench_run(const struct bench_request *request);
-// For a spec with schedules: measures how punctually send descriptors are published, and prints
-// that.
-int timing_bench_run(const struct bench_request *request);
-// Saves the generated frames as a capture, so that other programs can be measured on the same
-// traffic.
-int bench_save(const struct bench_request *request, const char *path);
+// Measures the rate, or the timing if the spec has schedules, and prints the result.
+bool bench_run(const struct bench_request *request, struct error *error);
+// Saves the generated frames as a capture, so that other programs can be measured on them.
+bool bench_save(const struct bench_request *request, const char *path, struct error *error);
 
-void bench_print(const struct bench_request *request, const struct bench_result *result);
+// The rest are the steps of bench_run.
+
+// Measures how punctually send descriptors are published, and prints that.
+bool timing_run(const struct bench *bench, struct error *error);
+// Runs the CPU engine for reference. Start no other engine before it.
+bool counts_take_reference(struct bench *bench, struct error *error);
+// Waits until the engine has published the counts for all that it was offered.
+bool counts_take_warm(struct bench *bench, struct error *error);
+// Checks an engine that has stopped at the end of a lap, and sums up its trials.
+bool counts_verify(struct bench *bench, struct error *error);
+void bench_print_text(const struct bench *bench);
+void bench_print_json(const struct bench *bench);

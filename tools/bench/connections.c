@@ -13,15 +13,10 @@ enum {
     SECOND_MESSAGE_STEP = 11,
     IMIX_SMALL = MIN_FRAME_SIZE,
     IMIX_MEDIUM = 590,
-    IMIX_LARGE = 1514,
 };
 
 const char *const traffic_kind_names[] = {"http",     "mixed",     "one-flow", "new-flows",
                                           "requests", "near-miss", NULL};
-
-u32 connections_longest_frame(u32 frame_size) {
-    return frame_size == FRAME_SIZE_IMIX ? IMIX_LARGE : frame_size;
-}
 
 // SYNs fall on even steps, and so are among IMIX's seven small frames.
 static u32 segment_bytes(const struct connection_writer *writer, u32 step) {
@@ -60,7 +55,7 @@ static void put_frame(struct connection_writer *writer, u32 step, u32 flags, con
         0,    0, 0,    80,   0,    0,    0,    0,  0,  0,
         0,    0, 0x50, 0,    0xff, 0xff, 0,    0,  0,  0, // TCP
     };
-    u8 *frame = writer->frames[step];
+    u8 *frame = (u8 *)writer->frames[step]->buffer;
     u8 *ip = frame + IP_AT;
     u8 *tcp = frame + TCP_AT;
     u32 tcp_bytes = TCP_BYTES + payload_bytes;
@@ -79,9 +74,9 @@ static void put_frame(struct connection_writer *writer, u32 step, u32 flags, con
                      sum_bytes(tile_of_width(1), tcp, tcp_bytes)),
            2);
     writer->next_sequence += payload_bytes + ((flags & TCP_SYN) != 0);
-    writer->lengths[step] = max_u32(PAYLOAD_AT + payload_bytes, MIN_FRAME_SIZE);
+    writer->frames[step]->length = max_u32(PAYLOAD_AT + payload_bytes, MIN_FRAME_SIZE);
     writer->generated->frames++;
-    writer->generated->bytes += writer->lengths[step];
+    writer->generated->bytes += writer->frames[step]->length;
     writer->generated->payload_bytes += payload_bytes;
 }
 
@@ -95,19 +90,19 @@ static void put_message(struct connection_writer *writer, struct bench_message m
     message.near_misses = writer->kind == TRAFFIC_NEAR_MISS;
     message.full_headers =
         writer->frame_size == FRAME_SIZE_IMIX || segment_bytes(writer, first) >= HEAD_MAX_BYTES;
-    u32 judged_at = message_write(writer->message, &message);
+    u32 decided_at = message_write(writer->message, &message);
     generated->requests += message.head == HEAD_HTTP;
     generated->hellos += message.head == HEAD_TLS;
-    generated->split_heads += judged_at > segment_bytes(writer, first);
+    generated->split_heads += decided_at > segment_bytes(writer, first);
     blocked->messages += message.violation != HARMLESS;
     for (u32 step = first, at = 0; step < end; at += segment_bytes(writer, step++)) {
         u32 bytes = segment_bytes(writer, step);
         put_frame(writer, step, step + 1 < end ? TCP_ACK | TCP_PSH : last_flags,
                   writer->message + at, bytes);
-        if (message.violation != HARMLESS && at + bytes >= judged_at) {
+        if (message.violation != HARMLESS && at + bytes >= decided_at) {
             blocked->frames++;
             blocked->unsearched_bytes +=
-                message.violation != BY_CONTENT || at >= judged_at ? bytes : 0;
+                message.violation != BY_CONTENT || at >= decided_at ? bytes : 0;
         }
     }
 }
@@ -116,7 +111,7 @@ static void put_empty(struct connection_writer *writer, u32 step, u32 flags) {
     put_frame(writer, step, flags, writer->message, 0);
 }
 
-// Of each 200 rounds, four end in an violation; in mixed traffic they are all different.
+// Of each 200 rounds, four end in a violation; in mixed traffic they are all different.
 static enum violation violation_of(enum traffic_kind kind, u32 round) {
     static const enum violation mixed[ROUND_CYCLE] = {
         [0] = BY_PATH, [50] = BY_HOST, [101] = BY_SERVER_NAME, [150] = BY_CONTENT};
@@ -147,7 +142,7 @@ static void write_two_messages(struct connection_writer *writer, enum head_kind 
     put_message(writer, second, SECOND_MESSAGE_STEP, ROUND_PACKETS, data | (closes ? TCP_FIN : 0));
 }
 
-// With 19 requests a round, 19 rounds in a hundred end in an violation.
+// With 19 requests a round, 19 rounds in a hundred end in a violation.
 static void write_requests(struct connection_writer *writer) {
     enum { REQUESTS = ROUND_PACKETS - 1 };
     static const enum violation violations[] = {BY_PATH, BY_HOST, BY_CONTENT};

@@ -5,6 +5,7 @@
 // the FIN. One message in a hundred is meant to be blocked, and is the last of its connection.
 #pragma once
 
+#include "gpuwire/device/plain.h"
 #include "tools/bench/messages.h"
 
 enum {
@@ -12,6 +13,7 @@ enum {
     ROUND_CYCLE = 200, // this many rounds hold each kind of violation in its proportion
     FRAME_SIZE_IMIX = 0,
     MIN_FRAME_SIZE = 64,
+    IMIX_LARGE = 1514,
     MIN_WHOLE_MESSAGE_FRAME_SIZE = 160,
     MAX_FRAME_SIZE = 9216,
 };
@@ -33,7 +35,7 @@ struct blocked_counts {
     u64 unsearched_bytes; // of their payload, which a content filter after the others never sees
 };
 
-// What has been generated.
+// What has been generated. Every member is a count, and can be summed over laps.
 struct generated {
     u64 flows, frames, bytes, payload_bytes;
     u64 requests, hellos;
@@ -48,18 +50,16 @@ struct connection_writer {
     struct generated *generated;
 
     u32 round;
-    u8 *frames[ROUND_PACKETS]; // where to write the round's frames
-    u32 lengths[ROUND_PACKETS];
+    struct plain_descriptor *frames[ROUND_PACKETS]; // with the buffers to write the round to
 
     u32 address, port, server_port;
     u32 first_sequence, next_sequence;
     u8 message[ROUND_PACKETS / 2 * MAX_FRAME_SIZE + HEAD_MAX_BYTES];
 };
 
-// Writes a round and sets `lengths`. Set `round` and `frames` first, and write the rounds in order.
+// Writes a round and sets its lengths. Set `round` and `frames` first, and write the rounds in
+// order.
 void connections_write_round(struct connection_writer *writer);
-
-u32 connections_longest_frame(u32 frame_size);
 
 // Turns a frame of TRAFFIC_NEW_FLOWS into one of a new connection.
 void connection_renew(u8 *frame);

@@ -1,7 +1,6 @@
 #include "tools/bench/emulated_nic.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/base/threads.h"
 #include "daemon/engine/gpu.h"
@@ -58,9 +57,7 @@ bool emulated_nic_create(struct emulated_nic *nic, struct load *load, const stru
                          struct error *error) {
     const struct traffic *traffic = &load->queues[0].traffic;
     u32 count = load->queue_count;
-    u32 longest = 0;
-    for (u32 i = 0; i < traffic->count; i++)
-        longest = max_u32(longest, traffic->descriptors[i].length);
+    u32 longest = traffic_longest_frame(load->model);
     if (load->model->needs_origins || longest > LONGEST_FRAME)
         return fail(error, "ConnectX rings take only whole Ethernet frames of up to %d bytes",
                     LONGEST_FRAME);

@@ -2,7 +2,6 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/base/threads.h"
 
@@ -147,8 +146,7 @@ bool load_run(struct load *load, struct engine *engine, struct trial *trial, str
         trial->packets += generators[i].packets;
         trial->bytes += generators[i].bytes;
         histogram_merge(&trial->latency, &generators[i].latency);
-        if (generators[i].finished_ns > finished_ns)
-            finished_ns = generators[i].finished_ns;
+        finished_ns = later_of(finished_ns, generators[i].finished_ns);
     }
     for (u32 i = 0; i < load->queue_count; i++)
         trial->lost += load->queues[i].pace.lost;
@@ -157,15 +155,9 @@ bool load_run(struct load *load, struct engine *engine, struct trial *trial, str
     return ok;
 }
 
-struct builder_thread {
-    struct load *load;
-    u32 index, count;
-};
-
 static void *build_traffic(void *argument) {
-    const struct builder_thread *self = argument;
-    struct load *load = self->load;
-    for (u32 i = self->index; i < load->queue_count; i += self->count) {
+    struct load *load = argument;
+    for (u32 i; (i = load->next_to_build++) < load->queue_count;) {
         struct load_queue *queue = &load->queues[i];
         traffic_build(&queue->traffic, load->model, i, load->port);
         // Buffers may return out of order, and a frame must have returned before it is rewritten.
@@ -173,16 +165,6 @@ static void *build_traffic(void *argument) {
         queue->max_in_flight = min_u32(queue->traffic.count >> shift, LOAD_FREE_SLOTS);
     }
     return NULL;
-}
-
-static bool build_all_traffic(struct load *load, struct error *error) {
-    u32 count = min_u32(load->queue_count, usable_cpu_count());
-    struct builder_thread *builders = allocate(count, sizeof *builders);
-    for (u32 i = 0; i < count; i++)
-        builders[i] = (struct builder_thread){.load = load, .index = i, .count = count};
-    bool ok = threads_run_each("gw-load", build_traffic, builders, sizeof *builders, count, error);
-    free(builders);
-    return ok;
 }
 
 bool load_create(struct load *load, struct error *error) {
@@ -212,7 +194,8 @@ bool load_create(struct load *load, struct error *error) {
         if (queue_map_add_queue(&load->queue_map, i, &queue, error) < 0)
             return false;
     }
-    return build_all_traffic(load, error);
+    u32 builders = min_u32(load->queue_count, usable_cpu_count());
+    return threads_run_each("gw-load", build_traffic, load, 0, builders, error);
 }
 
 void load_free(struct load *load) {

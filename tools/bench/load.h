@@ -4,8 +4,9 @@
 
 #include "daemon/engine/engine.h"
 #include "daemon/ports/plain/host_end.h"
+#include "tools/bench/pace.h"
+#include "tools/bench/quantiles.h"
 #include "tools/bench/traffic.h"
-#include "tools/bench/trial.h"
 
 enum { LOAD_RX_SLOTS = 16384, LOAD_TX_SLOTS = 8192, LOAD_FREE_SLOTS = 32768 };
 
@@ -27,8 +28,39 @@ struct load {
     u32 port;
     u32 queue_count, thread_count;
     struct load_queue *queues;
-    bool time_returns; // nothing is sent, so latency is timed to a buffer's return
+    _Atomic u32 next_to_build; // the queue whose traffic no thread has begun
+    bool time_returns;         // nothing is sent, so latency is timed to a buffer's return
 };
+
+// One period of offered load, and its results.
+struct trial {
+    enum pace_kind pace;
+    double rate; // packets a second, over all queues, for PACE_CLOCK
+    double seconds;
+    bool stop_at_loss;
+
+    u64 packets, bytes, lost;
+    double elapsed;   // until the last buffer returned
+    double cpu_share; // of one core, that the whole process took meanwhile
+    struct histogram latency;
+};
+
+static inline double trial_packet_rate(const struct trial *trial) {
+    return (double)trial->packets / trial->elapsed;
+}
+
+// The queues' ticks are spread over the interval.
+static inline struct pace trial_pace(const struct trial *trial, u32 queue, u32 queues) {
+    struct pace pace = {.kind = trial->pace,
+                        .stop_at_loss = trial->stop_at_loss,
+                        .duration_ns = (u64)(trial->seconds * 1e9)};
+    if (trial->pace == PACE_CLOCK) {
+        pace.interval_ns = 1e9 * queues / trial->rate;
+        pace.phase = (double)queue / queues;
+        pace.tick_limit = (u64)(trial->seconds * 1e9 / pace.interval_ns) + 1;
+    }
+    return pace;
+}
 
 // Set `model`, `port` and the two counts first. Call load_free even after a failure.
 bool load_create(struct load *load, struct error *error);

@@ -4,23 +4,12 @@
 #include <string.h>
 
 #include "kernels/net/reset.h"
-#include "tools/bench/prose.h"
-
-#define BLOCKED_NAME "blocked.example"
-#define BLOCKED_CONTENT "bad-content"
 
 static const char browser_fields[] =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0\r\n"
     "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8\r\n"
     "Accept-Language: en-GB,en;q=0.5\r\nAccept-Encoding: gzip, deflate, br\r\n"
     "Content-Type: text/plain\r\nConnection: keep-alive\r\n";
-
-static void name_host(const struct bench_message *message, char *name, size_t size) {
-    if (message->violation == BY_HOST || message->violation == BY_SERVER_NAME)
-        snprintf(name, size, BLOCKED_NAME);
-    else
-        snprintf(name, size, "w%u.example", message->number % 100000);
-}
 
 // The length has a fixed width, so that the head's own length does not depend on it.
 static u32 write_request(char *head, const struct bench_message *message, const char *host) {
@@ -60,19 +49,15 @@ static u32 write_hello(u8 *hello, const struct bench_message *message, const cha
 }
 
 static u32 write_head(u8 *bytes, const struct bench_message *message) {
-    char host[32];
-    name_host(message, host, sizeof host);
+    char host[32] = "blocked.example";
+    if (message->violation != BY_HOST && message->violation != BY_SERVER_NAME)
+        snprintf(host, sizeof host, "w%u.example", message->number % 100000);
     if (message->head == HEAD_TLS)
         return write_hello(bytes, message, host);
     if (message->head == HEAD_HTTP)
         return write_request((char *)bytes, message, host);
     bytes[0] = '<'; // which starts neither
     return 1;
-}
-
-static void fill_with_text(u8 *bytes, u32 at, const struct bench_message *message) {
-    if (at < message->total_bytes)
-        prose_fill(bytes + at, message->total_bytes - at, message->number);
 }
 
 // The literals of near_miss() in scripts/bench_lists.py, each with one inner byte changed. That is
@@ -93,7 +78,10 @@ static void fill_with_near_misses(u8 *bytes, u32 at, const struct bench_message 
 u32 message_write(u8 *bytes, const struct bench_message *message) {
     u32 length = write_head(bytes, message);
     if (message->violation == BY_CONTENT)
-        length += (u32)snprintf((char *)bytes + length, HEAD_MAX_BYTES - length, BLOCKED_CONTENT);
-    (message->near_misses ? fill_with_near_misses : fill_with_text)(bytes, length, message);
+        length += (u32)snprintf((char *)bytes + length, HEAD_MAX_BYTES - length, "bad-content");
+    if (message->near_misses)
+        fill_with_near_misses(bytes, length, message);
+    else if (length < message->total_bytes)
+        prose_fill(bytes + length, message->total_bytes - length, message->number);
     return length;
 }

@@ -19,5 +19,9 @@ struct bench_message {
     u32 total_bytes;
 };
 
-// Needs HEAD_MAX_BYTES to spare. Returns how many bytes a filter must see to judge it.
+// Needs HEAD_MAX_BYTES to spare. Returns how many bytes a filter must see to decide on it.
 u32 message_write(u8 *bytes, const struct bench_message *message);
+
+// Markup, JSON and sentences of made-up words, too varied for a matcher's caches. The same seed
+// gives the same bytes.
+void prose_fill(u8 *bytes, u32 length, u32 seed);

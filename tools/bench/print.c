@@ -10,18 +10,17 @@ static const char *source_of(const struct bench_request *request) {
                : "rings in host memory, with no NIC in the path";
 }
 
-static double gigabits(const struct bench_result *result, double packets_per_second) {
-    return packets_per_second * result->mean_frame_bytes * 8 / 1e9;
+static double gigabits(const struct bench *bench, double packets_per_second) {
+    return packets_per_second * bench->mean_frame_bytes * 8 / 1e9;
 }
 
 // With an even number of runs, the lower of the middle two.
-static const struct measurement *median_run(const struct bench_request *request,
-                                            const struct bench_result *result) {
-    return &result->runs[(request->runs - 1) / 2];
+static const struct measurement *median_run(const struct bench *bench) {
+    return &bench->runs[(bench->request->runs - 1) / 2];
 }
 
-static bool has_floor(const struct bench_result *result) {
-    return histogram_quantile(&result->floor, 0.5);
+static bool has_floor(const struct bench *bench) {
+    return histogram_quantile(&bench->floor, 0.5);
 }
 
 // `places` leaves out the multiprocessor that is kept for the watchdog.
@@ -29,23 +28,29 @@ static u32 all_multiprocessors(const struct device *device) {
     return device->capacity + 1;
 }
 
-static u32 used_multiprocessors(const struct bench_result *result) {
-    return result->queues * layout_parts_on_device(result->device.layout);
+static u32 used_multiprocessors(const struct bench *bench) {
+    return bench->load.queue_count * layout_parts_on_device(bench->device.layout);
+}
+
+static u32 load_threads(const struct bench *bench) {
+    if (!bench->request->mlx5_rings)
+        return bench->load.thread_count;
+    return bench->request->gpu_memory ? 0 : bench->load.queue_count;
 }
 
 static double gigabit_rate(const struct trial *trial) {
     return (double)trial->bytes * 8 / 1e9 / trial->elapsed;
 }
 
-static json_t *rate_json(const struct bench_result *result, double rate) {
-    return rate > 0 ? json_pack("{s:f, s:f}", "mpps", rate / 1e6, "gbps", gigabits(result, rate))
+static json_t *rate_json(const struct bench *bench, double rate) {
+    return rate > 0 ? json_pack("{s:f, s:f}", "mpps", rate / 1e6, "gbps", gigabits(bench, rate))
                     : json_null();
 }
 
-static json_t *runs_json(const struct bench_request *request, const struct bench_result *result) {
+static json_t *runs_json(const struct bench *bench) {
     json_t *runs = json_array();
-    for (u32 i = 0; i < request->runs; i++) {
-        const struct trial *trial = &result->runs[i].trial;
+    for (u32 i = 0; i < bench->request->runs; i++) {
+        const struct trial *trial = &bench->runs[i].trial;
         json_array_append_new(runs, json_pack("{s:f, s:f, s:I, s:o, s:f}", "mpps",
                                               trial_packet_rate(trial) / 1e6, "gbps",
                                               gigabit_rate(trial), "lost", (json_int_t)trial->lost,
@@ -55,27 +60,24 @@ static json_t *runs_json(const struct bench_request *request, const struct bench
     return runs;
 }
 
-static json_t *multiprocessors_json(const struct bench_request *request,
-                                    const struct bench_result *result) {
-    if (result->device.kind != DEVICE_GPU)
+static json_t *multiprocessors_json(const struct bench *bench) {
+    if (bench->device.kind != DEVICE_GPU)
         return json_null();
     u32 emulating =
-        (result->queues + EMULATORS_PER_MULTIPROCESSOR - 1) / EMULATORS_PER_MULTIPROCESSOR;
-    return json_pack("{s:i, s:i, s:i}", "used", (int)used_multiprocessors(result), "playing_nic",
-                     request->gpu_memory ? (int)emulating : 0, "all",
-                     (int)all_multiprocessors(&result->device));
+        (bench->load.queue_count + EMULATORS_PER_MULTIPROCESSOR - 1) / EMULATORS_PER_MULTIPROCESSOR;
+    return json_pack("{s:i, s:i, s:i}", "used", (int)used_multiprocessors(bench), "playing_nic",
+                     bench->request->gpu_memory ? (int)emulating : 0, "all",
+                     (int)all_multiprocessors(&bench->device));
 }
 
-static json_t *checked_json(const struct bench_request *request,
-                            const struct bench_result *result) {
-    const struct generated *generated = &result->generated;
-    return json_pack("{s:I, s:i, s:I, s:o, s:s?, s:O}", "packets", (json_int_t)result->packets,
-                     "queues_against_cpu", (int)result->reference_queues, "requests_generated",
-                     (json_int_t)(generated->requests + generated->hellos), "as_generated",
-                     request->capture ? json_null() : json_boolean(result->as_generated),
-                     "difference",
-                     request->capture || result->as_generated ? NULL : result->difference.text,
-                     "stats", result->stats);
+static json_t *checked_json(const struct bench *bench) {
+    bool captured = bench->request->capture;
+    return json_pack("{s:I, s:i, s:I, s:o, s:s?, s:O}", "packets", (json_int_t)bench->packets,
+                     "queues_against_cpu", (int)bench->reference_queues, "requests_generated",
+                     (json_int_t)(bench->generated.requests + bench->generated.hellos),
+                     "as_generated", captured ? json_null() : json_boolean(bench->as_generated),
+                     "difference", captured || bench->as_generated ? NULL : bench->difference.text,
+                     "stats", bench->stats);
 }
 
 static json_t *frame_size_json(const struct bench_request *request) {
@@ -85,27 +87,28 @@ static json_t *frame_size_json(const struct bench_request *request) {
     return size == FRAME_SIZE_IMIX ? json_string("imix") : json_integer(size);
 }
 
-static void print_json(const struct bench_request *request, const struct bench_result *result) {
-    const struct measurement *run = median_run(request, result);
+void bench_print_json(const struct bench *bench) {
+    const struct bench_request *request = bench->request;
+    const struct measurement *run = median_run(bench);
     const struct trial *trial = &run->trial;
     const struct {
         const char *key;
         json_t *value;
     } fields[] = {
-        {"device", json_string(device_kind_name(&result->device))},
-        {"device_name", json_string(result->device.name)},
-        {"layout", json_string(layout_names[result->device.layout.kind])},
+        {"device", json_string(device_kind_name(&bench->device))},
+        {"device_name", json_string(bench->device.name)},
+        {"layout", json_string(layout_names[bench->device.layout.kind])},
         {"source", json_string(source_of(request))},
         {"memory", json_string(request->gpu_memory ? "gpu" : "host")},
         {"rings", json_string(request->mlx5_rings ? "mlx5" : "plain")},
-        {"queues", json_integer(result->queues)},
-        {"load_threads", json_integer(result->threads)},
-        {"multiprocessors", multiprocessors_json(request, result)},
+        {"queues", json_integer(bench->load.queue_count)},
+        {"load_threads", json_integer(load_threads(bench))},
+        {"multiprocessors", multiprocessors_json(bench)},
         {"traffic",
          request->capture ? json_null() : json_string(traffic_kind_names[request->shape.kind])},
-        {"flows", request->capture ? json_null() : json_integer((json_int_t)result->flows)},
+        {"flows", request->capture ? json_null() : json_integer((json_int_t)bench->flows)},
         {"frame_size", frame_size_json(request)},
-        {"mean_frame_size", json_real(result->mean_frame_bytes)},
+        {"mean_frame_size", json_real(bench->mean_frame_bytes)},
         {"seconds", json_real(trial->elapsed)},
         {"trials", json_integer(run->trials)},
         {"offered_mpps", json_real(trial->rate / 1e6)},
@@ -114,12 +117,12 @@ static void print_json(const struct bench_request *request, const struct bench_r
         {"packets", json_integer((json_int_t)trial->packets)},
         {"lost", json_integer((json_int_t)trial->lost)},
         {"latency_us", quantiles_json(&trial->latency)},
-        {"latency_floor_us", has_floor(result) ? quantiles_json(&result->floor) : json_null()},
+        {"latency_floor_us", has_floor(bench) ? quantiles_json(&bench->floor) : json_null()},
         {"cpu_percent", json_real(100 * trial->cpu_share)},
-        {"runs", runs_json(request, result)},
-        {"flat_out", rate_json(result, run->flat_out_rate)},
-        {"pcie_ceiling", rate_json(result, result->ceiling_rate)},
-        {"checked", checked_json(request, result)},
+        {"runs", runs_json(bench)},
+        {"flat_out", rate_json(bench, run->flat_out_rate)},
+        {"pcie_ceiling", rate_json(bench, bench->ceiling_rate)},
+        {"checked", checked_json(bench)},
     };
     json_t *root = json_object();
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -129,16 +132,16 @@ static void print_json(const struct bench_request *request, const struct bench_r
     json_decref(root);
 }
 
-static void print_rate(const char *name, const struct bench_result *result, double rate) {
+static void print_rate(const char *name, const struct bench *bench, double rate) {
     if (rate > 0)
-        printf("%-14s%.2f Mpps, %.2f Gbit/s\n", name, rate / 1e6, gigabits(result, rate));
+        printf("%-14s%.2f Mpps, %.2f Gbit/s\n", name, rate / 1e6, gigabits(bench, rate));
 }
 
-static void print_spread(const struct bench_request *request, const struct bench_result *result) {
-    const struct trial *least = &result->runs[0].trial;
-    const struct trial *most = &result->runs[request->runs - 1].trial;
-    printf("spread        of %u runs, whose median is above: ", request->runs);
-    if (request->rate)
+static void print_spread(const struct bench *bench) {
+    const struct trial *least = &bench->runs[0].trial;
+    const struct trial *most = &bench->runs[bench->request->runs - 1].trial;
+    printf("spread        of %u runs, whose median is above: ", bench->request->runs);
+    if (bench->request->rate)
         printf("p50 %.1f to %.1f us\n", histogram_us(&least->latency, 0.5),
                histogram_us(&most->latency, 0.5));
     else
@@ -146,18 +149,19 @@ static void print_spread(const struct bench_request *request, const struct bench
                trial_packet_rate(most) / 1e6);
 }
 
-static void print_text(const struct bench_request *request, const struct bench_result *result) {
-    const struct measurement *run = median_run(request, result);
+void bench_print_text(const struct bench *bench) {
+    const struct bench_request *request = bench->request;
+    const struct measurement *run = median_run(bench);
     const struct trial *trial = &run->trial;
-    printf("device        %s (%s), %u queue%s\n", device_kind_name(&result->device),
-           result->device.name, result->queues, plural(result->queues));
-    if (result->device.kind == DEVICE_GPU)
-        printf("in use        %u of %u multiprocessors\n", used_multiprocessors(result),
-               all_multiprocessors(&result->device));
+    printf("device        %s (%s), %u queue%s\n", device_kind_name(&bench->device),
+           bench->device.name, bench->load.queue_count, plural(bench->load.queue_count));
+    if (bench->device.kind == DEVICE_GPU)
+        printf("in use        %u of %u multiprocessors\n", used_multiprocessors(bench),
+               all_multiprocessors(&bench->device));
     if (!request->capture)
         printf("traffic       %s, %llu flow%s\n", traffic_kind_names[request->shape.kind],
-               result->flows, plural(result->flows));
-    printf("frames        %.0f bytes on average, from %s\n", result->mean_frame_bytes,
+               bench->flows, plural(bench->flows));
+    printf("frames        %.0f bytes on average, from %s\n", bench->mean_frame_bytes,
            source_of(request));
     printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost (trial %u)\n",
            trial_packet_rate(trial) / 1e6, gigabit_rate(trial), trial->elapsed, trial->lost,
@@ -166,32 +170,25 @@ static void print_text(const struct bench_request *request, const struct bench_r
            histogram_us(&trial->latency, 0.5), histogram_us(&trial->latency, 0.99),
            histogram_us(&trial->latency, 0.999));
     if (request->runs > 1)
-        print_spread(request, result);
+        print_spread(bench);
     if (request->gpu_memory)
         printf("CPU time      %.2f%% of one core\n", 100 * trial->cpu_share);
-    if (has_floor(result))
-        printf("latency floor p50 %.1f us\n", histogram_us(&result->floor, 0.5));
-    print_rate("flat out", result, run->flat_out_rate);
-    print_rate("PCIe ceiling", result, result->ceiling_rate);
-    printf("checked       the counts for all %llu packets:", result->packets);
+    if (has_floor(bench))
+        printf("latency floor p50 %.1f us\n", histogram_us(&bench->floor, 0.5));
+    print_rate("flat out", bench, run->flat_out_rate);
+    print_rate("PCIe ceiling", bench, bench->ceiling_rate);
+    printf("checked       the counts for all %llu packets:", bench->packets);
     const char *verdict;
     json_t *count;
-    json_object_foreach (json_object_get(result->stats, "packets"), verdict, count)
+    json_object_foreach (json_object_get(bench->stats, "packets"), verdict, count)
         if (json_integer_value(count) && strcmp(verdict, "received") != 0)
-            printf(" %s %.2f%%", verdict, 100 * json_number_value(count) / (double)result->packets);
+            printf(" %s %.2f%%", verdict, 100 * json_number_value(count) / (double)bench->packets);
     putchar('\n');
     if (request->capture)
         return;
-    if (result->as_generated)
+    if (bench->as_generated)
         puts("generated     verdicts, messages and bytes are what the frames were built to give");
     else
         printf("generated     differs, as it may with rules of your own: %s\n",
-               result->difference.text);
-}
-
-void bench_print(const struct bench_request *request, const struct bench_result *result) {
-    if (request->json)
-        print_json(request, result);
-    else
-        print_text(request, result);
+               bench->difference.text);
 }

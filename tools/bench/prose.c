@@ -1,11 +1,11 @@
-#include "tools/bench/prose.h"
-
+// Text for the bodies of generated messages.
 #include <pthread.h>
 #include <string.h>
 
 #include "daemon/base/memory.h"
+#include "tools/bench/messages.h"
 
-enum { PROSE_BYTES = 4 << 20 };
+enum { PROSE_BYTES = 4 << 20, MAX_PHRASE_BYTES = 512 };
 
 // In these, @ stands for a word and # for a number.
 static const char *const phrases[] = {
@@ -21,52 +21,34 @@ static const char *const onsets[] = {"b", "c",  "d",  "f",  "g",  "h",  "l",  "m
 static const char *const rhymes[] = {"a",  "e",  "i",  "o",  "u",  "an", "en",  "in",  "on", "er",
                                      "ar", "or", "es", "al", "ed", "it", "ing", "ion", "ou", "ea"};
 
-struct writer {
-    u8 text[PROSE_BYTES];
-    u32 length;
-    u64 random;
-};
-
-static struct writer prose;
+static char prose[PROSE_BYTES + MAX_PHRASE_BYTES]; // the last phrase runs over the end
 
 static u32 pick(u32 choices) {
-    prose.random = prose.random * 6364136223846793005 + 1442695040888963407;
-    return (u32)(prose.random >> 33) % choices;
+    static u64 random;
+    random = random * 6364136223846793005 + 1442695040888963407;
+    return (u32)(random >> 33) % choices;
 }
 
-static void put(char byte) {
-    if (prose.length < PROSE_BYTES)
-        prose.text[prose.length++] = (u8)byte;
-}
-
-static void put_all(const char *text) {
-    while (*text)
-        put(*text++);
-}
-
-static void put_word(void) {
-    for (u32 syllables = 1 + pick(3); syllables; syllables--) {
-        put_all(onsets[pick(COUNT_OF(onsets))]);
-        put_all(rhymes[pick(COUNT_OF(rhymes))]);
+static char *put_phrase(char *end, const char *phrase) {
+    for (; *phrase; phrase++) {
+        if (*phrase == '@') {
+            for (u32 syllables = 1 + pick(3); syllables; syllables--) {
+                end = stpcpy(end, onsets[pick(COUNT_OF(onsets))]);
+                end = stpcpy(end, rhymes[pick(COUNT_OF(rhymes))]);
+            }
+        } else if (*phrase == '#') {
+            for (u32 digits = 1 + pick(5); digits; digits--)
+                *end++ = (char)('0' + pick(10));
+        } else {
+            *end++ = *phrase;
+        }
     }
-}
-
-static void put_number(void) {
-    for (u32 digits = 1 + pick(5); digits; digits--)
-        put((char)('0' + pick(10)));
+    return end;
 }
 
 static void write_prose(void) {
-    while (prose.length < PROSE_BYTES) {
-        for (const char *at = phrases[pick(COUNT_OF(phrases))]; *at; at++) {
-            if (*at == '@')
-                put_word();
-            else if (*at == '#')
-                put_number();
-            else
-                put(*at);
-        }
-    }
+    for (char *end = prose; end < prose + PROSE_BYTES;)
+        end = put_phrase(end, phrases[pick(COUNT_OF(phrases))]);
 }
 
 void prose_fill(u8 *bytes, u32 length, u32 seed) {
@@ -75,6 +57,6 @@ void prose_fill(u8 *bytes, u32 length, u32 seed) {
     u32 from = seed * 0x9e3779b1U % PROSE_BYTES;
     for (u32 at = 0, piece; at < length; at += piece, from = 0) {
         piece = min_u32(length - at, PROSE_BYTES - from);
-        memcpy(bytes + at, prose.text + from, piece);
+        memcpy(bytes + at, prose + from, piece);
     }
 }

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "daemon/engine/schedules.h"
-#include "daemon/stats/snapshot.h"
 #include "tools/bench/bench.h"
 #include "tools/bench/tx_poller.h"
 
@@ -11,25 +10,24 @@ enum { STREAMS = 64, GPU_QUEUES = 8, LEAD_MS = 10 };
 
 struct timing_bench {
     const struct bench_request *request;
-    struct device device;
-    struct traffic_model model;
+    const struct device *device;
+    const struct traffic_model *model;
     u32 queue_count, slot_bytes;
     struct queue_map queue_map;
     struct tx_poller *pollers;
     struct engine *engine;
 
     double flat_out_rate, rate; // packets a second; the first is 0 where a rate was given
-    u64 bytes;                  // of one lap of the first queue
+    double mean_frame_bytes;    // on the first queue
     struct timing_stats stats;  // of the last trial
 };
 
 // An eCPRI message of type 0, I/Q data, whose PC_ID is the stream.
 static u32 make_frame(const struct timing_bench *bench, u32 number, u8 *frame) {
-    const struct frame *captured = bench->model.frames.data;
-    size_t count = VECTOR_COUNT(&bench->model.frames, struct frame);
-    if (count) {
-        memcpy(frame, captured[number % count].bytes, captured[number % count].length);
-        return captured[number % count].length;
+    const struct frame *captured = traffic_captured_frame(bench->model, number);
+    if (captured) {
+        memcpy(frame, captured->bytes, captured->length);
+        return captured->length;
     }
     u32 payload = bench->request->shape.frame_size - ETHERNET_BYTES - 4;
     const u8 ethernet[] = {2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0xae, 0xfe};
@@ -53,7 +51,6 @@ static bool add_queue(struct timing_bench *bench, u32 index, struct error *error
     struct plain_shape shape = {.rx_slots = POLLER_FRAMES,
                                 .tx_slots = POLLER_TX_SLOTS,
                                 .free_slots = POLLER_FRAMES,
-                                .origins = false,
                                 .sent_origins = true};
     size_t buffer_bytes = (size_t)POLLER_FRAMES * bench->slot_bytes;
     u8 *buffers = queue_map_map(&bench->queue_map, buffer_bytes, error);
@@ -67,7 +64,7 @@ static bool add_queue(struct timing_bench *bench, u32 index, struct error *error
         u32 length = make_frame(bench, i * bench->queue_count + index, buffers);
         poller->frames[i] =
             (struct plain_descriptor){(u64)buffers, length, first_scheduled_port(spec)};
-        bench->bytes += index ? 0 : length;
+        bench->mean_frame_bytes += index ? 0 : (double)length / POLLER_FRAMES;
     }
     const struct schedule_options *options = schedule_options_of(spec->program, 0);
     poller->slots = spec->schedule_count == 1 && options->period_ns ? options : NULL;
@@ -83,27 +80,18 @@ static bool add_queue(struct timing_bench *bench, u32 index, struct error *error
 
 static bool start(struct timing_bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
-    if (request->mlx5_rings)
-        return fail(error,
-                    "a schedule is timed on plain rings in host memory, which the CPU can watch");
-    if (!device_choose(request->device, &bench->device, error) ||
-        (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
-        return false;
-    device_announce(&bench->device);
-    u32 longest = request->capture ? 0 : request->shape.frame_size;
-    for (size_t i = 0; i < VECTOR_COUNT(&bench->model.frames, struct frame); i++)
-        longest = max_u32(longest, ((const struct frame *)bench->model.frames.data)[i].length);
+    u32 longest = traffic_longest_frame(bench->model);
     bench->slot_bytes = round_up(longest + VEC16_BYTES, TRAFFIC_SLOT_BYTES);
 
     // Each poller needs a core to itself.
-    u32 usual = bench->device.kind == DEVICE_GPU ? min_u32(GPU_QUEUES, usable_cpu_count() / 2) : 1;
+    u32 usual = bench->device->kind == DEVICE_GPU ? min_u32(GPU_QUEUES, usable_cpu_count() / 2) : 1;
     bench->queue_count = request->queues ? request->queues : max_u32(usual, 1);
     bench->pollers = allocate_lines(bench->queue_count, sizeof *bench->pollers);
     queue_map_init(&bench->queue_map, bench->queue_count);
     for (u32 i = 0; i < bench->queue_count; i++)
         if (!add_queue(bench, i, error))
             return false;
-    bench->engine = engine_start(&bench->device, request->spec->program, &bench->queue_map, error);
+    bench->engine = engine_start(bench->device, request->spec->program, &bench->queue_map, error);
     return bench->engine;
 }
 
@@ -143,18 +131,14 @@ static bool run_trial(struct timing_bench *bench, double rate, double seconds,
            fail(error,
                 "no frame left on a schedule during the trial; a scheduled pipeline must take %s. "
                 "To measure the rate instead, leave the schedules out of a copy of the spec",
-                bench->model.frames.length ? "some of the capture's frames"
-                                           : "eCPRI frames (EtherType 0xaefe), or give a capture");
-}
-
-static double mean_frame_bytes(const struct timing_bench *bench) {
-    return (double)bench->bytes / POLLER_FRAMES;
+                bench->request->capture ? "some of the capture's frames"
+                                        : "eCPRI frames (EtherType 0xaefe), or give a capture");
 }
 
 static bool measure(struct timing_bench *bench, struct error *error) {
     const double flat_out_seconds = 0.5;
     const struct bench_request *request = bench->request;
-    bench->rate = request->rate / (request->rate_in_bits ? 8 * mean_frame_bytes(bench) : 1);
+    bench->rate = request->rate / (request->rate_in_bits ? 8 * bench->mean_frame_bytes : 1);
     if (!request->rate) {
         if (!run_trial(bench, 0, flat_out_seconds, error))
             return false;
@@ -175,11 +159,11 @@ static void print_quantiles(const char *name, const struct histogram *histogram)
 static void print(const struct timing_bench *bench) {
     const struct timing_stats *stats = &bench->stats;
     double mpps = (double)stats->sent / bench->request->seconds / 1e6;
-    double gbps = mpps * mean_frame_bytes(bench) * 8 / 1e3;
+    double gbps = mpps * bench->mean_frame_bytes * 8 / 1e3;
     u64 lost = stats->lost + later_of(stats->offered, stats->sent) - stats->sent;
     if (!bench->request->json) {
-        printf("device        %s (%s), %u queue%s\n", device_kind_name(&bench->device),
-               bench->device.name, bench->queue_count, plural(bench->queue_count));
+        printf("device        %s (%s), %u queue%s\n", device_kind_name(bench->device),
+               bench->device->name, bench->queue_count, plural(bench->queue_count));
         printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost or not scheduled\n",
                mpps, gbps, bench->request->seconds, lost);
         if (bench->flat_out_rate > 0)
@@ -192,10 +176,10 @@ static void print(const struct timing_bench *bench) {
     struct snapshot snapshot = snapshot_take(bench->request->spec, bench->engine, NULL);
     json_t *root = json_pack(
         "{s:s, s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:o, s:o, s:o}", "device",
-        device_kind_name(&bench->device), "device_name", bench->device.name, "layout",
-        layout_names[bench->device.layout.kind], "queues", (int)bench->queue_count, "flat_out_mpps",
-        bench->flat_out_rate / 1e6, "offered_mpps", bench->rate / 1e6, "mpps", mpps, "gbps", gbps,
-        "packets", (json_int_t)stats->sent, "lost", (json_int_t)lost, "early",
+        device_kind_name(bench->device), "device_name", bench->device->name, "layout",
+        layout_names[bench->device->layout.kind], "queues", (int)bench->queue_count,
+        "flat_out_mpps", bench->flat_out_rate / 1e6, "offered_mpps", bench->rate / 1e6, "mpps",
+        mpps, "gbps", gbps, "packets", (json_int_t)stats->sent, "lost", (json_int_t)lost, "early",
         (json_int_t)stats->early, "latency_us", quantiles_json(&stats->error), "uncertainty_us",
         quantiles_json(&stats->uncertainty), "stats", snapshot_json(&snapshot));
     json_dumpf(root, stdout, JSON_REAL_PRECISION(6));
@@ -204,17 +188,14 @@ static void print(const struct timing_bench *bench) {
     snapshot_free(&snapshot);
 }
 
-int timing_bench_run(const struct bench_request *request) {
-    struct timing_bench *bench = allocate(1, sizeof *bench);
-    struct error error;
-    bench->request = request;
-    bool ok = start(bench, &error) && measure(bench, &error);
+bool timing_run(const struct bench *base, struct error *error) {
+    struct timing_bench bench = {
+        .request = base->request, .device = &base->device, .model = &base->model};
+    bool ok = start(&bench, error) && measure(&bench, error);
     if (ok)
-        print(bench);
-    engine_free(bench->engine);
-    queue_map_free(&bench->queue_map);
-    traffic_model_free(&bench->model);
-    free(bench->pollers);
-    free(bench);
-    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
+        print(&bench);
+    engine_free(bench.engine);
+    queue_map_free(&bench.queue_map);
+    free(bench.pollers);
+    return ok;
 }

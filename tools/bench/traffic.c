@@ -27,6 +27,7 @@ bool traffic_model_load(struct traffic_model *model, const char *capture, struct
         frame.bytes =
             memcpy(arena_allocate(&model->arena, frame.length), frame.bytes, frame.length);
         vector_append(&model->frames, &frame, sizeof frame);
+        model->longest_captured = max_u32(model->longest_captured, frame.length);
         model->needs_origins |=
             frame.origin.link.foreign || frame.origin.wire_length > frame.length;
     }
@@ -53,22 +54,24 @@ static u32 frame_count(const struct traffic_model *model) {
     return captured ? CAPTURED_FRAMES / captured * captured : rounds_each(model) * ROUND_PACKETS;
 }
 
-static const struct frame *captured_frame(const struct traffic_model *model, u32 i) {
+const struct frame *traffic_captured_frame(const struct traffic_model *model, u32 i) {
     size_t captured = VECTOR_COUNT(&model->frames, struct frame);
     const struct frame *frames = model->frames.data;
     return frames && captured ? &frames[i % captured] : NULL;
 }
 
-static size_t generated_slot_bytes(const struct traffic_model *model) {
-    return slot_bytes(model, connections_longest_frame(model->shape.frame_size));
+u32 traffic_longest_frame(const struct traffic_model *model) {
+    if (model->frames.length)
+        return model->longest_captured;
+    return model->shape.frame_size == FRAME_SIZE_IMIX ? IMIX_LARGE : model->shape.frame_size;
 }
 
 size_t traffic_buffer_bytes(const struct traffic_model *model) {
-    if (!captured_frame(model, 0))
-        return frame_count(model) * generated_slot_bytes(model);
+    if (!model->frames.length)
+        return frame_count(model) * slot_bytes(model, traffic_longest_frame(model));
     size_t bytes = 0;
     for (u32 i = 0; i < frame_count(model); i++)
-        bytes += slot_bytes(model, captured_frame(model, i)->length);
+        bytes += slot_bytes(model, traffic_captured_frame(model, i)->length);
     return bytes;
 }
 
@@ -77,14 +80,14 @@ size_t traffic_buffer_bytes(const struct traffic_model *model) {
 static u32 place_in_lap(const struct traffic_model *model, u32 round, u32 step) {
     if (model->shape.kind == TRAFFIC_ONE_FLOW)
         return round * ROUND_PACKETS + step;
-    u32 turn = (step + ROUND_PACKETS - round % ROUND_PACKETS) % ROUND_PACKETS;
-    return turn * rounds_each(model) + round;
+    u32 pass = (step + ROUND_PACKETS - round % ROUND_PACKETS) % ROUND_PACKETS;
+    return pass * rounds_each(model) + round;
 }
 
 static void generate(struct traffic *traffic, const struct traffic_model *model, u32 queue,
                      u32 port) {
     u32 rounds = rounds_each(model);
-    size_t stride = generated_slot_bytes(model);
+    size_t stride = slot_bytes(model, traffic_longest_frame(model));
     struct connection_writer *writer = allocate(1, sizeof *writer);
     writer->kind = model->shape.kind;
     writer->frame_size = model->shape.frame_size;
@@ -92,16 +95,14 @@ static void generate(struct traffic *traffic, const struct traffic_model *model,
     writer->end_round = writer->first_round + rounds;
     writer->generated = &traffic->generated;
     for (u32 round = 0; round < rounds; round++) {
-        u32 places[ROUND_PACKETS];
         for (u32 step = 0; step < ROUND_PACKETS; step++) {
-            places[step] = place_in_lap(model, round, step);
-            writer->frames[step] = traffic->buffers + places[step] * stride;
+            u32 place = place_in_lap(model, round, step);
+            writer->frames[step] = &traffic->descriptors[place];
+            *writer->frames[step] =
+                (struct plain_descriptor){(u64)traffic->buffers + place * stride, 0, port};
         }
         writer->round = writer->first_round + round;
         connections_write_round(writer);
-        for (u32 step = 0; step < ROUND_PACKETS; step++)
-            traffic->descriptors[places[step]] =
-                (struct plain_descriptor){(u64)writer->frames[step], writer->lengths[step], port};
     }
     traffic->bytes = traffic->generated.bytes;
     free(writer);
@@ -111,7 +112,7 @@ static void copy_capture(struct traffic *traffic, const struct traffic_model *mo
     traffic->origins = allocate(traffic->count, sizeof *traffic->origins);
     u8 *buffer = traffic->buffers;
     for (u32 i = 0; i < traffic->count; i++) {
-        const struct frame *frame = captured_frame(model, i);
+        const struct frame *frame = traffic_captured_frame(model, i);
         memcpy(buffer, frame->bytes, frame->length);
         traffic->origins[i] = frame->origin;
         traffic->descriptors[i] = (struct plain_descriptor){(u64)buffer, frame->length, port};
@@ -125,14 +126,14 @@ bool traffic_fits(const struct traffic_model *model, u32 queues, struct error *e
     size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)getpagesize();
     return bytes <= memory / 4 * 3 ||
            fail(error, "the frames need %zu MiB, and this machine has %zu; lower %s or --slot-size",
-                bytes >> 20, memory >> 20, captured_frame(model, 0) ? "--queues" : "--flows");
+                bytes >> 20, memory >> 20, model->frames.length ? "--queues" : "--flows");
 }
 
 void traffic_build(struct traffic *traffic, const struct traffic_model *model, u32 queue,
                    u32 port) {
     *traffic = (struct traffic){.buffers = traffic->buffers, .count = frame_count(model)};
     traffic->descriptors = allocate(traffic->count, sizeof *traffic->descriptors);
-    if (captured_frame(model, 0))
+    if (model->frames.length)
         copy_capture(traffic, model, port);
     else
         generate(traffic, model, queue, port);

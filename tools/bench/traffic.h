@@ -26,6 +26,7 @@ struct traffic_model {
     u32 queues;
     struct vector frames; // of struct frame, whose bytes are in `arena`
     struct arena arena;
+    u32 longest_captured;
     bool needs_origins;
 };
 
@@ -41,6 +42,9 @@ struct traffic {
 bool traffic_model_load(struct traffic_model *model, const char *capture, struct error *error);
 void traffic_model_free(struct traffic_model *model);
 
+// The i-th frame of the capture, which repeats, or NULL if frames are generated.
+const struct frame *traffic_captured_frame(const struct traffic_model *model, u32 i);
+u32 traffic_longest_frame(const struct traffic_model *model);
 // The memory that one queue's buffers take.
 size_t traffic_buffer_bytes(const struct traffic_model *model);
 

@@ -2,8 +2,6 @@
 // index moves. It does little between polls, since their interval limits its precision.
 #pragma once
 
-#include <stdatomic.h>
-
 #include "daemon/base/threads.h"
 #include "daemon/ports/plain/host_end.h"
 #include "kernels/abi/schedule.h"

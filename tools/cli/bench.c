@@ -131,9 +131,8 @@ static int bench(const struct spec *spec, const struct arguments *arguments) {
     const char *saved = option_value(arguments, "write");
     if (saved && !file_uses_allow_writing(spec->sources, saved, &error))
         return report(&error, EXIT_USAGE);
-    if (saved)
-        return bench_save(&request, saved);
-    return spec->schedule_count ? timing_bench_run(&request) : bench_run(&request);
+    bool ok = saved ? bench_save(&request, saved, &error) : bench_run(&request, &error);
+    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
 }
 
 const struct command bench_command = {
