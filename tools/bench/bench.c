@@ -137,7 +137,8 @@ static bool search_rate(struct bench *bench, struct measurement *run, struct err
 
 static bool offer_given_rate(struct bench *bench, struct measurement *run, struct error *error) {
     const struct bench_request *request = bench->request;
-    double rate = request->rate / (request->rate_in_bits ? 8 * bench->mean_frame_bytes : 1);
+    double rate =
+        request->rate.per_second / (request->rate.in_bits ? 8 * bench->mean_frame_bytes : 1);
     run->trial = (struct trial){.pace = PACE_CLOCK, .rate = rate, .seconds = request->seconds};
     run->trials = 1;
     return run_trial(bench, &run->trial, error);
@@ -156,7 +157,8 @@ static bool run_all(struct bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
     bench->runs = arena_allocate(&bench->arena, request->runs * sizeof *bench->runs);
     for (u32 i = 0; i < request->runs; i++)
-        if (!(request->rate ? offer_given_rate : search_rate)(bench, &bench->runs[i], error))
+        if (!(request->rate.per_second ? offer_given_rate : search_rate)(bench, &bench->runs[i],
+                                                                         error))
             return false;
     qsort(bench->runs, request->runs, sizeof *bench->runs, compare_runs);
     return true;

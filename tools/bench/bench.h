@@ -1,6 +1,7 @@
 // Finds the highest rate that the data plane sustains without loss, from rings in memory.
 #pragma once
 
+#include "daemon/base/units.h"
 #include "daemon/stats/snapshot.h"
 #include "tools/bench/emulated_nic.h"
 
@@ -15,9 +16,8 @@ struct bench_request {
     u32 queues; // 0 for what suits the device
     u32 runs;
     double seconds;
-    double rate; // to offer instead of searching, or 0
-    bool rate_in_bits;
-    bool gpu_memory; // only with mlx5 rings
+    struct speed rate; // to offer instead of searching, or 0
+    bool gpu_memory;   // only with mlx5 rings
     bool mlx5_rings;
     bool json;
 };

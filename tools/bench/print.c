@@ -141,7 +141,7 @@ static void print_spread(const struct bench *bench) {
     const struct trial *least = &bench->runs[0].trial;
     const struct trial *most = &bench->runs[bench->request->runs - 1].trial;
     printf("spread        of %u runs, whose median is above: ", bench->request->runs);
-    if (bench->request->rate)
+    if (bench->request->rate.per_second)
         printf("p50 %.1f to %.1f us\n", histogram_us(&least->latency, 0.5),
                histogram_us(&most->latency, 0.5));
     else

@@ -138,8 +138,9 @@ static bool run_trial(struct timing_bench *bench, double rate, double seconds,
 static bool measure(struct timing_bench *bench, struct error *error) {
     const double flat_out_seconds = 0.5;
     const struct bench_request *request = bench->request;
-    bench->rate = request->rate / (request->rate_in_bits ? 8 * bench->mean_frame_bytes : 1);
-    if (!request->rate) {
+    bench->rate =
+        request->rate.per_second / (request->rate.in_bits ? 8 * bench->mean_frame_bytes : 1);
+    if (!request->rate.per_second) {
         if (!run_trial(bench, 0, flat_out_seconds, error))
             return false;
         bench->flat_out_rate = (double)bench->stats.sent / flat_out_seconds;

@@ -7,13 +7,9 @@
 #include "daemon/base/files.h"
 #include "daemon/base/version.h"
 #include "lib/mlx5/nic.h"
-#include "tools/bringup/probe.h"
 
 // Each adds one thing to the layer before it.
-static const struct layer {
-    const char *name;
-    bool on_gpu, host_memory, cpu_doorbell, timed;
-} layers[] = {
+static const struct layer layers[] = {
     {"CPU engine, host memory", .host_memory = true},
     {"CPU engine, sending on time", .host_memory = true, .timed = true},
     {"GPU engine, host memory, CPU doorbell", true, .host_memory = true, .cpu_doorbell = true},
@@ -64,31 +60,6 @@ static bool describe_interface(const char *interface, bool *waits_on_time) {
     return ok;
 }
 
-// Leaves what it found, or why it failed, in `finding`.
-static bool try_layer(const struct bringup_request *request, const struct layer *layer,
-                      const struct device *device, struct error *finding) {
-    struct probe probe;
-    struct probe_setup setup = {.interfaces = request->interfaces,
-                                .device = device,
-                                .host_memory = layer->host_memory,
-                                .cpu_doorbell = layer->cpu_doorbell,
-                                .timed = layer->timed};
-    double held_ms = 0;
-    bool ok = probe_open(&probe, setup, finding) &&
-              probe_exchange(&probe, 0, request->frames, finding) &&
-              probe_exchange(&probe, 1, request->frames, finding) &&
-              (!layer->timed || probe_timed_send(&probe, &held_ms, finding));
-    if (ok && !layer->cpu_doorbell && !layer->timed && probe_port_figure(&probe, "doorbell_proxy"))
-        ok = fail(finding,
-                  "the frames passed, but the GPU may not ring the doorbell; see the warning");
-    else if (ok && layer->timed)
-        fail(finding, "a timed frame waited, and was back after %.2f ms", held_ms);
-    else if (ok)
-        fail(finding, "%u frames each way, whole, in order and time-stamped", request->frames);
-    probe_close(&probe);
-    return ok;
-}
-
 int bringup_run(const struct bringup_request *request) {
     struct device best;
     struct device cpu;
@@ -99,9 +70,8 @@ int bringup_run(const struct bringup_request *request) {
     setvbuf(stdout, NULL, _IOLBF, 0); // so that the report keeps its order with the log
     print_machine(&best);
     bool waits_on_time;
-    bool other_waits;
     bool found = describe_interface(request->interfaces[0], &waits_on_time);
-    found &= describe_interface(request->interfaces[1], &other_waits);
+    found &= describe_interface(request->interfaces[1], &(bool){false});
 
     u32 failures = !found;
     for (const struct layer *layer = layers; layer < layers + COUNT_OF(layers); layer++) {
@@ -116,7 +86,7 @@ int bringup_run(const struct bringup_request *request) {
             printf("SKIP  %s: %s\n", layer->name, skipped);
             continue;
         }
-        bool ok = try_layer(request, layer, layer->on_gpu ? &best : &cpu, &error);
+        bool ok = probe_layer(request, layer, layer->on_gpu ? &best : &cpu, &error);
         printf("%s  %s: %s\n", ok ? "PASS" : "FAIL", layer->name, error.text);
         failures += !ok;
     }

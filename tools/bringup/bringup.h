@@ -5,10 +5,19 @@
 #include "daemon/engine/device.h"
 
 struct bringup_request {
-    const char *interfaces[2];
+    char *const *interfaces; // two
     struct device_request device;
     u32 frames;
 };
 
 // Returns the exit status.
 int bringup_run(const struct bringup_request *request);
+
+struct layer {
+    const char *name;
+    bool on_gpu, host_memory, cpu_doorbell, timed;
+};
+
+// Tries one layer. Leaves what it found, or why it failed, in `finding`.
+bool probe_layer(const struct bringup_request *request, const struct layer *layer,
+                 const struct device *device, struct error *finding);

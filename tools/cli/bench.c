@@ -1,135 +1,108 @@
 #include "tools/bench/bench.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "daemon/base/units.h"
 #include "daemon/config/file_uses.h"
 #include "tools/cli/command.h"
 
-static bool read_seconds(const char *text, struct bench_request *request, struct error *error) {
-    if (!text)
-        return true;
+static double parse_seconds(const char *text) {
     char *end;
-    request->seconds = strtod(text, &end);
-    return (!*end && request->seconds >= 0.01 && request->seconds <= 86400) ||
-           fail(error, "--seconds cannot be %s; allowed: 0.01 to 86400", quoted(text).text);
+    double seconds = strtod(text, &end);
+    if (*end || !(seconds >= 0.01 && seconds <= 86400))
+        usage_error("--seconds cannot be %s; allowed: 0.01 to 86400", quoted(text).text);
+    return seconds;
 }
 
-static bool read_rate(const char *text, struct bench_request *request, struct error *error) {
-    struct speed speed;
-    if (!text)
-        return true;
-    request->rate = parse_speed(text, &speed) ? speed.per_second : 0;
-    request->rate_in_bits = speed.in_bits;
-    double least = request->rate_in_bits ? 1e7 : 1e3;
-    double most = request->rate_in_bits ? 1e13 : 1e10;
-    return (request->rate >= least && request->rate <= most) ||
-           fail(error, "--rate cannot be %s; allowed: 1kpps to 10Gpps, or 10Mbit to 10000Gbit",
-                quoted(text).text);
+static struct speed parse_rate(const char *text) {
+    struct speed rate;
+    if (!parse_speed(text, &rate) || rate.per_second < (rate.in_bits ? 1e7 : 1e3) ||
+        rate.per_second > (rate.in_bits ? 1e13 : 1e10))
+        usage_error("--rate cannot be %s; allowed: 1kpps to 10Gpps, or 10Mbit to 10000Gbit",
+                    quoted(text).text);
+    return rate;
 }
 
-static bool refuse(const struct arguments *arguments, const char *const *names, const char *why,
-                   struct error *error) {
+static u32 parse_frame_size(const char *text) {
+    u64 size;
+    if (word_index(text, WORDS("imix")) == 0)
+        return FRAME_SIZE_IMIX;
+    if (!parse_number(text, &size) || size < MIN_FRAME_SIZE || size > MAX_FRAME_SIZE)
+        usage_error("--frame-size cannot be %s; allowed: a number from %d to %d, or imix",
+                    quoted(text).text, MIN_FRAME_SIZE, MAX_FRAME_SIZE);
+    return (u32)size;
+}
+
+static void refuse(const struct arguments *arguments, const char *const *names, const char *why) {
     for (; *names; names++)
         if (option_value(arguments, *names))
-            return fail(error, "--%s %s", *names, why);
-    return true;
-}
-
-static bool read_frame_size(const char *text, u32 *size, struct error *error) {
-    u64 number = *size;
-    if (text && word_index(text, WORDS("imix")) == 0)
-        number = FRAME_SIZE_IMIX;
-    else if (text &&
-             (!parse_number(text, &number) || number < MIN_FRAME_SIZE || number > MAX_FRAME_SIZE))
-        return fail(error, "--frame-size cannot be %s; allowed: a number from %d to %d, or imix",
-                    quoted(text).text, MIN_FRAME_SIZE, MAX_FRAME_SIZE);
-    *size = (u32)number;
-    return true;
+            usage_error("--%s %s", *names, why);
 }
 
 // --write defaults to fewer flows, since other programs read the capture many times over.
-static bool read_shape(struct bench_request *request, const struct arguments *arguments,
-                       struct error *error) {
+static void read_shape(struct bench_request *request, const struct arguments *arguments) {
     enum { MIN_SLOT_BYTES = 64, MAX_FLOWS = 10000000, WRITTEN_FLOWS_EACH = 1600 };
     struct traffic_shape *shape = &request->shape;
-    u32 kind = TRAFFIC_HTTP;
-    u32 slot_bytes = TRAFFIC_SLOT_BYTES;
-    shape->flows = option_value(arguments, "write")
-                       ? WRITTEN_FLOWS_EACH * max_u32(request->queues, 1)
-                       : USUAL_FLOWS;
-    if (!option_choice(arguments, "traffic", traffic_kind_names, &kind, error) ||
-        !read_frame_size(option_value(arguments, "frame-size"), &shape->frame_size, error) ||
-        !option_number(arguments, "flows", 1, MAX_FLOWS, &shape->flows, error) ||
-        !option_number(arguments, "slot-size", MIN_SLOT_BYTES, TRAFFIC_SLOT_BYTES, &slot_bytes,
-                       error))
-        return false;
-    shape->kind = kind;
+    const char *frame_size = option_value(arguments, "frame-size");
+    u32 usual_flows = option_value(arguments, "write")
+                          ? WRITTEN_FLOWS_EACH * max_u32(request->queues, 1)
+                          : USUAL_FLOWS;
+    shape->kind = option_choice(arguments, "traffic", traffic_kind_names, TRAFFIC_HTTP);
+    shape->frame_size = frame_size ? parse_frame_size(frame_size) : 1514;
+    shape->flows = option_number(arguments, "flows", 1, MAX_FLOWS, usual_flows);
+    u32 slot_bytes = option_number(arguments, "slot-size", MIN_SLOT_BYTES, TRAFFIC_SLOT_BYTES,
+                                   TRAFFIC_SLOT_BYTES);
     shape->slot_shift = lowest_bit(slot_bytes);
     if (slot_bytes != 1U << shape->slot_shift)
-        return fail(error, "--slot-size must be a power of two, and %u is none", slot_bytes);
-    if ((kind == TRAFFIC_NEW_FLOWS || kind == TRAFFIC_REQUESTS) &&
+        usage_error("--slot-size must be a power of two, and %u is none", slot_bytes);
+    if ((shape->kind == TRAFFIC_NEW_FLOWS || shape->kind == TRAFFIC_REQUESTS) &&
         shape->frame_size < MIN_WHOLE_MESSAGE_FRAME_SIZE)
-        return fail(error,
-                    "--traffic %s has whole messages in its frames, and needs a --frame-size of "
+        usage_error("--traffic %s has whole messages in its frames, and needs a --frame-size of "
                     "at least %d",
-                    traffic_kind_names[kind], MIN_WHOLE_MESSAGE_FRAME_SIZE);
-    if (kind == TRAFFIC_NEW_FLOWS && request->mlx5_rings)
-        return fail(error, "--traffic new-flows needs plain rings, whose threads renew each frame");
-    return kind != TRAFFIC_ONE_FLOW ||
-           refuse(arguments, WORDS("flows"), "cannot go with --traffic one-flow", error);
+                    traffic_kind_names[shape->kind], MIN_WHOLE_MESSAGE_FRAME_SIZE);
+    if (shape->kind == TRAFFIC_NEW_FLOWS && request->mlx5_rings)
+        usage_error("--traffic new-flows needs plain rings, whose threads renew each frame");
+    if (shape->kind == TRAFFIC_ONE_FLOW)
+        refuse(arguments, WORDS("flows"), "cannot go with --traffic one-flow");
 }
 
-static bool suits_schedules(const struct bench_request *request, const struct arguments *arguments,
-                            struct error *error) {
+static void check_for_schedules(const struct traffic_shape *shape,
+                                const struct arguments *arguments) {
     const char *why = "cannot go with a spec that has a schedule, which is timed on eCPRI frames; "
                       "to measure the rate instead, leave the schedules out of a copy of it";
-    if (request->shape.frame_size == FRAME_SIZE_IMIX)
-        return fail(error, "--frame-size imix %s", why);
-    return refuse(arguments, WORDS("flows", "slot-size", "runs", "write"), why, error);
+    if (shape->frame_size == FRAME_SIZE_IMIX)
+        usage_error("--frame-size imix %s", why);
+    refuse(arguments, WORDS("flows", "slot-size", "runs", "write"), why);
 }
 
-static bool read_request(struct bench_request *request, const struct arguments *arguments,
-                         struct error *error) {
+static void read_options(struct bench_request *request, const struct arguments *arguments) {
     enum { MAX_QUEUES = 256, MAX_RUNS = 99 };
-    u32 gpu_memory = false;
-    if (!option_choice(arguments, "memory", WORDS("host", "gpu"), &gpu_memory, error))
-        return false;
-    u32 mlx5_rings = gpu_memory;
-    if (!option_choice(arguments, "rings", WORDS("plain", "mlx5"), &mlx5_rings, error))
-        return false;
-    if (gpu_memory && !mlx5_rings)
-        return fail(error,
-                    "only mlx5 rings can be in GPU memory, since CPU threads serve plain ones");
-    request->gpu_memory = gpu_memory;
-    request->mlx5_rings = mlx5_rings;
-    if (request->capture && !refuse(arguments, WORDS("frame-size", "traffic", "flows", "write"),
-                                    "is for generated frames, and cannot go with a capture", error))
-        return false;
-    return option_device(arguments, request->spec, &request->device, error) &&
-           option_number(arguments, "queues", 1, MAX_QUEUES, &request->queues, error) &&
-           option_number(arguments, "runs", 1, MAX_RUNS, &request->runs, error) &&
-           read_shape(request, arguments, error) &&
-           (!request->spec->schedule_count || suits_schedules(request, arguments, error)) &&
-           read_seconds(option_value(arguments, "seconds"), request, error) &&
-           read_rate(option_value(arguments, "rate"), request, error);
+    request->gpu_memory = option_choice(arguments, "memory", WORDS("host", "gpu"), false);
+    request->mlx5_rings =
+        option_choice(arguments, "rings", WORDS("plain", "mlx5"), request->gpu_memory);
+    if (request->gpu_memory && !request->mlx5_rings)
+        usage_error("only mlx5 rings can be in GPU memory, since CPU threads serve plain ones");
+    if (request->capture)
+        refuse(arguments, WORDS("frame-size", "traffic", "flows", "write"),
+               "is for generated frames, and cannot go with a capture");
+    request->device = option_device(arguments);
+    request->queues = option_number(arguments, "queues", 1, MAX_QUEUES, 0);
+    request->runs = option_number(arguments, "runs", 1, MAX_RUNS, 1);
+    read_shape(request, arguments);
+    if (request->spec->schedule_count)
+        check_for_schedules(&request->shape, arguments);
+    const char *seconds = option_value(arguments, "seconds");
+    const char *rate = option_value(arguments, "rate");
+    request->seconds = seconds ? parse_seconds(seconds) : 2;
+    request->rate = rate ? parse_rate(rate) : (struct speed){0};
+    request->json = option_value(arguments, "json");
 }
 
-static int bench(const struct spec *spec, const struct arguments *arguments) {
-    struct bench_request request = {
-        .spec = spec,
-        .capture = arguments->operand_count > 1 ? arguments->operands[1] : NULL,
-        .shape.frame_size = 1514,
-        .runs = 1,
-        .seconds = 2,
-        .json = option_value(arguments, "json"),
-    };
+static int bench(const struct arguments *arguments) {
+    struct bench_request request = {.spec = arguments->spec, .capture = arguments->operands[1]};
+    read_options(&request, arguments);
     struct error error;
-    if (!read_request(&request, arguments, &error))
-        return report(&error, EXIT_USAGE);
     const char *saved = option_value(arguments, "write");
-    if (saved && !file_uses_allow_writing(spec->sources, saved, &error))
+    if (saved && !file_uses_allow_writing(request.spec->sources, saved, &error))
         return report(&error, EXIT_USAGE);
     bool ok = saved ? bench_save(&request, saved, &error) : bench_run(&request, &error);
     return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
@@ -138,8 +111,6 @@ static int bench(const struct spec *spec, const struct arguments *arguments) {
 const struct command bench_command = {
     .name = "bench",
     .operands = " SPEC [CAPTURE]",
-    .min_operands = 1,
-    .max_operands = 2,
     .summary = "Measure what this machine sustains with the spec.",
     .options = OPTIONS(
         {"frame-size", "N", "bytes in a generated frame, without the FCS, or imix (default: 1514)"},

@@ -15,8 +15,8 @@ static void print_port(const struct port_spec *port) {
     putchar('\n');
 }
 
-static int check(const struct spec *spec, const struct arguments *arguments) {
-    (void)arguments;
+static int check(const struct arguments *arguments) {
+    const struct spec *spec = arguments->spec;
     printf("device: %s", device_kind_names[spec->device.kind]);
     if (spec->device.numbered)
         printf(":%u", spec->device.number);
@@ -35,4 +35,4 @@ static int check(const struct spec *spec, const struct arguments *arguments) {
 }
 
 const struct command check_command = {
-    "check", " SPEC", 1, 1, "Validate a spec and its list files, and print the plan.", NULL, check};
+    "check", " SPEC", "Validate a spec and its list files, and print the plan.", NULL, check};

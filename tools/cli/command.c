@@ -1,12 +1,23 @@
 #include "tools/cli/command.h"
 
 #include <getopt.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/runtime_dir.h"
 
 enum { FIRST_CODE = 256 }; // getopt_long's code for the first long option, above every letter
+
+void usage_error(const char *format, ...) {
+    struct error error;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.text, sizeof error.text, format, arguments);
+    va_end(arguments);
+    exit(report(&error, EXIT_USAGE));
+}
 
 const char *option_value(const struct arguments *arguments, const char *name) {
     const struct given_option *options = arguments->options.data;
@@ -16,75 +27,69 @@ const char *option_value(const struct arguments *arguments, const char *name) {
     return NULL;
 }
 
-bool option_number(const struct arguments *arguments, const char *name, u32 least, u32 most,
-                   u32 *value, struct error *error) {
+u32 option_number(const struct arguments *arguments, const char *name, u32 least, u32 most,
+                  u32 usual) {
     const char *text = option_value(arguments, name);
-    u64 number = *value;
+    u64 number = usual;
     if (text && (!parse_number(text, &number) || number < least || number > most))
-        return fail(error, "--%s cannot be %s; allowed: a number from %u to %u", name,
-                    quoted(text).text, least, most);
-    *value = (u32)number;
-    return true;
+        usage_error("--%s cannot be %s; allowed: a number from %u to %u", name, quoted(text).text,
+                    least, most);
+    return (u32)number;
 }
 
-bool option_choice(const struct arguments *arguments, const char *name, const char *const *choices,
-                   u32 *value, struct error *error) {
+u32 option_choice(const struct arguments *arguments, const char *name, const char *const *choices,
+                  u32 usual) {
     const char *text = option_value(arguments, name);
-    int index = text ? word_index(text, choices) : (int)*value;
+    int index = text ? word_index(text, choices) : (int)usual;
     if (index < 0)
-        return fail(error, "--%s cannot be %s; allowed: %s", name, quoted(text).text,
+        usage_error("--%s cannot be %s; allowed: %s", name, quoted(text).text,
                     alternatives(choices).text);
-    *value = (u32)index;
-    return true;
+    return (u32)index;
 }
 
-bool option_device(const struct arguments *arguments, const struct spec *spec,
-                   struct device_request *device, struct error *error) {
+struct device_request option_device(const struct arguments *arguments) {
     const char *text = option_value(arguments, "device");
-    *device = spec ? spec->device : (struct device_request){0};
-    return !text || device_parse(text, device, error);
+    struct device_request device =
+        arguments->spec ? arguments->spec->device : (struct device_request){0};
+    struct error error;
+    if (text && !device_parse(text, &device, &error))
+        usage_error("%s", error.text);
+    return device;
 }
 
 const char *option_runtime_dir(const struct arguments *arguments) {
     return runtime_dir_path(option_value(arguments, "runtime-dir"));
 }
 
-static bool fail_option(const struct command *command, const char *typed, const char *const *names,
-                        struct error *error) {
-    struct phrase hint = suggestion(typed + strspn(typed, "-"), names);
-    return fail(error, "%s has no option %s; %ssee 'gpuwire %s --help'", command->name,
-                quoted(typed).text, hint.text, command->name);
+static void refuse_option(const struct command *command, const char *word,
+                          const char *const *names) {
+    const char *typed =
+        optopt > 0 && optopt < FIRST_CODE ? (char[]){'-', (char)optopt, '\0'} : word;
+    usage_error("%s has no option %s; %ssee 'gpuwire %s --help'", command->name, quoted(typed).text,
+                suggestion(typed + strspn(typed, "-"), names).text, command->name);
 }
 
-static int count_options(const struct command *command) {
+static void check_operands(const struct command *command, char **operands) {
+    for (const char *usage = command->operands; (usage = strchr(usage, ' ')); usage++) {
+        if (*operands)
+            operands++;
+        else if (usage[1] != '[')
+            usage_error("an argument is missing; usage: gpuwire %s%s", command->name,
+                        command->operands);
+    }
+    if (*operands)
+        usage_error("unexpected argument %s; usage: gpuwire %s%s", quoted(*operands).text,
+                    command->name, command->operands);
+}
+
+struct arguments arguments_parse(const struct command *command, int argc, char **argv) {
     int count = 0;
     while (command->options && command->options[count].name)
         count++;
-    return count;
-}
-
-// As getopt_long, but a short option gets the code of its long form.
-static int next_option(const struct command *command, int argc, char **argv,
-                       const struct option *table) {
-    const struct option_spec *options = command->options;
-    int count = count_options(command);
-    char letters[sizeof ":h" + 2 * (size_t)count];
-    char *end = stpcpy(letters, ":h");
-    for (int i = 0; i < count; i++)
-        if (options[i].letter)
-            end += sprintf(end, "%c%s", options[i].letter, options[i].value ? ":" : "");
-    int code = getopt_long(argc, argv, letters, table, NULL);
-    for (int i = 0; i < count; i++)
-        if (code == options[i].letter)
-            return FIRST_CODE + i;
-    return code;
-}
-
-bool arguments_parse(const struct command *command, int argc, char **argv,
-                     struct arguments *arguments, struct error *error) {
-    int count = count_options(command);
     struct option table[count + 2];
     const char *names[count + 1];
+    char letters[sizeof ":h" + 2 * (size_t)count];
+    char *end = stpcpy(letters, ":h");
     table[0] = (struct option){.name = "help", .val = 'h'};
     table[count + 1] = (struct option){0};
     names[count] = NULL;
@@ -93,30 +98,27 @@ bool arguments_parse(const struct command *command, int argc, char **argv,
         names[i] = option->name;
         table[i + 1] = (struct option){.name = option->name,
                                        .has_arg = option->value ? required_argument : no_argument,
-                                       .val = FIRST_CODE + i};
+                                       .val = option->letter ? option->letter : FIRST_CODE + i};
+        if (option->letter)
+            end += sprintf(end, "%c%s", option->letter, option->value ? ":" : "");
     }
-    for (int code; (code = next_option(command, argc, argv, table)) != -1;) {
+
+    struct arguments arguments = {0};
+    for (int code; (code = getopt_long(argc, argv, letters, table, NULL)) != -1;) {
         if (code == ':')
-            return fail(error, "%s needs a value", argv[optind - 1]);
-        if (code == '?' && optopt > 0 && optopt < FIRST_CODE)
-            return fail_option(command, (char[]){'-', (char)optopt, '\0'}, names, error);
-        if (code == '?')
-            return fail_option(command, argv[optind - 1], names, error);
-        struct given_option given = {code == 'h' ? "help" : names[code - FIRST_CODE],
-                                     optarg ? optarg : ""};
-        vector_append(&arguments->options, &given, sizeof given);
+            usage_error("%s needs a value", argv[optind - 1]);
+        const struct option *option = table;
+        while (option->name && option->val != code)
+            option++;
+        if (!option->name)
+            refuse_option(command, argv[optind - 1], names);
+        struct given_option given = {option->name, optarg ? optarg : ""};
+        vector_append(&arguments.options, &given, sizeof given);
     }
-    arguments->operands = argv + optind;
-    arguments->operand_count = (u32)(argc - optind);
-    if (option_value(arguments, "help"))
-        return true;
-    if (arguments->operand_count > command->max_operands)
-        return fail(error, "unexpected argument %s; usage: gpuwire %s%s",
-                    quoted(arguments->operands[command->max_operands]).text, command->name,
-                    command->operands);
-    return arguments->operand_count >= command->min_operands ||
-           fail(error, "an argument is missing; usage: gpuwire %s%s", command->name,
-                command->operands);
+    arguments.operands = argv + optind;
+    if (!option_value(&arguments, "help"))
+        check_operands(command, arguments.operands);
+    return arguments;
 }
 
 // The man page and the bash completion are read from this, where two spaces end an option.

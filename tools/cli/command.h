@@ -15,19 +15,17 @@ struct given_option {
 };
 
 struct arguments {
-    char **operands;
-    u32 operand_count;
-    struct vector options; // of struct given_option, in order
+    char **operands;         // ends with NULL
+    const struct spec *spec; // the first operand, loaded, if the usage calls that SPEC; or NULL
+    struct vector options;   // of struct given_option, in order
 };
 
 struct command {
     const char *name;
-    const char *operands; // as the usage line shows them
-    u32 min_operands, max_operands;
+    const char *operands; // as the usage line shows them: a space before each, optional ones in []
     const char *summary;
     const struct option_spec *options; // ends with a zeroed entry
-    // `spec` is the first operand, loaded, where the usage calls that SPEC and it was given.
-    int (*run)(const struct spec *spec, const struct arguments *arguments);
+    int (*run)(const struct arguments *arguments);
 };
 
 #define OPTIONS(...) ((const struct option_spec[]){__VA_ARGS__, {0}})
@@ -38,26 +36,27 @@ struct command {
 extern const struct command run_command, check_command, replay_command, bench_command,
     stats_command, top_command, trace_command, reload_command, doctor_command, bringup_command;
 
+// Logs the message and exits with EXIT_USAGE. The functions below call it for any bad argument.
+PRINTF_LIKE(1) __attribute__((noreturn)) void usage_error(const char *format, ...);
+
 // The last value given, "" for a switch, or NULL.
 const char *option_value(const struct arguments *arguments, const char *name);
 
-// Leaves `*value` alone if the option was not given.
-bool option_number(const struct arguments *arguments, const char *name, u32 least, u32 most,
-                   u32 *value, struct error *error);
+// Returns `usual` if the option was not given.
+u32 option_number(const struct arguments *arguments, const char *name, u32 least, u32 most,
+                  u32 usual);
 
 // Like option_number, for the index of one of the choices.
-bool option_choice(const struct arguments *arguments, const char *name, const char *const *choices,
-                   u32 *value, struct error *error);
+u32 option_choice(const struct arguments *arguments, const char *name, const char *const *choices,
+                  u32 usual);
 
 // --device, or else the spec's, if there is a spec.
-bool option_device(const struct arguments *arguments, const struct spec *spec,
-                   struct device_request *device, struct error *error);
+struct device_request option_device(const struct arguments *arguments);
 
 // --runtime-dir, or else its default.
 const char *option_runtime_dir(const struct arguments *arguments);
 
 // `argv[0]` is the command's name. "--help" is accepted as an option of every command.
-bool arguments_parse(const struct command *command, int argc, char **argv,
-                     struct arguments *arguments, struct error *error);
+struct arguments arguments_parse(const struct command *command, int argc, char **argv);
 
 void command_print_help(const struct command *command);

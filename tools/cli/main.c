@@ -22,7 +22,7 @@ static void print_help(FILE *out) {
           out);
 }
 
-static int run_with_spec(const struct command *command, const struct arguments *arguments) {
+static int run_with_spec(const struct command *command, struct arguments *arguments) {
     struct error error;
     journal_add_field("GPUWIRE_SPEC", arguments->operands[0]);
     if (command == &run_command && !log_queue_start(&error))
@@ -32,23 +32,21 @@ static int run_with_spec(const struct command *command, const struct arguments *
         return report(&error, EXIT_USAGE);
     for (size_t i = 0; i < spec->warning_count; i++)
         log_warning("%s", spec->warnings[i]);
-    int status = command->run(spec, arguments);
+    arguments->spec = spec;
+    int status = command->run(arguments);
     spec_free(spec);
     return status;
 }
 
 static int run_command_line(const struct command *command, int argc, char **argv) {
-    struct arguments arguments = {0};
-    struct error error;
+    struct arguments arguments = arguments_parse(command, argc, argv);
     int status = EXIT_OK;
-    if (!arguments_parse(command, argc, argv, &arguments, &error))
-        status = report(&error, EXIT_USAGE);
-    else if (option_value(&arguments, "help"))
+    if (option_value(&arguments, "help"))
         command_print_help(command);
+    else if (arguments.operands[0] && strstr(command->operands, "SPEC"))
+        status = run_with_spec(command, &arguments);
     else
-        status = arguments.operand_count && strstr(command->operands, "SPEC")
-                     ? run_with_spec(command, &arguments)
-                     : command->run(NULL, &arguments);
+        status = command->run(&arguments);
     vector_free(&arguments.options);
     return status;
 }

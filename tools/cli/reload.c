@@ -1,8 +1,7 @@
 #include "daemon/base/control_protocol.h"
 #include "tools/cli/command.h"
 
-static int reload(const struct spec *spec, const struct arguments *arguments) {
-    (void)spec;
+static int reload(const struct arguments *arguments) {
     json_t *request = json_pack("{s:s, s:b}", "verb", "reload", "force",
                                 option_value(arguments, "force") != NULL);
     int status = control_ask(option_runtime_dir(arguments), request, NULL);

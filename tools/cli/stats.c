@@ -2,8 +2,7 @@
 #include "daemon/stats/snapshot.h"
 #include "tools/cli/command.h"
 
-static int show_stats(const struct spec *spec, const struct arguments *arguments) {
-    (void)spec;
+static int show_stats(const struct arguments *arguments) {
     struct error error;
     json_t *stats = stats_fetch(option_runtime_dir(arguments), &error);
     if (!stats)

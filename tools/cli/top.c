@@ -11,15 +11,14 @@
 #include "tools/cli/command.h"
 
 // A number without a unit is in seconds.
-static bool read_interval(const char *text, u64 *interval_ns, struct error *error) {
-    if (!text)
-        return true;
+static u64 parse_interval(const char *text) {
     struct phrase with_unit;
     snprintf(with_unit.text, sizeof with_unit.text, "%s%s", text,
              text[strspn(text, "0123456789.")] ? "" : "s");
-    return (parse_duration(with_unit.text, interval_ns) && *interval_ns >= 10 * NS_PER_MS &&
-            *interval_ns <= 3600 * NS_PER_S) ||
-           fail(error, "--interval cannot be %s; allowed: 10ms to 1h", quoted(text).text);
+    u64 ns;
+    if (!parse_duration(with_unit.text, &ns) || ns < 10 * NS_PER_MS || ns > 3600 * NS_PER_S)
+        usage_error("--interval cannot be %s; allowed: 10ms to 1h", quoted(text).text);
+    return ns;
 }
 
 static bool can_redraw(void) {
@@ -61,35 +60,26 @@ static bool show_frame(json_t *before, json_t *now, double seconds, struct error
     return output_flush(&(struct output){stdout, "-"}, error);
 }
 
-// A `count` of zero has no end.
-static bool watch(const char *runtime_dir, u64 interval_ns, u32 count, struct error *error) {
-    json_t *before = stats_fetch(runtime_dir, error);
+static int top(const struct arguments *arguments) {
+    const char *interval = option_value(arguments, "interval");
+    u64 interval_ns = interval ? parse_interval(interval) : NS_PER_S;
+    u32 count = option_number(arguments, "count", 1, 1000000000, 0); // 0 has no end
+    const char *runtime_dir = option_runtime_dir(arguments);
+    struct error error;
+    json_t *before = stats_fetch(runtime_dir, &error);
     u64 before_ns = monotonic_ns();
     bool ok = before;
     for (u32 shown = 0; ok && (!count || shown < count); shown++) {
         sleep_ns(interval_ns);
-        json_t *now = stats_fetch(runtime_dir, error);
+        json_t *now = stats_fetch(runtime_dir, &error);
         u64 now_ns = monotonic_ns();
-        ok = now && show_frame(before, now, (double)(now_ns - before_ns) / NS_PER_S, error);
+        ok = now && show_frame(before, now, (double)(now_ns - before_ns) / NS_PER_S, &error);
         json_decref(before);
         before = now;
         before_ns = now_ns;
     }
     json_decref(before);
-    return ok;
-}
-
-static int top(const struct spec *spec, const struct arguments *arguments) {
-    (void)spec;
-    struct error error;
-    u64 interval_ns = NS_PER_S;
-    u32 count = 0;
-    if (!read_interval(option_value(arguments, "interval"), &interval_ns, &error) ||
-        !option_number(arguments, "count", 1, 1000000000, &count, &error))
-        return report(&error, EXIT_USAGE);
-    return watch(option_runtime_dir(arguments), interval_ns, count, &error)
-               ? EXIT_OK
-               : report(&error, EXIT_RUNTIME);
+    return ok ? EXIT_OK : report(&error, EXIT_RUNTIME);
 }
 
 const struct command top_command = {

@@ -25,38 +25,30 @@ static void catch_signals(void) {
     sigaction(SIGTERM, &action, NULL);
 }
 
-static bool add_limits(const struct arguments *arguments, json_t *request, struct error *error) {
-    const char *duration = option_value(arguments, "duration");
-    u32 count = 0;
-    u32 sample = 1;
-    u64 ns = 0;
-    if (duration && !(parse_duration(duration, &ns) && ns))
-        return fail(error, "--duration cannot be %s; allowed: a time such as 500ms, 10s or 2min",
-                    quoted(duration).text);
-    if (!option_number(arguments, "count", 1, MAX_COUNT, &count, error) ||
-        !option_number(arguments, "sample", 1, MAX_COUNT, &sample, error))
-        return false;
-    json_object_update_new(request, json_pack("{s:i, s:i, s:I}", "count", count, "sample", sample,
-                                              "nanoseconds", (json_int_t)ns));
-    return true;
-}
-
-static bool fill_request(const struct arguments *arguments, json_t *request, struct error *error) {
+static void fill_request(const struct arguments *arguments, json_t *request) {
     const char *file = option_value(arguments, "write");
     bool json = option_value(arguments, "json");
     if (file && json)
-        return fail(error, "--json and --write are two formats; choose one");
+        usage_error("--json and --write are two formats; choose one");
     if (file && strcmp(file, "-") == 0 && isatty(STDOUT_FILENO))
-        return fail(error, "pcapng is not for a terminal; name a file, or pipe it to a reader");
+        usage_error("pcapng is not for a terminal; name a file, or pipe it to a reader");
     if (file || json)
         json_object_set_new(request, "format", json_string(file ? "pcapng" : "json"));
     for (const char *const *key = WORDS("match", "port", "verdict", "reason", "rule"); *key;
          key++) {
         const char *value = option_value(arguments, *key);
         if (value && json_object_set_new(request, *key, json_string(value)) != 0)
-            return fail(error, "--%s is not UTF-8", *key);
+            usage_error("--%s is not UTF-8", *key);
     }
-    return add_limits(arguments, request, error);
+    const char *duration = option_value(arguments, "duration");
+    u64 ns = 0;
+    if (duration && !(parse_duration(duration, &ns) && ns))
+        usage_error("--duration cannot be %s; allowed: a time such as 500ms, 10s or 2min",
+                    quoted(duration).text);
+    u32 count = option_number(arguments, "count", 1, MAX_COUNT, 0);
+    u32 sample = option_number(arguments, "sample", 1, MAX_COUNT, 1);
+    json_object_update_new(request, json_pack("{s:i, s:i, s:I}", "count", count, "sample", sample,
+                                              "nanoseconds", (json_int_t)ns));
 }
 
 static bool read_chunk(FILE *daemon, struct vector *chunk) {
@@ -71,14 +63,10 @@ static bool relay(FILE *daemon, const struct output *output, struct error *error
     struct vector chunk = {0};
     bool ok;
     do {
-        if (!read_chunk(daemon, &chunk)) {
-            fail(error, "the daemon hung up before the trace's end");
-            ok = false;
-            break;
-        }
-        if (chunk.length)
+        ok = read_chunk(daemon, &chunk) || fail(error, "the daemon hung up before the trace's end");
+        if (ok && chunk.length)
             fwrite(chunk.data, 1, chunk.length, output->file);
-        ok = output_flush(output, error);
+        ok = ok && output_flush(output, error);
     } while (ok && chunk.length);
     vector_free(&chunk);
     return ok;
@@ -100,15 +88,13 @@ static bool follow(const char *path, struct error *error) {
     return output_close(&output, ok ? error : &later_error) && ok;
 }
 
-static int trace(const struct spec *spec, const struct arguments *arguments) {
-    (void)spec;
+static int trace(const struct arguments *arguments) {
     struct error error;
     const char *file = option_value(arguments, "write");
 
     json_t *request = json_pack("{s:s}", "verb", "trace");
-    int status = fill_request(arguments, request, &error)
-                     ? control_ask(option_runtime_dir(arguments), request, &connection)
-                     : report(&error, EXIT_USAGE);
+    fill_request(arguments, request);
+    int status = control_ask(option_runtime_dir(arguments), request, &connection);
     json_decref(request);
     if (status != EXIT_OK)
         return status;

@@ -6,7 +6,6 @@
 #include "daemon/topology/placement.h"
 
 struct doctor {
-    struct findings *findings;
     hwloc_topology_t topology;
     struct device device; // what `run` would choose; only its kind and layout are set
     struct port_sites sites;
@@ -21,13 +20,16 @@ struct doctor {
 // NOLINTEND(bugprone-macro-parentheses)
 
 // Sets `device.kind`, `gpu` and `gpu_on_pci`.
-void check_gpu_choice(struct doctor *doctor, struct device_request request);
-void check_gpu_access(const struct doctor *doctor);
-void check_port(const struct doctor *doctor, const struct port_site *site);
-void check_pcie(const struct doctor *doctor);
-void check_numa(const struct doctor *doctor, const struct placement *placement);
-void check_hugepages(const struct doctor *doctor, const struct placement *placement);
-void check_privileges(const struct doctor *doctor);
-void check_files(const struct doctor *doctor, const struct spec *spec);
+void check_gpu_choice(struct findings *out, struct doctor *doctor, struct device_request request);
+void check_gpu_access(struct findings *out, const struct doctor *doctor);
+void check_port(struct findings *out, const struct port_site *site);
+void check_pcie(struct findings *out, const struct doctor *doctor);
+void check_numa(struct findings *out, const struct doctor *doctor,
+                const struct placement *placement);
+void check_hugepages(struct findings *out, const struct doctor *doctor,
+                     const struct placement *placement);
+void check_capabilities(struct findings *out, const struct doctor *doctor);
+void check_locked_memory(struct findings *out, const struct doctor *doctor);
+void check_files(struct findings *out, const struct spec *spec);
 
 bool process_has_capability(u32 capability);

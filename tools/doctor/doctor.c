@@ -1,6 +1,7 @@
 #include "tools/doctor/doctor.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <net/if_arp.h>
 #include <string.h>
 #include <unistd.h>
@@ -49,8 +50,7 @@ static struct spec *spec_of_all_nics(struct findings *findings) {
 
 static void run_checks(const struct spec *spec, struct device_request request,
                        struct findings *findings) {
-    struct doctor doctor = {.findings = findings,
-                            .topology = topology_load(),
+    struct doctor doctor = {.topology = topology_load(),
                             .device = {DEVICE_CPU, .layout = request.layout}};
     if (!doctor.topology) {
         found(findings, LEVEL_UNKNOWN, "numa", "", "hwloc cannot read the topology: %s",
@@ -58,34 +58,69 @@ static void run_checks(const struct spec *spec, struct device_request request,
         remedy(findings, "mount /sys, and check any HWLOC_ variables in the environment");
     }
     doctor.sites = port_sites_of(doctor.topology, spec, &doctor.device);
-    check_gpu_choice(&doctor, request);
-    doctor.sites =
-        port_sites_of(doctor.topology, spec, &doctor.device); // their needs depend on the device
+    check_gpu_choice(findings, &doctor, request);
+    doctor.sites = port_sites_of(doctor.topology, spec, &doctor.device); // needs follow the device
 
     struct placement placement =
         placement_plan(doctor.topology, &doctor.sites, &doctor.device,
                        doctor.device.kind == DEVICE_GPU ? doctor.gpu_on_pci : NULL);
-    check_gpu_access(&doctor);
+    check_gpu_access(findings, &doctor);
     FOR_EACH_SITE (site, &doctor)
-        check_port(&doctor, site);
-    check_pcie(&doctor);
-    check_numa(&doctor, &placement);
-    check_hugepages(&doctor, &placement);
-    check_privileges(&doctor);
-    check_files(&doctor, spec);
+        check_port(findings, site);
+    check_pcie(findings, &doctor);
+    check_numa(findings, &doctor, &placement);
+    check_hugepages(findings, &doctor, &placement);
+    check_capabilities(findings, &doctor);
+    check_locked_memory(findings, &doctor);
+    check_files(findings, spec);
     topology_free(doctor.topology);
 }
 
-void doctor_check(const struct spec *spec, struct device_request request,
-                  struct findings *findings) {
-    static const struct spec no_ports;
-    if (spec) {
-        run_checks(spec, request, findings);
-        return;
+static const char *const level_names[] = {[LEVEL_OK] = "ok",
+                                          [LEVEL_NOTE] = "note",
+                                          [LEVEL_UNKNOWN] = "unknown",
+                                          [LEVEL_WARNING] = "warning",
+                                          [LEVEL_FAILURE] = "failure"};
+
+static void print_text(const struct findings *findings) {
+    const struct finding *all = findings->all.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&findings->all, struct finding); i++) {
+        printf("%-8s %-14s %s%s%s\n", level_names[all[i].level], all[i].check, all[i].subject,
+               *all[i].subject ? ": " : "", all[i].text);
+        if (all[i].remedy)
+            printf("%23s %s\n", "->", all[i].remedy);
     }
-    findings->advisory = true;
-    struct spec *all_nics = spec_of_all_nics(findings);
-    run_checks(all_nics ? all_nics : &no_ports, request, findings);
-    if (all_nics)
-        spec_free(all_nics);
+    u32 failures = findings_count(findings, LEVEL_FAILURE);
+    u32 warnings = findings_count(findings, LEVEL_WARNING);
+    printf("%u failure%s, %u warning%s, %u unknown\n", failures, plural(failures), warnings,
+           plural(warnings), findings_count(findings, LEVEL_UNKNOWN));
+}
+
+static void print_json(const struct findings *findings) {
+    const struct finding *all = findings->all.data;
+    json_t *list = json_array();
+    for (size_t i = 0; i < VECTOR_COUNT(&findings->all, struct finding); i++)
+        json_array_append_new(list,
+                              json_pack("{ss ss ss ss ss?}", "level", level_names[all[i].level],
+                                        "check", all[i].check, "subject", all[i].subject, "text",
+                                        all[i].text, "remedy", all[i].remedy));
+    json_t *root =
+        json_pack("{sb so}", "ok", !findings_count(findings, LEVEL_FAILURE), "findings", list);
+    json_dumpf(root, stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(root);
+}
+
+int doctor_run(const struct spec *spec, struct device_request request, bool json) {
+    static const struct spec no_ports;
+    struct findings findings = {.advisory = !spec};
+    struct spec *all_nics = spec ? NULL : spec_of_all_nics(&findings);
+    if (!spec)
+        spec = all_nics ? all_nics : &no_ports;
+    run_checks(spec, request, &findings);
+    (json ? print_json : print_text)(&findings);
+    int status = findings_count(&findings, LEVEL_FAILURE) ? EXIT_RUNTIME : EXIT_OK;
+    findings_free(&findings);
+    spec_free(all_nics);
+    return status;
 }

@@ -59,10 +59,10 @@ static void check_file(struct findings *out, const struct file_use *use) {
     }
 }
 
-void check_files(const struct doctor *doctor, const struct spec *spec) {
+void check_files(struct findings *out, const struct spec *spec) {
     for (const struct file_use *use = spec->inputs; use; use = use->earlier)
-        check_file(doctor->findings, use);
+        check_file(out, use);
     for (const struct file_use *use = spec->outputs; use; use = use->earlier)
         if (strcmp(use->path, "-") != 0)
-            check_file(doctor->findings, use);
+            check_file(out, use);
 }

@@ -24,8 +24,8 @@ static struct demand demand_of(const struct doctor *doctor) {
     return demand;
 }
 
-static void check_registration(const struct doctor *doctor, struct demand demand) {
-    struct findings *out = doctor->findings;
+static void check_registration(struct findings *out, const struct doctor *doctor,
+                               struct demand demand) {
     const struct gpu_facts *gpu = &doctor->gpu;
     enum level if_lacking = demand.bytes ? LEVEL_FAILURE : LEVEL_NOTE;
     bool dmabuf = gpu_exports_dmabuf(gpu->number);
@@ -56,9 +56,9 @@ static void check_registration(const struct doctor *doctor, struct demand demand
     }
 }
 
-static void check_doorbell(const struct doctor *doctor, struct demand demand) {
+static void check_doorbell(struct findings *out, const struct doctor *doctor,
+                           struct demand demand) {
     static const char key[] = "PeerMappingOverride=";
-    struct findings *out = doctor->findings;
     const char *gpu = doctor->gpu.address;
     struct system_text options = system_field("/proc/driver/nvidia/params", "RegistryDwords:");
     const char *setting = strstr(options.text, key);
@@ -95,8 +95,7 @@ static u64 bar1_bytes(const char *address) {
     return 0;
 }
 
-static void check_bar1(const struct doctor *doctor, struct demand demand) {
-    struct findings *out = doctor->findings;
+static void check_bar1(struct findings *out, const struct doctor *doctor, struct demand demand) {
     const char *gpu = doctor->gpu.address;
     u64 bytes = bar1_bytes(gpu);
     if (!bytes) {
@@ -113,12 +112,12 @@ static void check_bar1(const struct doctor *doctor, struct demand demand) {
     }
 }
 
-void check_gpu_access(const struct doctor *doctor) {
+void check_gpu_access(struct findings *out, const struct doctor *doctor) {
     struct demand demand = demand_of(doctor);
     if (doctor->gpu.usable) {
-        check_registration(doctor, demand);
-        check_doorbell(doctor, demand);
+        check_registration(out, doctor, demand);
+        check_doorbell(out, doctor, demand);
     }
     if (*doctor->gpu.address)
-        check_bar1(doctor, demand);
+        check_bar1(out, doctor, demand);
 }

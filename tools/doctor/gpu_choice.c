@@ -27,21 +27,21 @@ static const struct gpu_facts *pick(const struct vector *gpus, struct device_req
     return request.numbered ? NULL : all;
 }
 
-static void report_no_usable_gpu(const struct doctor *doctor, struct device_request request,
-                                 const char *why) {
+static void report_no_usable_gpu(struct findings *out, const struct doctor *doctor,
+                                 struct device_request request, const char *why) {
     bool demanded = request.kind == DEVICE_GPU;
     enum level if_optional = *doctor->gpu.address ? LEVEL_WARNING : LEVEL_NOTE;
-    found(doctor->findings, demanded ? LEVEL_FAILURE : if_optional, "gpu", doctor->gpu.address,
+    found(out, demanded ? LEVEL_FAILURE : if_optional, "gpu", doctor->gpu.address,
           "no usable GPU%s: %s", demanded ? "" : ", so the CPU engine runs", why);
-    remedy(doctor->findings,
+    remedy(out,
            "the GPU engine needs a build with CUDA, NVIDIA's driver, and a GPU of compute "
            "capability 8.0 that drives no display; 'nvidia-smi -L' lists the GPUs%s",
            demanded ? ". With 'device: auto' it runs without one" : "");
 }
 
-void check_gpu_choice(struct doctor *doctor, struct device_request request) {
+void check_gpu_choice(struct findings *out, struct doctor *doctor, struct device_request request) {
     if (request.kind == DEVICE_CPU) {
-        found(doctor->findings, LEVEL_OK, "gpu", "", "none is needed, as the device is cpu");
+        found(out, LEVEL_OK, "gpu", "", "none is needed, as the device is cpu");
         return;
     }
     struct vector gpus = {0};
@@ -59,10 +59,10 @@ void check_gpu_choice(struct doctor *doctor, struct device_request request) {
     }
     if (gpu && gpu->usable) {
         doctor->device.kind = DEVICE_GPU;
-        found(doctor->findings, LEVEL_OK, "gpu", gpu->address, "gpu:%u, %s%s", gpu->number,
-              gpu->name, nearest ? ", the usable one nearest to the NICs" : "");
+        found(out, LEVEL_OK, "gpu", gpu->address, "gpu:%u, %s%s", gpu->number, gpu->name,
+              nearest ? ", the usable one nearest to the NICs" : "");
     } else {
-        report_no_usable_gpu(doctor, request, gpu ? gpu->why_not.text : why_not.text);
+        report_no_usable_gpu(out, doctor, request, gpu ? gpu->why_not.text : why_not.text);
     }
     vector_free(&gpus);
 }

@@ -4,23 +4,23 @@
 
 #include "tools/doctor/checks.h"
 
-static void check_node_of_nic(const struct doctor *doctor, const struct port_site *site,
-                              int chosen) {
+static void check_node_of_nic(struct findings *out, const struct doctor *doctor,
+                              const struct port_site *site, int chosen) {
     int node = topology_node_of(doctor->topology, site->nic);
     if (node == NO_NODE) {
-        found(doctor->findings, LEVEL_UNKNOWN, "numa", port_site_name(site),
+        found(out, LEVEL_UNKNOWN, "numa", port_site_name(site),
               "the firmware names no node for it");
-        remedy(doctor->findings, "update the firmware, or place the daemon with numactl, or with "
-                                 "CPUAffinity= and NUMAPolicy= in its unit");
+        remedy(out, "update the firmware, or place the daemon with numactl, or with "
+                    "CPUAffinity= and NUMAPolicy= in its unit");
     } else if (node != chosen) {
-        found(doctor->findings, LEVEL_WARNING, "numa", port_site_name(site),
+        found(out, LEVEL_WARNING, "numa", port_site_name(site),
               "it is on node %d, away from the threads and buffers", node);
-        remedy(doctor->findings, "put all the NICs in slots of one CPU");
+        remedy(out, "put all the NICs in slots of one CPU");
     }
 }
 
-void check_numa(const struct doctor *doctor, const struct placement *placement) {
-    struct findings *out = doctor->findings;
+void check_numa(struct findings *out, const struct doctor *doctor,
+                const struct placement *placement) {
     u32 nodes = topology_node_count(doctor->topology);
     if (nodes == 1)
         found(out, LEVEL_OK, "numa", "", "there is one node");
@@ -40,7 +40,7 @@ void check_numa(const struct doctor *doctor, const struct placement *placement) 
     }
     FOR_EACH_SITE (site, doctor)
         if (site->nic)
-            check_node_of_nic(doctor, site, placement->node);
+            check_node_of_nic(out, doctor, site, placement->node);
 }
 
 // DPDK's pools are one piece, from one node and one size of page.
@@ -60,7 +60,7 @@ static size_t largest_free_piece(void) {
     return most;
 }
 
-static void check_driver_heap(const struct doctor *doctor) {
+static void check_driver_heap(struct findings *out, const struct doctor *doctor) {
     size_t mib = doctor->sites.heap_spare_mib;
     bool required = false;
     FOR_EACH_SITE (site, doctor) {
@@ -70,18 +70,17 @@ static void check_driver_heap(const struct doctor *doctor) {
     }
     size_t free_mib = largest_free_piece() >> 20;
     enum level if_lacking = required ? LEVEL_FAILURE : LEVEL_NOTE;
-    found(doctor->findings, free_mib >= mib ? LEVEL_OK : if_lacking, "hugepages", "",
+    found(out, free_mib >= mib ? LEVEL_OK : if_lacking, "hugepages", "",
           "%zu MiB are free on one node, and DPDK %s at least %zu", free_mib,
           required ? "needs" : "would use", mib);
     if (free_mib < mib)
-        remedy(doctor->findings, "run 'dpdk-hugepages.py -p 2M --reserve %zuM'",
-               round_up(2 * mib, 256));
+        remedy(out, "run 'dpdk-hugepages.py -p 2M --reserve %zuM'", round_up(2 * mib, 256));
 }
 
-void check_hugepages(const struct doctor *doctor, const struct placement *placement) {
-    struct findings *out = doctor->findings;
+void check_hugepages(struct findings *out, const struct doctor *doctor,
+                     const struct placement *placement) {
     if (doctor->sites.heap_spare_mib) {
-        check_driver_heap(doctor);
+        check_driver_heap(out, doctor);
         return;
     }
     size_t wanted = 0;

@@ -21,25 +21,24 @@ static bool link_is_known(struct pcie_link link) {
     return link.lanes && link.rate > 0;
 }
 
-static bool report_narrower_link_above(const struct doctor *doctor, const char *name,
-                                       const char *address, struct pcie_link own) {
+static bool report_narrower_link_above(struct findings *out, const struct doctor *doctor,
+                                       const char *name, const char *address,
+                                       struct pcie_link own) {
     for (hwloc_obj_t port = topology_find(doctor->topology, address);
          (port = topology_port_above(port));) {
         struct pcie_link link = link_of(topology_address(port).text, "current");
         if (!link_is_known(link) || link.lanes * link.rate >= own.lanes * own.rate)
             continue;
-        found(doctor->findings, LEVEL_WARNING, "link", name,
-              "x%u at %g GT/s, but behind %s with x%u at %g GT/s", own.lanes, own.rate,
-              topology_address(port).text, link.lanes, link.rate);
-        remedy(doctor->findings, "move the card, or the switch above it, to a faster slot");
+        found(out, LEVEL_WARNING, "link", name, "x%u at %g GT/s, but behind %s with x%u at %g GT/s",
+              own.lanes, own.rate, topology_address(port).text, link.lanes, link.rate);
+        remedy(out, "move the card, or the switch above it, to a faster slot");
         return true;
     }
     return false;
 }
 
-static void check_link(const struct doctor *doctor, const char *name, const char *address,
-                       bool slows_when_idle) {
-    struct findings *out = doctor->findings;
+static void check_link(struct findings *out, const struct doctor *doctor, const char *name,
+                       const char *address, bool slows_when_idle) {
     struct pcie_link now = link_of(address, "current");
     struct pcie_link most = link_of(address, "max");
     if (!link_is_known(now) || !link_is_known(most)) {
@@ -53,7 +52,7 @@ static void check_link(const struct doctor *doctor, const char *name, const char
               most.rate);
         remedy(out, "%sreseat the card, or move it to a slot that can do as much",
                idle ? "an idle GPU slows its link; if this stays under load, " : "");
-    } else if (!report_narrower_link_above(doctor, name, address, now)) {
+    } else if (!report_narrower_link_above(out, doctor, name, address, now)) {
         found(out, LEVEL_OK, "link", name, "x%u at %g GT/s", now.lanes, now.rate);
     }
 }
@@ -101,8 +100,8 @@ static int acs_control(const char *address) {
 }
 
 // Only the switch ports below the point where the two paths meet can redirect a packet.
-static void check_acs(const struct doctor *doctor, const struct port_site *site) {
-    struct findings *out = doctor->findings;
+static void check_acs(struct findings *out, const struct doctor *doctor,
+                      const struct port_site *site) {
     hwloc_obj_t ends[] = {site->nic, doctor->gpu_on_pci};
     hwloc_obj_t meeting = topology_meeting_point(ends[0], ends[1]);
     const char *redirecting = "";
@@ -132,11 +131,11 @@ static void check_acs(const struct doctor *doctor, const struct port_site *site)
     }
 }
 
-static void check_path(const struct doctor *doctor, const struct port_site *site) {
+static void check_path(struct findings *out, const struct doctor *doctor,
+                       const struct port_site *site) {
     static const char *const ways[] = {[DISTANCE_HOST_BRIDGE] = "a host bridge",
                                        [DISTANCE_NODE] = "two host bridges of one NUMA node",
                                        [DISTANCE_ACROSS_NODES] = "the link between NUMA nodes"};
-    struct findings *out = doctor->findings;
     const char *name = port_site_name(site);
     enum distance distance = topology_distance(doctor->topology, site->nic, doctor->gpu_on_pci);
     if (distance == DISTANCE_UNKNOWN) {
@@ -145,7 +144,7 @@ static void check_path(const struct doctor *doctor, const struct port_site *site
     } else if (distance == DISTANCE_SWITCH) {
         found(out, LEVEL_OK, "path", name, "it reaches the GPU through the PCIe switch at %s",
               topology_address(topology_meeting_point(site->nic, doctor->gpu_on_pci)).text);
-        check_acs(doctor, site);
+        check_acs(out, doctor, site);
     } else {
         // Frames in host memory pass through the CPU anyway.
         bool fine = !site->needs.gpu_memory && distance != DISTANCE_ACROSS_NODES;
@@ -158,20 +157,20 @@ static void check_path(const struct doctor *doctor, const struct port_site *site
     }
 }
 
-void check_pcie(const struct doctor *doctor) {
+void check_pcie(struct findings *out, const struct doctor *doctor) {
     bool peer_to_peer = false;
     FOR_EACH_SITE (site, doctor) {
         const char *address = site->address.text;
         if (!*address || !system_link_name(SYS_PCI, address).length)
             continue;
         peer_to_peer |= site->needs.gpu_memory;
-        check_link(doctor, port_site_name(site), address, false);
-        check_iommu(doctor->findings, port_site_name(site), address, site->needs.gpu_memory);
+        check_link(out, doctor, port_site_name(site), address, false);
+        check_iommu(out, port_site_name(site), address, site->needs.gpu_memory);
         if (*doctor->gpu.address)
-            check_path(doctor, site);
+            check_path(out, doctor, site);
     }
     if (*doctor->gpu.address) {
-        check_link(doctor, doctor->gpu.address, doctor->gpu.address, true);
-        check_iommu(doctor->findings, doctor->gpu.address, doctor->gpu.address, peer_to_peer);
+        check_link(out, doctor, doctor->gpu.address, doctor->gpu.address, true);
+        check_iommu(out, doctor->gpu.address, doctor->gpu.address, peer_to_peer);
     }
 }

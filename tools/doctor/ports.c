@@ -30,10 +30,10 @@ static bool interface_fits(struct findings *out, const struct port_site *site) {
     return false;
 }
 
-void check_port(const struct doctor *doctor, const struct port_site *site) {
+void check_port(struct findings *out, const struct port_site *site) {
     const struct driver *driver = site->port->driver;
-    if (site->port->interface && !interface_fits(doctor->findings, site))
+    if (site->port->interface && !interface_fits(out, site))
         return;
     if (driver->diagnose)
-        driver->diagnose(site->port, &site->needs, doctor->findings);
+        driver->diagnose(site->port, &site->needs, out);
 }

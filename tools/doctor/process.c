@@ -13,8 +13,7 @@ bool process_has_capability(u32 capability) {
     return strtoull(effective_capabilities().text, NULL, 16) >> capability & 1;
 }
 
-static void check_capabilities(const struct doctor *doctor) {
-    struct findings *out = doctor->findings;
+void check_capabilities(struct findings *out, const struct doctor *doctor) {
     bool bpf = false;
     bool interfaces = false;
     FOR_EACH_SITE (site, doctor) {
@@ -40,8 +39,7 @@ static void check_capabilities(const struct doctor *doctor) {
     }
 }
 
-static void check_locked_memory(const struct doctor *doctor) {
-    struct findings *out = doctor->findings;
+void check_locked_memory(struct findings *out, const struct doctor *doctor) {
     size_t needed = 0;
     FOR_EACH_SITE (site, doctor)
         needed += site->needs.pins_buffers ? site->needs.buffer_bytes : 0;
@@ -59,9 +57,4 @@ static void check_locked_memory(const struct doctor *doctor) {
         found(out, LEVEL_UNKNOWN, "locked_memory", "", "cannot read /proc/self/limits");
     if (!limit.length || bytes < needed)
         remedy(out, "give the daemon CAP_IPC_LOCK, 'ulimit -l unlimited' or LimitMEMLOCK=infinity");
-}
-
-void check_privileges(const struct doctor *doctor) {
-    check_capabilities(doctor);
-    check_locked_memory(doctor);
 }
