@@ -1,15 +1,17 @@
 """Every measure, in the order of the table. What needs a GPU most comes first."""
 
-from . import peers, scaling, sweeps, targets
-from .measure import Measure
-from .rows import Row, Setup
+from . import scaling, sweeps, targets
+from .peers import checksum, content, live
+from .rows import Measure, Row, Setup
 from .workloads import lists
+
+PEERS = {"hyperscan": content.measure, "csum": checksum.measure, "live": live.measure}
 
 
 def peer(name: str, title: str, target: str) -> dict[str, Measure]:
     def take(setup: Setup) -> list[Row]:
         lists(setup)
-        return peers.MEASURES[name](setup)
+        return PEERS[name](setup)
 
     return {name: Measure(title, target, take)}
 

@@ -1,5 +1,6 @@
 """What a measure is given, and what it hands back."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,9 +36,14 @@ class Row:
     values: dict[str, float] = field(default_factory=dict)  # for the plot
 
 
+@dataclass(frozen=True)
+class Measure:
+    """A part of the benchmark that can be selected by name, and that can fail on its own."""
+
+    title: str  # shown, with the target, if the measure gives no rows
+    target: str
+    take: Callable[[Setup], Iterable[Row]]
+
+
 class NotMeasured(Exception):
     """This machine cannot take the measure. Any other exception is a failure."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason

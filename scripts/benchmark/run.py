@@ -49,7 +49,7 @@ def take(name: str, setup: Setup, outcome: Outcome, results: Results, path: Path
             results.save(path)
         outcome.problem = ""
     except NotMeasured as error:
-        outcome.problem = error.reason
+        outcome.problem = str(error)
     except Exception as error:
         outcome.problem, outcome.failed = f"{type(error).__name__}: {error}", True
     outcome.seconds = round(time.monotonic() - start, 1)

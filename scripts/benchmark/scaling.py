@@ -7,9 +7,8 @@ from statistics import median
 
 from .bench import Result, device_options, run_gpuwire
 from .figures import source, span
-from .measure import Measure
 from .peers.comparison import digits
-from .rows import BASIC, Row, Setup
+from .rows import BASIC, Measure, Row, Setup
 from .workloads import basic, full, lists, measured, write_lists
 
 TARGET = "at most 10 times the time and memory, and 1.5 times the cost of a packet"

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from .figures import latencies, latency_spread, queues, rate, rate_spread, source
-from .measure import Measure
-from .rows import Row, Setup
+from .rows import Measure, Row, Setup
 from .targets import LIGHT_LOAD
 from .workloads import basic
 

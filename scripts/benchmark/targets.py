@@ -15,9 +15,8 @@ from .figures import (
     source,
     span,
 )
-from .measure import Measure
 from .peers.comparison import digits
-from .rows import NotMeasured, Row, Setup
+from .rows import Measure, NotMeasured, Row, Setup
 from .workloads import basic, forwarding, full
 
 LIGHT_LOAD = "--queues", "1", "--rate", "20kpps"
@@ -29,10 +28,8 @@ Finding = tuple[Result, str, str, bool | None]
 def one_row(title: str, target: str, find: Callable[[Setup], Finding]) -> Measure:
     def take(setup: Setup) -> Iterator[Row]:
         result, figure, spread, met = find(setup)
-        if setup.gpu:
-            yield Row(title, target, figure, met, source(result), spread)
-        else:
-            yield Row(title, "none on a CPU", figure, None, source(result), spread)
+        goal = target if setup.gpu else "none on a CPU"
+        yield Row(title, goal, figure, met if setup.gpu else None, source(result), spread)
 
     return Measure(title, target, take)
 

@@ -38,7 +38,7 @@ def or_skip(function, *arguments):
     try:
         return function(*arguments)
     except NotMeasured as missing:
-        pytest.skip(missing.reason)
+        pytest.skip(str(missing))
 
 
 def two_cpus():

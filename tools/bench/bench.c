@@ -18,28 +18,19 @@ static u32 max_queues(const struct bench *bench) {
     return device->capacity * EMULATORS_PER_MULTIPROCESSOR / shares_each;
 }
 
-static u32 usual_queue_count(const struct bench *bench, u32 threads_each) {
-    const struct bench_request *request = bench->request;
-    u32 cpus = usable_cpu_count();
-    u32 fitting = max_u32(max_queues(bench), 1);
-    if (request->shape.kind == TRAFFIC_ONE_FLOW)
-        return 1;
-    if (threads_each || (request->mlx5_rings && !request->gpu_memory))
-        return min_u32(max_u32(cpus / max_u32(threads_each + 1, 2), 1), fitting);
-    return fitting;
-}
-
 // Every load thread and every CPU worker spins, so each needs a core of its own.
 static void choose_counts(struct bench *bench) {
+    const struct bench_request *request = bench->request;
     const struct device *device = &bench->device;
     struct load *load = &bench->load;
     u32 cpus = usable_cpu_count();
     bool gpu = device->kind == DEVICE_GPU;
     u32 parts = layout_parts(device->layout);
     u32 threads_each = gpu ? parts - layout_parts_on_device(device->layout) : parts;
-    load->queue_count = bench->request->queues;
-    if (!load->queue_count)
-        load->queue_count = usual_queue_count(bench, threads_each);
+    u32 usual = request->shape.kind == TRAFFIC_ONE_FLOW ? 1 : max_u32(max_queues(bench), 1);
+    if (threads_each || (request->mlx5_rings && !request->gpu_memory))
+        usual = min_u32(usual, max_u32(cpus / max_u32(threads_each + 1, 2), 1));
+    load->queue_count = request->queues ? request->queues : usual;
     u32 taken = threads_each ? threads_each * load->queue_count : 2;
     u32 spare = cpus > taken ? cpus - taken : 1;
     u32 queues_each = (load->queue_count + spare - 1) / spare;
@@ -115,33 +106,28 @@ static bool measure_floor(struct bench *bench, struct error *error) {
     return ok;
 }
 
-// Starts a little below what the rings take flat out, and steps down until a trial loses nothing.
-static bool search_rate(struct bench *bench, struct measurement *run, struct error *error) {
-    struct trial *trial = &run->trial;
-    *trial = (struct trial){.pace = PACE_FLAT_OUT, .seconds = 0.3};
-    if (!run_trial(bench, trial, error))
-        return false;
-    double rate = run->flat_out_rate = trial_packet_rate(trial);
-    do {
-        rate *= run->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
-        run->trials++;
-        *trial = (struct trial){.pace = PACE_CLOCK,
+static bool offer_rate(struct bench *bench, struct measurement *run, double rate, bool stop_at_loss,
+                       struct error *error) {
+    run->trials++;
+    run->trial = (struct trial){.pace = PACE_CLOCK,
                                 .rate = rate,
                                 .seconds = bench->request->seconds,
-                                .stop_at_loss = run->trials < MAX_TRIALS};
-        if (!run_trial(bench, trial, error))
-            return false;
-    } while (trial->lost && trial->stop_at_loss);
-    return true;
+                                .stop_at_loss = stop_at_loss};
+    return run_trial(bench, &run->trial, error);
 }
 
-static bool offer_given_rate(struct bench *bench, struct measurement *run, struct error *error) {
-    const struct bench_request *request = bench->request;
-    double rate =
-        request->rate.per_second / (request->rate.in_bits ? 8 * bench->mean_frame_bytes : 1);
-    run->trial = (struct trial){.pace = PACE_CLOCK, .rate = rate, .seconds = request->seconds};
-    run->trials = 1;
-    return run_trial(bench, &run->trial, error);
+// Starts a little below what the rings take flat out, and steps down until a trial loses nothing.
+static bool search_rate(struct bench *bench, struct measurement *run, struct error *error) {
+    struct trial flat_out = {.pace = PACE_FLAT_OUT, .seconds = 0.3};
+    if (!run_trial(bench, &flat_out, error))
+        return false;
+    double rate = run->flat_out_rate = trial_packet_rate(&flat_out);
+    do {
+        rate *= run->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
+        if (!offer_rate(bench, run, rate, run->trials + 1 < MAX_TRIALS, error))
+            return false;
+    } while (run->trial.lost && run->trial.stop_at_loss);
+    return true;
 }
 
 static double figure_of(const struct measurement *run) {
@@ -155,10 +141,10 @@ static int compare_runs(const void *one, const void *other) {
 
 static bool run_all(struct bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
+    double rate = bench_given_rate(bench);
     bench->runs = arena_allocate(&bench->arena, request->runs * sizeof *bench->runs);
-    for (u32 i = 0; i < request->runs; i++)
-        if (!(request->rate.per_second ? offer_given_rate : search_rate)(bench, &bench->runs[i],
-                                                                         error))
+    for (struct measurement *run = bench->runs; run < bench->runs + request->runs; run++)
+        if (rate ? !offer_rate(bench, run, rate, false, error) : !search_rate(bench, run, error))
             return false;
     qsort(bench->runs, request->runs, sizeof *bench->runs, compare_runs);
     return true;
@@ -181,7 +167,8 @@ static bool prepare(struct bench *bench, struct error *error) {
         return false;
     for (u32 i = 0; i < load->queue_count; i++) {
         const struct traffic *traffic = &load->queues[i].traffic;
-        bench->mean_frame_bytes += (double)traffic->bytes / traffic->count / load->queue_count;
+        bench->mean_frame_bytes +=
+            (double)traffic->generated.bytes / traffic->count / load->queue_count;
         bench->flows += traffic->generated.flows;
     }
     load->queue_map.flow_capacity = flow_capacity(bench);
@@ -216,7 +203,8 @@ static bool measure(struct bench *bench, struct error *error) {
         return fail(error,
                     "a schedule is timed on plain rings in host memory, which the CPU can watch");
     if (!device_choose(request->device, &bench->device, error) ||
-        (request->capture && !traffic_model_load(&bench->model, request->capture, error)))
+        (request->capture &&
+         !traffic_model_load(&bench->model, request->capture, &bench->arena, error)))
         return false;
     device_announce(&bench->device);
     return timed ? timing_run(bench, error) : prepare(bench, error) && measure_rate(bench, error);
@@ -230,6 +218,6 @@ bool bench_run(const struct bench_request *request, struct error *error) {
     arena_free(&bench.arena);
     emulated_nic_free(&bench.nic);
     load_free(&bench.load);
-    traffic_model_free(&bench.model);
+    free(bench.pollers);
     return ok;
 }

@@ -3,7 +3,7 @@
 
 #include "daemon/base/units.h"
 #include "daemon/stats/snapshot.h"
-#include "tools/bench/emulated_nic.h"
+#include "tools/bench/load.h"
 
 // Connections are first met in mid-stream, so only from the third lap on are all laps alike.
 enum { WARM_LAPS = 2 };
@@ -34,7 +34,8 @@ struct bench {
     struct device device;
     struct traffic_model model;
     struct load load;
-    struct emulated_nic nic; // replaces the load's plain rings, if it is created
+    struct emulated_nic nic;   // replaces the load's plain rings, if it is created
+    struct tx_poller *pollers; // serve the load's queues, if the spec has schedules
     struct engine *engine;
     struct arena arena;
 
@@ -64,8 +65,14 @@ bool bench_save(const struct bench_request *request, const char *path, struct er
 
 // The rest are the steps of bench_run.
 
+// In packets a second, or 0 if no rate was given.
+static inline double bench_given_rate(const struct bench *bench) {
+    struct speed rate = bench->request->rate;
+    return rate.per_second / (rate.in_bits ? 8 * bench->mean_frame_bytes : 1);
+}
+
 // Measures how punctually send descriptors are published, and prints that.
-bool timing_run(const struct bench *bench, struct error *error);
+bool timing_run(struct bench *bench, struct error *error);
 // Runs the CPU engine for reference. Start no other engine before it.
 bool counts_take_reference(struct bench *bench, struct error *error);
 // Waits until the engine has published the counts for all that it was offered.

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "gpuwire/device/plain.h"
-#include "tools/bench/messages.h"
 
 enum {
     ROUND_PACKETS = 20,
@@ -16,6 +15,7 @@ enum {
     IMIX_LARGE = 1514,
     MIN_WHOLE_MESSAGE_FRAME_SIZE = 160,
     MAX_FRAME_SIZE = 9216,
+    HEAD_MAX_BYTES = 640,
 };
 
 enum traffic_kind {
@@ -28,6 +28,21 @@ enum traffic_kind {
 };
 
 extern const char *const traffic_kind_names[];
+
+// Why a message is meant to be blocked. scripts/bench_lists.py lists the name and the content.
+enum violation { HARMLESS, BY_PATH, BY_HOST, BY_SERVER_NAME, BY_CONTENT, VIOLATION_END };
+
+enum head_kind { HEAD_HTTP, HEAD_TLS, HEAD_NONE };
+
+// What a connection carries: a request or a ClientHello, and then text.
+struct bench_message {
+    u32 number;
+    enum head_kind head;
+    enum violation violation;
+    bool near_misses;  // fill the body with near misses of listed literals, and not text
+    bool full_headers; // make the head as large as a browser's
+    u32 total_bytes;
+};
 
 struct blocked_counts {
     u64 messages;
@@ -63,3 +78,10 @@ void connections_write_round(struct connection_writer *writer);
 
 // Turns a frame of TRAFFIC_NEW_FLOWS into one of a new connection.
 void connection_renew(u8 *frame);
+
+// Needs HEAD_MAX_BYTES to spare. Returns how many bytes a filter must see to decide on it.
+u32 message_write(u8 *bytes, const struct bench_message *message);
+
+// Markup, JSON and sentences of made-up words, too varied for a matcher's caches. The same seed
+// gives the same bytes.
+void prose_fill(u8 *bytes, u32 length, u32 seed);

@@ -116,22 +116,18 @@ struct count {
     u64 value;
 };
 
-static bool has_label(const struct sample *sample, const char *label) {
-    for (u32 i = 0; i < MAX_LABELS; i++)
-        if (sample->labels[i] && strcmp(sample->labels[i], label) == 0)
-            return true;
-    return false;
-}
-
 // The sum of a metric's samples, or of those with `label`.
 static struct count count_of(const struct snapshot *snapshot, const char *metric,
                              const char *label) {
     const struct sample *samples = snapshot->samples.data;
     struct count count = {0};
-    for (size_t i = 0; i < VECTOR_COUNT(&snapshot->samples, struct sample); i++)
-        if (strcmp(samples[i].metric->name, metric) == 0 &&
-            (!label || has_label(&samples[i], label)))
+    for (size_t i = 0; i < VECTOR_COUNT(&snapshot->samples, struct sample); i++) {
+        bool labelled = !label;
+        for (u32 l = 0; !labelled && l < MAX_LABELS; l++)
+            labelled = samples[i].labels[l] && strcmp(samples[i].labels[l], label) == 0;
+        if (labelled && strcmp(samples[i].metric->name, metric) == 0)
             count = (struct count){true, count.value + samples[i].value};
+    }
     return count;
 }
 

@@ -1,10 +1,10 @@
-#include "tools/bench/emulated_nic.h"
-
+// ConnectX queues with an emulated NIC.
 #include <stdlib.h>
 
 #include "daemon/base/threads.h"
 #include "daemon/engine/gpu.h"
 #include "daemon/ports/ports.h"
+#include "tools/bench/load.h"
 #include "tools/bench/nic_emulator.h"
 
 enum { RING_SLOTS = 16384, LONGEST_FRAME = 16384 };

@@ -1,9 +1,10 @@
 // A traffic generator: threads that act as the NIC of plain queues. They offer frames, take what is
-// sent, and measure the latency.
+// sent, and measure the latency. With ConnectX rings, an emulated NIC offers the same frames.
 #pragma once
 
 #include "daemon/engine/engine.h"
 #include "daemon/ports/plain/host_end.h"
+#include "lib/mlx5/memory.h"
 #include "tools/bench/pace.h"
 #include "tools/bench/quantiles.h"
 #include "tools/bench/traffic.h"
@@ -30,6 +31,15 @@ struct load {
     struct load_queue *queues;
     _Atomic u32 next_to_build; // the queue whose traffic no thread has begun
     bool time_returns;         // nothing is sent, so latency is timed to a buffer's return
+};
+
+// The blocks of a second kernel emulate it, or CPU threads if its queues are in host memory.
+struct emulated_nic {
+    struct load *load; // its traffic, and where the totals go
+    struct queue_map queue_map;
+    struct queue_memory queues;
+    struct queue_memory frames; // the emulators' copy of the traffic, and their tables
+    struct nic_job *jobs;
 };
 
 // One period of offered load, and its results.
@@ -68,3 +78,9 @@ void load_free(struct load *load);
 
 // Fails if the engine does, or stops returning buffers.
 bool load_run(struct load *load, struct engine *engine, struct trial *trial, struct error *error);
+
+// `gpu` is NULL for host memory. Call emulated_nic_free even after a failure.
+bool emulated_nic_create(struct emulated_nic *nic, struct load *load, const struct device *gpu,
+                         struct error *error);
+void emulated_nic_free(struct emulated_nic *nic);
+bool emulated_nic_run(struct emulated_nic *nic, struct trial *trial, struct error *error);

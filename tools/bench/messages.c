@@ -1,9 +1,9 @@
-#include "tools/bench/messages.h"
-
+// The requests and ClientHellos of generated connections.
 #include <stdio.h>
 #include <string.h>
 
 #include "kernels/net/reset.h"
+#include "tools/bench/connections.h"
 
 static const char browser_fields[] =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0\r\n"

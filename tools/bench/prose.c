@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/base/memory.h"
-#include "tools/bench/messages.h"
+#include "tools/bench/connections.h"
 
 enum { PROSE_BYTES = 4 << 20, MAX_PHRASE_BYTES = 512 };
 

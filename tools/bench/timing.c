@@ -8,23 +8,9 @@
 
 enum { STREAMS = 64, GPU_QUEUES = 8, LEAD_MS = 10 };
 
-struct timing_bench {
-    const struct bench_request *request;
-    const struct device *device;
-    const struct traffic_model *model;
-    u32 queue_count, slot_bytes;
-    struct queue_map queue_map;
-    struct tx_poller *pollers;
-    struct engine *engine;
-
-    double flat_out_rate, rate; // packets a second; the first is 0 where a rate was given
-    double mean_frame_bytes;    // on the first queue
-    struct timing_stats stats;  // of the last trial
-};
-
 // An eCPRI message of type 0, I/Q data, whose PC_ID is the stream.
-static u32 make_frame(const struct timing_bench *bench, u32 number, u8 *frame) {
-    const struct frame *captured = traffic_captured_frame(bench->model, number);
+static u32 make_frame(const struct bench *bench, u32 number, u8 *frame) {
+    const struct frame *captured = traffic_captured_frame(&bench->model, number);
     if (captured) {
         memcpy(frame, captured->bytes, captured->length);
         return captured->length;
@@ -45,23 +31,26 @@ static u32 first_scheduled_port(const struct spec *spec) {
     return spec->pipelines[pipeline].from;
 }
 
-static bool add_queue(struct timing_bench *bench, u32 index, struct error *error) {
+static bool add_queue(struct bench *bench, u32 index, struct error *error) {
     const struct spec *spec = bench->request->spec;
+    struct queue_map *queue_map = &bench->load.queue_map;
     struct tx_poller *poller = &bench->pollers[index];
+    u32 slot_bytes =
+        round_up(traffic_longest_frame(&bench->model) + VEC16_BYTES, TRAFFIC_SLOT_BYTES);
     struct plain_shape shape = {.rx_slots = POLLER_FRAMES,
                                 .tx_slots = POLLER_TX_SLOTS,
                                 .free_slots = POLLER_FRAMES,
                                 .sent_origins = true};
-    size_t buffer_bytes = (size_t)POLLER_FRAMES * bench->slot_bytes;
-    u8 *buffers = queue_map_map(&bench->queue_map, buffer_bytes, error);
+    size_t buffer_bytes = (size_t)POLLER_FRAMES * slot_bytes;
+    u8 *buffers = queue_map_map(queue_map, buffer_bytes, error);
     struct queue queue;
-    if (!buffers || !host_end_create(&poller->end, &queue, shape, &bench->queue_map, error))
+    if (!buffers || !host_end_create(&poller->end, &queue, shape, queue_map, error))
         return false;
     queue.buffers_begin = (u64)buffers;
     queue.buffers_end = queue.buffers_begin + buffer_bytes;
-    queue.dma.slot_bytes = bench->slot_bytes;
-    for (u32 i = 0; i < POLLER_FRAMES; i++, buffers += bench->slot_bytes) {
-        u32 length = make_frame(bench, i * bench->queue_count + index, buffers);
+    queue.dma.slot_bytes = slot_bytes;
+    for (u32 i = 0; i < POLLER_FRAMES; i++, buffers += slot_bytes) {
+        u32 length = make_frame(bench, i * bench->load.queue_count + index, buffers);
         poller->frames[i] =
             (struct plain_descriptor){(u64)buffers, length, first_scheduled_port(spec)};
         bench->mean_frame_bytes += index ? 0 : (double)length / POLLER_FRAMES;
@@ -69,29 +58,27 @@ static bool add_queue(struct timing_bench *bench, u32 index, struct error *error
     const struct schedule_options *options = schedule_options_of(spec->program, 0);
     poller->slots = spec->schedule_count == 1 && options->period_ns ? options : NULL;
     for (u32 i = 0; i < spec->schedule_count; i++) {
-        size_t bytes = (size_t)schedule_slots(&spec->schedules[i]) * bench->slot_bytes;
-        const void *pool = queue_map_map(&bench->queue_map, bytes, error);
-        if (!pool || !queue_map_add_timed_queue(&bench->queue_map, index, i, &spec->schedules[i], 0,
+        size_t bytes = (size_t)schedule_slots(&spec->schedules[i]) * slot_bytes;
+        const void *pool = queue_map_map(queue_map, bytes, error);
+        if (!pool || !queue_map_add_timed_queue(queue_map, index, i, &spec->schedules[i], 0,
                                                 (u64)pool, error))
             return false;
     }
-    return queue_map_add_queue(&bench->queue_map, index, &queue, error) == 0;
+    return queue_map_add_queue(queue_map, index, &queue, error) == 0;
 }
 
-static bool start(struct timing_bench *bench, struct error *error) {
+static bool start(struct bench *bench, struct error *error) {
     const struct bench_request *request = bench->request;
-    u32 longest = traffic_longest_frame(bench->model);
-    bench->slot_bytes = round_up(longest + VEC16_BYTES, TRAFFIC_SLOT_BYTES);
-
     // Each poller needs a core to itself.
-    u32 usual = bench->device->kind == DEVICE_GPU ? min_u32(GPU_QUEUES, usable_cpu_count() / 2) : 1;
-    bench->queue_count = request->queues ? request->queues : max_u32(usual, 1);
-    bench->pollers = allocate_lines(bench->queue_count, sizeof *bench->pollers);
-    queue_map_init(&bench->queue_map, bench->queue_count);
-    for (u32 i = 0; i < bench->queue_count; i++)
+    u32 usual = bench->device.kind == DEVICE_GPU ? min_u32(GPU_QUEUES, usable_cpu_count() / 2) : 1;
+    bench->load.queue_count = request->queues ? request->queues : max_u32(usual, 1);
+    bench->pollers = allocate_lines(bench->load.queue_count, sizeof *bench->pollers);
+    queue_map_init(&bench->load.queue_map, bench->load.queue_count);
+    for (u32 i = 0; i < bench->load.queue_count; i++)
         if (!add_queue(bench, i, error))
             return false;
-    bench->engine = engine_start(bench->device, request->spec->program, &bench->queue_map, error);
+    bench->engine =
+        engine_start(&bench->device, request->spec->program, &bench->load.queue_map, error);
     return bench->engine;
 }
 
@@ -105,29 +92,26 @@ static void add_stats(struct timing_stats *total, const struct timing_stats *par
     histogram_merge(&total->uncertainty, &part->uncertainty);
 }
 
-// A rate of 0 is flat out.
-static bool run_trial(struct timing_bench *bench, double rate, double seconds,
+// A rate of 0 is flat out. `stats` must be zeroed.
+static bool run_trial(struct bench *bench, double rate, double seconds, struct timing_stats *stats,
                       struct error *error) {
     u64 start_ns = clock_tai_ns() + LEAD_MS * NS_PER_MS;
-    bool ok = true;
-    for (u32 i = 0; ok && i < bench->queue_count; i++) {
+    for (u32 i = 0; i < bench->load.queue_count; i++) {
         struct tx_poller *poller = &bench->pollers[i];
         memset(&poller->stats, 0, sizeof poller->stats);
-        poller->interval_ns = rate > 0 ? 1e9 * bench->queue_count / rate : 0;
+        poller->interval_ns = rate > 0 ? 1e9 * bench->load.queue_count / rate : 0;
         poller->start_ns = start_ns;
         poller->duration_ns = (u64)(seconds * 1e9);
-        ok = thread_start(&poller->thread, "gw-tx-poller", tx_poller_run, poller, error);
     }
-    memset(&bench->stats, 0, sizeof bench->stats);
-    for (u32 i = 0; i < bench->queue_count; i++) {
-        thread_join(&bench->pollers[i].thread);
-        add_stats(&bench->stats, &bench->pollers[i].stats);
-    }
-    if (!ok || !engine_check(bench->engine, error))
+    if (!threads_run_each("gw-tx-poller", tx_poller_run, bench->pollers, sizeof *bench->pollers,
+                          bench->load.queue_count, error) ||
+        !engine_check(bench->engine, error))
         return false;
-    if (bench->stats.off_slot)
-        return fail(error, "%llu packets had a time between two slots", bench->stats.off_slot);
-    return bench->stats.sent ||
+    for (u32 i = 0; i < bench->load.queue_count; i++)
+        add_stats(stats, &bench->pollers[i].stats);
+    if (stats->off_slot)
+        return fail(error, "%llu packets had a time between two slots", stats->off_slot);
+    return stats->sent ||
            fail(error,
                 "no frame left on a schedule during the trial; a scheduled pipeline must take %s. "
                 "To measure the rate instead, leave the schedules out of a copy of the spec",
@@ -135,40 +119,23 @@ static bool run_trial(struct timing_bench *bench, double rate, double seconds,
                                         : "eCPRI frames (EtherType 0xaefe), or give a capture");
 }
 
-static bool measure(struct timing_bench *bench, struct error *error) {
-    const double flat_out_seconds = 0.5;
-    const struct bench_request *request = bench->request;
-    bench->rate =
-        request->rate.per_second / (request->rate.in_bits ? 8 * bench->mean_frame_bytes : 1);
-    if (!request->rate.per_second) {
-        if (!run_trial(bench, 0, flat_out_seconds, error))
-            return false;
-        bench->flat_out_rate = (double)bench->stats.sent / flat_out_seconds;
-        bench->rate = bench->flat_out_rate / 2;
-    }
-    if (!run_trial(bench, bench->rate, request->seconds, error))
-        return false;
-    engine_stop(bench->engine);
-    return engine_check(bench->engine, error);
-}
-
 static void print_quantiles(const char *name, const struct histogram *histogram) {
     printf("%-14sp50 %.2f us, p99 %.2f us, p99.9 %.2f us\n", name, histogram_us(histogram, 0.5),
            histogram_us(histogram, 0.99), histogram_us(histogram, 0.999));
 }
 
-static void print(const struct timing_bench *bench) {
-    const struct timing_stats *stats = &bench->stats;
+static void print(const struct bench *bench, const struct timing_stats *stats, double flat_out_rate,
+                  double rate) {
     double mpps = (double)stats->sent / bench->request->seconds / 1e6;
     double gbps = mpps * bench->mean_frame_bytes * 8 / 1e3;
     u64 lost = stats->lost + later_of(stats->offered, stats->sent) - stats->sent;
     if (!bench->request->json) {
-        printf("device        %s (%s), %u queue%s\n", device_kind_name(bench->device),
-               bench->device->name, bench->queue_count, plural(bench->queue_count));
+        printf("device        %s (%s), %u queue%s\n", device_kind_name(&bench->device),
+               bench->device.name, bench->load.queue_count, plural(bench->load.queue_count));
         printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost or not scheduled\n",
                mpps, gbps, bench->request->seconds, lost);
-        if (bench->flat_out_rate > 0)
-            printf("flat out      %.2f Mpps\n", bench->flat_out_rate / 1e6);
+        if (flat_out_rate > 0)
+            printf("flat out      %.2f Mpps\n", flat_out_rate / 1e6);
         print_quantiles("timing error", &stats->error);
         print_quantiles("uncertainty", &stats->uncertainty);
         printf("early         %llu of %llu\n", stats->early, stats->sent);
@@ -177,10 +144,10 @@ static void print(const struct timing_bench *bench) {
     struct snapshot snapshot = snapshot_take(bench->request->spec, bench->engine, NULL);
     json_t *root = json_pack(
         "{s:s, s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:o, s:o, s:o}", "device",
-        device_kind_name(bench->device), "device_name", bench->device->name, "layout",
-        layout_names[bench->device->layout.kind], "queues", (int)bench->queue_count,
-        "flat_out_mpps", bench->flat_out_rate / 1e6, "offered_mpps", bench->rate / 1e6, "mpps",
-        mpps, "gbps", gbps, "packets", (json_int_t)stats->sent, "lost", (json_int_t)lost, "early",
+        device_kind_name(&bench->device), "device_name", bench->device.name, "layout",
+        layout_names[bench->device.layout.kind], "queues", (int)bench->load.queue_count,
+        "flat_out_mpps", flat_out_rate / 1e6, "offered_mpps", rate / 1e6, "mpps", mpps, "gbps",
+        gbps, "packets", (json_int_t)stats->sent, "lost", (json_int_t)lost, "early",
         (json_int_t)stats->early, "latency_us", quantiles_json(&stats->error), "uncertainty_us",
         quantiles_json(&stats->uncertainty), "stats", snapshot_json(&snapshot));
     json_dumpf(root, stdout, JSON_REAL_PRECISION(6));
@@ -189,14 +156,21 @@ static void print(const struct timing_bench *bench) {
     snapshot_free(&snapshot);
 }
 
-bool timing_run(const struct bench *base, struct error *error) {
-    struct timing_bench bench = {
-        .request = base->request, .device = &base->device, .model = &base->model};
-    bool ok = start(&bench, error) && measure(&bench, error);
-    if (ok)
-        print(&bench);
-    engine_free(bench.engine);
-    queue_map_free(&bench.queue_map);
-    free(bench.pollers);
-    return ok;
+// Unless a rate was given, the timing is measured at half of what the schedules send flat out.
+bool timing_run(struct bench *bench, struct error *error) {
+    const double flat_out_seconds = 0.5;
+    struct timing_stats flat_out = {0};
+    struct timing_stats stats = {0};
+    if (!start(bench, error) ||
+        (!bench_given_rate(bench) && !run_trial(bench, 0, flat_out_seconds, &flat_out, error)))
+        return false;
+    double flat_out_rate = (double)flat_out.sent / flat_out_seconds;
+    double rate = flat_out.sent ? flat_out_rate / 2 : bench_given_rate(bench);
+    if (!run_trial(bench, rate, bench->request->seconds, &stats, error))
+        return false;
+    engine_stop(bench->engine);
+    if (!engine_check(bench->engine, error))
+        return false;
+    print(bench, &stats, flat_out_rate, rate);
+    return true;
 }

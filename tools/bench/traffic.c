@@ -11,7 +11,8 @@ static size_t slot_bytes(const struct traffic_model *model, u32 length) {
     return round_up(max_u32(length, 1), 1U << model->shape.slot_shift);
 }
 
-bool traffic_model_load(struct traffic_model *model, const char *capture, struct error *error) {
+bool traffic_model_load(struct traffic_model *model, const char *capture, struct arena *arena,
+                        struct error *error) {
     enum { MAX_BYTES = CAPTURED_FRAMES * TRAFFIC_SLOT_BYTES };
     struct capture_reader reader;
     struct frame frame;
@@ -24,21 +25,16 @@ bool traffic_model_load(struct traffic_model *model, const char *capture, struct
             log_warning("only the first %llu frames of the capture are used", reader.frames - 1);
             break;
         }
-        frame.bytes =
-            memcpy(arena_allocate(&model->arena, frame.length), frame.bytes, frame.length);
+        frame.bytes = memcpy(arena_allocate(arena, frame.length), frame.bytes, frame.length);
         vector_append(&model->frames, &frame, sizeof frame);
         model->longest_captured = max_u32(model->longest_captured, frame.length);
         model->needs_origins |=
             frame.origin.link.foreign || frame.origin.wire_length > frame.length;
     }
     capture_close(&reader);
+    arena_adopt(arena, model->frames.data);
     return result != CAPTURE_FAILED &&
            (model->frames.length || fail(error, "%s holds no packet", quoted(capture).text));
-}
-
-void traffic_model_free(struct traffic_model *model) {
-    vector_free(&model->frames);
-    arena_free(&model->arena);
 }
 
 static u32 rounds_each(const struct traffic_model *model) {
@@ -88,24 +84,21 @@ static void generate(struct traffic *traffic, const struct traffic_model *model,
                      u32 port) {
     u32 rounds = rounds_each(model);
     size_t stride = slot_bytes(model, traffic_longest_frame(model));
-    struct connection_writer *writer = allocate(1, sizeof *writer);
-    writer->kind = model->shape.kind;
-    writer->frame_size = model->shape.frame_size;
-    writer->first_round = queue * rounds;
-    writer->end_round = writer->first_round + rounds;
-    writer->generated = &traffic->generated;
+    struct connection_writer writer = {.kind = model->shape.kind,
+                                       .frame_size = model->shape.frame_size,
+                                       .first_round = queue * rounds,
+                                       .end_round = (queue + 1) * rounds,
+                                       .generated = &traffic->generated};
     for (u32 round = 0; round < rounds; round++) {
         for (u32 step = 0; step < ROUND_PACKETS; step++) {
             u32 place = place_in_lap(model, round, step);
-            writer->frames[step] = &traffic->descriptors[place];
-            *writer->frames[step] =
+            writer.frames[step] = &traffic->descriptors[place];
+            *writer.frames[step] =
                 (struct plain_descriptor){(u64)traffic->buffers + place * stride, 0, port};
         }
-        writer->round = writer->first_round + round;
-        connections_write_round(writer);
+        writer.round = writer.first_round + round;
+        connections_write_round(&writer);
     }
-    traffic->bytes = traffic->generated.bytes;
-    free(writer);
 }
 
 static void copy_capture(struct traffic *traffic, const struct traffic_model *model, u32 port) {
@@ -116,7 +109,7 @@ static void copy_capture(struct traffic *traffic, const struct traffic_model *mo
         memcpy(buffer, frame->bytes, frame->length);
         traffic->origins[i] = frame->origin;
         traffic->descriptors[i] = (struct plain_descriptor){(u64)buffer, frame->length, port};
-        traffic->bytes += frame->length;
+        traffic->generated.bytes += frame->length;
         buffer += slot_bytes(model, frame->length);
     }
 }

@@ -24,8 +24,7 @@ struct traffic_shape {
 struct traffic_model {
     struct traffic_shape shape;
     u32 queues;
-    struct vector frames; // of struct frame, whose bytes are in `arena`
-    struct arena arena;
+    struct vector frames; // of struct frame
     u32 longest_captured;
     bool needs_origins;
 };
@@ -35,12 +34,12 @@ struct traffic {
     u32 count;
     struct plain_descriptor *descriptors;
     struct capture_metadata *origins; // for a capture
-    u64 bytes;
-    struct generated generated; // cleared for a capture
+    struct generated generated;       // for a capture, only `bytes` is set
 };
 
-bool traffic_model_load(struct traffic_model *model, const char *capture, struct error *error);
-void traffic_model_free(struct traffic_model *model);
+// The frames last as long as `arena`.
+bool traffic_model_load(struct traffic_model *model, const char *capture, struct arena *arena,
+                        struct error *error);
 
 // The i-th frame of the capture, which repeats, or NULL if frames are generated.
 const struct frame *traffic_captured_frame(const struct traffic_model *model, u32 i);

@@ -28,7 +28,6 @@ struct __attribute__((aligned(128))) tx_poller {
     u64 offered, returned;
 
     // These belong to one trial.
-    struct thread thread;
     double interval_ns; // between two frames; 0 for as fast as they are taken
     u64 start_ns, duration_ns;
     struct timing_stats stats;

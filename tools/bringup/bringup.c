@@ -60,18 +60,18 @@ static bool describe_interface(const char *interface, bool *waits_on_time) {
     return ok;
 }
 
-int bringup_run(const struct bringup_request *request) {
+int bringup_run(char *const *interfaces, u32 frames, struct device_request request) {
     struct device best;
     struct device cpu;
     struct error error;
-    if (!device_choose(request->device, &best, &error) ||
+    if (!device_choose(request, &best, &error) ||
         !device_choose((struct device_request){.kind = DEVICE_CPU}, &cpu, &error))
         return report(&error, EXIT_RUNTIME);
     setvbuf(stdout, NULL, _IOLBF, 0); // so that the report keeps its order with the log
     print_machine(&best);
     bool waits_on_time;
-    bool found = describe_interface(request->interfaces[0], &waits_on_time);
-    found &= describe_interface(request->interfaces[1], &(bool){false});
+    bool found = describe_interface(interfaces[0], &waits_on_time);
+    found &= describe_interface(interfaces[1], &(bool){false});
 
     u32 failures = !found;
     for (const struct layer *layer = layers; layer < layers + COUNT_OF(layers); layer++) {
@@ -86,7 +86,7 @@ int bringup_run(const struct bringup_request *request) {
             printf("SKIP  %s: %s\n", layer->name, skipped);
             continue;
         }
-        bool ok = probe_layer(request, layer, layer->on_gpu ? &best : &cpu, &error);
+        bool ok = probe_layer(interfaces, frames, layer, layer->on_gpu ? &best : &cpu, &error);
         printf("%s  %s: %s\n", ok ? "PASS" : "FAIL", layer->name, error.text);
         failures += !ok;
     }

@@ -4,14 +4,8 @@
 
 #include "daemon/engine/device.h"
 
-struct bringup_request {
-    char *const *interfaces; // two
-    struct device_request device;
-    u32 frames;
-};
-
-// Returns the exit status.
-int bringup_run(const struct bringup_request *request);
+// Sends `frames` each way between the two interfaces, in each layer. Returns the exit status.
+int bringup_run(char *const *interfaces, u32 frames, struct device_request request);
 
 struct layer {
     const char *name;
@@ -19,5 +13,5 @@ struct layer {
 };
 
 // Tries one layer. Leaves what it found, or why it failed, in `finding`.
-bool probe_layer(const struct bringup_request *request, const struct layer *layer,
+bool probe_layer(char *const *interfaces, u32 frames, const struct layer *layer,
                  const struct device *device, struct error *finding);

@@ -177,13 +177,12 @@ static bool cpu_rang_doorbell(const struct probe *probe) {
     return rang;
 }
 
-bool probe_layer(const struct bringup_request *request, const struct layer *layer,
+bool probe_layer(char *const *interfaces, u32 frames, const struct layer *layer,
                  const struct device *device, struct error *finding) {
     struct probe probe = {0};
     double held_ms = 0;
-    bool ok = start(&probe, request->interfaces, layer, device, finding) &&
-              exchange(&probe, 0, request->frames, finding) &&
-              exchange(&probe, 1, request->frames, finding) &&
+    bool ok = start(&probe, interfaces, layer, device, finding) &&
+              exchange(&probe, 0, frames, finding) && exchange(&probe, 1, frames, finding) &&
               (!layer->timed || send_on_time(&probe, &held_ms, finding));
     if (ok && layer->timed)
         fail(finding, "a timed frame waited, and was back after %.2f ms", held_ms);
@@ -191,7 +190,7 @@ bool probe_layer(const struct bringup_request *request, const struct layer *laye
         ok = fail(finding,
                   "the frames passed, but the GPU may not ring the doorbell; see the warning");
     else if (ok)
-        fail(finding, "%u frames each way, whole, in order and time-stamped", request->frames);
+        fail(finding, "%u frames each way, whole, in order and time-stamped", frames);
     ports_stop(&probe.ports);
     engine_free(probe.engine);
     ports_close(&probe.ports, &(struct error){0});

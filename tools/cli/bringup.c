@@ -8,10 +8,9 @@ static int bringup(const struct arguments *arguments) {
     for (char **name = arguments->operands; *name; name++)
         if (strpbrk(*name, "'\n"))
             usage_error("%s is not the name of an interface", quoted(*name).text);
-    struct bringup_request request = {.interfaces = arguments->operands,
-                                      .device = option_device(arguments)};
-    request.frames = option_number(arguments, "frames", 1, 1U << 30, 100000);
-    return bringup_run(&request);
+    struct device_request device = option_device(arguments);
+    u32 frames = option_number(arguments, "frames", 1, 1U << 30, 100000);
+    return bringup_run(arguments->operands, frames, device);
 }
 
 const struct command bringup_command = {

@@ -74,7 +74,6 @@ static bool relay(FILE *daemon, const struct output *output, struct error *error
 
 static bool follow(const char *path, struct error *error) {
     struct output output = {0};
-    struct error later_error;
     FILE *daemon = fdopen(connection, "r");
     if (!daemon)
         return fail(error, "out of memory");
@@ -85,7 +84,7 @@ static bool follow(const char *path, struct error *error) {
         log_info("%s", summary);
     json_decref(answer);
     fclose(daemon);
-    return output_close(&output, ok ? error : &later_error) && ok;
+    return output_close(&output, ok ? error : &(struct error){0}) && ok;
 }
 
 static int trace(const struct arguments *arguments) {

@@ -5,10 +5,18 @@
 #include "daemon/base/system.h"
 #include "daemon/topology/placement.h"
 
+// What the ports need, all together.
+struct demand {
+    size_t gpu_bytes, host_bytes, pinned_bytes; // of buffers
+    size_t heap_mib;                            // of the buffers that come from DPDK's heap
+    bool peermem, gpu_doorbell, hugepages, loads_bpf, net_capabilities;
+};
+
 struct doctor {
     hwloc_topology_t topology;
     struct device device; // what `run` would choose; only its kind and layout are set
     struct port_sites sites;
+    struct demand demand;
     struct gpu_facts gpu; // the GPU to check, usable or not; its address is empty if there is none
     hwloc_obj_t gpu_on_pci;
 };

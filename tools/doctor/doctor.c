@@ -48,6 +48,21 @@ static struct spec *spec_of_all_nics(struct findings *findings) {
     return spec;
 }
 
+static void add_needs(struct demand *demand, const struct port_site *site) {
+    const struct port_needs *needs = &site->needs;
+    bool nic_reaches_gpu = needs->gpu_memory && (site->port->interface || needs->pci_address);
+    size_t host_bytes = needs->gpu_memory ? 0 : needs->buffer_bytes;
+    demand->gpu_bytes += nic_reaches_gpu ? needs->buffer_bytes : 0;
+    demand->host_bytes += host_bytes;
+    demand->pinned_bytes += needs->pins_buffers ? needs->buffer_bytes : 0;
+    demand->heap_mib += needs->heap_spare_mib ? host_bytes >> 20 : 0;
+    demand->peermem |= nic_reaches_gpu && needs->peermem;
+    demand->gpu_doorbell |= needs->gpu_doorbell;
+    demand->hugepages |= needs->hugepages;
+    demand->loads_bpf |= needs->loads_bpf;
+    demand->net_capabilities |= needs->net_capabilities;
+}
+
 static void run_checks(const struct spec *spec, struct device_request request,
                        struct findings *findings) {
     struct doctor doctor = {.topology = topology_load(),
@@ -60,6 +75,8 @@ static void run_checks(const struct spec *spec, struct device_request request,
     doctor.sites = port_sites_of(doctor.topology, spec, &doctor.device);
     check_gpu_choice(findings, &doctor, request);
     doctor.sites = port_sites_of(doctor.topology, spec, &doctor.device); // needs follow the device
+    FOR_EACH_SITE (site, &doctor)
+        add_needs(&doctor.demand, site);
 
     struct placement placement =
         placement_plan(doctor.topology, &doctor.sites, &doctor.device,

@@ -6,28 +6,9 @@
 
 #include "tools/doctor/checks.h"
 
-struct demand {
-    size_t bytes;
-    bool peermem;
-    bool doorbell;
-};
-
-static struct demand demand_of(const struct doctor *doctor) {
-    struct demand demand = {0};
-    FOR_EACH_SITE (site, doctor) {
-        demand.doorbell |= site->needs.gpu_doorbell;
-        if (site->needs.gpu_memory && (site->port->interface || site->needs.pci_address)) {
-            demand.bytes += site->needs.buffer_bytes;
-            demand.peermem |= site->needs.peermem;
-        }
-    }
-    return demand;
-}
-
-static void check_registration(struct findings *out, const struct doctor *doctor,
-                               struct demand demand) {
+static void check_registration(struct findings *out, const struct doctor *doctor) {
     const struct gpu_facts *gpu = &doctor->gpu;
-    enum level if_lacking = demand.bytes ? LEVEL_FAILURE : LEVEL_NOTE;
+    enum level if_lacking = doctor->demand.gpu_bytes ? LEVEL_FAILURE : LEVEL_NOTE;
     bool dmabuf = gpu_exports_dmabuf(gpu->number);
     bool peermem = system_allows(F_OK, "/sys/module/nvidia_peermem") ||
                    system_allows(F_OK, "/sys/module/nv_peer_mem");
@@ -35,7 +16,7 @@ static void check_registration(struct findings *out, const struct doctor *doctor
         found(out, if_lacking, "gpu_memory", gpu->address,
               "it may show a kernel a NIC's writes out of order, as GPUs before Hopper do");
         remedy(out, "set 'memory: host' on mlx5 and dpdk ports");
-    } else if (demand.peermem && !peermem) {
+    } else if (doctor->demand.peermem && !peermem) {
         found(out, LEVEL_FAILURE, "gpu_memory", gpu->address,
               "a dpdk port needs nvidia-peermem, which is not loaded");
         remedy(out, "run 'modprobe nvidia-peermem', or set 'memory: host'");
@@ -45,7 +26,8 @@ static void check_registration(struct findings *out, const struct doctor *doctor
     } else if (peermem) {
         found(out, LEVEL_OK, "gpu_memory", gpu->address, "a NIC can be given it by nvidia-peermem");
     } else if (dmabuf) {
-        found(out, demand.bytes ? LEVEL_WARNING : LEVEL_NOTE, "gpu_memory", gpu->address,
+        found(out, doctor->demand.gpu_bytes ? LEVEL_WARNING : LEVEL_NOTE, "gpu_memory",
+              gpu->address,
               "rings in a dmabuf need Linux 6.1 or a backport, and nvidia-peermem is not loaded");
         remedy(out, "update Linux, run 'modprobe nvidia-peermem', or set 'memory: host'");
     } else {
@@ -56,8 +38,7 @@ static void check_registration(struct findings *out, const struct doctor *doctor
     }
 }
 
-static void check_doorbell(struct findings *out, const struct doctor *doctor,
-                           struct demand demand) {
+static void check_doorbell(struct findings *out, const struct doctor *doctor) {
     static const char key[] = "PeerMappingOverride=";
     const char *gpu = doctor->gpu.address;
     struct system_text options = system_field("/proc/driver/nvidia/params", "RegistryDwords:");
@@ -73,7 +54,7 @@ static void check_doorbell(struct findings *out, const struct doctor *doctor,
         return;
     }
     if (options.length)
-        found(out, demand.doorbell ? LEVEL_WARNING : LEVEL_NOTE, "doorbell", gpu,
+        found(out, doctor->demand.gpu_doorbell ? LEVEL_WARNING : LEVEL_NOTE, "doorbell", gpu,
               "it may not map a NIC's doorbell, so a CPU thread rings for mlx5 ports");
     else
         found(out, LEVEL_UNKNOWN, "doorbell", gpu, "cannot read /proc/driver/nvidia/params");
@@ -95,29 +76,29 @@ static u64 bar1_bytes(const char *address) {
     return 0;
 }
 
-static void check_bar1(struct findings *out, const struct doctor *doctor, struct demand demand) {
+static void check_bar1(struct findings *out, const struct doctor *doctor) {
     const char *gpu = doctor->gpu.address;
     u64 bytes = bar1_bytes(gpu);
     if (!bytes) {
         found(out, LEVEL_UNKNOWN, "bar1", gpu, "sysfs does not give its size");
         remedy(out, "see 'nvidia-smi -q -d MEMORY'");
-    } else if (demand.bytes <= bytes / 2) { // the driver and other programs use it too
+    } else if (doctor->demand.gpu_bytes <= bytes / 2) { // the driver and other programs use it too
         found(out, LEVEL_OK, "bar1", gpu, "%llu MiB, of which the ports need %zu", bytes >> 20,
-              demand.bytes >> 20);
+              doctor->demand.gpu_bytes >> 20);
     } else {
-        found(out, demand.bytes > bytes ? LEVEL_FAILURE : LEVEL_WARNING, "bar1", gpu,
-              "%llu MiB, and the ports need at least %zu", bytes >> 20, demand.bytes >> 20);
+        found(out, doctor->demand.gpu_bytes > bytes ? LEVEL_FAILURE : LEVEL_WARNING, "bar1", gpu,
+              "%llu MiB, and the ports need at least %zu", bytes >> 20,
+              doctor->demand.gpu_bytes >> 20);
         remedy(out, "turn on Resizable BAR and Above 4G Decoding in the firmware, or lower "
                     "'queues' or 'ring_size'");
     }
 }
 
 void check_gpu_access(struct findings *out, const struct doctor *doctor) {
-    struct demand demand = demand_of(doctor);
     if (doctor->gpu.usable) {
-        check_registration(out, doctor, demand);
-        check_doorbell(out, doctor, demand);
+        check_registration(out, doctor);
+        check_doorbell(out, doctor);
     }
     if (*doctor->gpu.address)
-        check_bar1(out, doctor, demand);
+        check_bar1(out, doctor);
 }

@@ -61,13 +61,8 @@ static size_t largest_free_piece(void) {
 }
 
 static void check_driver_heap(struct findings *out, const struct doctor *doctor) {
-    size_t mib = doctor->sites.heap_spare_mib;
-    bool required = false;
-    FOR_EACH_SITE (site, doctor) {
-        required |= site->needs.hugepages;
-        if (site->needs.heap_spare_mib && !site->needs.gpu_memory)
-            mib += site->needs.buffer_bytes >> 20;
-    }
+    size_t mib = doctor->sites.heap_spare_mib + doctor->demand.heap_mib;
+    bool required = doctor->demand.hugepages;
     size_t free_mib = largest_free_piece() >> 20;
     enum level if_lacking = required ? LEVEL_FAILURE : LEVEL_NOTE;
     found(out, free_mib >= mib ? LEVEL_OK : if_lacking, "hugepages", "",
@@ -83,10 +78,7 @@ void check_hugepages(struct findings *out, const struct doctor *doctor,
         check_driver_heap(out, doctor);
         return;
     }
-    size_t wanted = 0;
-    FOR_EACH_SITE (site, doctor)
-        wanted += site->needs.gpu_memory ? 0 : site->needs.buffer_bytes;
-    wanted = round_up(wanted, HUGEPAGE_BYTES);
+    size_t wanted = round_up(doctor->demand.host_bytes, HUGEPAGE_BYTES);
     if (placement->hugepage_bytes >= wanted) {
         found(out, LEVEL_OK, "hugepages", "",
               "%zu MiB are free, for %zu MiB of NIC buffers in host memory",

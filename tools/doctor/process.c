@@ -14,17 +14,11 @@ bool process_has_capability(u32 capability) {
 }
 
 void check_capabilities(struct findings *out, const struct doctor *doctor) {
-    bool bpf = false;
-    bool interfaces = false;
-    FOR_EACH_SITE (site, doctor) {
-        bpf |= site->needs.loads_bpf;
-        interfaces |= site->needs.net_capabilities;
-    }
     bool lacks_raw = !process_has_capability(CAP_NET_RAW);
     bool lacks_admin = !process_has_capability(CAP_NET_ADMIN);
-    bool lacks_bpf =
-        bpf && !process_has_capability(CAP_BPF) && !process_has_capability(CAP_SYS_ADMIN);
-    if (!interfaces) {
+    bool lacks_bpf = doctor->demand.loads_bpf && !process_has_capability(CAP_BPF) &&
+                     !process_has_capability(CAP_SYS_ADMIN);
+    if (!doctor->demand.net_capabilities) {
         found(out, LEVEL_OK, "capabilities", "", "no xdp or mlx5 port needs any");
     } else if (!effective_capabilities().length) {
         found(out, LEVEL_UNKNOWN, "capabilities", "", "cannot read /proc/self/status");
@@ -40,9 +34,7 @@ void check_capabilities(struct findings *out, const struct doctor *doctor) {
 }
 
 void check_locked_memory(struct findings *out, const struct doctor *doctor) {
-    size_t needed = 0;
-    FOR_EACH_SITE (site, doctor)
-        needed += site->needs.pins_buffers ? site->needs.buffer_bytes : 0;
+    size_t needed = doctor->demand.pinned_bytes;
     struct system_text limit = system_field("/proc/self/limits", "Max locked memory");
     u64 bytes = strtoull(limit.text, NULL, 10);
     if (process_has_capability(CAP_IPC_LOCK) ||

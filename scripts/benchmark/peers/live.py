@@ -87,7 +87,7 @@ def measure_size(setup: Setup, size: int, cpus: list[int], box_cpus: list[int]) 
         try:
             peer = drive(setup, load, name, box, filters)
         except NotMeasured as missing:
-            return Row(title, target, f"not measured: {missing.reason}", None, "")
+            return Row(title, target, f"not measured: {missing}", None, "")
         both = Comparison(ours.rates, peer.rates)
         figure = both.figure + ours.remarks + peer.remarks
         met = both.ratio >= 1 and not ours.lost_share
