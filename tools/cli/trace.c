@@ -18,13 +18,6 @@ static void ask_for_end(int signal) {
     shutdown(connection, SHUT_WR);
 }
 
-// The first signal ends the trace in good order, and a second one at once.
-static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = ask_for_end, .sa_flags = SA_RESTART | SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
 static void fill_request(const struct arguments *arguments, json_t *request) {
     const char *file = option_value(arguments, "write");
     bool json = option_value(arguments, "json");
@@ -63,10 +56,13 @@ static bool relay(FILE *daemon, const struct output *output, struct error *error
     struct vector chunk = {0};
     bool ok;
     do {
-        ok = read_chunk(daemon, &chunk) || fail(error, "the daemon hung up before the trace's end");
-        if (ok && chunk.length)
+        if (!read_chunk(daemon, &chunk)) {
+            ok = fail(error, "the daemon hung up before the trace's end");
+            break;
+        }
+        if (chunk.length)
             fwrite(chunk.data, 1, chunk.length, output->file);
-        ok = ok && output_flush(output, error);
+        ok = output_flush(output, error);
     } while (ok && chunk.length);
     vector_free(&chunk);
     return ok;
@@ -97,7 +93,10 @@ static int trace(const struct arguments *arguments) {
     json_decref(request);
     if (status != EXIT_OK)
         return status;
-    catch_signals();
+    // The first signal ends the trace in good order, and a second one at once.
+    struct sigaction action = {.sa_handler = ask_for_end, .sa_flags = SA_RESTART | SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
     log_info("tracing");
     return follow(file ? file : "-", &error) ? EXIT_OK : report(&error, EXIT_RUNTIME);
 }
