@@ -1,6 +1,5 @@
 // What running ports do when the program, or the engine, is replaced.
 #include "daemon/base/threads.h"
-#include "daemon/ports/driver.h"
 #include "daemon/ports/flow_rules.h"
 
 static bool port_allows(const struct ports *ports, const struct port *port, const struct spec *next,
@@ -22,9 +21,7 @@ static bool port_allows(const struct ports *ports, const struct port *port, cons
                     wanted->name);
     if (!port_check_pages(port, wanted, error))
         return fail_within(error, "port '%s'", wanted->name);
-    const struct driver *driver = port->config->driver;
-    return !driver->has_rules_in_device || !driver->has_rules_in_device(port) ||
-           flow_rules_are_same(port->spec, next, port->index) ||
+    return !port->has_rules_in_device || flow_rules_are_same(port->spec, next, port->index) ||
            fail(error, "the flow rules in the NIC of port '%s' would change, which needs a restart",
                 wanted->name);
 }

@@ -67,14 +67,12 @@ struct driver {
     bool (*open)(struct ports *ports, struct error *error);
     // Lets packets in, now that the workers run.
     bool (*start)(struct port *port, struct error *error);
-    // Optional: the CPU's work for one worker's queues; see `serve` in struct queue_map.
-    bool (*serve)(struct port *port, u32 worker);
+    // Optional: the CPU's work for one of the port's queues; see `serve` in struct queue_map.
+    bool (*serve)(struct port *port, u32 queue);
     // Optional: polled by the supervisor. Without it, a port is always PORT_RUNNING.
     enum port_progress (*check)(struct port *port, struct error *error);
     // Optional: appends the driver's own metrics.
     struct port_bypass (*report)(const struct port *port, struct vector *samples);
-    // Optional: whether a reload must leave the port's flow rules as they are.
-    bool (*has_rules_in_device)(const struct port *port);
     // Optional: see ports_begin_steering. end_steering is also called, with `switched` false, if
     // any port fails to begin.
     bool (*begin_steering)(struct port *port, const struct spec *next, struct error *error);
@@ -84,7 +82,8 @@ struct driver {
     bool (*resume)(struct port *port, struct error *error);
     // Lets no more packets in.
     void (*stop)(struct port *port);
-    // Releases all the driver's ports, however far they were opened. The workers have ended.
+    // Releases all the driver's ports, however far they were opened. The workers have ended. The
+    // caller frees port->state.
     bool (*close)(struct ports *ports, struct error *error);
 };
 
@@ -110,6 +109,9 @@ extern const struct driver *const drivers[DRIVER_COUNT];
 
 struct port *next_port(struct ports *ports, const struct driver *driver, struct port *after);
 
+// Calls the driver's `close` if it has any ports, and frees their state.
+bool ports_close_driver(struct ports *ports, const struct driver *driver, struct error *error);
+
 // Puts the port's name before the error's text, and returns false.
 bool fail_in_port(const struct port *port, struct error *error);
 // Assigns the port's queue `index` to a worker, round robin. A worker sends to the port on the
@@ -125,6 +127,11 @@ bool port_add_timed_queue(struct ports *ports, const struct port *port, u32 work
 // The DMA range of a queue that can send any buffer of the shared pool.
 struct dma_range ports_dma_range_of_pool(const struct ports *ports, const u8 *bounce,
                                          u32 slot_bytes);
+
+// Under `unmatched: drop` too the workers get every packet, so that they can count the drops.
+static inline bool port_takes_everything(const struct port_spec *port) {
+    return port->takes_all || port->drop_unmatched;
+}
 
 // Fails if a page that the port's `respond` stage sends exceeds the port's MTU.
 bool port_check_pages(const struct port *port, const struct port_spec *config, struct error *error);
@@ -143,7 +150,7 @@ void port_follow_interface(struct port *port, u32 index, const char *name, u32 m
 
 // For a driver's `check`; both log a change of state. A device is stalled if its link is up but it
 // has taken no frame for SEND_TIMEOUT_NS.
-void port_note_removal(struct port *port);
+void port_note_link(struct port *port, enum link_state link);
 void port_note_stall(struct port *port, bool stalled);
 
 void port_report_link(const struct port *port, struct vector *samples);

@@ -21,6 +21,8 @@ struct choices {
     struct flow_field fields[MAX_COMBINATIONS + 1];
 };
 
+static const struct choices wildcard = {.count = 1};
+
 static const struct {
     enum match_key match;
     enum flow_key flow;
@@ -30,12 +32,13 @@ static const struct {
                 {MATCH_SRC_PORT, FLOW_SRC_PORT},
                 {MATCH_DST_PORT, FLOW_DST_PORT}};
 
-void flow_rules_add(struct vector *rules, const struct flow_rule *rule) {
+bool flow_rules_add(struct vector *rules, const struct flow_rule *rule) {
     const struct flow_rule *known = rules->data;
     for (size_t i = 0; i < VECTOR_COUNT(rules, struct flow_rule); i++)
         if (memcmp(&known[i], rule, sizeof *rule) == 0)
-            return;
+            return false;
     vector_append(rules, rule, sizeof *rule);
+    return true;
 }
 
 static bool allows(const struct derivation *self, enum match_key key, u32 value) {
@@ -61,39 +64,33 @@ static void choose_range(struct choices *choices, u128 first, u128 last, u128 al
     }
 }
 
-static void choose_set(const struct derivation *self, enum match_key key, u32 ip_version,
-                       struct choices *choices) {
+static struct choices choose_set(const struct derivation *self, enum match_key key, u32 version) {
     const struct condition *condition = self->conditions[key];
     bool address = key == MATCH_SRC || key == MATCH_DST;
-    choices->count = 0;
-    if (!condition) {
-        choose(choices, 0, 0);
-        return;
-    }
+    if (!condition)
+        return wildcard;
+    struct choices choices = {0};
     u128 all = address ? 0xffffffff : 0xffff;
     const struct range_set *set = PROGRAM_AT(self->program, struct range_set, condition->set);
-    if (address && ip_version == 6) {
+    if (address && version == 6) {
         all = ~(u128)0;
         set = PROGRAM_AT(self->program, struct range_set, condition->ipv6_set);
     }
     const struct range *ranges = (const struct range *)(set + 1);
-    for (u64 i = 0; i < set->count && choices->count <= MAX_COMBINATIONS; i++)
-        choose_range(choices, (u128)ranges[i].first_high << 64 | ranges[i].first_low,
+    for (u64 i = 0; i < set->count && choices.count <= MAX_COMBINATIONS; i++)
+        choose_range(&choices, (u128)ranges[i].first_high << 64 | ranges[i].first_low,
                      (u128)ranges[i].last_high << 64 | ranges[i].last_low, all);
+    return choices;
 }
 
 static bool has_ports(const struct derivation *self) {
     return self->conditions[MATCH_SRC_PORT] || self->conditions[MATCH_DST_PORT];
 }
 
-static void choose_protocols(const struct derivation *self, struct choices *choices) {
+static struct choices choose_protocols(const struct derivation *self) {
     bool only_tcp = self->conditions[MATCH_TCP_FLAGS];
     bool only_icmp = self->conditions[MATCH_ICMP_TYPE];
-    choices->count = 0;
-    if (!only_tcp && !only_icmp && !has_ports(self) && !self->conditions[MATCH_PROTOCOL]) {
-        choose(choices, 0, 0);
-        return;
-    }
+    struct choices choices = {0};
     for (u32 protocol = 0; protocol <= 0xff; protocol++) {
         bool possible = protocol == PROTOCOL_TCP ||
                         (!only_tcp && (protocol == PROTOCOL_UDP || !has_ports(self)));
@@ -101,8 +98,9 @@ static void choose_protocols(const struct derivation *self, struct choices *choi
             possible =
                 !has_ports(self) && (protocol == PROTOCOL_ICMP || protocol == PROTOCOL_ICMPV6);
         if (possible && allows(self, MATCH_PROTOCOL, protocol))
-            choose(choices, protocol, 0xff);
+            choose(&choices, protocol, 0xff);
     }
+    return choices;
 }
 
 // Widens fields to wildcards until the combinations fit MAX_COMBINATIONS, and returns their number.
@@ -117,8 +115,7 @@ static u64 fit_budget(struct derivation *self, struct choices *choices) {
         }
         if (product <= MAX_COMBINATIONS)
             return product;
-        choices[largest].count = 0;
-        choose(&choices[largest], 0, 0);
+        choices[largest] = wildcard;
         self->left_to_engine |= 1U << combined[largest].match;
     }
 }
@@ -127,15 +124,15 @@ static void add_ip_rules(struct derivation *self, u32 version) {
     // A NIC's parser may stop at these extension headers, whereas the engine's skips them.
     static const u8 extensions[] = {PROTOCOL_AH, PROTOCOL_HOP_BY_HOP, PROTOCOL_ROUTING,
                                     PROTOCOL_FRAGMENT, PROTOCOL_DESTINATION};
-    static const struct flow_field fragment = {1, 1};
+    bool limits_protocol = has_ports(self) || self->conditions[MATCH_PROTOCOL] ||
+                           self->conditions[MATCH_TCP_FLAGS] || self->conditions[MATCH_ICMP_TYPE];
     struct choices choices[COUNT_OF(combined)];
-    choose_protocols(self, &choices[0]);
+    choices[0] = limits_protocol ? choose_protocols(self) : wildcard;
     for (size_t i = 1; i < COUNT_OF(combined); i++)
-        choose_set(self, combined[i].match, version, &choices[i]);
+        choices[i] = choose_set(self, combined[i].match, version);
     bool addresses_possible = choices[1].count && choices[2].count;
     bool only_fragments = !allows(self, MATCH_FRAGMENT, 0);
-    bool looks_past_ip = only_fragments || has_ports(self) || self->conditions[MATCH_PROTOCOL] ||
-                         self->conditions[MATCH_TCP_FLAGS] || self->conditions[MATCH_ICMP_TYPE];
+    bool looks_past_ip = only_fragments || limits_protocol;
 
     for (u64 n = 0, total = fit_budget(self, choices); n < total; n++) {
         struct flow_rule rule = {.fields[FLOW_IP_VERSION] = {version, 0xf}};
@@ -145,7 +142,7 @@ static void add_ip_rules(struct derivation *self, u32 version) {
             flow_rules_add(self->rules, &rule);
         // The engine matches the ports of a first fragment, but a NIC does not.
         rule.fields[FLOW_SRC_PORT] = rule.fields[FLOW_DST_PORT] = (struct flow_field){0};
-        rule.fields[FLOW_FRAGMENT] = fragment;
+        rule.fields[FLOW_FRAGMENT] = (struct flow_field){.value = 1, .mask = 1};
         if (only_fragments || (has_ports(self) && allows(self, MATCH_FRAGMENT, 1)))
             flow_rules_add(self->rules, &rule);
     }
@@ -161,12 +158,10 @@ static void add_ethertype_rule(struct derivation *self, struct flow_field type) 
 }
 
 static void add_link_rules(struct derivation *self) {
-    struct choices types;
-    choose_set(self, MATCH_ETHERTYPE, 0, &types);
+    struct choices types = choose_set(self, MATCH_ETHERTYPE, 0);
     if (types.count > MAX_COMBINATIONS) {
         self->left_to_engine |= 1U << MATCH_ETHERTYPE;
-        add_ethertype_rule(self, (struct flow_field){0});
-        return;
+        types = wildcard;
     }
     for (u32 i = 0; i < types.count; i++)
         add_ethertype_rule(self, types.fields[i]);
@@ -208,8 +203,7 @@ struct vector flow_rules_of_port(const struct spec *spec, u32 port) {
     const struct program *program = spec->program;
     const struct program_port *from = &program->ports[port];
     struct vector rules = {0};
-    // Under `unmatched: drop` the workers get every packet, so that they can count the drops.
-    if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched) {
+    if (port_takes_everything(&spec->ports[port])) {
         vector_extend(&rules, sizeof(struct flow_rule));
         return rules;
     }
@@ -228,7 +222,7 @@ static void print_keys(const struct derivation *self, bool engine, FILE *out) {
 
 void flow_rules_describe(const struct spec *spec, u32 port, FILE *out) {
     const struct program_port *from = &spec->program->ports[port];
-    if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched) {
+    if (port_takes_everything(&spec->ports[port])) {
         fputs("  the NIC steers everything to the engine\n", out);
         return;
     }

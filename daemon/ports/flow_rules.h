@@ -4,10 +4,8 @@
 // engine has the last word, so verdicts do not depend on them.
 #pragma once
 
-#include <stdio.h>
-
 #include "daemon/compile/prefix.h"
-#include "daemon/config/spec.h"
+#include "daemon/ports/driver.h"
 
 enum flow_key {
     FLOW_ETHERTYPE, // after the tags; never together with the other keys
@@ -35,8 +33,8 @@ struct vector flow_rules_of_port(const struct spec *spec, u32 port);
 
 bool flow_rules_are_same(const struct spec *a, const struct spec *b, u32 port);
 
-// Appends the rule, unless the vector already holds it.
-void flow_rules_add(struct vector *rules, const struct flow_rule *rule);
+// Appends the rule, or returns false if the vector already holds it.
+bool flow_rules_add(struct vector *rules, const struct flow_rule *rule);
 
 // Says for each pipeline which keys the NIC applies, and which only the engine.
 void flow_rules_describe(const struct spec *spec, u32 port, FILE *out);

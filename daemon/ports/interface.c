@@ -5,7 +5,6 @@
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -14,7 +13,7 @@
 // Offloads that would strip or filter tags, merge segments, or append the FCS to what is forwarded.
 static const char *const harmful_features[] = {
     "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse", "rx-lro", "rx-gro-hw", "rx-fcs", NULL};
-_Static_assert(COUNT_OF(harmful_features) <= MAX_CHANGED_FEATURES, "raise MAX_CHANGED_FEATURES");
+_Static_assert(COUNT_OF(harmful_features) <= MAX_OFFLOADS, "raise MAX_OFFLOADS");
 
 void read_interface(const struct option_value *value) {
     struct port_spec *port = value->context;
@@ -58,12 +57,8 @@ static bool set_channels(const struct interface *interface, struct ethtool_chann
     return ethtool(interface, &channels);
 }
 
-static u32 feature_blocks(const struct interface *interface) {
-    return (interface->feature_count + 31) / 32;
-}
-
 static bool feature_is_on(const struct interface *interface, u32 bit) {
-    u32 blocks = feature_blocks(interface);
+    u32 blocks = interface->feature_blocks;
     struct ethtool_gfeatures *get = allocate(1, sizeof *get + blocks * sizeof get->features[0]);
     get->cmd = ETHTOOL_GFEATURES;
     get->size = blocks;
@@ -74,7 +69,7 @@ static bool feature_is_on(const struct interface *interface, u32 bit) {
 
 // The call succeeds even where the driver keeps the feature as it was, so the result is read back.
 static bool set_feature(const struct interface *interface, u32 bit, bool on) {
-    u32 blocks = feature_blocks(interface);
+    u32 blocks = interface->feature_blocks;
     struct ethtool_sfeatures *set = allocate(1, sizeof *set + blocks * sizeof set->features[0]);
     set->cmd = ETHTOOL_SFEATURES;
     set->size = blocks;
@@ -85,62 +80,52 @@ static bool set_feature(const struct interface *interface, u32 bit, bool on) {
     return feature_is_on(interface, bit) == on;
 }
 
-// Returns NULL on failure.
-static struct ethtool_gstrings *feature_names(struct interface *interface) {
+// Fills in interface->offloads. Sets errno on failure.
+static bool find_harmful_offloads(struct interface *interface) {
     struct ethtool_sset_info *info = allocate(1, sizeof *info + sizeof info->data[0]);
     info->cmd = ETHTOOL_GSSET_INFO;
     info->sset_mask = 1ULL << ETH_SS_FEATURES;
-    interface->feature_count = ethtool(interface, info) ? info->data[0] : 0;
+    u32 count = ethtool(interface, info) ? info->data[0] : 0;
     free(info);
+    interface->feature_blocks = (count + 31) / 32;
 
-    struct ethtool_gstrings *names =
-        allocate(1, sizeof *names + (size_t)interface->feature_count * ETH_GSTRING_LEN);
-    names->cmd = ETHTOOL_GSTRINGS;
-    names->string_set = ETH_SS_FEATURES;
-    names->len = interface->feature_count;
-    if (interface->feature_count && ethtool(interface, names))
-        return names;
+    struct ethtool_gstrings *names = allocate(1, sizeof *names + (size_t)count * ETH_GSTRING_LEN);
+    *names = (struct ethtool_gstrings){
+        .cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_FEATURES, .len = count};
+    bool known = count && ethtool(interface, names);
+    struct offload *next = interface->offloads;
+    for (u32 bit = 0; known && bit < count; bit++) {
+        int i = word_index((char *)names->data + (size_t)bit * ETH_GSTRING_LEN, harmful_features);
+        if (i >= 0)
+            *next++ = (struct offload){.name = harmful_features[i], .bit = bit};
+    }
     free(names);
-    return NULL;
+    return known;
 }
 
 static bool disable_harmful_features(struct interface *interface, struct error *error) {
-    struct ethtool_gstrings *names = feature_names(interface);
-    if (!names)
+    if (!find_harmful_offloads(interface))
         return fail(error, "cannot read the offloads of %s: %s", interface->name, strerror(errno));
-    bool ok = true;
-    for (u32 bit = 0; ok && bit < interface->feature_count; bit++) {
-        const char *name = (const char *)names->data + (size_t)bit * ETH_GSTRING_LEN;
-        if (word_index(name, harmful_features) < 0 || !feature_is_on(interface, bit))
-            continue;
-        interface->disabled[interface->disabled_count++] = bit;
-        ok = set_feature(interface, bit, false) ||
-             fail(error,
-                  "cannot turn off %s on %s, which would alter forwarded frames; run with "
-                  "CAP_NET_ADMIN, or try 'ethtool -K %s %s off'",
-                  name, interface->name, interface->name, name);
+    for (struct offload *offload = interface->offloads; offload->name; offload++) {
+        offload->was_on = feature_is_on(interface, offload->bit);
+        if (offload->was_on && !set_feature(interface, offload->bit, false))
+            return fail(error,
+                        "cannot turn off %s on %s, which would alter forwarded frames; run with "
+                        "CAP_NET_ADMIN, or try 'ethtool -K %s %s off'",
+                        offload->name, interface->name, interface->name, offload->name);
     }
-    free(names);
-    return ok;
+    return true;
 }
 
-bool interface_harmful_offloads(const char *name, const char *names[MAX_CHANGED_FEATURES]) {
+const char *interface_harmful_offloads(const char *name, struct arena *arena) {
     struct interface interface = {.name = name,
                                   .socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
-    if (interface.socket < 0)
-        return false;
-    struct ethtool_gstrings *all = feature_names(&interface);
-    bool known = all;
-    for (u32 bit = 0; known && bit < interface.feature_count; bit++) {
-        int which =
-            word_index((const char *)all->data + (size_t)bit * ETH_GSTRING_LEN, harmful_features);
-        if (which >= 0 && feature_is_on(&interface, bit))
-            *names++ = harmful_features[which];
-    }
-    *names = NULL;
-    free(all);
-    close(interface.socket);
-    return known;
+    const char *switches = interface.socket >= 0 && find_harmful_offloads(&interface) ? "" : NULL;
+    for (const struct offload *offload = interface.offloads; offload->name; offload++)
+        if (feature_is_on(&interface, offload->bit))
+            switches = arena_format(arena, "%s %s off", switches, offload->name);
+    interface_close(&interface);
+    return switches;
 }
 
 // Every receive queue must be bound, or its packets would bypass the daemon.
@@ -178,8 +163,7 @@ bool interface_open(struct interface *interface, const char *name, struct error 
     *interface = (struct interface){.name = name, .index = if_nametoindex(name), .socket = -1};
     if (!interface->index)
         return fail(error, "there is no interface %s; 'ip link' lists them", quoted(name).text);
-    interface->socket =
-        socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0); // protocol 0 receives nothing
+    interface->socket = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0); // receives nothing
     if (interface->socket < 0)
         return fail(error,
                     "cannot open %s: %s; run as root, or with CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF "
@@ -228,8 +212,8 @@ void interface_close(struct interface *interface) {
     if (interface->socket < 0)
         return;
     bool restored = true;
-    for (u32 i = 0; i < interface->disabled_count; i++)
-        restored &= set_feature(interface, interface->disabled[i], true);
+    for (const struct offload *offload = interface->offloads; offload->name; offload++)
+        restored &= !offload->was_on || set_feature(interface, offload->bit, true);
     if (interface->channels_changed)
         restored &= set_channels(interface, interface->old_channels);
     if (interface->old_mtu)

@@ -5,7 +5,14 @@
 
 #include "daemon/config/spec.h"
 
-enum { MAX_CHANGED_FEATURES = 8 };
+enum { MAX_OFFLOADS = 8 };
+
+// An offload that alters frames.
+struct offload {
+    const char *name;
+    u32 bit; // among the kernel's features
+    bool was_on;
+};
 
 struct interface {
     const char *name;
@@ -19,9 +26,8 @@ struct interface {
     u32 old_mtu;
     bool channels_changed;
     struct ethtool_channels old_channels;
-    u32 feature_count; // how many offloads the kernel knows
-    u32 disabled_count;
-    u32 disabled[MAX_CHANGED_FEATURES];
+    u32 feature_blocks;                    // of 32 features each
+    struct offload offloads[MAX_OFFLOADS]; // up to the first without a name
 };
 
 // Looks the interface up, and changes nothing. Call interface_close even after a failure.
@@ -38,9 +44,9 @@ struct queue_counts {
 // The interface's current numbers of queues.
 struct queue_counts interface_count_queues(const struct interface *interface);
 
-// Lists the offloads that are on and would alter frames, in `names`, which ends with NULL. It needs
-// no privilege and no open interface, and sets errno on failure.
-bool interface_harmful_offloads(const char *name, const char *names[MAX_CHANGED_FEATURES]);
+// Returns " NAME off" for each offload that is on and would alter frames. It needs no privilege and
+// no open interface. On failure it returns NULL, and sets errno.
+const char *interface_harmful_offloads(const char *name, struct arena *arena);
 
 // Brings the interface up in promiscuous mode, and sets its MTU unless `mtu` is 0.
 bool interface_bring_up(struct interface *interface, u32 mtu, struct error *error);

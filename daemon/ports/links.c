@@ -1,14 +1,15 @@
 #include "daemon/ports/links.h"
 
+#include <errno.h>
 #include <linux/ethtool.h>
+#include <linux/rtnetlink.h>
 #include <linux/sockios.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 
 #include "daemon/ports/driver.h"
 #include "kernels/net/ethernet.h"
 
-static void note_link(struct port *port, enum link_state link) {
+void port_note_link(struct port *port, enum link_state link) {
     const char *name = port->config->name;
     if (link == port->link)
         return;
@@ -21,14 +22,40 @@ static void note_link(struct port *port, enum link_state link) {
     port->link = link;
 }
 
-void links_note_removal(struct ports *ports, u32 interface_index) {
-    for (struct port *port = ports->all; port < ports->all + ports->count; port++)
-        if (port->interface_index == interface_index)
-            note_link(port, LINK_GONE);
+struct mnl_socket *link_events_open(struct error *error) {
+    struct mnl_socket *events = mnl_socket_open2(NETLINK_ROUTE, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (events && mnl_socket_bind(events, RTMGRP_LINK, MNL_SOCKET_AUTOPID) == 0)
+        return events;
+    fail(error, "cannot subscribe to netlink's link events: %s", strerror(errno));
+    if (events)
+        mnl_socket_close(events);
+    return NULL;
 }
 
-void port_note_removal(struct port *port) {
-    note_link(port, LINK_GONE);
+// With the family AF_BRIDGE, the same message means only that the interface has left a bridge.
+static int on_message(const struct nlmsghdr *message, void *context) {
+    struct ports *ports = context;
+    const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
+    if (message->nlmsg_type != RTM_DELLINK || mnl_nlmsg_get_payload_len(message) < sizeof *link ||
+        link->ifi_family != AF_UNSPEC)
+        return MNL_CB_OK;
+    for (struct port *port = ports->all; port < ports->all + ports->count; port++)
+        if (port->interface_index == (u32)link->ifi_index)
+            port_note_link(port, LINK_GONE);
+    return MNL_CB_OK;
+}
+
+// Events are lost when the socket overflows. A driver that a removal harms checks for that itself.
+void link_events_read(struct mnl_socket *events, struct ports *ports) {
+    enum { MAX_MESSAGES = 64, BUFFER_BYTES = 32 * 1024 };
+    _Alignas(struct nlmsghdr) char buffer[BUFFER_BYTES];
+    for (u32 i = 0; i < MAX_MESSAGES; i++) {
+        ssize_t length = mnl_socket_recvfrom(events, buffer, sizeof buffer);
+        if (length > 0)
+            mnl_cb_run(buffer, (size_t)length, 0, 0, on_message, ports);
+        else if (errno == EAGAIN)
+            return;
+    }
 }
 
 // An interface's MTU may exceed its port's if it did so from the start, since the spec chose that.
@@ -66,10 +93,10 @@ static bool has_carrier(int socket, struct ifreq request) {
 static void read_interface_state(struct port *port, int socket) {
     struct ifreq request = {.ifr_ifindex = (int)port->interface_index};
     if (ioctl(socket, SIOCGIFNAME, &request) != 0) {
-        note_link(port, LINK_GONE);
+        port_note_link(port, LINK_GONE);
         return;
     }
-    note_link(port, has_carrier(socket, request) && !port->device_down ? LINK_UP : LINK_DOWN);
+    port_note_link(port, has_carrier(socket, request) && !port->device_down ? LINK_UP : LINK_DOWN);
     if (ioctl(socket, SIOCGIFMTU, &request) == 0)
         note_mtu(port, (u32)request.ifr_mtu);
 }
@@ -137,7 +164,7 @@ bool links_update(struct ports *ports, int socket, struct error *error) {
         if (port->interface_index)
             ok = follow_interface(port, socket, error);
         else
-            note_link(port, port->device_down ? LINK_DOWN : LINK_UP);
+            port_note_link(port, port->device_down ? LINK_DOWN : LINK_UP);
     }
     tell_workers(ports);
     return ok;
@@ -172,6 +199,5 @@ bool links_are_healthy(const struct ports *ports, struct error *error) {
 void port_report_link(const struct port *port, struct vector *samples) {
     static const struct metric metric = {
         "port_link_up", "1 while a port's link is up.", "ports/*/link_up", {"port"}, true};
-    struct sample sample = {&metric, {port->config->name}, port->link == LINK_UP};
-    vector_append(samples, &sample, sizeof sample);
+    samples_add(samples, &metric, port->link == LINK_UP, port->config->name, NULL);
 }

@@ -1,5 +1,7 @@
 #include "daemon/ports/driver.h"
 
+#include <stdlib.h>
+
 #include "lib/gpu_memory.h"
 
 #define X(name) &name##_driver,
@@ -94,8 +96,7 @@ void port_report_gpu_memory(const struct port *port, bool in_use, struct vector 
                                          "ports/*/gpu_memory",
                                          {"port"},
                                          .gauge = true};
-    struct sample sample = {&metric, {port->config->name}, in_use};
-    vector_append(samples, &sample, sizeof sample);
+    samples_add(samples, &metric, in_use, port->config->name, NULL);
 }
 
 void port_report_loss(const struct port *port, const char *cause, u64 packets,
@@ -104,8 +105,7 @@ void port_report_loss(const struct port *port, const char *cause, u64 packets,
                                          "Packets that a port's driver lost.",
                                          "ports/*/lost/*",
                                          {"port", "cause"}};
-    struct sample sample = {&metric, {port->config->name, cause}, packets};
-    vector_append(samples, &sample, sizeof sample);
+    samples_add(samples, &metric, packets, port->config->name, cause);
 }
 
 // A ring has one writer, so there can be no more workers than an egress port has queues. The other
@@ -169,9 +169,10 @@ static bool map_pool(struct ports *ports, struct error *error) {
 static bool serve(void *context, u32 worker) {
     struct ports *ports = context;
     bool worked = false;
-    for (u32 i = 0; i < ports->count; i++)
-        if (ports->all[i].config->driver->serve)
-            worked |= ports->all[i].config->driver->serve(&ports->all[i], worker);
+    for (struct port *port = ports->all; port < ports->all + ports->count; port++)
+        for (u32 queue = worker; port->config->driver->serve && queue < port->queues;
+             queue += ports->queue_map.worker_count)
+            worked |= port->config->driver->serve(port, queue);
     return worked;
 }
 
@@ -198,7 +199,6 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
                               .scheduled_slots = count_scheduled_slots(spec, i)};
         if (!port->config->driver->prepare(port, error) ||
             !port_check_pages(port, port->config, error))
-
             return fail_in_port(port, error);
         if (port->queues > MAX_PORT_QUEUES)
             return fail(error, "port '%s' has %u queues; set 'queues' to at most %d",
@@ -251,11 +251,20 @@ void ports_stop(struct ports *ports) {
             ports->all[i].config->driver->stop(&ports->all[i]);
 }
 
+bool ports_close_driver(struct ports *ports, const struct driver *driver, struct error *error) {
+    bool ok = !next_port(ports, driver, NULL) || driver->close(ports, error);
+    FOR_EACH_PORT (port, ports, driver) {
+        free(port->state);
+        port->state = NULL;
+    }
+    return ok;
+}
+
 bool ports_close(struct ports *ports, struct error *error) {
     bool ok = true;
     ports_stop(ports);
     for (size_t i = 0; i < DRIVER_COUNT; i++)
-        ok &= drivers[i]->close(ports, error);
+        ok &= ports_close_driver(ports, drivers[i], error);
     queue_map_free(&ports->queue_map);
     return ok;
 }

@@ -19,8 +19,7 @@ struct port {
     const struct device *device;
     u32 index;
 
-    u32 scheduled_slots; // slots after each queue's bounce slots, for frames that wait for their
-                         // time
+    u32 scheduled_slots; // after each queue's bounce slots, for frames that wait for their time
 
     // Set by the driver's `prepare`.
     void *state;
@@ -46,7 +45,8 @@ struct port {
 
     u8 queue_indices[MAX_PORT_QUEUES]; // each queue's index among its worker's queues
     enum link_state link;
-    bool stalled; // see port_note_stall
+    bool stalled;             // see port_note_stall
+    bool has_rules_in_device; // so a reload must leave its flow rules as they are
 
     // For a device with a link state of its own, which the driver's `check` reads.
     bool device_down;

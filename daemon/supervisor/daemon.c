@@ -11,7 +11,6 @@
 #include "daemon/engine/restore.h"
 #include "daemon/observe/observer.h"
 #include "daemon/ports/driver.h"
-#include "daemon/ports/link_events.h"
 #include "daemon/ports/links.h"
 #include "daemon/supervisor/control.h"
 #include "daemon/supervisor/health.h"

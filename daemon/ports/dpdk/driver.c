@@ -1,24 +1,8 @@
 // The dpdk port: CPU threads run a DPDK driver, and workers read its mbufs in place.
-#include "daemon/ports/driver.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/ports/dpdk/diagnose.h"
-#include "daemon/ports/dpdk/eal.h"
-#include "daemon/ports/dpdk/ethdev.h"
-#include "daemon/ports/dpdk/flows.h"
-#include "daemon/ports/dpdk/options.h"
-#include "daemon/ports/dpdk/relay.h"
-
-struct dpdk_port {
-    struct ethdev device;
-    struct pool_shape received, host; // the pool that receives, and the pool in the memzone
-    struct external external;         // only the first port's is used
-    struct relay *relays;             // one for each queue
-    u32 worker_count;
-    atomic_bool serving; // the workers run before the device does
-};
+#include "daemon/ports/dpdk/port.h"
 
 // Counts every dpdk port, since a reload may forward to any of them.
 static u32 count_egress_ports(const struct spec *spec) {
@@ -28,33 +12,12 @@ static u32 count_egress_ports(const struct spec *spec) {
     return count;
 }
 
-static bool uses_external(const struct port *port) {
-    return ((const struct dpdk_options *)port->config->options)->gpu_memory;
+static const struct dpdk_options *options_of(const struct port *port) {
+    return port->config->options;
 }
 
 static struct external *shared_external(struct ports *ports) {
     return &((struct dpdk_port *)next_port(ports, &dpdk_driver, NULL)->state)->external;
-}
-
-static struct port_needs dpdk_needs(const struct port_spec *port, const struct device *device,
-                                    struct link_shape link) {
-    (void)link;
-    const struct dpdk_options *options = port->options;
-    u32 queues = max_u32(port->queues, 1);
-    struct pool_shape shape =
-        pool_shape_for(relay_mbufs_in_use(0, layout_buffers_held(device->layout)),
-                       port->mtu ? port->mtu : RTE_ETHER_MTU);
-    struct port_needs needs = {.pci_address = options->on_pci ? options->name : NULL,
-                               .queues = queues,
-                               .buffer_bytes = queues * pool_bytes(shape),
-                               .heap_spare_mib = DPDK_SPARE_MIB,
-                               .hugepages = options->on_pci,
-                               .peermem = true,
-                               .gpu_memory = options->gpu_memory && device->kind == DEVICE_GPU};
-    needs.pins_buffers = options->on_pci && !needs.gpu_memory;
-    for (u32 i = 0; i < options->eal_arg_count; i++)
-        needs.hugepages &= strcmp(options->eal_args[i], "--no-huge") != 0;
-    return needs;
 }
 
 static bool dpdk_prepare(struct port *port, struct error *error) {
@@ -65,18 +28,11 @@ static bool dpdk_prepare(struct port *port, struct error *error) {
     self->received = pool_shape_for(relay_mbufs_in_use(count_egress_ports(port->spec),
                                                        layout_buffers_held(port->device->layout)),
                                     port->mtu);
-    self->host = uses_external(port) ? pool_shape_for(RELAY_TX_SLOTS + DEVICE_TX_SLOTS, port->mtu)
-                                     : self->received;
+    self->host = options_of(port)->gpu_memory
+                     ? pool_shape_for(RELAY_TX_SLOTS + DEVICE_TX_SLOTS, port->mtu)
+                     : self->received;
     self->relays = allocate_lines(port->queues, sizeof *self->relays);
-    return ethdev_check_present(port, error) &&
-           (!uses_external(port) || external_check(port, error));
-}
-
-static size_t bytes_of_all_pools(struct ports *ports) {
-    size_t bytes = 0;
-    FOR_EACH_PORT (port, ports, &dpdk_driver)
-        bytes += port->queues * pool_bytes(((struct dpdk_port *)port->state)->host);
-    return bytes;
+    return ethdev_check(port, error);
 }
 
 // Makes the relay's rings, and gives their other end to a worker.
@@ -95,7 +51,8 @@ static bool connect_relay(struct ports *ports, const struct port *port, struct r
         ((size_t)RELAY_TX_SLOTS + port->scheduled_slots) * port->bounce_slot_bytes, error);
     if (!relay->dma.bounce)
         return false;
-    queue.can_wait = dpdk_reads_file(port->config->options);
+    // A capture file, unlike a wire, loses nothing by waiting.
+    queue.can_wait = strstr(options_of(port)->device, ",rx_pcap=") != NULL;
     queue.least_frame = ETHERNET_BYTES;
     queue.buffers_begin = (u64)frames.start;
     queue.buffers_end = queue.buffers_begin + frames.bytes;
@@ -111,10 +68,8 @@ static bool connect_relay(struct ports *ports, const struct port *port, struct r
 static bool open_port(struct ports *ports, const struct port *port, const struct rte_memzone *zone,
                       u8 **space, struct error *error) {
     struct dpdk_port *self = port->state;
-    self->worker_count = ports->queue_map.worker_count;
-    flows_isolate(&self->device, port);
-    struct external *external = uses_external(port) ? shared_external(ports) : NULL;
-    bool maps = external && ((const struct dpdk_options *)port->config->options)->on_pci;
+    struct external *external = options_of(port)->gpu_memory ? shared_external(ports) : NULL;
+    bool maps = external && options_of(port)->on_pci;
     if (!ethdev_configure(&self->device, port, error) ||
         (maps && !external_map(external, &self->device.info, error)))
         return false;
@@ -139,25 +94,21 @@ static bool open_port(struct ports *ports, const struct port *port, const struct
     return true;
 }
 
-// External pools all have the largest shape, so that an address gives its mbuf by one division.
-static u32 count_external_pools(struct ports *ports, struct pool_shape *shape) {
-    u32 pools = 0;
-    FOR_EACH_PORT (port, ports, &dpdk_driver) {
-        const struct dpdk_port *self = port->state;
-        pools += uses_external(port) ? port->queues : 0;
-        shape->mbufs = max_u32(shape->mbufs, self->received.mbufs);
-        shape->frame_bytes = max_u32(shape->frame_bytes, self->received.frame_bytes);
-    }
-    return pools;
-}
-
 // All pools share one zone, so that a frame passes between dpdk ports without a copy. It lies on
 // the NUMA node of the first device that has one.
 static bool dpdk_open(struct ports *ports, struct error *error) {
+    // External pools all have the largest shape, so that an address gives its mbuf by one division.
     struct pool_shape shape = {0};
-    u32 external_pools = count_external_pools(ports, &shape);
-    if (!eal_start(ports, bytes_of_all_pools(ports) + external_header_bytes(shape, external_pools),
-                   error) ||
+    u32 external_pools = 0;
+    size_t zone_bytes = 0;
+    FOR_EACH_PORT (port, ports, &dpdk_driver) {
+        const struct dpdk_port *self = port->state;
+        zone_bytes += port->queues * pool_bytes(self->host);
+        external_pools += options_of(port)->gpu_memory ? port->queues : 0;
+        shape.mbufs = max_u32(shape.mbufs, self->received.mbufs);
+        shape.frame_bytes = max_u32(shape.frame_bytes, self->received.frame_bytes);
+    }
+    if (!eal_start(ports, zone_bytes + external_header_bytes(shape, external_pools), error) ||
         (external_pools && !external_create(shared_external(ports), shape, external_pools,
                                             ports->all[0].device, &ports->queue_map, error)))
         return false;
@@ -169,7 +120,7 @@ static bool dpdk_open(struct ports *ports, struct error *error) {
         if (node == SOCKET_ID_ANY)
             node = rte_eth_dev_socket_id(device->id);
     }
-    const struct rte_memzone *zone = pool_reserve_zone(bytes_of_all_pools(ports), node, error);
+    const struct rte_memzone *zone = pool_reserve_zone(zone_bytes, node, error);
     if (!zone)
         return false;
     queue_map_share(&ports->queue_map, zone->addr, zone->len);
@@ -183,10 +134,9 @@ static bool dpdk_open(struct ports *ports, struct error *error) {
 static bool dpdk_start(struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     struct dpdk_port *self = port->state;
-    if (!ethdev_start(&self->device, error) || !flows_install(&self->device, port, error) ||
-        !ethdev_set_promiscuous(&self->device, error))
+    if (!ethdev_start(&self->device, port, error))
         return false;
-    ethdev_follow_interface(&self->device, port);
+    port->has_rules_in_device = self->device.isolated;
     port->refuses_when_down = !options->on_pci && !port->interface_index;
     self->serving = true;
     log_info("port %s: %s (%s), %u queue%s%s, mtu %u", port->config->name, options->name,
@@ -198,27 +148,24 @@ static bool dpdk_start(struct port *port, struct error *error) {
     return true;
 }
 
-static bool dpdk_serve(struct port *port, u32 worker) {
+static bool dpdk_serve(struct port *port, u32 queue) {
+    static _Thread_local bool registered;
     struct dpdk_port *self = port->state;
-    bool worked = false;
     if (!self->serving)
         return false;
-    eal_register_thread();
-    for (u32 queue = worker; queue < port->queues; queue += self->worker_count)
-        worked |= relay_serve(&self->relays[queue]);
-    return worked;
-}
-
-static bool link_is_up(u16 device) {
-    struct rte_eth_link link = {0};
-    return rte_eth_link_get_nowait(device, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+    if (!registered)
+        rte_thread_register(); // for mempool caches, unless RTE_MAX_LCORE threads have them
+    registered = true;
+    return relay_serve(&self->relays[queue]);
 }
 
 static enum port_progress dpdk_check(struct port *port, struct error *error) {
     (void)error;
     struct dpdk_port *self = port->state;
     bool stalled = false;
-    port->device_down = !link_is_up(self->device.id);
+    struct rte_eth_link link = {0};
+    port->device_down =
+        rte_eth_link_get_nowait(self->device.id, &link) != 0 || link.link_status != RTE_ETH_LINK_UP;
     for (u32 queue = 0; queue < port->queues; queue++) {
         struct relay *relay = &self->relays[queue];
         relay->link_down = port->device_down || (port->interface_index && port->link != LINK_UP);
@@ -228,16 +175,12 @@ static enum port_progress dpdk_check(struct port *port, struct error *error) {
     return PORT_RUNNING;
 }
 
-static bool dpdk_has_rules(const struct port *port) {
-    return ((const struct dpdk_port *)port->state)->device.isolated;
-}
-
 // The rings stay in use. The mbufs that the failed engine held are leaked, which the pools have
 // room for.
 static bool dpdk_recover(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
         const struct dpdk_port *self = port->state;
-        if (uses_external(port))
+        if (options_of(port)->gpu_memory)
             return fail(error, "port '%s' has its mbufs in GPU memory", port->config->name);
         u32 taken = 0;
         for (u32 queue = 0; queue < port->queues; queue++)
@@ -267,7 +210,8 @@ static struct port_bypass dpdk_report(const struct port *port, struct vector *sa
     port_report_loss(port, "send_failed", stats.oerrors, samples);
     port_report_loss(port, "link_down", link_down, samples);
     port_report_loss(port, "stalled", stalled, samples);
-    port_report_gpu_memory(port, uses_external(port) && port->device->kind == DEVICE_GPU, samples);
+    port_report_gpu_memory(port, options_of(port)->gpu_memory && port->device->kind == DEVICE_GPU,
+                           samples);
     return (struct port_bypass){0};
 }
 
@@ -285,8 +229,6 @@ static bool dpdk_close(struct ports *ports, struct error *error) {
         struct dpdk_port *self = port->state;
         external_free(&self->external);
         free(self->relays);
-        free(self);
-        port->state = NULL;
     }
     return true;
 }
@@ -305,7 +247,6 @@ const struct driver dpdk_driver = {
     .serve = dpdk_serve,
     .report = dpdk_report,
     .check = dpdk_check,
-    .has_rules_in_device = dpdk_has_rules,
     .recover = dpdk_recover,
     .stop = dpdk_stop,
     .close = dpdk_close,

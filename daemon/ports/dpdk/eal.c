@@ -1,9 +1,10 @@
-#include "daemon/ports/dpdk/eal.h"
-
+// DPDK's environment abstraction layer, which a process starts once for all its ports.
+//
+// It lasts, with the pools, until the process ends. rte_eal_cleanup would unmap memory that the
+// interrupt thread still reads, and with these arguments there are no files for it to remove.
 #include <glob.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
-#include <rte_lcore.h>
 #include <rte_log.h>
 #include <rte_version.h>
 #include <sched.h>
@@ -11,20 +12,14 @@
 #include <string.h>
 
 #include "daemon/base/files.h"
-#include "daemon/ports/dpdk/options.h"
-#include "daemon/ports/driver.h"
+#include "daemon/ports/dpdk/port.h"
 
-struct arguments {
-    struct vector words; // of char *
-    struct arena arena;
-};
-
-// The EAL keeps pointers into its arguments.
-static struct arguments arguments;
+// The EAL keeps pointers into its arguments, so they are never freed.
+static struct vector arguments; // of char *
+static struct arena texts;
 
 static void add(const char *word) {
-    *(char **)vector_extend(&arguments.words, sizeof word) =
-        arena_format(&arguments.arena, "%s", word);
+    *(char **)vector_extend(&arguments, sizeof word) = arena_format(&texts, "%s", word);
 }
 
 static bool spec_gives(struct ports *ports, const char *const *prefixes) {
@@ -96,7 +91,7 @@ static bool add_memory(struct ports *ports, size_t mib, const struct port *on_pc
         add("--no-huge");
     add("--no-shconf");
     add("-m");
-    add(arena_format(&arguments.arena, "%zu", mib));
+    add(arena_format(&texts, "%zu", mib));
     return true;
 }
 
@@ -106,7 +101,7 @@ static bool derive_arguments(struct ports *ports, size_t pool_bytes, struct erro
     add("--log-level=*:warning");
     // The engine's threads do the polling, so the EAL needs no core but the one it is called on.
     if (!spec_gives(ports, WORDS("-l", "-c", "--lcores")))
-        add(arena_format(&arguments.arena, "--lcores=0@%d", sched_getcpu()));
+        add(arena_format(&texts, "--lcores=0@%d", sched_getcpu()));
     if (!add_memory(ports, (pool_bytes >> 20) + DPDK_SPARE_MIB, add_pci_devices(ports), error))
         return false;
     FOR_EACH_PORT (port, ports, &dpdk_driver) {
@@ -117,26 +112,22 @@ static bool derive_arguments(struct ports *ports, size_t pool_bytes, struct erro
     return true;
 }
 
-static void log_arguments(void) {
-    char **words = (char **)arguments.words.data;
-    const char *line = "";
-    for (size_t i = 1; i < VECTOR_COUNT(&arguments.words, char *); i++)
-        line = arena_format(&arguments.arena, "%s %s", line, words[i]);
-    log_info("%s, EAL arguments:%s", rte_version(), line);
-}
-
 bool eal_start(struct ports *ports, size_t pool_bytes, struct error *error) {
     if (!derive_arguments(ports, pool_bytes, error))
         return false;
-    log_arguments();
+    int count = (int)VECTOR_COUNT(&arguments, char *);
+    vector_extend(&arguments, sizeof(char *));
+    char **words = (char **)arguments.data;
+    const char *line = "";
+    for (int i = 1; i < count; i++)
+        line = arena_format(&texts, "%s %s", line, words[i]);
+    log_info("%s, EAL arguments:%s", rte_version(), line);
     rte_openlog_stream(stderr); // or else it logs to syslog as well
 
     // The EAL pins its caller to one core, and every later thread would inherit that.
     cpu_set_t cpus;
     bool cpus_known = sched_getaffinity(0, sizeof cpus, &cpus) == 0;
-    int count = (int)VECTOR_COUNT(&arguments.words, char *);
-    vector_extend(&arguments.words, sizeof(char *));
-    int parsed = rte_eal_init(count, (char **)arguments.words.data);
+    int parsed = rte_eal_init(count, words);
     if (cpus_known)
         sched_setaffinity(0, sizeof cpus, &cpus);
 
@@ -145,13 +136,6 @@ bool eal_start(struct ports *ports, size_t pool_bytes, struct error *error) {
                     "cannot start DPDK: %s; its own messages are above. Check 'eal_args', and that "
                     "this user may use the hugepages and /dev/vfio",
                     rte_strerror(rte_errno));
-    return parsed == count - 1 || fail(error, "DPDK did not understand %s in 'eal_args'",
-                                       quoted(((char **)arguments.words.data)[parsed + 1]).text);
-}
-
-void eal_register_thread(void) {
-    static _Thread_local bool tried;
-    if (!tried)
-        rte_thread_register(); // beyond RTE_MAX_LCORE it fails, and the thread does without caches
-    tried = true;
+    return parsed == count - 1 ||
+           fail(error, "DPDK did not understand %s in 'eal_args'", quoted(words[parsed + 1]).text);
 }

@@ -1,29 +1,37 @@
-#include "daemon/ports/dpdk/ethdev.h"
-
-#include <net/if.h>
+// One DPDK Ethernet device, from probing to closing.
+#include <limits.h>
 #include <rte_dev.h>
 #include <rte_errno.h>
 #include <rte_flow.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "daemon/ports/dpdk/options.h"
-#include "daemon/ports/dpdk/relay.h"
-#include "daemon/ports/driver.h"
+#include "daemon/ports/dpdk/port.h"
 
 static bool succeeded(int status, const char *action, struct error *error) {
     return status >= 0 || fail(error, "DPDK cannot %s: %s", action, rte_strerror(-status));
 }
 
-bool ethdev_check_present(const struct port *port, struct error *error) {
+bool ethdev_check(const struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     char path[64];
+    char target[PATH_MAX] = "";
     snprintf(path, sizeof path, "/sys/bus/pci/devices/%s", options->name);
-    return !options->on_pci || access(path, F_OK) == 0 ||
-           fail(error, "there is no PCI device %s; 'dpdk-devbind.py --status' lists them",
-                options->name);
+    if (options->on_pci && access(path, F_OK) != 0)
+        return fail(error, "there is no PCI device %s; 'dpdk-devbind.py --status' lists them",
+                    options->name);
+    if (!options->on_pci || !options->gpu_memory)
+        return true;
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/driver", options->name);
+    const char *driver =
+        readlink(path, target, sizeof target - 1) > 0 ? basename(target) : "no driver";
+    if (strcmp(driver, "mlx5_core") != 0)
+        return fail(error,
+                    "%s is bound to %s, but only a ConnectX under mlx5_core can receive into GPU "
+                    "memory; set 'memory: host'",
+                    options->name, driver);
+    return port_check_gpu_memory(port, error);
 }
 
 // Fails for a device that is not backed by a Linux interface.
@@ -37,41 +45,28 @@ static bool ask_interface(const struct ethdev *device, unsigned long call, struc
     return known;
 }
 
-// A PMD that is backed by a Linux interface sets IFF_PROMISC without saving the old value.
-static bool interface_is_promiscuous(const struct ethdev *device) {
-    struct ifreq request = {0};
-    return ask_interface(device, SIOCGIFFLAGS, &request) && request.ifr_flags & IFF_PROMISC;
-}
-
-void ethdev_follow_interface(const struct ethdev *device, struct port *port) {
-    struct ifreq request = {0};
-    if (ask_interface(device, SIOCGIFMTU, &request))
-        port_follow_interface(port, device->info.if_index, request.ifr_name, (u32)request.ifr_mtu);
-}
-
-static bool query(struct ethdev *device, struct error *error) {
-    if (!succeeded(rte_eth_dev_info_get(device->id, &device->info), "query the device", error))
-        return false;
-    device->was_promiscuous = interface_is_promiscuous(device);
-    return true;
-}
-
 // The EAL has probed the PCI devices. Virtual ones are probed here, so that a failure has a name.
 bool ethdev_find(struct ethdev *device, const struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     if (options->on_pci || rte_dev_probe(options->device) == 0)
         device->found = rte_eth_dev_get_port_by_name(options->name, &device->id) == 0;
-    if (device->found)
-        return query(device, error);
-    if (options->on_pci)
+    if (!device->found && options->on_pci)
         return fail(error,
                     "no DPDK driver took %s; bind it with 'dpdk-devbind.py --bind vfio-pci %s', "
                     "and check that its librte-net package is installed",
                     options->name, options->name);
-    return fail(error,
-                "DPDK cannot create the Ethernet device %s; check its arguments, and that its "
-                "librte-net package is installed",
-                quoted(options->device).text);
+    if (!device->found)
+        return fail(error,
+                    "DPDK cannot create the Ethernet device %s; check its arguments, and that its "
+                    "librte-net package is installed",
+                    quoted(options->device).text);
+    if (!succeeded(rte_eth_dev_info_get(device->id, &device->info), "query the device", error))
+        return false;
+    // A PMD that is backed by a Linux interface sets IFF_PROMISC without saving the old value.
+    struct ifreq request = {0};
+    device->was_promiscuous =
+        ask_interface(device, SIOCGIFFLAGS, &request) && request.ifr_flags & IFF_PROMISC;
+    return true;
 }
 
 // A Toeplitz key that repeats every 16 bits hashes both directions of a flow alike.
@@ -92,10 +87,21 @@ static u32 max_mtu(const struct rte_eth_dev_info *info) {
     return min_u32(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
 }
 
+// An isolated device hands over only what a flow rule takes, and leaves the rest to Linux if it
+// shares the NIC with it.
+static void isolate(struct ethdev *device, const struct port *port) {
+    device->isolated = rte_flow_isolate(device->id, true, &(struct rte_flow_error){0}) == 0;
+    if (!device->isolated)
+        log_info("port %s: %s cannot be limited to flow rules, so the engine sees all traffic",
+                 port->config->name, device->info.driver_name);
+}
+
 // No offloads are asked for, so frames keep their tags and come in one piece.
 bool ethdev_configure(struct ethdev *device, const struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     const struct rte_eth_dev_info *info = &device->info;
+    if (!port_takes_everything(port->config))
+        isolate(device, port);
     u32 max_queues = min_u32(info->max_rx_queues, info->max_tx_queues);
     if (port->queues > max_queues)
         return fail(error, "%s has %u queue%s, not %u; lower 'queues'%s", options->name, max_queues,
@@ -130,22 +136,35 @@ bool ethdev_add_queue(struct ethdev *device, u16 queue, struct rte_mempool *pool
                      "set up a send queue", error);
 }
 
-bool ethdev_start(struct ethdev *device, struct error *error) {
+static bool start(struct ethdev *device, struct error *error) {
     device->started = succeeded(rte_eth_dev_start(device->id), "start the device", error);
     return device->started;
 }
 
-void ethdev_stop(struct ethdev *device) {
-    if (device->started)
-        rte_eth_dev_stop(device->id);
+static bool restart_without_rules(struct ethdev *device, struct error *error) {
+    struct rte_flow_error cause;
+    rte_flow_flush(device->id, &cause);
+    rte_eth_dev_stop(device->id);
     device->started = false;
+    device->isolated = rte_flow_isolate(device->id, false, &cause) != 0;
+    if (device->isolated)
+        return fail(error, "the device neither takes the flow rules nor does without them; set "
+                           "'unmatched: drop' on the port");
+    return start(device, error);
 }
 
-bool ethdev_set_promiscuous(struct ethdev *device, struct error *error) {
-    int status = rte_eth_promiscuous_enable(device->id);
+bool ethdev_start(struct ethdev *device, struct port *port, struct error *error) {
+    if (!start(device, error) ||
+        (device->isolated && !flows_install(device, port) && !restart_without_rules(device, error)))
+        return false;
+    int status = rte_eth_promiscuous_enable(device->id); // -ENOTSUP if it has no address filter
     device->undo_promiscuous = status == 0 && !device->was_promiscuous;
-    return status == -ENOTSUP || // it has no address filter
-           succeeded(status, "make the device promiscuous", error);
+    if (status != -ENOTSUP && !succeeded(status, "make the device promiscuous", error))
+        return false;
+    struct ifreq request = {0};
+    if (ask_interface(device, SIOCGIFMTU, &request))
+        port_follow_interface(port, device->info.if_index, request.ifr_name, (u32)request.ifr_mtu);
+    return true;
 }
 
 void ethdev_close(struct ethdev *device) {
@@ -153,8 +172,8 @@ void ethdev_close(struct ethdev *device) {
         rte_eth_promiscuous_disable(device->id);
     if (device->flow_count)
         rte_flow_flush(device->id, &(struct rte_flow_error){0});
-    ethdev_stop(device);
+    if (device->started)
+        rte_eth_dev_stop(device->id);
     if (device->found)
         rte_eth_dev_close(device->id);
-    *device = (struct ethdev){0};
 }

@@ -1,10 +1,10 @@
-#include "daemon/ports/dpdk/flows.h"
-
+// A port's matches as rte_flow rules.
 #include <linux/if_ether.h>
 #include <rte_flow.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/ports/dpdk/port.h"
 #include "daemon/ports/flow_rules.h"
 #include "kernels/net/parse.h"
 
@@ -87,14 +87,12 @@ struct installer {
 static bool install(struct installer *self, const struct flow_rule *rule) {
     static const struct rte_flow_attr ingress = {.ingress = 1};
     struct pattern pattern;
-    size_t before = self->installed.length;
-    flow_rules_add(&self->installed, rule);
-    if (self->installed.length == before)
+    if (!flow_rules_add(&self->installed, rule))
         return true;
     make_pattern(&pattern, rule);
     if (rte_flow_create(self->device, &ingress, pattern.items, self->actions, &self->refusal))
         return true;
-    self->installed.length = before;
+    self->installed.length -= sizeof *rule;
     return false;
 }
 
@@ -112,7 +110,7 @@ static bool install_or_widen(struct installer *self, struct flow_rule rule) {
     return install(self, &rule);
 }
 
-static bool install_all(struct ethdev *device, const struct port *port, struct error *refusal) {
+bool flows_install(struct ethdev *device, const struct port *port) {
     u16 *queues = allocate(port->queues, sizeof *queues);
     for (u32 i = 0; i < port->queues; i++)
         queues[i] = i;
@@ -134,36 +132,11 @@ static bool install_all(struct ethdev *device, const struct port *port, struct e
     if (taken)
         device->flow_count = VECTOR_COUNT(&self.installed, struct flow_rule);
     else
-        fail(refusal, "%s", self.refusal.message ? self.refusal.message : "no reason given");
+        log_info("port %s: %s refuses a flow rule (%s), so the engine sees all traffic",
+                 port->config->name, device->info.driver_name,
+                 self.refusal.message ? self.refusal.message : "no reason given");
     vector_free(&rules);
     vector_free(&self.installed);
     free(queues);
     return taken;
-}
-
-// Under `unmatched: drop` the workers get every packet, so that they can count the drops.
-void flows_isolate(struct ethdev *device, const struct port *port) {
-    struct rte_flow_error refusal;
-    if (port->config->takes_all || port->config->drop_unmatched)
-        return;
-    device->isolated = rte_flow_isolate(device->id, true, &refusal) == 0;
-    if (!device->isolated)
-        log_info("port %s: %s cannot be limited to flow rules, so the engine sees all traffic",
-                 port->config->name, device->info.driver_name);
-}
-
-bool flows_install(struct ethdev *device, const struct port *port, struct error *error) {
-    struct rte_flow_error cause;
-    struct error refusal;
-    if (!device->isolated || install_all(device, port, &refusal))
-        return true;
-    log_info("port %s: %s refuses a flow rule (%s), so the engine sees all traffic",
-             port->config->name, device->info.driver_name, refusal.text);
-    rte_flow_flush(device->id, &cause);
-    ethdev_stop(device);
-    device->isolated = rte_flow_isolate(device->id, false, &cause) != 0;
-    if (device->isolated)
-        return fail(error, "the device neither takes the flow rules nor does without them; set "
-                           "'unmatched: drop' on the port");
-    return ethdev_start(device, error);
 }

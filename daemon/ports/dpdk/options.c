@@ -1,10 +1,11 @@
-#include "daemon/ports/dpdk/options.h"
-
+// What a spec asks of a dpdk port, what follows from that, and whether the machine offers it.
 #include <ctype.h>
 #include <rte_pci.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "daemon/ports/driver.h"
+#include "daemon/base/system.h"
+#include "daemon/ports/dpdk/port.h"
 
 static void read_device(const struct option_value *value) {
     struct reader *reader = value->reader;
@@ -99,6 +100,56 @@ void dpdk_read(struct reader *reader, const struct node *node, const struct spec
                                  options->gpu_memory ? ", frames in the engine's memory" : "");
 }
 
-bool dpdk_reads_file(const struct dpdk_options *options) {
-    return strstr(options->device, ",rx_pcap=");
+struct port_needs dpdk_needs(const struct port_spec *port, const struct device *device,
+                             struct link_shape link) {
+    (void)link;
+    const struct dpdk_options *options = port->options;
+    u32 queues = max_u32(port->queues, 1);
+    struct pool_shape shape =
+        pool_shape_for(relay_mbufs_in_use(0, layout_buffers_held(device->layout)),
+                       port->mtu ? port->mtu : RTE_ETHER_MTU);
+    struct port_needs needs = {.pci_address = options->on_pci ? options->name : NULL,
+                               .queues = queues,
+                               .buffer_bytes = queues * pool_bytes(shape),
+                               .heap_spare_mib = DPDK_SPARE_MIB,
+                               .hugepages = options->on_pci,
+                               .peermem = true,
+                               .gpu_memory = options->gpu_memory && device->kind == DEVICE_GPU};
+    needs.pins_buffers = options->on_pci && !needs.gpu_memory;
+    for (u32 i = 0; i < options->eal_arg_count; i++)
+        needs.hugepages &= strcmp(options->eal_args[i], "--no-huge") != 0;
+    return needs;
+}
+
+void dpdk_diagnose(const struct port_spec *port, const struct port_needs *needs,
+                   struct findings *out) {
+    const char *address = needs->pci_address;
+    if (!address)
+        return; // a virtual device
+    struct system_text driver = system_link_name(SYS_PCI "/driver", address);
+    struct system_text group = system_link_name(SYS_PCI "/iommu_group", address);
+    const char *bound_to = driver.length ? driver.text : "no driver";
+    const char *const *fit =
+        WORDS("vfio-pci", "uio_pci_generic", "igb_uio", "mlx5_core", "mlx4_core", "mana");
+    if (!system_allows(F_OK, SYS_PCI, address)) {
+        found(out, LEVEL_FAILURE, "port", address, "there is no such PCI device");
+        remedy(out, "'dpdk-devbind.py --status' lists them; correct 'device' of port '%s'",
+               port->name);
+    } else if (needs->gpu_memory && strcmp(bound_to, "mlx5_core") != 0) {
+        found(out, LEVEL_FAILURE, "port", address,
+              "it is bound to %s, and only mlx5_core can receive into GPU memory", bound_to);
+        remedy(out, "set 'memory: host'");
+    } else if (word_index(bound_to, fit) < 0) {
+        found(out, LEVEL_FAILURE, "port", address, "it is bound to %s, so DPDK cannot take it",
+              bound_to);
+        remedy(out, "run 'modprobe vfio-pci' and 'dpdk-devbind.py --bind vfio-pci %s'", address);
+    } else if (strcmp(bound_to, "vfio-pci") == 0 &&
+               !system_allows(R_OK | W_OK, "/dev/vfio/%s", group.text) &&
+               !system_allows(R_OK | W_OK, "/dev/vfio/noiommu-%s", group.text)) {
+        found(out, LEVEL_FAILURE, "port", address, "this user cannot open /dev/vfio/%s",
+              group.text);
+        remedy(out, "run as root, or give that file to the daemon's user");
+    } else {
+        found(out, LEVEL_OK, "port", address, "dpdk through %s", bound_to);
+    }
 }

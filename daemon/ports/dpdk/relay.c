@@ -1,6 +1,5 @@
 #include "daemon/ports/dpdk/relay.h"
 
-#include <rte_ethdev.h>
 #include <sched.h>
 #include <string.h>
 

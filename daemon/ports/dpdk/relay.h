@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-#include "daemon/ports/dpdk/external.h"
+#include "daemon/ports/dpdk/pool.h"
 #include "daemon/ports/plain/host_end.h"
 #include "daemon/ports/send_timer.h"
 

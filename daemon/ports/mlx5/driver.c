@@ -12,10 +12,8 @@ static const char *memory_in_words(const struct port *port, const struct nic *ni
 
 static bool mlx5_start(struct port *port, struct error *error) {
     struct mlx5_port *self = port->state;
-    struct vector rules = flow_rules_of_port(port->spec, port->index);
     self->before_rules = self->nic.newest;
-    bool ok = steering_install(&self->nic, &self->targets, &rules, error);
-    vector_free(&rules);
+    bool ok = steering_install(port, error);
     if (ok)
         log_info("port %s: %s (%s), %u queue%s, mtu %u, %s, doorbell rung by %s, %s clock%s",
                  port->config->name, self->interface.name, self->nic.name, port->queues,
@@ -26,10 +24,55 @@ static bool mlx5_start(struct port *port, struct error *error) {
     return ok;
 }
 
+// Call it often enough that the NIC's 32-bit counter cannot wrap unseen.
+static void update_out_of_buffer(struct mlx5_port *self) {
+    u32 count;
+    if (!nic_read_out_of_buffer(&self->nic, &count))
+        return;
+    self->losses.out_of_buffer += count - self->out_of_buffer_read;
+    self->out_of_buffer_read = count;
+}
+
+static struct mlx5_losses losses_of(const struct port *port) {
+    struct mlx5_port *self = port->state;
+    update_out_of_buffer(self);
+    struct mlx5_losses losses = self->losses;
+    for (u32 i = 0; self->links && i < self->pair_count; i++) {
+        const struct mlx5_link *link = &self->links[i];
+        losses.receive_failed += sys_load_u64(&link->receive.lost);
+        losses.send_failed += sys_load_u64(&link->send.lost);
+        losses.restarts += sys_load(&link->receive.by_host) / RECOVERY_STEPS +
+                           sys_load(&link->send.by_host) / RECOVERY_STEPS;
+    }
+    return losses;
+}
+
+static struct port_bypass mlx5_report(const struct port *port, struct vector *samples) {
+    static const struct metric recoveries = {"port_queue_recoveries_total",
+                                             "Times that a failed queue was restarted.",
+                                             "ports/*/queue_recoveries",
+                                             {"port"}};
+    static const struct metric proxy = {"port_doorbell_proxy",
+                                        "1 where a CPU thread rings the doorbell for the workers.",
+                                        "ports/*/doorbell_proxy",
+                                        {"port"},
+                                        .gauge = true};
+    struct mlx5_port *self = port->state;
+    struct mlx5_losses losses = losses_of(port);
+    if (self->nic.counter.handle)
+        port_report_loss(port, "no_buffer", losses.out_of_buffer, samples);
+    port_report_loss(port, "receive_failed", losses.receive_failed, samples);
+    port_report_loss(port, "send_failed", losses.send_failed, samples);
+    samples_add(samples, &recoveries, losses.restarts, port->config->name, NULL);
+    samples_add(samples, &proxy, !self->doorbell, port->config->name, NULL);
+    port_report_gpu_memory(port, mlx5_uses_gpu_memory(port), samples);
+    return (struct port_bypass){0};
+}
+
 static enum port_progress mlx5_check(struct port *port, struct error *error) {
     struct mlx5_port *self = port->state;
     struct error ignored; // the last reading of the clock still serves
-    mlx5_update_out_of_buffer(self);
+    update_out_of_buffer(self);
     mlx5_publish_clock(port, &ignored);
     bool stalled = false;
     for (u32 i = 0; i < self->pair_count; i++)
@@ -53,7 +96,9 @@ static bool mlx5_close(struct ports *ports, struct error *error) {
     struct queue_memory memory = {0};
     FOR_EACH_PORT (port, ports, &mlx5_driver) {
         struct mlx5_port *self = port->state;
-        monitor_stop(&self->monitor);
+        self->monitor.stop = true;
+        thread_join(&self->monitor.thread);
+        free(self->monitor.last_rung);
         if (self->doorbell_on_gpu)
             gpu_unmap_register(self->nic.uar->reg_addr);
         nic_close(&self->nic);
@@ -61,8 +106,6 @@ static bool mlx5_close(struct ports *ports, struct error *error) {
         if (self->memory.region.start)
             memory = self->memory;
         free(self->pairs);
-        free(self);
-        port->state = NULL;
     }
     queue_memory_free(&memory);
     return true;
@@ -72,10 +115,10 @@ static bool mlx5_close(struct ports *ports, struct error *error) {
 static bool mlx5_recover(struct ports *ports, struct error *error) {
     struct mlx5_losses losses[MAX_PORTS];
     FOR_EACH_PORT (port, ports, &mlx5_driver) {
-        losses[port->index] = mlx5_losses_of(port);
+        losses[port->index] = losses_of(port);
         mlx5_stop(port);
     }
-    mlx5_close(ports, error);
+    ports_close_driver(ports, &mlx5_driver, error);
     for (struct port *port = ports->all; port < ports->all + ports->count; port++) {
         if (port->config->driver != &mlx5_driver)
             continue;
@@ -84,11 +127,6 @@ static bool mlx5_recover(struct ports *ports, struct error *error) {
         ((struct mlx5_port *)port->state)->losses = losses[port->index];
     }
     return mlx5_open(ports, error);
-}
-
-static bool mlx5_has_rules(const struct port *port) {
-    (void)port;
-    return true;
 }
 
 const struct driver mlx5_driver = {
@@ -104,7 +142,6 @@ const struct driver mlx5_driver = {
     .start = mlx5_start,
     .check = mlx5_check,
     .report = mlx5_report,
-    .has_rules_in_device = mlx5_has_rules,
     .recover = mlx5_recover,
     .resume = mlx5_start,
     .stop = mlx5_stop,

@@ -1,8 +1,5 @@
-#include "daemon/ports/mlx5/monitor.h"
-
-#include <stdlib.h>
-
-#include "daemon/base/memory.h"
+// The thread that recovers the queues of an mlx5 port, and may ring their doorbells.
+#include "daemon/ports/mlx5/port.h"
 
 enum { WATCH_INTERVAL_MS = 5, ALERT_MS = 100 };
 
@@ -24,27 +21,28 @@ static const char *syndrome_in_words(u32 syndrome) {
 }
 
 // At most one line a second, since a queue that fails again at once would flood the log.
-static void log_failure(struct monitor *monitor, u32 index, const struct work_queue *queue,
+static void log_failure(const struct port *port, u32 index, const struct work_queue *queue,
                         const struct recovery *recovery) {
+    struct monitor *monitor = &((struct mlx5_port *)port->state)->monitor;
     struct cqe cqe = {.time = sys_load_u64(&recovery->cqe_error)};
     if (monotonic_ns() < monitor->next_log_ns)
         return;
     monitor->next_log_ns = monotonic_ns() + NS_PER_S;
     log_warning(
         "port %s: restarting %s queue %u: %s (syndrome 0x%02x, vendor 0x%02x, hardware 0x%02x)",
-        monitor->port_name, queue->sends ? "send" : "receive", index,
+        port->config->name, queue->sends ? "send" : "receive", index,
         syndrome_in_words(cqe.error.syndrome), cqe.error.syndrome, cqe.error.vendor_syndrome,
         cqe.error.hardware_syndrome);
 }
 
 // Takes the host's next step in restarting a queue, if the worker has asked for one. Returns
 // whether a restart is under way.
-static bool recover(struct monitor *monitor, u32 index, bool sends) {
-    const struct queue_pair *pair = &monitor->pairs[index];
+static bool recover(const struct port *port, u32 index, bool sends) {
+    struct mlx5_port *self = port->state;
+    const struct queue_pair *pair = &self->pairs[index];
     const struct work_queue *queue = sends ? &pair->sq : &pair->rq;
-    struct recovery *recovery =
-        sends ? &monitor->links[index].send : &monitor->links[index].receive;
-    struct error *error = &monitor->failure;
+    struct recovery *recovery = sends ? &self->links[index].send : &self->links[index].receive;
+    struct error *error = &self->monitor.failure;
     u32 asked = sys_acquire(&recovery->by_worker);
     if (asked != recovery->by_host + 1)
         return recovery_step(recovery->by_host) != RECOVERY_NONE;
@@ -55,67 +53,59 @@ static bool recover(struct monitor *monitor, u32 index, bool sends) {
         // do.
         bool timed_out = !sys_load_u64(&recovery->cqe_error);
         if (!timed_out)
-            log_failure(monitor, index, queue, recovery);
-        moved = work_queue_move(queue, monitor->nic, timed_out ? STATE_READY : STATE_ERROR,
+            log_failure(port, index, queue, recovery);
+        moved = work_queue_move(queue, &self->nic, timed_out ? STATE_READY : STATE_ERROR,
                                 STATE_RESET, error) ||
-                work_queue_move(queue, monitor->nic, timed_out ? STATE_ERROR : STATE_READY,
+                work_queue_move(queue, &self->nic, timed_out ? STATE_ERROR : STATE_READY,
                                 STATE_RESET, error);
     } else {
         if (sends && pair->proxy_record)
-            sys_store(&pair->proxy_record[RECORD_SEND], monitor->last_rung[index] = 0);
-        moved = work_queue_move(queue, monitor->nic, STATE_RESET, STATE_READY, error);
+            sys_store(&pair->proxy_record[RECORD_SEND], self->monitor.last_rung[index] = 0);
+        moved = work_queue_move(queue, &self->nic, STATE_RESET, STATE_READY, error);
     }
     sys_release_fence();
     if (moved)
         sys_store(&recovery->by_host, asked + 1);
     else
-        monitor->failed = true;
+        self->monitor.failed = true;
     return true;
 }
 
 // The doorbell proxy. The worker stores the first 8 bytes of its last WQE, which hold that WQE's
 // index.
-static bool ring_for_worker(struct monitor *monitor, u32 index) {
-    const struct mlx5_link *link = &monitor->links[index];
+static bool ring_for_worker(struct mlx5_port *self, u32 index) {
+    const struct mlx5_link *link = &self->links[index];
     u64 control = sys_load_u64(&link->proxy_doorbell);
-    if (control == monitor->last_rung[index] || recovery_step(link->send.by_host) != RECOVERY_NONE)
+    if (control == self->monitor.last_rung[index] ||
+        recovery_step(link->send.by_host) != RECOVERY_NONE)
         return false;
     sys_acquire_fence();
     u32 posted = (big_endian_32((u32)control) >> 8) + 1;
-    sys_store(&monitor->pairs[index].proxy_record[RECORD_SEND], big_endian_32(posted & 0xffff));
-    sys_ring_doorbell(monitor->nic->uar->reg_addr, control);
-    monitor->last_rung[index] = control;
+    sys_store(&self->pairs[index].proxy_record[RECORD_SEND], big_endian_32(posted & 0xffff));
+    sys_ring_doorbell(self->nic.uar->reg_addr, control);
+    self->monitor.last_rung[index] = control;
     return true;
 }
 
-static void *run_monitor(void *argument) {
-    struct monitor *monitor = argument;
+void *monitor_run(void *argument) {
+    const struct port *port = argument;
+    struct mlx5_port *self = port->state;
+    struct monitor *monitor = &self->monitor;
     struct backoff backoff = {0};
     for (u64 alert_until_ns = 0; !monitor->stop && !monitor->failed;) {
         bool rang = false;
         bool recovering = false;
-        for (u32 i = 0; i < monitor->count && !monitor->failed; i++) {
-            rang |= monitor->proxies && ring_for_worker(monitor, i);
-            recovering |= recover(monitor, i, false);
-            recovering |= !monitor->failed && recover(monitor, i, true);
+        for (u32 i = 0; i < self->pair_count && !monitor->failed; i++) {
+            rang |= !self->doorbell && ring_for_worker(self, i);
+            recovering |= recover(port, i, false);
+            recovering |= !monitor->failed && recover(port, i, true);
         }
         if (recovering)
             alert_until_ns = monotonic_ns() + ALERT_MS * NS_PER_MS;
-        if (monitor->proxies || monotonic_ns() < alert_until_ns)
+        if (!self->doorbell || monotonic_ns() < alert_until_ns)
             backoff_after(&backoff, rang);
         else
             sleep_ns(WATCH_INTERVAL_MS * NS_PER_MS);
     }
     return NULL;
-}
-
-bool monitor_start(struct monitor *monitor, struct error *error) {
-    monitor->last_rung = allocate(monitor->count, sizeof *monitor->last_rung);
-    return thread_start(&monitor->thread, "gw-mlx5", run_monitor, monitor, error);
-}
-
-void monitor_stop(struct monitor *monitor) {
-    monitor->stop = true;
-    thread_join(&monitor->thread);
-    free(monitor->last_rung);
 }

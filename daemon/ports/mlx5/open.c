@@ -46,6 +46,7 @@ bool mlx5_prepare(struct port *port, struct error *error) {
     port->mtu = self->interface.mtu;
     port->max_mtu = config->mtu ? config->mtu : mlx5_max_mtu(port);
     port_follow_interface(port, self->interface.index, self->interface.name, port->mtu);
+    port->has_rules_in_device = true;
     port->has_timed_queues = self->nic.can.waits_on_time;
     self->pairs = allocate(port->queues * (1UL + port->spec->schedule_count), sizeof *self->pairs);
     if (!check_capabilities(port, &self->nic, error))
@@ -80,8 +81,9 @@ static struct queue_shape timed_shape_of(const struct port *port, u32 schedule) 
     return shape;
 }
 
-static bool has_timed_queue(const struct port *port, u32 schedule) {
-    return port->has_timed_queues && port->spec->schedules[schedule].port == port->index;
+static u32 count_timed_queues(const struct ports *ports, const struct port *port, u32 schedule) {
+    bool has_them = port->has_timed_queues && port->spec->schedules[schedule].port == port->index;
+    return has_them ? ports->queue_map.worker_count : 0;
 }
 
 static bool make_queue(struct ports *ports, const struct port *port, u32 index,
@@ -90,12 +92,8 @@ static bool make_queue(struct ports *ports, const struct port *port, u32 index,
     struct mlx5_port *self = port->state;
     struct queue_pair *pair = &self->pairs[index];
     placement.only_sends = shape.only_sends;
-    if (!self->doorbell) {
-        placement.proxy_page.bytes = (size_t)getpagesize();
-        placement.proxy_page.start =
-            queue_map_map(&ports->queue_map, placement.proxy_page.bytes, error);
-    }
-    if ((!self->doorbell && !placement.proxy_page.start) ||
+    if ((!self->doorbell && !map_packet_memory(&ports->queue_map, NULL, (size_t)getpagesize(),
+                                               &placement.proxy_page, error)) ||
         !queue_memory_lay_out(placement.memory, shape, self->nic.lkey, queue, &placement.areas,
                               error) ||
         !queue_pair_create(pair, &self->nic, &placement, error))
@@ -118,46 +116,36 @@ static bool make_queue(struct ports *ports, const struct port *port, u32 index,
 
 static bool add_queues(struct ports *ports, const struct port *port,
                        struct queue_placement placement, struct error *error) {
-    struct queue_map *queue_map = &ports->queue_map;
     struct queue queue;
     u32 index = 0;
     for (; index < port->queues; index++)
         if (!make_queue(ports, port, index, mlx5_shape_of(port), placement, &queue, error) ||
             !port_add_queue(ports, port, index, &queue, error))
             return false;
-    for (u32 schedule = 0; schedule < port->spec->schedule_count; schedule++) {
-        for (u32 worker = 0; has_timed_queue(port, schedule) && worker < queue_map->worker_count;
-             worker++) {
-            if (!make_queue(ports, port, index++, timed_shape_of(port, schedule), placement, &queue,
-                            error))
+    for (u32 i = 0; i < port->spec->schedule_count; i++)
+        for (u32 worker = 0; worker < count_timed_queues(ports, port, i); worker++)
+            if (!make_queue(ports, port, index++, timed_shape_of(port, i), placement, &queue,
+                            error) ||
+                !port_add_timed_queue(ports, port, worker, i, &queue, error))
                 return false;
-            if (!port_add_timed_queue(ports, port, worker, schedule, &queue, error))
-                return false;
-        }
-    }
     return true;
 }
 
-static bool open_port(struct ports *ports, const struct port *port, struct queue_memory *memory,
+static bool open_port(struct ports *ports, struct port *port, struct queue_memory *memory,
                       int dmabuf, struct error *error) {
     struct mlx5_port *self = port->state;
     self->pair_count = port->queues;
     for (u32 schedule = 0; schedule < port->spec->schedule_count; schedule++)
-        self->pair_count += has_timed_queue(port, schedule) ? ports->queue_map.worker_count : 0;
+        self->pair_count += count_timed_queues(ports, port, schedule);
     self->links = queue_map_map(&ports->queue_map, self->pair_count * sizeof *self->links, error);
     if (!self->links || !mlx5_publish_clock(port, error) ||
         !nic_register_packets(&self->nic, memory, dmabuf, error) ||
         !add_queues(ports, port, (struct queue_placement){.memory = memory, .dmabuf = dmabuf},
                     error))
         return false;
-    self->monitor = (struct monitor){.port_name = port->config->name,
-                                     .nic = &self->nic,
-                                     .count = self->pair_count,
-                                     .pairs = self->pairs,
-                                     .links = self->links,
-                                     .proxies = !self->doorbell};
-    return receive_targets_create(&self->targets, &self->nic, self->pairs, port->queues, error) &&
-           monitor_start(&self->monitor, error);
+    self->monitor.last_rung = allocate(self->pair_count, sizeof *self->monitor.last_rung);
+    return receive_targets_create(port, error) &&
+           thread_start(&self->monitor.thread, "gw-mlx5", monitor_run, port, error);
 }
 
 bool mlx5_open(struct ports *ports, struct error *error) {
@@ -166,10 +154,9 @@ bool mlx5_open(struct ports *ports, struct error *error) {
     size_t bytes = 0;
     FOR_EACH_PORT (port, ports, &mlx5_driver) {
         bytes += port->queues * queue_memory_needed(mlx5_shape_of(port));
-        for (u32 schedule = 0; schedule < port->spec->schedule_count; schedule++)
-            if (has_timed_queue(port, schedule))
-                bytes += ports->queue_map.worker_count *
-                         queue_memory_needed(timed_shape_of(port, schedule));
+        for (u32 i = 0; i < port->spec->schedule_count; i++)
+            bytes +=
+                count_timed_queues(ports, port, i) * queue_memory_needed(timed_shape_of(port, i));
     }
     memory->on_gpu = mlx5_uses_gpu_memory(first);
     if (!map_packet_memory(&ports->queue_map, memory->on_gpu ? first->device : NULL, bytes,

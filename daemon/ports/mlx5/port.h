@@ -1,10 +1,37 @@
 // The state of an mlx5 port, and the parts of its driver.
 #pragma once
 
+#include <stdatomic.h>
+
+#include "daemon/base/threads.h"
+#include "daemon/ports/flow_rules.h"
 #include "daemon/ports/interface.h"
-#include "daemon/ports/mlx5/monitor.h"
-#include "daemon/ports/mlx5/options.h"
-#include "daemon/ports/mlx5/steering.h"
+#include "lib/mlx5/memory.h"
+#include "lib/mlx5/work_queues.h"
+
+struct mlx5_options {
+    u32 ring_size;
+    bool host_memory;
+    bool cpu_doorbell;
+};
+
+// A TIR hashes one pair of network and transport protocol, so each pair has its own.
+enum spread { SPREAD_TCP, SPREAD_UDP, SPREAD_ADDRESSES, SPREAD_COUNT };
+
+struct receive_targets {
+    struct object spread[2][SPREAD_COUNT]; // for IPv4, then IPv6
+    struct object first_queue;             // for what is not IP
+};
+
+// The one thread of a port. It recovers failed queues, and mostly sleeps, unless it must also ring
+// the doorbells for a GPU that cannot.
+struct monitor {
+    struct thread thread;
+    atomic_bool stop, failed;
+    struct error failure; // written before `failed`
+    u64 *last_rung;       // for each queue pair
+    u64 next_log_ns;
+};
 
 struct mlx5_losses {
     u64 out_of_buffer, receive_failed, send_failed, restarts;
@@ -28,15 +55,30 @@ struct mlx5_port {
 };
 
 // See struct driver.
+extern const struct config_option mlx5_keys[];
+void mlx5_read(struct reader *reader, const struct node *node, const struct spec *spec,
+               struct port_spec *port);
+struct port_needs mlx5_needs(const struct port_spec *config, const struct device *device,
+                             struct link_shape link);
 void mlx5_diagnose(const struct port_spec *port, const struct port_needs *needs,
                    struct findings *out);
 bool mlx5_prepare(struct port *port, struct error *error);
 bool mlx5_open(struct ports *ports, struct error *error);
-struct port_bypass mlx5_report(const struct port *port, struct vector *samples);
+
+// What follows from a port's options on its device.
+bool mlx5_driven_by_gpu(const struct port *port);
+bool mlx5_uses_gpu_memory(const struct port *port);
+u32 mlx5_max_mtu(const struct port *port); // the highest that its buffers allow
+u32 mlx5_queues_of(const struct port *port);
+struct queue_shape mlx5_shape_of(const struct port *port);
 
 // Gives the workers a new reference point for converting a free-running NIC clock to real time.
 bool mlx5_publish_clock(const struct port *port, struct error *error);
 
-// Call it often enough that the NIC's 32-bit counter cannot wrap unseen.
-void mlx5_update_out_of_buffer(struct mlx5_port *self);
-struct mlx5_losses mlx5_losses_of(const struct port *port);
+// Sets up receive-side scaling over the port's queues.
+bool receive_targets_create(const struct port *port, struct error *error);
+// Installs the port's flow rules. Whatever no rule takes goes on to the kernel's own queues.
+bool steering_install(const struct port *port, struct error *error);
+
+// The body of the monitor's thread, which takes the struct port.
+void *monitor_run(void *argument);

@@ -1,7 +1,8 @@
-#include "daemon/ports/mlx5/steering.h"
-
+// Receive-side scaling, and the flow rules that lead to it.
 #include <stdlib.h>
 #include <string.h>
+
+#include "daemon/ports/mlx5/port.h"
 
 // The matching rule with the lowest value wins. Fragments hash on addresses alone, so that those of
 // one packet reach one queue.
@@ -43,21 +44,22 @@ static bool create_spreading_tir(struct nic *nic, u32 rqt, bool ipv6, enum sprea
     return nic_create(nic, "create an RSS TIR", CREATE_TIR, command, sizeof command, tir, error);
 }
 
-bool receive_targets_create(struct receive_targets *targets, struct nic *nic,
-                            const struct queue_pair *pairs, u32 count, struct error *error) {
+bool receive_targets_create(const struct port *port, struct error *error) {
+    struct mlx5_port *self = port->state;
+    struct nic *nic = &self->nic;
     struct object rqt = {0};
-    if (!create_rqt(nic, pairs, count, &rqt, error))
+    if (!create_rqt(nic, self->pairs, port->queues, &rqt, error))
         return false;
     for (u32 ipv6 = 0; ipv6 < 2; ipv6++)
         for (enum spread spread = 0; spread < SPREAD_COUNT; spread++)
-            if (!create_spreading_tir(nic, rqt.number, ipv6, spread, &targets->spread[ipv6][spread],
-                                      error))
+            if (!create_spreading_tir(nic, rqt.number, ipv6, spread,
+                                      &self->targets.spread[ipv6][spread], error))
                 return false;
     u8 command[LONG_COMMAND_BYTES] = {0};
     field_set(command, TIR_DOMAIN, nic->domain.number);
-    field_set(command, TIR_RQ, pairs[0].rq.object.number);
+    field_set(command, TIR_RQ, self->pairs[0].rq.object.number);
     return nic_create(nic, "create a direct TIR", CREATE_TIR, command, sizeof command,
-                      &targets->first_queue, error);
+                      &self->targets.first_queue, error);
 }
 
 // Narrows a rule of one IP version into those that each lead to one TIR.
@@ -163,12 +165,12 @@ static struct mlx5dv_flow_matcher *matcher_for(struct nic *nic, struct vector *m
     return wanted.handle;
 }
 
-static bool install_rule(struct nic *nic, const struct receive_targets *targets,
-                         const struct flow_rule *rule, struct vector *matchers,
-                         struct error *error) {
+static bool install_rule(struct mlx5_port *self, const struct flow_rule *rule,
+                         struct vector *matchers, struct error *error) {
+    struct nic *nic = &self->nic;
     const struct object *tir;
     struct matcher wanted = {.mask = encode(rule, true),
-                             .priority = place_rule(rule, targets, &tir)};
+                             .priority = place_rule(rule, &self->targets, &tir)};
     struct mlx5dv_flow_matcher *matcher = matcher_for(nic, matchers, wanted);
     struct header_match value = encode(rule, false);
     struct mlx5dv_flow_action_attr action = {.type = MLX5DV_FLOW_ACTION_DEST_DEVX,
@@ -180,16 +182,16 @@ static bool install_rule(struct nic *nic, const struct receive_targets *targets,
            nic_fail(nic, "add a flow rule", NULL, error);
 }
 
-bool steering_install(struct nic *nic, const struct receive_targets *targets,
-                      const struct vector *rules, struct error *error) {
+bool steering_install(const struct port *port, struct error *error) {
+    struct vector rules = flow_rules_of_port(port->spec, port->index);
     struct vector narrow = {0};
     struct vector matchers = {0};
-    for (size_t i = 0; i < VECTOR_COUNT(rules, struct flow_rule); i++)
-        split_rule((const struct flow_rule *)rules->data + i, &narrow);
+    for (size_t i = 0; i < VECTOR_COUNT(&rules, struct flow_rule); i++)
+        split_rule((const struct flow_rule *)rules.data + i, &narrow);
     bool ok = true;
     for (size_t i = 0; ok && i < VECTOR_COUNT(&narrow, struct flow_rule); i++)
-        ok =
-            install_rule(nic, targets, (const struct flow_rule *)narrow.data + i, &matchers, error);
+        ok = install_rule(port->state, (struct flow_rule *)narrow.data + i, &matchers, error);
+    vector_free(&rules);
     vector_free(&narrow);
     vector_free(&matchers);
     return ok;

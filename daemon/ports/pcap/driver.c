@@ -13,10 +13,7 @@ struct pcap_options {
 };
 
 struct pcap_port {
-    const struct port *port;
-    struct host_end *ends; // one for each worker
-    u32 end_count;
-    struct file_source source;
+    struct file_source source; // its `ends`, one for each worker, are the writer's too
     struct capture_writer writer;
     struct thread sink;
     atomic_bool workers_ended, sink_failed;
@@ -84,18 +81,16 @@ static void pcap_warn(struct reader *reader, const struct port_spec *port) {
 
 // Both directions of a conversation, and all its fragments, take the same queue.
 static struct destination route_by_addresses(const void *context, const struct frame *frame) {
-    const struct pcap_port *self = context;
-    u32 queues = min_u32(self->port->queues, self->end_count);
+    const struct port *port = context;
+    u32 queues = min_u32(port->queues, ((const struct pcap_port *)port->state)->source.end_count);
     struct headers headers = queues > 1 ? frame_headers(frame) : (struct headers){0};
-    return (struct destination){(address_hash(frame->bytes, &headers) >> 16) % queues,
-                                self->port->index};
+    return (struct destination){(address_hash(frame->bytes, &headers) >> 16) % queues, port->index};
 }
 
 static bool pcap_prepare(struct port *port, struct error *error) {
     const struct pcap_options *options = port->config->options;
     struct pcap_port *self = port->state = allocate(1, sizeof *self);
     struct capture_reader *reader = &self->source.reader;
-    self->port = port;
     port->queues = max_u32(port->config->queues, 1);
     port->mtu = port->config->mtu ? port->config->mtu : NO_MTU;
     port->min_chunk_bytes = 2048;
@@ -110,15 +105,13 @@ static u32 pcap_count_chunks(const struct ports *ports, struct port *port) {
     return ((const struct pcap_options *)port->config->options)->read ? FILE_CHUNKS : 0;
 }
 
-static bool add_queue(struct ports *ports, const struct port *port, u32 index,
+static bool add_queue(struct ports *ports, const struct port *port, struct host_end *end, u32 index,
                       struct error *error) {
-    struct pcap_port *self = port->state;
     struct queue queue;
     size_t bounce_bytes =
         ((size_t)file_queue_shape.tx_slots + port->scheduled_slots) * port->bounce_slot_bytes;
     const u8 *bounce = queue_map_map(&ports->queue_map, bounce_bytes, error);
-    if (!bounce ||
-        !host_end_create(&self->ends[index], &queue, file_queue_shape, &ports->queue_map, error))
+    if (!bounce || !host_end_create(end, &queue, file_queue_shape, &ports->queue_map, error))
         return false;
     queue.buffers_begin = (u64)port->buffers;
     queue.buffers_end = queue.buffers_begin + (u64)port->chunk_count * ports->chunk_bytes;
@@ -129,17 +122,16 @@ static bool add_queue(struct ports *ports, const struct port *port, u32 index,
 static bool pcap_open(struct ports *ports, struct error *error) {
     FOR_EACH_PORT (port, ports, &pcap_driver) {
         const struct pcap_options *options = port->config->options;
-        struct pcap_port *self = port->state;
-        struct file_source *source = &self->source;
-        source->end_count = self->end_count = ports->queue_map.worker_count;
-        source->ends = self->ends = allocate(self->end_count, sizeof *self->ends);
+        struct file_source *source = &((struct pcap_port *)port->state)->source;
+        source->end_count = ports->queue_map.worker_count;
+        source->ends = allocate(source->end_count, sizeof *source->ends);
         source->laps = options->laps;
         source->buffers = port->buffers;
         source->chunk_bytes = ports->chunk_bytes;
         source->route = route_by_addresses;
-        source->route_context = self;
-        for (u32 i = 0; i < self->end_count; i++)
-            if (!add_queue(ports, port, i, error))
+        source->route_context = port;
+        for (u32 i = 0; i < source->end_count; i++)
+            if (!add_queue(ports, port, &source->ends[i], i, error))
                 return false;
     }
     return true;
@@ -151,8 +143,8 @@ static void *write_frames(void *argument) {
     for (struct backoff backoff = {0}; !self->sink_failed;) {
         bool last_look = self->workers_ended;
         bool worked = false;
-        for (u32 i = 0; i < self->end_count && !self->sink_failed; i++) {
-            int taken = file_sink_take(&self->ends[i], writer, &self->sink_failure);
+        for (u32 i = 0; i < self->source.end_count && !self->sink_failed; i++) {
+            int taken = file_sink_take(&self->source.ends[i], writer, &self->sink_failure);
             self->sink_failed = taken < 0;
             worked |= taken != 0;
         }
@@ -199,9 +191,7 @@ static bool pcap_close(struct ports *ports, struct error *error) {
         if (self->sink_failed)
             ok = fail(error, "%s", self->sink_failure.text);
         capture_close(&self->source.reader);
-        free(self->ends);
-        free(self);
-        port->state = NULL;
+        free(self->source.ends);
     }
     return ok;
 }

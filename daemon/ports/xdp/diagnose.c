@@ -1,29 +1,23 @@
-#include "daemon/ports/xdp/diagnose.h"
-
+// What `gpuwire doctor` checks for an xdp port.
 #include <errno.h>
 #include <string.h>
 
 #include "daemon/base/system.h"
-#include "daemon/ports/xdp/steering.h"
+#include "daemon/ports/xdp/port.h"
 
 static void check_offloads(struct findings *out, const char *name) {
-    const char *harmful[MAX_CHANGED_FEATURES];
-    if (!system_is_live() || !interface_harmful_offloads(name, harmful)) {
+    const char *switches = system_is_live() ? interface_harmful_offloads(name, &out->arena) : NULL;
+    if (!switches) {
         found(out, LEVEL_UNKNOWN, "offloads", name, "cannot read them: %s",
               system_is_live() ? strerror(errno) : "GPUWIRE_SYSTEM_ROOT is set");
         remedy(out, "see 'ethtool -k %s'", name);
-        return;
-    }
-    const char *switches = "";
-    for (const char **offload = harmful; *offload; offload++)
-        switches = arena_format(&out->arena, "%s %s off", switches, *offload);
-    if (!*harmful) {
+    } else if (*switches) {
+        found(out, LEVEL_NOTE, "offloads", name,
+              "some that alter frames are on; the daemon turns them off while it runs");
+        remedy(out, "to keep them off, run 'ethtool -K %s%s'", name, switches);
+    } else {
         found(out, LEVEL_OK, "offloads", name, "none that alters frames is on");
-        return;
     }
-    found(out, LEVEL_NOTE, "offloads", name,
-          "some that alter frames are on; the daemon turns them off while it runs");
-    remedy(out, "to keep them off, run 'ethtool -K %s%s'", name, switches);
 }
 
 void xdp_diagnose(const struct port_spec *port, const struct port_needs *needs,

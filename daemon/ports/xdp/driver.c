@@ -1,15 +1,9 @@
 // The xdp port: an AF_XDP socket on every receive queue of a Linux interface.
-#include "daemon/ports/driver.h"
-
-#include <errno.h>
+#include <bpf/libbpf.h>
 #include <stdlib.h>
-#include <string.h>
 #include <xdp/libxdp.h>
 
-#include "daemon/base/threads.h"
-#include "daemon/ports/xdp/diagnose.h"
-#include "daemon/ports/xdp/queue.h"
-#include "daemon/ports/xdp/steering.h"
+#include "daemon/ports/xdp/port.h"
 
 // A frame with two tags must fit in one chunk, behind the headroom that Linux keeps.
 enum {
@@ -17,17 +11,6 @@ enum {
     LARGE_CHUNK = 4096,
     CHUNK_OVERHEAD = XDP_PACKET_HEADROOM + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES,
     MAX_MTU = LARGE_CHUNK - CHUNK_OVERHEAD,
-};
-
-struct xdp_port {
-    struct interface interface;
-    struct steering steering;
-    struct port_queue *queues;
-    u32 worker_count;
-    u32 queue_chunks;     // receive buffers for each queue
-    u64 no_buffer_before; // frames lost by sockets that a failover closed
-    u64 unbound_seen;     // frames that had found no socket at the last check
-    struct umem umem;     // only the first port's is used
 };
 
 static void xdp_read(struct reader *reader, const struct node *node, const struct spec *spec,
@@ -39,18 +22,6 @@ static void xdp_read(struct reader *reader, const struct node *node, const struc
                     "mtu cannot be '%u' on an xdp port; allowed: up to %d", port->mtu, MAX_MTU);
 }
 
-static bool bounces_whole_frames(const struct port *port) {
-    return port->config->copies_from || port->config->responds || port->scheduled_slots;
-}
-
-// A queue's chunks are its receive buffers, its bounce slots, and the slots for scheduled frames.
-static u32 chunks_of_queue(const struct port *port) {
-    const struct xdp_port *self = port->state;
-    return self->queue_chunks + (bounces_whole_frames(port)
-                                     ? XDP_TX_SLOTS + port->scheduled_slots
-                                     : XDP_TX_SLOTS * GENERATED_FRAME_BYTES / SMALL_CHUNK);
-}
-
 // A queue has enough buffers to feed any one port while the send rings of all the others are full.
 static u32 xdp_count_chunks(const struct ports *ports, struct port *port) {
     struct xdp_port *self = port->state;
@@ -58,7 +29,12 @@ static u32 xdp_count_chunks(const struct ports *ports, struct port *port) {
     for (u32 i = 0; i < ports->count; i++)
         send_slots += ports->all[i].send_slots;
     self->queue_chunks = max_u32(send_slots, XDP_RX_SLOTS);
-    return port->queues * chunks_of_queue(port);
+    self->bounces_whole_frames =
+        port->config->copies_from || port->config->responds || port->scheduled_slots;
+    u32 bounce_chunks = self->bounces_whole_frames
+                            ? XDP_TX_SLOTS + port->scheduled_slots
+                            : XDP_TX_SLOTS * GENERATED_FRAME_BYTES / SMALL_CHUNK;
+    return port->queues * (self->queue_chunks + bounce_chunks);
 }
 
 // Unless the spec fixes the MTU, the interface's may rise as far as any chunk allows.
@@ -113,99 +89,17 @@ static bool xdp_prepare(struct port *port, struct error *error) {
     return steering_load(&self->steering, port, error);
 }
 
-static struct umem *shared_umem(struct ports *ports) {
-    return &((struct xdp_port *)next_port(ports, &xdp_driver, NULL)->state)->umem;
-}
-
-static void close_sockets(struct ports *ports) {
-    struct vector closing = {0};
-    FOR_EACH_PORT (port, ports, &xdp_driver) {
-        struct xdp_port *self = port->state;
-        for (u32 queue = 0; self->queues && queue < port->queues; queue++)
-            close_socket_later(&self->queues[queue].socket, &closing);
-    }
-    umem_close(shared_umem(ports));
-    finish_closing_sockets(&closing);
-}
-
-static const char *bind_remedy(int cause) {
-    if (cause == ENOBUFS || cause == ENOMEM)
-        return "; run with CAP_IPC_LOCK, or raise the locked-memory limit";
-    if (cause == EBUSY)
-        return "; another process has an AF_XDP socket there";
-    return cause == EAFNOSUPPORT ? "; this kernel lacks CONFIG_XDP_SOCKETS" : "";
-}
-
-// Opens all sockets or none, and returns 0 or an errno.
-static int open_sockets(struct ports *ports, bool zero_copy, struct error *error) {
-    struct umem *umem = shared_umem(ports);
-    const struct xdp_port *first = next_port(ports, &xdp_driver, NULL)->state;
-    *umem = (struct umem){.memory = ports->pool,
-                          .chunk_bytes = ports->chunk_bytes,
-                          .queue_chunks = first->queue_chunks,
-                          .zero_copy = zero_copy};
-    FOR_EACH_PORT (port, ports, &xdp_driver) {
-        struct xdp_port *self = port->state;
-        for (u32 queue = 0; queue < port->queues; queue++) {
-            int cause =
-                xdp_socket_open(&self->queues[queue].socket, umem, self->interface.name, queue);
-            if (!cause)
-                continue;
-            fail(error, "port '%s': cannot bind an AF_XDP socket to queue %u of %s: %s%s",
-                 port->config->name, queue, self->interface.name, strerror(cause),
-                 bind_remedy(cause));
-            close_sockets(ports);
-            return cause;
-        }
-    }
-    return 0;
-}
-
-// Linux frees a queue some time after its last socket has closed.
-static bool open_sockets_retrying(struct ports *ports, bool zero_copy, struct error *error) {
-    u64 deadline = monotonic_ns() + 3 * NS_PER_S;
-    int cause;
-    while ((cause = open_sockets(ports, zero_copy, error)) == EBUSY && monotonic_ns() < deadline)
-        sleep_ns(10 * NS_PER_MS);
-    return cause == 0;
-}
-
-static bool add_queues(struct ports *ports, struct error *error) {
-    FOR_EACH_PORT (port, ports, &xdp_driver) {
-        struct xdp_port *self = port->state;
-        self->worker_count = ports->queue_map.worker_count;
-        for (u32 i = 0; i < port->queues; i++) {
-            struct xdp_socket *socket = &self->queues[i].socket;
-            const u8 *buffers =
-                port->buffers + (size_t)i * chunks_of_queue(port) * ports->chunk_bytes;
-            struct queue queue;
-            if (!port_queue_export(&self->queues[i], shared_umem(ports), buffers, &ports->queue_map,
-                                   &queue, error))
-                return false;
-            queue.xdp.port = port->index;
-            queue.dma = ports_dma_range_of_pool(ports, (const u8 *)queue.buffers_end,
-                                                bounces_whole_frames(port) ? ports->chunk_bytes
-                                                                           : GENERATED_FRAME_BYTES);
-            if (!port_add_queue(ports, port, i, &queue, error) ||
-                !steering_add_socket(&self->steering, i, xsk_socket__fd(socket->handle), error))
-                return false;
-        }
-    }
-    return true;
-}
-
 // Sockets that share a UMEM share its mode, so one driver without zero copy decides for all.
 static bool xdp_open(struct ports *ports, struct error *error) {
     libxdp_set_print(NULL);
-    return (open_sockets_retrying(ports, true, error) ||
-            open_sockets_retrying(ports, false, error)) &&
-           add_queues(ports, error);
+    return (sockets_open(ports, true, error) || sockets_open(ports, false, error)) &&
+           sockets_add_queues(ports, error);
 }
 
 static bool xdp_start(struct port *port, struct error *error) {
     struct xdp_port *self = port->state;
     bool zero_copy = self->queues[0].socket.zero_copy;
-    if (!steering_attach(&self->steering, &self->interface, zero_copy, error))
+    if (!steering_attach(self, zero_copy, error))
         return false;
     log_info("port %s: %s, %u queue%s, mtu %u, %s XDP, %s mode", port->config->name,
              self->interface.name, port->queues, plural(port->queues), port->mtu,
@@ -213,14 +107,10 @@ static bool xdp_start(struct port *port, struct error *error) {
     return true;
 }
 
-static bool xdp_serve(struct port *port, u32 worker) {
-    struct xdp_port *self = port->state;
-    bool worked = false;
-    for (u32 queue = worker; queue < port->queues; queue += self->worker_count)
-        worked |= self->queues[queue].socket.zero_copy
-                      ? xdp_socket_wake(&self->queues[queue].socket)
-                      : xdp_sender_serve(&self->queues[queue].sender);
-    return worked;
+static bool xdp_serve(struct port *port, u32 index) {
+    struct port_queue *queue = &((struct xdp_port *)port->state)->queues[index];
+    return queue->socket.zero_copy ? xdp_socket_wake(&queue->socket)
+                                   : xdp_sender_serve(&queue->sender);
 }
 
 // Fails if the interface has gained receive queues, since binding sockets to them takes a restart.
@@ -244,8 +134,8 @@ static enum port_progress xdp_check(struct port *port, struct error *error) {
     port_note_stall(port, stalled);
     if (xdp_socket_is_bound(&self->queues[0].socket))
         return binds_every_queue(port, error) ? PORT_RUNNING : PORT_FAILED;
-    port_note_removal(port);
-    steering_detach(&self->steering); // or it would drop traffic in the interface's new namespace
+    port_note_link(port, LINK_GONE);
+    steering_detach(port); // or it would drop traffic in the interface's new namespace
     return PORT_RUNNING;
 }
 
@@ -257,14 +147,6 @@ static u64 lost_for_no_buffer(const struct port *port) {
         lost += statistics.rx_dropped + statistics.rx_ring_full;
     }
     return lost;
-}
-
-static bool xdp_begin_steering(struct port *port, const struct spec *next, struct error *error) {
-    return steering_begin_change(&((struct xdp_port *)port->state)->steering, port, next, error);
-}
-
-static void xdp_end_steering(struct port *port, bool switched) {
-    steering_end_change(&((struct xdp_port *)port->state)->steering, switched);
 }
 
 // It is not known which buffers the failed workers held, so new sockets start with all the buffers.
@@ -280,9 +162,10 @@ static bool xdp_recover(struct ports *ports, struct error *error) {
         }
         port_recount(port, arrived);
     }
-    bool zero_copy = shared_umem(ports)->zero_copy;
-    close_sockets(ports);
-    return open_sockets_retrying(ports, zero_copy, error) && add_queues(ports, error);
+    bool zero_copy =
+        ((struct xdp_port *)next_port(ports, &xdp_driver, NULL)->state)->umem.zero_copy;
+    sockets_close(ports);
+    return sockets_open(ports, zero_copy, error) && sockets_add_queues(ports, error);
 }
 
 static struct port_bypass xdp_report(const struct port *port, struct vector *samples) {
@@ -306,21 +189,14 @@ static struct port_bypass xdp_report(const struct port *port, struct vector *sam
                                 steering_count_of(&self->steering, STEERING_TO_HOST_BYTES)};
 }
 
-static void xdp_stop(struct port *port) {
-    steering_detach(&((struct xdp_port *)port->state)->steering);
-}
-
 static bool xdp_close(struct ports *ports, struct error *error) {
     (void)error;
-    if (next_port(ports, &xdp_driver, NULL))
-        close_sockets(ports);
+    sockets_close(ports);
     FOR_EACH_PORT (port, ports, &xdp_driver) {
         struct xdp_port *self = port->state;
-        steering_unload(&self->steering);
+        bpf_object__close(self->steering.object);
         interface_close(&self->interface);
         free(self->queues);
-        free(self);
-        port->state = NULL;
     }
     return true;
 }
@@ -344,6 +220,6 @@ const struct driver xdp_driver = {
     .begin_steering = xdp_begin_steering,
     .end_steering = xdp_end_steering,
     .recover = xdp_recover,
-    .stop = xdp_stop,
+    .stop = steering_detach,
     .close = xdp_close,
 };

@@ -1,5 +1,4 @@
-#include "daemon/ports/xdp/steering.h"
-
+// Loads and attaches one port's XDP program.
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -7,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "daemon/ports/xdp/port.h"
 
 // steer.bpf.c, compiled. The build says where it is.
 extern const char steer_object[];
@@ -43,13 +44,12 @@ enum { HEADER_WORDS = sizeof(struct program) / sizeof(u64) };
 
 static const struct rule_set taking_all = {.rules = {true}};
 
-// Under `unmatched: drop` the workers get every packet, so that they can count the drops.
 static struct rule_set rule_set_of(const struct spec *spec, u32 port) {
     const struct program_port *from = &spec->program->ports[port];
     struct rule_set set = {.rules = {.count = from->pipeline_count},
                            .words = (const u64 *)spec->program,
                            .word_count = spec->steering_bytes / sizeof(u64)};
-    if (spec->ports[port].takes_all || spec->ports[port].drop_unmatched)
+    if (port_takes_everything(&spec->ports[port]))
         return taking_all;
     for (u32 i = 0; i < from->pipeline_count; i++)
         set.rules.matches[i] = spec->program->pipelines[from->pipelines[i]].match;
@@ -111,8 +111,8 @@ static int program_fd(const struct steering *steering) {
     return bpf_program__fd(bpf_object__find_program_by_name(steering->object, "gpuwire_steer"));
 }
 
-bool steering_begin_change(struct steering *steering, const struct port *port,
-                           const struct spec *next, struct error *error) {
+bool xdp_begin_steering(struct port *port, const struct spec *next, struct error *error) {
+    struct steering *steering = &((struct xdp_port *)port->state)->steering;
     struct rule_set sets[STEERING_SETS] = {rule_set_of(port->spec, port->index),
                                            rule_set_of(next, port->index)};
     if (rule_sets_are_same(&sets[0], &sets[1]) || port->link == LINK_GONE)
@@ -128,7 +128,8 @@ bool steering_begin_change(struct steering *steering, const struct port *port,
 }
 
 // Only the first word changes, so a packet in the program meanwhile sees the old set or none.
-void steering_end_change(struct steering *steering, bool switched) {
+void xdp_end_steering(struct port *port, bool switched) {
+    struct steering *steering = &((struct xdp_port *)port->state)->steering;
     struct steering_rules rules;
     u32 obsolete = switched ? 0 : 1;
     if (steering->changing &&
@@ -148,32 +149,28 @@ bool steering_add_socket(struct steering *steering, u32 queue, int socket, struc
            fail(error, "cannot steer queue %u to its socket: %s", queue, strerror(errno));
 }
 
-static bool attach_in_mode(struct steering *steering, const struct interface *interface, u32 mode) {
+static bool attach_in_mode(struct xdp_port *self, u32 mode) {
     LIBBPF_OPTS(bpf_link_create_opts, options, .flags = mode);
+    struct steering *steering = &self->steering;
     steering->link =
-        bpf_link_create(program_fd(steering), (int)interface->index, BPF_XDP, &options);
+        bpf_link_create(program_fd(steering), (int)self->interface.index, BPF_XDP, &options);
     steering->attached = steering->link >= 0;
     steering->generic = mode == XDP_FLAGS_SKB_MODE;
     return steering->attached;
 }
 
-bool steering_attach(struct steering *steering, const struct interface *interface, bool native_only,
-                     struct error *error) {
-    return attach_in_mode(steering, interface, XDP_FLAGS_DRV_MODE) ||
-           (!native_only && attach_in_mode(steering, interface, XDP_FLAGS_SKB_MODE)) ||
-           fail(error, "cannot attach the XDP program to %s: %s", interface->name, strerror(errno));
+bool steering_attach(struct xdp_port *self, bool native_only, struct error *error) {
+    return attach_in_mode(self, XDP_FLAGS_DRV_MODE) ||
+           (!native_only && attach_in_mode(self, XDP_FLAGS_SKB_MODE)) ||
+           fail(error, "cannot attach the XDP program to %s: %s", self->interface.name,
+                strerror(errno));
 }
 
-void steering_detach(struct steering *steering) {
+void steering_detach(struct port *port) {
+    struct steering *steering = &((struct xdp_port *)port->state)->steering;
     if (steering->attached)
         close(steering->link);
     steering->attached = false;
-}
-
-void steering_unload(struct steering *steering) {
-    steering_detach(steering);
-    bpf_object__close(steering->object);
-    steering->object = NULL;
 }
 
 u64 steering_count_of(const struct steering *steering, enum steering_counter counter) {
