@@ -3,15 +3,20 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <syslog.h>
 #include <unistd.h>
 
-#include "daemon/base/journal.h"
+#define SD_JOURNAL_SUPPRESS_LOCATION // it would always be this file
+#include <systemd/sd-journal.h>
+
 #include "daemon/base/memory.h"
 #include "daemon/base/threads.h"
+#include "daemon/base/version.h"
 
 enum { LINE_BYTES = 2048, BUFFER_BYTES = 1 << 20, WAIT_MS_PER_SECOND = 250 };
+enum { MAX_ADDED_FIELDS = 8, FIXED_FIELDS = 4 };
 
 // The priority of text that is no entry of ours, such as a library's. It is written as it is.
 enum { PLAIN_TEXT = -1 };
@@ -32,6 +37,8 @@ struct buffer {
 // Static, so that running out of heap can be logged.
 static struct buffer buffers[2];
 static struct thread writer;
+static char added_fields[MAX_ADDED_FIELDS][1024]; // for the journal, as NAME=value
+static int added_count;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards what follows
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -41,6 +48,58 @@ static u64 second_began_ns, waited_ns; // the time that callers have waited with
 
 static size_t entry_bytes(size_t length) {
     return round_up(sizeof(struct entry) + length + 1, _Alignof(struct entry));
+}
+
+void journal_add_field(const char *name, const char *value) {
+    size_t length = strlen(name);
+    int i = 0;
+    while (i < added_count &&
+           !(strncmp(added_fields[i], name, length) == 0 && added_fields[i][length] == '='))
+        i++;
+    if (i == MAX_ADDED_FIELDS)
+        return;
+    snprintf(added_fields[i], sizeof *added_fields, "%s=%s", name, value);
+    added_count += i == added_count;
+}
+
+// JOURNAL_STREAM alone proves nothing, since it is inherited when standard error is redirected.
+static bool stderr_is_journal(void) {
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    if (!stream || fstat(STDERR_FILENO, &status) != 0)
+        return false;
+    char identity[48];
+    snprintf(identity, sizeof identity, "%llu:%llu", (unsigned long long)status.st_dev,
+             (unsigned long long)status.st_ino);
+    return strcmp(stream, identity) == 0;
+}
+
+static struct iovec field(const char *text) {
+    return (struct iovec){(void *)text, strlen(text)};
+}
+
+// `priority` is syslog's, and `event` may be NULL. Returns false if standard error is not the
+// journal, or the entry did not reach it.
+static bool journal_write(int priority, const char *event, const char *message) {
+    if (!stderr_is_journal())
+        return false;
+    char message_field[2100];
+    char priority_field[24];
+    char event_field[64];
+    snprintf(message_field, sizeof message_field, "MESSAGE=%s", message);
+    snprintf(priority_field, sizeof priority_field, "PRIORITY=%d", priority);
+
+    struct iovec fields[FIXED_FIELDS + 1 + MAX_ADDED_FIELDS] = {
+        field(message_field), field(priority_field), field("SYSLOG_IDENTIFIER=gpuwire"),
+        field("GPUWIRE_VERSION=" GPUWIRE_VERSION)};
+    int count = FIXED_FIELDS;
+    if (event) {
+        snprintf(event_field, sizeof event_field, "GPUWIRE_EVENT=%s", event);
+        fields[count++] = field(event_field);
+    }
+    for (int i = 0; i < added_count; i++)
+        fields[count++] = field(added_fields[i]);
+    return sd_journal_sendv(fields, count) >= 0;
 }
 
 // Avoids stdio, since a blocked write would hold the stream's lock.
@@ -114,7 +173,7 @@ static void await_writer_briefly(void) {
     waited_ns += monotonic_ns() - now;
 }
 
-// `priority` is syslog's, and `event` is NULL or a literal.
+// `event` is NULL or a literal.
 static void log_queue_add(int priority, const char *event, const char *text, size_t length) {
     if (!writer.running) {
         write_entry(priority, event, text, length);

@@ -16,6 +16,11 @@ PRINTF_LIKE(2) void log_event(const char *event, const char *format, ...);
 // Like log_event, at the priority of a warning.
 PRINTF_LIKE(2) void log_alarm(const char *event, const char *format, ...);
 
+// Where standard error is systemd's journal, adds NAME=value to every later entry, in place of that
+// name's last value. Only one thread may call it, and an entry that another thread writes meanwhile
+// may get a mixture of the two values.
+void journal_add_field(const char *name, const char *value);
+
 // Puts a thread between the daemon and its log, so that a full pipe or a stuck journal blocks
 // neither the supervisor nor a worker. Whatever is printed to `stderr` takes the queue too. Lines
 // that do not fit in the queue are counted, and the count is logged later.

@@ -27,12 +27,3 @@ struct cleanup {
 
 void cleanup_push(struct cleanup *cleanup);
 void cleanup_pop(struct cleanup *cleanup);
-
-// The rest is for memory.c, and does nothing outside a guard.
-
-// Call it before the heap grows by `mapped` bytes, or `touched` bytes are first written.
-void guard_claim(size_t mapped, size_t touched);
-// The guard frees the blocks that it tracks. This returns where it keeps `block`, for the caller to
-// update, or NULL if it does not track that. A NULL block gets a new place.
-void **guard_place_of(void *block);
-void guard_forget(void *block);

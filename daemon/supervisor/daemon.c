@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/journal.h"
 #include "daemon/base/runtime_dir.h"
 #include "daemon/base/threads.h"
 #include "daemon/compile/flow_ports.h"

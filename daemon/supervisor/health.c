@@ -1,6 +1,5 @@
 #include "daemon/supervisor/health.h"
 
-#include "daemon/base/journal.h"
 #include "daemon/base/threads.h"
 #include "daemon/ports/links.h"
 #include "daemon/supervisor/notifier.h"

@@ -1,7 +1,6 @@
 #include <signal.h>
 #include <string.h>
 
-#include "daemon/base/journal.h"
 #include "daemon/base/log.h"
 #include "daemon/base/output.h"
 #include "daemon/base/version.h"
