@@ -1,4 +1,4 @@
-#include "daemon/stats/rates.h"
+#include "daemon/stats/client.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +26,10 @@ static struct readings inside(struct readings readings, const char *key) {
                              .seconds = readings.seconds};
 }
 
+static json_int_t number_at(struct readings readings, const char *key) {
+    return json_integer_value(json_object_get(readings.now, key));
+}
+
 // A counter that fell belongs to a restarted daemon, which has counted from zero.
 static double rate_of(struct readings counter) {
     json_int_t before = json_integer_value(counter.before);
@@ -40,22 +44,23 @@ static void print_rate(double rate, FILE *out) {
     fprintf(out, " %*.1f%s", **prefix ? 8 : 9, rate, *prefix);
 }
 
-static void add_row(struct vector *rows, const char *name, struct readings counter) {
-    struct row row = {.rate = rate_of(counter), .total = json_integer_value(counter.now)};
-    snprintf(row.name, sizeof row.name, "%s", name);
+static void add_row(struct vector *rows, const char *prefix, const char *key,
+                    struct readings counters) {
+    struct row row = {.rate = rate_of(inside(counters, key)), .total = number_at(counters, key)};
+    snprintf(row.name, sizeof row.name, "%s%s", prefix, key);
     vector_append(rows, &row, sizeof row);
 }
 
-// Adds a row for each counter in the object that is not zero.
-static void add_rows(struct vector *rows, const char *prefix, struct readings counters) {
+// Adds a row for each counter in the object that is not zero. The format gives the names' prefix.
+PRINTF_LIKE(3)
+static void add_rows(struct vector *rows, struct readings counters, const char *format, ...) {
+    char prefix[160];
+    FORMAT_INTO(prefix, format);
     const char *key;
     json_t *value;
-    json_object_foreach (counters.now, key, value) {
-        char name[sizeof((struct row){0}).name];
-        snprintf(name, sizeof name, "%s%s", prefix, key);
+    json_object_foreach (counters.now, key, value)
         if (json_integer_value(value))
-            add_row(rows, name, inside(counters, key));
-    }
+            add_row(rows, prefix, key, counters);
 }
 
 static int busiest_first(const void *a, const void *b) {
@@ -95,9 +100,9 @@ static void print_packets(struct readings packets, FILE *out) {
     struct vector rows = {0};
     for (const char *const *key = WORDS("received", "forwarded", "dropped", "unmatched"); *key;
          key++)
-        add_row(&rows, *key, inside(packets, *key));
-    if (json_integer_value(inside(packets, "responded").now))
-        add_row(&rows, "responded", inside(packets, "responded"));
+        add_row(&rows, "", *key, packets);
+    if (number_at(packets, "responded"))
+        add_row(&rows, "", "responded", packets);
     print_table("PACKETS", &rows, out);
 }
 
@@ -121,40 +126,26 @@ static void print_ports(struct readings ports, FILE *out) {
 // packets.
 static void print_drops(struct readings stats, FILE *out) {
     struct vector rows = {0};
-    add_rows(&rows, "", inside(stats, "drops"));
+    add_rows(&rows, inside(stats, "drops"), "%s", "");
     struct readings ports = inside(stats, "ports");
     const char *name;
     json_t *value;
-    json_object_foreach (ports.now, name, value) {
-        char prefix[128];
-        snprintf(prefix, sizeof prefix, "lost on %s: ", name);
-        add_rows(&rows, prefix, inside(inside(ports, name), "lost"));
-    }
+    json_object_foreach (ports.now, name, value)
+        add_rows(&rows, inside(inside(ports, name), "lost"), "lost on %s: ", name);
     print_ranking("DROPS", &rows, out);
-}
-
-static void add_rules(struct vector *rows, const char *pipeline, struct readings stages) {
-    const char *stage;
-    json_t *value;
-    json_object_foreach (stages.now, stage, value) {
-        char prefix[160];
-        snprintf(prefix, sizeof prefix, "%s/%s/", pipeline, stage);
-        add_rows(rows, prefix, inside(inside(stages, stage), "rules"));
-    }
 }
 
 static void print_rules(struct readings pipelines, FILE *out) {
     struct vector rows = {0};
     const char *name;
+    const char *stage;
     json_t *value;
-    json_object_foreach (pipelines.now, name, value)
-        add_rules(&rows, name, inside(inside(pipelines, name), "stages"));
+    json_object_foreach (pipelines.now, name, value) {
+        struct readings stages = inside(inside(pipelines, name), "stages");
+        json_object_foreach (stages.now, stage, value)
+            add_rows(&rows, inside(inside(stages, stage), "rules"), "%s/%s/", name, stage);
+    }
     print_ranking("RULES", &rows, out);
-}
-
-static double fill_of(json_t *queue) {
-    return (double)json_integer_value(json_object_get(queue, "waiting")) /
-           (double)json_integer_value(json_object_get(queue, "capacity"));
 }
 
 // The fullest first, and of equally full ones the busiest.
@@ -164,11 +155,13 @@ static void print_queues(struct readings ports, FILE *out) {
     json_t *queues;
     json_object_foreach (ports.now, port, queues) {
         const char *number;
-        json_t *queue;
-        json_object_foreach (queues, number, queue) {
-            struct row row = {.rate = fill_of(queue),
-                              .total = (json_int_t)rate_of(
-                                  inside(inside(inside(ports, port), number), "received"))};
+        json_t *value;
+        json_object_foreach (queues, number, value) {
+            struct readings queue = inside(inside(ports, port), number);
+            double fill =
+                (double)number_at(queue, "waiting") / (double)number_at(queue, "capacity");
+            struct row row = {.rate = fill,
+                              .total = (json_int_t)rate_of(inside(queue, "received"))};
             snprintf(row.name, sizeof row.name, "%s/%s", port, number);
             vector_append(&rows, &row, sizeof row);
         }
@@ -211,15 +204,6 @@ static void print_quantile(struct readings histogram, const char *name, double s
     fprintf(out, " %s -", name);
 }
 
-static void print_engine(struct readings stats, FILE *out) {
-    json_t *flows = inside(stats, "flows").now;
-    fprintf(out, "flows %lld of %lld; latency", json_integer_value(json_object_get(flows, "live")),
-            json_integer_value(json_object_get(flows, "capacity")));
-    print_quantile(inside(stats, "latency"), "p50", 0.5, out);
-    print_quantile(inside(stats, "latency"), "p99", 0.99, out);
-    fputc('\n', out);
-}
-
 void stats_print_rates(json_t *before, json_t *now, double seconds, FILE *out) {
     struct readings stats = {.before = before, .now = now, .seconds = seconds};
     const char *device = "?";
@@ -229,7 +213,12 @@ void stats_print_rates(json_t *before, json_t *now, double seconds, FILE *out) {
                 &workers);
     fprintf(out, "gpuwire on the %s (%s), %d worker%s, over %.2f s\n", device, name, workers,
             plural((u64)workers), seconds);
-    print_engine(stats, out);
+    struct readings flows = inside(stats, "flows");
+    fprintf(out, "flows %lld of %lld; latency", number_at(flows, "live"),
+            number_at(flows, "capacity"));
+    print_quantile(inside(stats, "latency"), "p50", 0.5, out);
+    print_quantile(inside(stats, "latency"), "p99", 0.99, out);
+    fputc('\n', out);
     print_packets(inside(stats, "packets"), out);
     print_ports(inside(stats, "ports"), out);
     print_drops(stats, out);

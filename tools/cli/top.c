@@ -7,7 +7,6 @@
 #include "daemon/base/threads.h"
 #include "daemon/base/units.h"
 #include "daemon/stats/client.h"
-#include "daemon/stats/rates.h"
 #include "tools/cli/command.h"
 
 // A number without a unit is in seconds.
