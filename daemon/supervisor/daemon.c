@@ -41,12 +41,6 @@ static const struct spec *spec_of_generation(const void *context, u32 generation
     return other && other->program->generation == generation ? other : NULL;
 }
 
-static void note_failure(struct supervisor *self, const struct error *error) {
-    if (!self->failed)
-        self->error = *error;
-    self->failed = true;
-}
-
 struct snapshot daemon_snapshot(const struct daemon *daemon) {
     struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
     snapshot_add_engine(&snapshot, daemon->engine, &daemon->ports);
@@ -63,12 +57,9 @@ static bool update_links(struct supervisor *self, struct error *error) {
 static int on_link_event(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                          void *context) {
     struct supervisor *self = context;
-    struct error error;
     link_events_read(self->link_events, &self->daemon.ports);
-    if (update_links(self, &error))
-        return 0;
-    note_failure(self, &error);
-    return sd_event_exit(self->daemon.loop, 0);
+    self->failed = !update_links(self, &self->error);
+    return self->failed ? sd_event_exit(self->daemon.loop, 0) : 0;
 }
 
 // Sends the line that `systemctl status` shows, once a second.
@@ -108,12 +99,10 @@ static bool poll_ports(struct supervisor *self, struct error *error) {
 static int on_tick(sd_event_source *source, UNUSED uint64_t now_us, void *context) {
     struct supervisor *self = context;
     struct daemon *daemon = &self->daemon;
-    struct error error;
-    if (!health_watch(daemon, &error) ||
-        (self->ticks++ % TICKS_FOR_PORTS == 0 && !poll_ports(self, &error))) {
-        note_failure(self, &error);
+    self->failed = !health_watch(daemon, &self->error) ||
+                   (self->ticks++ % TICKS_FOR_PORTS == 0 && !poll_ports(self, &self->error));
+    if (self->failed)
         return sd_event_exit(daemon->loop, 0);
-    }
     engine_count_flows(daemon->engine);
     if (engine_drained(daemon->engine))
         return sd_event_exit(daemon->loop, 0);
@@ -230,10 +219,10 @@ static void drain(struct supervisor *self) {
 
 int daemon_run(struct spec *spec, struct device_request device, const char *runtime_dir) {
     struct supervisor self = {.daemon = {.spec = spec_retain(spec)}, .runtime_dir = -1};
-    struct error error;
     self.daemon.observer = observer_create((struct spec_lookup){spec_of_generation, &self.daemon});
     block_signals();
-    if (start(&self, device, runtime_dir, &error)) {
+    self.failed = !start(&self, device, runtime_dir, &self.error);
+    if (!self.failed) {
         u32 workers = engine_worker_count(self.daemon.engine);
         log_event("ready", "ready, with %u worker%s", workers, plural(workers));
         notifier_send("READY=1");
@@ -241,13 +230,13 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
         log_event("stopping", "stopping");
         notifier_send("STOPPING=1\nSTATUS=");
         drain(&self);
-    } else {
-        note_failure(&self, &error);
     }
 
+    struct error later;
+    struct error *error = self.failed ? &later : &self.error;
     if (self.daemon.engine && !engine_stop(self.daemon.engine)) { // it may still use all its memory
-        fail(&error, "the kernel does not end");
-        report(self.failed ? &self.error : &error, EXIT_RUNTIME);
+        fail(error, "the kernel does not end");
+        report(&self.error, EXIT_RUNTIME);
         log_queue_flush();
         _exit(EXIT_RUNTIME);
     }
@@ -259,8 +248,7 @@ int daemon_run(struct spec *spec, struct device_request device, const char *runt
     engine_free(self.daemon.engine);
     engine_free(self.daemon.health.failed_engine);
     observer_stop(self.daemon.observer);
-    if (!ports_close(&self.daemon.ports, &error))
-        note_failure(&self, &error);
+    self.failed |= !ports_close(&self.daemon.ports, error);
     observer_close(self.daemon.observer);
     spec_free(self.daemon.spec);
     spec_free(self.daemon.other_spec);

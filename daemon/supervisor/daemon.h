@@ -4,7 +4,15 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/stats/snapshot.h"
-#include "daemon/supervisor/undecided.h"
+
+// What has been reported about connections that the filters could not decide.
+struct undecided_watch {
+    u64 checked_ns;
+    u32 logged;         // a bit for each cause
+    u32 logged_pools;   // and for each pool that has run out
+    u64 shortages;      // the sum of the counts that show a lack of room
+    u64 short_until_ns; // when the latest of them stops showing in /healthz
+};
 
 // See health.h.
 struct health {

@@ -32,7 +32,6 @@ static bool take_passed(struct listeners *listeners, struct error *error) {
 
 bool listeners_open(struct listeners *listeners, const char *runtime_dir, struct error *error) {
     struct sockaddr_un address;
-    *listeners = (struct listeners){0};
     if (!runtime_socket_address(runtime_dir, STATS_SOCKET, &address, error) ||
         !take_passed(listeners, error))
         return false;
@@ -52,7 +51,6 @@ void listeners_close(struct listeners *listeners) {
         close(listeners->fds[i]);
     if (*listeners->made.sun_path)
         unlink(listeners->made.sun_path);
-    *listeners = (struct listeners){0};
 }
 
 bool listener_lacks_resources(int cause) {

@@ -14,7 +14,7 @@ struct listeners {
     struct sockaddr_un made; // the path to remove at the end, unless the socket is systemd's
 };
 
-// Needs listeners_close even after a failure.
+// `listeners` starts zeroed, and needs listeners_close even after a failure.
 bool listeners_open(struct listeners *listeners, const char *runtime_dir, struct error *error);
 void listeners_close(struct listeners *listeners);
 
