@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/memory.h"
+#include "lib/region.h"
 
 static const char *root(void) {
     const char *folder = getenv("GPUWIRE_SYSTEM_ROOT");

@@ -113,23 +113,6 @@ static void *run_recorder(void *argument) {
     return NULL;
 }
 
-static bool map_rings(struct observer *self, const struct taps_spec *spec, struct layout layout,
-                      struct queue_map *queue_map, struct error *error) {
-    struct taps_config *config = &self->config;
-    u32 places = queue_map->worker_count * (layout.kind == LAYOUT_FUSED ? 1 : layout.processors);
-    config->ring_vectors[TAP_CAPTURE] = spec->capture_count ? CAPTURE_RING_BYTES / VEC16_BYTES : 0;
-    config->ring_vectors[TAP_TRACE] = TRACE_RING_BYTES / VEC16_BYTES;
-    config->ring_vectors[TAP_AUDIT] = spec->audit_actions ? AUDIT_RING_BYTES / VEC16_BYTES : 0;
-    config->audit_actions = spec->audit_actions;
-    config->note_bytes = 256 * 1024;
-    self->tracing.command = tap_rings_map(queue_map, config, places, error);
-    if (!self->tracing.command)
-        return false;
-    for (u32 kind = 0; kind < TAP_KIND_COUNT; kind++)
-        self->readers[kind] = tap_reader_open(config, places, kind);
-    return true;
-}
-
 struct observer *observer_create(struct spec_lookup specs) {
     struct observer *self = allocate(1, sizeof *self);
     self->specs = specs;
@@ -143,8 +126,19 @@ struct observer *observer_create(struct spec_lookup specs) {
 bool observer_open(struct observer *self, const struct spec *spec, struct layout layout,
                    struct queue_map *queue_map, struct error *error) {
     const struct taps_spec *taps = &spec->taps;
-    if (!map_rings(self, taps, layout, queue_map, error))
+    struct taps_config *config = &self->config;
+    u32 places = queue_map->worker_count * (layout.kind == LAYOUT_FUSED ? 1 : layout.processors);
+    config->ring_vectors[TAP_CAPTURE] = taps->capture_count ? CAPTURE_RING_BYTES / VEC16_BYTES : 0;
+    config->ring_vectors[TAP_TRACE] = TRACE_RING_BYTES / VEC16_BYTES;
+    config->ring_vectors[TAP_AUDIT] = taps->audit_actions ? AUDIT_RING_BYTES / VEC16_BYTES : 0;
+    config->audit_actions = taps->audit_actions;
+    config->note_bytes = 256 * 1024;
+    self->tracing.command = tap_rings_map(queue_map, config, places, error);
+    if (!self->tracing.command)
         return false;
+    for (u32 kind = 0; kind < TAP_KIND_COUNT; kind++)
+        self->readers[kind] = tap_reader_open(config, places, kind);
+
     if (taps->audit_actions) {
         self->audit_log =
             spool_open(&taps->audit, &(struct vector){0}, &self->stats[TAP_AUDIT], error);

@@ -3,8 +3,8 @@
 #include <linux/if_ether.h>
 #include <pcap/pcap.h>
 
-#include "daemon/base/memory.h"
 #include "kernels/net/nflog.h"
+#include "lib/region.h"
 
 // A file holds LINKTYPE_ numbers. They equal libpcap's DLT_ numbers, except those for raw IP, of
 // which old BSD files use two more.

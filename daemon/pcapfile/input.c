@@ -22,7 +22,8 @@ struct input {
     _Atomic u64 bytes_read;
     u64 offset;
     const char *failure;
-    bool sniffed, gzip, within_member;
+    size_t (*read)(struct input *input, u8 *into); // NULL until the format is known
+    bool within_member;
     z_stream stream;
     size_t begin, end;
     u8 buffer[INPUT_MAX_PEEK + PIECE_BYTES];
@@ -51,8 +52,7 @@ struct input *input_open(const char *path, const atomic_bool *cancel, struct err
 void input_close(struct input *input) {
     if (!input)
         return;
-    if (input->gzip)
-        inflateEnd(&input->stream);
+    inflateEnd(&input->stream); // which ignores a zeroed stream
     close(input->fd);
     free(input);
 }
@@ -99,11 +99,11 @@ static size_t inflate_some(struct input *input, u8 *into) {
 // No capture format starts with gzip's first byte.
 static size_t read_first(struct input *input, u8 *into) {
     enum { GZIP_FIRST_BYTE = 0x1f, GZIP_WINDOW = 16 + MAX_WBITS };
-    input->sniffed = true;
+    input->read = read_some;
     size_t got = read_some(input, into);
     if (!got || into[0] != GZIP_FIRST_BYTE || inflateInit2(&input->stream, GZIP_WINDOW) != Z_OK)
         return got;
-    input->gzip = true;
+    input->read = inflate_some;
     input->stream.next_in = memcpy(input->compressed, into, got);
     input->stream.avail_in = got;
     return inflate_some(input, into);
@@ -114,12 +114,7 @@ const u8 *input_peek(struct input *input, size_t bytes) {
         input->end -= input->begin;
         memmove(input->buffer, input->buffer + input->begin, input->end);
         input->begin = 0;
-        u8 *into = input->buffer + input->end;
-        size_t got;
-        if (!input->sniffed)
-            got = read_first(input, into);
-        else
-            got = input->gzip ? inflate_some(input, into) : read_some(input, into);
+        size_t got = (input->read ? input->read : read_first)(input, input->buffer + input->end);
         if (!got)
             return NULL;
         input->end += got;

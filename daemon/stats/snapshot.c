@@ -69,35 +69,27 @@ u64 snapshot_verdicts(const struct snapshot *snapshot, u32 verdict) {
     return *counter(snapshot, COUNTER_VERDICTS + verdict - 1);
 }
 
-// A histogram is an object: "N" counts what took at most N ns and fits no earlier bucket.
-static void insert_part(json_t *histogram, const struct sample *sample) {
-    char key[32] = "sum_ns";
-    if (sample->part + 2 == histogram_parts(sample->metric))
-        strcpy(key, "beyond");
-    else if (sample->part + 2 < histogram_parts(sample->metric))
-        snprintf(key, sizeof key, "%llu", sample->metric->bounds[sample->part]);
-    json_object_set_new(histogram, key, json_integer((json_int_t)sample->value));
-}
-
+// Follows the metric's JSON path, and creates the objects on the way. A histogram is one more
+// object, where "N" counts what took at most N ns and fits no earlier bucket.
 static void insert_sample(json_t *object, const struct sample *sample) {
+    const struct metric *metric = sample->metric;
     const char *const *label = sample->labels;
-    for (const char *key = sample->metric->json_path;; key++) {
-        size_t length = strcspn(key, "/");
-        const char *name = *key == '*' ? *label++ : key;
-        size_t name_length = *key == '*' ? strlen(name) : length;
-        key += length;
-        if (!*key && !sample->metric->bounds) {
-            json_object_setn_new(object, name, name_length,
-                                 json_integer((json_int_t)sample->value));
-            return;
-        }
-        if (!json_object_getn(object, name, name_length))
-            json_object_setn_new(object, name, name_length, json_object());
-        object = json_object_getn(object, name, name_length);
-        if (!*key) {
-            insert_part(object, sample);
-            return;
-        }
+    char path[256];
+    snprintf(path, sizeof path, "%s", metric->json_path);
+    if (metric->bounds && sample->part + 1 == histogram_parts(metric))
+        snprintf(path, sizeof path, "%s/sum_ns", metric->json_path);
+    else if (metric->bounds && !metric->bounds[sample->part])
+        snprintf(path, sizeof path, "%s/beyond", metric->json_path);
+    else if (metric->bounds)
+        snprintf(path, sizeof path, "%s/%llu", metric->json_path, metric->bounds[sample->part]);
+    for (char *rest = path; rest;) {
+        const char *step = strsep(&rest, "/");
+        const char *key = *step == '*' ? *label++ : step;
+        if (!rest)
+            json_object_set_new(object, key, json_integer((json_int_t)sample->value));
+        else if (!json_object_get(object, key))
+            json_object_set_new(object, key, json_object());
+        object = json_object_get(object, key);
     }
 }
 

@@ -295,10 +295,9 @@ static bool start_http(struct stats_server *server, struct error *error) {
         server, MHD_OPTION_NOTIFY_CONNECTION, on_client_change, server, MHD_OPTION_CONNECTION_LIMIT,
         2U * MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CLIENT_TIMEOUT_S,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CLIENT_BUFFER_BYTES, MHD_OPTION_END);
-    return server->http || fail(error, "cannot start the HTTP server for the statistics");
-}
-
-static bool join_loop(struct stats_server *server, sd_event *loop, struct error *error) {
+    if (!server->http)
+        return fail(error, "cannot start the HTTP server for the statistics");
+    sd_event *loop = server->daemon->loop;
     int requests = MHD_get_daemon_info(server->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     int status = sd_event_add_io(loop, NULL, requests, EPOLLIN, on_request, server);
     for (int i = 0; i < server->listeners.count && status >= 0; i++)
@@ -314,7 +313,7 @@ struct stats_server *stats_server_start(struct daemon *daemon, const char *runti
     server->phase = RESTING; // until the timer first fires
     server->timer = loop_timer_create(daemon->loop, 1, on_timer, server, error);
     if (server->timer && listeners_open(&server->listeners, runtime_dir, error) &&
-        start_http(server, error) && join_loop(server, daemon->loop, error))
+        start_http(server, error))
         return server;
     stats_server_stop(server);
     return NULL;

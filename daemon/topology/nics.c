@@ -43,7 +43,7 @@ static struct port_site site_of(hwloc_topology_t topology, const struct port_spe
 
 struct port_sites port_sites_of(hwloc_topology_t topology, const struct spec *spec,
                                 const struct device *device) {
-    struct port_sites sites = {.count = spec->port_count};
+    struct port_sites sites = {.topology = topology, .count = spec->port_count};
     for (u32 i = 0; i < sites.count; i++) {
         sites.all[i] = site_of(topology, &spec->ports[i], device);
         sites.heap_spare_mib = max_u32(sites.heap_spare_mib, sites.all[i].needs.heap_spare_mib);
@@ -55,33 +55,26 @@ const char *port_site_name(const struct port_site *site) {
     return site->port->interface ? site->port->interface : site->address.text;
 }
 
-struct distance_context {
-    hwloc_topology_t topology;
-    const struct port_sites *sites;
-};
-
-static int total_distance(const struct distance_context *from, const struct gpu_facts *gpu) {
-    hwloc_obj_t device = topology_find(from->topology, gpu->address);
+static int total_distance(const struct port_sites *sites, const struct gpu_facts *gpu) {
+    hwloc_obj_t device = topology_find(sites->topology, gpu->address);
     int total = 0;
-    for (u32 i = 0; i < from->sites->count; i++)
-        total += (int)topology_distance(from->topology, from->sites->all[i].nic, device);
+    for (u32 i = 0; i < sites->count; i++)
+        total += (int)topology_distance(sites->topology, sites->all[i].nic, device);
     return total;
 }
 
-static int compare_gpus(const void *first, const void *second, void *from) {
+static int compare_gpus(const void *first, const void *second, void *sites) {
     const struct gpu_facts *one = first;
     const struct gpu_facts *other = second;
-    int further = total_distance(from, one) - total_distance(from, other);
+    int further = total_distance(sites, one) - total_distance(sites, other);
     return further ? further : (int)one->number - (int)other->number;
 }
 
-bool gpus_sort_nearest_first(hwloc_topology_t topology, const struct port_sites *sites,
-                             struct vector *gpus) {
-    struct distance_context from = {topology, sites};
+bool gpus_sort_nearest_first(const struct port_sites *sites, struct vector *gpus) {
     struct gpu_facts *all = gpus->data;
     size_t count = VECTOR_COUNT(gpus, struct gpu_facts);
     if (count < 2)
         return false;
-    qsort_r(all, count, sizeof *all, compare_gpus, &from);
-    return total_distance(&from, &all[0]) != total_distance(&from, &all[count - 1]);
+    qsort_r(all, count, sizeof *all, compare_gpus, (void *)sites);
+    return total_distance(sites, &all[0]) != total_distance(sites, &all[count - 1]);
 }

@@ -13,6 +13,7 @@ struct port_site {
 };
 
 struct port_sites {
+    hwloc_topology_t topology;
     u32 count;
     struct port_site all[MAX_PORTS];
     u32 heap_spare_mib; // the largest heap_spare_mib of any port
@@ -29,5 +30,4 @@ struct pci_address interface_pci_address(const char *interface);
 
 // Sorts a vector of struct gpu_facts by total distance from the NICs, and then by number. Returns
 // whether their distances differ.
-bool gpus_sort_nearest_first(hwloc_topology_t topology, const struct port_sites *sites,
-                             struct vector *gpus);
+bool gpus_sort_nearest_first(const struct port_sites *sites, struct vector *gpus);

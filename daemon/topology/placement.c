@@ -80,7 +80,7 @@ static bool choose_nearest_gpu(const struct spec *spec, struct device_request re
     hwloc_topology_t topology = topology_load();
     struct port_sites sites = port_sites_of(
         topology, spec, &(struct device){.kind = DEVICE_GPU, .layout = request.layout});
-    bool some_are_nearer = gpus_sort_nearest_first(topology, &sites, gpus);
+    bool some_are_nearer = gpus_sort_nearest_first(&sites, gpus);
     topology_free(topology);
     const struct gpu_facts *all = gpus->data;
     for (size_t i = 0; some_are_nearer && i < VECTOR_COUNT(gpus, struct gpu_facts); i++) {

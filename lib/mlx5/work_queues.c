@@ -2,16 +2,11 @@
 
 enum { LOG_RECEIVE_STRIDE = 4, LOG_SEND_STRIDE = 6 };
 
-static bool register_area(struct nic *nic, const struct queue_placement *placement,
-                          struct ring_area area, u32 *umem, struct error *error) {
-    return nic_register_ring(nic, placement->memory, placement->dmabuf, area.region, umem, error);
-}
-
 static bool create_cq(struct nic *nic, const struct queue_placement *placement,
                       struct ring_area area, struct object *cq, struct error *error) {
     u8 command[LONG_COMMAND_BYTES] = {0};
     u32 umem = 0;
-    if (!register_area(nic, placement, area, &umem, error))
+    if (!nic_register_ring(nic, placement->memory, placement->dmabuf, area.region, &umem, error))
         return false;
     field_set(command, CQ_UMEM_VALID, true);
     field_set(command, CQ_UMEM, umem);
@@ -36,7 +31,7 @@ static bool describe_queue(u8 *command, struct nic *nic, const struct queue_plac
     u32 umem = 0;
     u32 record_umem = 0;
     if (!create_cq(nic, placement, sends ? areas->send_cq : areas->receive_cq, &cq, error) ||
-        !register_area(nic, placement, area, &umem, error) ||
+        !nic_register_ring(nic, placement->memory, placement->dmabuf, area.region, &umem, error) ||
         (proxied && !nic_register_ring(nic, NULL, -1, placement->proxy_page, &record_umem, error)))
         return false;
     field_set(command, QUEUE_CQ, cq.number);

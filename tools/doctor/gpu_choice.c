@@ -50,8 +50,7 @@ void check_gpu_choice(struct findings *out, struct doctor *doctor, struct device
         list_from_pci(doctor->topology, &why_not, &gpus);
     else if (request.numbered)
         fail(&why_not, "there is no gpu:%u", request.number);
-    bool nearest =
-        gpus_sort_nearest_first(doctor->topology, &doctor->sites, &gpus) && !request.numbered;
+    bool nearest = gpus_sort_nearest_first(&doctor->sites, &gpus) && !request.numbered;
     const struct gpu_facts *gpu = pick(&gpus, request);
     if (gpu) {
         doctor->gpu = *gpu;
