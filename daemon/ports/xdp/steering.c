@@ -23,8 +23,8 @@ static int print_libbpf(enum libbpf_print_level level, const char *format, va_li
                                                              : 0;
 }
 
-static int map_fd(const struct steering *steering, const char *name) {
-    return bpf_object__find_map_fd_by_name(steering->object, name);
+static int map_fd(const struct bpf_object *object, const char *name) {
+    return bpf_object__find_map_fd_by_name(object, name);
 }
 
 bool has_xdp_program(u32 interface_index) {
@@ -70,12 +70,13 @@ static int upload_set(const struct steering *steering, u32 number, struct rule_s
     for (u32 i = 0; i < set.word_count; i++)
         keys[i] = first_word + i;
     set.rules.first_word = first_word;
-    int status = set.word_count ? bpf_map_update_batch(map_fd(steering, "words"), keys, set.words,
-                                                       &set.word_count, NULL)
+    int status = set.word_count ? bpf_map_update_batch(map_fd(steering->object, "words"), keys,
+                                                       set.words, &set.word_count, NULL)
                                 : 0;
     free(keys);
     return status ? status
-                  : bpf_map_update_elem(map_fd(steering, "rules"), &number, &set.rules, BPF_ANY);
+                  : bpf_map_update_elem(map_fd(steering->object, "rules"), &number, &set.rules,
+                                        BPF_ANY);
 }
 
 static struct bpf_map *map_of(const struct steering *steering, const char *name) {
@@ -83,7 +84,7 @@ static struct bpf_map *map_of(const struct steering *steering, const char *name)
 }
 
 // If `running` is not NULL, the new program shares its socket map and its counters.
-static bool load(struct steering *steering, const struct steering *running, u32 queues,
+static bool load(struct steering *steering, const struct bpf_object *running, u32 queues,
                  const struct rule_set *sets, struct error *error) {
     libbpf_set_print(print_libbpf);
     steering->object = bpf_object__open_mem(steer_object, steer_object_bytes, NULL);
@@ -118,7 +119,7 @@ bool xdp_begin_steering(struct port *port, const struct spec *next, struct error
     if (rule_sets_are_same(&sets[0], &sets[1]) || port->link == LINK_GONE)
         return true;
     struct steering both = {0};
-    bool ok = load(&both, steering, port->queues, sets, error) &&
+    bool ok = load(&both, steering->object, port->queues, sets, error) &&
               (bpf_link_update(steering->link, program_fd(&both), NULL) == 0 ||
                fail(error, "cannot replace the XDP program: %s", strerror(errno)));
     bpf_object__close(ok ? steering->object : both.object);
@@ -133,19 +134,20 @@ void xdp_end_steering(struct port *port, bool switched) {
     struct steering_rules rules;
     u32 obsolete = switched ? 0 : 1;
     if (steering->changing &&
-        bpf_map_lookup_elem(map_fd(steering, "rules"), &obsolete, &rules) == 0) {
+        bpf_map_lookup_elem(map_fd(steering->object, "rules"), &obsolete, &rules) == 0) {
         rules.take_all = true;
-        bpf_map_update_elem(map_fd(steering, "rules"), &obsolete, &rules, BPF_ANY);
+        bpf_map_update_elem(map_fd(steering->object, "rules"), &obsolete, &rules, BPF_ANY);
     }
     steering->changing = false;
 }
 
 void steering_remove_socket(struct steering *steering, u32 queue) {
-    bpf_map_delete_elem(map_fd(steering, "sockets"), &queue);
+    bpf_map_delete_elem(map_fd(steering->object, "sockets"), &queue);
 }
 
 bool steering_add_socket(struct steering *steering, u32 queue, int socket, struct error *error) {
-    return bpf_map_update_elem(map_fd(steering, "sockets"), &queue, &socket, BPF_ANY) == 0 ||
+    return bpf_map_update_elem(map_fd(steering->object, "sockets"), &queue, &socket, BPF_ANY) ==
+               0 ||
            fail(error, "cannot steer queue %u to its socket: %s", queue, strerror(errno));
 }
 
@@ -177,7 +179,8 @@ u64 steering_count_of(const struct steering *steering, enum steering_counter cou
     int cpus = libbpf_num_possible_cpus();
     u64 *values = allocate(cpus > 0 ? (size_t)cpus : 0, sizeof *values);
     u64 total = 0;
-    if (cpus > 0 && bpf_map_lookup_elem(map_fd(steering, "counters"), &(u32){counter}, values) == 0)
+    if (cpus > 0 &&
+        bpf_map_lookup_elem(map_fd(steering->object, "counters"), &(u32){counter}, values) == 0)
         for (int cpu = 0; cpu < cpus; cpu++)
             total += values[cpu];
     free(values);
