@@ -42,8 +42,6 @@ void control_refuse(int client, enum exit_status status, const char *message) {
 
 static bool reach(int fd, const char *runtime_dir, struct error *error) {
     struct sockaddr_un address;
-    if (fd < 0)
-        return fail(error, "cannot open a socket: %s", strerror(errno));
     if (!runtime_socket_address(runtime_dir, CONTROL_SOCKET, &address, error))
         return false;
     return connect(fd, (struct sockaddr *)&address, sizeof address) == 0 ||
@@ -79,6 +77,10 @@ static json_t *exchange(int fd, const json_t *request, struct error *error) {
 int control_ask(const char *runtime_dir, const json_t *request, int *connection) {
     struct error error;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) {
+        fail(&error, "cannot open a socket: %s", strerror(errno));
+        return report(&error, EXIT_RUNTIME);
+    }
     json_t *answer = reach(fd, runtime_dir, &error) ? exchange(fd, request, &error) : NULL;
     int status = answer ? (int)json_integer_value(json_object_get(answer, "status"))
                         : report(&error, EXIT_RUNTIME);
@@ -89,7 +91,7 @@ int control_ask(const char *runtime_dir, const json_t *request, int *connection)
     json_decref(answer);
     if (connection && status == EXIT_OK)
         *connection = fd;
-    else if (fd >= 0)
+    else
         close(fd);
     return status;
 }

@@ -179,7 +179,7 @@ static bool load_body(struct capture_reader *reader, struct block *block, struct
     const u8 *start = input_peek(reader->input, total);
     if (!start)
         return fail_cut_off(reader, error);
-    block->body = start + 8;
+    block->body = start + 8; // peeking may have moved the bytes
     return capture_u32(reader, start + total - 4) == total ||
            fail_damaged(reader, "a block's two lengths differ", error);
 }
@@ -196,7 +196,8 @@ static bool pcapng_next(struct capture_reader *reader, struct frame *frame, stru
 
         bool packet =
             type == PCAPNG_PACKET || type == PCAPNG_OLD_PACKET || type == PCAPNG_SIMPLE_PACKET;
-        struct block block = {.type = type, .length = total - BLOCK_FRAMING_BYTES};
+        struct block block = {
+            .type = type, .body = start + 8, .length = total - BLOCK_FRAMING_BYTES};
         if ((packet || type == PCAPNG_INTERFACE) && !load_body(reader, &block, error))
             return false;
         if (packet) {
