@@ -17,7 +17,9 @@ from support.streams import (
     client_hello,
     cut,
     in_records,
+    outcome,
     pieces,
+    replay_cases,
 )
 
 BAIT = get("/admin")
@@ -190,6 +192,23 @@ def test_a_connection_picked_up_in_mid_stream():
         ),
         earlier_request=(Connection().send(BAIT, HARMLESS)[::-1], "admin"),
     )
+
+
+@pytest.mark.parametrize("edges", [(), (2,), (8,), (2, 8)], ids=str)
+def test_the_end_of_a_body_does_not_swallow_the_request_after_it(edges):
+    def after(body, request):
+        return Connection().send(body, *cut(request, *edges))
+
+    found = replay_cases(
+        web(),
+        {
+            "blocked": after(b"the end of an upload", BAIT),
+            "blocked, if joined": after(b"odd /admin?", HARMLESS),
+            "allowed": after(b"the end of an upload", HARMLESS),
+        },
+    )
+    blocked = {name for name, verdicts in found.items() if "admin" in map(outcome, verdicts)}
+    assert blocked == set(found) - {"allowed"}
 
 
 def test_a_response_is_not_a_request():

@@ -86,15 +86,13 @@ void filter_read_stream(struct stage_build *build, struct filter *filter, enum m
     filter_use_flows(build, filter, seen);
     stage_read_options(build, stream_filter_options, filter);
 
-    // A kind without a filter is read too, since it may open a tunnel for the other.
+    // A kind without a filter is read too, since it may open a tunnel for another.
     struct pipeline *pipeline = stage_pipeline(build);
-    u32 own = kind == MESSAGE_HTTP ? MESSAGE_HTTP : MESSAGE_TLS;
-    u32 other = kind == MESSAGE_HTTP ? MESSAGE_TLS : MESSAGE_HTTP;
-    pipeline->max_head[own] =
-        max_u32(pipeline->stream_filters[own] ? pipeline->max_head[own] : 0, filter->max_head);
-    if (!pipeline->stream_filters[other])
-        pipeline->max_head[other] = DEFAULT_HEAD_BYTES;
-    pipeline->stream_filters[own] |= 1U << build->index;
+    for (u32 other = MESSAGE_UNKNOWN + 1; other < MESSAGE_KIND_COUNT; other++)
+        if (!pipeline->stream_filters[other])
+            pipeline->max_head[other] = other == kind ? 0 : DEFAULT_HEAD_BYTES;
+    pipeline->max_head[kind] = max_u32(pipeline->max_head[kind], filter->max_head);
+    pipeline->stream_filters[kind] |= 1U << build->index;
     pipeline->stream_filters[MESSAGE_UNKNOWN] |= 1U << build->index;
     pipeline->drops_other |= filter->on_other == ACTION_DROP;
 }

@@ -84,6 +84,17 @@ DEVICE bool search_is_on_servers_side(const struct stream_reader *reader) {
                              connection_key_reversed(call->task->key).id, reader->user.now_s);
 }
 
+// The end of a body and the request after it can parse as one request with a strange method. So
+// where a message may start at either place, this returns the likelier one and checks the other.
+DEVICE_CALL u32 search_choose_start(struct stream_reader *reader, u32 first, u32 later) {
+    struct text joined = reader_run(reader, first);
+    if (!seq_before(first, later) || message_likeness(reader_run(reader, later)) != LIKE_SURELY)
+        return first;
+    bool is_usual = message_likeness(text_before(joined, later - first)) >= LIKE_START;
+    stream_peek(reader, is_usual ? reader_run(reader, later) : joined, true);
+    return is_usual ? first : later;
+}
+
 // Returns whether a message was found, so that the stream is parsed from now on.
 DEVICE_CALL bool stream_search(struct stream_reader *reader, struct segment segment) {
     struct stream *stream = reader->stream;
@@ -103,7 +114,9 @@ DEVICE_CALL bool stream_search(struct stream_reader *reader, struct segment segm
     if (kept) {
         u32 buffered_start = start;
         u32 buffered_likeness = search_buffered(reader, segment, &buffered_start);
-        start = buffered_likeness == LIKE_SURELY ? buffered_start : start;
+        u32 later = had_start && seq_before(buffered_start, earlier_start) ? earlier_start : start;
+        if (buffered_likeness == LIKE_SURELY)
+            start = search_choose_start(reader, buffered_start, later);
         likeness = max_u32(likeness, buffered_likeness);
     }
     // An earlier possible start with a gap after it wins, or its message would never be parsed.
@@ -116,7 +129,7 @@ DEVICE_CALL bool stream_search(struct stream_reader *reader, struct segment segm
         stream_follow_from(stream, start);
         stream->tunnel = stream->exempt = false;
         stream->unsure = true;
-        return true;
+        return !reader_dropped(reader);
     }
     stream->start_buffered = had_start || (kept && likeness == LIKE_START);
     if (likeness != LIKE_START)
