@@ -30,7 +30,7 @@ DEVICE void stage_run(const struct stage_call *call) {
     case STAGE_##name:    \
         name##_run(call); \
         break;
-        STAGES(X)
+        STAGES(X) // NOLINT(bugprone-branch-clone): the stream filters share one function
 #undef X
     default:
 #ifdef RUNS_OWN_STAGES
