@@ -32,3 +32,7 @@ static inline struct program *builder_program(const struct builder *builder) {
 
 // Returns the new counter's index.
 u32 builder_add_counter(struct builder *builder, struct sample name);
+
+// Adds a set that kernels/net/match.h searches, and returns its offset. It sorts the vector's
+// struct range, joins those that overlap, and frees the vector. Narrow ranges lie within 32 bits.
+u32 range_set_add(struct builder *builder, struct vector *vector, bool narrow);

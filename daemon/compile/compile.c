@@ -8,21 +8,20 @@
 #include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
 
-static const struct metric verdict_metric = {.name = "packets_total",
-                                             .help = "Packets by what became of them.",
-                                             .json_path = "packets/*",
-                                             .labels = {"verdict"}};
-static const struct metric reason_metric = {.name = "drops_total",
-                                            .help = "Dropped packets by reason.",
-                                            .json_path = "drops/*",
-                                            .labels = {"reason"}};
+#define METRIC(metric, help_text, path, label)                                          \
+    {                                                                                   \
+        .name = (metric), .help = (help_text), .json_path = (path), .labels = { label } \
+    }
+#define PORT_METRIC(metric, help_text, path) METRIC(metric, help_text, "ports/*/" path, "port")
+
+static const struct metric verdict_metric =
+    METRIC("packets_total", "Packets by what became of them.", "packets/*", "verdict");
+static const struct metric reason_metric =
+    METRIC("drops_total", "Dropped packets by reason.", "drops/*", "reason");
 static const struct metric pipeline_metric =
     PIPELINE_METRIC("pipeline_packets_total", "Packets that a pipeline took.", "packets");
 static const struct metric would_metric =
     STAGE_METRIC("stage_would_total", "Packets that a dry run would have decided.", "would");
-
-#define PORT_METRIC(metric, help_text, path) \
-    {.name = (metric), .help = (help_text), .json_path = "ports/*/" path, .labels = {"port"}}
 static const struct metric port_metrics[PORT_COUNTER_COUNT] = {
     [PORT_RECEIVED] = PORT_METRIC("port_received_packets_total", "Packets received.", "received"),
     [PORT_RECEIVED_BYTES] =
@@ -35,20 +34,20 @@ static const struct metric port_metrics[PORT_COUNTER_COUNT] = {
     [PORT_RESETS] = PORT_METRIC("port_resets_total", "TCP resets put on a send ring.", "resets"),
 };
 
+static u32 add_counter(struct builder *builder, const struct metric *metric, const char *label) {
+    return builder_add_counter(builder, (struct sample){.metric = metric, .labels = {label}});
+}
+
 static void add_fixed_counters(struct builder *builder) {
     for (u32 verdict = 1; verdict < VERDICT_END; verdict++)
-        builder_add_counter(builder, (struct sample){.metric = &verdict_metric,
-                                                     .labels = {verdict_count_names[verdict]}});
+        add_counter(builder, &verdict_metric, verdict_count_names[verdict]);
     for (u32 reason = 1; reason < REASON_END; reason++)
-        builder_add_counter(
-            builder, (struct sample){.metric = &reason_metric, .labels = {reason_names[reason]}});
+        add_counter(builder, &reason_metric, reason_names[reason]);
     for (u32 port = 0; port < builder->spec->port_count; port++) {
         builder_program(builder)->ports[port].counters =
             VECTOR_COUNT(&builder->counters, struct sample);
         for (u32 i = 0; i < PORT_COUNTER_COUNT; i++)
-            builder_add_counter(builder,
-                                (struct sample){.metric = &port_metrics[i],
-                                                .labels = {builder->spec->ports[port].name}});
+            add_counter(builder, &port_metrics[i], builder->spec->ports[port].name);
     }
 }
 
@@ -114,12 +113,38 @@ static const char *compile_head(struct builder *builder, const struct node *node
     u32 index = spec->pipeline_count++;
     spec->pipelines[index] = (struct pipeline_names){.name = head.name, .from = head.from};
     spec->ports[head.from].takes_all |= !head.table.match;
-    head.table.counter = builder_add_counter(
-        builder, (struct sample){.metric = &pipeline_metric, .labels = {head.name}});
+    head.table.counter = add_counter(builder, &pipeline_metric, head.name);
     builder_program(builder)->pipelines[index] = head.table;
     struct program_port *from = &builder_program(builder)->ports[head.from];
     from->pipelines[from->pipeline_count++] = index;
     return head.conditions;
+}
+
+struct pipeline *stage_pipeline(const struct stage_build *build) {
+    return &builder_program(build->builder)->pipelines[build->pipeline_index];
+}
+
+u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label) {
+    return builder_add_counter(
+        build->builder,
+        (struct sample){.metric = metric,
+                        .labels = {build->pipeline->name, build->names->label, label}});
+}
+
+u32 stage_add_counters(struct stage_build *build, const struct metric *metric,
+                       const char *const *labels) {
+    u32 first = stage_add_counter(build, metric, *labels);
+    while (*++labels)
+        stage_add_counter(build, metric, *labels);
+    return first;
+}
+
+bool stage_read_options(struct stage_build *build, const struct config_option *table,
+                        void *target) {
+    struct builder *builder = build->builder;
+    options_read(builder->reader, build->options, build->type->name, table, target, build);
+    options_describe(table, build->options, target, builder->plan);
+    return !builder->reader->failed;
 }
 
 // A stage is written as its name, or as a map from its name to its options.
@@ -130,9 +155,8 @@ static int read_stage_kind(struct builder *builder, const struct node *node,
     while (builder->stage_types[count])
         count++;
     const char *names[count + 1];
-    names[count] = NULL;
-    for (u32 kind = 0; kind < count; kind++)
-        names[kind] = builder->stage_types[kind]->name;
+    for (u32 kind = 0; kind <= count; kind++)
+        names[kind] = kind < count ? builder->stage_types[kind]->name : NULL;
 
     const struct node *name = node;
     *options = NULL;
@@ -217,10 +241,9 @@ static void compile_stages(struct builder *builder, u32 index, const struct node
     if (!ended)
         reader_fail(reader, count ? list->items[count - 1]->place : list->place,
                     "pipeline '%s' must end in forward or drop, and not as a dry run", names->name);
-    struct table table = {.offset = builder_add(builder, stages, count * sizeof *stages),
-                          .count = count};
+    u32 offset = builder_add(builder, stages, count * sizeof *stages);
     struct pipeline *compiled = &builder_program(builder)->pipelines[index];
-    compiled->stages = table;
+    compiled->stages = (struct table){.offset = offset, .count = count};
     if (!compiled->flow_stages)
         compiled->ordered_begin = compiled->ordered_end = count;
 }
@@ -287,4 +310,16 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
     cleanup_pop(&cleanup);
     spec->program = arena_adopt(reader->arena, builder.bytes.data);
     spec->counters = arena_adopt(reader->arena, builder.counters.data);
+}
+
+void program_keep_flows(struct program *program, u32 ports) {
+    program->flow_ports |= ports;
+    for (u32 port = 0; port < MAX_PORTS; port++) {
+        for (u32 i = 0; ports >> port & 1 && i < program->ports[port].pipeline_count; i++) {
+            struct pipeline *pipeline = &program->pipelines[program->ports[port].pipelines[i]];
+            if (!pipeline->flow_stages && pipeline->forward)
+                pipeline->ordered_begin = pipeline->ordered_end = pipeline->stages.count - 1;
+        }
+    }
+    program->needs_flows = program->flow_ports != 0;
 }

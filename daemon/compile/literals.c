@@ -2,70 +2,6 @@
 
 #include <string.h>
 
-#include "daemon/config/values.h"
-
-enum { MAX_LITERALS = 1000000 };
-
-struct literal_reader {
-    struct literals *literals;
-    u32 rule;
-    bool nocase;
-};
-
-// Pairs of digits, with any blanks between the pairs.
-static bool decode_hex(const char *text, struct vector *bytes) {
-    for (; *(text += strspn(text, " \t")); text += 2) {
-        u32 high = byte_hex_value(text[0]);
-        u32 low = byte_hex_value(text[1]);
-        if (high > 15 || low > 15)
-            return false;
-        vector_append(bytes, &(u8){high << 4 | low}, 1);
-    }
-    return true;
-}
-
-static bool decode_literal(const char *text, struct vector *bytes) {
-    if (strncmp(text, "hex:", strlen("hex:")) == 0)
-        return decode_hex(text + strlen("hex:"), bytes);
-    text += strncmp(text, "text:", strlen("text:")) == 0 ? strlen("text:") : 0;
-    vector_append(bytes, text, strlen(text));
-    return true;
-}
-
-static void take_literal(struct reader *reader, const struct node *value, void *context) {
-    const struct literal_reader *self = context;
-    struct literals *literals = self->literals;
-    struct vector bytes = {0};
-    if (!decode_literal(value->text, &bytes)) {
-        reader_fail(
-            reader, value->place,
-            "contains cannot be %s; allowed after 'hex:': pairs of digits, as in hex:4d5a 90",
-            quoted(value->text).text);
-    } else if (!bytes.length || bytes.length > MAX_LITERAL_BYTES) {
-        reader_fail(reader, value->place, "a literal has 1 to %d bytes, but %s has %zu",
-                    MAX_LITERAL_BYTES, quoted(value->text).text, bytes.length);
-    } else if (VECTOR_COUNT(&literals->all, struct literal) == MAX_LITERALS) {
-        reader_fail(reader, value->place, "a content_filter has at most %d literals", MAX_LITERALS);
-        reader->past_limit = true;
-    } else {
-        for (size_t i = 0; self->nocase && i < bytes.length; i++)
-            ((u8 *)bytes.data)[i] = byte_lower(((u8 *)bytes.data)[i]);
-        struct literal literal = {.bytes = builder_add(literals->builder, bytes.data, bytes.length),
-                                  .length = bytes.length,
-                                  .rule = self->rule,
-                                  .nocase = self->nocase};
-        vector_append(&literals->all, &literal, sizeof literal);
-    }
-    vector_free(&bytes);
-}
-
-const char *literals_read(struct literals *literals, const struct node *node, u32 rule,
-                          bool nocase) {
-    struct literal_reader self = {.literals = literals, .rule = rule, .nocase = nocase};
-    static const struct value_syntax syntax = {.kind = VALUES_LITERALS, .take = take_literal};
-    return read_values_as(literals->builder->reader, node, "contains", &syntax, &self);
-}
-
 // The widest hash window of which the literal can hold one for each position in a stride.
 static u32 window_width(const struct literal *literal) {
     if (literal->length >= WIDEST_WINDOW + LITERAL_STRIDE - 1)
@@ -86,29 +22,21 @@ static struct window_hash hash_at(const struct builder *builder, const struct li
     return window_hash_of(bytes, window_width(literal));
 }
 
-// How many windows of all literals have each hash.
-struct histogram {
-    struct vector counts; // of u32
-    u32 slots;
-};
-
-static u32 *count_of_hash(const struct histogram *histogram, u32 hash) {
-    return (u32 *)histogram->counts.data + literal_slot(hash, histogram->slots);
-}
-
-static struct histogram count_windows(const struct builder *builder, const struct literal *all,
-                                      size_t count) {
+// Returns a vector of u32: how many windows of all literals have each hash.
+static struct vector count_windows(const struct builder *builder, const struct literal *all,
+                                   size_t count) {
     enum { MAX_SLOTS = 1 << 24 };
     size_t windows = 0;
     for (size_t i = 0; i < count; i++)
         windows += all[i].length;
-    struct histogram histogram = {.slots = windows < MAX_SLOTS / 4 ? 4 * windows + 1 : MAX_SLOTS};
-    vector_extend(&histogram.counts, histogram.slots * sizeof(u32));
+    u32 slots = windows < MAX_SLOTS / 4 ? 4 * windows + 1 : MAX_SLOTS;
+    struct vector histogram = {0};
+    u32 *counts = vector_extend(&histogram, slots * sizeof *counts);
     for (size_t i = 0; i < count; i++) {
         for (u32 end = window_width(&all[i]); end <= all[i].length; end++) {
             struct window_hash hash = hash_at(builder, &all[i], end);
-            ++*count_of_hash(&histogram, hash.word);
-            ++*count_of_hash(&histogram, hash.key);
+            counts[literal_slot(hash.word, slots)]++;
+            counts[literal_slot(hash.key, slots)]++;
         }
     }
     return histogram;
@@ -117,7 +45,9 @@ static struct histogram count_windows(const struct builder *builder, const struc
 // Each literal takes the windows that the fewest others have, so that a common prefix or suffix
 // makes no long bucket. Sets `window_end` to the end of the literal's last window.
 static void choose_windows(const struct builder *builder, struct literal *all, size_t count) {
-    struct histogram histogram = count_windows(builder, all, count);
+    struct vector histogram = count_windows(builder, all, count);
+    const u32 *counts = histogram.data;
+    u32 slots = VECTOR_COUNT(&histogram, u32);
     for (size_t i = 0; i < count; i++) {
         u32 width = window_width(&all[i]);
         u32 windows = window_count(&all[i]);
@@ -126,7 +56,7 @@ static void choose_windows(const struct builder *builder, struct literal *all, s
         for (u32 end = width; end <= all[i].length; end++) {
             struct window_hash hash = hash_at(builder, &all[i], end);
             latest[end % windows] =
-                (u64)*count_of_hash(&histogram, hash.word) + *count_of_hash(&histogram, hash.key);
+                (u64)counts[literal_slot(hash.word, slots)] + counts[literal_slot(hash.key, slots)];
             _Static_assert(LITERAL_STRIDE == 4, "the sum has a term for each window");
             u64 sum = latest[0] + latest[1] + latest[2] + latest[3];
             if (end + 1 >= width + windows && sum <= least) {
@@ -135,7 +65,7 @@ static void choose_windows(const struct builder *builder, struct literal *all, s
             }
         }
     }
-    vector_free(&histogram.counts);
+    vector_free(&histogram);
 }
 
 // A counting sort, which keeps the order of the rules within a bucket.
@@ -162,12 +92,11 @@ static void fill_tables(struct builder *builder, const struct literal_set *set,
     }
 }
 
-struct literal_set literals_compile(struct literals *literals) {
+struct literal_set literals_compile(struct builder *builder, struct vector *literals) {
     // A sparser Bloom filter would cost more in cache misses than it saves in comparisons.
     enum { MIN_FILTER_WORDS = 1024, WINDOWS_IN_WORD = 3 };
-    struct builder *builder = literals->builder;
-    struct literal *all = literals->all.data;
-    size_t count = VECTOR_COUNT(&literals->all, struct literal);
+    struct literal *all = literals->data;
+    size_t count = VECTOR_COUNT(literals, struct literal);
     struct literal_set set = {0};
     u32 windows = 0;
     for (size_t i = 0; i < count; i++) {
@@ -184,6 +113,6 @@ struct literal_set literals_compile(struct literals *literals) {
         choose_windows(builder, all, count);
         fill_tables(builder, &set, all, count);
     }
-    vector_free(&literals->all);
+    vector_free(literals);
     return set;
 }

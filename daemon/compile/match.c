@@ -1,23 +1,16 @@
 #include "daemon/compile/match.h"
 
-#include <string.h>
-#include <strings.h>
-
-#include "daemon/compile/address_lines.h"
-#include "daemon/compile/icmp_types.h"
 #include "daemon/compile/names.h"
-#include "daemon/compile/range_set.h"
-#include "daemon/config/values.h"
-#include "kernels/util/text.h"
+#include "daemon/compile/prefix.h"
 
 struct ranges {
     const struct config_option *option;
     struct vector narrow, ipv6; // of struct range
 };
 
-static void add_range(struct ranges *ranges, u64 first, u64 last) {
-    struct range range = {.first_low = first, .last_low = last};
-    vector_append(&ranges->narrow, &range, sizeof range);
+static void add_range(struct vector *ranges, u64 first, u64 last) {
+    vector_append(ranges, &(struct range){.first_low = first, .last_low = last},
+                  sizeof(struct range));
 }
 
 // Reads "N" or "N-M", and returns whether it is within bounds.
@@ -33,7 +26,7 @@ static bool take_numbers(struct ranges *ranges, const char *text) {
         !parse_number(end ? last_text : text, &last) || first < ranges->option->least ||
         last < first || last > ranges->option->most)
         return false;
-    add_range(ranges, first, last);
+    add_range(&ranges->narrow, first, last);
     return true;
 }
 
@@ -44,22 +37,20 @@ static void take_value(struct reader *reader, const struct node *value, void *co
     const char *const *names = option->words ? option->words : WORDS(NULL);
     int index = option->numbers ? word_index(value->text, names) : -1;
     if (index >= 0)
-        add_range(ranges, option->numbers[index], option->numbers[index]);
+        add_range(&ranges->narrow, option->numbers[index], option->numbers[index]);
     else if (!take_numbers(ranges, value->text))
-        reader_fail(reader, value->place,
-                    "%s cannot be %s; %sallowed: %s%sa number or a rising range within %s, without "
-                    "leading zeros",
-                    option->name, quoted(value->text).text, suggestion(value->text, names).text,
-                    alternatives(names).text, names[0] ? ", or " : "",
-                    option->least ? arena_format(reader->arena, "0x%04llx-0x%04llx", option->least,
-                                                 option->most)
-                                  : arena_format(reader->arena, "0-%llu", option->most));
+        REFUSE_VALUE(reader, value, option->name,
+                     "; %sallowed: %s%sa number or a rising range within %s, without leading zeros",
+                     suggestion(value->text, names).text, alternatives(names).text,
+                     names[0] ? ", or " : "",
+                     arena_format(reader->arena, option->least ? "0x%04llx-0x%04llx" : "%llu-%llu",
+                                  option->least, option->most));
 }
 
 static void take_address(struct reader *reader, const struct node *value, void *context) {
     struct ranges *ranges = context;
     struct prefix prefix;
-    if (address_value_read(reader, value, &prefix))
+    if (prefix_read(reader, value, &prefix))
         vector_append(prefix.ip_version == 4 ? &ranges->narrow : &ranges->ipv6, &prefix.range,
                       sizeof prefix.range);
 }
@@ -81,10 +72,9 @@ static void take_ethertype(struct reader *reader, const struct node *value, void
 static void take_fragment(struct reader *reader, const struct node *value, void *ranges) {
     int fragment = parse_bool(value->text);
     if (fragment >= 0)
-        add_range(ranges, (u64)fragment, (u64)fragment);
+        add_range(&((struct ranges *)ranges)->narrow, (u64)fragment, (u64)fragment);
     else
-        reader_fail(reader, value->place, "fragment cannot be %s; allowed: true or false",
-                    quoted(value->text).text);
+        REFUSE_VALUE(reader, value, "fragment", "; allowed: true or false");
 }
 
 // A name stands for a different number in each IP version, and a number is the same in both.
@@ -92,11 +82,10 @@ static void take_icmp_type(struct reader *reader, const struct node *value, void
     struct ranges *ranges = context;
     const struct icmp_type *type = icmp_type_named(value->text);
     if (type) {
-        struct range ipv6 = {.first_low = type->ipv6, .last_low = type->ipv6};
         if (type->ipv4 != NO_ICMP_TYPE)
-            add_range(ranges, type->ipv4, type->ipv4);
+            add_range(&ranges->narrow, type->ipv4, type->ipv4);
         if (type->ipv6 != NO_ICMP_TYPE)
-            vector_append(&ranges->ipv6, &ipv6, sizeof ipv6);
+            add_range(&ranges->ipv6, type->ipv6, type->ipv6);
         return;
     }
     size_t before = ranges->narrow.length;
@@ -146,9 +135,8 @@ const struct config_option match_options[MATCH_KEY_COUNT + 1] = {
 };
 
 // Adds every value of the flags byte that agrees with the map.
-static void read_flag_map(struct builder *builder, const struct node *map, struct ranges *ranges,
+static void read_flag_map(struct reader *reader, const struct node *map, struct ranges *ranges,
                           const char **words) {
-    struct reader *reader = builder->reader;
     u32 tested = 0;
     u32 wanted = 0;
     options_check_keys(reader, map, "tcp_flags", tcp_flags);
@@ -167,19 +155,18 @@ static void read_flag_map(struct builder *builder, const struct node *map, struc
         reader_fail(reader, map->place, "tcp_flags needs a flag, as in {syn: true, ack: false}");
     for (u32 value = 0; value <= 0xff; value++)
         if ((value & tested) == wanted)
-            add_range(ranges, value, value);
+            add_range(&ranges->narrow, value, value);
 }
 
-static const char *read_tcp_flags(struct builder *builder, const struct node *node,
+static const char *read_tcp_flags(struct reader *reader, const struct node *node,
                                   struct ranges *ranges) {
     const char *words = "";
     if (node->kind != NODE_LIST)
-        read_flag_map(builder, node, ranges, &words);
+        read_flag_map(reader, node, ranges, &words);
     else if (node->count == 0)
-        reader_warn(builder->reader, node->place,
-                    "tcp_flags is an empty list, which matches nothing");
+        reader_warn(reader, node->place, "tcp_flags is an empty list, which matches nothing");
     for (u32 i = 0; node->kind == NODE_LIST && i < node->count; i++)
-        read_flag_map(builder, node->items[i], ranges, &words);
+        read_flag_map(reader, node->items[i], ranges, &words);
     return words;
 }
 
@@ -240,7 +227,7 @@ u32 match_compile(struct builder *builder, const struct node *map, const char **
         struct ranges ranges = {.option = &match_options[key]};
         const char *name = ranges.option->name;
         describe_condition(builder, words, name,
-                           key == MATCH_TCP_FLAGS ? read_tcp_flags(builder, node, &ranges)
+                           key == MATCH_TCP_FLAGS ? read_tcp_flags(builder->reader, node, &ranges)
                                                   : read_values(builder->reader, node, name,
                                                                 ranges.option->take, &ranges));
         warn_of_contradictions(builder->reader, map, key, &ranges);

@@ -1,9 +1,15 @@
 #include "daemon/compile/name_table.h"
 
+#include <arpa/inet.h>
+#include <errno.h>
+#include <idn2.h>
 #include <string.h>
 
-#include "daemon/compile/host_spelling.h"
+#include "daemon/base/memory_guard.h"
 #include "kernels/search/name_set.h"
+#include "kernels/util/ipv6_text.h"
+
+enum { MAX_HOST_BYTES = 253 };
 
 struct slots {
     struct name_slot *all;
@@ -23,19 +29,83 @@ static struct name_slot *entries_of(const struct name_table *table) {
     return table->entries.data;
 }
 
+// Cuts off a port, and returns false if what follows the host is anything else.
+static bool cut_port(char *after_host) {
+    u64 port;
+    bool valid = !*after_host || (*after_host == ':' && parse_number(after_host + 1, &port));
+    *after_host = '\0';
+    return valid;
+}
+
+// Each spell_ function writes a host as it is on the wire, or returns false if the text is no host.
+static bool spell_ipv6(char *text, char *host) {
+    char *close = text[0] == '[' ? strchr(text, ']') : NULL;
+    if (close && !cut_port(close + 1))
+        return false;
+    if (close)
+        *close = '\0';
+    struct in6_addr address;
+    text += close ? 1 : 0;
+    host[IPV6_PLAIN_BYTES] = '\0';
+    return inet_pton(AF_INET6, text, &address) == 1 &&
+           ipv6_spell_plainly(text_of((u8 *)text, strlen(text)), (u8 *)host);
+}
+
+static bool spell_ascii(const char *name, char *host) {
+    size_t length = 0;
+    for (char previous = '.'; name[length]; previous = name[length++]) {
+        char c = name[length];
+        if (!byte_is_letter(c) && !byte_is_digit(c) && c != '-' && c != '_' &&
+            (c != '.' || previous == '.'))
+            return false;
+    }
+    if (!length || length > MAX_HOST_BYTES || name[length - 1] == '.')
+        return false;
+    memcpy(host, name, length + 1);
+    return true;
+}
+
+static bool spell_international(const char *name, char *host) {
+    enum { MAX_BYTES = 1024 };
+    if (strlen(name) >= MAX_BYTES)
+        return false;
+    char *punycode = NULL;
+    errno = 0;
+    int status = idn2_to_ascii_8z(name, &punycode, IDN2_NFC_INPUT | IDN2_NONTRANSITIONAL);
+    if (status != IDN2_OK && errno == ENOMEM)
+        memory_exhausted();
+    bool valid = status == IDN2_OK && spell_ascii(punycode, host);
+    idn2_free(punycode);
+    return valid;
+}
+
+// Drops a port and a final dot, and turns an international name into Punycode.
+static bool spell_name(char *name, char *host) {
+    if (!cut_port(name + strcspn(name, ":")))
+        return false;
+    size_t length = strlen(name);
+    if (length && name[length - 1] == '.')
+        name[length - 1] = '\0';
+    for (const char *at = name; *at; at++)
+        if (*at & 0x80)
+            return spell_international(name, host);
+    return spell_ascii(name, host);
+}
+
 bool name_table_add(struct name_table *table, char *name, enum name_cover cover,
                     enum name_rank rank) {
-    struct host_spelling host;
-    if (!host_spell(name, &host) || (host.is_ipv6 && cover != COVERS_ITSELF))
+    char host[MAX_HOST_BYTES + 1];
+    bool is_ipv6 = name[0] == '[' || strchr(name, ':') != strrchr(name, ':');
+    if (is_ipv6 ? cover != COVERS_ITSELF || !spell_ipv6(name, host) : !spell_name(name, host))
         return false;
-    struct table bytes = builder_add_text(table->builder, host.text);
+    struct table bytes = builder_add_text(table->builder, host);
     struct name_slot entry = {.hash = NAME_HASH_START,
                               .name = bytes.offset,
                               .length = bytes.count,
                               .itself = cover & COVERS_ITSELF ? rank : 0,
                               .below = cover & COVERS_BELOW ? rank : 0};
     for (u32 i = bytes.count; i-- > 0;)
-        entry.hash = name_hash_step(entry.hash, host.text[i]);
+        entry.hash = name_hash_step(entry.hash, host[i]);
     vector_append(&table->entries, &entry, sizeof entry);
     return true;
 }
@@ -115,9 +185,25 @@ static u32 slot_count_for(size_t entries) {
     return power_of_two_from(2 * entries + 1);
 }
 
+// Inserts the entries that belong to no group with exceptions.
+static void insert_plain(struct name_table *table, struct slots slots) {
+    _Static_assert((u32)RANK_LISTED == NAME_LISTED, "slots_list reads marks as ranks");
+    const struct group *groups = table->groups.data;
+    size_t group_count = VECTOR_COUNT(&table->groups, struct group);
+    for (size_t g = 0, i = 0; g <= group_count; g++) {
+        for (; i < (g < group_count ? groups[g].first : name_table_count(table)); i++) {
+            struct name_slot entry = entries_of(table)[i];
+            entry.itself = entry.itself ? NAME_LISTED : NAME_UNMARKED;
+            entry.below = entry.below ? NAME_LISTED : NAME_UNMARKED;
+            insert(builder_program(table->builder), slots, entry);
+        }
+        i = g < group_count ? groups[g].end : i;
+    }
+}
+
 // The data plane knows neither ranks nor groups: for it the longest marked suffix decides. That is
 // right if each entry is marked with what all the groups together say at its name.
-static void turn_ranks_into_marks(struct name_table *table, struct slots plain) {
+static void insert_groups(struct name_table *table, struct slots plain) {
     const struct program *program = builder_program(table->builder);
     struct name_slot *entries = entries_of(table);
     struct group *groups = table->groups.data;
@@ -139,37 +225,23 @@ static void turn_ranks_into_marks(struct name_table *table, struct slots plain) 
             entries[i].below = final_mark(table, plain, &groups[g], entries[i], false);
         }
     }
-    vector_free(&scratch);
-}
-
-static void fill(struct name_table *table, struct slots slots) {
-    _Static_assert((u32)RANK_LISTED == NAME_LISTED, "slots_list reads marks as ranks");
-    const struct program *program = builder_program(table->builder);
-    const struct group *groups = table->groups.data;
-    size_t group_count = VECTOR_COUNT(&table->groups, struct group);
-    for (size_t g = 0, i = 0; g <= group_count; g++) {
-        for (; i < (g < group_count ? groups[g].first : name_table_count(table)); i++) {
-            struct name_slot entry = entries_of(table)[i];
-            entry.itself = entry.itself ? NAME_LISTED : NAME_UNMARKED;
-            entry.below = entry.below ? NAME_LISTED : NAME_UNMARKED;
-            insert(program, slots, entry);
-        }
-        i = g < group_count ? groups[g].end : i;
-    }
-    turn_ranks_into_marks(table, slots);
     for (size_t g = 0; g < group_count; g++)
         for (size_t i = groups[g].first; i < groups[g].end; i++)
-            insert(program, slots, entries_of(table)[i]);
+            insert(program, plain, entries[i]);
+    vector_free(&scratch);
 }
 
 struct table name_table_build(struct name_table *table) {
     struct builder *builder = table->builder;
-    struct table set = {.count =
-                            slot_count_for(builder->reader->failed ? 0 : name_table_count(table))};
+    size_t count = builder->reader->failed ? 0 : name_table_count(table);
+    struct table set = {.count = slot_count_for(count)};
     set.offset = builder_add(builder, NULL, set.count * sizeof(struct name_slot));
-    if (!builder->reader->failed)
-        fill(table, (struct slots){.all = BUILDER_AT(builder, struct name_slot, set.offset),
-                                   .count = set.count});
+    struct slots slots = {.all = BUILDER_AT(builder, struct name_slot, set.offset),
+                          .count = set.count};
+    if (!builder->reader->failed) {
+        insert_plain(table, slots);
+        insert_groups(table, slots);
+    }
     vector_free(&table->entries);
     vector_free(&table->groups);
     return set;

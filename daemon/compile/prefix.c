@@ -1,10 +1,14 @@
 #include "daemon/compile/prefix.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
+#include <jansson.h>
 #include <string.h>
 
-#include "daemon/base/words.h"
+#include "daemon/base/memory_guard.h"
 #include "kernels/util/text.h"
+
+enum { ADDRESS_TEXT_BYTES = 256 }; // more than any address, range or netmask
 
 static u128 address_value(u32 ip_version, const u8 *address) {
     u128 value = 0;
@@ -13,15 +17,20 @@ static u128 address_value(u32 ip_version, const u8 *address) {
     return value;
 }
 
+// Copies the text without its surrounding blanks, if that fits.
+static bool copy_trimmed(char *copy, size_t room, const char *start, size_t length) {
+    struct text text = text_trim(text_of((const u8 *)start, length));
+    if (text.length < room)
+        *(char *)mempcpy(copy, text.bytes, text.length) = '\0';
+    return text.length < room;
+}
+
 // Ignores surrounding blanks. Returns the IP version, or 0.
 static u32 parse_address(const char *start, size_t length, u128 *value) {
-    struct text text = text_trim(text_of((const u8 *)start, length));
     char address[INET6_ADDRSTRLEN];
     u8 bytes[16];
-    if (text.length >= sizeof address)
+    if (!copy_trimmed(address, sizeof address, start, length))
         return 0;
-    memcpy(address, text.bytes, text.length);
-    address[text.length] = '\0';
     u32 version = strchr(address, ':') ? 6 : 4;
     if (inet_pton(version == 4 ? AF_INET : AF_INET6, address, bytes) != 1)
         return 0;
@@ -62,6 +71,7 @@ static bool apply_length(const char *text, const char *length, u32 version, bool
     return true;
 }
 
+// With `host_bits`, 192.0.2.77/24 stands for its network and is no error.
 static bool parse(const char *text, bool host_bits, struct prefix *prefix, struct error *error) {
     size_t length = strcspn(text, "/-");
     const char *rest = text + length + (text[length] != '\0');
@@ -99,14 +109,49 @@ bool prefix_parse(const char *text, struct prefix *prefix, struct error *error) 
     return parse(text, false, prefix, error);
 }
 
-bool prefix_parse_with_host_bits(const char *text, struct prefix *prefix, struct error *error) {
-    return parse(text, true, prefix, error);
-}
-
 bool prefix_holds(const struct prefix *prefix, u32 ip_version, const u8 *address) {
     const struct range *range = &prefix->range;
     u128 value = address_value(ip_version, address);
     return ip_version == prefix->ip_version &&
            wide_at_most(range->first_high, range->first_low, value >> 64, (u64)value) &&
            wide_at_most(value >> 64, (u64)value, range->last_high, range->last_low);
+}
+
+// Spamhaus has a line {"cidr": ...} for each network, and one {"type": "metadata", ...}, which
+// leaves the address empty.
+static bool read_json_line(const char *line, char *address, struct error *error) {
+    errno = 0;
+    json_t *object = json_loads(line, 0, NULL);
+    if (!object && errno == ENOMEM)
+        memory_exhausted();
+    const char *cidr = json_string_value(json_object_get(object, "cidr"));
+    const char *type = json_string_value(json_object_get(object, "type"));
+    bool valid = cidr ? *cidr != '\0' : type && strcmp(type, "metadata") == 0;
+    snprintf(address, ADDRESS_TEXT_BYTES, "%s", cidr ? cidr : "");
+    json_decref(object);
+    return valid ||
+           fail(error, "%s is not an address, nor a whole JSON object with one in \"cidr\"",
+                quoted(line).text);
+}
+
+// ';' starts a comment, as in Spamhaus's text files.
+static bool read_line(const char *line, char *address, struct error *error) {
+    if (line[0] == '{')
+        return read_json_line(line, address, error);
+    return copy_trimmed(address, ADDRESS_TEXT_BYTES, line, strcspn(line, ";")) ||
+           fail(error, "%s is not an address", quoted(line).text);
+}
+
+bool prefix_read(struct reader *reader, const struct node *value, struct prefix *prefix) {
+    char address[ADDRESS_TEXT_BYTES] = "";
+    struct error error;
+    bool listed = value->from_list_file;
+    if (listed && !read_line(value->text, address, &error))
+        return reader_fail(reader, value->place, "%s", error.text);
+    if (listed && !*address) {
+        reader->values_in_line = 0;
+        return false;
+    }
+    return parse(listed ? address : value->text, listed, prefix, &error) ||
+           reader_fail(reader, value->place, "%s", error.text);
 }

@@ -1,7 +1,7 @@
 // IP addresses and prefixes as ranges.
 #pragma once
 
-#include "daemon/base/log.h"
+#include "daemon/config/reader.h"
 #include "kernels/net/match.h"
 
 __extension__ typedef unsigned __int128 u128;
@@ -13,7 +13,8 @@ struct prefix {
 
 // Reads "address", "address/length", "address/netmask", "address netmask" or "address-address".
 bool prefix_parse(const char *text, struct prefix *prefix, struct error *error);
-// The same, but 192.0.2.77/24 stands for its network and is no error.
-bool prefix_parse_with_host_bits(const char *text, struct prefix *prefix, struct error *error);
+// Reads an address to match, from the spec or from a line of a list file. Returns false after
+// reader_fail, or for a line that holds no address.
+bool prefix_read(struct reader *reader, const struct node *value, struct prefix *prefix);
 
 bool prefix_holds(const struct prefix *prefix, u32 ip_version, const u8 *address);

@@ -1,7 +1,6 @@
-#include "daemon/compile/range_set.h"
-
 #include <stdlib.h>
 
+#include "daemon/compile/builder.h"
 #include "kernels/net/match.h"
 
 static int compare_starts(const void *left, const void *right) {

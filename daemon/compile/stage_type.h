@@ -40,14 +40,11 @@ struct pipeline *stage_pipeline(const struct stage_build *build);
 
 // A counter of each stage. `path` is its place in the stage's object in /stats; if that ends in
 // "/*", a third label follows.
-#define STAGE_METRIC(metric, help_text, path, ...)                                                \
-    {                                                                                             \
-        .name = metric, .help = help_text, .json_path = "pipelines/*/stages/*/" path, .labels = { \
-            "pipeline",                                                                           \
-            "stage",                                                                              \
-            __VA_ARGS__                                                                           \
-        }                                                                                         \
-    }
+#define STAGE_METRIC(metric, help_text, path, ...) \
+    {.name = metric,                               \
+     .help = help_text,                            \
+     .labels = {"pipeline", "stage", __VA_ARGS__}, \
+     .json_path = "pipelines/*/stages/*/" path}
 
 // The metric's labels are the pipeline, the stage and, unless it is NULL, `label`.
 u32 stage_add_counter(struct stage_build *build, const struct metric *metric, const char *label);

@@ -131,8 +131,8 @@ struct csv csv_start(const char *text, size_t length, char line_ending, u32 colu
                        .line = 1};
     if (starts_with_any(text + byte_order_mark_length(text), WORDS("sep="))) // Excel's hint line
         skip_line(&best);
-    u64 best_score = separator_score(best);
-    for (const char *separator = ";\t"; *separator; separator++) {
+    u64 best_score = 0;
+    for (const char *separator = ",;\t"; *separator; separator++) {
         struct csv other = best;
         other.separator = *separator;
         u64 score = separator_score(other);

@@ -1,11 +1,15 @@
-#include "daemon/config/file_kinds.h"
-
+// Recognises files that were given as a list by mistake, and advises on what to do.
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/config/list_file.h"
+
 #define PAGE_ADVICE \
     "the file seems to be a web page, such as a server's error; download the list as plain text"
+#define RULES_ADVICE(tool)                                                                      \
+    "the file seems to hold " tool " rules, and is not a list of literals; write the bytes to " \
+    "look for one a line, as text or after 'hex:'"
 #define HOSTS_ADVICE "the file seems to be a list of hosts; give it to host or sni"
 
 static const char *advice_on_first_bytes(const char *text, size_t length) {
@@ -61,16 +65,9 @@ static struct file_kind kind_of_rules(const char *text) {
         text += strspn(text, " \t");
         size_t length = strcspn(text, "\r\n");
         if (is_suricata_rule(text, length))
-            return (struct file_kind){
-                .advice =
-                    "the file seems to hold Suricata or Snort rules, and is not a list of "
-                    "literals; write the bytes to look for one a line, as text or after 'hex:'",
-                .line = number};
+            return (struct file_kind){.advice = RULES_ADVICE("Suricata or Snort"), .line = number};
         if (has_yara_rule && starts_with_any(text, WORDS("condition:")))
-            return (struct file_kind){
-                .advice = "the file seems to hold YARA rules, and is not a list of literals; write "
-                          "the bytes to look for one a line, as text or after 'hex:'",
-                .line = number};
+            return (struct file_kind){.advice = RULES_ADVICE("YARA"), .line = number};
         has_yara_rule |= strncmp(text, "rule ", strlen("rule ")) == 0;
         text += length;
         text += *text == '\r';
@@ -129,13 +126,6 @@ static const struct line_kind {
     {NOT_HOSTS, WORDS("*.[a-z][a-z]", "*.[a-z][a-z]*[a-z]"), HOSTS_ADVICE},
 };
 
-static bool fits_any(const char *const *patterns, const char *line) {
-    for (; *patterns; patterns++)
-        if (fnmatch(*patterns, line, FNM_CASEFOLD) == 0)
-            return true;
-    return false;
-}
-
 const char *advice_on_line(const char *line, enum value_kind kind, bool is_field) {
     char start[256]; // bounds the time that a pattern takes
     snprintf(start, sizeof start, "%s", line);
@@ -144,7 +134,8 @@ const char *advice_on_line(const char *line, enum value_kind kind, bool is_field
                             [NOT_HOSTS] = kind != VALUES_HOSTS,
                             [NOT_CSV] = !is_field};
     for (size_t i = 0; kind != VALUES_LITERALS && i < COUNT_OF(line_kinds); i++)
-        if (applies[line_kinds[i].scope] && fits_any(line_kinds[i].patterns, start))
-            return line_kinds[i].advice;
+        for (const char *const *pattern = line_kinds[i].patterns; *pattern; pattern++)
+            if (applies[line_kinds[i].scope] && fnmatch(*pattern, start, FNM_CASEFOLD) == 0)
+                return line_kinds[i].advice;
     return NULL;
 }

@@ -3,11 +3,10 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "daemon/config/file_kinds.h"
-#include "daemon/config/file_uses.h"
 #include "daemon/config/list_sizes.h"
 
 enum { MAX_SKIP_WARNINGS = 5 };
+#define HOLDS_NUL "the line holds a NUL byte; save the file as UTF-8 text"
 
 static void read_header(const struct option_value *value) {
     struct list_file *file = value->target;
@@ -31,17 +30,6 @@ const struct config_option list_file_options[] = {
     {0},
 };
 
-struct list_file list_file_of(struct reader *reader, const struct node *reference,
-                              enum value_kind kind) {
-    struct list_file file = {.name = node_get(reference, "file")};
-    options_check_keys(reader, reference, "a list file reference", list_file_options);
-    options_read(reader, reference, "a list file reference", list_file_options, &file, NULL);
-    if (file.subdomains && kind != VALUES_HOSTS)
-        reader_fail(reader, node_key(reference, "subdomains")->place,
-                    "subdomains is only for a list of hosts");
-    return file;
-}
-
 const struct node *list_file_alone(const struct node *value) {
     if (value->kind == NODE_LIST && value->count == 1)
         value = value->items[0];
@@ -55,7 +43,9 @@ static const char *option_text(const struct node *reference, const char *key) {
     return value->kind == NODE_SCALAR ? value->text : "\n"; // differs from every valid value
 }
 
-int list_file_compare(const struct node *a, const struct node *b) {
+int list_file_compare(const void *left, const void *right) {
+    const struct node *a = left;
+    const struct node *b = right;
     int order = (a->count > b->count) - (a->count < b->count);
     for (const struct config_option *key = list_file_options; !order && key->name; key++)
         order = strcmp(option_text(a, key->name), option_text(b, key->name));
@@ -103,11 +93,6 @@ static void take_value(struct reading *self, const char *text) {
     self->file->entries += reader->failed ? 0 : reader->values_in_line;
 }
 
-static void fail_on_nul(struct reading *self) {
-    reader_fail(self->reader, self->place,
-                "the line holds a NUL byte; save the file as UTF-8 text");
-}
-
 static bool is_space(char c) {
     return c == ' ' || c == '\t' || c == '\r';
 }
@@ -129,25 +114,20 @@ static char *line_content(char *line, bool verbatim) {
     return line;
 }
 
-static void take_line(struct reading *self, char *line, size_t length) {
-    bool has_nul = strlen(line) != length;
-    const char *content = line_content(line, self->syntax->kind == VALUES_LITERALS);
-    self->place.column = (u32)(content - line) + 1;
-    if (has_nul)
-        fail_on_nul(self);
-    else if (*content)
-        take_value(self, content);
-    handle_bad_line(self, content);
-}
-
 static void take_lines(struct reading *self, char *text, size_t length, char ending) {
-    for (char *line = text; line < text + length && !self->reader->failed;) {
-        char *end = memchr(line, ending, (size_t)(text + length - line));
+    for (char *line = text, *end; line < text + length && !self->reader->failed; line = end + 1) {
+        end = memchr(line, ending, (size_t)(text + length - line));
         end = end ? end : text + length;
         *end = '\0';
+        bool has_nul = line + strlen(line) != end;
+        const char *content = line_content(line, self->syntax->kind == VALUES_LITERALS);
         self->place.line++;
-        take_line(self, line, (size_t)(end - line));
-        line = end + 1;
+        self->place.column = (u32)(content - line) + 1;
+        if (has_nul)
+            reader_fail(self->reader, self->place, HOLDS_NUL);
+        else if (*content)
+            take_value(self, content);
+        handle_bad_line(self, content);
     }
 }
 
@@ -198,7 +178,7 @@ static void take_rows(struct reading *self, char *text, size_t length, char endi
             reader_fail(reader, self->place, "the row has %u column%s, so there is no column %u",
                         csv.row.fields, plural(csv.row.fields), file->column);
         else if (strlen(value) != csv.value.length)
-            fail_on_nul(self);
+            reader_fail(self->reader, self->place, HOLDS_NUL);
         else if (first ? take_first_row(self, &csv, value) : is_second_header(self, &csv))
             file->heading = arena_format(reader->arena, "%s", quoted(value).text);
         else if (!first && *value)
@@ -226,37 +206,44 @@ static void take_text(struct reading *self, char *text, size_t length) {
 }
 
 // A metric's label cannot hold a line break.
-static const char *label_of(struct reader *reader, const char *name) {
-    return strpbrk(name, "\r\n") ? arena_format(reader->arena, "%s", quoted(name).text) : name;
+static void record_size(struct reader *reader, const struct list_file *file) {
+    const char *name = file->name->text;
+    struct list_size size = {
+        .name = strpbrk(name, "\r\n") ? arena_format(reader->arena, "%s", quoted(name).text) : name,
+        .path = file->path,
+        .place = file->name->place,
+        .version = reader->lists.latest,
+        .entries = file->entries};
+    vector_append(&reader->list_sizes, &size, sizeof size);
 }
 
-void list_file_take(struct reader *reader, struct list_file *file,
-                    const struct value_syntax *syntax, void *context) {
-    struct place place = file->name->place;
+struct list_file list_file_take(struct reader *reader, const struct node *reference,
+                                const struct value_syntax *syntax, void *context) {
+    struct list_file file = {.name = node_get(reference, "file")};
+    options_check_keys(reader, reference, "a list file reference", list_file_options);
+    options_read(reader, reference, "a list file reference", list_file_options, &file, NULL);
+    if (file.subdomains && syntax->kind != VALUES_HOSTS)
+        reader_fail(reader, node_key(reference, "subdomains")->place,
+                    "subdomains is only for a list of hosts");
+    if (reader->failed)
+        return file;
+
     struct reading reading = {.reader = reader,
-                              .file = file,
+                              .file = &file,
                               .syntax = syntax,
                               .context = context,
-                              .place = {.file = file->path, .column = 1}};
+                              .place = {.file = file.path, .column = 1}};
     struct vector contents = {0};
-    struct error error;
-    reader_use_source(reader, place, file->path, "a list file");
-    if (!reader->failed && !list_file_read(file->path, &reader->lists, &contents, &error))
-        reader_fail(reader, place, "cannot read %s: %s", quoted(file->path).text, error.text);
-    if (!reader->failed)
+    if (reader_load_file(reader, file.name->place, file.path, "a list file", &contents))
         take_text(&reading, contents.data, contents.length);
     vector_free(&contents);
     if (!reader->failed && syntax->end_file)
-        syntax->end_file(reader, file, context);
-    if (file->entries < file->min_entries)
-        reader_fail(reader, place,
+        syntax->end_file(reader, &file, context);
+    if (file.entries < file.min_entries)
+        reader_fail(reader, file.name->place,
                     "%s has %llu %s, and min_entries is %llu; its download may have failed",
-                    quoted(file->path).text, file->entries,
-                    file->entries == 1 ? "entry" : "entries", file->min_entries);
-    struct list_size size = {.name = label_of(reader, file->name->text),
-                             .path = file->path,
-                             .place = place,
-                             .version = reader->lists.latest,
-                             .entries = file->entries};
-    vector_append(&reader->list_sizes, &size, sizeof size);
+                    quoted(file.path).text, file.entries, file.entries == 1 ? "entry" : "entries",
+                    file.min_entries);
+    record_size(reader, &file);
+    return file;
 }

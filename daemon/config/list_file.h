@@ -20,16 +20,26 @@ struct list_file {
 
 extern const struct config_option list_file_options[];
 
-// Reads the options of a {file: PATH} reference.
-struct list_file list_file_of(struct reader *reader, const struct node *reference,
-                              enum value_kind kind);
-
-// Reads the file, and passes each of its values to `syntax->take`.
-void list_file_take(struct reader *reader, struct list_file *file,
-                    const struct value_syntax *syntax, void *context);
+// Reads the file of a {file: PATH} reference, and passes each of its values to `syntax->take`.
+struct list_file list_file_take(struct reader *reader, const struct node *reference,
+                                const struct value_syntax *syntax, void *context);
 
 // The reference, if a key's value is one list file and nothing else, or NULL.
 const struct node *list_file_alone(const struct node *value);
 
-// Orders references. References with the same path and options are equal.
-int list_file_compare(const struct node *a, const struct node *b);
+// Orders the nodes of references. References with the same path and options are equal.
+int list_file_compare(const void *left, const void *right);
+
+// What a file is that was given as a list by mistake.
+struct file_kind {
+    const char *advice; // NULL if the file may be a list
+    u32 line;           // the line that gave the file away
+    bool is_page;       // it is HTML or XML
+};
+
+// Judges the whole file. A NUL must follow the text.
+struct file_kind file_kind_of(const char *text, size_t length, enum value_kind kind);
+
+// Judges by one line, or one field of a CSV file, that has been refused. Returns NULL if the line
+// suggests no advice.
+const char *advice_on_line(const char *line, enum value_kind kind, bool is_field);

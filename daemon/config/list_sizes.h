@@ -1,4 +1,5 @@
-// How long each list file of a spec is, and the signs that its download has failed.
+// How long each list file of a spec is: too long for the limits, or too short after a failed
+// download.
 #pragma once
 
 #include "daemon/config/spec.h"
@@ -10,6 +11,10 @@ struct list_size {
     struct file_version version; // when it was read
     u64 entries;
 };
+
+// Fails if the sizes of the pipelines' list files already show that they are over the limits, so
+// that no time is spent compiling them. Any other error is left to the compiler.
+void list_limits_check(struct reader *reader, const struct node *pipelines);
 
 // Moves the reader's sizes into the spec, and merges those of a file that was read more than once.
 void list_sizes_collect(struct reader *reader, struct spec *spec);

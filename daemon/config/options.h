@@ -5,7 +5,33 @@
 #include <stddef.h>
 #include <stdio.h>
 
-#include "daemon/config/values.h"
+#include "daemon/config/reader.h"
+
+// A key with `many` has one value, a list, or {file: PATH} with one value a line. This function
+// takes one scalar, or calls reader_fail. A node from a list file is valid only during the call. If
+// its line holds no entry or several, the function sets the reader's `values_in_line`.
+typedef void value_taker(struct reader *reader, const struct node *value, void *context);
+
+enum value_kind {
+    VALUES_PLAIN,
+    VALUES_HOSTS,
+    VALUES_LITERALS, // may hold any character, so only a line that starts with '#' is a comment
+};
+
+struct list_file;
+
+struct value_syntax {
+    enum value_kind kind;
+    value_taker *take;
+    // Optional: called after the last value of each list file.
+    void (*end_file)(struct reader *reader, const struct list_file *file, void *context);
+};
+
+// Both hand every value to `take`, warn if there is none, and return a summary for the plan.
+const char *read_values(struct reader *reader, const struct node *node, const char *what,
+                        value_taker *take, void *context);
+const char *read_values_as(struct reader *reader, const struct node *node, const char *what,
+                           const struct value_syntax *syntax, void *context);
 
 enum option_type {
     OPTION_CUSTOM, // parsed by the row's `read`
@@ -43,7 +69,7 @@ struct config_option {
     const char *fallback; // the default, written as in a spec
     bool required;
     bool needs_restart; // a reload may not change it
-    bool many;          // it also takes lists and list files (values.h), and is left to `read`
+    bool many;          // it also takes lists and list files, and is left to `read`
     enum option_shown shown;
     const char *const *needs; // it is valid only beside one of these keys,
     const char *advice;       // and this ends the error that says so

@@ -42,45 +42,35 @@ const struct node *node_get(const struct node *map, const char *key) {
     return index < 0 ? NULL : map->items[index];
 }
 
+// `found` describes the node, unless that is a scalar.
 static void fail_kind(struct reader *reader, const struct node *node, const char *what,
-                      const char *wanted) {
+                      const char *wanted, const char *found) {
+    reader_fail(reader, node->place, "%s must be %s, but is %s", what, wanted,
+                node->kind == NODE_SCALAR ? quoted(node->text).text : found);
+}
+
+u32 read_map(struct reader *reader, const struct node *node, const char *what) {
+    if (node && node->kind != NODE_EMPTY && node->kind != NODE_MAP)
+        fail_kind(reader, node, what, "a map of keys to values", "a list");
+    return node && !reader->failed ? node->count : 0;
+}
+
+u32 read_list(struct reader *reader, const struct node *node, const char *what) {
+    if (node && node->kind != NODE_EMPTY && node->kind != NODE_LIST)
+        fail_kind(reader, node, what, "a list", "a map (start each item with '- ')");
+    return node && !reader->failed ? node->count : 0;
+}
+
+const char *read_text(struct reader *reader, const struct node *node, const char *what) {
     static const char *const found[] = {
         [NODE_EMPTY] = "nothing",
         [NODE_LIST] = "a list (text that starts with '[' needs quotes)",
         [NODE_MAP] = "a map (text that holds ': ' or ends in ':' needs quotes)",
     };
-    reader_fail(reader, node->place, "%s must be %s, but is %s", what, wanted,
-                node->kind == NODE_SCALAR ? quoted(node->text).text : found[node->kind]);
-}
-
-static u32 read_collection(struct reader *reader, const struct node *node, const char *what,
-                           enum node_kind kind) {
-    if (!node || node->kind == NODE_EMPTY || reader->failed)
-        return 0;
-    if (node->kind == kind)
-        return node->count;
-    const char *wanted = kind == NODE_MAP ? "a map of keys to values" : "a list";
-    if (node->kind == NODE_SCALAR)
-        fail_kind(reader, node, what, wanted);
-    else
-        reader_fail(reader, node->place, "%s must be %s, but is %s", what, wanted,
-                    kind == NODE_MAP ? "a list" : "a map (start each item with '- ')");
-    return 0;
-}
-
-u32 read_map(struct reader *reader, const struct node *node, const char *what) {
-    return read_collection(reader, node, what, NODE_MAP);
-}
-
-u32 read_list(struct reader *reader, const struct node *node, const char *what) {
-    return read_collection(reader, node, what, NODE_LIST);
-}
-
-const char *read_text(struct reader *reader, const struct node *node, const char *what) {
     if (!node || reader->failed)
         return NULL;
     if (node->kind != NODE_SCALAR)
-        fail_kind(reader, node, what, "a single value");
+        fail_kind(reader, node, what, "a single value", found[node->kind]);
     return node->text;
 }
 
@@ -110,4 +100,39 @@ const char *read_path(struct reader *reader, const struct node *node, const char
 int parse_bool(const char *text) {
     int index = word_index(text, WORDS("false", "true", "no", "yes", "off", "on"));
     return index < 0 ? -1 : index % 2;
+}
+
+bool file_uses_allow_writing(const struct file_use *uses, const char *path, struct error *error) {
+    for (; uses; uses = uses->earlier)
+        if (files_are_same(path, uses->path))
+            return fail(error, "%s is %s, and writing would destroy it", quoted(path).text,
+                        uses->role);
+    return true;
+}
+
+void reader_use_file(struct reader *reader, struct place place, const char *path, const char *role,
+                     enum file_access access) {
+    bool written = access == FILE_WRITTEN || access == FILE_ROTATED;
+    struct error error;
+    if (!file_uses_allow_writing(reader->outputs, path, &error) ||
+        (written && (!file_uses_allow_writing(reader->sources, path, &error) ||
+                     !file_uses_allow_writing(reader->inputs, path, &error))))
+        reader_fail(reader, place, "%s", error.text);
+
+    const struct file_use **uses = written               ? &reader->outputs
+                                   : access == FILE_READ ? &reader->inputs
+                                                         : &reader->sources;
+    struct file_use *use = arena_allocate(reader->arena, sizeof *use);
+    *use = (struct file_use){.path = path, .role = role, .access = access, .earlier = *uses};
+    *uses = use;
+}
+
+bool reader_load_file(struct reader *reader, struct place place, const char *path, const char *role,
+                      struct vector *contents) {
+    struct error error;
+    if (!reader->failed)
+        reader_use_file(reader, place, path, role, FILE_COMPILED);
+    if (!reader->failed && !list_file_read(path, &reader->lists, contents, &error))
+        reader_fail(reader, place, "cannot read %s: %s", quoted(path).text, error.text);
+    return !reader->failed;
 }

@@ -25,14 +25,28 @@ struct node {
     const struct node **items; // of a list, or a map's values
 };
 
+enum file_access {
+    FILE_READ,
+    FILE_COMPILED, // read into the program: the spec itself, a list or a page
+    FILE_WRITTEN,
+    FILE_ROTATED, // written, after what was there is moved aside
+};
+
+// The files that a spec names are recorded, so that no output overwrites another of them.
+struct file_use {
+    const char *path, *role;
+    enum file_access access;
+    const struct file_use *earlier;
+};
+
 struct reader {
     const char *path;
     struct arena *arena;
     struct vector warnings; // of const char *
     struct list_usage lists;
-    struct vector list_sizes;                          // of struct list_size
-    u32 values_in_line;                                // entries in a list file's current line
-    const struct file_use *sources, *inputs, *outputs; // see file_uses.h
+    struct vector list_sizes; // of struct list_size
+    u32 values_in_line;       // entries in a list file's current line
+    const struct file_use *sources, *inputs, *outputs;
     struct error error;
     bool failed;
     bool past_limit; // a limit was exceeded, which `on_bad_line: skip` does not excuse
@@ -41,6 +55,11 @@ struct reader {
 // Returns false.
 PRINTF_LIKE(3) bool reader_fail(struct reader *reader, struct place place, const char *format, ...);
 PRINTF_LIKE(3) void reader_warn(struct reader *reader, struct place place, const char *format, ...);
+
+// Fails with "KEY cannot be 'TEXT'" for a scalar node, followed by the format.
+#define REFUSE_VALUE(reader, node, key, format, ...)                                             \
+    reader_fail(reader, (node)->place, "%s cannot be %s" format, key, quoted((node)->text).text, \
+                ##__VA_ARGS__)
 
 // Parses YAML, with aliases and merge keys resolved.
 const struct node *reader_parse(struct reader *reader, const char *text, size_t length);
@@ -61,3 +80,15 @@ const char *read_path(struct reader *reader, const struct node *node, const char
 
 // Returns -1 for anything but a YAML 1.1 boolean.
 int parse_bool(const char *text);
+
+// Records a file with its `role`, such as "the audit log". Fails if the file is already recorded
+// and one of the two uses writes to it.
+void reader_use_file(struct reader *reader, struct place place, const char *path, const char *role,
+                     enum file_access access);
+
+// Records and reads a list or a page. The caller frees `contents`, after a failure too.
+bool reader_load_file(struct reader *reader, struct place place, const char *path, const char *role,
+                      struct vector *contents);
+
+// Fails if writing to `path` would destroy one of `uses`.
+bool file_uses_allow_writing(const struct file_use *uses, const char *path, struct error *error);

@@ -14,13 +14,6 @@
 
 enum { MAX_SPEC_MIB = 16, MAX_LISTS_MIB = 1024, MAX_LIST_FILES = 65536, PIPE_TIMEOUT_S = 3 };
 
-enum read_outcome { READ_WHOLE, READ_TOO_BIG, READ_FAILED };
-
-static enum read_outcome failed(struct error *error, const char *cause) {
-    fail(error, "%s", cause);
-    return READ_FAILED;
-}
-
 // A FIFO that has had no writer yet would read as empty, but does not poll as ready.
 static bool await_pipe(int fd, u64 deadline_ns, struct error *error) {
     u64 now = monotonic_ns();
@@ -29,56 +22,58 @@ static bool await_pipe(int fd, u64 deadline_ns, struct error *error) {
            fail(error, "it is a pipe, and did not end within %d seconds", PIPE_TIMEOUT_S);
 }
 
-static enum read_outcome read_to_end(int fd, bool is_pipe, size_t most, struct vector *contents,
-                                     struct error *error) {
+// Stops early once it has more than `most` bytes.
+static bool read_to_end(int fd, bool is_pipe, size_t most, struct vector *contents,
+                        struct error *error) {
     enum { PIECE = 64 * 1024 };
     u64 deadline_ns = monotonic_ns() + PIPE_TIMEOUT_S * NS_PER_S;
     while (contents->length <= most) {
         if (is_pipe && !await_pipe(fd, deadline_ns, error))
-            return READ_FAILED;
+            return false;
         ssize_t got = read(fd, vector_extend(contents, PIECE), PIECE);
         contents->length -= PIECE - (got > 0 ? (size_t)got : 0);
         if (got <= 0)
-            return got == 0 ? READ_WHOLE : failed(error, strerror(errno));
+            return got == 0 || fail(error, "%s", strerror(errno));
     }
-    return READ_TOO_BIG;
+    return true;
 }
 
 static void close_descriptor(void *fd) {
     close(*(int *)fd);
 }
 
-// Sets `*opened` to the version of the file as it was when it was opened.
-static enum read_outcome read_file(const char *path, bool may_be_pipe, size_t most,
-                                   struct vector *contents, struct file_version *opened,
-                                   struct error *error) {
+// Sets `*opened` to the version of the file as it was when it was opened. A file of more than
+// `most` bytes is read only in part, and sets `*too_big`.
+static bool read_file(const char *path, bool may_be_pipe, size_t most, struct vector *contents,
+                      struct file_version *opened, bool *too_big, struct error *error) {
     // The type is checked first, since opening a device can have side effects.
     struct stat status;
     if (stat(path, &status) != 0)
-        return failed(error, strerror(errno));
+        return fail(error, "%s", strerror(errno));
     bool is_pipe = S_ISFIFO(status.st_mode);
     if (is_pipe && !may_be_pipe)
-        return failed(error, "it is a pipe, and not a regular file");
+        return fail(error, "it is a pipe, and not a regular file");
     if (S_ISDIR(status.st_mode))
-        return failed(error, "it is a directory, and not a regular file");
+        return fail(error, "it is a directory, and not a regular file");
     if (!is_pipe && !S_ISREG(status.st_mode))
-        return failed(error, "it is a device or a socket, and not a regular file");
+        return fail(error, "it is a device or a socket, and not a regular file");
     if ((size_t)status.st_size > most)
         most = 0; // read one piece, which binary_kind may recognise
 
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
-        return failed(error, strerror(errno));
+        return fail(error, "%s", strerror(errno));
     struct cleanup cleanup = {.run = close_descriptor, .context = &fd};
     cleanup_push(&cleanup);
     *opened = file_version_of(fd);
-    enum read_outcome outcome = read_to_end(fd, is_pipe, most, contents, error);
+    bool valid = read_to_end(fd, is_pipe, most, contents, error);
     struct file_version now = file_version_of(fd);
-    if (outcome == READ_WHOLE && !is_pipe && file_was_written(opened, &now))
-        outcome = failed(error, CHANGED_WHILE_READ);
     cleanup_pop(&cleanup);
     close(fd);
-    return outcome;
+    *too_big = contents->length > most;
+    if (valid && !*too_big && !is_pipe && file_was_written(opened, &now))
+        return fail(error, CHANGED_WHILE_READ);
+    return valid;
 }
 
 // Returns NULL if the file may be text. pcapng's magic number consists of line ends, so its
@@ -100,15 +95,15 @@ static const char *binary_kind(const struct vector *contents) {
 
 bool spec_file_read(const char *path, struct vector *contents, struct error *error) {
     struct file_version version;
-    enum read_outcome outcome =
-        read_file(path, true, (size_t)MAX_SPEC_MIB << 20, contents, &version, error);
+    bool too_big = false;
+    bool valid = read_file(path, true, MAX_SPEC_MIB << 20, contents, &version, &too_big, error);
     const char *kind = binary_kind(contents);
     if (kind)
         return fail(error, "it is %s, and not YAML; a command takes its spec first", kind);
-    if (outcome == READ_TOO_BIG)
-        fail(error, "a spec has at most %d MiB; put long lists in files, as {file: PATH}",
-             MAX_SPEC_MIB);
-    return outcome == READ_WHOLE;
+    if (too_big)
+        return fail(error, "a spec has at most %d MiB; put long lists in files, as {file: PATH}",
+                    MAX_SPEC_MIB);
+    return valid;
 }
 
 bool list_usage_add(struct list_usage *usage, size_t bytes, struct error *error) {
@@ -124,7 +119,7 @@ bool list_usage_add(struct list_usage *usage, size_t bytes, struct error *error)
 bool list_file_read(const char *path, struct list_usage *usage, struct vector *contents,
                     struct error *error) {
     size_t left = ((size_t)MAX_LISTS_MIB << 20) - usage->bytes;
-    enum read_outcome outcome = read_file(path, false, left, contents, &usage->latest, error);
-    return outcome != READ_FAILED &&
-           list_usage_add(usage, outcome == READ_WHOLE ? contents->length : SIZE_MAX, error);
+    bool too_big = false;
+    return read_file(path, false, left, contents, &usage->latest, &too_big, error) &&
+           list_usage_add(usage, too_big ? SIZE_MAX : contents->length, error);
 }

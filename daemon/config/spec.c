@@ -6,6 +6,25 @@
 const char *const failure_mode_names[] = {
     [MODE_NORMAL] = "cpu", [MODE_BYPASS] = "bypass", [MODE_DROP] = "drop", NULL};
 
+const char *const layout_names[] = {
+    [LAYOUT_FUSED] = "fused", [LAYOUT_SPLIT] = "split", [LAYOUT_CPU_RECEIVE] = "cpu_receive", NULL};
+
+const char *const device_kind_names[] = {
+    [DEVICE_AUTO] = "auto", [DEVICE_CPU] = "cpu", [DEVICE_GPU] = "gpu", NULL};
+
+bool device_parse(const char *text, struct device_request *request, struct error *error) {
+    int kind = word_index(text, device_kind_names);
+    u64 number = 0;
+    if (kind < 0 &&
+        !(strncasecmp(text, "gpu:", 4) == 0 && parse_number(text + 4, &number) && number < 1024))
+        return fail(error, "device cannot be %s; allowed: auto, cpu, gpu or gpu:N",
+                    quoted(text).text);
+    request->kind = kind < 0 ? DEVICE_GPU : kind;
+    request->numbered = kind < 0;
+    request->number = number;
+    return true;
+}
+
 static void read_device(const struct option_value *value) {
     const char *text = read_text(value->reader, value->node, value->key);
     struct error error;
@@ -44,6 +63,12 @@ const struct config_option engine_options[] = {
            .words = failure_mode_names, INTO(struct spec, on_failure), .fallback = "cpu"),
     OPTION("stall_timeout", "A worker that does not poll for this long has failed.",
            DURATION("50ms", "1h"), INTO(struct spec, stall_timeout_ns), .fallback = "200ms"),
+    {0},
+};
+
+const struct config_option schedule_spec_options[] = {
+    OPTION("limit", "How many packets may wait in each worker.", NUMBER(1, 1 << 18),
+           INTO(struct schedule_spec, limit), .fallback = "4096", .needs_restart = true),
     {0},
 };
 

@@ -3,7 +3,6 @@
 
 #include "daemon/base/sample.h"
 #include "daemon/config/device_request.h"
-#include "daemon/config/options.h"
 #include "daemon/config/taps.h"
 #include "kernels/abi/engine_state.h"
 #include "kernels/abi/program.h"
@@ -86,6 +85,8 @@ void spec_clean_up(void *spec);
 extern const char *const failure_mode_names[];
 // The keys of `engine`, which fill a struct spec.
 extern const struct config_option engine_options[];
+// The keys of `schedule` that fill a struct schedule_spec.
+extern const struct config_option schedule_spec_options[];
 
 // Returns -1, with an error that lists the ports, if there is none of that name.
 int spec_find_port(const struct spec *spec, const char *name, struct error *error);

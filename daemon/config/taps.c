@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/base/files.h"
 #include "daemon/base/threads.h"
-#include "daemon/config/file_uses.h"
 #include "kernels/abi/verdict.h"
 
 const char *const rule_action_names[] = {"pass", "drop", "reset", "count", NULL};
@@ -32,9 +30,9 @@ const struct config_option spool_options[] = {
 
 static void take_action(struct reader *reader, const struct node *value, void *actions) {
     if (word_index(value->text, rule_action_names) < 0)
-        reader_fail(reader, value->place, "an action cannot be %s; %sallowed: %s",
-                    quoted(value->text).text, suggestion(value->text, rule_action_names).text,
-                    alternatives(rule_action_names).text);
+        REFUSE_VALUE(reader, value, "an action", "; %sallowed: %s",
+                     suggestion(value->text, rule_action_names).text,
+                     alternatives(rule_action_names).text);
     else
         *(u32 *)actions |= 1U << word_index(value->text, action_names);
 }
@@ -83,10 +81,8 @@ u32 read_capture_file(struct reader *reader, struct taps_spec *taps, const struc
                         quoted(spool.path).text);
         return i;
     }
-    if (taps->capture_count == MAX_CAPTURE_FILES) {
-        reader_fail(reader, place, "a spec captures to at most %d files", MAX_CAPTURE_FILES);
-        return 0;
-    }
+    if (taps->capture_count == MAX_CAPTURE_FILES)
+        return reader_fail(reader, place, "a spec captures to at most %d files", MAX_CAPTURE_FILES);
     reader_use_file(reader, place, spool.path, "a capture stage's file", FILE_ROTATED);
     taps->captures[taps->capture_count] = spool;
     return taps->capture_count++;

@@ -1,5 +1,4 @@
-#include "daemon/config/values.h"
-
+// Walks the values of a key with `many`.
 #include <string.h>
 #include <sys/stat.h>
 
@@ -27,10 +26,9 @@ static void walk_file(struct walk *walk, const struct node *node) {
     struct reader *reader = walk->reader;
     if (node->count == 1 && node->items[0]->kind == NODE_EMPTY && !node_key(node, "file"))
         read_text(reader, node, walk->what); // such as 2001:db8::, which YAML takes for a key
-    struct list_file file = list_file_of(reader, node, walk->syntax->kind);
+    struct list_file file = list_file_take(reader, node, walk->syntax, walk->context);
     if (reader->failed)
         return;
-    list_file_take(reader, &file, walk->syntax, walk->context);
     walk->taken += file.entries;
     const char *summary = arena_format(reader->arena, "%llu from %s", file.entries, file.path);
     if (file.heading)

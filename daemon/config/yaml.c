@@ -97,7 +97,7 @@ static void fail_syntax(struct loader *loader) {
                     "this is a no-break space, which YAML does not take for a space; line %u then "
                     "fails with: %s",
                     place.line, parser->problem);
-    else if (parser->problem && strstr(parser->problem, "unexpected ':'"))
+    else if (strstr(parser->problem, "unexpected ':'"))
         reader_fail(reader, place_of(loader, start),
                     "YAML needs quotes around %s, or a space after the ':'", quoted(word).text);
     else if (parser->context)
@@ -122,32 +122,31 @@ static int compare_anchors(const void *a, const void *b) {
 static void add_anchor(struct loader *loader, struct anchor anchor) {
     struct anchor *fresh = arena_allocate(loader->reader->arena, sizeof *fresh);
     *fresh = anchor;
-    struct anchor **held = (struct anchor **)tsearch(fresh, &loader->anchors, compare_anchors);
-    if (!held)
+    struct anchor **entry = (struct anchor **)tsearch(fresh, &loader->anchors, compare_anchors);
+    if (!entry)
         memory_exhausted();
-    *held = fresh;
+    *entry = fresh;
 }
 
 static const struct node *follow_alias(struct loader *loader) {
+    struct reader *reader = loader->reader;
     const char *name = (const char *)loader->event.data.alias.anchor;
     struct place place = place_of(loader, loader->event.start_mark);
     struct anchor **found =
         (struct anchor **)tfind(&(struct anchor){.name = name}, &loader->anchors, compare_anchors);
-    if (!found) {
+    if (!found)
         reader_fail(
-            loader->reader, place,
+            reader, place,
             "no anchor &%s is complete before this point; if *%s is a pattern, it needs quotes",
             name, name);
-        return NULL;
-    }
-    loader->aliased_bytes += (*found)->bytes;
-    if (loader->aliased_bytes <= (size_t)MAX_ALIASED_MIB << 20)
-        return (*found)->node;
-    reader_fail(loader->reader, place,
-                "the aliases up to here stand for more than %d MiB; put long lists in files, as "
-                "{file: PATH}",
-                MAX_ALIASED_MIB);
-    return NULL;
+    loader->aliased_bytes += found ? (*found)->bytes : 0;
+    if (loader->aliased_bytes > (size_t)MAX_ALIASED_MIB << 20)
+        reader_fail(
+            reader, place,
+            "the aliases up to here stand for more than %d MiB; put long lists in files, as "
+            "{file: PATH}",
+            MAX_ALIASED_MIB);
+    return found && !reader->failed ? (*found)->node : NULL;
 }
 
 static void load_scalar(struct loader *loader, struct node *node) {

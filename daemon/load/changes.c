@@ -1,15 +1,9 @@
-#include "daemon/load/changes.h"
-
+// How one spec differs from the one that is running.
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/compile/stages/schedule.h"
 #include "daemon/engine/engine.h"
-#include "daemon/load/ports.h"
-
-static bool needs_restart(struct error *error, const char *change) {
-    return fail(error, "%s, which needs a restart", change);
-}
+#include "daemon/load/load.h"
 
 // A port's values are scalars, or lists of them. `b` may be NULL.
 static bool written_alike(const struct node *a, const struct node *b) {
@@ -33,33 +27,35 @@ static const char *differing_key(const struct port_spec *a, const struct port_sp
     return NULL;
 }
 
-static bool check_port(const struct spec *running, const struct spec *next, u32 index,
-                       struct error *error) {
-    const struct port_spec *port = &next->ports[index];
-    int old_index = spec_find_port(running, port->name, error);
-    if (old_index < 0)
-        return fail(error, "port '%s' is new, which needs a restart", port->name);
-    if ((u32)old_index != index)
-        return fail(error, "port '%s' has moved among the ports, which needs a restart",
-                    port->name);
-    const char *key = differing_key(port, &running->ports[index]);
-    key = key ? key : differing_key(&running->ports[index], port);
-    return !key ||
-           fail(error, "'%s' of port '%s' has changed, which needs a restart", key, port->name);
+// Each of the checks fails with the change that it finds.
+static bool check_ports(const struct spec *running, const struct spec *next, struct error *error) {
+    for (u32 i = 0; i < running->port_count; i++)
+        if (spec_find_port(next, running->ports[i].name, error) < 0)
+            return fail(error, "port '%s' is gone", running->ports[i].name);
+    for (int i = 0; i < (int)next->port_count; i++) {
+        const struct port_spec *port = &next->ports[i];
+        int old_index = spec_find_port(running, port->name, error);
+        if (old_index != i)
+            return fail(error, "port '%s' %s", port->name,
+                        old_index < 0 ? "is new" : "has moved among the ports");
+        const char *key = differing_key(port, &running->ports[i]);
+        key = key ? key : differing_key(&running->ports[i], port);
+        if (key)
+            return fail(error, "'%s' of port '%s' has changed", key, port->name);
+    }
+    return true;
 }
 
 static bool check_schedules(const struct spec *running, const struct spec *next,
                             struct error *error) {
     if (running->schedule_count != next->schedule_count)
-        return needs_restart(error, "the number of schedules has changed");
+        return fail(error, "the number of schedules has changed");
     for (u32 i = 0; i < next->schedule_count; i++) {
         const struct schedule_spec *a = &running->schedules[i];
         const struct schedule_spec *b = &next->schedules[i];
         if (strcmp(a->pipeline, b->pipeline) != 0 || a->port != b->port ||
             options_changed(schedule_spec_options, a, b))
-            return fail(error,
-                        "scheduled pipeline '%s' has another name, place, 'to' or 'limit', which "
-                        "needs a restart",
+            return fail(error, "scheduled pipeline '%s' has another name, place, 'to' or 'limit'",
                         a->pipeline);
     }
     return true;
@@ -70,30 +66,26 @@ static bool check_taps(const struct taps_spec *a, const struct taps_spec *b, str
     for (u32 i = 0; same && i < a->capture_count; i++)
         same = !options_changed(spool_options, &a->captures[i], &b->captures[i]);
     if (!same)
-        return needs_restart(error,
-                             "the capture files, their order or their rotation have changed");
+        return fail(error, "the capture files, their order or their rotation have changed");
     if (options_changed(audit_options, a, b) ||
         (a->audit_actions && options_changed(spool_options, &a->audit, &b->audit)))
-        return needs_restart(error, "audit has changed");
+        return fail(error, "audit has changed");
     return true;
 }
 
 bool spec_may_replace(const struct spec *running, const struct spec *next, struct error *error) {
-    for (u32 i = 0; i < running->port_count; i++)
-        if (spec_find_port(next, running->ports[i].name, error) < 0)
-            return fail(error, "port '%s' is gone, which needs a restart", running->ports[i].name);
-    for (u32 i = 0; i < next->port_count; i++)
-        if (!check_port(running, next, i, error))
-            return false;
-    if (!check_taps(&running->taps, &next->taps, error) || !check_schedules(running, next, error))
-        return false;
     const char *key = options_changed(engine_options, running, next);
-    return !key || fail(error, "engine.%s has changed, which needs a restart", key);
+    struct error change;
+    bool same = check_ports(running, next, &change) &&
+                check_taps(&running->taps, &next->taps, &change) &&
+                check_schedules(running, next, &change) &&
+                (!key || fail(&change, "engine.%s has changed", key));
+    return same || fail(error, "%s, which needs a restart", change.text);
 }
 
 static int compare_names(const void *left, const void *right) {
-    const struct sample *a = *(const struct sample *const *)left;
-    const struct sample *b = *(const struct sample *const *)right;
+    const struct sample *a = left;
+    const struct sample *b = right;
     int order = strcmp(a->metric->name, b->metric->name);
     for (u32 i = 0; !order && i < MAX_LABELS; i++)
         order = strcmp(a->labels[i] ? a->labels[i] : "", b->labels[i] ? b->labels[i] : "");
@@ -102,20 +94,19 @@ static int compare_names(const void *left, const void *right) {
 
 u32 *spec_counter_successors(const struct spec *running, const struct spec *next) {
     u32 count = next->program->counter_count;
-    struct vector order = {0};
-    const struct sample **sorted =
-        (const struct sample **)vector_extend(&order, count * sizeof *sorted);
+    struct vector copy = {0};
+    vector_append(&copy, next->counters, count * sizeof *next->counters);
+    struct sample *sorted = copy.data;
     for (u32 i = 0; i < count; i++)
-        sorted[i] = &next->counters[i];
-    qsort((void *)sorted, count, sizeof *sorted, compare_names);
+        sorted[i].value = i; // its index before the sort
+    qsort(sorted, count, sizeof *sorted, compare_names);
 
     u32 *successors = allocate(running->program->counter_count, sizeof *successors);
     for (u32 i = 0; i < running->program->counter_count; i++) {
-        const struct sample *old = &running->counters[i];
-        const struct sample **successor = (const struct sample **)bsearch(
-            (void *)&old, (void *)sorted, count, sizeof *sorted, compare_names);
-        successors[i] = successor ? (u32)(*successor - next->counters) : NO_SUCCESSOR;
+        const struct sample *successor =
+            bsearch(&running->counters[i], sorted, count, sizeof *sorted, compare_names);
+        successors[i] = successor ? (u32)successor->value : NO_SUCCESSOR;
     }
-    vector_free(&order);
+    vector_free(&copy);
     return successors;
 }

@@ -37,12 +37,10 @@ static u32 compile_match(struct builder *builder, const char *text) {
 }
 
 // `names` has no name for 0, which is also the answer where the key is absent.
-static bool choose(const json_t *request, const char *key, const char *const *names, u32 end,
-                   u32 *choice, struct error *error) {
-    const char *words[REASON_END + VERDICT_END] = {0};
+static bool choose(const json_t *request, const char *key, const char *const *names, u32 *choice,
+                   struct error *error) {
+    const char *const *words = names + 1;
     const char *text = request_text(request, key);
-    for (u32 i = 1; i < end; i++)
-        words[i - 1] = names[i];
     *choice = text ? (u32)(word_index(text, words) + 1) : 0;
     return !text || *choice ||
            fail(error, "--%s cannot be %s; %sallowed: %s", key, quoted(text).text,
@@ -85,8 +83,8 @@ static bool compile(const struct spec *spec, const json_t *request, struct build
     const char *match = request_text(request, "match");
     int port = port_name ? spec_find_port(spec, port_name, error) : 0;
     u32 verdict;
-    if (port < 0 || !choose(request, "verdict", verdict_names, VERDICT_END, &verdict, error) ||
-        !choose(request, "reason", reason_names, REASON_END, &selector->reason, error) ||
+    if (port < 0 || !choose(request, "verdict", verdict_names, &verdict, error) ||
+        !choose(request, "reason", reason_names, &selector->reason, error) ||
         (rule && !choose_rules(spec, rule, builder, selector, error)))
         return false;
     selector->ports = port_name ? 1U << port : ~0U;

@@ -6,7 +6,7 @@
 
 #include "daemon/base/runtime_dir.h"
 #include "daemon/base/threads.h"
-#include "daemon/compile/flow_ports.h"
+#include "daemon/compile/compile.h"
 #include "daemon/engine/restore.h"
 #include "daemon/observe/observer.h"
 #include "daemon/ports/driver.h"

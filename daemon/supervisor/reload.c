@@ -9,10 +9,9 @@
 #include "daemon/base/loop_timer.h"
 #include "daemon/base/memory_guard.h"
 #include "daemon/base/threads.h"
-#include "daemon/compile/flow_ports.h"
-#include "daemon/compile/stages/own_state.h"
+#include "daemon/compile/compile.h"
+#include "daemon/compile/stages/own.h"
 #include "daemon/config/list_sizes.h"
-#include "daemon/load/changes.h"
 #include "daemon/load/load.h"
 #include "daemon/observe/observer.h"
 

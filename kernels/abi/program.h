@@ -72,5 +72,5 @@ struct program {
     u32 schedules[MAX_SCHEDULES]; // offset of each timed queue's options
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];
-    u64 own_state_bytes, own_state_used; // see daemon/compile/stages/own_state.h
+    u64 own_state_bytes, own_state_used; // see daemon/compile/stages/own.h
 };

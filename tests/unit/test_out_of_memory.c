@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "daemon/base/memory_guard.h"
-#include "daemon/load/changes.h"
 #include "daemon/load/load.h"
 #include "tests/unit/support/testing.h"
 

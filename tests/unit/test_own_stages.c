@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/compile/stages/own.h"
 #include "daemon/compile/stages/own_list.h"
-#include "daemon/compile/stages/own_state.h"
 #include "daemon/load/load.h"
 #include "tests/unit/support/solo.h"
 #include "tests/unit/support/testing.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/config/file_uses.h"
+#include "daemon/config/reader.h"
 #include "tools/cli/command.h"
 
 static double parse_seconds(const char *text) {

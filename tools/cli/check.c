@@ -3,7 +3,7 @@
 #include "daemon/ports/driver.h"
 #include "tools/cli/command.h"
 
-static void print_port(const struct port_spec *port) {
+static void print_port(const struct spec *spec, const struct port_spec *port) {
     printf("port %s: %s, %s", port->name, port->driver->name, port->summary);
     if (port->queues)
         printf(", %u queue%s", port->queues, plural(port->queues));
@@ -13,6 +13,8 @@ static void print_port(const struct port_spec *port) {
         printf(", unmatched traffic %s",
                port->drop_unmatched ? "is discarded" : port->driver->unmatched_fate);
     putchar('\n');
+    if (port->driver->describe)
+        port->driver->describe(spec, port - spec->ports, stdout);
 }
 
 static int check(const struct arguments *arguments) {
@@ -25,11 +27,8 @@ static int check(const struct arguments *arguments) {
         printf(", layout %s with %u processor%s a queue", layout_names[layout.kind],
                layout.processors, plural(layout.processors));
     putchar('\n');
-    for (u32 i = 0; i < spec->port_count; i++) {
-        print_port(&spec->ports[i]);
-        if (spec->ports[i].driver->describe)
-            spec->ports[i].driver->describe(spec, i, stdout);
-    }
+    for (u32 i = 0; i < spec->port_count; i++)
+        print_port(spec, &spec->ports[i]);
     printf("%s%s is valid\n", spec->plan, spec->path);
     return EXIT_OK;
 }

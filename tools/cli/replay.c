@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/base/files.h"
-#include "daemon/config/file_uses.h"
+#include "daemon/config/reader.h"
 #include "tools/cli/command.h"
 
 // NAME, or NAME=PREFIX.

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/config/file_uses.h"
+#include "daemon/config/reader.h"
 #include "tools/doctor/checks.h"
 
 #define UNIT_STATE_FOLDER "/var/lib/gpuwire/"

@@ -10,7 +10,6 @@
 #include "daemon/compile/stages/all.h"
 #include "daemon/config/list_file.h"
 #include "daemon/load/load.h"
-#include "daemon/load/ports.h"
 #include "daemon/ports/driver.h"
 
 #define FORMAT(...) arena_format(&texts, __VA_ARGS__)

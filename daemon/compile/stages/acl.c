@@ -1,5 +1,5 @@
 #include "daemon/compile/stages/filter.h"
-#include "daemon/compile/stages/rate.h"
+#include "daemon/compile/stages/shared_options.h"
 
 static const struct config_option rule_keys[] = {
     OPTION("over", "Match only the excess over this rate.", RATE_LIMIT,
@@ -18,11 +18,9 @@ static u32 compile_rate(struct rule_build *rule) {
 }
 
 static u32 build_acl(struct stage_build *build) {
-    struct rule_syntax syntax = {
+    struct filter_syntax syntax = {
         .keys = rule_keys, .subject = "every IP packet", .compile = compile_rate};
-    struct filter filter = filter_start(build);
-    filter_compile_rules(build, &filter, &syntax, NULL);
-    return builder_add(build->builder, &filter, sizeof filter);
+    return filter_compile(build, &syntax, NULL);
 }
 
 const struct stage_type acl_type = {

@@ -1,6 +1,5 @@
 #include "daemon/compile/stages/filter.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/compile/host_names.h"
@@ -57,13 +56,7 @@ static u32 id_of(u32 id, const char *name) { // FNV-1a, over the terminator too
     return id;
 }
 
-struct filter filter_start(struct stage_build *build) {
-    struct filter filter = {.id = id_of(0x811c9dc5U, build->names->label)};
-    stage_read_options(build, filter_options, &filter);
-    return filter;
-}
-
-void filter_use_flows(struct stage_build *build, struct filter *filter, const struct metric *seen) {
+static void use_flows(struct stage_build *build, struct filter *filter, const struct metric *seen) {
     struct pipeline *pipeline = stage_pipeline(build);
     if (!pipeline->flow_stages)
         pipeline->ordered_begin = build->index;
@@ -81,9 +74,7 @@ void filter_use_flows(struct stage_build *build, struct filter *filter, const st
     filter->cause_counters = stage_add_counters(build, &cause_metric, cause_names);
 }
 
-void filter_read_stream(struct stage_build *build, struct filter *filter, enum message_kind kind,
-                        const struct metric *seen) {
-    filter_use_flows(build, filter, seen);
+static void read_stream(struct stage_build *build, struct filter *filter, enum message_kind kind) {
     stage_read_options(build, stream_filter_options, filter);
 
     // A kind without a filter is read too, since it may open a tunnel for another.
@@ -97,24 +88,19 @@ void filter_read_stream(struct stage_build *build, struct filter *filter, enum m
     pipeline->drops_other |= filter->on_other == ACTION_DROP;
 }
 
-// A hash set of the stage's rule names, to find duplicates.
-struct rule_names {
-    const char **slots;
-    size_t mask;
-};
-
-static void add_rule_name(struct rule_build *rule, struct rule_names *names) {
+// `slots` is a hash set of the stage's rule names, to find duplicates.
+static void add_rule_name(struct rule_build *rule, const char **slots, size_t mask) {
     struct reader *reader = rule->builder->reader;
     const struct node *given = node_get(rule->node, "name");
     if (!given)
         rule->name = arena_format(reader->arena, "rule-%u", rule->index + 1);
-    size_t slot = id_of(0, rule->name) & names->mask;
-    while (names->slots[slot] && strcmp(names->slots[slot], rule->name) != 0)
-        slot = (slot + 1) & names->mask;
-    if (names->slots[slot])
+    size_t slot = id_of(0, rule->name) & mask;
+    while (slots[slot] && strcmp(slots[slot], rule->name) != 0)
+        slot = (slot + 1) & mask;
+    if (slots[slot])
         reader_fail(reader, (given ? given : rule->node)->place, "two rules are named '%s'",
                     rule->name);
-    names->slots[slot] = rule->name;
+    slots[slot] = rule->name;
 }
 
 void rule_read_hosts(const struct option_value *value) {
@@ -129,14 +115,8 @@ bool rule_read_options(struct rule_build *rule, const struct config_option *keys
     return !rule->builder->reader->failed;
 }
 
-static u32 compile_conditions(struct rule_build *rule, const struct config_option *keys) {
-    struct conditions conditions = {0};
-    rule_read_options(rule, keys, &conditions);
-    return builder_add(rule->builder, &conditions, sizeof conditions);
-}
-
 static void compile_rule(struct stage_build *build, const struct filter *filter,
-                         const struct rule_syntax *syntax, struct rule_build *rule) {
+                         const struct filter_syntax *syntax, struct rule_build *rule) {
     struct builder *builder = build->builder;
     struct rule *table = &rule->table;
     if (table->action == ACTION_RESET) {
@@ -149,17 +129,26 @@ static void compile_rule(struct stage_build *build, const struct filter *filter,
         table->reads_payload |= node_get(rule->node, key->name) != NULL;
     table->counter = stage_add_counter(build, &rule_metric, rule->name);
     table->match = match_compile(builder, rule->node, &rule->words);
-    table->conditions =
-        syntax->compile ? syntax->compile(rule) : compile_conditions(rule, syntax->keys);
+    struct conditions conditions = {0};
+    if (syntax->compile)
+        table->conditions = syntax->compile(rule);
+    else if (rule_read_options(rule, syntax->keys, &conditions))
+        table->conditions = builder_add(builder, &conditions, sizeof conditions);
     fprintf(builder->plan, "\n       %s: %s%s %s%s", rule->name, action_names[table->action],
             table->enforce ? "" : " (dry run)", *rule->words ? "if " : syntax->subject,
             rule->words);
 }
 
-void filter_compile_rules(struct stage_build *build, struct filter *filter,
-                          const struct rule_syntax *syntax, void *context) {
+u32 filter_compile(struct stage_build *build, const struct filter_syntax *syntax, void *context) {
     struct builder *builder = build->builder;
     struct reader *reader = builder->reader;
+    struct filter filter = {.id = id_of(0x811c9dc5U, build->names->label)};
+    stage_read_options(build, filter_options, &filter);
+    if (syntax->seen)
+        use_flows(build, &filter, syntax->seen);
+    if (syntax->message)
+        read_stream(build, &filter, syntax->message);
+
     const struct node *list = node_get(build->options, "rules");
     u32 count = read_list(reader, list, "rules");
     if (count > MAX_RULES)
@@ -167,9 +156,9 @@ void filter_compile_rules(struct stage_build *build, struct filter *filter,
                     "a stage has at most %d rules, but this one has %u; one rule can hold a list",
                     MAX_RULES, count);
     struct vector rules = {0};
-    struct rule_names names = {.mask = power_of_two_from(2 * (size_t)count + 1) - 1};
     struct vector slots = {0};
-    names.slots = (const char **)vector_extend(&slots, (names.mask + 1) * sizeof *names.slots);
+    size_t slot_count = power_of_two_from(2 * (size_t)count + 1);
+    vector_extend(&slots, slot_count * sizeof(char *));
     build->names->rules = (const char **)arena_allocate(reader->arena, count * sizeof(char *));
     for (u32 i = 0; i < count && !reader->failed; i++) {
         struct rule_build rule = {.builder = builder,
@@ -180,10 +169,11 @@ void filter_compile_rules(struct stage_build *build, struct filter *filter,
         options_check_keys(reader, rule.node, "a rule", RULE_KEYS(syntax->keys));
         if (!rule_read_options(&rule, rule_options, &rule))
             break;
-        add_rule_name(&rule, &names);
-        compile_rule(build, filter, syntax, &rule);
+        add_rule_name(&rule, (const char **)slots.data, slot_count - 1);
+        compile_rule(build, &filter, syntax, &rule);
         vector_append(&rules, &rule.table, sizeof rule.table);
     }
     vector_free(&slots);
-    filter->rules = builder_add_table(builder, &rules, sizeof(struct rule));
+    filter.rules = builder_add_table(builder, &rules, sizeof(struct rule));
+    return builder_add(builder, &filter, sizeof filter);
 }

@@ -12,15 +12,17 @@ struct rule_build {
     const char *name;
     u32 index;
     const char *words; // the rule's conditions so far, for the plan
-    void *context;     // as given to filter_compile_rules
+    void *context;     // as given to filter_compile
 };
 
-struct rule_syntax {
+struct filter_syntax {
     const struct config_option *keys; // the filter's own conditions
     const char *subject;              // what a rule without conditions applies to, for the plan
     // Reads those keys, and returns the offset of their table, or 0. Without this function they
     // fill a struct conditions.
     u32 (*compile)(struct rule_build *rule);
+    const struct metric *seen; // only for a filter with flow state: counts what it inspects
+    enum message_kind message; // only for a filter of messages
 };
 
 extern const struct config_option rule_options[], filter_options[], flow_filter_options[],
@@ -45,15 +47,5 @@ void rule_read_hosts(const struct option_value *value);
 // Reads the filter's own conditions into `target`. Returns false after an error.
 bool rule_read_options(struct rule_build *rule, const struct config_option *keys, void *target);
 
-// Reads filter_options.
-struct filter filter_start(struct stage_build *build);
-
-// For a filter with flow state: reads flow_filter_options. `seen` counts what the filter judges.
-void filter_use_flows(struct stage_build *build, struct filter *filter, const struct metric *seen);
-
-// The same for a filter of messages, which also reads stream_filter_options.
-void filter_read_stream(struct stage_build *build, struct filter *filter, enum message_kind kind,
-                        const struct metric *seen);
-
-void filter_compile_rules(struct stage_build *build, struct filter *filter,
-                          const struct rule_syntax *syntax, void *context);
+// Reads a filter's options and rules, and returns the offset of its struct filter.
+u32 filter_compile(struct stage_build *build, const struct filter_syntax *syntax, void *context);

@@ -22,8 +22,10 @@ static struct table add_pattern(const struct texts *texts, const char *text) {
     return table;
 }
 
-static void add_text(struct texts *texts, const char *text) {
-    struct table table = add_pattern(texts, text);
+static void take_text(struct reader *reader, const struct node *value, void *context) {
+    (void)reader;
+    struct texts *texts = context;
+    struct table table = add_pattern(texts, value->text);
     vector_append(&texts->tables, &table, sizeof table);
 }
 
@@ -37,49 +39,36 @@ static bool is_token(const char *text) {
 static void take_method(struct reader *reader, const struct node *value, void *texts) {
     if (is_token(value->text) && !strchr(value->text, '*') &&
         strlen(value->text) <= HTTP_MAX_METHOD_BYTES)
-        add_text(texts, value->text);
+        take_text(reader, value, texts);
     else
-        reader_fail(reader, value->place, "method cannot be %s; allowed: one word, such as GET",
-                    quoted(value->text).text);
+        REFUSE_VALUE(reader, value, "method", "; allowed: one word, such as GET");
 }
 
-static const char *normalised(struct reader *reader, const char *path, bool cuts_parameters) {
-    u8 *normal = arena_allocate(reader->arena, strlen(path) + 1);
+static struct table add_path(const struct texts *texts, const char *path, bool cuts_parameters) {
+    u8 *normal = arena_allocate(texts->builder->reader->arena, strlen(path) + 1);
     struct text text = text_of((const u8 *)path, strlen(path));
     normal[http_normalise_path(text, cuts_parameters, normal).length] = 0;
-    return (const char *)normal;
-}
-
-static void add_path(struct reader *reader, struct texts *texts, const char *pattern) {
-    struct table table = add_pattern(texts, normalised(reader, pattern, false));
-    vector_append(&texts->tables, &table, sizeof table);
-    if (strchr(pattern, ';')) {
-        table = add_pattern(texts, normalised(reader, pattern, true));
-        texts->has_parameters = true;
-    }
-    vector_append(&texts->bare_tables, &table, sizeof table);
+    return add_pattern(texts, (const char *)normal);
 }
 
 // Requests are normalised before matching, so patterns must be normalised too.
-static void take_path(struct reader *reader, const struct node *value, void *texts) {
+static void take_path(struct reader *reader, const struct node *value, void *context) {
+    struct texts *texts = context;
     const char *pattern = value->text;
-    if (pattern[0] != '/' && pattern[0] != '*') {
-        reader_fail(reader, value->place, "path cannot be %s; it must start with '/' or '*'",
-                    quoted(pattern).text);
-    } else if (strchr(pattern, '?')) {
-        reader_fail(
-            reader, value->place,
-            "path cannot be %s: paths are matched without the query; write a '?' within the "
-            "path as %%3F",
-            quoted(pattern).text);
-    } else {
-        add_path(reader, texts, pattern);
+    if (pattern[0] != '/' && pattern[0] != '*')
+        REFUSE_VALUE(reader, value, "path", "; it must start with '/' or '*'");
+    if (strchr(pattern, '?'))
+        REFUSE_VALUE(reader, value, "path",
+                     ": paths are matched without the query; write a '?' within the path as %%3F");
+    if (reader->failed)
+        return;
+    struct table table = add_path(texts, pattern, false);
+    vector_append(&texts->tables, &table, sizeof table);
+    if (strchr(pattern, ';')) {
+        table = add_path(texts, pattern, true);
+        texts->has_parameters = true;
     }
-}
-
-static void take_header_pattern(struct reader *reader, const struct node *value, void *texts) {
-    (void)reader;
-    add_text(texts, value->text);
+    vector_append(&texts->bare_tables, &table, sizeof table);
 }
 
 static struct table compile_texts(struct rule_build *rule, struct texts *texts,
@@ -129,7 +118,7 @@ static void read_headers(const struct option_value *value) {
         struct header_condition header = {.name = builder_add_text(rule->builder, name)};
         header.patterns =
             compile_texts(rule, &(struct texts){.nocase = conditions->nocase}, map->items[i],
-                          arena_format(reader->arena, "header %s", name), take_header_pattern);
+                          arena_format(reader->arena, "header %s", name), take_text);
         vector_append(&headers, &header, sizeof header);
     }
     conditions->headers =
@@ -154,11 +143,11 @@ static const struct config_option rule_keys[] = {
 };
 
 static u32 build_http_filter(struct stage_build *build) {
-    struct rule_syntax syntax = {.keys = rule_keys, .subject = "every request"};
-    struct filter filter = filter_start(build);
-    filter_read_stream(build, &filter, MESSAGE_HTTP, &request_metric);
-    filter_compile_rules(build, &filter, &syntax, NULL);
-    return builder_add(build->builder, &filter, sizeof filter);
+    struct filter_syntax syntax = {.keys = rule_keys,
+                                   .subject = "every request",
+                                   .seen = &request_metric,
+                                   .message = MESSAGE_HTTP};
+    return filter_compile(build, &syntax, NULL);
 }
 
 const struct stage_type http_filter_type = {

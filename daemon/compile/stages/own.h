@@ -7,8 +7,16 @@
 // Builds the stage type of gw_own_stages[index]. Call it once for each stage.
 const struct stage_type *own_type_make(u32 index);
 
-// Returns false, with the cause, if the declaration of gw_own_stages[index] is invalid.
-bool own_check_declaration(u32 index, struct error *error);
+// An engine holds one block for the state of all these stages. An offset in it is never reused, so
+// a new stage finds zeros and a reload writes no GPU memory.
 
-// Returns -1 where the stage has no option of that name.
-int own_find_option(const struct gw_stage *declared, const char *name);
+// Gives the stage the next free offset.
+void own_state_place(struct program *program, struct own_table *table);
+
+// Sizes the block once all stages have an offset, with room for stages that a reload may add.
+void own_state_reserve(struct program *program);
+
+// Before `next` takes over from `running`: gives each of its stages the offset of the running stage
+// with the same pipeline and name, or else a new offset. Returns false if the block has no room for
+// that.
+bool own_state_inherit(struct spec *next, const struct spec *running, struct error *error);

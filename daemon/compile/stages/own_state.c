@@ -1,4 +1,3 @@
-#include "daemon/compile/stages/own_state.h"
 
 #include "daemon/compile/stages/own.h"
 

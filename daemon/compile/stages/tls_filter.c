@@ -6,11 +6,11 @@ static const struct metric hello_metric =
 static const struct config_option rule_keys[] = {HOSTS_OPTION("sni"), {0}};
 
 static u32 build_tls_filter(struct stage_build *build) {
-    struct rule_syntax syntax = {.keys = rule_keys, .subject = "every ClientHello"};
-    struct filter filter = filter_start(build);
-    filter_read_stream(build, &filter, MESSAGE_TLS, &hello_metric);
-    filter_compile_rules(build, &filter, &syntax, NULL);
-    return builder_add(build->builder, &filter, sizeof filter);
+    struct filter_syntax syntax = {.keys = rule_keys,
+                                   .subject = "every ClientHello",
+                                   .seen = &hello_metric,
+                                   .message = MESSAGE_TLS};
+    return filter_compile(build, &syntax, NULL);
 }
 
 const struct stage_type tls_filter_type = {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/config/file_uses.h"
+#include "daemon/config/reader.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/plain/files.h"
 #include "kernels/net/headers.h"

@@ -1,9 +1,19 @@
-// A limit in packets or bits a second, as kernels/stages/acl.h applies it.
+// The kinds of option that several stages have: MAC addresses and rate limits.
 #pragma once
 
 #include "daemon/base/units.h"
 #include "daemon/compile/stage_type.h"
 
+// The part of a row that describes a MAC address. Its field is MAC_BYTES long.
+#define MAC_ADDRESS(reader)                                               \
+    .read = (reader), .pattern = "[0-9a-fA-F]{2}([:-][0-9a-fA-F]{2}){5}", \
+    .example = "02:00:00:00:00:01"
+
+// Both add the address to the plan. The second refuses a group address.
+void read_mac(const struct option_value *value);
+void read_source_mac(const struct option_value *value);
+
+// A limit in packets or bits a second, as kernels/stages/acl.h applies it.
 struct rate_limit {
     struct speed speed;
     u64 burst_ns;
