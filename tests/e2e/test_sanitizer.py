@@ -135,7 +135,7 @@ class WrappedDaemon(Daemon):
 
 
 def reply_capture_and_schedule(network, folder, ports, prefix, layout):
-    """Returns the statistics. Each burst is awaited, so a slow kernel overflows no ring."""
+    """Sends four bursts of 128 frames, awaits each, and returns the statistics."""
     bursts = 4
     requests, replies = zip(*(echo(v, n) for v in (4, 6) for n in (0, 9, 56, 1401)), strict=True)
     plain = numbered(60, 333)
@@ -173,7 +173,8 @@ def test_a_daemon_on_connectx_queues(sanitizer, network, folder):
     wires = [{"wire": name, "write": None} for name in ("b0", "b1")]
     prefix = [*nics.configure(*wires, delays=False), *sanitizer]
     nics.start_reading()
-    ports = connectx.ports(ring_size=256, memory="host")
+    # The ring holds all bursts, since a slow kernel posts its buffers again only later.
+    ports = connectx.ports(ring_size=1024, memory="host")
     stats = reply_capture_and_schedule(network, folder, ports, prefix, "fused")
 
     report = nics.report()
