@@ -281,11 +281,13 @@ tidy/%.bpf.c: FORCE
 tidy/%.c: FORCE
 	@$(CLANG_TIDY) --quiet $*.c -- $(SOURCE_FLAGS) $(TIDY_FLAGS)
 
-# The analyser does not know that threadIdx is less than the block's size.
+# The analyser does not know that threadIdx is less than the block's size. The kernels are C,
+# which may mix enums.
 tidy/%.cu: FORCE
 	@$(CLANG_TIDY) --quiet --checks=-clang-analyzer-security.ArrayBound $*.cu -- \
 	    -xcuda -std=c++20 -I. -Iinclude --cuda-path=$(CUDA_HOME) --cuda-host-only \
-	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version $(TIDY_FLAGS)
+	    --cuda-gpu-arch=sm_90 -Wno-unknown-cuda-version -Wno-deprecated-enum-enum-conversion \
+	    -Wno-deprecated-anon-enum-enum-conversion -Wno-deprecated-enum-compare-conditional $(TIDY_FLAGS)
 
 -include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)
 
