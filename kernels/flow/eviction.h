@@ -53,9 +53,9 @@ DEVICE u32 bucket_free_slots(const struct flow_bucket *bucket, u32 now_s) {
 // A live flow also needs a tombstone if it may have passed the start of a literal, or the end of a
 // head whose start is still to come.
 DEVICE bool flow_needs_tombstone(const struct flow *flow, u32 rank) {
-    bool may_have_end = flow->stream.mode == STREAM_SEARCHING && flow->reasm.extent;
-    return rank != RANK_FREE && (flow_is_unsettled(flow) ||
-                                 (rank >= RANK_HALF_OPEN && (flow->tail_length || may_have_end)));
+    return rank != RANK_FREE &&
+           (flow_is_unsettled(flow) ||
+            (rank >= RANK_HALF_OPEN && (flow->tail_length || flow_may_precede_start(flow))));
 }
 
 DEVICE u32 flow_evict_for(const struct flow_table *table, const struct pool_user *user, u64 id,

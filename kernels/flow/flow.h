@@ -78,6 +78,12 @@ DEVICE bool flow_is_in_mid_message(const struct flow *flow) {
     return flow_has_unread(flow) || flow->stream.start_buffered;
 }
 
+// Whether it has passed bytes that may be the end of a message whose start has yet to arrive.
+DEVICE bool flow_may_precede_start(const struct flow *flow) {
+    return flow->stream.mode == STREAM_SEARCHING &&
+           (flow->reasm.extent || flow->stream.has_unbuffered);
+}
+
 // Whether a blocked message could get through if the flow were forgotten and picked up again.
 DEVICE bool flow_is_unsettled(const struct flow *flow) {
     const struct stream *stream = &flow->stream;

@@ -218,7 +218,7 @@ DEVICE u32 flow_expiry_of(const struct flow *flow, u32 timeout_s, u32 seen_s) {
     if (rank == RANK_CLOSED || rank == RANK_HALF_OPEN)
         timeout_s =
             min_u32(timeout_s, rank == RANK_CLOSED ? CLOSED_TIMEOUT_S : HALF_OPEN_TIMEOUT_S);
-    else if (flow->block.action || flow_is_in_mid_message(flow))
+    else if (flow->block.action || flow_is_in_mid_message(flow) || flow_may_precede_start(flow))
         timeout_s = max_u32(timeout_s, LEAST_BLOCKED_TIMEOUT_S);
     return expiry_of(seen_s + timeout_s + 1, rank);
 }

@@ -72,7 +72,11 @@ DEVICE void connection_review(const struct stage_call *call, struct stream_posit
         packet->reset_offset = min_u32(missing_seq - segment.seq, 0xffff);
         flow->block.missing_seq = missing_seq;
         flow->block.partly_sent = before.in_mid_message;
-        flow->block.stops_at_missing = covers && flow->opened && !flow->guard;
+        // A literal may end in a body, before the byte that the stream awaits.
+        bool literal_may_precede =
+            pipeline_of(call)->content_filters && segment.seq != flow->block.missing_seq;
+        flow->block.stops_at_missing =
+            covers && flow->opened && !flow->guard && !literal_may_precede;
         flow->guard = GUARD_NONE;
     } else if (flow->guard && !packet->outcome.verdict &&
                segment_covers(segment, flow->block.missing_seq)) {

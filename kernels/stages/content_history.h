@@ -156,6 +156,11 @@ DEVICE struct hole_list *history_pick_up(const struct stage_call *call,
     struct seq_range earlier = {.begin = seq - STALE_HOLE_BYTES, .end = seq};
     if (list)
         holes_add(list, earlier, TEXT(""), TEXT(""))->open_ended = true;
+    // Without a buffer, a literal that starts just before this segment could not be found.
+    if (!list && !call->flow->opened) {
+        stage_flow_extension(call)->holes = (struct holes){.lost = {.begin = seq - 1, .end = seq}};
+        call->flow->has_holes = true;
+    }
     return list;
 }
 

@@ -7,7 +7,7 @@ from scapy.layers.inet import fragment
 from support import hyperscan
 from support.frames import ether, ip4, ip6, segments, tcp, udp
 from support.program import pipeline, replay
-from support.streams import Connection, assert_cases, cut, outcome, pieces, replay_cases
+from support.streams import Connection, assert_cases, at, cut, outcome, pieces, replay_cases
 
 
 def content_filter(*rules, **options):
@@ -133,6 +133,17 @@ def test_a_literal_in_any_order_of_arrival(opened):
         last = max(order.index(part) for part in needed)
         expected = [None] * last + ["bad"] + ["rest"] * (len(order) - last - 1)
         assert [outcome(verdict) for verdict in verdicts[opened:]] == expected, order
+
+
+def test_a_literal_in_a_body_stays_blocked_after_a_silence():
+    upload = b"PUT / HTTP/1.1\r\nContent-Length: 16\r\n\r\nthe secret"
+    spec = pipeline(
+        {"http_filter": {"rules": [{"path": "/admin*", "action": "drop"}]}},
+        {"content_filter": {"rules": [rule("bad", "the secret plans")]}},
+    )
+    c = Connection()
+    frames = [*at(0, *c.open(upload, b" plansGET /")), *at(3600, c.frame(len(upload), b" plans"))]
+    assert_cases(spec, again=(frames, "bad", "rest"))
 
 
 def test_bytes_on_either_side_of_a_gap_are_no_literal():

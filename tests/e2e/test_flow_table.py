@@ -4,7 +4,7 @@ from scapy.layers.l2 import Dot1Q
 
 from support.frames import ether, get, ip4, ip6, tcp
 from support.program import pipeline, replay, with_engine
-from support.streams import ACK, FIN, Connection, assert_cases, at, cut
+from support.streams import ACK, FIN, Connection, assert_cases, at, cut, pieces
 
 BAIT = get("/admin")
 HEAD, TAIL = cut(BAIT, 20)
@@ -82,6 +82,22 @@ def test_a_silence_does_not_lose_the_place():
             None,
         ),
     )
+
+
+def test_a_gap_after_a_silence_is_skipped_only_for_a_usual_request():
+    def beyond_a_gap(gap, stream):
+        c = Connection()
+        later = c.send(*pieces(stream, 1400), offset=len(get()) + gap)
+        return c, [*at(0, *c.open(get())), *at(3600, *later)]
+
+    body = b"...." + get("/fine") + bytes(100_000)
+    upload = b"PUT / HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)
+    c, late_head = beyond_a_gap(len(upload), body)
+    assert_cases(web(), late_head=([*late_head, *at(3600, c.frame(len(get()), upload))],))
+
+    c, other_path = beyond_a_gap(500, get() * 3000)
+    split = c.send(HEAD[:9], BAIT[9:], offset=len(get()) * 3001 + 500)
+    assert_cases(web(), other_path=([*other_path, *at(3600, *split)], "admin"))
 
 
 def test_interleaved_connections_each_keep_their_order():

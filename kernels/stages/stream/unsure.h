@@ -54,15 +54,19 @@ DEVICE_CALL void stream_take_unsure(struct stream_reader *reader, struct segment
         stream_take_unsure_ahead(reader, segment);
 }
 
-// Skips the gap once the window is full of bytes beyond it, if those bytes start a message.
+// Skips the gap once the window is full of bytes beyond it, if those bytes start a message. A
+// wrong guess ends the connection, so text that merely parses as one with a strange method is not
+// enough.
 DEVICE_CALL bool stream_skip_gap(struct stream_reader *reader) {
+    enum { USUAL_START_BYTES = 4 };
     struct stream *stream = reader->stream;
     struct reasm_buffer *reasm = reader_reasm(reader);
     if (stream->mode != STREAM_MESSAGES || !reasm_reaches(reasm, stream_awaited(stream)))
         return false;
     u32 start = reasm_run_start(&reader->user, reasm, reasm_end(reasm) - 1);
-    if (!seq_before(stream_awaited(stream), start) ||
-        message_likeness(reader_run(reader, start)) != LIKE_SURELY)
+    struct text run = reader_run(reader, start);
+    if (!seq_before(stream_awaited(stream), start) || message_likeness(run) != LIKE_SURELY ||
+        message_likeness(text_before(run, min_u32(run.length, USUAL_START_BYTES))) < LIKE_START)
         return false;
     stream_abandon_position(reader);
     stream_follow_from(stream, start);

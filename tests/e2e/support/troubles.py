@@ -63,6 +63,11 @@ def allowed_requests(rng, line=FILLER):
     return b"".join(rng.choice(choices)() for _ in range(rng.randrange(4)))
 
 
+def draw_connection(rng):
+    """The address decides on a flow's bucket, so it too must follow from the seed alone."""
+    return Connection(rng.randrange(2**32), b"\x0a" + rng.randbytes(3), rng.randrange(1024, 65536))
+
+
 def draw_client(rng):
     kind = rng.choice(["http", "bait", "path", "host", "tls", "sni", "literal"])
     if kind in ("tls", "sni"):
@@ -77,7 +82,7 @@ def draw_client(rng):
         first = allowed_requests(rng, line) + head(rng, path, f"{host}.example")
         rest = allowed_requests(rng, line)
     blocked_end = None if kind in ("http", "bait", "tls") else len(first)
-    return Client(kind, first + rest, blocked_end, Connection(rng.randrange(2**32)))
+    return Client(kind, first + rest, blocked_end, draw_connection(rng))
 
 
 def draw_sends(rng, client, rounds):
@@ -105,7 +110,9 @@ def draw_sends(rng, client, rounds):
 
 def unfinished_head(rng):
     length = rng.choice([100, 5000, 18000])
-    return Connection().open(*pieces(get("/", fields=f"Cookie: {'c' * length}")[:length], 1400))
+    return draw_connection(rng).open(
+        *pieces(get("/", fields=f"Cookie: {'c' * length}")[:length], 1400)
+    )
 
 
 @dataclass
