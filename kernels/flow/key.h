@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/net/tags.h"
+#include "kernels/util/siphash.h"
 
 // The two directions of a connection differ only in the lowest bit of `id`.
 struct connection_key {
@@ -15,52 +16,9 @@ DEVICE struct connection_key connection_key_reversed(struct connection_key key) 
     return key;
 }
 
-struct sip {
-    u64 a, b, c, d;
-};
-
-DEVICE u64 rotated(u64 word, u32 bits) {
-    return word << bits | word >> (64 - bits);
-}
-
-DEVICE void sip_round(struct sip *sip) {
-    sip->a += sip->b;
-    sip->c += sip->d;
-    sip->b = rotated(sip->b, 13) ^ sip->a;
-    sip->d = rotated(sip->d, 16) ^ sip->c;
-    sip->a = rotated(sip->a, 32) + sip->d;
-    sip->c += sip->b;
-    sip->b = rotated(sip->b, 17) ^ sip->c;
-    sip->d = rotated(sip->d, 21) ^ sip->a;
-    sip->c = rotated(sip->c, 32);
-}
-
-DEVICE struct sip sip_start(const u64 *secret) {
-    return (struct sip){.a = secret[0] ^ 0x736f6d6570736575,
-                        .b = secret[1] ^ 0x646f72616e646f6d ^ 0xee,
-                        .c = secret[0] ^ 0x6c7967656e657261,
-                        .d = secret[1] ^ 0x7465646279746573};
-}
-
-DEVICE void sip_take(struct sip *sip, u64 word) {
-    sip->d ^= word;
-    sip_round(sip);
-    sip->a ^= word;
-}
-
-DEVICE u64 sip_squeeze(struct sip *sip) {
-    ROLLED
-    for (u32 round = 0; round < 3; round++)
-        sip_round(sip);
-    return sip->a ^ sip->b ^ sip->c ^ sip->d;
-}
-
-// The last word passed to sip_take must have had the message's length in its top byte.
 DEVICE struct connection_key sip_finish(struct sip *sip) {
-    sip->c ^= 0xee;
-    u64 id = sip_squeeze(sip);
-    sip->b ^= 0xdd;
-    return (struct connection_key){.id = id, .more = sip_squeeze(sip)};
+    u64 id = sip_first_half(sip);
+    return (struct connection_key){.id = id, .more = sip_second_half(sip)};
 }
 
 // Hashes the VLAN IDs. ID 0 only carries a priority, and receivers treat such a frame as untagged.
