@@ -92,16 +92,12 @@ DEVICE void quic_client_save_attempt(const struct quic_client *client,
         dev_store(&client->bucket->attempts[client->way][i], words[i]);
 }
 
-// Every thread of the tile calls it, and gets the leader's answer: all zeros for an unknown client.
-DEVICE struct quic_attempt quic_client_attempt(const struct quic_client *client, struct tile tile) {
+// All zeros for an unknown client.
+DEVICE struct quic_attempt quic_client_attempt(const struct quic_client *client) {
     u32 words[QUIC_ATTEMPT_WORDS];
-    bool loads = tile_is_leader(tile) && client->flags;
     UNROLLED
     for (u32 i = 0; i < QUIC_ATTEMPT_WORDS; i++)
-        words[i] = loads ? dev_load(&client->bucket->attempts[client->way][i]) : 0;
-    UNROLLED
-    for (u32 i = 0; i < QUIC_ATTEMPT_WORDS; i++)
-        words[i] = gw_tile_or(tile, words[i]);
+        words[i] = client->flags ? dev_load(&client->bucket->attempts[client->way][i]) : 0;
     struct quic_attempt attempt;
     bytes_copy(&attempt, words, sizeof attempt);
     return attempt;

@@ -69,42 +69,69 @@ struct quic_opened {
     u32 number;
 };
 
-// Every thread of the tile calls it, and gets the same answer. `room` must be as long as the
-// packet. `expected` is the packet number after the highest so far.
+// Copies this lane's share of the header without its protection, and returns the header's length.
+DEVICE u32 quic_unmask_header(struct tile tile, const struct quic_header *header, u64 mask,
+                              u8 *to) {
+    const u8 *bytes = header->packet.bytes;
+    u32 length = header->number_at + ((bytes[0] ^ mask) & 3) + 1;
+    ROLLED
+    for (u32 i = tile.lane; i < length; i += tile.width) {
+        u32 place = i < header->number_at ? 0 : i - header->number_at + 1;
+        to[i] = bytes[i] ^ (place || !i ? mask >> 8 * place : 0);
+    }
+    return length;
+}
+
+// Every lane of a warp calls it. Returns whether the XOR of the tile's blocks is zero.
+DEVICE bool quic_shares_cancel(struct tile tile, struct aes_block share) {
+    ROLLED
+    for (u32 distance = 1; distance < tile.width; distance *= 2) {
+        UNROLLED
+        for (u32 i = 0; i < AES_WORDS; i++)
+            share.words[i] ^= warp_shuffle(share.words[i], lane_index() ^ distance);
+    }
+    return !(share.words[0] | share.words[1] | share.words[2] | share.words[3]);
+}
+
+// Every lane of a warp calls it, and those of a tile get the same answer. A tile with nothing to
+// open has an empty packet. `room` must be as long as the packet. `expected` is the packet number
+// after the highest so far.
+//
+// Only the whole warp synchronises. Tiles that did so on their own could diverge, and would then
+// take turns through thousands of instructions that they can share.
 DEVICE_CALL struct quic_opened quic_open(struct tile tile, const struct quic_keys *keys,
                                          const struct quic_header *header, u32 expected,
                                          struct aes_block *room) {
     struct text packet = header->packet;
     struct quic_opened opened = {0};
+    struct gcm_message message = {.nonce = keys->iv};
+    struct aes_block share = {{0}};
     struct aes_key key;
-    if (packet.length < header->number_at + 4 + AES_BYTES)
-        return opened;
-    u64 mask = quic_header_mask(keys, header, &key);
-    u32 number_bytes = ((packet.bytes[0] ^ mask) & 3) + 1;
-    u32 start = header->number_at + number_bytes;
     u8 *plain = (u8 *)room;
-    tile_sync(tile); // the room is free
-    ROLLED
-    for (u32 i = tile.lane; i < start; i += tile.width) {
-        u32 place = i < header->number_at ? 0 : i - header->number_at + 1;
-        plain[i] = packet.bytes[i] ^ (place || !i ? mask >> 8 * place : 0);
+    u32 start = 0;
+    warp_sync(); // the room is free
+    if (packet.length >= header->number_at + 4 + AES_BYTES)
+        start = quic_unmask_header(tile, header, quic_header_mask(keys, header, &key), plain);
+    warp_sync();
+    if (start) {
+        u32 tag_at = packet.length - GCM_TAG_BYTES;
+        ROLLED
+        for (u32 i = header->number_at; i < start; i++)
+            opened.number = opened.number << 8 | plain[i];
+        opened.number = quic_full_number(opened.number, start - header->number_at, expected);
+        message.nonce.words[2] ^= word_reversed(opened.number);
+        message.associated = text_of(plain, start);
+        message.encrypted = text_from(text_before(packet, tag_at), start);
+        aes_expand_key(keys->key, &key);
+        share = gcm_tag_share(tile, &key, &message);
+        if (tile_is_leader(tile))
+            share = aes_xor(share, aes_block_at(packet, tag_at));
     }
-    tile_sync(tile);
-    for (u32 i = header->number_at; i < start; i++)
-        opened.number = opened.number << 8 | plain[i];
-    opened.number = quic_full_number(opened.number, number_bytes, expected);
-
-    u32 tag_at = packet.length - GCM_TAG_BYTES;
-    struct gcm_message message = {.nonce = keys->iv,
-                                  .associated = text_of(plain, start),
-                                  .encrypted = text_from(text_before(packet, tag_at), start)};
-    message.nonce.words[2] ^= word_reversed(opened.number);
-    aes_expand_key(keys->key, &key);
-    struct aes_block wrong = aes_xor(gcm_tag(tile, &key, &message), aes_block_at(packet, tag_at));
-    if (wrong.words[0] | wrong.words[1] | wrong.words[2] | wrong.words[3])
-        return opened;
-    tile_sync(tile); // all have read the header
-    gcm_apply_key_stream(tile, &key, message.nonce, message.encrypted, room);
-    opened.frames = text_of(plain, message.encrypted.length);
+    warp_sync(); // all have read the header
+    if (quic_shares_cancel(tile, share) && start) {
+        gcm_apply_key_stream(tile, &key, message.nonce, message.encrypted, room);
+        opened.frames = text_of(plain, message.encrypted.length);
+    }
+    warp_sync();
     return opened;
 }

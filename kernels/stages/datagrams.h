@@ -79,13 +79,12 @@ DEVICE void datagrams_inspect_initials(const struct stage_context *context, stru
     if (!initials)
         return;
     struct tile tile = warp_tile_of_width(tile_width_for(bit_count(initials), WARP_LANES));
-    for (u32 i = 0; i < tile.index; i++)
+    for (u32 before = 0; before < tile.index; before++)
         initials &= initials - 1;
-    if (initials) {
-        u32 i = first + lowest_bit(initials);
-        struct stage_call call = {.context = context, .packet = &burst.packets[i], .tile = tile};
-        quic_inspect(call, &burst.tasks[i]);
-    }
+    u32 i = first + (initials ? lowest_bit(initials) : 0);
+    struct stage_call call = {
+        .context = context, .packet = initials ? &burst.packets[i] : NULL, .tile = tile};
+    quic_inspect(call, &burst.tasks[i]);
     warp_sync();
 }
 

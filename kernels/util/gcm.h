@@ -108,24 +108,21 @@ DEVICE struct aes_block gcm_key_stream(const struct aes_key *key, struct aes_blo
     return aes_encrypt(key, nonce);
 }
 
-// Every thread of the tile calls it, and gets the same answer.
-DEVICE struct aes_block gcm_tag(struct tile tile, const struct aes_key *key,
-                                const struct gcm_message *message) {
+// The tag is the XOR of what the tile's lanes get.
+DEVICE struct aes_block gcm_tag_share(struct tile tile, const struct aes_key *key,
+                                      const struct gcm_message *message) {
     struct aes_block tag = {{0}};
     struct polynomial share = gcm_hash_share(tile, message, polynomial_of(aes_encrypt(key, tag)));
     UNROLLED
-    for (u32 i = 0; i < AES_WORDS; i++) {
-        u32 word = (i < 2 ? share.high : share.low) >> (i % 2 ? 0 : 32);
-        tag.words[i] = word_reversed(gw_tile_xor(tile, word));
-    }
-    return aes_xor(tag, gcm_key_stream(key, message->nonce, 1));
+    for (u32 i = 0; i < AES_WORDS; i++)
+        tag.words[i] = word_reversed((i < 2 ? share.high : share.low) >> (i % 2 ? 0 : 32));
+    return tile_is_leader(tile) ? aes_xor(tag, gcm_key_stream(key, message->nonce, 1)) : tag;
 }
 
-// Encrypts or decrypts into whole blocks. Every thread of the tile calls it.
+// Encrypts or decrypts this lane's share of the text, into whole blocks.
 DEVICE void gcm_apply_key_stream(struct tile tile, const struct aes_key *key,
                                  struct aes_block nonce, struct text text, struct aes_block *to) {
     ROLLED
     for (u32 i = tile.lane; i < gcm_blocks(text); i += tile.width)
         to[i] = aes_xor(aes_block_at(text, i * AES_BYTES), gcm_key_stream(key, nonce, i + 2));
-    tile_sync(tile);
 }

@@ -64,7 +64,7 @@ static void write_initial(u8 *packet, u32 number, bool blocked) {
     aes_expand_key(keys.key, &key);
     gcm_apply_key_stream(alone, &key, keys.iv, message.encrypted, encrypted);
     memcpy(packet + FRAMES_AT, encrypted, message.encrypted.length);
-    struct aes_block tag = gcm_tag(alone, &key, &message);
+    struct aes_block tag = gcm_tag_share(alone, &key, &message);
     memcpy(packet + TAG_AT, &tag, sizeof tag);
     struct quic_header header = {.packet = text_of(packet, BYTES), .number_at = NUMBER_AT};
     u64 mask = quic_header_mask(&keys, &header, &key);

@@ -58,6 +58,7 @@ DEVICE bool quic_read_hello(u8 *message, u32 length, struct tls_hello *hello) {
 
 DEVICE_CALL void quic_judge_hello(struct stage_call call, u8 *message, u32 length) {
     struct tls_hello hello;
+    dev_prefetch_to_l1(message, length);
     if (!quic_read_hello(message, length, &hello)) {
         quic_undecided(call, CAUSE_AMBIGUOUS);
         return;
@@ -130,6 +131,8 @@ DEVICE u32 quic_take_frames(const struct stage_call *call, struct partial_ref re
                             struct text frames, bool was_blocked, struct quic_attempt *attempt) {
     struct hello_notes *notes = (struct hello_notes *)ref.buffer->notes;
     const struct packet *packet = call->packet;
+    // Taking the lock has emptied L1, and a miss for each sector would keep it held for long.
+    dev_prefetch_to_l1(frames.bytes, frames.length);
     u32 bytes = quic_keep_frames(call, ref.buffer, frames);
     u32 run = partial_run(ref.buffer);
     u32 hello_bytes = quic_whole_message(ref.buffer, 0, run);
@@ -170,8 +173,10 @@ DEVICE_CALL u32 quic_try_initial(const struct stage_call *call,
     enum undecided_cause cause;
     struct partial_ref ref = partial_try(&datagram_tables_of(call)->hellos, initial->hello, &cause);
     u32 flags = CLIENT_KNOWN;
-    if (!ref.bucket)
+    if (!ref.bucket) {
+        gw_thread_pause();
         return 0;
+    }
     if (ref.partial) {
         ref.partial->seen_s = initial->hello.seen_s;
         flags |=
@@ -183,24 +188,25 @@ DEVICE_CALL u32 quic_try_initial(const struct stage_call *call,
     return flags;
 }
 
-// The tile's leader calls it for an authentic Initial of `attempt`.
+// Every lane of a warp calls it. The leader of a tile with an authentic Initial has its frames.
 DEVICE_CALL void quic_take_initial(struct stage_call call, const struct flow_task *task,
-                                   struct text frames, bool was_blocked,
-                                   struct quic_attempt *attempt) {
-    struct quic_initial initial = {.hello = {.key = quic_attempt_key(&call, task, attempt),
-                                             .seen_s = task->now_s,
-                                             .source = task->source},
-                                   .frames = frames,
-                                   .was_blocked = was_blocked,
-                                   .attempt = attempt};
-    u32 flags;
-    while (!(flags = quic_try_initial(&call, &initial)))
-        gw_thread_pause();
+                                   struct quic_initial initial) {
+    bool takes = initial.frames.bytes;
+    if (takes)
+        initial.hello = (struct partial){.key = quic_attempt_key(&call, task, initial.attempt),
+                                         .seen_s = task->now_s,
+                                         .source = task->source};
+    u32 flags = 0;
+    while (warp_ballot(takes && !flags))
+        if (takes && !flags)
+            flags = quic_try_initial(&call, &initial);
+    if (!takes)
+        return;
     struct quic_client client;
     do
         client = quic_client_of(&call, task);
     while (!quic_client_save(&client, (client.flags & ~CLIENT_BLOCKED) | flags));
-    quic_client_save_attempt(&client, attempt);
+    quic_client_save_attempt(&client, initial.attempt);
 }
 
 // It is forged, or a server's, or its client's first packets are unknown. In the last case the
@@ -241,13 +247,28 @@ DEVICE bool quic_attempts_are_one(const struct quic_attempt *a, const struct qui
     return !differences;
 }
 
+// Every lane of a warp calls this and the functions down to quic_inspect; see quic_open.
+DEVICE u32 quic_from_leader(struct tile tile, u32 value) {
+    return warp_shuffle(value, lane_index() - tile.lane);
+}
+
+DEVICE struct quic_attempt quic_leaders_attempt(struct tile tile, struct quic_attempt attempt) {
+    u32 words[QUIC_ATTEMPT_WORDS];
+    bytes_copy(words, &attempt, sizeof words);
+    UNROLLED
+    for (u32 i = 0; i < QUIC_ATTEMPT_WORDS; i++)
+        words[i] = quic_from_leader(tile, words[i]);
+    bytes_copy(&attempt, words, sizeof attempt);
+    return attempt;
+}
+
 DEVICE struct text quic_open_as(const struct stage_call *call, const struct quic_header *header,
                                 struct quic_attempt *attempt) {
     struct quic_keys keys;
     quic_derive_keys(header->version,
                      text_of(attempt->id, min_u32(attempt->id_bytes, QUIC_MAX_ID_BYTES)), &keys);
-    struct quic_opened opened =
-        quic_open(call->tile, &keys, header, attempt->next_number, quic_room(call));
+    struct quic_opened opened = quic_open(call->tile, &keys, header, attempt->next_number,
+                                          header->packet.length ? quic_room(call) : NULL);
     if (opened.frames.bytes)
         attempt->next_number = max_u32(attempt->next_number, min_u32(opened.number, ~1U) + 1);
     return opened.frames;
@@ -255,46 +276,52 @@ DEVICE struct text quic_open_as(const struct stage_call *call, const struct quic
 
 // Once the server has answered, a client sends to the server's ID, but keeps its keys.
 DEVICE void quic_inspect_initial(const struct stage_call *call, const struct flow_task *task,
-                                 const struct quic_header *header) {
+                                 struct quic_header header) {
+    bool leads = header.packet.length && tile_is_leader(call->tile);
     struct quic_client client = {0};
-    if (tile_is_leader(call->tile))
+    if (leads)
         client = quic_client_of(call, task);
-    struct quic_attempt latest = quic_client_attempt(&client, call->tile);
-    struct quic_attempt fresh = quic_attempt_to(header->destination);
+    struct quic_attempt latest = quic_leaders_attempt(call->tile, quic_client_attempt(&client));
+    struct quic_attempt fresh = quic_attempt_to(header.destination);
     bool is_known = latest.next_number;
-    struct quic_attempt *attempt =
-        is_known && quic_attempts_are_one(&latest, &fresh) ? &latest : &fresh;
-    struct text frames;
+    struct quic_initial initial = {
+        .attempt = is_known && quic_attempts_are_one(&latest, &fresh) ? &latest : &fresh};
     ROLLED
-    for (;; attempt = &latest) {
-        frames = quic_open_as(call, header, attempt);
-        if (frames.bytes || !is_known || attempt == &latest)
-            break;
-    }
-    if (tile_is_leader(call->tile) && frames.bytes)
-        quic_take_initial(*call, task, frames, attempt == &latest && client.flags & CLIENT_BLOCKED,
-                          attempt);
-    else if (tile_is_leader(call->tile))
+    do {
+        struct text frames = quic_open_as(call, &header, initial.attempt);
+        if (frames.bytes && leads)
+            initial.frames = frames;
+        if (header.packet.length && !frames.bytes && is_known && initial.attempt != &latest)
+            initial.attempt = &latest;
+        else
+            header.packet.length = 0;
+    } while (warp_ballot(header.packet.length));
+    initial.was_blocked = initial.attempt == &latest && client.flags & CLIENT_BLOCKED;
+    quic_take_initial(*call, task, initial);
+    if (leads && !initial.frames.bytes)
         quic_take_unreadable(call, is_known);
 }
 
-// Every thread of the tile calls it, for a datagram with an Initial.
+// `call.packet` is a datagram with an Initial, or NULL in a tile that is to spare.
 DEVICE_CALL void quic_inspect(struct stage_call call, const struct flow_task *task) {
     enum { MOST_INITIALS = 8 };
-    struct text rest = packet_payload(call.packet);
-    struct quic_header header;
-    u32 most = quic_room(&call) ? MOST_INITIALS : 0;
-    for (u32 count = 0; quic_next_initial(&rest, &header); count++) {
-        if (count < most)
-            quic_inspect_initial(&call, task, &header);
-        else if (tile_is_leader(call.tile))
+    bool goes_on = call.packet;
+    struct text rest = goes_on ? packet_payload(call.packet) : text_of(NULL, 0);
+    u32 most = goes_on && quic_room(&call) ? MOST_INITIALS : 0;
+    for (u32 count = 0;; count++) {
+        struct quic_header header;
+        bool leads = goes_on && tile_is_leader(call.tile);
+        bool found = goes_on && quic_next_initial(&rest, &header);
+        if (leads && !found)
+            datagram_other(&call, MESSAGE_TLS);
+        else if (leads && count == most)
             quic_undecided(call, CAUSE_TOO_LONG);
-        if (gw_tile_or(call.tile, count == most ||
-                                      (tile_is_leader(call.tile) && call.packet->outcome.verdict)))
+        goes_on = found && count < most;
+        if (!warp_ballot(goes_on))
             return;
+        quic_inspect_initial(&call, task, goes_on ? header : (struct quic_header){0});
+        goes_on = quic_from_leader(call.tile, goes_on && leads && !call.packet->outcome.verdict);
     }
-    if (tile_is_leader(call.tile))
-        datagram_other(&call, MESSAGE_TLS);
 }
 
 DEVICE bool quic_has_unknown_version(const struct packet *packet) {
@@ -313,7 +340,6 @@ DEVICE bool quic_follow(const struct stage_call *call, const struct flow_task *t
     if (client.flags & CLIENT_ALLOWED)
         quic_client_save(&client, client.flags | CLIENT_ACTIVE);
     else if (client.flags & CLIENT_BLOCKED)
-        connection_drop(call->context->program, call->packet,
-                        quic_client_attempt(&client, tile_of_width(1)).cause);
+        connection_drop(call->context->program, call->packet, quic_client_attempt(&client).cause);
     return client.flags & CLIENT_ALLOWED;
 }
