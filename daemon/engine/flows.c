@@ -4,6 +4,8 @@
 
 #include "daemon/engine/gpu.h"
 #include "daemon/engine/restore.h"
+#include "daemon/engine/restore_partials.h"
+#include "kernels/flow/partials.h"
 
 static bool fail_in_table(const struct engine *engine, struct error *error) {
     return fail_within(error, "a table of %u flows needs %zu MiB; set a smaller engine.flows",
@@ -18,6 +20,8 @@ static struct mirror_header mirror_shape(const struct engine *engine) {
         .bucket_count = state_bucket_count(shape),
         .log_vectors =
             power_of_two_from(max_u32(flows * LOG_BYTES_EACH, LEAST_LOG_BYTES)) / VEC16_BYTES,
+        .partial_count =
+            state_lay_out(shape, NULL).flows.datagrams.hellos.bucket_count * PARTIAL_WAYS,
         .secret = {shape->secret[0], shape->secret[1]}};
     memcpy(header.port_ids, engine->queue_map->port_ids, sizeof header.port_ids);
     return header;
@@ -27,8 +31,12 @@ static struct engine_state state_in(const struct engine *engine, struct region m
     struct engine_state state = state_lay_out(&engine->state_shape, memory.start);
     struct mirror_header shape = mirror_shape(engine);
     u32 *log_end = state.flows.mirror.log_end;
-    if (engine->mirror.region.start)
+    if (engine->mirror.region.start) {
+        struct datagram_tables *tables = &state.flows.datagrams;
         state.flows.mirror = mirror_file_parts(&engine->mirror, &shape);
+        tables->fragments.saved = mirror_file_partials(&engine->mirror, &shape);
+        tables->hellos.saved = tables->fragments.saved + shape.partial_count;
+    }
     state.flows.mirror.log_end = log_end;
     return state;
 }
@@ -63,7 +71,8 @@ struct image {
     struct error *error;
 };
 
-static bool upload(const struct image *image, const void *start, size_t bytes) {
+static bool upload(const void *context, const void *start, size_t bytes) {
+    const struct image *image = context;
     struct backend *gpu = &image->engine->gpu;
     size_t offset = (const u8 *)start - (const u8 *)image->memory.start;
     return gpu->ops->write(gpu, (u8 *)image->engine->state_memory.start + offset, start, bytes,
@@ -124,7 +133,8 @@ static bool restore(struct engine *engine, u32 timeout_s, struct error *error) {
         return false;
     restore_into(engine, image.memory, timeout_s, now_ns);
     struct flow_table table = state_in(engine, image.memory).flows;
-    bool sound = upload_flows(&image, &table) && upload_pools(&image, table.pools);
+    bool sound = upload_flows(&image, &table) && upload_pools(&image, table.pools) &&
+                 restored_partials_copy(&table.datagrams, upload, &image);
     region_unmap(&image.memory);
     return sound;
 }

@@ -48,8 +48,18 @@ static size_t log_offset(const struct mirror_header *header) {
     return tombstones_offset(header) + header->bucket_count * sizeof(struct saved_tombstones);
 }
 
+static size_t partials_offset(const struct mirror_header *header) {
+    return log_offset(header) + (size_t)header->log_vectors * VEC16_BYTES;
+}
+
 static size_t file_bytes(const struct mirror_header *header) {
-    return round_up(log_offset(header) + (size_t)header->log_vectors * VEC16_BYTES, HEADER_BYTES);
+    size_t partial_bytes = 2 * sizeof(struct saved_partial) * header->partial_count;
+    return round_up(partials_offset(header) + partial_bytes, HEADER_BYTES);
+}
+
+struct saved_partial *mirror_file_partials(const struct mirror_file *file,
+                                           const struct mirror_header *header) {
+    return (struct saved_partial *)((u8 *)file->region.start + partials_offset(header));
 }
 
 const struct mirror_header *mirror_file_header(const struct mirror_file *file) {

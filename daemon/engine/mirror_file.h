@@ -10,7 +10,7 @@ struct mirror_header {
     u32 version;
     u32 bucket_count;
     u32 log_vectors;
-    u32 unused;
+    u32 partial_count; // in each of the two tables of kernels/flow/partials.h; it may be 0
     u64 secret[2];
     u32 port_ids[MAX_PORTS]; // see mirror_port_id; 0 for a port whose flows are not restored
 };
@@ -45,6 +45,10 @@ void mirror_file_open(struct mirror_file *file, const char *directory);
 void mirror_file_close(struct mirror_file *file, bool replaced);
 
 const struct mirror_header *mirror_file_header(const struct mirror_file *file);
+
+// The entries for fragments, which those for ClientHellos follow.
+struct saved_partial *mirror_file_partials(const struct mirror_file *file,
+                                           const struct mirror_header *header);
 
 // Locates the parts of a mirror with that header. It does not set `log_end`.
 struct mirror mirror_file_parts(const struct mirror_file *file, const struct mirror_header *header);

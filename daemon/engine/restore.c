@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/engine/restore_partials.h"
 #include "kernels/flow/eviction.h"
 #include "kernels/flow/tcp.h"
 #include "kernels/proto/protocols.h"
@@ -75,7 +76,7 @@ u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids) {
     if (!saved->region.start)
         return 0;
     struct restore self = restore_begin(saved, port_ids);
-    u32 ports = 0;
+    u32 ports = restore_partial_ports(saved, self.ports);
     for (u32 i = 0; i < self.saved_slots; i++)
         if (saved_is_restored(&self, &self.saved.entries[i]))
             ports |= 1U << self.ports[(u8)self.saved.entries[i].time_and_port];
@@ -333,5 +334,6 @@ void restore_flows(const struct flow_table *table, const struct mirror_file *sav
         if (saved_is_restored(&self, &self.saved.entries[i]))
             restore_flow(&self, i);
     restore_log(&self);
+    restore_partials(&table->datagrams, saved, self.ports, now_s);
     vector_free(&self.buffered_flows);
 }

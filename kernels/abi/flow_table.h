@@ -38,10 +38,10 @@ struct mirror {
 struct partial_table {
     struct partial_bucket *buckets;
     struct partial_buffer *buffers;
+    struct saved_partial *saved; // in the mirror, or NULL
     u32 bucket_count;
 };
 
-// Unlike the flows, these are not saved.
 struct datagram_tables {
     struct partial_table fragments, hellos;
     struct quic_client_bucket *clients;

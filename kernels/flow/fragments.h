@@ -36,7 +36,7 @@ DEVICE u64 fragment_key(const u64 *secret, const struct packet *packet, struct f
     for (u32 i = 0; i < 2 * address_bytes(headers); i += sizeof(u64))
         sip_take(&sip, frame_u64(packet->data, src_address_offset(headers) + i));
     u64 protocol = headers->ip_version == 4 ? fragment.protocol : 0x100;
-    sip_take(&sip, (u64)packet->port << 48 | protocol << 32 | fragment.id);
+    sip_take(&sip, protocol << 32 | fragment.id);
     return sip_squeeze(&sip);
 }
 

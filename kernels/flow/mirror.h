@@ -77,15 +77,10 @@ DEVICE struct saved_flow saved_flow_of(const struct flow *flow,
     return entry;
 }
 
-DEVICE void mirror_store_pair(void *target, const void *source) {
-    sys_store_vec16(target, vec16_pack((const u8 *)source));
-    sys_store_vec16((u8 *)target + VEC16_BYTES, vec16_pack((const u8 *)source + VEC16_BYTES));
-}
-
 DEVICE_CALL void mirror_save_flow(const struct flow_table *table, const struct flow *flow,
                                   u32 now_s) {
     struct saved_flow entry = saved_flow_of(flow, flow_extension(table, flow), now_s);
-    mirror_store_pair(&table->mirror.entries[flow->slot], &entry);
+    saved_store_pair(&table->mirror.entries[flow->slot], &entry);
 }
 
 DEVICE void mirror_tombstones(const struct flow_table *table, u32 bucket, u32 now_s) {
@@ -94,7 +89,7 @@ DEVICE void mirror_tombstones(const struct flow_table *table, u32 bucket, u32 no
     for (u32 i = 0; i < TOMBSTONE_WORDS; i++)
         entry.bits[i] = tombstones->current[i] | tombstones->previous[i];
     if (table->mirror.entries)
-        mirror_store_pair(&table->mirror.tombstones[bucket], &entry);
+        saved_store_pair(&table->mirror.tombstones[bucket], &entry);
 }
 
 DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *flow,

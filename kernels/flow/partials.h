@@ -3,11 +3,12 @@
 //
 // No part waits, so the receiver has all but the last. A message must therefore not be forgotten
 // while the receiver still waits for it. One that is evicted leaves a tombstone, and its further
-// parts are refused.
+// parts are refused. The next engine learns from the mirror which messages to refuse likewise.
 #pragma once
 
 #include "kernels/abi/flow_table.h"
 #include "kernels/abi/verdict.h"
+#include "kernels/flow/saved_format.h"
 #include "kernels/util/text.h"
 
 enum {
@@ -23,6 +24,7 @@ enum partial_state {
     PARTIAL_FREE,
     PARTIAL_SETTLED, // nothing that is still to come needs the earlier parts
     PARTIAL_OPEN,
+    PARTIAL_LOST, // an earlier engine has passed some of its parts
     PARTIAL_BLOCKED,
     PARTIAL_IN_USE, // a packet on its way through the stages points to its bytes
 };
@@ -31,6 +33,7 @@ struct partial {
     u64 key;
     u32 seen_s;
     u16 source;
+    u8 port;
     u8 state;
 };
 
@@ -76,6 +79,21 @@ DEVICE struct partial_ref partial_try_index(const struct partial_table *table, u
 
 DEVICE void partial_unlock(struct partial_ref ref) {
     dev_unlock(&ref.bucket->lock, 0);
+}
+
+// Call it before unlocking a message whose state was `before`. Most ClientHellos are never open.
+DEVICE void partial_save(const struct partial_table *table, struct partial_ref ref, u32 before,
+                         u64 client) {
+    const struct partial *partial = ref.partial;
+    if (!table->saved || max_u32(before, partial->state) < PARTIAL_OPEN)
+        return;
+    struct saved_partial entry = {.key = partial->key,
+                                  .seen_s = partial->seen_s,
+                                  .source = partial->source,
+                                  .port = partial->port,
+                                  .is_open = partial->state >= PARTIAL_OPEN,
+                                  .client = client};
+    saved_store_pair(&table->saved[ref.index], &entry);
 }
 
 DEVICE u32 partial_state_at(const struct partial *partial, u32 now_s) {
@@ -168,22 +186,27 @@ DEVICE_CALL u32 partial_add_way(const struct partial_table *table, u32 first, st
     return way;
 }
 
-// Finds the message with `wanted.key`, or starts an empty one. See partial_try_index for the lock.
-// If there is no message, `*cause` says why.
+DEVICE u32 partial_bucket_index(const struct partial_table *table, u64 key) {
+    return (key >> 32) * table->bucket_count >> 32;
+}
+
+// Finds the message with that key and port, or starts an empty one. See partial_try_index for the
+// lock. If there is no message, `*cause` says why.
 DEVICE_CALL struct partial_ref partial_try(const struct partial_table *table, struct partial wanted,
                                            enum undecided_cause *cause) {
-    u32 first = (u32)((wanted.key >> 32) * table->bucket_count >> 32) * PARTIAL_WAYS;
+    u32 first = partial_bucket_index(table, wanted.key) * PARTIAL_WAYS;
     struct partial_ref ref = partial_try_index(table, first);
     if (!ref.bucket)
         return ref;
     struct partial *ways = ref.partial;
     u32 way = 0;
-    while (way < PARTIAL_WAYS &&
-           (ways[way].key != wanted.key || !partial_state_at(&ways[way], wanted.seen_s)))
+    while (way < PARTIAL_WAYS && (ways[way].key != wanted.key || ways[way].port != wanted.port ||
+                                  !partial_state_at(&ways[way], wanted.seen_s)))
         way++;
+    *cause = CAUSE_NOT_RESTORED;
     if (way == PARTIAL_WAYS)
         way = partial_add_way(table, first, wanted, cause);
-    if (way == PARTIAL_WAYS)
+    if (way == PARTIAL_WAYS || ways[way].state == PARTIAL_LOST)
         return (struct partial_ref){.bucket = ref.bucket};
     ref.partial += way;
     ref.buffer += way;

@@ -48,8 +48,10 @@ DEVICE u32 quic_client_age(u64 word, u32 now_s) {
     return age > 0 ? age : 0;
 }
 
-DEVICE_CALL struct quic_client quic_client_find(const struct datagram_tables *tables, u64 key,
-                                                u32 now_s, u32 timeout_s) {
+// `id` is that of the addresses and UDP ports, and `port` the one that the packet arrived on.
+DEVICE_CALL struct quic_client quic_client_find(const struct datagram_tables *tables, u64 id,
+                                                u32 port, u32 now_s, u32 timeout_s) {
+    u64 key = id + port * 2ULL;
     struct quic_client client = {
         .bucket = &tables->clients[(key >> 32) * tables->client_bucket_count >> 32],
         .tag = (u32)key,

@@ -18,6 +18,12 @@ struct __attribute__((aligned(16))) saved_flow {
     u32 series; // the flow's current series of log records
 };
 
+// Writes a record of 32 bytes.
+DEVICE void saved_store_pair(void *target, const void *source) {
+    sys_store_vec16(target, vec16_pack((const u8 *)source));
+    sys_store_vec16((u8 *)target + VEC16_BYTES, vec16_pack((const u8 *)source + VEC16_BYTES));
+}
+
 // The bit offsets of the fields of `state`. Their values are those of struct flow.
 enum {
     SAVED_MODE = 0,
@@ -60,6 +66,19 @@ struct __attribute__((aligned(16))) saved_tombstones {
     u32 bits[TOMBSTONE_WORDS];
     u32 time; // in SAVED_TICK_S
     u32 unused;
+};
+
+// One for each place in the tables of unfinished datagrams and ClientHellos. Their bytes are not
+// saved, only that a receiver has some of them.
+struct __attribute__((aligned(16))) saved_partial {
+    u64 key;
+    u32 seen_s;
+    u16 source;
+    u8 port;
+    u8 is_open;
+
+    u64 client; // for a ClientHello, the ID of its latest addresses and ports
+    u64 unused;
 };
 
 // The log is a ring of 16-byte units, and a record is this header followed by buffered bytes. The

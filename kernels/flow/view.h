@@ -82,6 +82,7 @@ DEVICE_CALL u32 view_try_release(const struct partial_table *table, u32 datagram
     }
     u32 enclosing = datagram_notes_of(ref.buffer)->enclosing;
     ref.partial->state = state;
+    partial_save(table, ref, PARTIAL_IN_USE, 0);
     partial_unlock(ref);
     return enclosing;
 }

@@ -140,9 +140,11 @@ DEVICE_CALL bool layers_try_fragment(const struct partial_table *table, struct p
     fate->index = ref.index;
     fate->state = ref.partial ? ref.partial->state : (u32)PARTIAL_FREE;
     fate->result = is_read ? FRAGMENT_REFUSED : FRAGMENT_KEPT;
-    if (fate->state == PARTIAL_SETTLED || fate->state == PARTIAL_OPEN)
+    if (fate->state == PARTIAL_SETTLED || fate->state == PARTIAL_OPEN) {
         fate->result = fragment_add(ref, packet, fragment_of(packet->data, &packet->headers),
                                     is_read, wanted.seen_s);
+        partial_save(table, ref, fate->state, 0);
+    }
     partial_unlock(ref);
     return true;
 }
@@ -168,7 +170,8 @@ DEVICE_CALL bool layers_take_fragment(struct stage_call call, struct tenant tena
     struct fragment fragment = fragment_of(packet->data, headers);
     struct partial wanted = {.key = fragment_key(tenant.secret, packet, fragment),
                              .seen_s = packet_seconds(packet),
-                             .source = (u16)source};
+                             .source = (u16)source,
+                             .port = (u8)packet->port};
     struct fragment_fate fate;
     while (!layers_try_fragment(table, wanted, packet, is_read, &fate))
         gw_thread_pause();

@@ -22,8 +22,8 @@ DEVICE_CALL void quic_undecided(struct stage_call call, enum undecided_cause cau
 
 DEVICE struct quic_client quic_client_of(const struct stage_call *call,
                                          const struct flow_task *task) {
-    return quic_client_find(datagram_tables_of(call), task->id + call->packet->port * 2ULL,
-                            task->now_s, call->context->program->flow_timeout_s);
+    return quic_client_find(datagram_tables_of(call), task->id, call->packet->port, task->now_s,
+                            call->context->program->flow_timeout_s);
 }
 
 // A server knows an attempt by its ID alone, so the client's address and port do not count.
@@ -33,8 +33,7 @@ DEVICE u64 quic_attempt_key(const struct stage_call *call, const struct flow_tas
     const struct headers *headers = &packet->headers;
     struct flow_end server = flow_end_of(packet, dst_address_offset(headers), headers->dst_port);
     u64 words[6] = {server.high, server.low,
-                    (u64)task->tenant << 32 | packet->port << 24 | attempt->id_bytes << 16 |
-                        server.port};
+                    (u64)task->tenant << 32 | attempt->id_bytes << 16 | server.port};
     bytes_copy(words + 3, attempt->id, sizeof attempt->id);
     struct sip sip = sip_start(call->context->engine_state->flows.secret);
     ROLLED
@@ -162,6 +161,7 @@ DEVICE u32 quic_take_frames(const struct stage_call *call, struct partial_ref re
 // An Initial that has proved authentic.
 struct quic_initial {
     struct partial hello;
+    u64 client; // see quic_client_find
     struct text frames;
     bool was_blocked; // by what the table of clients says of its attempt
     struct quic_attempt *attempt;
@@ -171,16 +171,19 @@ struct quic_initial {
 DEVICE_CALL u32 quic_try_initial(const struct stage_call *call,
                                  const struct quic_initial *initial) {
     enum undecided_cause cause;
-    struct partial_ref ref = partial_try(&datagram_tables_of(call)->hellos, initial->hello, &cause);
+    const struct partial_table *table = &datagram_tables_of(call)->hellos;
+    struct partial_ref ref = partial_try(table, initial->hello, &cause);
     u32 flags = CLIENT_KNOWN;
     if (!ref.bucket) {
         gw_thread_pause();
         return 0;
     }
     if (ref.partial) {
+        u32 before = ref.partial->state;
         ref.partial->seen_s = initial->hello.seen_s;
         flags |=
             quic_take_frames(call, ref, initial->frames, initial->was_blocked, initial->attempt);
+        partial_save(table, ref, before, initial->client);
     } else {
         quic_undecided(*call, cause);
     }
@@ -192,10 +195,12 @@ DEVICE_CALL u32 quic_try_initial(const struct stage_call *call,
 DEVICE_CALL void quic_take_initial(struct stage_call call, const struct flow_task *task,
                                    struct quic_initial initial) {
     bool takes = initial.frames.bytes;
+    initial.client = task->id;
     if (takes)
         initial.hello = (struct partial){.key = quic_attempt_key(&call, task, initial.attempt),
                                          .seen_s = task->now_s,
-                                         .source = task->source};
+                                         .source = task->source,
+                                         .port = (u8)call.packet->port};
     u32 flags = 0;
     while (warp_ballot(takes && !flags))
         if (takes && !flags)
@@ -299,7 +304,7 @@ DEVICE void quic_inspect_initial(const struct stage_call *call, const struct flo
     initial.was_blocked = initial.attempt == &latest && client.flags & CLIENT_BLOCKED;
     quic_take_initial(*call, task, initial);
     if (leads && !initial.frames.bytes)
-        quic_take_unreadable(call, is_known);
+        quic_take_unreadable(call, client.flags);
 }
 
 // `call.packet` is a datagram with an Initial, or NULL in a tile that is to spare.
