@@ -1,4 +1,4 @@
-"""DNS queries and QUIC Initials a second, with Suricata's rate for the same frames."""
+"""DNS queries and QUIC Initials a second: beside Suricata, and with a long list beside a short."""
 
 import re
 import subprocess
@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from .bench import run_gpuwire
+from .bench import Result, run_gpuwire
 from .figures import rate, rate_spread, resources, source
 from .peers.processes import PATIENCE_S, find
-from .rows import ROOT, Measure, NotMeasured, Row, Setup
+from .rows import ENTRIES, ROOT, Measure, NotMeasured, Row, Setup
+from .rule_counts import cost_row
 from .workloads import lists, measured
 
 SPEC = ROOT / "pipelines/benchmark-names.yaml"
@@ -30,12 +31,21 @@ app-layer:
 """
 # By kind of traffic: what a packet is, the target in Mpps, and Suricata's keyword.
 KINDS = {"dns": ("DNS queries", 100, "dns.query"), "quic": ("QUIC Initials", 5, "quic.sni")}
+FEW_NAMES, MOST_RATIO = 10, 1.2
 
 
-def with_long_list(setup: Setup) -> Path:
-    spec = lists(setup) / SPEC.name
-    spec.write_text(SPEC.read_text().replace("blocked-hosts.txt", "names.txt"))
-    return spec
+def with_list(setup: Setup, traffic: str, count: int) -> Result:
+    folder = lists(setup)
+    names = (folder / "names.txt").read_text().splitlines(keepends=True)
+    (folder / f"names-{count}.txt").write_text("".join(names[:count]))
+    spec = folder / f"names-{count}.yaml"
+    spec.write_text(SPEC.read_text().replace("blocked-hosts.txt", f"names-{count}.txt"))
+    options = ["--traffic", traffic]
+    if setup.gpu:
+        options += "--queues", "4"
+    elif traffic == "quic":  # a core would take seconds for one lap of them all
+        options += "--flows", "4000"
+    return measured(setup, spec, *options)
 
 
 def suricata_run(setup: Setup, traffic: str, count: int) -> float:
@@ -72,18 +82,29 @@ def suricata_figure(setup: Setup, traffic: str) -> str:
     )
 
 
-def take(traffic: str, title: str, setup: Setup) -> Iterator[Row]:
+def take_rate(traffic: str, title: str, setup: Setup) -> Iterator[Row]:
     least = KINDS[traffic][1]
-    options = ["--traffic", traffic, *(["--queues", "4"] if setup.gpu else ["--flows", "4000"])]
-    result = measured(setup, with_long_list(setup), *options)
+    result = with_list(setup, traffic, setup.entries)
     figure = f"{rate(result, 'mpps')} on {resources(result)}; {suricata_figure(setup, traffic)}"
     goal, met = (f"{least} Mpps", result["mpps"] >= least) if setup.gpu else ("none on a CPU", None)
     yield Row(title, goal, figure, met, source(result), rate_spread(result, "mpps"))
 
 
-def measure_of(traffic: str) -> Measure:
-    title = f"{KINDS[traffic][0]} against a long list"
-    return Measure(title, f"{KINDS[traffic][1]} Mpps", partial(take, traffic, title))
+def take_ratio(traffic: str, title: str, setup: Setup) -> Iterator[Row]:
+    few, many = (with_list(setup, traffic, count) for count in (FEW_NAMES, setup.entries))
+    yield cost_row(title, few, many, MOST_RATIO)
 
 
-MEASURES = {traffic: measure_of(traffic) for traffic in KINDS}
+def measures_of(traffic: str) -> dict[str, Measure]:
+    packets, least, _ = KINDS[traffic]
+    title = f"{packets} against a long list"
+    cost = f"Cost of {ENTRIES:,} names for {packets}, over that of ten"
+    return {
+        traffic: Measure(title, f"{least} Mpps", partial(take_rate, traffic, title)),
+        f"{traffic}-list": Measure(
+            cost, f"at most {MOST_RATIO} times", partial(take_ratio, traffic, cost)
+        ),
+    }
+
+
+MEASURES = measures_of("dns") | measures_of("quic")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from .bench import run_bench
+from .bench import Result, run_bench
 from .figures import rate, source
 from .rows import Measure, Row, Setup
 from .workloads import FORWARDING
@@ -56,15 +56,19 @@ def spec_of(kind: str, count: int, folder: Path) -> Path:
     return spec
 
 
+def cost_row(title: str, few: Result, many: Result, most: float) -> Row:
+    ratio = few["mpps"] / many["mpps"]
+    figure = f"{ratio:.2f} times: {rate(many, 'mpps')}, and {rate(few, 'mpps')} with ten"
+    return Row(title, f"at most {most} times", figure, ratio <= most, source(many))
+
+
 def take(kind: str, title: str, setup: Setup) -> Iterator[Row]:
     options = "--traffic", "requests", "--frame-size", "256", "--flows", str(setup.flows)
     few, many = (
         run_bench(setup, spec_of(kind, count, setup.folder), *options)
         for count in (10, min(KINDS[kind][2], setup.entries))
     )
-    ratio = few["mpps"] / many["mpps"]
-    figure = f"{ratio:.2f} times: {rate(many, 'mpps')}, and {rate(few, 'mpps')} with ten"
-    yield Row(title, f"at most {MOST_RATIO} times", figure, ratio <= MOST_RATIO, source(many))
+    yield cost_row(title, few, many, MOST_RATIO)
 
 
 def measure_of(kind: str) -> Measure:

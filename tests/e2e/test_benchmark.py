@@ -91,7 +91,7 @@ def suite(tmp_path):
 @pytest.mark.skipif(ON_GPU, reason="the GPU suite goes on to run the whole benchmark")
 def test_the_program_gives_every_row_what_it_needs(suite):
     names = ["full-host", "basic-gpu", "latency", "half-load", "new-flows", "near-miss", "sizes"]
-    suite.real(*names, "more-rules", "more-flows", "more-capture")
+    suite.real(*names, "more-rules", "more-flows", "more-capture", "dns-list")
     outcomes = suite.outcomes
     problems = {name: each["problem"] for name, each in outcomes.items() if each["problem"]}
     assert problems == {"basic-gpu": "there is no GPU"}
