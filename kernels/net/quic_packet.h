@@ -32,10 +32,12 @@ DEVICE u32 quic_version_number(struct text datagram) {
 DEVICE u32 quic_version_of(struct text datagram) {
     const u32 draft = 0xff000000;
     u32 number = quic_version_number(datagram);
-    if (number == 1)
+    if (number == 1 || number == draft + 33 || number == draft + 34)
         return QUIC_V1;
     if (number == 0x6b3343cf)
         return QUIC_V2;
+    if (number == 0xfaceb002 || number == 0xfaceb00e) // mvfst, as Meta's apps have it
+        return QUIC_DRAFT_23;
     if (number < draft + 23 || number > draft + 32)
         return QUIC_UNKNOWN;
     return number < draft + 29 ? QUIC_DRAFT_23 : QUIC_DRAFT_29;

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from support.datagrams import (
-    DRAFT_29,
+    SALTS,
     V1,
     V2,
     Client,
@@ -63,7 +63,7 @@ def test_the_packets_of_the_rfcs(version):
 def test_every_length_of_header_and_payload_decrypts_as_openssl_encrypts():
     rng, frames = random.Random(1), []
     for n in range(100):
-        client = Client([V1, V2, DRAFT_29][n % 3], rng.randbytes(1 + n % 20), port=443 + n % 2)
+        client = Client(list(SALTS)[n // 4 % len(SALTS)], rng.randbytes(1 + n % 20), port=443 + n % 2)
         client.token, client.number = rng.randbytes(n % 40), rng.randrange(128 << 8 * (n % 4))
         frames.append(client.initial(crypto(0, SHORT_EVIL), size=600 + n, number_bytes=1 + n % 4))
     assert replay(SPEC, frames).column("rule") == ["evil"] * 100
@@ -142,6 +142,15 @@ def test_the_ways_of_a_handshake():
         in_a_tunnel=(list(map(vxlan, Client().say(EVIL))), "evil"),
         from_a_server=([udp(Client(connection=b"x").packet(ACK)[:-1] + b"?", 40000, sport=443)],),
     )
+
+
+def test_a_client_may_start_over_in_another_version_under_the_same_id():
+    def negotiated(message):
+        first = Client(V2)
+        return [*first.say(GOOD), *Client(V1, first.connection, src=first.src).say(message)]
+
+    other = hello("other.example", 1000)
+    assert_cases(SPEC, allowed=(negotiated(other),), blocked=(negotiated(EVIL), "evil"))
 
 
 def test_tenants_do_not_share_an_attempt():

@@ -26,14 +26,16 @@ DEVICE struct quic_client quic_client_of(const struct stage_call *call,
                             call->context->program->flow_timeout_s);
 }
 
-// A server knows an attempt by its ID alone, so the client's address and port do not count.
+// A server knows an attempt by its ID, so the client's address and port do not count. The version
+// does (RFC 9000 section 5.2): after Version Negotiation, another ClientHello may come under that ID.
 DEVICE u64 quic_attempt_key(const struct stage_call *call, const struct flow_task *task,
-                            const struct quic_attempt *attempt) {
+                            const struct quic_attempt *attempt, u32 version_number) {
     const struct packet *packet = call->packet;
     const struct headers *headers = &packet->headers;
     struct flow_end server = flow_end_of(packet, dst_address_offset(headers), headers->dst_port);
     u64 words[6] = {server.high, server.low,
                     (u64)task->tenant << 32 | attempt->id_bytes << 16 | server.port};
+    words[5] = (u64)version_number << 32;
     bytes_copy(words + 3, attempt->id, sizeof attempt->id);
     struct sip sip = sip_start(call->context->engine_state->flows.secret);
     ROLLED
@@ -162,6 +164,7 @@ DEVICE u32 quic_take_frames(const struct stage_call *call, struct partial_ref re
 struct quic_initial {
     struct partial hello;
     u64 client; // see quic_client_find
+    u32 version_number;
     struct text frames;
     bool was_blocked; // by what the table of clients says of its attempt
     struct quic_attempt *attempt;
@@ -197,7 +200,7 @@ DEVICE_CALL void quic_take_initial(struct stage_call call, const struct flow_tas
     bool takes = initial.frames.bytes;
     initial.client = task->id;
     if (takes)
-        initial.hello = (struct partial){.key = quic_attempt_key(&call, task, initial.attempt),
+        initial.hello = (struct partial){.key = quic_attempt_key(&call, task, initial.attempt, initial.version_number),
                                          .seen_s = task->now_s,
                                          .source = task->source,
                                          .port = (u8)call.packet->port};
@@ -294,8 +297,10 @@ DEVICE void quic_inspect_initial(const struct stage_call *call, const struct flo
     ROLLED
     do {
         struct text frames = quic_open_as(call, &header, initial.attempt);
-        if (frames.bytes && leads)
+        if (frames.bytes && leads) {
             initial.frames = frames;
+            initial.version_number = quic_version_number(header.packet);
+        }
         if (header.packet.length && !frames.bytes && is_known && initial.attempt != &latest)
             initial.attempt = &latest;
         else
