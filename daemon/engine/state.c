@@ -8,6 +8,7 @@
 #include "kernels/flow/table.h"
 
 enum { GPU_FLOWS = 4 << 20, CPU_FLOWS = 256 << 10, LEAST_POOL_BUFFERS = 64 };
+enum { MOST_SOURCE_BUCKETS = 2 << 20 };
 
 u32 state_flow_capacity(const struct device *device, const struct program *program,
                         bool repeatable) {
@@ -19,11 +20,14 @@ u32 state_flow_capacity(const struct device *device, const struct program *progr
 bool state_shape_of(const struct device *device, const struct program *program,
                     const struct queue_map *queue_map, struct state_shape *shape,
                     struct error *error) {
+    u32 capacity = queue_map->flow_capacity
+                       ? queue_map->flow_capacity
+                       : state_flow_capacity(device, program, queue_map->repeatable);
     *shape = (struct state_shape){.own_state_bytes = program->own_state_bytes};
     if (program->needs_flows || queue_map->supervised)
-        shape->flows = queue_map->flow_capacity
-                           ? queue_map->flow_capacity
-                           : state_flow_capacity(device, program, queue_map->repeatable);
+        shape->flows = capacity;
+    if (program->rate_count || queue_map->supervised)
+        shape->source_buckets = min_u32(2 * capacity, MOST_SOURCE_BUCKETS);
     return queue_map->repeatable ||
            getrandom(shape->secret, sizeof shape->secret, 0) == sizeof shape->secret ||
            fail(error, "cannot get a secret for the flow table: %s", strerror(errno));
@@ -73,6 +77,8 @@ static struct engine_state lay_out(const struct state_shape *shape, u64 *next) {
     struct engine_state state = {.flows.secret = {shape->secret[0], shape->secret[1]}};
     struct flow_table *table = &state.flows;
     state.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
+    state.sources.bucket_count = max_u32(shape->source_buckets, 1);
+    state.sources.buckets = carve(next, state.sources.bucket_count * sizeof *state.sources.buckets);
     state.own_state = carve(next, shape->own_state_bytes);
     if (!shape->flows)
         return state;

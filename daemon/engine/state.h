@@ -5,7 +5,7 @@
 
 struct state_shape {
     u32 flows; // 0 for no table
-
+    u32 source_buckets;
     u64 secret[2];
     u64 own_state_bytes;
 };

@@ -3,6 +3,7 @@
 
 #include "kernels/abi/blocks.h"
 #include "kernels/abi/flow_table.h"
+#include "kernels/abi/source_table.h"
 
 // After a failure of the GPU, the CPU engine may be told to do less than the program says.
 enum engine_mode { MODE_NORMAL, MODE_BYPASS, MODE_DROP };
@@ -14,6 +15,7 @@ struct engine_state {
     bool has_one_part; // each worker is one CPU thread
     struct flow_table flows;
     u64 *rate_clocks; // MAX_RATES of them
+    struct source_table sources;
     u8 *own_state;    // the state of the users' own stages
     struct block_ring *block_rings;
 };

@@ -10,10 +10,11 @@ DEVICE bool action_drops(u32 action) {
 struct rule {
     u32 match;
     u32 conditions; // offset of the conditions that are specific to this kind of filter
-    u16 action;
-    u16 answer; // the reply that takes the place of the action for a DNS query over UDP, or 0
-    u16 enforce;
-    u16 reads_payload; // it has keys beyond those of `match`
+    u32 rate;       // offset of a struct rate, if it matches only the excess over one
+    u8 action;
+    u8 answer; // the reply that takes the place of the action for a DNS query over UDP, or 0
+    u8 enforce;
+    u8 reads_payload; // it has keys beyond those of `match`
     u32 counter;
     u32 id; // a hash of the rule's and the filter's names, so it survives a reload
 };

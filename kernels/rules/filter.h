@@ -3,6 +3,7 @@
 
 #include "kernels/net/inner.h"
 #include "kernels/rules/index.h"
+#include "kernels/rules/rate.h"
 
 // Whether a rule matches. A head may be incomplete, so "maybe" is an answer. The minimum of two
 // answers is their conjunction.
@@ -30,6 +31,32 @@ DEVICE const struct rule *filter_rule(const struct stage_call *call, u32 index) 
 
 DEVICE_CALL bool rule_matches_packet(const struct stage_call *call, const struct rule *rule) {
     return packet_matches(call->context->program, rule->match, call->packet);
+}
+
+// A charge cannot be taken back, so a packet whose stages run on a guess is left to the general
+// code.
+DEVICE_CALL bool rule_rate_is_exceeded(const struct stage_call *call, const struct rule *rule) {
+    const struct engine_state *state = call->context->engine_state;
+    const struct rate *rate = PROGRAM_AT(call->context->program, struct rate, rule->rate);
+    const struct packet *packet = call->packet;
+    if (stage_speculates(call)) {
+        call->speculation->failed = true;
+        return false;
+    }
+    if (rate->scope == RATE_FOR_ALL)
+        return rate_is_exceeded(rate, &state->rate_clocks[rate->slot], packet->steady_ns,
+                                packet->wire_length);
+    enum source_result result =
+        source_admit(&state->sources, rate, source_key(state->flows.secret, rate, packet),
+                     packet->steady_ns, packet->wire_length);
+    if (result == SOURCE_ADMITTED_BY_EVICTION)
+        counter_add(&call->context->counters[rate->evicted_counter], 1);
+    return result == SOURCE_IN_EXCESS;
+}
+
+// It charges the rule's rate, so call it once, after all of the rule's other keys have matched.
+DEVICE bool rule_rate_fits(const struct stage_call *call, const struct rule *rule) {
+    return !rule->rate || rule_rate_is_exceeded(call, rule);
 }
 
 DEVICE struct rule_scan rule_scan_start(const struct stage_call *call, bool again) {

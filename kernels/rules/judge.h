@@ -12,8 +12,13 @@ DEVICE_CALL bool filter_apply_rules(const struct stage_call *call, const struct 
     struct candidates found = rules_before_first();
     for (u32 i; !scan.rule && rules_next(&found, call, fields, !fields->complete, &i);) {
         const struct rule *rule = filter_rule(call, i);
-        if (!rule->match || rule_matches_packet(call, rule))
-            rule_scan_take(&scan, call, i, rule_fit(program, rule, fields));
+        if (rule->match && !rule_matches_packet(call, rule))
+            continue;
+        u32 fit = rule_fit(program, rule, fields);
+        // A message is charged once, and whether it was in excess then is not recorded.
+        if (fit == FIT_YES && rule->rate)
+            fit = again ? (u32)FIT_MAYBE : fit_if(rule_rate_is_exceeded(call, rule));
+        rule_scan_take(&scan, call, i, fit);
     }
     return rule_scan_apply(scan, call);
 }

@@ -3,16 +3,6 @@
 
 #include "kernels/net/neighbours.h"
 #include "kernels/rules/filter.h"
-#include "kernels/rules/rate.h"
-
-DEVICE bool acl_rule_fits(const struct stage_call *call, const struct rule *rule) {
-    const struct stage_context *context = call->context;
-    const struct rate *rate = PROGRAM_AT(context->program, struct rate, rule->conditions);
-    return rule_matches_packet(call, rule) &&
-           (!rule->conditions ||
-            rate_is_exceeded(rate, &context->engine_state->rate_clocks[rate->slot],
-                             call->packet->steady_ns, call->packet->wire_length));
-}
 
 // An ACL decides on each packet by itself, so it never blocks a connection.
 DEVICE_CALL void acl_match(struct stage_call call) {
@@ -24,7 +14,7 @@ DEVICE_CALL void acl_match(struct stage_call call) {
     for (u32 i; !scan.rule && rules_next(&found, &call, NULL, hides_flags, &i);) {
         const struct rule *rule = filter_rule(&call, i);
         // If a fragment hides the TCP flags, a rule that drops assumes that they match.
-        bool fits = acl_rule_fits(&call, rule) ||
+        bool fits = (rule_matches_packet(&call, rule) && rule_rate_fits(&call, rule)) ||
                     (hides_flags && action_drops(rule->action) &&
                      match_hangs_on_tcp_flags(call.context->program, rule->match, packet->data,
                                               &packet->headers));

@@ -120,8 +120,11 @@ DEVICE_CALL void content_filter_match(struct stage_call call) {
     struct packet *packet = call.packet;
     struct rule_scan scan = rule_scan_start(&call, false);
     stage_count_payload(&call, filter_of(&call)->seen_counter);
-    for (u32 i = 0; !scan.rule && (i = content_next_rule(&call, i)) != NO_RULE; i++)
-        rule_scan_take(&scan, &call, i, fit_if(rule_matches_packet(&call, filter_rule(&call, i))));
+    for (u32 i = 0; !scan.rule && (i = content_next_rule(&call, i)) != NO_RULE; i++) {
+        const struct rule *rule = filter_rule(&call, i);
+        rule_scan_take(&scan, &call, i,
+                       fit_if(rule_matches_packet(&call, rule) && rule_rate_fits(&call, rule)));
+    }
     if (packet_truncated(packet)) // the literal of a rule that passes may be in the missing part
         scan.possible = scan.rule ? 0 : 1U << ACTION_PASS;
     rule_scan_apply(scan, &call);

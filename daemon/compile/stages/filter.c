@@ -136,6 +136,12 @@ static void compile_rule(struct stage_build *build, const struct filter *filter,
         table->conditions = syntax->compile(rule);
     else if (rule_read_options(rule, syntax->keys, &conditions))
         table->conditions = builder_add(builder, &conditions, sizeof conditions);
+    struct rated_rule rated = {.node = rule->node,
+                               .name = rule->name,
+                               .words = &rule->words,
+                               .counts_messages = syntax->message};
+    table->rate = rule_rate_compile(build, rated);
+    table->reads_payload |= table->rate != 0;
     fprintf(builder->plan, "\n       %s: %s%s %s%s", rule->name,
             rule->action_name ? rule->action_name : action_names[table->action],
             table->enforce ? "" : " (dry run)", *rule->words ? "if " : syntax->subject,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/compile/match.h"
-#include "daemon/compile/stage_type.h"
+#include "daemon/compile/stages/rule_rate.h"
 
 // The context of the `read` of a rule's keys.
 struct rule_build {
@@ -44,7 +44,7 @@ extern const struct config_option rule_options[], filter_options[], flow_filter_
 // The rows that every filter has, given the table of its own conditions, and those of the two
 // narrower kinds of filter.
 #define RULE_KEYS_WITH(common, own) \
-    OPTION_TABLE(INCLUDE(common), INCLUDE(own), INCLUDE(match_options))
+    OPTION_TABLE(INCLUDE(common), INCLUDE(own), INCLUDE(rule_rate_options), INCLUDE(match_options))
 #define RULES_OPTION(keys)                                                             \
     OPTION("rules", "The first that matches decides. A rule's keys combine with AND.", \
            LIST_OF(OPTION("rule", NULL, MAP(keys))))

@@ -36,6 +36,7 @@ void read_source_mac(const struct option_value *value) {
 u32 rate_compile(struct builder *builder, const struct node *map, struct rate_limit limit) {
     double cost = (double)NS_PER_S * RATE_TICKS_IN_NS / limit.speed.per_second;
     struct rate rate = {.slot = builder_program(builder)->rate_count++,
+                        .scope = RATE_FOR_ALL,
                         .burst = RATE_TICKS_IN_NS * limit.burst_ns};
     if (limit.speed.in_bits)
         rate.kibibyte_cost = (u64)(cost * 8 * 1024 + 0.5);

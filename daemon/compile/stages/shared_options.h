@@ -13,7 +13,7 @@
 void read_mac(const struct option_value *value);
 void read_source_mac(const struct option_value *value);
 
-// A limit in packets or bits a second, as kernels/stages/acl.h applies it.
+// A limit in packets or bits a second, as kernels/rules/rate.h applies it.
 struct rate_limit {
     struct speed speed;
     u64 burst_ns;
@@ -21,9 +21,10 @@ struct rate_limit {
 
 // The parts of the rows for a limit's two values.
 #define RATE_LIMIT RATE("0.01pps", "1Gpps", "1kbit", "10000Gbit")
-#define BURST_OPTION(...)                                                           \
-    OPTION("burst", "How much may come at once, as a time.", DURATION("1us", "1h"), \
-           .fallback = "100ms", __VA_ARGS__)
+#define BURST_LIMIT DURATION("1us", "1h")
+#define BURST_OPTION(...)                                                                    \
+    OPTION("burst", "How much may come at once, as a time.", BURST_LIMIT, .fallback = "100ms", \
+           __VA_ARGS__)
 
 // Adds a struct rate with a clock of its own, and returns its offset. `map` holds the limit's keys.
 u32 rate_compile(struct builder *builder, const struct node *map, struct rate_limit limit);
