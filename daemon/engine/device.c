@@ -69,8 +69,10 @@ bool device_has_room(const struct device *device, u32 workers, struct error *err
 
 // Enough for a link full of the shortest frames, by the rates in docs/performance.md.
 static u32 processors_for_100_gbits(const struct program *program) {
-    enum { STATELESS = 12, WITH_FLOWS = 120 };
-    return program->needs_flows ? WITH_FLOWS : STATELESS;
+    enum { STATELESS = 12, WITH_STATE = 30, WITH_FLOWS = 120 };
+    if (program->needs_flows)
+        return WITH_FLOWS;
+    return program->connection_counters ? WITH_STATE : STATELESS;
 }
 
 // One block's reads and writes across PCIe limit it to about 100 Mpps. Only a large ring can be

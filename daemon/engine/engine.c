@@ -231,6 +231,7 @@ void engine_free(struct engine *engine) {
         gpu_memory_free(&engine->parts_memory);
     region_unmap(&engine->parts_memory);
     flows_unmap(engine);
+    connections_free(&engine->connections);
     region_unmap(&engine->supervision);
     regions_unmap(&engine->mappings);
     free(engine->earlier_counts);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/engine/block_rings.h"
+#include "daemon/engine/connections.h"
 #include "daemon/engine/engine.h"
 #include "daemon/engine/mirror_file.h"
 #include "daemon/engine/state.h"
@@ -34,6 +35,7 @@ struct engine {
     struct worker_link *watchdog; // NULL if there is none
     enum engine_mode mode;
     struct block_rings block_rings;
+    struct connections connections;
 
     // See flows.h.
     struct state_shape state_shape;

@@ -13,8 +13,6 @@
 #include <unistd.h>
 
 #define MAGIC "gpuwire flows\n"
-#define NAME "flows"
-#define NEW_NAME "flows.new"
 #define SHARED_PREFIX "/dev/shm/gpuwire-flows-"
 
 enum { VERSION = 1, HEADER_BYTES = 4096 };
@@ -23,10 +21,15 @@ struct path {
     char text[PATH_MAX];
 };
 
-static struct path path_in(const char *directory, const char *name) {
+static struct path path_in(const char *directory, const struct mirror_kind *kind,
+                           const char *suffix) {
     struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", directory, name);
+    snprintf(path.text, sizeof path.text, "%s/%s%s", directory, kind->name, suffix);
     return path;
+}
+
+static struct path new_path(const struct mirror_file *file) {
+    return path_in(file->directory, file->kind, ".new");
 }
 
 static char *copy_of(const char *text) {
@@ -62,6 +65,20 @@ struct saved_partial *mirror_file_partials(const struct mirror_file *file,
     return (struct saved_partial *)((u8 *)file->region.start + partials_offset(header));
 }
 
+static const char *find_defect(struct region region) {
+    const struct mirror_header *header = region.start;
+    if (region.bytes < HEADER_BYTES || memcmp(header->magic, MAGIC, sizeof MAGIC) != 0)
+        return "it is not a file of saved flows";
+    if (header->version != VERSION)
+        return "it comes from a later version of gpuwire";
+    if (!header->bucket_count || header->bucket_count > ~0U / BUCKET_FLOWS ||
+        __builtin_popcount(header->log_vectors) != 1 || region.bytes < file_bytes(header))
+        return "it is cut short or damaged";
+    return NULL;
+}
+
+static const struct mirror_kind flows_kind = {.name = "flows", .find_defect = find_defect};
+
 const struct mirror_header *mirror_file_header(const struct mirror_file *file) {
     return file->region.start;
 }
@@ -78,7 +95,7 @@ struct mirror mirror_file_parts(const struct mirror_file *file,
 
 bool mirror_file_map(struct mirror_file *file, const struct mirror_header *header,
                      struct error *error) {
-    *file = (struct mirror_file){0};
+    *file = (struct mirror_file){.kind = &flows_kind};
     return region_map_lazily(&file->region, file_bytes(header), error);
 }
 
@@ -99,7 +116,7 @@ static void remove_file(const char *path) {
 
 // Linux lets a device pin the pages of a file only where they are never written back to a disk.
 static int open_new(struct mirror_file *file, bool pinnable) {
-    struct path path = path_in(file->directory, NEW_NAME);
+    struct path path = new_path(file);
     struct statfs system;
     remove_file(path.text);
     if (!pinnable || (statfs(file->directory, &system) == 0 && system.f_type == TMPFS_MAGIC))
@@ -127,21 +144,26 @@ static bool put_file_behind(struct mirror_file *file, bool pinnable, struct erro
         close(fd);
     if (!cause)
         return true;
-    remove_file(path_in(file->directory, NEW_NAME).text);
+    remove_file(new_path(file).text);
     return fail(error,
-                "cannot save the flows, in %zu MiB in %s: %s; make room there, or set a smaller "
+                "cannot save the %s, in %zu MiB in %s: %s; make room there, or set a smaller "
                 "engine.flows",
-                region.bytes >> 20, file->shared_path ? "/dev/shm" : file->directory,
-                strerror(cause));
+                file->kind->name, region.bytes >> 20,
+                file->shared_path ? "/dev/shm" : file->directory, strerror(cause));
 }
 
-bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
-                        const char *directory, bool pinnable, struct error *error) {
+bool mirror_file_back(struct mirror_file *file, const char *directory, bool pinnable,
+                      struct error *error) {
     free(file->directory); // left by an attempt that failed
     free(file->shared_path);
     file->shared_path = NULL;
     file->directory = directory ? copy_of(directory) : NULL;
-    if (directory && !put_file_behind(file, pinnable, error))
+    return !directory || put_file_behind(file, pinnable, error);
+}
+
+bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
+                        const char *directory, bool pinnable, struct error *error) {
+    if (!mirror_file_back(file, directory, pinnable, error))
         return false;
     struct mirror_header *own = file->region.start;
     *own = *header;
@@ -150,36 +172,23 @@ bool mirror_file_create(struct mirror_file *file, const struct mirror_header *he
     return true;
 }
 
-static bool replace_with_new(const char *directory) {
-    struct path path = path_in(directory, NAME);
+static bool replace_with_new(const struct mirror_file *file) {
+    struct path path = path_in(file->directory, file->kind, "");
     struct path old = shared_target(path.text);
-    if (rename(path_in(directory, NEW_NAME).text, path.text) != 0)
+    if (rename(new_path(file).text, path.text) != 0)
         return false;
     unlink(old.text);
     return true;
 }
 
 bool mirror_file_publish(struct mirror_file *file, struct error *error) {
-    file->published = !file->directory || replace_with_new(file->directory);
-    return file->published ||
-           fail(error, "cannot save the flows in %s: %s", file->directory, strerror(errno));
-}
-
-// Returns why the file cannot be restored, or NULL if it can.
-static const char *find_defect(struct region region) {
-    const struct mirror_header *header = region.start;
-    if (region.bytes < HEADER_BYTES || memcmp(header->magic, MAGIC, sizeof MAGIC) != 0)
-        return "it is not a file of saved flows";
-    if (header->version != VERSION)
-        return "it comes from a later version of gpuwire";
-    if (!header->bucket_count || header->bucket_count > ~0U / BUCKET_FLOWS ||
-        __builtin_popcount(header->log_vectors) != 1 || region.bytes < file_bytes(header))
-        return "it is cut short or damaged";
-    return NULL;
+    file->published = !file->directory || replace_with_new(file);
+    return file->published || fail(error, "cannot save the %s in %s: %s", file->kind->name,
+                                   file->directory, strerror(errno));
 }
 
 // Returns NULL on success.
-static const char *map_saved(const char *path, struct region *region) {
+static const char *map_saved(const char *path, struct mirror_file *file) {
     struct stat status;
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
@@ -190,49 +199,78 @@ static const char *map_saved(const char *path, struct region *region) {
     close(fd);
     if (start == MAP_FAILED)
         return strerror(cause);
-    *region = (struct region){.start = start, .bytes = bytes};
-    return find_defect(*region);
+    file->region = (struct region){.start = start, .bytes = bytes};
+    return file->kind->find_defect(file->region);
 }
 
-void mirror_file_open(struct mirror_file *file, const char *directory) {
-    struct path path = path_in(directory, NAME);
-    struct path aside = path_in(directory, NAME ".unread");
+void mirror_file_open_kind(struct mirror_file *file, const struct mirror_kind *kind,
+                           const char *directory) {
+    struct path path = path_in(directory, kind, "");
+    struct path aside = path_in(directory, kind, ".unread");
     struct stat status;
-    *file = (struct mirror_file){0};
-    const char *defect =
-        lstat(path.text, &status) == 0 ? map_saved(path.text, &file->region) : NULL;
+    *file = (struct mirror_file){.kind = kind};
+    const char *defect = lstat(path.text, &status) == 0 ? map_saved(path.text, file) : NULL;
     if (!defect)
         return;
     region_unmap(&file->region);
     remove_file(aside.text);
     rename(path.text, aside.text);
     log_alarm("flows_not_restored",
-              "cannot restore the flows from %s: %s; it is now %s, and connections are picked up "
+              "cannot restore the %s from %s: %s; it is now %s, and connections are picked up "
               "in mid-stream",
-              path.text, defect, aside.text);
+              kind->name, path.text, defect, aside.text);
+}
+
+void mirror_file_open(struct mirror_file *file, const char *directory) {
+    mirror_file_open_kind(file, &flows_kind, directory);
+}
+
+bool mirror_file_resume(struct mirror_file *file, const char *directory, bool pinnable) {
+    struct path path = path_in(directory, file->kind, "");
+    struct path target = shared_target(path.text);
+    struct statfs system;
+    int fd = open(path.text, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool fits = (!pinnable || (fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC)) &&
+                posix_fallocate(fd, 0, (off_t)file->region.bytes) == 0;
+    void *start = fits ? mmap(NULL, file->region.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+                       : MAP_FAILED;
+    close(fd);
+    if (start == MAP_FAILED)
+        return false;
+    munmap(file->region.start, file->region.bytes);
+    file->region.start = start;
+    file->directory = copy_of(directory);
+    file->shared_path = *target.text ? copy_of(target.text) : NULL;
+    file->published = true;
+    return true;
+}
+
+void mirror_file_remove(const struct mirror_kind *kind, const char *directory) {
+    remove_file(path_in(directory, kind, "").text);
 }
 
 // Frees /dev/shm while no daemon runs. Most pages are empty, and are left as holes in the copy.
 static bool move_into_directory(const struct mirror_file *file) {
     static const u8 empty[HEADER_BYTES];
     const u8 *bytes = file->region.start;
-    int fd = open(path_in(file->directory, NEW_NAME).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                  0600);
+    int fd = open(new_path(file).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     bool sound = fd >= 0 && ftruncate(fd, (off_t)file->region.bytes) == 0;
     for (size_t at = 0; sound && at < file->region.bytes; at += sizeof empty)
         if (memcmp(bytes + at, empty, sizeof empty) != 0)
             sound = pwrite(fd, bytes + at, sizeof empty, (off_t)at) == sizeof empty;
     if (fd >= 0)
         sound &= close(fd) == 0;
-    return sound && replace_with_new(file->directory);
+    return sound && replace_with_new(file);
 }
 
 void mirror_file_close(struct mirror_file *file, bool replaced) {
     if (file->published && file->shared_path && !replaced && !move_into_directory(file))
-        log_warning("the saved flows stay in %s, since they cannot be moved to %s: %s",
-                    file->shared_path, file->directory, strerror(errno));
+        log_warning("the saved %s stay in %s, since they cannot be moved to %s: %s",
+                    file->kind->name, file->shared_path, file->directory, strerror(errno));
     if (file->directory && !replaced)
-        remove_file(path_in(file->directory, NEW_NAME).text);
+        remove_file(new_path(file).text);
     region_unmap(&file->region);
     free(file->directory);
     free(file->shared_path);

@@ -1,5 +1,6 @@
-// The file that holds the mirror of the flow table (kernels/flow/mirror.h), so that the flows
-// survive the daemon, even if it crashes. docs/saved-state.md has the format.
+// The files that mirror a table, so that it survives the daemon, even if that crashes. A function
+// without a kind is for the flow table's (kernels/flow/mirror.h). docs/saved-state.md has the
+// formats.
 #pragma once
 
 #include "daemon/base/memory.h"
@@ -15,8 +16,15 @@ struct mirror_header {
     u32 port_ids[MAX_PORTS]; // see mirror_port_id; 0 for a port whose flows are not restored
 };
 
+struct mirror_kind {
+    const char *name; // of the file, and of what it holds
+    // Returns why the file cannot be restored, or NULL if it can.
+    const char *(*find_defect)(struct region region);
+};
+
 // A zeroed struct means that there is no mirror.
 struct mirror_file {
+    const struct mirror_kind *kind;
     struct region region;
     char *directory;   // NULL unless a file backs the region
     char *shared_path; // where that file is, if the directory has only a link to it
@@ -30,8 +38,12 @@ u32 mirror_port_id(const char *name);
 bool mirror_file_map(struct mirror_file *file, const struct mirror_header *header,
                      struct error *error);
 
-// Writes the header. Unless `directory` is NULL, it first backs the memory with a new file, which a
-// GPU can pin if `pinnable`.
+// Unless `directory` is NULL, it backs the memory with a new file, which a GPU can pin if
+// `pinnable`.
+bool mirror_file_back(struct mirror_file *file, const char *directory, bool pinnable,
+                      struct error *error);
+
+// The same, and then it writes the header.
 bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
                         const char *directory, bool pinnable, struct error *error);
 
@@ -40,6 +52,13 @@ bool mirror_file_publish(struct mirror_file *file, struct error *error);
 
 // Maps the file of an earlier run, if any. An unreadable file is set aside, with a warning.
 void mirror_file_open(struct mirror_file *file, const char *directory);
+void mirror_file_open_kind(struct mirror_file *file, const struct mirror_kind *kind,
+                           const char *directory);
+
+// Makes the file of an earlier run this one's, to write to. Returns false if it cannot serve.
+bool mirror_file_resume(struct mirror_file *file, const char *directory, bool pinnable);
+
+void mirror_file_remove(const struct mirror_kind *kind, const char *directory);
 
 // A file stays for the next start, unless it has been `replaced`. No worker may be running.
 void mirror_file_close(struct mirror_file *file, bool replaced);

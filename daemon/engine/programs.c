@@ -85,7 +85,7 @@ bool engine_load(struct engine *engine, const struct program *program, u32 gener
     return clear_published(engine, &engine->published[set],
                            engine->config_count * counter_bytes(program), error) &&
            (!program->needs_flows || flows_take_into_use(engine, program, error)) &&
-           make_tails(engine, program, error) &&
+           connections_load(engine, program, error) && make_tails(engine, program, error) &&
            load_backend(engine, &engine->gpu, program, set, error) &&
            load_backend(engine, &engine->cpu, program, set, error);
 }

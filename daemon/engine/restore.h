@@ -3,7 +3,8 @@
 
 #include "daemon/engine/mirror_file.h"
 
-// Returns a bit for each current port, given by its ID, on which the mirror has something to restore.
+// Returns a bit for each current port, given by its ID, on which the mirror has something to
+// restore.
 u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids);
 
 // The table must be empty, in host memory, keyed with the saved secret, and not yet in use. The

@@ -23,7 +23,8 @@ bool state_shape_of(const struct device *device, const struct program *program,
     u32 capacity = queue_map->flow_capacity
                        ? queue_map->flow_capacity
                        : state_flow_capacity(device, program, queue_map->repeatable);
-    *shape = (struct state_shape){.own_state_bytes = program->own_state_bytes};
+    *shape =
+        (struct state_shape){.connections = capacity, .own_state_bytes = program->own_state_bytes};
     if (program->needs_flows || queue_map->supervised)
         shape->flows = capacity;
     if (program->rate_count || queue_map->supervised)
@@ -79,6 +80,7 @@ static struct engine_state lay_out(const struct state_shape *shape, u64 *next) {
     state.rate_clocks = carve(next, MAX_RATES * sizeof(u64));
     state.sources.bucket_count = max_u32(shape->source_buckets, 1);
     state.sources.buckets = carve(next, state.sources.bucket_count * sizeof *state.sources.buckets);
+    state.connections = carve(next, sizeof *state.connections);
     state.own_state = carve(next, shape->own_state_bytes);
     if (!shape->flows)
         return state;

@@ -6,6 +6,7 @@
 struct state_shape {
     u32 flows; // 0 for no table
     u32 source_buckets;
+    u32 connections; // that their table is for, once a program needs it; see connections.h
     u64 secret[2];
     u64 own_state_bytes;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/abi/blocks.h"
+#include "kernels/abi/connection_table.h"
 #include "kernels/abi/flow_table.h"
 #include "kernels/abi/source_table.h"
 
@@ -16,6 +17,7 @@ struct engine_state {
     struct flow_table flows;
     u64 *rate_clocks; // MAX_RATES of them
     struct source_table sources;
-    u8 *own_state;    // the state of the users' own stages
+    struct connection_table *connections; // filled before the first program that needs it
+    u8 *own_state;                        // the state of the users' own stages
     struct block_ring *block_rings;
 };

@@ -9,7 +9,8 @@ DEVICE bool action_drops(u32 action) {
 
 struct rule {
     u32 match;
-    u32 conditions; // offset of the conditions that are specific to this kind of filter
+    u32 conditions; // offset of the conditions that are specific to this kind of filter; in an acl,
+                    // its STATE_* bits
     u32 rate;       // offset of a struct rate, if it matches only the excess over one
     u8 action;
     u8 answer; // the reply that takes the place of the action for a DNS query over UDP, or 0

@@ -70,7 +70,8 @@ DEVICE u32 rule_fit(const struct program *program, const struct rule *rule,
 }
 
 // Like rule_fit, but FIT_MAYBE if the result depends on a field that servers would disagree on.
-// It is for a message that no rule has dropped, and that therefore is within the rates that it fits.
+// It is for a message that no rule has dropped, and that therefore is within the rates that it
+// fits.
 DEVICE u32 rule_fit_in_doubt(const struct program *program, const struct rule *rule,
                              const struct fields *fields) {
     const struct conditions *conditions = PROGRAM_AT(program, struct conditions, rule->conditions);

@@ -68,7 +68,8 @@ DEVICE_CALL bool rate_is_exceeded(const struct rate *rate, u64 *clock, u64 now_n
 
 DEVICE u64 source_key(const u64 *secret, const struct rate *rate, const struct packet *packet) {
     const struct headers *headers = &packet->headers;
-    u32 at = rate->scope == RATE_PER_SRC ? src_address_offset(headers) : dst_address_offset(headers);
+    u32 at =
+        rate->scope == RATE_PER_SRC ? src_address_offset(headers) : dst_address_offset(headers);
     struct flow_end address = flow_end_of(packet, at, 0);
     const u64 seeded[2] = {secret[0] ^ rate->seed, secret[1] ^ headers->ip_version};
     struct sip sip = sip_start(seeded);

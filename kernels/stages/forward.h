@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/net/ethernet.h"
-#include "kernels/rules/stage.h"
+#include "kernels/stages/conntrack.h"
 
 DEVICE void forward_run(const struct stage_call *call) {
     if (!tile_is_leader(call->tile))
@@ -21,6 +21,8 @@ DEVICE void forward_run(const struct stage_call *call) {
     if (!call->stage->enforce)
         return;
     packet->egress = options->port;
+    if (call->context->program->connection_counters && packet->headers.flags & HAS_ADDRESSES)
+        conntrack_take(call->context, call->packet, true);
     if (rewrites)
         forward_rewrite(options, packet);
 }

@@ -33,10 +33,11 @@ DEVICE void hooks_watch(struct worker *worker) {
         taps_confirm_trace(&worker->taps);
 }
 
-// Whether no packet may be received while another is in flight. Packets race for a rate, and the
-// winners would differ from run to run.
+// Whether no packet may be received while another is in flight. Packets race for a rate or for a
+// connection's state, and the winners would differ from run to run.
 DEVICE bool hooks_need_one_by_one(const struct worker *worker) {
-    return worker->io.repeatable && worker->io.program->rate_count;
+    return worker->io.repeatable &&
+           (worker->io.program->rate_count || worker->io.program->connection_counters);
 }
 
 // Whether the packets that have their verdicts must wait.

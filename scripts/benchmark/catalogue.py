@@ -1,6 +1,6 @@
 """Every measure, in the order of the table. What needs a GPU most comes first."""
 
-from . import names, rdma, rule_counts, scaling, sweeps, targets, tensors
+from . import firewall, names, rdma, rule_counts, scaling, sweeps, targets, tensors
 from .peers import checksum, content, live
 from .rows import Measure, Row, Setup
 from .workloads import lists
@@ -24,6 +24,7 @@ MEASURES = (
         "80% of the PCIe ceiling from host memory, 15 times from GPU memory",
     )
     | names.MEASURES
+    | firewall.MEASURES
     | tensors.MEASURES
     | rdma.MEASURES
     | sweeps.MEASURES

@@ -63,7 +63,9 @@ def test_the_packets_of_the_rfcs(version):
 def test_every_length_of_header_and_payload_decrypts_as_openssl_encrypts():
     rng, frames = random.Random(1), []
     for n in range(100):
-        client = Client(list(SALTS)[n // 4 % len(SALTS)], rng.randbytes(1 + n % 20), port=443 + n % 2)
+        client = Client(
+            list(SALTS)[n // 4 % len(SALTS)], rng.randbytes(1 + n % 20), port=443 + n % 2
+        )
         client.token, client.number = rng.randbytes(n % 40), rng.randrange(128 << 8 * (n % 4))
         frames.append(client.initial(crypto(0, SHORT_EVIL), size=600 + n, number_bytes=1 + n % 4))
     assert replay(SPEC, frames).column("rule") == ["evil"] * 100

@@ -1,11 +1,21 @@
 """`over` with `per`: a rate for each address, on packets and on messages."""
 
+import re
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+import yaml
 from scapy.layers.dns import DNS, DNSQR
 
+from support.campus import Packet
+from support.daemon import Daemon
+from support.datagrams import checksum
 from support.frames import ether, get, ip4, ip6, patched, tcp, udp
-from support.program import gpuwire, pipeline, replay, with_engine
-from support.streams import Connection, at, client_hello, outcome
+from support.network import CLIENT_IP, SERVER_IP
+from support.program import ROOT, gpuwire, pipeline, replay, with_engine
+from support.streams import Connection, at, client_hello, outcome, pieces
 
 SYN = bytes(ether() / ip4() / tcp(flags="S"))
 
@@ -135,3 +145,44 @@ def test_hellos_queries_and_payloads_count():
 def test_mistakes_are_named(tmp_path, stage, keys, message):
     (tmp_path / "spec").write_text(limited(stage, **keys))
     assert message in gpuwire("check", tmp_path / "spec", status=2).stderr
+
+
+def syn_flood(sources, count):
+    server = socket.inet_aton(SERVER_IP)
+    for n in range(count):
+        source = (0x0B000000 + n % sources).to_bytes(4, "big")
+        segment = struct.pack("!HHII2BH4x", 1024 + n % 60000, 8000, n, 0, 0x50, 2, 0xFFFF)
+        summed = checksum(source + server + struct.pack("!HH", 6, 20) + segment)
+        yield Packet("", source, server, 6, patched(segment, 16, summed)).ip()
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("sources", [1, 1_000_000])
+def test_the_manual_s_rule_serves_a_client_during_a_syn_flood(network, folder, sources):
+    rule = re.search(r"- (\{name: syn-flood.*)", (ROOT / "docs/firewall.md").read_text())[1]
+    spec = pipeline({"acl": {"rules": [yaml.safe_load(rule)]}})
+    spec = spec.replace(
+        "}]}]\n", "}]}, {name: back, from: inside, stages: [forward: {to: outside}]}]\n"
+    )
+    (folder / "page").write_text("served")
+    network.server.run(f"ip route add default via {CLIENT_IP}")
+    server_mac = network.server.run("cat /sys/class/net/s0/address").stdout.strip()
+    link = bytes(ether(dst=server_mac, type=0x800))
+    frames = [link + packet for packet in syn_flood(sources, 1_000_000)]
+    attacker = network.tap(network.client, "c0")
+    pages = []
+    with (
+        Daemon(folder, spec, network.box.prefix) as daemon,
+        network.web_server(folder),
+        ThreadPoolExecutor(1) as thread,
+    ):
+        for tenth in pieces(frames, len(frames) // 10):
+            attacker.send(tenth[:10_000])
+            flooding = thread.submit(attacker.send, tenth[10_000:])
+            pages.append(network.curl("/page", check=False, seconds=20).stdout)
+            flooding.result()
+        stats = daemon.stats_at_rest()
+    assert pages == ["served"] * 10
+    assert stats["packets"]["received"] > 500_000
+    dropped = stats["drops"]["rule"]
+    assert dropped > 490_000 if sources == 1 else dropped == 0

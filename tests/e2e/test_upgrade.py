@@ -7,6 +7,7 @@ import shutil
 import signal
 from contextlib import suppress
 
+from support import edge
 from support.daemon import Daemon, wait_until
 from support.frames import get, numbered
 from support.network import passing
@@ -80,6 +81,13 @@ def test_flows_and_settings_pass_from_each_daemon_to_the_next(folder, network, e
         daemon.end_successors(signal.SIGTERM)
         assert "Sanitizer" not in daemon.log
     assert "mtu 1500 qdisc" in network.box.run("ip link show b0").stdout
+
+
+def test_connections_pass_on_too(folder, network, ends):
+    with UpgradedDaemon(folder, edge.SMALL, prefix=network.box.prefix) as daemon:
+        edge.open_connections(ends)
+        daemon.upgrade()
+        edge.assert_remembered(ends)
 
 
 def test_the_old_daemon_goes_on_if_the_new_one_fails(folder, network, ends):

@@ -15,8 +15,9 @@ enum {
     IMIX_MEDIUM = 590,
 };
 
-const char *const traffic_kind_names[] = {"http",      "mixed", "one-flow", "new-flows", "requests",
-                                          "near-miss", "dns",   "quic",     NULL};
+const char *const traffic_kind_names[] = {"http",     "mixed",     "one-flow", "new-flows",
+                                          "requests", "near-miss", "two-way",  "dns",
+                                          "quic",     NULL};
 
 // SYNs fall on even steps, and so are among IMIX's seven small frames.
 static u32 segment_bytes(const struct connection_writer *writer, u32 step) {
@@ -38,22 +39,25 @@ static u32 source_address(enum traffic_kind kind, u32 number) {
 
 static void open_connection(struct connection_writer *writer, u32 number, enum head_kind head,
                             bool second) {
-    writer->address = source_address(writer->kind, number);
-    writer->port = FIRST_PORT + (number >> 16) * 2 + second;
-    writer->server_port = head == HEAD_TLS ? 443 : 80;
-    writer->first_sequence = writer->next_sequence = number * 0x9e3779b1U;
+    u32 server = writer->kind == TRAFFIC_TWO_WAY ? number & 0xffff : 1;
+    writer->sender = (struct sending_end){.address = source_address(writer->kind, number),
+                                          .port = FIRST_PORT + (number >> 16) * 2 + second,
+                                          .next_sequence = number * 0x9e3779b1U};
+    writer->receiver = (struct sending_end){.address = 198U << 24 | 19 << 16 | server,
+                                            .port = head == HEAD_TLS ? 443 : 80,
+                                            .next_sequence = ~writer->sender.next_sequence};
     writer->generated->flows++;
 }
 
 static void put_frame(struct connection_writer *writer, u32 step, u32 flags, const u8 *payload,
                       u32 payload_bytes) {
     static const u8 headers[PAYLOAD_AT] = {
-        2,    0, 0,    0,    0,    2,    2,    0,  0,  0,
+        2,    0, 0,    0,    0,    2,    2,    0, 0,  0,
         0,    1, 0x08, 0x00, // Ethernet
-        0x45, 0, 0,    0,    0,    0,    0x40, 0,  64, PROTOCOL_TCP,
-        0,    0, 0,    0,    0,    0,    198,  19, 0,  1, // IPv4
-        0,    0, 0,    80,   0,    0,    0,    0,  0,  0,
-        0,    0, 0x50, 0,    0xff, 0xff, 0,    0,  0,  0, // TCP
+        0x45, 0, 0,    0,    0,    0,    0x40, 0, 64, PROTOCOL_TCP,
+        0,    0, 0,    0,    0,    0,    0,    0, 0,  0, // IPv4
+        0,    0, 0,    0,    0,    0,    0,    0, 0,  0,
+        0,    0, 0x50, 0,    0xff, 0xff, 0,    0, 0,  0, // TCP
     };
     u8 *frame = (u8 *)writer->frames[step]->buffer;
     u8 *ip = frame + IP_AT;
@@ -62,18 +66,19 @@ static void put_frame(struct connection_writer *writer, u32 step, u32 flags, con
     memcpy(frame, headers, sizeof headers);
     memcpy(frame + PAYLOAD_AT, payload, payload_bytes);
     put_be(ip + 2, IPV4_BYTES + tcp_bytes, 2);
-    put_be(ip + 12, writer->address, 4);
-    put_be(tcp, writer->port, 2);
-    put_be(tcp + 2, writer->server_port, 2);
-    put_be(tcp + 4, writer->next_sequence, 4);
-    put_be(tcp + 8, flags & TCP_ACK ? ~writer->first_sequence : 0, 4);
+    put_be(ip + 12, writer->sender.address, 4);
+    put_be(ip + 16, writer->receiver.address, 4);
+    put_be(tcp, writer->sender.port, 2);
+    put_be(tcp + 2, writer->receiver.port, 2);
+    put_be(tcp + 4, writer->sender.next_sequence, 4);
+    put_be(tcp + 8, flags & TCP_ACK ? writer->receiver.next_sequence : 0, 4);
     tcp[13] = flags;
     put_be(ip + 10, ~sum_header(ip, IPV4_BYTES), 2);
     put_be(tcp + 16,
            ~sum_fold(sum_header(ip + 12, 8) + PROTOCOL_TCP + tcp_bytes +
                      sum_bytes(tile_of_width(1), tcp, tcp_bytes)),
            2);
-    writer->next_sequence += payload_bytes + ((flags & TCP_SYN) != 0);
+    writer->sender.next_sequence += payload_bytes + ((flags & (TCP_SYN | TCP_FIN)) != 0);
     writer->frames[step]->length = max_u32(PAYLOAD_AT + payload_bytes, MIN_FRAME_SIZE);
     writer->generated->frames++;
     writer->generated->bytes += writer->frames[step]->length;
@@ -170,12 +175,35 @@ static void write_new_flows(struct connection_writer *writer) {
     }
 }
 
+// The ends take turns: a handshake, 14 full segments, and both FINs with the last ACK.
+static void write_two_ways(struct connection_writer *writer) {
+    static const u8 controls[ROUND_PACKETS] = {[0] = TCP_SYN,
+                                               [1] = TCP_SYN | TCP_ACK,
+                                               [2] = TCP_ACK,
+                                               [ROUND_PACKETS - 3] = TCP_FIN | TCP_ACK,
+                                               [ROUND_PACKETS - 2] = TCP_FIN | TCP_ACK,
+                                               [ROUND_PACKETS - 1] = TCP_ACK};
+    open_connection(writer, writer->round, HEAD_NONE, false);
+    for (u32 step = 0; step < ROUND_PACKETS; step++) {
+        if (controls[step])
+            put_empty(writer, step, controls[step]);
+        else
+            put_frame(writer, step, TCP_ACK | TCP_PSH, writer->message,
+                      segment_bytes(writer, step));
+        struct sending_end sender = writer->sender;
+        writer->sender = writer->receiver;
+        writer->receiver = sender;
+    }
+}
+
 void connections_write_round(struct connection_writer *writer) {
     bool has_tls = writer->kind == TRAFFIC_MIXED || writer->kind == TRAFFIC_NEAR_MISS;
     if (traffic_is_udp(writer->kind))
         datagrams_write_round(writer);
     else if (writer->kind == TRAFFIC_REQUESTS)
         write_requests(writer);
+    else if (writer->kind == TRAFFIC_TWO_WAY)
+        write_two_ways(writer);
     else if (writer->kind == TRAFFIC_NEW_FLOWS)
         write_new_flows(writer);
     else

@@ -28,6 +28,7 @@ enum traffic_kind {
     TRAFFIC_NEW_FLOWS, // each packet is a connection, with SYN, payload and FIN; none is blocked
     TRAFFIC_REQUESTS,  // each segment is a request
     TRAFFIC_NEAR_MISS, // mixed, with bodies that are made of near misses of listed literals
+    TRAFFIC_TWO_WAY,   // both ends' segments, without messages, to 65,536 servers
     TRAFFIC_DNS,       // each packet is a query over UDP
     TRAFFIC_QUIC,      // each packet is an Initial with a whole ClientHello
 };
@@ -67,6 +68,10 @@ struct generated {
     struct blocked_counts blocked[VIOLATION_END];
 };
 
+struct sending_end {
+    u32 address, port, next_sequence;
+};
+
 struct connection_writer {
     enum traffic_kind kind;
     u32 frame_size;
@@ -76,8 +81,7 @@ struct connection_writer {
     u32 round;
     struct gw_plain_descriptor *frames[ROUND_PACKETS]; // with the buffers to write the round to
 
-    u32 address, port, server_port;
-    u32 first_sequence, next_sequence;
+    struct sending_end sender, receiver; // of the next frame
     u8 message[ROUND_PACKETS / 2 * MAX_FRAME_SIZE + HEAD_MAX_BYTES];
 };
 

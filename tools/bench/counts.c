@@ -66,7 +66,9 @@ bool counts_take_reference(struct bench *bench, struct error *error) {
               count_on_cpu(bench, WARM_LAPS + 1, lap, error);
     for (u32 i = 0; i < queues * bench->request->spec->program->counter_count; i++)
         lap[i] -= warm[i];
-    if (bench->request->spec->program->rate_count) // what exceeds a rate depends on the pace
+    // What exceeds a rate depends on the pace, and so does which connection gives way to another.
+    const struct program *program = bench->request->spec->program;
+    if (program->rate_count || program->connection_counters)
         bench->reference_queues = 0;
     return ok;
 }

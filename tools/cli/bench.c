@@ -140,7 +140,7 @@ const struct command bench_command = {
     .summary = "Measure what this machine sustains with the spec.",
     .options = OPTIONS(
         {"frame-size", "N", "bytes in a generated frame, without the FCS, or imix (default: 1514)"},
-        {"traffic", "http|mixed|one-flow|new-flows|requests|near-miss|dns|quic",
+        {"traffic", "http|mixed|one-flow|new-flows|requests|near-miss|two-way|dns|quic",
          "what is generated (default: http)"},
         {"flows", "N", "generate at least so many, over all queues (default: 100000)"},
         {"slot-size", "N", "start frames on multiples of so many bytes (default: 2048)"},

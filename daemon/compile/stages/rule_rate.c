@@ -29,7 +29,8 @@ static const struct config_option prefix_options[] = {
 const struct config_option rule_rate_options[] = {
     OPTION("over", "Match only the excess over this rate. pps also counts a filter's messages.",
            RATE_LIMIT, INTO(struct rate_values, limit.speed), .example = "10kpps"),
-    OPTION("burst", "How much may come at once, as a time; by default 100ms, and 6 packets or more.",
+    OPTION("burst",
+           "How much may come at once, as a time; by default 100ms, and 6 packets or more.",
            BURST_LIMIT, INTO(struct rate_values, limit.burst_ns), .needs = WORDS("over"),
            .example = "1s"),
     OPTION("per", "Give each source, or each destination, a rate of its own.",

@@ -22,7 +22,7 @@ struct rate_limit {
 // The parts of the rows for a limit's two values.
 #define RATE_LIMIT RATE("0.01pps", "1Gpps", "1kbit", "10000Gbit")
 #define BURST_LIMIT DURATION("1us", "1h")
-#define BURST_OPTION(...)                                                                    \
+#define BURST_OPTION(...)                                                                      \
     OPTION("burst", "How much may come at once, as a time.", BURST_LIMIT, .fallback = "100ms", \
            __VA_ARGS__)
 

@@ -27,7 +27,8 @@ DEVICE struct quic_client quic_client_of(const struct stage_call *call,
 }
 
 // A server knows an attempt by its ID, so the client's address and port do not count. The version
-// does (RFC 9000 section 5.2): after Version Negotiation, another ClientHello may come under that ID.
+// does (RFC 9000 section 5.2): after Version Negotiation, another ClientHello may come under that
+// ID.
 DEVICE u64 quic_attempt_key(const struct stage_call *call, const struct flow_task *task,
                             const struct quic_attempt *attempt, u32 version_number) {
     const struct packet *packet = call->packet;
@@ -200,10 +201,11 @@ DEVICE_CALL void quic_take_initial(struct stage_call call, const struct flow_tas
     bool takes = initial.frames.bytes;
     initial.client = task->id;
     if (takes)
-        initial.hello = (struct partial){.key = quic_attempt_key(&call, task, initial.attempt, initial.version_number),
-                                         .seen_s = task->now_s,
-                                         .source = task->source,
-                                         .port = (u8)call.packet->port};
+        initial.hello = (struct partial){
+            .key = quic_attempt_key(&call, task, initial.attempt, initial.version_number),
+            .seen_s = task->now_s,
+            .source = task->source,
+            .port = (u8)call.packet->port};
     u32 flags = 0;
     while (warp_ballot(takes && !flags))
         if (takes && !flags)

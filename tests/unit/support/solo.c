@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+enum { CONNECTION_BUCKETS = 4 };
+
 struct solo *solo_create(const struct program *program, u32 flows) {
     struct solo *solo = allocate_lines(1, sizeof *solo);
     struct state_shape shape = {flows, .own_state_bytes = program->own_state_bytes};
@@ -11,6 +13,11 @@ struct solo *solo_create(const struct program *program, u32 flows) {
     table->tail_size = TAIL_SIZES - 1;
     table->tails[table->tail_size] =
         allocate((size_t)table->bucket_count * BUCKET_FLOWS, tail_bytes_of(table->tail_size));
+    size_t slots = (size_t)CONNECTION_BUCKETS * CONNECTION_WAYS;
+    *solo->engine_state.connections =
+        (struct connection_table){.entries = allocate_lines(slots, sizeof(struct connection_entry)),
+                                  .windows = allocate_lines(slots, sizeof(struct tcp_windows)),
+                                  .bucket_count = CONNECTION_BUCKETS};
     solo->context =
         (struct stage_context){.program = program,
                                .counters = allocate(program->counter_count, sizeof(u64)),
@@ -21,6 +28,8 @@ struct solo *solo_create(const struct program *program, u32 flows) {
 void solo_free(struct solo *solo) {
     free(solo->context.counters);
     free(solo->engine_state.flows.tails[TAIL_SIZES - 1]);
+    free(solo->engine_state.connections->entries);
+    free(solo->engine_state.connections->windows);
     free(solo->memory);
     free(solo);
 }
