@@ -106,6 +106,7 @@ test:
 tools:
 	@scripts/unpack-tool $(BUILD)/tools /usr/bin/promtool promtool prometheus
 	@scripts/unpack-tool $(BUILD)/tools /usr/sbin/nginx nginx
+	@scripts/unpack-tool --whole $(BUILD)/tools /usr/bin/fail2ban-server fail2ban
 
 .PHONY: fuzz fuzzers
 fuzz:

@@ -10,6 +10,15 @@ _gpuwire_offer_paths() {
     mapfile -t COMPREPLY < <(compgen "$1" -- "$2")
 }
 
+# The verb, and then the sets of the daemon in the usual runtime directory.
+_gpuwire_offer_set_operands() {
+    if ((COMP_CWORD == 2)); then
+        _gpuwire_offer_words "add remove list" "$2"
+    elif ((COMP_CWORD == 3)); then
+        _gpuwire_offer_words "$("$1" stats 2>/dev/null | sed -nE 's/^set ([A-Za-z0-9_-]+): .*/\1/p')" "$2"
+    fi
+}
+
 _gpuwire() {
     local program=${1/#\~/$HOME} word=$2 previous=$3 help value
     COMPREPLY=()
@@ -35,7 +44,9 @@ _gpuwire() {
     D) _gpuwire_offer_words "auto cpu gpu" "$word" ;;
     *\|*) _gpuwire_offer_words "${value//|/ }" "$word" ;;
     '')
-        if [[ $word != -* && ${help%%$'\n'*} =~ SPEC|FILE ]]; then
+        if [[ $word != -* && ${COMP_WORDS[1]} == set ]]; then
+            _gpuwire_offer_set_operands "$program" "$word"
+        elif [[ $word != -* && ${help%%$'\n'*} =~ SPEC|FILE ]]; then
             _gpuwire_offer_paths -f "$word"
         else
             _gpuwire_offer_words "$(sed -nE 's/^  (--[a-z-]+).*/\1/p' <<<"$help") --help" "$word"

@@ -54,13 +54,11 @@ static void set_timeout(int fd, time_t seconds) {
 }
 
 // Reads the answer a byte at a time, to leave what follows the line in the socket.
-static json_t *exchange(int fd, const json_t *request, struct error *error) {
+static json_t *receive_answer(int fd, struct error *error) {
     struct vector line = {0};
     char byte = 0;
     errno = 0;
     set_timeout(fd, TIMEOUT_S);
-    if (json_dumpfd(request, fd, JSON_COMPACT) == 0)
-        send(fd, "\n", 1, MSG_NOSIGNAL);
     while (byte != '\n' && recv(fd, &byte, 1, 0) == 1)
         vector_append(&line, &byte, 1);
     bool late = errno == EAGAIN;
@@ -74,14 +72,9 @@ static json_t *exchange(int fd, const json_t *request, struct error *error) {
     return answer;
 }
 
-int control_ask(const char *runtime_dir, const json_t *request, int *connection) {
+int control_await_answer(int connection) {
     struct error error;
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0) {
-        fail(&error, "cannot open a socket: %s", strerror(errno));
-        return report(&error, EXIT_RUNTIME);
-    }
-    json_t *answer = reach(fd, runtime_dir, &error) ? exchange(fd, request, &error) : NULL;
+    json_t *answer = receive_answer(connection, &error);
     int status = answer ? (int)json_integer_value(json_object_get(answer, "status"))
                         : report(&error, EXIT_RUNTIME);
     json_t *message;
@@ -89,6 +82,20 @@ int control_ask(const char *runtime_dir, const json_t *request, int *connection)
         if (json_is_string(message))
             log_info("%s", json_string_value(message));
     json_decref(answer);
+    return status;
+}
+
+int control_ask(const char *runtime_dir, const json_t *request, int *connection) {
+    struct error error;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) {
+        fail(&error, "cannot open a socket: %s", strerror(errno));
+        return report(&error, EXIT_RUNTIME);
+    }
+    bool reached = reach(fd, runtime_dir, &error);
+    if (reached && json_dumpfd(request, fd, JSON_COMPACT) == 0)
+        send(fd, "\n", 1, MSG_NOSIGNAL);
+    int status = reached ? control_await_answer(fd) : report(&error, EXIT_RUNTIME);
     if (connection && status == EXIT_OK)
         *connection = fd;
     else

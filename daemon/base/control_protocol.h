@@ -17,3 +17,5 @@ void control_refuse(int client, enum exit_status status, const char *message);
 // The client's side: sends the request, prints the answer's messages, and returns its status. If
 // `connection` is not NULL and the status is EXIT_OK, the socket stays open there.
 int control_ask(const char *runtime_dir, const json_t *request, int *connection);
+// For a verb with a second answer: prints its messages, and returns its status.
+int control_await_answer(int connection);

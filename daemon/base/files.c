@@ -10,20 +10,36 @@
 
 #include "lib/threads.h"
 
-bool file_read_all(const char *path, struct vector *contents) {
+bool file_read_rest(int fd, struct vector *contents) {
     enum { PIECE = 64 * 1024, MAX_BYTES = 1 << 30 };
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
     ssize_t got;
     do {
         got = read(fd, vector_extend(contents, PIECE), PIECE);
         contents->length -= PIECE - (got > 0 ? (size_t)got : 0);
     } while (got > 0 && contents->length < MAX_BYTES);
-    int cause = got > 0 ? EFBIG : errno;
+    errno = got > 0 ? EFBIG : errno;
+    return got == 0;
+}
+
+bool file_read_all(const char *path, struct vector *contents) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool is_whole = file_read_rest(fd, contents);
+    int cause = errno;
     close(fd);
     errno = cause;
-    return got == 0;
+    return is_whole;
+}
+
+bool file_write_all(int fd, const struct vector *contents) {
+    for (size_t done = 0; done < contents->length;) {
+        ssize_t written = write(fd, (const u8 *)contents->data + done, contents->length - done);
+        if (written < 0)
+            return false;
+        done += written;
+    }
+    return true;
 }
 
 static bool same_inode(const struct stat *a, const struct stat *b) {

@@ -5,6 +5,11 @@
 
 // Appends the file and then a NUL, which `length` does not count. Sets errno on failure.
 bool file_read_all(const char *path, struct vector *contents);
+// The same from a descriptor, up to its end.
+bool file_read_rest(int fd, struct vector *contents);
+
+// Sets errno on failure.
+bool file_write_all(int fd, const struct vector *contents);
 
 // Whether writing to one path would clobber the other, which need not exist yet.
 bool files_are_same(const char *a, const char *b);

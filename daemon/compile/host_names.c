@@ -5,7 +5,7 @@
 
 #include "daemon/compile/zone_file.h"
 #include "daemon/config/list_file.h"
-#include "kernels/util/text.h"
+#include "kernels/search/name_set.h"
 
 #define BLANKS " \t"
 #define PATTERNS "allowed: example.com, *.example.com, .example.com"
@@ -26,12 +26,25 @@ static bool cut(char *text, const char *end) {
     return found;
 }
 
-// `wildcard` is what "*.name" covers.
+// Moves past the pattern's start. `wildcard` is what "*.name" covers.
+static enum name_cover read_cover(char **pattern, enum name_cover wildcard) {
+    if (skip(pattern, "*."))
+        return wildcard;
+    return skip(pattern, ".") ? COVERS_BOTH : COVERS_ITSELF;
+}
+
 static bool add_pattern(struct name_table *names, char *pattern, enum name_cover wildcard) {
-    if (skip(&pattern, "*."))
-        return name_table_add(names, pattern, wildcard, RANK_LISTED);
-    enum name_cover cover = skip(&pattern, ".") ? COVERS_BOTH : COVERS_ITSELF;
+    enum name_cover cover = read_cover(&pattern, wildcard);
     return name_table_add(names, pattern, cover, RANK_LISTED);
+}
+
+bool host_pattern_parse(const char *text, char *host, enum name_cover *cover, struct error *error) {
+    char copy[4 * MAX_HOST_BYTES];
+    char *pattern = copy;
+    bool fits = (size_t)snprintf(copy, sizeof copy, "%s", text) < sizeof copy;
+    *cover = read_cover(&pattern, COVERS_BELOW);
+    return (fits && host_spell(pattern, *cover, host)) ||
+           fail(error, "%s is not a host pattern; " PATTERNS " or an address", quoted(text).text);
 }
 
 // Each read_ function adds what its text says to `names`, and changes the text. It returns NULL, or
@@ -196,6 +209,7 @@ struct hosts {
     struct zone_file zone;
     struct place record_start; // of the zone's last record
     struct vector copy;        // of the value that is being read
+    u32 sets;
 };
 
 static void take_host(struct reader *reader, const struct node *value, void *context) {
@@ -221,6 +235,11 @@ static void take_host(struct reader *reader, const struct node *value, void *con
         name_table_end_group(names, false);
 }
 
+static void take_set(struct reader *reader, const struct node *reference, void *context) {
+    struct hosts *hosts = context;
+    hosts->sets |= read_set_reference(reader, hosts->names.builder->spec, reference, SET_OF_HOSTS);
+}
+
 static void end_file(struct reader *reader, const struct list_file *file, void *context) {
     struct hosts *hosts = context;
     if (hosts->zone.open_parentheses)
@@ -243,12 +262,16 @@ struct name_set host_names_compile(struct builder *builder, const struct node *n
         if (list_file_compare(earlier[i].file, file) == 0)
             return earlier[i];
 
-    struct value_syntax syntax = {.kind = VALUES_HOSTS, .take = take_host, .end_file = end_file};
+    struct value_syntax syntax = {
+        .kind = VALUES_HOSTS, .take = take_host, .end_file = end_file, .take_set = take_set};
     struct hosts hosts = {.names = {.builder = builder}};
     const char *summary = read_values_as(builder->reader, node, key, &syntax, &hosts);
     vector_free(&hosts.copy);
+    if (hosts.sets)
+        builder_add(builder, &(u64){hosts.sets}, sizeof(u64));
     struct name_set set = {
         .file = file, .summary = summary, .slots = name_table_build(&hosts.names)};
+    set.slots.count |= hosts.sets ? NAME_SET_HAS_SETS : 0;
     if (file && set.slots.count >= MIN_SLOTS_TO_SHARE)
         vector_append(&builder->name_sets, &set, sizeof set);
     return set;

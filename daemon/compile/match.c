@@ -6,6 +6,8 @@
 struct ranges {
     const struct config_option *option;
     struct vector narrow, ipv6; // of struct range
+    struct spec *spec;
+    u32 sets;
 };
 
 static void add_range(struct vector *ranges, u64 first, u64 last) {
@@ -53,6 +55,11 @@ static void take_address(struct reader *reader, const struct node *value, void *
     if (prefix_read(reader, value, &prefix))
         vector_append(prefix.ip_version == 4 ? &ranges->narrow : &ranges->ipv6, &prefix.range,
                       sizeof prefix.range);
+}
+
+static void take_set(struct reader *reader, const struct node *reference, void *context) {
+    struct ranges *ranges = context;
+    ranges->sets |= read_set_reference(reader, ranges->spec, reference, SET_OF_ADDRESSES);
 }
 
 static void take_ethertype(struct reader *reader, const struct node *value, void *ranges) {
@@ -106,10 +113,10 @@ static const struct config_option tcp_flags[] = {
     [MATCH_PROTOCOL] =                                                                             \
         KEY("protocol", "The IP protocol: a name, a number or a range.", take_value,               \
             NUMBER(0, 0xff), .words = protocol_names, .numbers = protocol_numbers),                \
-    [MATCH_SRC] =                                                                                  \
-        KEY("src", "The source: an IP address, a prefix or a range.", take_address, ADDRESS),      \
-    [MATCH_DST] =                                                                                  \
-        KEY("dst", "The destination: an IP address, a prefix or a range.", take_address, ADDRESS), \
+    [MATCH_SRC] = KEY("src", "The source: an IP address, a prefix or a range.", take_address,      \
+                      ADDRESS, .takes_sets = true),                                                \
+    [MATCH_DST] = KEY("dst", "The destination: an IP address, a prefix or a range.", take_address, \
+                      ADDRESS, .takes_sets = true),                                                \
     [MATCH_SRC_PORT] =                                                                             \
         KEY("src_port", "The TCP or UDP source port, or a range such as 8000-8099.", take_value,   \
             NUMBER(0, 0xffff)),                                                                    \
@@ -233,15 +240,18 @@ static u32 compile_layer(struct builder *builder, const struct node *map, struct
         const struct node *node = node_get(map, match_options[key].name);
         if (!node)
             continue;
-        struct ranges ranges = {.option = &match_options[key]};
+        struct ranges ranges = {.option = &match_options[key], .spec = builder->spec};
+        struct value_syntax syntax = {.take = ranges.option->take,
+                                      .take_set = ranges.option->takes_sets ? take_set : NULL};
         const char *name = ranges.option->name;
         describe_condition(builder, words, name,
-                           key == MATCH_TCP_FLAGS ? read_tcp_flags(builder->reader, node, &ranges)
-                                                  : read_values(builder->reader, node, name,
-                                                                ranges.option->take, &ranges));
+                           key == MATCH_TCP_FLAGS
+                               ? read_tcp_flags(builder->reader, node, &ranges)
+                               : read_values_as(builder->reader, node, name, &syntax, &ranges));
         warn_of_contradictions(builder->reader, map, key, &ranges);
         struct condition *condition = &conditions[match.count++];
         condition->key = key;
+        condition->sets = ranges.sets;
         condition->set = range_set_add(builder, &ranges.narrow, true);
         condition->ipv6_set = range_set_add(builder, &ranges.ipv6, false);
     }

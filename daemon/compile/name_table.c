@@ -9,8 +9,6 @@
 #include "kernels/search/name_set.h"
 #include "kernels/util/ipv6_text.h"
 
-enum { MAX_HOST_BYTES = 253 };
-
 struct slots {
     struct name_slot *all;
     u32 count;
@@ -92,11 +90,15 @@ static bool spell_name(char *name, char *host) {
     return spell_ascii(name, host);
 }
 
+bool host_spell(char *name, enum name_cover cover, char *host) {
+    bool is_ipv6 = name[0] == '[' || strchr(name, ':') != strrchr(name, ':');
+    return is_ipv6 ? cover == COVERS_ITSELF && spell_ipv6(name, host) : spell_name(name, host);
+}
+
 bool name_table_add(struct name_table *table, char *name, enum name_cover cover,
                     enum name_rank rank) {
     char host[MAX_HOST_BYTES + 1];
-    bool is_ipv6 = name[0] == '[' || strchr(name, ':') != strrchr(name, ':');
-    if (is_ipv6 ? cover != COVERS_ITSELF || !spell_ipv6(name, host) : !spell_name(name, host))
+    if (!host_spell(name, cover, host))
         return false;
     struct table bytes = builder_add_text(table->builder, host);
     struct name_slot entry = {.hash = NAME_HASH_START,

@@ -16,6 +16,12 @@ enum name_rank {
 
 enum name_cover { COVERS_ITSELF = 1, COVERS_BELOW = 2, COVERS_BOTH = COVERS_ITSELF | COVERS_BELOW };
 
+enum { MAX_HOST_BYTES = 253 };
+
+// Writes a name and a NUL as the name would appear on the wire, or returns false if it is not a
+// host. It changes `name`.
+bool host_spell(char *name, enum name_cover cover, char *host);
+
 // Start with only `builder` set.
 struct name_table {
     struct builder *builder;
@@ -26,8 +32,7 @@ struct name_table {
 
 size_t name_table_count(const struct name_table *table);
 
-// Adds a name as it would appear on the wire, or returns false if it is not a host. It changes
-// `name`.
+// Adds the name if host_spell takes it.
 bool name_table_add(struct name_table *table, char *name, enum name_cover cover,
                     enum name_rank rank);
 

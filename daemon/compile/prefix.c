@@ -10,7 +10,7 @@
 
 enum { ADDRESS_TEXT_BYTES = 256 }; // more than any address, range or netmask
 
-static u128 address_value(u32 ip_version, const u8 *address) {
+u128 address_value(u32 ip_version, const u8 *address) {
     u128 value = 0;
     for (u32 i = 0; i < (ip_version == 4 ? 4U : 16U); i++)
         value = value << 8 | address[i];
@@ -142,16 +142,17 @@ static bool read_line(const char *line, char *address, struct error *error) {
            fail(error, "%s is not an address", quoted(line).text);
 }
 
-bool prefix_read(struct reader *reader, const struct node *value, struct prefix *prefix) {
+bool prefix_parse_line(const char *line, struct prefix *prefix, struct error *error) {
     char address[ADDRESS_TEXT_BYTES] = "";
+    *prefix = (struct prefix){0};
+    return read_line(line, address, error) && (!*address || parse(address, true, prefix, error));
+}
+
+bool prefix_read(struct reader *reader, const struct node *value, struct prefix *prefix) {
     struct error error;
-    bool listed = value->from_list_file;
-    if (listed && !read_line(value->text, address, &error))
+    if (!(value->from_list_file ? prefix_parse_line : prefix_parse)(value->text, prefix, &error))
         return reader_fail(reader, value->place, "%s", error.text);
-    if (listed && !*address) {
+    if (!prefix->ip_version)
         reader->values_in_line = 0;
-        return false;
-    }
-    return parse(listed ? address : value->text, listed, prefix, &error) ||
-           reader_fail(reader, value->place, "%s", error.text);
+    return prefix->ip_version;
 }

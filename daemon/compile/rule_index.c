@@ -32,7 +32,7 @@ static void consider(struct indexer *self, struct filing filing) {
 }
 
 static void consider_hosts(struct indexer *self, struct table set) {
-    if (!set.offset || set.count > MOST_VALUES)
+    if (!set.offset || set.count & NAME_SET_HAS_SETS || set.count > MOST_VALUES)
         return;
     struct filing filing = {.uses = {.fields = 1U << FIELD_HOST}};
     const struct name_slot *slots = PROGRAM_AT(self->program, struct name_slot, set.offset);
@@ -105,6 +105,8 @@ static void consider_match(struct indexer *self, const struct match *match) {
     for (u64 i = 0; i < match->count; i++) {
         struct condition own = conditions[i];
         struct filing filing = {0};
+        if (own.sets) // whose entries are not known yet
+            continue;
         if (own.key == MATCH_SRC || own.key == MATCH_DST) {
             add_ranges(self, &filing, own.set, own.key == MATCH_SRC ? FIELD_SRC : FIELD_DST, 32);
             add_ranges(self, &filing, own.ipv6_set,

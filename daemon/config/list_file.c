@@ -98,9 +98,7 @@ static bool is_space(char c) {
     return c == ' ' || c == '\t' || c == '\r';
 }
 
-// Cuts off blanks and comments in place. '#' starts a comment at the start or after a blank, and
-// '!' or an "[Adblock" heading at the start. A verbatim line has only the first kind.
-static char *line_content(char *line, bool verbatim) {
+char *list_line_content(char *line, bool verbatim) {
     line += byte_order_mark_length(line); // on any line, as lists get joined with cat
     while (is_space(*line))
         line++;
@@ -121,7 +119,7 @@ static void take_lines(struct reading *self, char *text, size_t length, char end
         end = end ? end : text + length;
         *end = '\0';
         bool has_nul = line + strlen(line) != end;
-        const char *content = line_content(line, self->syntax->kind == VALUES_LITERALS);
+        const char *content = list_line_content(line, self->syntax->kind == VALUES_LITERALS);
         self->place.line++;
         self->place.column = (u32)(content - line) + 1;
         if (has_nul)

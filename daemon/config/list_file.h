@@ -43,3 +43,7 @@ struct file_kind file_kind_of(const char *text, size_t length, enum value_kind k
 // Judges by one line, or one field of a CSV file, that has been refused. Returns NULL if the line
 // suggests no advice.
 const char *advice_on_line(const char *line, enum value_kind kind, bool is_field);
+
+// Cuts off blanks and comments in place. '#' starts a comment at the start or after a blank, and
+// '!' or an "[Adblock" heading at the start. A verbatim line has only the first kind.
+char *list_line_content(char *line, bool verbatim);

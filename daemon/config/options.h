@@ -25,6 +25,8 @@ struct value_syntax {
     value_taker *take;
     // Optional: called after the last value of each list file.
     void (*end_file)(struct reader *reader, const struct list_file *file, void *context);
+    // Optional: takes {set: NAME}.
+    void (*take_set)(struct reader *reader, const struct node *reference, void *context);
 };
 
 // Both hand every value to `take`, warn if there is none, and return a summary for the plan.
@@ -86,6 +88,7 @@ struct config_option {
     value_taker *take; // for a match key, in place of `read`
 
     // For the JSON Schema only.
+    bool takes_sets;                // a value may be {set: NAME}
     const char *example;            // JSON for a list or a dictionary
     const char *pattern;            // a regular expression for other texts that are valid
     const char *const *respellings; // pairs of a part of `words` and a regular expression for it

@@ -3,6 +3,7 @@
 
 #include "daemon/base/sample.h"
 #include "daemon/config/device_request.h"
+#include "daemon/config/sets.h"
 #include "daemon/config/taps.h"
 #include "kernels/abi/engine_state.h"
 #include "kernels/abi/program.h"
@@ -72,6 +73,8 @@ struct spec {
     u32 schedule_count;
     struct schedule_spec schedules[MAX_SCHEDULES];
     struct taps_spec taps;
+    u32 set_count;
+    struct set_spec sets[MAX_SETS]; // in the order of the program's
 
     // What the compiler adds.
     struct program *program;

@@ -36,6 +36,18 @@ static void walk_file(struct walk *walk, const struct node *node) {
     summarise(walk, summary);
 }
 
+static void walk_set(struct walk *walk, const struct node *node) {
+    struct reader *reader = walk->reader;
+    if (walk->syntax->take_set)
+        walk->syntax->take_set(reader, node, walk->context);
+    else
+        reader_fail(reader, node->place,
+                    "%s cannot be a set; only src, dst, host, sni and query can", walk->what);
+    walk->taken++;
+    if (!reader->failed)
+        summarise(walk, arena_format(reader->arena, "set %s", node_get(node, "set")->text));
+}
+
 // A list's name without {file: } is often a valid value too, which would silently disable the list.
 static void warn_if_file(const struct walk *walk, const struct node *node) {
     struct stat status;
@@ -55,7 +67,7 @@ static void walk_node(struct walk *walk, const struct node *node, u32 depth) {
         for (u32 i = 0; i < node->count && !walk->reader->failed; i++)
             walk_node(walk, node->items[i], depth + 1);
     } else if (node->kind == NODE_MAP) {
-        walk_file(walk, node);
+        (node_key(node, "set") ? walk_set : walk_file)(walk, node);
     } else if (read_text(walk->reader, node, walk->what)) {
         walk->syntax->take(walk->reader, node, walk->context);
         walk->taken++;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/engine/flows.h"
+#include "daemon/engine/set_copies.h"
 
 static size_t counter_bytes(const struct program *program) {
     return round_up(program->counter_count * sizeof(u64), 256);
@@ -60,7 +61,9 @@ static bool load_backend(const struct engine *engine, struct backend *backend,
     size_t each = counter_bytes(program);
     if (copied && !(make_room(backend, &backend->programs[set], program->size, error) &&
                     backend->ops->write(backend, backend->programs[set].start, program,
-                                        program->size, error)))
+                                        program->size, error) &&
+                    set_copies_load(backend, program, backend->programs[set].start,
+                                    program == engine->program, error)))
         return false;
     if (!make_room(backend, &backend->counters[set], backend->count * each, error) ||
         !backend->ops->write(backend, backend->counters[set].start, NULL, backend->count * each,

@@ -10,6 +10,7 @@
 #include "daemon/config/list_copies.h"
 #include "daemon/config/list_sizes.h"
 #include "daemon/ports/driver.h"
+#include "kernels/net/match.h"
 
 enum { SPEC_VERSION = 1 };
 
@@ -119,6 +120,29 @@ static void check_ports_for(struct reader *reader, const struct spec *spec, cons
     }
 }
 
+static bool matches_on_sets(const struct program *program, u32 offset) {
+    const struct match *match = PROGRAM_AT(program, struct match, offset);
+    const struct condition *conditions = (const struct condition *)(match + 1);
+    for (u64 i = 0; offset && i < match->count; i++)
+        if (conditions[i].sets)
+            return true;
+    return offset && matches_on_sets(program, match->inner);
+}
+
+// Steering knows no sets, and what it has once given to the engine cannot go to the host.
+static void check_steering(struct reader *reader, const struct spec *spec,
+                           const struct node *nodes) {
+    for (u32 i = 0; i < spec->pipeline_count; i++) {
+        const struct port_spec *from = &spec->ports[spec->pipelines[i].from];
+        if (matches_on_sets(spec->program, spec->program->pipelines[i].match) &&
+            !port_takes_everything(from))
+            reader_fail(reader, node_get(nodes->items[i], "match")->place,
+                        "pipeline '%s' matches on a set, so port '%s' cannot leave traffic to the "
+                        "host; add a pipeline without 'match', or use the set in an acl rule",
+                        spec->pipelines[i].name, from->name);
+    }
+}
+
 static void read_pipelines(const struct option_value *value) {
     struct reader *reader = value->reader;
     struct spec *spec = value->target;
@@ -128,12 +152,14 @@ static void read_pipelines(const struct option_value *value) {
     if (reader->failed)
         return;
     trace_forwarding(reader, spec, value->node);
+    check_steering(reader, spec, value->node);
     if (spec->on_stop != STOP_DROP)
         check_ports_for(reader, spec, "on_stop", spec->on_stop == STOP_BYPASS);
     if (spec->downs_partners)
         check_ports_for(reader, spec, "on_link_down", true);
     own_state_reserve(spec->program);
     warn_of_ports(reader, spec);
+    warn_of_unused_sets(reader, spec);
 }
 
 const struct config_option spec_options[] = {
@@ -146,6 +172,10 @@ const struct config_option spec_options[] = {
            DICTIONARY_OF(OPTION("outside", NULL, .schema = "'$ref': '#/definitions/port'")),
            .least = 1, .most = MAX_PORTS, .schema = "'minLength': 1, 'maxLength': 100",
            .required = true, .read = read_ports),
+    OPTION("sets",
+           "A map of name to set, whose entries 'gpuwire set' changes while the daemon runs.",
+           DICTIONARY_OF(OPTION("banned", NULL, MAP(set_options))), .most = MAX_SETS,
+           .schema = "'pattern': '" SET_NAME_PATTERN "'", .read = read_sets),
     OPTION("pipelines", "A packet takes the first pipeline of its port that matches.",
            LIST_OF(OPTION("pipeline", NULL, MAP(pipeline_options))), .least = 1,
            .most = MAX_PIPELINES, .required = true, .read = read_pipelines),

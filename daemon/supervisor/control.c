@@ -10,6 +10,7 @@
 #include "daemon/base/runtime_dir.h"
 #include "daemon/observe/observer.h"
 #include "daemon/supervisor/listeners.h"
+#include "daemon/supervisor/set_clients.h"
 #include "daemon/supervisor/upgrade.h"
 
 enum { MAX_WAITING_CLIENTS = 16, MAX_REQUEST_BYTES = 64 * 1024 };
@@ -48,6 +49,8 @@ static void dispatch(struct client *client) {
         daemon_reload(daemon, fd, json_is_true(json_object_get(request, "force")));
     else if (name && strcmp(name, "upgrade") == 0)
         upgrade_ask(daemon, fd);
+    else if (name && strcmp(name, "set") == 0)
+        set_clients_add(daemon->sets, request, fd);
     else if (name && strcmp(name, "trace") == 0)
         observer_trace(daemon->observer, daemon->spec, request, fd);
     else

@@ -22,6 +22,7 @@
 #include "daemon/supervisor/notifier.h"
 #include "daemon/supervisor/predecessor.h"
 #include "daemon/supervisor/reload.h"
+#include "daemon/supervisor/sets.h"
 #include "daemon/supervisor/stats_server.h"
 #include "daemon/supervisor/upgrade.h"
 #include "daemon/topology/placement.h"
@@ -56,6 +57,7 @@ struct snapshot daemon_snapshot(const struct daemon *daemon) {
     struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
     snapshot_add_engine(&snapshot, daemon->engine, &daemon->ports);
     reloader_report(daemon->reloader, &snapshot.samples);
+    sets_report(daemon->sets, daemon->spec, &snapshot.samples);
     health_report(daemon, &snapshot.samples);
     observer_report(daemon->observer, &snapshot.samples);
     consumers_report(daemon->consumers, &snapshot.samples);
@@ -251,6 +253,8 @@ static bool start_afresh(struct supervisor *self, struct error *error) {
     if (daemon->runtime_dir < 0)
         return false;
     list_copies_save(daemon->spec, daemon->state_dir);
+    if (!sets_attach(daemon->sets, daemon->spec, true, error))
+        return false;
     guardian_arm(self->guardian);
     parking_end(daemon->runtime_dir);
     self->link_events = link_events_open(error);
@@ -279,9 +283,10 @@ static bool start_from(struct supervisor *self, const struct handover *handover,
     adopt_device(daemon);
     list_copies_save(daemon->spec, daemon->state_dir);
     self->link_events = link_events_open(error);
-    if (!self->link_events ||
+    if (!self->link_events || !sets_attach(daemon->sets, daemon->spec, false, error) ||
         !ports_take_over(ports, daemon->spec, &daemon->device, &handover->takeover, error) ||
-        !ports_start(ports, error) || !predecessor_await_state(error))
+        !ports_start(ports, error) || !predecessor_await_state(error) ||
+        !sets_attach(daemon->sets, daemon->spec, true, error))
         return false;
     ports->queue_map.supervised = true;
     if (!links_share(ports, error) ||
@@ -296,7 +301,7 @@ static bool start(struct supervisor *self, struct handover *handover, struct err
     struct daemon *daemon = &self->daemon;
     const char *runtime_dir = self->options->runtime_dir;
     if (!(handover ? start_from(self, handover, error) : start_afresh(self, error)) ||
-        !make_loop(self, error))
+        !make_loop(self, error) || !sets_start(daemon->sets, daemon, error))
         return false;
     daemon->reloader = reloader_create(daemon, error);
     self->control = daemon->reloader ? control_start(daemon, runtime_dir, error) : NULL;
@@ -371,6 +376,7 @@ static void close_all_but_ports(struct supervisor *self, struct error *error) {
     }
     consumers_stop(daemon->consumers);
     control_stop(self->control);
+    sets_stop(daemon->sets);
     reloader_free(daemon->reloader);
     sd_event_source_disable_unref(self->tick);
     sd_event_unref(daemon->loop);
@@ -441,11 +447,14 @@ static bool run_once(struct supervisor *self, struct handover *handover) {
 int daemon_run(struct spec *spec, const struct daemon_options *options) {
     struct upgrade upgrade;
     struct guardian guardian = {0};
+    struct sets sets = {.state_dir = options->state_dir};
     struct handover *handover = predecessor_handover();
-    struct supervisor fresh = {
-        .options = options,
-        .guardian = &guardian,
-        .daemon = {.state_dir = options->state_dir, .runtime_dir = -1, .upgrade = &upgrade}};
+    struct supervisor fresh = {.options = options,
+                               .guardian = &guardian,
+                               .daemon = {.state_dir = options->state_dir,
+                                          .runtime_dir = -1,
+                                          .upgrade = &upgrade,
+                                          .sets = &sets}};
     struct supervisor self = fresh;
     if (handover && !takeover_suits(&handover->takeover, spec, &self.error))
         return predecessor_report(&self.error, EXIT_USAGE);
@@ -463,6 +472,7 @@ int daemon_run(struct spec *spec, const struct daemon_options *options) {
     }
     spec_free(self.daemon.spec);
     spec_free(self.daemon.other_spec);
+    sets_free(&sets);
     if (self.daemon.runtime_dir >= 0)
         close(self.daemon.runtime_dir);
     guardian_finish(&guardian);

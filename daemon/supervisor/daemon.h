@@ -35,6 +35,7 @@ struct daemon {
     struct engine *engine;
     struct reloader *reloader;
     struct upgrade *upgrade;
+    struct sets *sets;
     struct observer *observer;
     struct consumers *consumers;
     struct health health;

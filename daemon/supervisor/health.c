@@ -6,6 +6,7 @@
 #include "daemon/ports/links.h"
 #include "daemon/supervisor/notifier.h"
 #include "daemon/supervisor/reload.h"
+#include "daemon/supervisor/sets.h"
 #include "daemon/supervisor/upgrade.h"
 #include "kernels/abi/filter.h"
 #include "lib/threads.h"
@@ -179,7 +180,7 @@ bool health_describe(const struct daemon *daemon, struct error *words) {
         fail(words, "degraded: the GPU failed: %s; %s", health->cause.text, consequences[mode]);
     else if (monotonic_ns() < health->undecided.short_until_ns)
         fail(words, "degraded: the flow table or its buffers have run out within the last minute");
-    else if (!lists_are_current(daemon->spec, words))
+    else if (!lists_are_current(daemon->spec, words) || !sets_are_saved(daemon->sets, words))
         fail_within(words, "degraded");
     else
         fail(words, "ok");

@@ -14,6 +14,7 @@
 #include "daemon/config/list_sizes.h"
 #include "daemon/load/load.h"
 #include "daemon/observe/observer.h"
+#include "daemon/supervisor/sets.h"
 #include "lib/threads.h"
 
 enum { POLL_US = 500, MAX_WAITING_CLIENTS = 64, MAX_WARNINGS_SENT = 20 };
@@ -129,7 +130,8 @@ static void begin_switch(struct reloader *self) {
         refuse(self, EXIT_RUNTIME);
     } else if (!spec || !ports_allow(&daemon->ports, spec, &compilation->error)) {
         refuse(self, EXIT_USAGE);
-    } else if (!engine_load_next(daemon->engine, spec->program, &compilation->error) ||
+    } else if (!sets_attach(daemon->sets, spec, true, &compilation->error) ||
+               !engine_load_next(daemon->engine, spec->program, &compilation->error) ||
                !ports_begin_steering(&daemon->ports, spec, &compilation->error)) {
         refuse(self, EXIT_RUNTIME);
     } else {

@@ -66,7 +66,7 @@ struct program_port {
     u8 pipelines[MAX_PIPELINES]; // the pipelines from this port, in order
 };
 
-enum { MAX_BLOCK_RINGS = 16 };
+enum { MAX_BLOCK_RINGS = 16, MAX_SETS = 32 };
 
 struct program {
     u32 size;
@@ -88,4 +88,6 @@ struct program {
     u32 block_ring_count;
     u32 block_shapes[MAX_BLOCK_RINGS]; // offset of each ring's struct block_shape
     u32 assemblers[MAX_BLOCK_RINGS];   // and of the options of the assemble stage that fills it
+    // The only addresses in a program, since sets outlast it; see sets.h. NULL is an empty set.
+    const struct set_head *sets[MAX_SETS];
 };

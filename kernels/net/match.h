@@ -5,6 +5,10 @@
 #include "kernels/abi/program.h"
 #include "kernels/net/parse.h"
 
+#ifndef __bpf__
+#include "kernels/net/address_sets.h"
+#endif
+
 enum match_key {
     MATCH_PROTOCOL,
     MATCH_SRC,
@@ -40,6 +44,7 @@ struct condition {
     u64 key;
     u64 set;      // offset of a range_set
     u64 ipv6_set; // for addresses and ICMP types, where `set` holds the IPv4 ones
+    u64 sets;     // for addresses, a bit for each of the program's sets that matches too
 };
 
 // Followed by its conditions. Offset 0 stands for a match that takes everything.
@@ -109,6 +114,11 @@ DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
             high = frame_u64(frame, offset);
             low = frame_u64(frame, offset + 8);
         }
+#ifndef __bpf__ // a port whose pipelines match on a set takes everything
+        u32 sets = TABLE_FIELD(tables, condition, struct condition, sets);
+        if (sets && sets_have_address(tables, sets, headers->ip_version == 6, high, low))
+            return true;
+#endif
         break;
     }
     case MATCH_SRC_PORT:

@@ -2,6 +2,7 @@
 // yields the hash of each of its parent domains, and a look-up costs one probe a label.
 #pragma once
 
+#include "kernels/search/host_sets.h"
 #include "kernels/search/patterns.h"
 #include "kernels/util/ipv6_text.h"
 
@@ -15,6 +16,10 @@ struct name_slot {
     u16 length;
     u8 itself, below; // an enum name_status for the name, and one for its subdomains
 };
+
+// In the count of a table of slots: a u64 precedes the slots, with a bit for each of the program's
+// sets that matches too.
+#define NAME_SET_HAS_SETS 0x80000000U
 
 #define NAME_HASH_START 0x811c9dc5U
 
@@ -41,6 +46,7 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
     if (text_find(name, ':') < name.length && ipv6_spell_plainly(name, plain))
         name = text_of(plain, sizeof plain);
     const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
+    u32 count = set.count & ~NAME_SET_HAS_SETS;
     u32 hash = NAME_HASH_START;
     u32 status = NAME_UNMARKED;
     ROLLED
@@ -48,11 +54,12 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
         hash = name_hash_step(hash, name.bytes[start]);
         if (start && name.bytes[start - 1] != '.')
             continue;
-        u32 slot = name_set_find(program, slots, set.count, hash, text_from(name, start));
+        u32 slot = name_set_find(program, slots, count, hash, text_from(name, start));
         u32 own = start ? slots[slot].below : slots[slot].itself;
         status = own ? own : status;
     }
-    return status == NAME_LISTED;
+    return status == NAME_LISTED ||
+           (count != set.count && sets_have_host(program, ((const u64 *)slots)[-1], name));
 }
 
 // A host without its port, blanks, final dot or the brackets of an IPv6 address.

@@ -111,7 +111,7 @@ PLACES = list(walk(Place("spec", SCHEMA, lambda value: value)))
 def complaint(folder):
     """What the parser has against a spec, apart from the order of its stages, and from what a
     list's options ask of its file and its key, or a format, a transport or a region of the other
-    keys."""
+    keys, and from a set that is not declared."""
     (folder / "list.txt").touch()
     (folder / "index.html").touch()
 
@@ -125,7 +125,8 @@ def complaint(folder):
         of_list = re.search("and min_entries is|only for a list of hosts", done.stderr)
         of_format = re.search("assemble needs [a-z]|no meaning for 'format|' for rc", done.stderr)
         of_sum = "addresses go beyond 64 bits" in done.stderr
-        beyond_a_schema = unended or of_list or of_format or of_sum
+        of_set = "no set is named" in done.stderr
+        beyond_a_schema = unended or of_list or of_format or of_sum or of_set
         return done.stderr if done.returncode and not beyond_a_schema else ""
 
     return ask

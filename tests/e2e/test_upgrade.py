@@ -90,6 +90,16 @@ def test_connections_pass_on_too(folder, network, ends):
         edge.assert_remembered(ends)
 
 
+def test_sets_pass_on_too(folder, network, ends):
+    rule = {"dst": {"set": "banned"}, "action": "drop"}
+    spec = "sets: {banned: {type: address}}\n" + pipeline({"acl": {"rules": [rule]}})
+    with UpgradedDaemon(folder, spec, prefix=network.box.prefix) as daemon:
+        for verb, passed in ("add", 0), ("remove", 1):
+            gpuwire("set", verb, "banned", "203.0.113.2", "--runtime-dir", daemon.runtime_dir)
+            daemon.upgrade()
+            assert len(passing(*ends, [Connection().syn()])) == passed
+
+
 def test_the_old_daemon_goes_on_if_the_new_one_fails(folder, network, ends):
     blocked = Connection().open(get("/admin"), get())
     with UpgradedDaemon(folder, SPEC, prefix=network.box.prefix) as daemon:

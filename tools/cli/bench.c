@@ -153,5 +153,5 @@ const struct command bench_command = {
         {"rate", "R", "offer this rate, such as 10Mpps or 40Gbit, and do not search"},
         {"write", "FILE", "save the generated frames as a capture, and measure nothing"},
         {"runtime-dir", "DIR", "for assemble: wait there for a consumer, and lend it the blocks"},
-        DEVICE_OPTION, {"json", NULL, "print one JSON object"}),
+        SET_OPTION, DEVICE_OPTION, {"json", NULL, "print one JSON object"}),
     .run = bench};

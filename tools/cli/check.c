@@ -30,6 +30,9 @@ static int check(const struct arguments *arguments) {
     putchar('\n');
     for (u32 i = 0; i < spec->port_count; i++)
         print_port(spec, &spec->ports[i]);
+    for (const struct set_spec *set = spec->sets; set < spec->sets + spec->set_count; set++)
+        printf("set %s: type %s, max_entries %u\n", set->name, set_type_names[set->type],
+               set->max_entries);
     printf("%s%s is valid\n", spec->plan, spec->path);
     return EXIT_OK;
 }

@@ -87,7 +87,7 @@ static void check_operands(const struct command *command, char **operands) {
             usage_error("an argument is missing; usage: gpuwire %s%s", command->name,
                         command->operands);
     }
-    if (*operands)
+    if (*operands && !strstr(command->operands, "..."))
         usage_error("unexpected argument %s; usage: gpuwire %s%s", quoted(*operands).text,
                     command->name, command->operands);
 }

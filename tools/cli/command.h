@@ -23,7 +23,8 @@ struct arguments {
 
 struct command {
     const char *name;
-    const char *operands; // as the usage line shows them: a space before each, optional ones in []
+    const char *operands; // as the usage line shows them: a space before each, optional ones in [];
+                          // one that ends in "..." may repeat
     const char *summary;
     const struct option_spec *options; // ends with a zeroed entry
     int (*run)(const struct arguments *arguments);
@@ -31,12 +32,13 @@ struct command {
 
 #define OPTIONS(...) ((const struct option_spec[]){__VA_ARGS__, {0}})
 #define DEVICE_OPTION {"device", "D", "auto, cpu, gpu or gpu:N; overrides the spec"}
+#define SET_OPTION {"set", "NAME=FILE", "fill that set from a file with one value a line"}
 #define RUNTIME_DIR_OPTION \
     {"runtime-dir", "DIR", "where the sockets are (default: $RUNTIME_DIRECTORY, or /run/gpuwire)"}
 
 extern const struct command run_command, check_command, replay_command, bench_command,
     stats_command, top_command, trace_command, record_command, reload_command, doctor_command,
-    bringup_command, upgrade_command;
+    bringup_command, upgrade_command, set_command;
 
 // Logs the message and exits with EXIT_USAGE. The functions below call it for any bad argument.
 PRINTF_LIKE(1) __attribute__((noreturn)) void usage_error(const char *format, ...);

@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/log.h"
@@ -6,21 +7,38 @@
 #include "daemon/base/version.h"
 #include "daemon/load/load.h"
 #include "daemon/supervisor/predecessor.h"
-#include "tools/cli/command.h"
+#include "tools/cli/set_values.h"
 
 static const struct command *const commands[] = {
-    &run_command,    &check_command,   &replay_command, &bench_command,
-    &stats_command,  &top_command,     &trace_command,  &record_command,
-    &reload_command, &upgrade_command, &doctor_command, &bringup_command};
+    &run_command,     &check_command,  &replay_command, &bench_command,  &stats_command,
+    &top_command,     &trace_command,  &record_command, &reload_command, &set_command,
+    &upgrade_command, &doctor_command, &bringup_command};
 
 static void print_help(FILE *out) {
     fputs("Usage: gpuwire COMMAND [ARGUMENT...]\n\n", out);
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         int width = fprintf(out, "  %s%s", commands[i]->name, commands[i]->operands);
+        if (width > 25) {
+            fputc('\n', out);
+            width = 0;
+        }
         fprintf(out, "%*s%s\n", 26 - width, "", commands[i]->summary);
     }
     fputs("\n'gpuwire COMMAND --help' lists a command's options; --version prints the version.\n",
           out);
+}
+
+// A daemon has sets of its own, so the commands that run without one take theirs from files.
+static int run_with_sets(const struct command *command, const struct arguments *arguments,
+                         struct spec *spec) {
+    struct set *sets = allocate(MAX_SETS, sizeof *sets);
+    struct error error;
+    int status = sets_from_options(arguments, spec, sets, &error) ? command->run(arguments)
+                                                                  : report(&error, EXIT_USAGE);
+    for (u32 i = 0; i < MAX_SETS; i++)
+        set_free(&sets[i]);
+    free(sets);
+    return status;
 }
 
 static int run_with_spec(const struct command *command, struct arguments *arguments) {
@@ -36,7 +54,9 @@ static int run_with_spec(const struct command *command, struct arguments *argume
     for (size_t i = 0; i < spec->warning_count; i++)
         log_warning("%s", spec->warnings[i]);
     arguments->spec = spec;
-    int status = command->run(arguments);
+    int status = command == &replay_command || command == &bench_command
+                     ? run_with_sets(command, arguments, spec)
+                     : command->run(arguments);
     spec_free(spec);
     return status;
 }

@@ -87,5 +87,5 @@ const struct command replay_command = {
         {"out", "FILE", "write the frames sent, as pcap, or pcapng if the name ends so"},
         {"verdicts", "FILE", "write a JSON line for each packet ('-' is standard output)"},
         {"tensors", "DIR", "write each tensor's blocks there, as NAME.npy and NAME.present.npy"},
-        DEVICE_OPTION),
+        SET_OPTION, DEVICE_OPTION),
     .run = replay};

@@ -189,15 +189,17 @@ static const char *type_schema(const struct config_option *option) {
     }
 }
 
-// One value, a list file, or a list of any of these three. Maps come only alone or in a flat list.
+// One value, a list file, a set, or a list of any of these. Maps come only alone or in a flat list.
 static const char *one_or_many(const struct config_option *option, const char *one) {
     if (option->type == OPTION_MAP)
         return either(one, FORMAT("'type': 'array', 'items': {%s}", one));
     const char *name = define(option->type == OPTION_TEXT ? "text" : option->name, one);
-    const char *many = FORMAT("%s_values", name);
-    return reference(
-        define(many, FORMAT("'anyOf': [{%s}, {%s}, {'type': 'array', 'items': {%s}}]",
-                            reference(name), reference("list_file"), reference(many))));
+    const char *many = FORMAT(option->takes_sets ? "%s_values_or_sets" : "%s_values", name);
+    const char *maps = FORMAT("{%s}", reference("list_file"));
+    if (option->takes_sets)
+        maps = FORMAT("%s, {%s}", maps, reference("set_reference"));
+    return reference(define(many, FORMAT("'anyOf': [{%s}, %s, {'type': 'array', 'items': {%s}}]",
+                                         reference(name), maps, reference(many))));
 }
 
 static const char *description_of(const struct config_option *option) {
@@ -280,6 +282,7 @@ int main(void) {
     define("boolean",
            either("'type': 'boolean'", matching("true|false|yes|no|on|off", "true, false")));
     define("list_file", map_of(list_file_options));
+    define("set_reference", map_of(set_reference_options));
     define("port", port_schema());
     define("stage", stage_schema());
     json_t *schema =

@@ -55,7 +55,8 @@ extern const struct config_option rule_options[], filter_options[], flow_filter_
 // The row of a list of host patterns, which fills a struct conditions.
 #define HOSTS_OPTION(key)                                                                         \
     OPTION(key, "example.com is that name, *.example.com the names below it, .example.com both.", \
-           .type = OPTION_TEXT, .many = true, .read = rule_read_hosts, .example = "example.com")
+           .type = OPTION_TEXT, .many = true, .takes_sets = true, .read = rule_read_hosts,        \
+           .example = "example.com")
 void rule_read_hosts(const struct option_value *value);
 
 // Reads the filter's own conditions into `target`. Returns false after an error.
