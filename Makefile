@@ -99,7 +99,7 @@ demo: all
 
 test:
 	@scripts/install-deps build test
-	@$(AGAIN) programs tools
+	@$(AGAIN) programs tools suricata
 	GPUWIRE_BUILD=$(BUILD) $(PYTHON) -m pytest -n $(TEST_JOBS) --dist loadfile $(PYTEST_FLAGS)
 
 .PHONY: tools
@@ -107,6 +107,7 @@ tools:
 	@scripts/unpack-tool $(BUILD)/tools /usr/bin/promtool promtool prometheus
 	@scripts/unpack-tool $(BUILD)/tools /usr/sbin/nginx nginx
 	@scripts/unpack-tool --whole $(BUILD)/tools /usr/bin/fail2ban-server fail2ban
+	@scripts/unpack-eve-schema $(BUILD)/tools
 
 .PHONY: fuzz fuzzers
 fuzz:
@@ -180,7 +181,7 @@ benchmark:
 	PYTHONPATH=scripts $(PYTHON) -m benchmark --program $(BUILD)/gpuwire \
 	    --results $(BUILD)/benchmark.json $(BENCHMARK_FLAGS)
 
-# Without it, its row is not measured.
+# Without it, its row is not measured, and the test that compares with it is skipped.
 .PHONY: suricata
 suricata:
 	-@scripts/benchmark/peers/unpack-suricata $(BUILD)/tools

@@ -7,6 +7,8 @@
 #include "daemon/compile/datagrams.h"
 #include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
+#include "daemon/compile/rule_lists.h"
+#include "kernels/proto/protocols.h"
 #include "lib/threads.h"
 
 #define METRIC(metric, help_text, path, label)                                          \
@@ -227,6 +229,7 @@ static bool compile_stage(struct builder *builder, struct pipeline_names *pipeli
     fprintf(builder->plan, "  %u. %s%s", index + 1, type->name, stage->enforce ? "" : " (dry run)");
     if (!reader->failed && type->build)
         stage->options = type->build(&build);
+    rule_lists_add_stage(&build);
     fputc('\n', builder->plan);
     return type->decides && stage->enforce;
 }
@@ -314,6 +317,30 @@ static void discard_plan(void *context) {
     free(plan->text);
 }
 
+// Messages are noted only by the filters that read them.
+static void prepare_audit(struct builder *builder) {
+    static const struct {
+        enum audit_event event;
+        enum message_kind kind;
+        const char *filter;
+    } needs[] = {{AUDIT_HTTP, MESSAGE_HTTP, "http_filter"},
+                 {AUDIT_TLS, MESSAGE_TLS, "tls_filter"},
+                 {AUDIT_QUIC, MESSAGE_TLS, "tls_filter"},
+                 {AUDIT_DNS, MESSAGE_DNS, "dns_filter"}};
+    const struct taps_spec *taps = &builder->spec->taps;
+    struct program *program = builder_program(builder);
+    program->noted_details |= taps->audit_format == AUDIT_FORMAT_EVE ? DETAIL_HTTP_HEADS : 0;
+    for (size_t i = 0; i < COUNT_OF(needs) && !builder->reader->failed; i++) {
+        bool is_read = false;
+        for (u32 pipeline = 0; pipeline < MAX_PIPELINES; pipeline++)
+            is_read |= program->pipelines[pipeline].stream_filters[needs[i].kind] != 0;
+        if (!is_read && taps->named_events >> needs[i].event & 1)
+            reader_warn(builder->reader, taps->events_place,
+                        "the event '%s' needs the stage %s, which may be without rules",
+                        audit_event_names[needs[i].event], needs[i].filter);
+    }
+}
+
 void program_compile(struct reader *reader, struct spec *spec, const struct node *pipelines,
                      const struct stage_type *const *stage_types) {
     struct plan_text plan = {0};
@@ -328,7 +355,10 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
     builder_program(&builder)->flow_capacity = spec->flows;
     builder_program(&builder)->flow_timeout_s = spec->flow_timeout_ns / NS_PER_S;
     add_fixed_counters(&builder);
+    rule_lists_begin(&builder);
     compile_pipelines(&builder, pipelines);
+    reader->keeper = NULL;
+    prepare_audit(&builder);
     describe_audit(&spec->taps, builder.plan);
     builder_program(&builder)->size = builder.bytes.length;
     builder_program(&builder)->counter_count = VECTOR_COUNT(&builder.counters, struct sample);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/base/memory_guard.h"
+#include "daemon/config/kept_list.h"
 #include "kernels/search/name_set.h"
 #include "kernels/util/ipv6_text.h"
 
@@ -132,6 +133,8 @@ void name_table_end_group(struct name_table *table, bool subdomains) {
     for (size_t i = group.first; subdomains && i < group.end; i++)
         entries_of(table)[i].below =
             max_u32(entries_of(table)[i].below, entries_of(table)[i].itself);
+    kept_list_add_names(table->builder->reader, entries_of(table) + group.first,
+                        (group.end - group.first) * sizeof(struct name_slot));
     if (name_table_count_listed(table, group.first) < group.end - group.first)
         vector_append(&table->groups, &group, sizeof group);
     table->group_start = group.end;

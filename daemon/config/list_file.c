@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "daemon/config/kept_list.h"
 #include "daemon/config/list_copies.h"
 #include "daemon/config/list_sizes.h"
 
@@ -90,7 +91,9 @@ static void take_value(struct reading *self, const char *text) {
     struct node value = {
         .kind = NODE_SCALAR, .place = self->place, .text = text, .from_list_file = true};
     reader->values_in_line = 1;
+    kept_list_before_entry(reader);
     self->syntax->take(reader, &value, self->context);
+    kept_list_after_entry(reader, &value);
     self->file->entries += reader->failed ? 0 : reader->values_in_line;
 }
 
@@ -235,12 +238,14 @@ struct list_file list_file_take(struct reader *reader, const struct node *refere
                               .place = {.file = file.path, .column = 1}};
     struct vector contents = {0};
     const char *copy = list_copy_to_read(reader, file.path);
+    kept_list_begin(reader, reference, syntax->kind);
     if (reader_load_file(reader, file.name->place, copy ? copy : file.path, "a list file",
                          &contents))
         take_text(&reading, contents.data, contents.length);
     vector_free(&contents);
     if (!reader->failed && syntax->end_file)
         syntax->end_file(reader, &file, context);
+    kept_list_end(reader);
     if (file.entries < file.min_entries)
         reader_fail(reader, file.name->place,
                     "%s has %llu %s, and min_entries is %llu; its download may have failed",

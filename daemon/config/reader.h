@@ -45,6 +45,7 @@ struct reader {
     struct vector warnings; // of const char *
     struct list_usage lists;
     struct list_copies *copies; // NULL unless a copy may replace a broken list
+    struct list_keeper *keeper; // NULL unless the lists' entries are kept
     struct vector list_sizes;   // of struct list_size
     u32 values_in_line;         // entries in a list file's current line
     const struct file_use *sources, *inputs, *outputs;

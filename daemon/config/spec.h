@@ -42,6 +42,7 @@ struct schedule_spec {
 struct stage_names {
     const char *label;
     const char **rules;
+    const struct rule_list **lists; // for each rule, with an audit log; see compile/rule_lists.h
 };
 
 struct pipeline_names {

@@ -6,6 +6,8 @@
 #include "lib/threads.h"
 
 const char *const rule_action_names[] = {"pass", "drop", "reset", "count", NULL};
+const char *const audit_event_names[] = {"alert", "drop", "http", "tls",
+                                         "quic",  "dns",  "flow", NULL};
 
 static void refuse_standard_output(const struct option_value *value) {
     if (strcmp(value->node->text, "-") == 0)
@@ -55,9 +57,39 @@ static void read_actions(const struct option_value *value) {
     read_values(value->reader, value->node, value->key, take_action, value->field);
 }
 
+static void take_event(struct reader *reader, const struct node *value, void *context) {
+    struct taps_spec *taps = context;
+    int event = word_index(value->text, audit_event_names);
+    if (event < 0)
+        REFUSE_VALUE(reader, value, "an event", "; %sallowed: %s",
+                     suggestion(value->text, audit_event_names).text,
+                     alternatives(audit_event_names).text);
+    else if (event > AUDIT_DROP && taps->audit_format != AUDIT_FORMAT_EVE)
+        reader_fail(reader, value->place, "the event %s needs 'format: eve' beside 'events'",
+                    quoted(value->text).text);
+    else
+        taps->named_events |= 1U << event;
+}
+
+static void read_events(const struct option_value *value) {
+    struct taps_spec *taps = value->target;
+    read_values(value->reader, value->node, value->key, take_event, taps);
+    if (!taps->named_events)
+        reader_fail(value->reader, value->node->place,
+                    "events needs an event; for no log, leave 'audit' out");
+    taps->audit_events = taps->named_events;
+    taps->events_place = value->node->place;
+}
+
 const struct config_option audit_options[] = {
     INCLUDE(spool_options),
-    OPTION("actions", "Log only the rules with these actions. By default all are logged.",
+    OPTION("format", "gpuwire's own JSON lines, or Suricata's EVE.", CHOICE("json", "eve"),
+           INTO(struct taps_spec, audit_format), .needs_restart = true),
+    OPTION("events", "What to log: by default, all that the format has. json has alert and drop.",
+           .many = true, .words = audit_event_names, INTO(struct taps_spec, audit_events),
+           .needs_restart = true, .read = read_events),
+    OPTION("actions",
+           "Log only the hits of rules with these actions. By default all, but in EVE not pass.",
            .many = true, .words = rule_action_names, INTO(struct taps_spec, audit_actions),
            .needs_restart = true, .read = read_actions),
     OPTION("rate", "The most lines a second, after a burst of ten times as many.",
@@ -65,6 +97,19 @@ const struct config_option audit_options[] = {
            .needs_restart = true),
     {0},
 };
+
+static void complete_audit(struct taps_spec *taps, const struct node *audit) {
+    bool is_eve = taps->audit_format == AUDIT_FORMAT_EVE;
+    if (!node_get(audit, "actions"))
+        taps->audit_actions = WATCH_ACTIONS & ~((u32)is_eve << ACTION_PASS);
+    if (!node_get(audit, "events")) {
+        taps->audit_events = (1U << (is_eve ? AUDIT_EVENT_COUNT : AUDIT_DROP + 1)) - 1;
+        if (!(taps->audit_actions >> ACTION_DROP & 1))
+            taps->audit_events &= ~(1U << AUDIT_DROP);
+    }
+    if (!audit_has(taps, AUDIT_ALERT))
+        taps->audit_actions = 0;
+}
 
 void read_audit(const struct option_value *value) {
     struct reader *reader = value->reader;
@@ -74,8 +119,8 @@ void read_audit(const struct option_value *value) {
         reader_use_file(reader, node_get(value->node, "file")->place, taps->audit.path,
                         "the audit log", FILE_ROTATED);
     bound_by_default(&taps->audit);
-    taps->audit_actions = (2U << ACTION_COUNT) - 1;
     options_read(reader, value->node, value->key, audit_options, taps, NULL);
+    complete_audit(taps, value->node);
 }
 
 static bool rotate_alike(struct spool_spec a, struct spool_spec b) {
@@ -118,13 +163,19 @@ void describe_spool(const struct spool_spec *spool, FILE *plan) {
 }
 
 void describe_audit(const struct taps_spec *taps, FILE *plan) {
-    if (!taps->audit_actions)
+    if (!taps->audit_events)
         return;
-    fputs("audit: hits of", plan);
+    fputs(taps->audit_format == AUDIT_FORMAT_EVE ? "audit, as EVE:" : "audit:", plan);
+    fputs(taps->audit_actions ? " hits of" : "", plan);
     for (u32 action = 0; action <= ACTION_COUNT; action++)
         if (taps->audit_actions >> action & 1)
             fprintf(plan, " %s%s", action_names[action],
                     taps->audit_actions >> action > 1 ? "," : " rules");
+    fputs(taps->audit_actions && taps->audit_events >> AUDIT_DROP ? ", and" : "", plan);
+    for (u32 event = AUDIT_DROP; event < AUDIT_EVENT_COUNT; event++)
+        if (audit_has(taps, event))
+            fprintf(plan, " %s%s", audit_event_names[event],
+                    taps->audit_events >> event > 1 ? "," : " events");
     describe_spool(&taps->audit, plan);
     fprintf(plan, ", at most %u line%s a second\n", taps->audit_rate, plural(taps->audit_rate));
 }

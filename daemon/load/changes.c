@@ -68,7 +68,7 @@ static bool check_taps(const struct taps_spec *a, const struct taps_spec *b, str
     if (!same)
         return fail(error, "the capture files, their order or their rotation have changed");
     if (options_changed(audit_options, a, b) ||
-        (a->audit_actions && options_changed(spool_options, &a->audit, &b->audit)))
+        (a->audit_events && options_changed(spool_options, &a->audit, &b->audit)))
         return fail(error, "audit has changed");
     return true;
 }

@@ -29,7 +29,7 @@ void print_string(const u8 *bytes, size_t length, FILE *out) {
     fputc_unlocked('"', out);
 }
 
-static void print_field(const char *prefix, const char *key, const char *text, FILE *out) {
+void print_field(const char *prefix, const char *key, const char *text, FILE *out) {
     fprintf(out, ", \"%s%s\": ", prefix, key);
     if (text)
         print_string((const u8 *)text, strlen(text), out);
@@ -155,7 +155,7 @@ static void print_notes(const struct noted_event *noted, FILE *out) {
     const struct note *name = NULL;
     u32 requests = 0;
     FOR_EACH_NOTE (noted, note, NOTE_SERVER_NAME)
-        name = note;
+        name = note_field(note, 0).bytes ? note : name;
     if (name) {
         fputs(", \"sni\": ", out);
         print_string(note_field(name, 0).bytes, name->lengths[0], out);
@@ -197,17 +197,34 @@ void print_verdict_line(const struct spec *spec, const struct noted_event *noted
     fputs("}\n", out);
 }
 
-void print_audit_line(const struct spec *spec, const struct noted_event *noted, struct rule_hit hit,
-                      u32 hits, FILE *out) {
+void print_audit_line(const struct spec *spec, const struct noted_event *noted,
+                      const struct finding *finding, FILE *out) {
     const struct packet *packet = &noted->event->packet;
-    const struct pipeline_names *pipeline = &spec->pipelines[packet->pipeline];
+    const struct pipeline_names *pipeline =
+        packet->pipeline == NO_PIPELINE ? NULL : &spec->pipelines[packet->pipeline];
     fputc('{', out);
     print_arrival(spec, noted->event, out);
-    print_field("", "pipeline", pipeline->name, out);
-    print_cause(pipeline, "", (struct outcome){.stage = hit.stage, .rule = hit.rule}, out);
-    print_field("", "action", action_names[hit.action], out);
-    fprintf(out, ", \"enforced\": %s, \"hits\": %u", hit.enforced ? "true" : "false", hits);
+    print_field("", "pipeline", pipeline ? pipeline->name : NULL, out);
+    print_field("", "stage", finding->stage, out);
+    print_field("", "rule", finding->rule, out);
+    if (finding->outcome.reason)
+        print_field("", "reason", reason_names[finding->outcome.reason], out);
+    if (finding->cause)
+        print_field("", "cause", finding->cause, out);
+    if (finding->entry.text) {
+        print_field("", "entry", finding->entry.text, out);
+        print_field("", "list", finding->entry.file, out);
+        fprintf(out, ", \"line\": %u", finding->entry.line);
+    }
+    print_field("", "action", action_names[finding->action], out);
+    fprintf(out, ", \"enforced\": %s", finding->enforced ? "true" : "false");
     print_field("", "verdict", verdict_names[packet->outcome.verdict], out);
     print_notes(noted, out);
+}
+
+void print_audit_line_end(u32 hits, u64 until_ns, FILE *out) {
+    fprintf(out, ", \"hits\": %u", hits);
+    if (until_ns)
+        fprintf(out, ", \"until\": %llu.%09llu", until_ns / NS_PER_S, until_ns % NS_PER_S);
     fputs("}\n", out);
 }

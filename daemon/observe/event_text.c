@@ -68,6 +68,8 @@ static FILE *finding(u32 *findings, FILE *out) {
 static void print_messages(const struct noted_event *noted, enum note_kind kind, u32 *findings,
                            FILE *out) {
     FOR_EACH_NOTE (noted, note, kind) {
+        if (!note_field(note, 0).bytes)
+            continue;
         fputs(kind == NOTE_HTTP_REQUEST ? "request" : "sni", finding(findings, out));
         for (u32 i = 0; i < NOTE_FIELDS; i++) {
             if (!note_field(note, i).bytes)

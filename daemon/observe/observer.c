@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "daemon/base/loop_timer.h"
-#include "daemon/observe/event_json.h"
+#include "daemon/observe/audit.h"
 #include "daemon/observe/port_pcapng.h"
 #include "daemon/observe/spool.h"
 #include "daemon/observe/trace.h"
 #include "lib/threads.h"
 
-enum { CAPTURE_RING_BYTES = 8 << 20, TRACE_RING_BYTES = 1 << 20, AUDIT_RING_BYTES = 2 << 20 };
+enum { CAPTURE_RING_BYTES = 8 << 20, TRACE_RING_BYTES = 1 << 20, AUDIT_RING_BYTES = 4 << 20 };
 
 enum { NOTE_BYTES = 512 << 10 };
 enum { TICK_US = 5000, TICK_ACCURACY_US = 1000, RECORDS_PER_TICK = 512 };
@@ -28,14 +28,14 @@ static const char *const loss_names[LOSS_COUNT] = {"ring_full", "slow_disk", "wr
                                                    "reloaded", "rate_limited"};
 static const struct metric written_metric = {
     .name = "tap_written_total",
-    .help = "Captured frames, traced packets and rule hits written.",
+    .help = "Captured frames, traced packets and audited events written.",
     .json_path = "taps/*/written",
     .labels = {"tap"}};
-static const struct metric lost_metric = {.name = "tap_lost_total",
-                                          .help =
-                                              "Captured frames, traced packets and rule hits lost.",
-                                          .json_path = "taps/*/lost/*",
-                                          .labels = {"tap", "cause"}};
+static const struct metric lost_metric = {
+    .name = "tap_lost_total",
+    .help = "Captured frames, traced packets and audited events lost.",
+    .json_path = "taps/*/lost/*",
+    .labels = {"tap", "cause"}};
 
 struct observer {
     struct taps_config config;
@@ -44,8 +44,7 @@ struct observer {
     u64 lost_in_rings[TAP_KIND_COUNT]; // saved when the rings are closed
     struct spec_lookup specs;
     struct spool *audit_log;
-    u64 line_cost_ns, paid_until_ns; // the audit log's token bucket
-    u64 over_rate;                   // hits
+    struct audit *audit;
     struct trace_tap tracing;
     sd_event_source *tick;
 
@@ -56,69 +55,27 @@ struct observer {
     struct vector header, blocks; // of pcapng
 };
 
-static int compare_rules(const void *left, const void *right) {
-    const struct rule_hit *a = left;
-    const struct rule_hit *b = right;
-    return a->stage != b->stage ? a->stage - b->stage : a->rule - b->rule;
-}
-
-static bool may_log_line(struct observer *self) {
-    enum { BURST_S = 10 };
-    u64 now_ns = monotonic_ns();
-    u64 paid_until_ns =
-        (self->paid_until_ns > now_ns ? self->paid_until_ns : now_ns) + self->line_cost_ns;
-    if (paid_until_ns > now_ns + BURST_S * NS_PER_S)
-        return false;
-    self->paid_until_ns = paid_until_ns;
-    return true;
+static void spool_line(void *context, const char *line, size_t length, u32 events) {
+    const struct observer *self = context;
+    spool_add(self->audit_log, line, length, events);
 }
 
 // Only the supervisor's loop can name the rules, so it prints the audit log's lines.
-static void log_hits(struct observer *self, const struct tap_record *record, struct rule_hit hit,
-                     u32 hits) {
-    if (!may_log_line(self)) {
-        self->over_rate += hits;
-        return;
-    }
-    const struct spec *spec = self->specs.find(self->specs.context, record->head->generation);
-    char *line;
-    size_t length;
-    FILE *out = spec ? open_memstream(&line, &length) : NULL;
-    if (!out) {
-        self->stats[TAP_AUDIT].reloaded += hits;
-        return;
-    }
-    print_audit_line(spec, &record->noted, hit, hits, out);
-    fclose(out);
-    spool_add(self->audit_log, line, length, hits);
-    free(line);
-}
-
-// A line lists all the packet's requests, so a line for each hit would let a packet full of them
-// flood the log.
 static void take_audited(void *context, const struct tap_record *record) {
-    struct vector found = {0};
-    FOR_EACH_NOTE (&record->noted, note, NOTE_RULE_HIT) {
-        struct rule_hit hit = note_hit(note);
-        if (hit.audited)
-            vector_append(&found, &hit, sizeof hit);
-    }
-    struct rule_hit *hits = found.data;
-    size_t count = VECTOR_COUNT(&found, struct rule_hit);
-    if (count)
-        qsort(hits, count, sizeof *hits, compare_rules);
-    for (size_t first = 0, end = 1; end <= count; end++) {
-        if (end < count && compare_rules(&hits[first], &hits[end]) == 0)
-            continue;
-        log_hits(context, record, hits[first], end - first);
-        first = end;
-    }
-    vector_free(&found);
+    struct observer *self = context;
+    const struct spec *spec = self->specs.find(self->specs.context, record->head->generation);
+    if (spec)
+        audit_take(self->audit, spec, record);
+    else
+        self->stats[TAP_AUDIT].reloaded++;
 }
 
 // Stops at `enough` records, and returns whether more may be waiting.
 static bool audit_serve(struct observer *self, u32 enough) {
-    return tap_read(&self->readers[TAP_AUDIT], enough, take_audited, self) >= enough;
+    if (!self->audit)
+        return false;
+    bool more = audit_advance(self->audit, monotonic_ns(), enough);
+    return tap_read(&self->readers[TAP_AUDIT], enough, take_audited, self) >= enough || more;
 }
 
 static void take_captured(void *context, const struct tap_record *record) {
@@ -156,8 +113,8 @@ bool observer_open(struct observer *self, const struct spec *spec, struct queue_
     u32 places = queue_map->worker_count;
     config->ring_vectors[TAP_CAPTURE] = taps->capture_count ? CAPTURE_RING_BYTES / VEC16_BYTES : 0;
     config->ring_vectors[TAP_TRACE] = TRACE_RING_BYTES / VEC16_BYTES;
-    config->ring_vectors[TAP_AUDIT] = taps->audit_actions ? AUDIT_RING_BYTES / VEC16_BYTES : 0;
-    config->notes.audit_actions = taps->audit_actions;
+    config->ring_vectors[TAP_AUDIT] = taps->audit_events ? AUDIT_RING_BYTES / VEC16_BYTES : 0;
+    audit_configure_taps(taps, config);
     config->notes.room = NOTE_BYTES + (taps->capture_count ? CAPTURE_RING_BYTES : 0);
     self->tracing.command = tap_rings_map(queue_map, config, places, error);
     if (!self->tracing.command)
@@ -165,11 +122,13 @@ bool observer_open(struct observer *self, const struct spec *spec, struct queue_
     for (u32 kind = 0; kind < TAP_KIND_COUNT; kind++)
         self->readers[kind] = tap_reader_open(config, places, kind);
 
-    if (taps->audit_actions) {
-        self->line_cost_ns = NS_PER_S / taps->audit_rate;
+    if (taps->audit_events) {
         self->audit_log =
             spool_open(&taps->audit, &(struct vector){0}, &self->stats[TAP_AUDIT], error);
-        if (!self->audit_log)
+        if (self->audit_log)
+            self->audit = audit_create(taps, (struct audit_sink){spool_line, self},
+                                       &self->stats[TAP_AUDIT], error);
+        if (!self->audit)
             return fail_within(error, "audit");
     }
     self->header = port_pcapng_header(spec);
@@ -213,7 +172,7 @@ static u64 lost_to(const struct observer *self, u32 kind, enum loss cause) {
     const struct tap_stats *stats = &self->stats[kind];
     u64 losses[LOSS_COUNT] = {self->lost_in_rings[kind] + tap_reader_lost(&self->readers[kind]),
                               stats->slow_disk, stats->write_failed, stats->reloaded,
-                              kind == TAP_AUDIT ? self->over_rate : 0};
+                              stats->rate_limited};
     return losses[cause];
 }
 
@@ -233,6 +192,8 @@ void observer_stop(struct observer *self) {
     self->stopping = true;
     thread_join(&self->recorder);
     audit_serve(self, ~0U);
+    audit_finish(self->audit);
+    self->audit = NULL;
     trace_abandon(&self->tracing);
     for (u32 kind = 0; kind < TAP_KIND_COUNT; kind++) {
         self->lost_in_rings[kind] = tap_reader_lost(&self->readers[kind]);
@@ -257,6 +218,6 @@ void observer_close(struct observer *self) {
     vector_free(&self->blocks);
     spool_close(self->audit_log);
     log_totals(self, TAP_CAPTURE, "frame");
-    log_totals(self, TAP_AUDIT, "hit");
+    log_totals(self, TAP_AUDIT, "event");
     free(self);
 }

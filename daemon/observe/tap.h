@@ -8,7 +8,7 @@
 // Counts the records that the host read from the rings: those written, and those lost, by cause.
 struct tap_stats {
     atomic_ullong written;
-    atomic_ullong slow_disk, write_failed, reloaded;
+    atomic_ullong slow_disk, write_failed, reloaded, rate_limited;
 };
 
 // A record names ports, stages and rules by their index in the program that handled the packet.

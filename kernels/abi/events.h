@@ -9,9 +9,29 @@ enum { NOTE_FIELDS = 3, NOTE_FIELD_MAX_BYTES = 2048 };
 enum note_kind {
     NOTE_NONE,
     NOTE_HTTP_REQUEST, // method, host, URI
-    NOTE_SERVER_NAME,
-    NOTE_DNS_QUERY, // the name, and the type in two bytes, big-endian
-    NOTE_RULE_HIT,  // a struct rule_hit
+    NOTE_SERVER_NAME,  // of a ClientHello, which may have none
+    NOTE_DNS_QUERY,    // the name; the type in two bytes, big-endian; the message's ID and flags
+    NOTE_RULE_HIT,     // a struct rule_hit
+
+    // Details for the audit log, which are left out if room is short.
+    NOTE_CAUSE,        // a struct cause_note
+    NOTE_HTTP_HEAD,    // follows its request: the version, and the header lines in two pieces
+    NOTE_LATE_MESSAGE, // the message before it has been noted after the hit that dropped it
+    NOTE_SEARCHED,     // follows a content_filter's hits: the next pieces of what it has searched
+};
+
+// In `program.noted_details`.
+enum { DETAIL_HTTP_HEADS = 1, DETAIL_SEARCHED = 2 };
+
+// The table that a cause's number belongs to.
+enum cause_table { CAUSES_UNDECIDED, CAUSES_SILENCE };
+
+// Why a stage has dropped the packet, or would have, where its reason leaves that open.
+struct cause_note {
+    u8 stage;
+    u8 reason;
+    u8 table;
+    u8 cause;
 };
 
 enum { NOTE_FIELD_ABSENT = 0xffff };
@@ -47,6 +67,15 @@ struct event {
     struct headers inner;
     u8 inner_src[16], inner_dst[16];
 };
+
+DEVICE bool note_is_message(u32 kind) {
+    return kind >= NOTE_HTTP_REQUEST && kind <= NOTE_DNS_QUERY;
+}
+
+// A dry run's hit of a rule is logged as that hit alone.
+DEVICE bool packet_would_drop_without_rule(const struct packet *packet) {
+    return packet->would.verdict == VERDICT_DROP && packet->would.reason != REASON_RULE;
+}
 
 DEVICE u32 note_vectors(const struct note *note) {
     u32 bytes = sizeof *note;

@@ -88,6 +88,7 @@ struct program {
     u32 block_ring_count;
     u32 block_shapes[MAX_BLOCK_RINGS]; // offset of each ring's struct block_shape
     u32 assemblers[MAX_BLOCK_RINGS];   // and of the options of the assemble stage that fills it
+    u32 noted_details;                 // the DETAIL_* bits that the audit log needs
     // The only addresses in a program, since sets outlast it; see sets.h. NULL is an empty set.
     const struct set_head *sets[MAX_SETS];
 };

@@ -8,7 +8,7 @@
 enum tap_kind {
     TAP_CAPTURE, // frames, for `capture` stages
     TAP_TRACE,   // frames and events, for `gpuwire trace`
-    TAP_AUDIT,   // events, for the audit log
+    TAP_AUDIT,   // events and the frames' headers, for the audit log
     TAP_REPLAY,  // the event of every packet; the worker waits for room, so that none is lost
     TAP_KIND_COUNT
 };
@@ -92,11 +92,28 @@ struct note_arenas {
     u32 audit_actions; // a bit for each action whose hits are logged
 };
 
+// What the audit log takes, in the order of their names in a spec.
+enum audit_event {
+    AUDIT_ALERT,
+    AUDIT_DROP,
+    AUDIT_HTTP,
+    AUDIT_TLS,
+    AUDIT_QUIC,
+    AUDIT_DNS,
+    AUDIT_FLOW,
+    AUDIT_EVENT_COUNT
+};
+
+// The most of a frame's start that goes with an event for the audit log.
+enum { AUDIT_SNAP_BYTES = 256 };
+
 struct taps_config {
     const struct trace_command *command; // NULL for a worker that has no taps
     u8 *areas;
     u32 area_bytes, area_index;
     u32 ring_vectors[TAP_KIND_COUNT]; // a power of two, or 0 for an absent tap
+    u16 audit_events;                 // a bit for each enum audit_event
+    bool hits_stand_for_drops;        // a drop by a rule whose hit is logged has no line of its own
     struct note_arenas notes;
     struct vec16 *selector; // the sender's copy of the trace's selector
 };

@@ -40,9 +40,11 @@ DEVICE void taps_set_trace(struct taps *taps, u32 serial) {
     taps->trace_selected = 0;
     taps->trace_changed = true;
     taps->live = (taps->live & ~(1U << TAP_TRACE)) | (taps->trace_serial ? 1U << TAP_TRACE : 0);
+    u32 events = taps->config.audit_events;
     u32 actions = taps->trace_serial ? (u32)WATCH_ACTIONS : taps->config.notes.audit_actions;
+    actions |= events >> AUDIT_DROP & 1 ? 1U << ACTION_DROP | 1U << ACTION_RESET : 0;
     bool all_packets = taps->trace_serial || tap_is_live(taps, TAP_REPLAY);
-    taps->watched = actions | (actions || all_packets ? WATCH_NOTES : 0) |
+    taps->watched = actions | (events || all_packets ? WATCH_NOTES : 0) |
                     (all_packets ? WATCH_RECORD : 0) |
                     (tap_is_live(taps, TAP_CAPTURE) ? WATCH_CAPTURES : 0);
 }
@@ -97,9 +99,26 @@ DEVICE void taps_poll(struct taps *taps, u64 now_ns) {
 // Whether the next batch must wait, because its events might not fit in replay's lossless ring. The
 // notes of such a batch lie in one arena.
 DEVICE bool taps_hold_back(const struct taps *taps) {
-    enum { MOST_VECTORS = BATCH_SIZE * (TAP_HEAD_VECTORS + TAP_EVENT_VECTORS) };
+    enum { FRAME_VECTORS = AUDIT_SNAP_BYTES / VEC16_BYTES + 1 };
+    enum { MOST_VECTORS = BATCH_SIZE * (TAP_HEAD_VECTORS + FRAME_VECTORS + TAP_EVENT_VECTORS) };
     return tap_is_live(taps, TAP_REPLAY) &&
            taps->rings[TAP_REPLAY].room < MOST_VECTORS + taps->config.notes.room / VEC16_BYTES;
+}
+
+DEVICE bool taps_log_drops(const struct taps *taps) {
+    return taps->config.audit_events >> AUDIT_DROP & 1;
+}
+
+DEVICE bool taps_log_flows(const struct taps *taps) {
+    return taps->config.audit_events >> AUDIT_FLOW & 1;
+}
+
+// Flow records need every packet's record, which slows the sender. So it asks for them only while
+// the host keeps up.
+DEVICE u32 taps_watched(const struct taps *taps) {
+    const struct tap_ring *audit = &taps->rings[TAP_AUDIT];
+    return taps->watched |
+           (taps_log_flows(taps) && audit->room >= audit->ring.mask / 2 ? WATCH_RECORD : 0);
 }
 
 // One thread calls it, after a barrier and a release fence.

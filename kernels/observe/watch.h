@@ -8,7 +8,8 @@
 
 struct notes_summary {
     u32 vectors;
-    u32 audited_hits;
+    u32 audited_hits, audited_messages;
+    bool has_audited_drop; // among the hits
     bool has_traced_rule;
 };
 
@@ -26,6 +27,13 @@ DEVICE bool trace_names_rule(const struct trace_selector *selector, u32 id) {
     return false;
 }
 
+DEVICE bool audit_takes_message(u32 events, u32 kind) {
+    u32 wanting = kind == NOTE_HTTP_REQUEST  ? 1U << AUDIT_HTTP
+                  : kind == NOTE_SERVER_NAME ? 1U << AUDIT_TLS | 1U << AUDIT_QUIC
+                                             : 1U << AUDIT_DNS;
+    return note_is_message(kind) && events & wanting;
+}
+
 DEVICE struct notes_summary taps_summarise_notes(const struct taps *taps,
                                                  const struct packet *packet) {
     struct notes_summary summary = {0};
@@ -33,11 +41,13 @@ DEVICE struct notes_summary taps_summarise_notes(const struct taps *taps,
     for (u32 i = 0; i < packet->note_count; i++) {
         const u8 *start = (const u8 *)taps_note_at(taps, packet, note.previous, &note);
         summary.vectors += note_vectors(&note);
+        summary.audited_messages += audit_takes_message(taps->config.audit_events, note.kind);
         if (note.kind != NOTE_RULE_HIT)
             continue;
         struct rule_hit hit;
         bytes_copy(&hit, start + sizeof note, sizeof hit);
         summary.audited_hits += hit.audited;
+        summary.has_audited_drop |= hit.audited && hit.enforced && action_drops(hit.action);
         summary.has_traced_rule |=
             taps->trace_serial && trace_names_rule(taps_selector(taps), hit.id);
     }
@@ -78,13 +88,23 @@ DEVICE_CALL void event_copy_addresses(const struct packet *packet, const struct 
     }
 }
 
+// Enough for the headers and the start of the payload, wherever they may be.
+DEVICE u32 audit_snap_length(const struct headers *headers) {
+    return headers->flags & IS_USUAL && headers->flags & HAS_PORTS && !tunnel_kind_of(headers)
+               ? headers->payload + 8U
+               : (u32)AUDIT_SNAP_BYTES;
+}
+
 // Notes are linked from the last to the first, so they are laid out from the record's end.
 DEVICE_CALL void taps_record(struct taps *taps, const struct program *program, enum tap_kind kind,
                              const struct packet *packet, u32 notes_vectors, u32 events) {
     struct tap_ring *tap = &taps->rings[kind];
     struct tile alone = tile_of_width(1);
-    struct tap_head head = tap_head_of(tap, packet, program->generation, taps->trace_serial,
-                                       kind == TAP_TRACE ? taps_selector(taps)->snap_length : 0);
+    u32 snap_length = kind == TAP_TRACE           ? taps_selector(taps)->snap_length
+                      : taps->config.audit_events ? audit_snap_length(&packet->headers)
+                                                  : 0;
+    struct tap_head head =
+        tap_head_of(tap, packet, program->generation, taps->trace_serial, snap_length);
     u32 event_at = head.vectors;
     head.vectors += TAP_EVENT_VECTORS + notes_vectors;
     u32 at = tap_reserve(tap, head.vectors, events);
@@ -95,8 +115,10 @@ DEVICE_CALL void taps_record(struct taps *taps, const struct program *program, e
         struct event event;
     } padded = {.event = {.packet = *packet}};
     struct event *event = &padded.event;
-    event_copy_addresses(packet, &packet->headers, event->src, event->dst);
-    event->inner = packet->headers;
+    if (!packet->watched) // the sender has made the record from a result, which has no headers
+        packet_read_headers(packet, &event->packet.headers);
+    event_copy_addresses(packet, &event->packet.headers, event->src, event->dst);
+    event->inner = event->packet.headers;
     event->tunnel = headers_find_inner(packet, &event->inner);
     if (event->tunnel.kind)
         event_copy_addresses(packet, &event->inner, event->inner_src, event->inner_dst);
@@ -110,16 +132,39 @@ DEVICE_CALL void taps_record(struct taps *taps, const struct program *program, e
     }
 }
 
+// The last eighths of the ring are kept for hits and messages, and those before them for drops, so
+// that a flood of packets or of drops cannot crowd out what is rarer.
+DEVICE void taps_audit(struct taps *taps, const struct program *program,
+                       const struct packet *packet, struct notes_summary summary) {
+    struct tap_ring *tap = &taps->rings[TAP_AUDIT];
+    u32 events = summary.audited_hits + summary.audited_messages;
+    u32 kept_eighths = events ? 0 : 2;
+    if (taps_log_drops(taps)) {
+        events += packet_would_drop_without_rule(packet);
+        events += packet->outcome.verdict == VERDICT_DROP &&
+                  !(summary.has_audited_drop && taps->config.hits_stand_for_drops);
+    }
+    if (!events) {
+        events = taps_log_flows(taps);
+        kept_eighths = 4;
+    }
+    u32 lost = packet->audit_hits_lost;
+    if (tap->room < tap->ring.mask / 8 * kept_eighths)
+        lost += events;
+    else if (events)
+        taps_record(taps, program, TAP_AUDIT, packet, summary.vectors, events);
+    if (lost)
+        block_atomic_add(&tap->lost, lost);
+}
+
 // One thread calls it.
 DEVICE_CALL void taps_record_packet(struct taps *taps, const struct program *program,
                                     const struct packet *packet) {
     struct notes_summary summary = taps_summarise_notes(taps, packet);
     if (tap_is_live(taps, TAP_REPLAY))
         taps_record(taps, program, TAP_REPLAY, packet, summary.vectors, 1);
-    if (summary.audited_hits)
-        taps_record(taps, program, TAP_AUDIT, packet, summary.vectors, summary.audited_hits);
-    if (packet->audit_hits_lost)
-        block_atomic_add(&taps->rings[TAP_AUDIT].lost, packet->audit_hits_lost);
+    if (tap_is_live(taps, TAP_AUDIT))
+        taps_audit(taps, program, packet, summary);
     // A packet that arrived before the trace began has no notes for it.
     if (taps->trace_serial && (packet->watched & WATCH_ACTIONS) == WATCH_ACTIONS &&
         packet->watched & WATCH_RECORD &&

@@ -7,7 +7,9 @@
 
 DEVICE bool packet_needs_record(const struct packet *packet) {
     return packet->watched & WATCH_RECORD || packet_has_notes(packet) || packet->resets ||
-           packet->outcome.verdict == VERDICT_RESPOND;
+           packet->outcome.verdict == VERDICT_RESPOND ||
+           (packet->watched & WATCH_NOTES &&
+            (packet->outcome.verdict == VERDICT_DROP || packet->would.verdict));
 }
 
 // One lane calls it. `has_written` says that the stages may have written something that must be

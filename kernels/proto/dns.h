@@ -61,5 +61,6 @@ DEVICE enum note_kind dns_note(const struct dns_over_tcp *dns, struct text *fiel
         return NOTE_NONE;
     fields[0] = dns_name(&dns->query);
     fields[1] = text_of(dns->query.message.bytes + dns->query.at - 4, 2);
+    fields[2] = text_before(dns->query.message, 4);
     return NOTE_DNS_QUERY;
 }

@@ -32,6 +32,7 @@ DEVICE struct fields tls_fields(const struct tls_hello *hello) {
 }
 
 DEVICE enum note_kind tls_note(const struct tls_hello *hello, struct text *fields) {
-    fields[0] = text_of(hello->name, hello->name_length);
-    return hello->has_name ? NOTE_SERVER_NAME : NOTE_NONE;
+    if (hello->has_name)
+        fields[0] = text_of(hello->name, hello->name_length);
+    return NOTE_SERVER_NAME;
 }

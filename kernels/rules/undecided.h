@@ -1,6 +1,7 @@
 // What a filter does with a packet that it cannot inspect.
 #pragma once
 
+#include "kernels/observe/details.h"
 #include "kernels/rules/filter.h"
 
 enum drop_risk { RISK_NONE, RISK_DRY_RUN, RISK_ENFORCED };
@@ -40,6 +41,9 @@ DEVICE_CALL void filter_undecided(const struct stage_call *call, enum undecided_
     if (!action_drops(full ? filter->on_full : filter->on_undecided))
         return;
     u32 risk = filter_drop_risk(call, full ? filter->sets_on_full : filter->sets_on_undecided);
+    if (risk != RISK_NONE && call->packet->watched & WATCH_NOTES)
+        note_cause(&call->context->notes, call->packet, call->number, reason, CAUSES_UNDECIDED,
+                   cause);
     if (risk == RISK_ENFORCED && permanent)
         filter_block(call, ACTION_DROP, reason, 0);
     else if (risk != RISK_NONE)

@@ -116,6 +116,19 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     return first;
 }
 
+// The search tells only the rule, so the audit log looks for the list's entry in the same bytes.
+DEVICE_CALL void content_note_searched(const struct stage_call *call) {
+    const struct note_arenas *notes = &call->context->notes;
+    struct packet *packet = call->packet;
+    if (!(call->context->program->noted_details & DETAIL_SEARCHED) ||
+        !last_note_is_hit_in(notes, packet, call->number))
+        return;
+    if (call->flow && call->flow->has_tail_end &&
+        packet_segment(packet).seq == call->flow->tail_end)
+        note_searched(notes, packet, content_tail(call));
+    note_searched(notes, packet, packet_payload(packet));
+}
+
 DEVICE_CALL void content_filter_match(struct stage_call call) {
     struct packet *packet = call.packet;
     struct rule_scan scan = rule_scan_start(&call, false);
@@ -125,6 +138,8 @@ DEVICE_CALL void content_filter_match(struct stage_call call) {
         rule_scan_take(&scan, &call, i,
                        fit_if(rule_matches_packet(&call, rule) && rule_rate_fits(&call, rule)));
     }
+    if (packet->note_count)
+        content_note_searched(&call);
     if (packet_truncated(packet)) // the literal of a rule that passes may be in the missing part
         scan.possible = scan.rule ? 0 : 1U << ACTION_PASS;
     rule_scan_apply(scan, &call);

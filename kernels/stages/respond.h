@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/net/neighbours.h"
+#include "kernels/observe/details.h"
 #include "kernels/rules/rate.h"
 #include "kernels/stages/checksum.h"
 #include "kernels/stages/respond/reply.h"
@@ -161,6 +162,9 @@ DEVICE void respond_apply(const struct stage_call *call, struct answer answer) {
     struct packet *packet = call->packet;
     if (answer.reason == REASON_NO_REPLY)
         stage_count(call, options->silence_counters + answer.kind);
+    if (answer.reason == REASON_NO_REPLY && packet->watched & WATCH_NOTES)
+        note_cause(&call->context->notes, packet, call->number, REASON_NO_REPLY, CAUSES_SILENCE,
+                   answer.kind);
     if (answer.reason) {
         stage_drop(call, (enum reason)answer.reason);
         return;

@@ -25,7 +25,7 @@ DEVICE void hooks_poll(struct worker *worker) {
 
 // On a sender's leader, after each poll: sets the WATCH_* bits for new packets.
 DEVICE void hooks_watch(struct worker *worker) {
-    u32 watched = worker->taps.watched | worker->queues_watched | WATCH_VALID;
+    u32 watched = taps_watched(&worker->taps) | worker->queues_watched | WATCH_VALID;
     if (worker->watched != watched && !worker_receives(worker))
         sys_store(&worker->reorder.indices->watched, watched);
     worker->watched = watched;
@@ -43,6 +43,12 @@ DEVICE bool hooks_need_one_by_one(const struct worker *worker) {
 // Whether the packets that have their verdicts must wait.
 DEVICE bool hooks_hold_back(const struct worker *worker) {
     return taps_hold_back(&worker->taps);
+}
+
+// How many results may take the sender's fast path, which tells no tap of a packet that finds its
+// send ring full.
+DEVICE u32 hooks_most_for_fast_path(const struct worker *worker) {
+    return taps_log_drops(&worker->taps) ? worker->progress.limit - worker->progress.retired : ~0U;
 }
 
 // The most frames that one packet may put on a send ring.
@@ -82,6 +88,12 @@ DEVICE void hooks_see_batch(struct worker *worker, u32 count) {
     FOR_EACH_TILE (tile, i, count)
         if (packet_has_notes(&worker->batch.packets[i]))
             taps_record_captures(taps, worker->io.program, &worker->batch.packets[i], tile);
+}
+
+// On the leader, for the packets that have taken the fast path.
+DEVICE void hooks_miss_packets(struct worker *worker, u32 count) {
+    if (taps_log_flows(&worker->taps))
+        worker->taps.rings[TAP_AUDIT].lost += count;
 }
 
 // On the leader, after a barrier and a release fence.

@@ -39,7 +39,9 @@ DEVICE void step_plan(struct worker *worker, bool drain_commanded) {
     bool empty = worker_sends(worker) && sender_plan(worker);
     bool quiet = worker_receives(worker) && receiver_plan(worker);
     bool drained = step_plan_drain(worker, drain_commanded && quiet, empty);
-    worker->sums = (struct step_sums){.ready = plan->to_retire, .plain = plan->to_retire};
+    worker->sums =
+        (struct step_sums){.ready = plan->to_retire,
+                           .plain = min_u32(plan->to_retire, hooks_most_for_fast_path(worker))};
     plan->step = plan_has_work(plan) || plan->switches ? STEP_BUSY : STEP_IDLE;
     if (drained || control_must_stop(control))
         plan->step = STEP_LAST;
@@ -65,6 +67,7 @@ DEVICE void step_publish(struct worker *worker, u32 retired) {
         returns->header.last = plan->ends;
         returns_seal(returns);
     }
+    hooks_miss_packets(worker, worker->sums.plain);
     worker_publish_queues(worker);
     if (worker->role == ROLE_SENDER && (returns->header.count || plan->ends))
         returns_post(returns);

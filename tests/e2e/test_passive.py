@@ -34,7 +34,7 @@ def test_it_reports_but_neither_sends_nor_loses(folder, network):
     assert stats["packets"]["forwarded"] == stats["packets"]["received"]
     assert not any(stats["ports"]["tap"]["lost"].values())
     assert stats["pipelines"]["watch"]["stages"]["http_filter"]["would"] == 1
-    hit = json.loads((folder / "audit.json").read_text())
+    hit = json.loads((folder / "audit.json").read_text().splitlines()[0])
     assert (hit["rule"], hit["enforced"]) == ("admin", False)
     (link,) = json.loads(network.client.run("ip -s -j link show c0").stdout)
     assert link["stats64"]["rx"]["packets"] == 0

@@ -173,23 +173,27 @@ def test_the_audit_log_has_every_hit_that_is_counted(folder, layout):
     assert raw.replace("\n", "").isprintable()
     logged = collections.Counter()
     for line in lines(raw):
-        logged[line["rule"]] += line["hits"]
-    assert logged == rule_hits(stats) and len(logged) == 8
-    last = {line["rule"]: line for line in lines(raw)}
+        logged[line["rule"]] += line["hits"] * ("reason" not in line)
+    assert +logged == rule_hits(stats) and len(+logged) == 8
+    last = {line["rule"]: line for line in lines(raw) if "reason" not in line}
     trial = {key: last["trial"][key] for key in ("stage", "action", "enforced", "verdict")}
     assert list(trial.values()) == ["http_filter", "drop", False, "forward"]
     assert [request["uri"] for request in last["trial"]["requests"]] == ["/a", "/new"]
     assert last["evil"]["sni"] == "evil.example" and last["echo"]["dst_port"] == 7
 
 
+def echo_from(port):
+    return patched(ECHO, 54, port.to_bytes(2, "big"))
+
+
 def test_the_audit_log_rotates_takes_the_chosen_actions_and_counts_its_losses(folder):
     audit = "audit: {file: audit.json, actions: [drop, reset], rotate_size: 100kB}\n"
     with FedDaemon(folder, SPEC + audit) as daemon:
-        daemon.feed([DNS, ECHO] * 60_000)
+        daemon.feed([frame for n in range(60_000) for frame in (DNS, echo_from(n))])
         wait_until(lambda: len(series(folder / "audit.json")) > 2)
     logged = [line for path in series(folder / "audit.json") for line in lines(path.read_text())]
     assert {line["rule"] for line in logged} == {"echo"}
-    assert f"audit: {len(logged)} hits written, {60_000 - len(logged)} lost" in daemon.log
+    assert f"audit: {len(logged)} events written, {60_000 - len(logged)} lost" in daemon.log
 
 
 def test_the_taps_go_on_through_reloads_that_renumber_the_rules(folder):
@@ -208,7 +212,7 @@ def test_the_taps_go_on_through_reloads_that_renumber_the_rules(folder):
         assert "capture files" in daemon.reload(spec(capture="other"), status=2).stderr
     output, shown, lost = finish(trace)
     assert (shown, lost) == (6, 0) and b"hit new-5 (count); hit kept (count)" in output
-    logged = [line["rule"] for line in lines((folder / "audit.json").read_text())]
+    logged = [line["rule"] for line in lines((folder / "audit.json").read_text()) if line["rule"]]
     assert logged[:4] == ["kept", "new-0", "new-1", "kept"] and len(logged) == 12
     assert frames_in(folder / "c.pcapng") == [ECHO] * 6
 
@@ -222,7 +226,7 @@ def test_the_audit_log_is_bounded_by_default_and_counts_what_its_rate_leaves_out
     assert "audit.json', rotated after 3600 s, at most" in plan(", rotate_time: 1h")
 
     with FedDaemon(folder, SPEC + "audit: {file: audit.json, rate: 1}\n") as daemon:
-        daemon.feed([ECHO] * 500)
+        daemon.feed([echo_from(n) for n in range(500)])
 
         def accounted():
             tap = daemon.stats()["taps"]["audit"]

@@ -36,6 +36,19 @@ static void check_output(const struct replay_request *request, const char *path)
         usage_error("%s", error.text);
 }
 
+static bool writes_to(const char *output, const char *path) {
+    return output && files_are_same(output, path);
+}
+
+static void check_audit_output(const struct replay_request *request) {
+    if (!request->spec->taps.audit_events)
+        usage_error("--audit needs a spec with the key 'audit', which says what to log");
+    check_output(request, request->audit);
+    if (writes_to(request->out, request->audit) || writes_to(request->verdicts, request->audit))
+        usage_error("--audit writes %s, which another option names too",
+                    quoted(request->audit).text);
+}
+
 static void check_tensor_outputs(const struct replay_request *request) {
     const struct program *program = request->spec->program;
     struct arena arena = {0};
@@ -46,8 +59,8 @@ static void check_tensor_outputs(const struct replay_request *request) {
                                                 program_block_shape(program, i / RECORDED_PARTS),
                                                 i % RECORDED_PARTS);
         check_output(request, path);
-        if (path && ((request->out && files_are_same(path, request->out)) ||
-                     (request->verdicts && files_are_same(path, request->verdicts))))
+        if (path && (writes_to(request->out, path) || writes_to(request->verdicts, path) ||
+                     writes_to(request->audit, path)))
             usage_error("--tensors writes %s, which another option names too", quoted(path).text);
     }
     arena_free(&arena);
@@ -58,6 +71,7 @@ static int replay(const struct arguments *arguments) {
                                      .capture = arguments->operands[1],
                                      .out = option_value(arguments, "out"),
                                      .verdicts = option_value(arguments, "verdicts"),
+                                     .audit = option_value(arguments, "audit"),
                                      .tensors = option_value(arguments, "tensors"),
                                      .port = arguments->spec->pipelines[0].from};
     const struct given_option *options = arguments->options.data;
@@ -67,6 +81,8 @@ static int replay(const struct arguments *arguments) {
     request.device = option_device(arguments);
     check_output(&request, request.out);
     check_output(&request, request.verdicts);
+    if (request.audit)
+        check_audit_output(&request);
     if (request.tensors)
         check_tensor_outputs(&request);
     if (request.out && request.verdicts && files_are_same(request.out, request.verdicts))
@@ -86,6 +102,7 @@ const struct command replay_command = {
         {"port", "NAME[=PREFIX]", "the port that frames, or those from PREFIX, arrive on"},
         {"out", "FILE", "write the frames sent, as pcap, or pcapng if the name ends so"},
         {"verdicts", "FILE", "write a JSON line for each packet ('-' is standard output)"},
+        {"audit", "FILE", "write the spec's audit log there, at any rate"},
         {"tensors", "DIR", "write each tensor's blocks there, as NAME.npy and NAME.present.npy"},
         SET_OPTION, DEVICE_OPTION),
     .run = replay};

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/engine/schedules.h"
+#include "daemon/observe/audit.h"
 #include "daemon/observe/event_json.h"
 #include "daemon/observe/reader.h"
 #include "daemon/ports/plain/files.h"
@@ -25,7 +26,8 @@ struct replay {
     struct capture_writer writer;
     struct tap_reader events;
     u64 frames_printed;
-    struct output verdicts;
+    struct output verdicts, audit_log;
+    struct audit *audit;
     struct replayed_tensors tensors;
     u64 next_progress_ns; // 0 unless on a terminal
     bool progress_shown;
@@ -53,6 +55,8 @@ static bool open_events(struct replay *replay, struct error *error) {
     enum { NOTE_BYTES = 8 << 20 };
     struct taps_config taps = {.ring_vectors[TAP_REPLAY] = 2 * NOTE_BYTES / VEC16_BYTES,
                                .notes.room = NOTE_BYTES};
+    if (replay->request->audit)
+        audit_configure_taps(&replay->request->spec->taps, &taps);
     if (!tap_rings_map(&replay->queue_map, &taps, 1, error))
         return false;
     replay->events = tap_reader_open(&taps, 1, TAP_REPLAY);
@@ -61,8 +65,25 @@ static bool open_events(struct replay *replay, struct error *error) {
 
 static void print_event(void *context, const struct tap_record *record) {
     struct replay *replay = context;
-    print_verdict_line(replay->request->spec, &record->noted, ++replay->frames_printed,
-                       replay->verdicts.file);
+    if (replay->verdicts.file)
+        print_verdict_line(replay->request->spec, &record->noted, ++replay->frames_printed,
+                           replay->verdicts.file);
+    if (replay->audit) {
+        audit_advance(replay->audit, record->head->time_ns, ~0U);
+        audit_take(replay->audit, replay->request->spec, record);
+    }
+}
+
+static void write_audit_line(void *context, const char *line, size_t length, UNUSED u32 events) {
+    fwrite(line, 1, length, context);
+}
+
+static bool open_audit(struct replay *replay, struct error *error) {
+    if (!output_open(&replay->audit_log, replay->request->audit, error))
+        return false;
+    struct audit_sink sink = {write_audit_line, replay->audit_log.file};
+    replay->audit = audit_create(&replay->request->spec->taps, sink, NULL, error);
+    return replay->audit;
 }
 
 static bool map_queue(struct replay *replay, struct error *error) {
@@ -95,7 +116,7 @@ static bool map_queue(struct replay *replay, struct error *error) {
                                        error))
             return false;
     return queue_map_add_queue(&replay->queue_map, 0, &queue, error) == 0 &&
-           (!request->verdicts || open_events(replay, error));
+           (!(request->verdicts || request->audit) || open_events(replay, error));
 }
 
 static bool start_engine(struct replay *replay, struct error *error) {
@@ -125,6 +146,7 @@ static bool start(struct replay *replay, struct error *error) {
         return false;
     if ((request->out && !capture_create(&replay->writer, request->out, error)) ||
         (request->verdicts && !output_open(&replay->verdicts, request->verdicts, error)) ||
+        (request->audit && !open_audit(replay, error)) ||
         !replayed_tensors_open(&replay->tensors, replay->engine, request->tensors, error))
         return false;
     replay->writer.microseconds = reader->microseconds && !request->spec->schedule_count;
@@ -160,16 +182,16 @@ static bool take_results(struct replay *replay, struct error *error) {
         if (blocks < 0)
             return false;
         taken += blocks;
-        if (request->verdicts) {
-            taken += (int)tap_read(&replay->events, ~0U, print_event, replay);
-            if (!output_check(&replay->verdicts, error))
-                return false;
-        }
+        taken += (int)tap_read(&replay->events, ~0U, print_event, replay);
+        if ((request->verdicts && !output_check(&replay->verdicts, error)) ||
+            (request->audit && !output_check(&replay->audit_log, error)))
+            return false;
         if (!taken && last_look)
             return true;
         // Whoever reads a pipe gets each result as soon as the input pauses.
-        if (!taken && !(output_flush(&replay->writer.output, error) &&
-                        output_flush(&replay->verdicts, error)))
+        if (!taken &&
+            !(output_flush(&replay->writer.output, error) &&
+              output_flush(&replay->verdicts, error) && output_flush(&replay->audit_log, error)))
             return false;
         show_progress(replay);
         backoff_after(&backoff, taken);
@@ -188,6 +210,8 @@ int replay_run(const struct replay_request *request) {
         fputs("\r\033[K", stderr);
     ok &= capture_finish(&replay->writer, ok ? &error : &later_error);
     ok &= output_close(&replay->verdicts, ok ? &error : &later_error);
+    audit_finish(replay->audit);
+    ok &= output_close(&replay->audit_log, ok ? &error : &later_error);
     ok &= replayed_tensors_close(&replay->tensors, ok ? &error : &later_error);
     if (ok) {
         snapshot_print_summary(request->spec, replay->engine, NULL);

@@ -13,9 +13,9 @@ struct replay_request {
     const struct spec *spec;
     struct device_request device;
     const char *capture;
-    const char *out, *verdicts, *tensors; // may be NULL
-    u32 port;                             // for frames that match no prefix
-    struct vector by_source;              // of struct port_by_source; the first that fits decides
+    const char *out, *verdicts, *audit, *tensors; // may be NULL
+    u32 port;                                     // for frames that match no prefix
+    struct vector by_source; // of struct port_by_source; the first that fits decides
 };
 
 // Prints the summary, and returns the exit status.

@@ -1,5 +1,4 @@
-#include <string.h>
-
+#include "daemon/compile/literal_text.h"
 #include "daemon/compile/literals.h"
 #include "daemon/compile/stages/filter.h"
 
@@ -16,30 +15,10 @@ struct contents {
     bool nocase;               // of that rule
 };
 
-// Pairs of digits, with any blanks between the pairs.
-static bool decode_hex(const char *text, struct vector *bytes) {
-    for (; *(text += strspn(text, " \t")); text += 2) {
-        u32 high = byte_hex_value(text[0]);
-        u32 low = byte_hex_value(text[1]);
-        if (high > 15 || low > 15)
-            return false;
-        vector_append(bytes, &(u8){high << 4 | low}, 1);
-    }
-    return true;
-}
-
-static bool decode_literal(const char *text, struct vector *bytes) {
-    if (strncmp(text, "hex:", strlen("hex:")) == 0)
-        return decode_hex(text + strlen("hex:"), bytes);
-    text += strncmp(text, "text:", strlen("text:")) == 0 ? strlen("text:") : 0;
-    vector_append(bytes, text, strlen(text));
-    return true;
-}
-
 static void take_literal(struct reader *reader, const struct node *value, void *context) {
     struct contents *contents = context;
     struct vector bytes = {0};
-    if (!decode_literal(value->text, &bytes)) {
+    if (!literal_decode(value->text, &bytes)) {
         REFUSE_VALUE(reader, value, "contains",
                      "; allowed after 'hex:': pairs of digits, as in hex:4d5a 90");
     } else if (!bytes.length || bytes.length > MAX_LITERAL_BYTES) {

@@ -44,7 +44,8 @@ DEVICE void dns_judge_question(struct stage_call call, const struct dns_query *q
     u32 bits = pipeline_of(&call)->stream_filters[MESSAGE_DNS];
     if (packet->watched & WATCH_NOTES) {
         struct text noted[NOTE_FIELDS] = {dns_name(query),
-                                          text_of(query->message.bytes + query->at - 4, 2)};
+                                          text_of(query->message.bytes + query->at - 4, 2),
+                                          text_before(query->message, 4)};
         note_add(&call.context->notes, packet, NOTE_DNS_QUERY, noted);
     }
     filters_count_seen(&call, bits);

@@ -140,6 +140,8 @@ DEVICE void reader_report(const struct stream_reader *reader) {
     enum note_kind kind = message_note(&reader->message, fields);
     if (kind)
         note_add(&call->context->notes, call->packet, kind, fields);
+    if (kind == NOTE_HTTP_REQUEST && call->context->program->noted_details & DETAIL_HTTP_HEADS)
+        note_http_head(&call->context->notes, call->packet, &reader->message.http);
 }
 
 // Normalises the path into the packet's scratch memory, or into a pool buffer if that is too small,
@@ -182,8 +184,10 @@ DEVICE_CALL void reader_match(struct stream_reader *reader, u32 sighting, bool o
         reader_undecided(reader, message->kind, CAUSE_NO_BUFFER, true);
     while (filters_next(&reader->call, &bits))
         reader_apply_filter(reader, &fields, sighting, over_limit);
-    if ((sighting == SEEN_UNFINISHED || sighting == SEEN_EARLY) && reader_dropped(reader))
+    if ((sighting == SEEN_UNFINISHED || sighting == SEEN_EARLY) && reader_dropped(reader)) {
         reader_report(reader);
+        note_message_was_late(&reader->call.context->notes, reader->call.packet);
+    }
     buffer_unlock(&reader->user, &ref, BUFFER_FREE);
 }
 
