@@ -50,7 +50,7 @@ DEVICE_CALL u32 ct_state_of_later_fragment(struct ct_call call, const struct pac
 
 // For a first fragment, once it is forwarded or dropped.
 DEVICE_CALL void conntrack_note_datagram(SHARED(const struct stage_context) context,
-                                         SHARED(const struct packet) packet, u32 state) {
+                                         SHARED(struct packet) packet, u32 state) {
     struct ct_call call = ct_call_of(context, packet);
     ct_remember(call, ct_key_of(call, packet, tuple_of_datagram(packet)),
                 CT_BRIEF | state << CT_DATAGRAM_STATE_SHIFT);
@@ -134,7 +134,7 @@ DEVICE u32 ct_follow(const struct stage_context *context, const struct packet *p
 
 // Returns STATE_* bits, or 0 for a packet that is not tracked. One thread calls it.
 DEVICE_CALL u32 conntrack_take(SHARED(const struct stage_context) context,
-                               SHARED(const struct packet) packet, bool is_forwarded) {
+                               SHARED(struct packet) packet, bool is_forwarded) {
     const struct headers *headers = &packet->headers;
     if (!(headers->flags & HAS_PROTOCOL) || headers->defect)
         return STATE_INVALID;
