@@ -12,22 +12,26 @@ import pytest
 
 from support.program import BUILD
 
-CS2R_CYCLES = 7  # the least that ptxas leaves for Hopper when nothing lies in between
+CS2R_CYCLES = 7  # what ptxas leaves on Hopper before arithmetic, when nothing lies in between
 INSTRUCTION = re.compile(r"/\*\w+\*/ +(@!?U?P\d )?(\S+) ?([^;]*?) *;.*\n\s*/\* 0x(\w{16})")
 
 
 def early_reads(listing):
     """Yields the operands of each instruction that reads such a register too soon."""
     pending = {}  # the cycles until each register is clear
+    forgotten = set()  # those of them that a predicated instruction has written since
     for predicate, operation, operands, high_word in INSTRUCTION.findall(listing):
         registers = [int(number) for number in re.findall(r"\bR(\d+)", operands)]
         written = registers[:1] if re.match(r"R\d", operands) else []
-        if pending.keys() & set(registers[len(written) :]):
+        if forgotten & pending.keys() & set(registers[len(written) :]):
             yield f"{operation} {operands}"
         if written and not predicate:
             pending.pop(written[0], None)
+        elif written:
+            forgotten |= {written[0], written[0] + 1}
         if written and operation == "CS2R" and operands.endswith("SRZ"):
             pending |= {written[0]: CS2R_CYCLES, written[0] + 1: CS2R_CYCLES}
+            forgotten -= {written[0], written[0] + 1}
         stall = int(high_word, 16) >> 41 & 15
         pending = {number: left - stall for number, left in pending.items() if left > stall}
 
