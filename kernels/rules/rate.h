@@ -79,10 +79,11 @@ DEVICE u64 source_key(const u64 *secret, const struct rate *rate, const struct p
     return (sip_squeeze(&sip) & ~(u64)SCALE_MASK) | rate->scale;
 }
 
-// An entry's clock counts from its key. So under a new key the old clock is far from any time, and
-// means no debt, although the two words are not replaced at once.
+// An entry's clock counts from a multiple of its key. So under a new key the old clock is far from
+// any time, and means no debt, although the two words are not replaced at once. The keys themselves
+// would not do, since those of one bucket share their top bits.
 DEVICE u64 source_time(u64 key, u64 now_ns) {
-    return key + now_ns * RATE_TICKS_IN_NS;
+    return key * 0x9e3779b97f4a7c15ULL + now_ns * RATE_TICKS_IN_NS;
 }
 
 struct source_place {
