@@ -76,11 +76,14 @@ static u32 processors_for_100_gbits(const struct program *program) {
 }
 
 // One block's reads and writes across PCIe limit it to about 100 Mpps. Only a large ring can be
-// that fast, and for a small one the buffers between the two blocks would be many.
-static bool needs_ends_apart(const struct queue_map *queue_map, u32 processors) {
-    enum { LEAST_PROCESSORS = 12, LEAST_SLOTS = 8192 };
+// that fast, and for a small one the buffers between the two blocks would be many. Sensors send few
+// and long packets, so with tensors a second block is better spent on reading those.
+static bool needs_ends_apart(const struct program *program, const struct queue_map *queue_map,
+                             u32 processors) {
+    enum { LEAST_PROCESSORS = 12, LEAST_WITH_TENSORS = 24, LEAST_SLOTS = 8192 };
+    u32 least = program->block_ring_count ? LEAST_WITH_TENSORS : LEAST_PROCESSORS;
     const struct worker_config *first = &queue_map->configs[0];
-    return processors >= LEAST_PROCESSORS && gw_raw_capacity(&first->queues[0]) >= LEAST_SLOTS;
+    return processors >= least && gw_raw_capacity(&first->queues[0]) >= LEAST_SLOTS;
 }
 
 static bool reads_quic(const struct program *program) {
@@ -115,8 +118,10 @@ static u32 fused_processors(const struct device *device, const struct program *p
 // What is left of a multiprocessor's memory is its L1 cache. That holds the threads' stacks and the
 // loads in flight, so the rate at which a block reads across PCIe grows with it.
 static u32 shared_bytes_for(const struct program *program) {
-    enum { USUAL_BYTES = 130 * 1024, FOR_SEARCHES_OR_TENSORS = 195 * 1024 };
-    return program->searches || program->block_ring_count ? FOR_SEARCHES_OR_TENSORS : USUAL_BYTES;
+    enum { USUAL_BYTES = 130 * 1024, FOR_JUMBO_FRAMES = 160 * 1024, MOST_BYTES = 195 * 1024 };
+    if (program->searches || program->rdma_ring)
+        return MOST_BYTES;
+    return program->block_ring_count ? FOR_JUMBO_FRAMES : USUAL_BYTES;
 }
 
 // CPU threads are few, so each does everything.
@@ -125,7 +130,7 @@ struct layout device_layout_for(const struct device *device, const struct progra
     struct layout layout = device->layout;
     if (device->kind == DEVICE_GPU && layout.kind == LAYOUT_FUSED) {
         layout.processors = fused_processors(device, program, queue_map);
-        layout.ends_apart = needs_ends_apart(queue_map, layout.processors);
+        layout.ends_apart = needs_ends_apart(program, queue_map, layout.processors);
         layout.processors -= layout.ends_apart;
     }
     layout.shared_bytes = min_u32(device->shared_bytes, shared_bytes_for(program));
