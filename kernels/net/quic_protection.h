@@ -20,10 +20,20 @@ CONSTANT_TABLE struct sha256 quic_salts[QUIC_UNKNOWN] = {
 
 // What HKDF-Expand-Label hashes (RFC 8446 section 7.1): the output's length, the label after its
 // length, an empty context, and the number of the first block.
-#define QUIC_LABEL(bytes, length, label) TEXT("\0" bytes length "tls13 " label "\0\1")
+#define QUIC_LABEL(bytes, length, label) "\0" bytes length "tls13 " label "\0\1"
 
-DEVICE struct aes_block quic_expand(const struct hmac_key *secret, struct text label) {
-    struct sha256 hash = hmac(secret, label);
+enum { QUIC_KEYS = 3, QUIC_LABEL_FRAME_BYTES = 5 };
+
+// For version 2 or not, in the order of struct quic_keys.
+CONSTANT_TABLE u8 quic_labels[2][QUIC_KEYS][24] = {
+    {QUIC_LABEL("\x10", "\x0e", "quic key"), QUIC_LABEL("\x0c", "\x0d", "quic iv"),
+     QUIC_LABEL("\x10", "\x0d", "quic hp")},
+    {QUIC_LABEL("\x10", "\x10", "quicv2 key"), QUIC_LABEL("\x0c", "\x0f", "quicv2 iv"),
+     QUIC_LABEL("\x10", "\x0f", "quicv2 hp")}};
+
+DEVICE_CALL struct aes_block quic_expand(const struct hmac_key *secret, u32 version, u32 key) {
+    const u8 *label = quic_labels[version == QUIC_V2][key];
+    struct sha256 hash = hmac(secret, text_of(label, QUIC_LABEL_FRAME_BYTES + label[2]));
     struct aes_block block;
     UNROLLED
     for (u32 i = 0; i < AES_WORDS; i++)
@@ -31,19 +41,42 @@ DEVICE struct aes_block quic_expand(const struct hmac_key *secret, struct text l
     return block;
 }
 
-DEVICE_CALL void quic_derive_keys(u32 version, struct text id, struct quic_keys *keys) {
-    struct hmac_key secret = hmac_key_of(quic_salts[version]);
-    secret = hmac_key_of(hmac(&secret, id));
-    secret = hmac_key_of(hmac(&secret, QUIC_LABEL("\x20", "\x0f", "client in")));
-    if (version == QUIC_V2) {
-        keys->key = quic_expand(&secret, QUIC_LABEL("\x10", "\x10", "quicv2 key"));
-        keys->iv = quic_expand(&secret, QUIC_LABEL("\x0c", "\x0f", "quicv2 iv"));
-        keys->header_key = quic_expand(&secret, QUIC_LABEL("\x10", "\x0f", "quicv2 hp"));
-    } else {
-        keys->key = quic_expand(&secret, QUIC_LABEL("\x10", "\x0e", "quic key"));
-        keys->iv = quic_expand(&secret, QUIC_LABEL("\x0c", "\x0d", "quic iv"));
-        keys->header_key = quic_expand(&secret, QUIC_LABEL("\x10", "\x0d", "quic hp"));
+// Neighbouring lanes hash one of the key's two blocks each.
+DEVICE_CALL struct hmac_key quic_hmac_key_of(struct tile tile, struct sha256 key) {
+    if (tile.width == 1)
+        return hmac_key_of(key);
+    struct sha256 own = hmac_take_key(key, tile.lane % 2 ? HMAC_OUTER_PAD : HMAC_INNER_PAD);
+    struct hmac_key both;
+    UNROLLED
+    for (u32 i = 0; i < SHA256_WORDS; i++) {
+        both.inner.words[i] = warp_shuffle(own.words[i], lane_index() & ~1U);
+        both.outer.words[i] = warp_shuffle(own.words[i], lane_index() | 1);
     }
+    return both;
+}
+
+DEVICE struct aes_block quic_block_of_lane(struct tile tile, struct aes_block own, u32 lane) {
+    UNROLLED
+    for (u32 i = 0; i < AES_WORDS; i++)
+        own.words[i] = warp_shuffle(own.words[i], lane_index() - tile.lane + lane);
+    return own;
+}
+
+// Every lane of a warp calls it. A tile of four lanes or more takes 9 hashes' time in place of 16.
+DEVICE_CALL void quic_derive_keys(struct tile tile, u32 version, struct text id,
+                                  struct quic_keys *keys) {
+    struct hmac_key secret = quic_hmac_key_of(tile, quic_salts[version]);
+    secret = quic_hmac_key_of(tile, hmac(&secret, id));
+    secret = quic_hmac_key_of(tile, hmac(&secret, TEXT(QUIC_LABEL("\x20", "\x0f", "client in"))));
+    if (tile.width < QUIC_KEYS) {
+        *keys =
+            (struct quic_keys){quic_expand(&secret, version, 0), quic_expand(&secret, version, 1),
+                               quic_expand(&secret, version, 2)};
+        return;
+    }
+    struct aes_block own = quic_expand(&secret, version, tile.lane % QUIC_KEYS);
+    *keys = (struct quic_keys){quic_block_of_lane(tile, own, 0), quic_block_of_lane(tile, own, 1),
+                               quic_block_of_lane(tile, own, 2)};
 }
 
 // The mask for the first byte and the packet number, from a sample four bytes after that starts.

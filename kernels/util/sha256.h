@@ -65,6 +65,8 @@ DEVICE_CALL struct sha256 sha256_compress(struct sha256 state, struct sha256_blo
     return state;
 }
 
+enum { HMAC_INNER_PAD = 0x36363636, HMAC_OUTER_PAD = 0x5c5c5c5c };
+
 // The states after the two blocks that a key fills.
 struct hmac_key {
     struct sha256 inner, outer;
@@ -82,8 +84,8 @@ DEVICE struct sha256 hmac_take_key(struct sha256 key, u32 pad) {
 
 // A shorter key is padded with zeros.
 DEVICE struct hmac_key hmac_key_of(struct sha256 key) {
-    return (struct hmac_key){.inner = hmac_take_key(key, 0x36363636),
-                             .outer = hmac_take_key(key, 0x5c5c5c5c)};
+    return (struct hmac_key){.inner = hmac_take_key(key, HMAC_INNER_PAD),
+                             .outer = hmac_take_key(key, HMAC_OUTER_PAD)};
 }
 
 // For a message of at most 31 bytes.

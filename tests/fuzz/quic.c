@@ -12,7 +12,7 @@ static void open_first_initial(struct text datagram) {
     REQUIRE(header.number_at <= header.packet.length);
     void *room = NULL;
     REQUIRE(!posix_memalign(&room, AES_BYTES, header.packet.length));
-    quic_derive_keys(header.version, header.destination, &keys);
+    quic_derive_keys(tile_of_width(1), header.version, header.destination, &keys);
     REQUIRE(!quic_open(tile_of_width(1), &keys, &header, 0, room).frames.bytes);
     free(room);
 }

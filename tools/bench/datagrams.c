@@ -57,7 +57,7 @@ static void write_initial(u8 *packet, u32 number, bool blocked) {
     struct quic_keys keys;
     struct aes_key key;
     struct aes_block encrypted[BYTES / AES_BYTES];
-    quic_derive_keys(QUIC_V1, text_of(packet + ID_AT, ID_BYTES), &keys);
+    quic_derive_keys(alone, QUIC_V1, text_of(packet + ID_AT, ID_BYTES), &keys);
     struct gcm_message message = {.nonce = keys.iv,
                                   .associated = text_of(packet, FRAMES_AT),
                                   .encrypted = text_of(packet + FRAMES_AT, TAG_AT - FRAMES_AT)};

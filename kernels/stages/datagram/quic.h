@@ -275,7 +275,7 @@ DEVICE struct quic_attempt quic_leaders_attempt(struct tile tile, struct quic_at
 DEVICE struct text quic_open_as(const struct stage_call *call, const struct quic_header *header,
                                 struct quic_attempt *attempt) {
     struct quic_keys keys;
-    quic_derive_keys(header->version,
+    quic_derive_keys(call->tile, header->version,
                      text_of(attempt->id, min_u32(attempt->id_bytes, QUIC_MAX_ID_BYTES)), &keys);
     struct quic_opened opened = quic_open(call->tile, &keys, header, attempt->next_number,
                                           header->packet.length ? quic_room(call) : NULL);
