@@ -69,7 +69,7 @@ bool device_has_room(const struct device *device, u32 workers, struct error *err
 
 // Enough for a link full of the shortest frames, by the rates in docs/performance.md.
 static u32 processors_for_100_gbits(const struct program *program) {
-    enum { STATELESS = 12, WITH_STATE = 30, WITH_FLOWS = 120 };
+    enum { STATELESS = 12, WITH_STATE = 56, WITH_FLOWS = 120 };
     if (program->needs_flows)
         return WITH_FLOWS;
     return program->connection_counters ? WITH_STATE : STATELESS;
@@ -118,10 +118,10 @@ static u32 fused_processors(const struct device *device, const struct program *p
 // What is left of a multiprocessor's memory is its L1 cache. That holds the threads' stacks and the
 // loads in flight, so the rate at which a block reads across PCIe grows with it.
 static u32 shared_bytes_for(const struct program *program) {
-    enum { USUAL_BYTES = 130 * 1024, FOR_JUMBO_FRAMES = 160 * 1024, MOST_BYTES = 195 * 1024 };
+    enum { USUAL_BYTES = 130 * 1024, FOR_LONG_FRAMES = 160 * 1024, MOST_BYTES = 195 * 1024 };
     if (program->searches || program->rdma_ring)
         return MOST_BYTES;
-    return program->block_ring_count ? FOR_JUMBO_FRAMES : USUAL_BYTES;
+    return program->block_ring_count || reads_quic(program) ? FOR_LONG_FRAMES : USUAL_BYTES;
 }
 
 // CPU threads are few, so each does everything.
