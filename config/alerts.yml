@@ -55,6 +55,19 @@ groups:
         annotations:
           summary: '{{ $labels.stage }} of {{ $labels.instance }} cannot judge connections: {{ $labels.cause }}.'
 
+      - alert: GpuwireForgettingConnections
+        expr: rate(gpuwire_connection_evictions_total{kind="assured"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} forgets open connections, and needs a larger engine.flows.'
+
+      - alert: GpuwireSetFilling
+        expr: gpuwire_set_entries / gpuwire_set_max_entries > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The set {{ $labels.set }} of {{ $labels.instance }} is nearly full.'
+
       - alert: GpuwireListEmpty
         expr: gpuwire_list_entries == 0
         for: 5m

@@ -85,6 +85,13 @@ SERIES = {
     "buffers": ('gpuwire_flow_buffers_capacity{size="small"}', "100+0x30", None),
     "GpuwireBuffersRunOut": ("gpuwire_flow_buffer_evictions_total", "4+0x30", "0+1x30"),
     "GpuwireCannotJudge": ('gpuwire_undecided_causes_total{cause="gap"}', "4+0x30", "0+9x30"),
+    "GpuwireForgettingConnections": (
+        'gpuwire_connection_evictions_total{kind="assured"}',
+        "4+0x30",
+        "0+1x30",
+    ),
+    "GpuwireSetFilling": ('gpuwire_set_entries{set="a"}', "80+0x30", "95+0x30"),
+    "limit": ('gpuwire_set_max_entries{set="a"}', "100+0x30", None),
     "GpuwireListEmpty": ('gpuwire_list_entries{file="a"}', "7+0x30", "0+0x30"),
     "GpuwireSilent": ("gpuwire_received_packets_total", "0+1000x30", "5+0x30"),
     "GpuwireLosingPackets": ('gpuwire_port_lost_packets_total{port="a"}', "9+0x30", "0+1x30"),

@@ -57,6 +57,7 @@ def needed(schema, key=None):
     beside = schema.get("dependencies", {}).get(key, [])
     beside = beside["anyOf"][0]["required"] if "anyOf" in beside else beside
     keys = [*schema.get("required", []), *beside]
+    keys += [further for name in beside for further in needed(schema, name)]
     one_of = [part["required"][0] for part in schema.get("oneOf", [])]
     keys += one_of[:1] * (key not in one_of)
     return {
@@ -122,8 +123,12 @@ def complaint(folder):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT)
         assert done.returncode >= 0
         unended = "must end in" in done.stderr and re.search(r'"stages": \[[^]]', text)
-        of_list = re.search("and min_entries is|only for a list of hosts", done.stderr)
-        of_format = re.search("assemble needs [a-z]|no meaning for 'format|' for rc", done.stderr)
+        of_list = re.search(
+            "and min_entries is|only for a list of hosts|needs an event", done.stderr
+        )
+        of_format = re.search(
+            "assemble needs [a-z]|no meaning for 'format|' for rc|needs 'format", done.stderr
+        )
         of_sum = "addresses go beyond 64 bits" in done.stderr
         of_set = "no set is named" in done.stderr
         beyond_a_schema = unended or of_list or of_format or of_sum or of_set
@@ -164,7 +169,7 @@ def test_each_map_requires_what_the_parser_does(complaint):
             least = needed(schema)
             maps = [least, *({k: v for k, v in least.items() if k != key} for key in least)]
             for key in schema.get("dependencies", {}):
-                maps.append(least | {key: offered(schema["properties"][key])[0]})
+                maps.append(least | {key: [*offered(schema["properties"][key]), {}][0]})
             for spec in map(place.spec_with, maps):
                 assert VALIDATOR.is_valid(spec) == (not complaint(spec)), spec
 

@@ -5,12 +5,14 @@ import re
 import select
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from support import edge
 from support.daemon import Daemon, wait_until
 from support.frames import get, numbered
 from support.network import passing
+from support.probe import Probe
 from support.program import GPUWIRE, ROOT, TIMEOUT, gpuwire, pipeline, with_engine
 from support.streams import Connection, cut
 from support.taps import PORTS
@@ -81,6 +83,29 @@ def test_flows_and_settings_pass_from_each_daemon_to_the_next(folder, network, e
         daemon.end_successors(signal.SIGTERM)
         assert "Sanitizer" not in daemon.log
     assert "mtu 1500 qdisc" in network.box.run("ip link show b0").stdout
+
+
+def test_a_download_goes_on_and_every_lost_packet_is_counted(folder, network):
+    """With -s it prints the gap, which is that of the default table's size."""
+    spec = pipeline(FILTER).replace(
+        "}]}]\n", "}]}, {name: back, from: inside, stages: [forward: {to: outside}]}]\n"
+    )
+    (folder / "big").write_bytes(os.urandom(6 << 20))
+    with (
+        UpgradedDaemon(folder, spec, prefix=network.box.prefix) as daemon,
+        network.web_server(folder) as requests,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        download = thread.submit(network.curl, "/big", "--limit-rate", "2M", "-o", folder / "got")
+        wait_until(lambda: "/big" in requests.read_text())
+        with Probe(network) as probe:
+            daemon.upgrade()
+            download.result()
+    print(probe.summary)
+    assert (folder / "got").read_bytes() == (folder / "big").read_bytes()
+    assert (
+        probe.received and probe.lost <= int(re.search(r"(\d+) .*changed hands", daemon.log)[1]) + 1
+    )
 
 
 def test_connections_pass_on_too(folder, network, ends):

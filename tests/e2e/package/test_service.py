@@ -1,14 +1,10 @@
 """The package, installed with dpkg in a container that runs a real systemd."""
 
-import itertools
 import json
 import os
 import shutil
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from threading import Thread
 
 import pytest
 
@@ -16,6 +12,7 @@ from support.container import Container
 from support.daemon import wait_until
 from support.frames import get, numbered
 from support.network import SERVER_IP
+from support.probe import Probe
 from support.program import pipeline
 
 pytestmark = pytest.mark.package
@@ -41,53 +38,6 @@ def start_web_filter(box):
 
 def drops(box):
     return json.loads(box.run("gpuwire stats --json").stdout)["drops"]
-
-
-class Probe:
-    """Sends a datagram through the box each millisecond, for a minute at most."""
-
-    def __init__(self, network):
-        self.sender, self.receiver = (
-            host.call(lambda: socket.socket(type=socket.SOCK_DGRAM))
-            for host in (network.client, network.server)
-        )
-        self.receiver.bind((SERVER_IP, 9000))
-        self.receiver.settimeout(1)
-        self.sent, self.received, self.ending = {}, {}, False
-        self.threads = [Thread(target=self.send), Thread(target=self.receive)]
-
-    def send(self):
-        while not self.ending and len(self.sent) < 60_000:
-            number = len(self.sent)
-            self.sent[number] = time.monotonic()
-            self.sender.sendto(b"%d" % number, (SERVER_IP, 9000))
-            time.sleep(0.001)
-
-    def receive(self):
-        with suppress(TimeoutError):
-            while True:
-                number = int(self.receiver.recv(16))
-                self.received[number] = time.monotonic()
-
-    def __enter__(self):
-        for thread in self.threads:
-            thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self.ending = True
-        for thread in self.threads:
-            thread.join()
-        self.sender.close()
-        self.receiver.close()
-        self.lost = len(self.sent) - len(self.received)
-        passed = [self.sent[number] for number in self.received]
-        gaps = [b - a for a, b in itertools.pairwise(passed)]
-        delays = [when - self.sent[number] for number, when in self.received.items()]
-        self.summary = (
-            f"{self.lost} of {len(self.sent)} lost; longest gap {1000 * max(gaps):.0f} ms, "
-            f"longest delay {1000 * max(delays):.0f} ms"
-        )
 
 
 def is_attached(network):

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 from support import pcaps
@@ -38,10 +39,14 @@ class FedDaemon(Daemon):
                 trace.kill()
                 trace.communicate()
 
-    def pour(self, frames):
+    def pour(self, frames, laps=1):
+        """Returns the seconds that the pipe took."""
+        records = pcaps.pcap(frames, nanoseconds=True)[len(self._header) :]
+        began = time.monotonic()
         with open(self._pipe, "wb", closefd=False) as pipe:
-            pipe.write(pcaps.pcap(frames, nanoseconds=True)[len(self._header) :])
-        self.fed += len(frames)
+            pipe.writelines([records] * laps)
+        self.fed += laps * len(frames)
+        return time.monotonic() - began
 
     def feed(self, frames):
         """Returns the statistics once all have been judged."""
