@@ -118,7 +118,7 @@ static bool open_file(struct engine *engine, struct error *error) {
 static bool reserve_windows(struct engine *engine, struct backend *backend, struct error *error) {
     struct connections *self = &engine->connections;
     size_t bytes = slot_count(self->table.bucket_count) * sizeof *self->table.windows;
-    if (!engine->gpu.ops || self->has_started)
+    if (backend != &engine->gpu || self->has_started)
         self->table.windows = backend->ops->reserve(backend, bytes, error);
     else if (gpu_memory_allocate(engine->device->number, bytes, &self->gpu_windows, error))
         self->table.windows = self->gpu_windows.start;
@@ -137,14 +137,15 @@ static bool copy_to_gpu(struct engine *engine, struct error *error) {
 
 static bool make_table(struct engine *engine, struct error *error) {
     struct connections *self = &engine->connections;
-    struct backend *backend = engine->gpu.ops ? &engine->gpu : &engine->cpu;
     if (!self->saved.start && !open_file(engine, error))
         return false;
+    bool on_gpu = engine->gpu.ops;
+    struct backend *backend = on_gpu ? &engine->gpu : &engine->cpu;
     self->table = table_in(self->saved);
     self->table.clock_offset_ns = self->clock_offset_ns;
-    if (engine->gpu.ops && !self->is_shared)
+    if (on_gpu && !self->is_shared)
         self->is_shared = backend->ops->share(backend, self->saved, error);
-    self->is_made = (!engine->gpu.ops || (self->is_shared && copy_to_gpu(engine, error))) &&
+    self->is_made = (!on_gpu || (self->is_shared && copy_to_gpu(engine, error))) &&
                     reserve_windows(engine, backend, error) &&
                     backend->ops->write(backend, flows_engine_state(engine).connections,
                                         &self->table, sizeof self->table, error);

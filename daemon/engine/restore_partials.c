@@ -1,5 +1,7 @@
 #include "daemon/engine/restore_partials.h"
 
+#include <assert.h>
+
 #include "kernels/flow/quic_clients.h"
 
 struct saved_partials {
@@ -41,6 +43,7 @@ u32 restore_partial_ports(const struct mirror_file *saved, const int *ports) {
 static void add_lost(const struct partial_table *table, struct partial lost, u64 client) {
     enum undecided_cause cause;
     struct partial_ref ref = partial_try(table, lost, &cause);
+    assert(ref.bucket); // no worker runs yet, so none has the lock
     if (ref.partial) {
         ref.partial->state = PARTIAL_LOST;
         partial_save(table, ref, PARTIAL_LOST, client);

@@ -147,7 +147,7 @@ static struct sip hash_packet(const struct audit *self, const struct tap_record 
         u32 fields = note->kind == NOTE_DNS_QUERY ? 2 : NOTE_FIELDS; // not a query's ID
         for (u32 i = 0; i < fields && (note_is_message(note->kind) || note->kind == NOTE_SEARCHED);
              i++)
-            take_bytes(&sip, note_field(note, i));
+            take_bytes(&sip, note_text(note, i));
     }
     return sip;
 }

@@ -14,8 +14,6 @@ static const char *boolean(bool value) {
 }
 
 static void print_text(const char *key, struct text text, FILE *out) {
-    if (!text.bytes)
-        return;
     fprintf(out, ", \"%s\": ", key);
     print_string(text.bytes, text.length, out);
 }
@@ -111,15 +109,16 @@ static void print_http(struct noted_request request, FILE *out) {
         if (take_header(&lines, headers[i][0], &value))
             print_text(headers[i][1], value, out);
     }
-    print_text("protocol", request.version, out);
+    if (request.version.length)
+        print_text("protocol", request.version, out);
     fputc('}', out);
 }
 
 static void print_query(const struct note *query, FILE *out) {
-    const u8 *header = note_field(query, 2).bytes;
+    const u8 *header = note_text(query, 2).bytes;
     fprintf(out, "\"type\": \"query\", \"id\": %u, \"opcode\": %u", frame_u16(header, 0),
             header[2] >> 3 & 15);
-    print_text("rrname", note_field(query, 0), out);
+    print_text("rrname", note_text(query, 0), out);
     fputs(", \"rrtype\": \"", out);
     print_query_type(query, out);
     fputc('"', out);
@@ -154,7 +153,7 @@ const char *eve_protocol_of(const struct eve_packet *packet, const struct note *
     struct noted_request request = {0};
     if (message->kind == NOTE_HTTP_REQUEST)
         request = noted_request_of(&packet->record->noted, message);
-    return request.lines.length && !request.version.bytes
+    return request.lines.length && !request.version.length
                ? "http2"
                : audit_event_names[eve_event_of(packet, message)];
 }

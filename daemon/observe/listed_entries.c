@@ -42,10 +42,10 @@ static const struct list_entry *find_in_message(const struct spec *spec,
     if (message->kind == NOTE_HTTP_REQUEST)
         return find_in_request(spec, list, noted_request_of(noted, message));
     if (list->field == LISTED_HOST)
-        return list_find_host(list->index, spec->program, name_of_host(note_field(message, 0)));
+        return list_find_host(list->index, spec->program, name_of_host(note_text(message, 0)));
     if (list->field != LISTED_DNS_TYPE || message->kind != NOTE_DNS_QUERY)
         return NULL;
-    u32 type = frame_u16(note_field(message, 1).bytes, 0);
+    u32 type = frame_u16(note_text(message, 1).bytes, 0);
     return list_find_number(list->index, type, dns_type_name(type));
 }
 
@@ -57,7 +57,7 @@ static const struct list_entry *find_content(const struct list_index *index,
     for (const struct note *note = note_after(noted, hit, NOTE_SEARCHED);
          note && (const u8 *)note < noted->notes_end && note->kind == NOTE_SEARCHED;
          note = (const struct note *)note_end(note))
-        vector_append(&searched, note_field(note, 0).bytes, note->lengths[0]);
+        vector_append(&searched, note_text(note, 0).bytes, note->lengths[0]);
     const struct list_entry *entry =
         list_find_literal(index, text_of(searched.data, searched.length));
     vector_free(&searched);

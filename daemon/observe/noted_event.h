@@ -28,12 +28,20 @@ static inline const struct note *note_after(const struct noted_event *noted,
     for (const struct note *each = NULL; ((each) = note_after(noted, each, kind));)
 // NOLINTEND(bugprone-macro-parentheses)
 
-static inline struct text note_field(const struct note *note, u32 index) {
+static inline u32 note_length(const struct note *note, u32 index) {
+    return note->lengths[index] == NOTE_FIELD_ABSENT ? 0 : note->lengths[index];
+}
+
+// A field that is absent comes back empty.
+static inline struct text note_text(const struct note *note, u32 index) {
     const u8 *bytes = (const u8 *)(note + 1);
     for (u32 i = 0; i < index; i++)
-        bytes += note->lengths[i] == NOTE_FIELD_ABSENT ? 0 : note->lengths[i];
-    return note->lengths[index] == NOTE_FIELD_ABSENT ? (struct text){0}
-                                                     : text_of(bytes, note->lengths[index]);
+        bytes += note_length(note, i);
+    return text_of(bytes, note_length(note, index));
+}
+
+static inline struct text note_field(const struct note *note, u32 index) {
+    return note->lengths[index] == NOTE_FIELD_ABSENT ? (struct text){0} : note_text(note, index);
 }
 
 static inline struct rule_hit note_hit(const struct note *note) {

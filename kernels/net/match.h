@@ -87,6 +87,20 @@ DEVICE_CALL int range_set_contains(tables_ref tables, u32 set, u64 high, u64 low
                         TABLE_FIELD(tables, range, struct range, last_low));
 }
 
+DEVICE u32 address_offset_for(u32 key, const struct headers *headers) {
+    return key == MATCH_SRC ? src_address_offset(headers) : dst_address_offset(headers);
+}
+
+#ifdef __bpf__ // a port whose pipelines match on a set takes everything
+#define condition_sets_hold(tables, condition, headers, high, low) false
+#else
+DEVICE bool condition_sets_hold(tables_ref tables, u32 condition, const struct headers *headers,
+                                u64 high, u64 low) {
+    u32 sets = TABLE_FIELD(tables, condition, struct condition, sets);
+    return sets && sets_have_address(tables, sets, headers->ip_version == 6, high, low);
+}
+#endif
+
 DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
                             const struct headers *headers) {
     u32 key = TABLE_FIELD(tables, condition, struct condition, key);
@@ -106,7 +120,7 @@ DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
     case MATCH_DST: {
         if (!(flags & HAS_ADDRESSES))
             return false;
-        u32 offset = key == MATCH_SRC ? src_address_offset(headers) : dst_address_offset(headers);
+        u32 offset = address_offset_for(key, headers);
         if (headers->ip_version == 4) {
             low = frame_u32(frame, offset);
         } else {
@@ -114,11 +128,8 @@ DEVICE bool condition_holds(tables_ref tables, u32 condition, frame_ref frame,
             high = frame_u64(frame, offset);
             low = frame_u64(frame, offset + 8);
         }
-#ifndef __bpf__ // a port whose pipelines match on a set takes everything
-        u32 sets = TABLE_FIELD(tables, condition, struct condition, sets);
-        if (sets && sets_have_address(tables, sets, headers->ip_version == 6, high, low))
+        if (condition_sets_hold(tables, condition, headers, high, low))
             return true;
-#endif
         break;
     }
     case MATCH_SRC_PORT:

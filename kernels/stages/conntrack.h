@@ -93,6 +93,13 @@ DEVICE bool ct_write(const struct stage_context *context, struct ct_call call,
     return true;
 }
 
+// For ct_state_of_later_fragment. TCP is seldom fragmented, and repeats what is lost.
+DEVICE void ct_note_addresses(struct ct_call call, const struct packet *packet, bool has_written) {
+    const struct headers *headers = &packet->headers;
+    if (headers->protocol == PROTOCOL_TCP ? headers->flags & IS_FRAGMENT : has_written)
+        ct_remember(call, ct_key_of(call, packet, tuple_of_addresses(packet)), CT_LASTING);
+}
+
 // Returns the packet's state. If it `is_forwarded`, it also changes its connection.
 DEVICE u32 ct_follow(const struct stage_context *context, const struct packet *packet,
                      struct tuple tuple, bool is_forwarded) {
@@ -120,12 +127,9 @@ DEVICE u32 ct_follow(const struct stage_context *context, const struct packet *p
             step.change != CT_UPDATE || !ct_is_current(place.status, step.flags, call.now);
         if (writes && !ct_write(context, call, &place, hash, step))
             continue;
-        if (step.windows != WINDOWS_STAY && step.windows != WINDOWS_ADVANCE &&
-            place.slot != CT_NO_SLOT)
+        if (windows_begin_anew(step.windows) && place.slot != CT_NO_SLOT)
             tcp_windows_start(&call.table->windows[place.slot], packet, step.windows);
-        // TCP is seldom fragmented, and repeats what is lost.
-        if (is_tcp ? packet->headers.flags & IS_FRAGMENT : writes)
-            ct_remember(call, ct_key_of(call, packet, tuple_of_addresses(packet)), CT_LASTING);
+        ct_note_addresses(call, packet, writes);
         if (writes || step.windows != WINDOWS_ADVANCE)
             dev_release_fence(); // before the packet can be answered
         return step.state;

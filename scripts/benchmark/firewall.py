@@ -16,7 +16,8 @@ def take(setup: Setup) -> Iterator[Row]:
     options = ["--traffic", "two-way", "--frame-size", "64", "--slot-size", "128"]
     queues = ["--queues", "4"] if setup.gpu else []
     result = measured(setup, SPEC, *options, *queues, "--flows", str(flows))
-    figure = f"{rate(result, 'mpps')} on {resources(result)}; {flows:,} connections, in slots of 128 bytes"
+    figure = f"{rate(result, 'mpps')} on {resources(result)}"
+    figure += f"; {flows:,} connections, in slots of 128 bytes"
     goal, met = (
         (f"{LEAST_MPPS} Mpps", result["mpps"] >= LEAST_MPPS)
         if setup.gpu

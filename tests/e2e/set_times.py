@@ -1,6 +1,6 @@
 """Prints how long changes to a set take, and how many packets a second get into flow records.
 
-Run it as root. GPUWIRE_BUILD and GPUWIRE_DEVICE choose the program and its engine, as for the tests.
+Run it as root. GPUWIRE_BUILD and GPUWIRE_DEVICE apply as in the tests.
 """
 
 import contextlib

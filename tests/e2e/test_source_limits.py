@@ -14,7 +14,7 @@ from support.daemon import Daemon
 from support.datagrams import checksum
 from support.frames import ether, get, ip4, ip6, patched, tcp, udp
 from support.network import CLIENT_IP, SERVER_IP
-from support.program import ROOT, gpuwire, pipeline, replay, with_engine
+from support.program import ROOT, gpuwire, pipeline, replay, with_engine, with_way_back
 from support.streams import Connection, at, client_hello, outcome, pieces
 
 SYN = bytes(ether() / ip4() / tcp(flags="S"))
@@ -161,9 +161,7 @@ def syn_flood(sources, count):
 def test_the_manual_s_rule_serves_a_client_during_a_syn_flood(network, folder, sources):
     rule = re.search(r"- (\{name: syn-flood.*)", (ROOT / "docs/firewall.md").read_text())[1]
     spec = pipeline({"acl": {"rules": [yaml.safe_load(rule)]}})
-    spec = spec.replace(
-        "}]}]\n", "}]}, {name: back, from: inside, stages: [forward: {to: outside}]}]\n"
-    )
+    spec = with_way_back(spec)
     (folder / "page").write_text("served")
     network.server.run(f"ip route add default via {CLIENT_IP}")
     server_mac = network.server.run("cat /sys/class/net/s0/address").stdout.strip()

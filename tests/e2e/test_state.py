@@ -178,7 +178,8 @@ def test_a_damaged_file_is_set_aside(network, folder, ends):
 
 def test_bench_offers_both_directions():
     spec = ROOT / "pipelines/benchmark-firewall.yaml"
-    options = "--traffic two-way --frame-size 64 --slot-size 64 --flows 70000 --queues 1".split()
+    options = ["--traffic", "two-way", "--frame-size", "64", "--slot-size", "64"]
+    options += ["--flows", "70000", "--queues", "1"]
     trial = ["--device", DEVICE, "--json", "--seconds", "0.01", "--rate", "1kpps"]
     checked = json.loads(gpuwire("bench", spec, *options, *trial).stdout)["checked"]
     assert checked["as_generated"], checked["difference"]

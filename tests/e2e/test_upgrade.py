@@ -13,7 +13,7 @@ from support.daemon import Daemon, wait_until
 from support.frames import get, numbered
 from support.network import passing
 from support.probe import Probe
-from support.program import GPUWIRE, ROOT, TIMEOUT, gpuwire, pipeline, with_engine
+from support.program import GPUWIRE, ROOT, TIMEOUT, gpuwire, pipeline, with_engine, with_way_back
 from support.streams import Connection, cut
 from support.taps import PORTS
 
@@ -87,9 +87,7 @@ def test_flows_and_settings_pass_from_each_daemon_to_the_next(folder, network, e
 
 def test_a_download_goes_on_and_every_lost_packet_is_counted(folder, network):
     """With -s it prints the gap, which is that of the default table's size."""
-    spec = pipeline(FILTER).replace(
-        "}]}]\n", "}]}, {name: back, from: inside, stages: [forward: {to: outside}]}]\n"
-    )
+    spec = with_way_back(pipeline(FILTER))
     (folder / "big").write_bytes(os.urandom(6 << 20))
     with (
         UpgradedDaemon(folder, spec, prefix=network.box.prefix) as daemon,

@@ -39,8 +39,8 @@ static u64 option_lifetime_ms(const struct arguments *arguments) {
 static bool receive_type(int daemon, enum set_type *type, struct error *error) {
     u8 line[32];
     size_t length = 0;
-    while (length < sizeof line && recv(daemon, &line[length], 1, 0) == 1 && line[length++] != '\n')
-        continue;
+    for (u8 byte = 0; byte != '\n' && length < sizeof line && recv(daemon, &byte, 1, 0) == 1;)
+        line[length++] = byte;
     u32 version = set_read_first_line(&(struct set_bytes){line, length}, type);
     return version == SET_FORMAT_VERSION ||
            fail(error, version ? "the daemon is of another release; upgrade it" : HUNG_UP);

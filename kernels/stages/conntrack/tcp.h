@@ -19,6 +19,10 @@ enum windows_change {
     WINDOWS_ADVANCE,
 };
 
+DEVICE bool windows_begin_anew(u32 change) {
+    return change != WINDOWS_STAY && change != WINDOWS_ADVANCE;
+}
+
 struct tcp_header {
     u32 seq, end, ack;
     u32 window;  // unscaled
@@ -44,7 +48,7 @@ DEVICE struct tcp_header tcp_header_of(const struct packet *packet, u32 side) {
         .end = packet_first_data_seq(packet) + length + (headers->tcp_flags & TCP_FIN),
         .ack = frame_u32(packet->data, headers->l4 + 8),
         .window = frame_u16(packet->data, headers->l4 + 14),
-        .control = (u32)(headers->tcp_flags & (TCP_SYN_ACK | TCP_FIN | TCP_RST)),
+        .control = (u32)(headers->tcp_flags & (TCP_SYN | TCP_ACK | TCP_FIN | TCP_RST)),
         .side = side};
 }
 

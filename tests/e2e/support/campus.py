@@ -1,7 +1,7 @@
 """Seeded traffic as a box at the edge of a campus sees it, with loss on both sides of the box.
 
-Each kind of traffic is a generator of packets, which `mixed` interleaves. Checksums are zero, except
-for IPv4's own.
+Each kind of traffic is a generator of packets, which `mixed` interleaves. Checksums are zero,
+except for IPv4's own.
 """
 
 import random

@@ -50,6 +50,12 @@ def pipeline(*stages, **keys):
     return f"{PORTS}pipelines: [{json.dumps(only)}]\n"
 
 
+def with_way_back(spec):
+    """For a spec that `pipeline` has made."""
+    back = "{name: back, from: inside, stages: [forward: {to: outside}]}"
+    return spec.removesuffix("]\n") + f", {back}]\n"
+
+
 def with_engine(spec, **keys):
     layout = {} if LAYOUT == "fused" else {"layout": LAYOUT, "processors": 1}
     return f"engine: {json.dumps(layout | keys)}\n{spec}"
