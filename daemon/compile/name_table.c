@@ -133,8 +133,9 @@ void name_table_end_group(struct name_table *table, bool subdomains) {
     for (size_t i = group.first; subdomains && i < group.end; i++)
         entries_of(table)[i].below =
             max_u32(entries_of(table)[i].below, entries_of(table)[i].itself);
-    kept_list_add_names(table->builder->reader, entries_of(table) + group.first,
-                        (group.end - group.first) * sizeof(struct name_slot));
+    if (group.end > group.first)
+        kept_list_add_names(table->builder->reader, entries_of(table) + group.first,
+                            (group.end - group.first) * sizeof(struct name_slot));
     if (name_table_count_listed(table, group.first) < group.end - group.first)
         vector_append(&table->groups, &group, sizeof group);
     table->group_start = group.end;

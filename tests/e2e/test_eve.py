@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from scapy.layers.l2 import Dot1Q
 
 from support import pcaps
 from support.audit import audited
-from support.campus import End, joined
+from support.campus import Campus, End, joined
 from support.datagrams import Client, dns, hello, vxlan
 from support.frames import arp, ether, get, ip4, ip6, udp
 from support.program import BUILD, CAPTURE_FOLDER, CAPTURES, TIMEOUT, gpuwire, pipeline
@@ -236,6 +237,37 @@ def test_bytes_from_the_wire_stay_text(validate):
     [line] = audited(WATCHING, Connection().open(request), format="eve", events="http")
     validate(line)
     assert line["http"]["url"] == '/"\\\xff\x1b' and line["http"]["http_user_agent"] == '\0"}'
+
+
+@pytest.mark.parametrize("form", ["json", "eve"])
+def test_mangled_traffic_gives_sound_lines(form):
+    """Every rule hits, and has a list in which the log then searches."""
+    chance = random.Random(1)
+    listed, paths = {"file": "any"}, {"file": "paths"}
+    on_requests = [{"host": listed}, {"path": paths}, {"header": {"Referer": paths}}]
+    stages = [
+        {"acl": {"rules": [{"src": {"file": "all"}, "action": "count"}]}},
+        {"http_filter": {"rules": [keys | {"action": "count"} for keys in on_requests]}},
+        {"tls_filter": {"rules": [{"sni": listed, "action": "drop"}]}},
+        {"dns_filter": {"rules": [{"query": listed, "action": "nxdomain"}]}},
+        {"content_filter": {"rules": [{"contains": {"file": "words"}, "action": "count"}]}},
+    ]
+    files = {"any": ".com\n.org\n.example", "all": "0.0.0.0/0\n::/0", "paths": "*", "words": "ex"}
+    sound = [record.data for record in made_up_traffic()]
+    sound += [vxlan(frame) for frame in sound] + [
+        packet.frame() for packet in Campus(1, 4).mixed(50)
+    ]
+    frames = []
+    for number in range(5000):
+        frame = bytearray(chance.choice(sound))
+        frame[28:30] = number.to_bytes(2, "big")  # another connection
+        for _ in range(chance.randrange(3)):
+            frame[chance.randrange(len(frame))] = chance.choice(
+                b"\0\n :[\xff" + chance.randbytes(3)
+            )
+        frames.append(bytes(frame[: chance.choice([9999, 9999, chance.randrange(1, len(frame))])]))
+    lines = audited(pipeline(*stages, on_malformed="pass"), frames, files, format=form)
+    assert len(lines) > 3000
 
 
 @pytest.mark.parametrize(
