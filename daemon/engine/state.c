@@ -57,10 +57,9 @@ static u32 pool_count(u32 pool, u32 flows) {
                    min_u32(flows, CPU_FLOWS) / pools[pool].flows_each);
 }
 
-// Most messages are whole within microseconds, so few are in a table at once. But a GPU works on
-// thousands at a time, each under its bucket's lock, so the buckets limit the rate of Initials.
+// Most messages are whole within microseconds, so few are in a table at once.
 static struct partial_table lay_out_partials(u32 flows, u64 *next) {
-    enum { FLOWS_EACH = 512, LEAST_BUCKETS = 16, MOST_BUCKETS = 4096 };
+    enum { FLOWS_EACH = 512, LEAST_BUCKETS = 16, MOST_BUCKETS = 2048 };
     struct partial_table table = {
         .bucket_count = min_u32(max_u32(flows / FLOWS_EACH, LEAST_BUCKETS), MOST_BUCKETS)};
     table.buckets = carve(next, table.bucket_count * sizeof *table.buckets);

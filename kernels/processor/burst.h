@@ -12,8 +12,6 @@ DEVICE void burst_before_ordered(const struct stage_context *context, struct suf
         process_before_ordered(context, &burst.packets[i], &burst.tasks[i], tile, steady_ns);
     warp_sync();
     stages_prepare_burst(context, suffixes, burst);
-    if (context->program->needs_flows && burst_has_datagrams(burst))
-        datagrams_judge_burst(context, burst);
 }
 
 #if WARP_LANES == 1
@@ -41,6 +39,8 @@ DEVICE void burst_process(const struct stage_context *context, struct burst burs
         return;
     }
     burst_before_ordered(context, (struct suffix_filter){0}, burst, clock_steady_ns());
+    if (context->program->needs_flows && burst_has_datagrams(burst))
+        datagrams_judge_burst(context, burst);
     if (context->program->rdma_ring)
         sequencer_run_in_order(context, burst);
     if (context->program->needs_flows)

@@ -72,11 +72,18 @@ DEVICE_CALL void processor_load_suffixes(SHARED(struct processor) processor) {
 
 DEVICE void reader_run_warp(struct processor *processor, struct reading_warp *reader, u8 *area) {
     enum { PCIE_PAUSE_NS = 2000, POLLS_FOR_A_LOOK = 64 };
-    for (u32 polls = 0; polls++ % POLLS_FOR_A_LOOK || !processor_command(processor);)
-        if (reader_step(processor, reader, area))
+    for (u32 polls = 0; polls++ % POLLS_FOR_A_LOOK || !processor_command(processor);) {
+        if (reader_step(processor, reader, area)) {
             polls = 0;
-        else if (processor->reorder.host_ends)
+            continue;
+        }
+        if (polls == 1 && lane_is_leader())
+            convoy_stay_away(&processor->convoy);
+        if (processor->reorder.host_ends)
             warp_pause(PCIE_PAUSE_NS);
+    }
+    if (lane_is_leader())
+        convoy_stay_away(&processor->convoy);
 }
 
 // The first warp does the upkeep, and the others read. They meet only at its command.

@@ -163,6 +163,27 @@ DEVICE void arrivals_pass_on(const struct reorder *reorder, const struct program
     warp_sync();
 }
 
+// In an owner's block or in the sequencer, a warp of the convoy could wait for one that it holds
+// up.
+DEVICE void arrivals_judge_datagrams(struct processor *processor,
+                                     const struct stage_context *context, struct burst burst) {
+    u32 own = lane_index();
+    bool has_datagrams = context->program->needs_flows && burst_has_datagrams(burst);
+    bool joins = WARP_LANES > 1 && has_datagrams && !processor_owns(processor) &&
+                 !context->program->rdma_ring &&
+                 warp_ballot(own < burst.count && burst.tasks[own].has_initial);
+    if (lane_is_leader() && joins)
+        convoy_join(&processor->convoy);
+    else if (lane_is_leader())
+        convoy_stay_away(&processor->convoy);
+    if (!has_datagrams)
+        return;
+    warp_sync();
+    datagrams_judge_burst(context, burst);
+    if (lane_is_leader() && joins)
+        convoy_leave(&processor->convoy);
+}
+
 DEVICE_CALL void arrivals_process(SHARED(struct processor) processor, struct burst_word run,
                                   SHARED(u8) area) {
     const struct reorder *reorder = &processor->reorder;
@@ -173,6 +194,7 @@ DEVICE_CALL void arrivals_process(SHARED(struct processor) processor, struct bur
         struct burst burst =
             arrivals_load(reorder, run.seqn + done, run.more + 1 - done, area, &copier);
         burst_before_ordered(context, processor->suffixes, burst, steady_ns);
+        arrivals_judge_datagrams(processor, context, burst);
         if (context->program->rdma_ring)
             sequencer_run(context, reorder, &processor->control, burst, run.parity);
         arrivals_keep_frames(reorder, burst, copier);

@@ -3,6 +3,7 @@
 
 #include "kernels/batch/slots.h"
 #include "kernels/processor/control.h"
+#include "kernels/processor/convoy.h"
 #include "kernels/processor/ordering.h"
 
 enum { MOST_WARPS = WORKER_THREADS / 32 };
@@ -44,6 +45,7 @@ struct processor {
     u32 steps[MOST_WARPS]; // for each warp, twice the steps that it has made, plus 1 during one
     struct running_program programs[2]; // by the parity of their generation
     struct suffix_filter suffixes;      // of both programs
+    struct convoy convoy;
     struct upkeep upkeep;
     struct owner owner;
 };

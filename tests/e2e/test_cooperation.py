@@ -12,6 +12,7 @@ import pytest
 
 from support import pcaps
 from support.daemon import Daemon
+from support.datagrams import Client, dns, hello
 from support.frames import get
 from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, PORTS, ROOT, gpuwire, replay_on
 from support.streams import ACK, FIN, Connection, at, client_hello, pieces
@@ -110,6 +111,19 @@ def test_long_trains_of_segments(layout, stages, seed):
     assert result.raw == reference.raw
     assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]
     assert {"rule", "connection_blocked"} <= set(result.column("reason"))
+
+
+def test_initials_among_other_datagrams():
+    """A reader's warps wait for each other before their Initials, but not for one that has none."""
+    rng = random.Random(1)
+    hellos = [hello(name) for name in ("good.example", "evil.example")]
+    frames = []
+    for _ in range(12):
+        frames += [Client().say(rng.choice(hellos))[0] for _ in range(rng.choice([1, 40]))]
+        frames += [dns("good.example")] * rng.choice([1, 70])
+    result = replay_on(GPU, spec(ENGINES["fused"], HTTP), frames, program=PROGRAM)
+    assert result.raw == replay_on("cpu", spec("{flows: 4096}", HTTP), frames).raw
+    assert set(result.column("reason")) == {None, "rule"}
 
 
 def test_requests_that_readers_parse(tmp_path):
