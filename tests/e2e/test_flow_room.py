@@ -99,6 +99,14 @@ def test_on_full_can_pass_it():
     assert "undecided_causes.flow_evicted" in result.stderr
 
 
+def test_a_connection_that_lost_its_backlog_is_picked_up_at_its_next_request():
+    slow = Connection()
+    before = [*slow.open(HEAD), slow.frame(200000, b"beyond the window")]
+    flood = unfinished(3000, length=4000)
+    frames = [*before, *APART, *flood, *APART, *slow.send(get(), BAIT, offset=100)]
+    assert outcomes_of(web(8000, on_full="pass"), frames)[-2:] == [None, "admin"]
+
+
 def test_a_blocked_connection_that_was_evicted_stays_blocked():
     first = Connection()
     others = [frame for _ in range(1000) for frame in Connection().open(HEAD, TAIL)]

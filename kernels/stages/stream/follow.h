@@ -63,9 +63,12 @@ DEVICE void stream_lock_buffers(struct stream_reader *reader, struct segment seg
         reader->stream->start_buffered ||
         (stream_is_followed(reader->stream) && reasm_reaches(&flow->reasm, reader->stream->next));
     bool sound = !needed || reasm_lock(&reader->user, &flow->reasm);
-    if (flow->has_backlog)
-        sound &=
+    if (flow->has_backlog) {
+        // This segment may pick the stream up again, and must not read an evicted directory then.
+        flow->has_backlog =
             buffer_lock(&reader->user, &stage_flow_extension(&reader->call)->backlog.directory);
+        sound &= flow->has_backlog;
+    }
     if (sound && !flow->was_evicted)
         return;
     enum undecided_cause cause =

@@ -56,6 +56,10 @@ static inline bool send_jumbled(struct solo *solo, u32 connection, struct text s
     return dropped;
 }
 
+static inline bool has_later_hello(struct text stream) {
+    return memmem(stream.bytes + 1, stream.length - 1, "\x16\x03", 2);
+}
+
 static inline void fuzz_stream(struct text stream) {
     static struct solo *solo;
     static u32 connection;
@@ -70,15 +74,18 @@ static inline void fuzz_stream(struct text stream) {
     send_piece(solo, ++connection, -1, TEXT(""));
     bool whole = send_piece(solo, connection, 0, stream);
     bool place_lost = false;
+    bool opaque = false;
     for (u32 i = 0; i < solo->engine_state.flows.bucket_count * BUCKET_FLOWS; i++) {
         struct flow *flow = &solo->engine_state.flows.flows[i].flow;
         place_lost |= flow->stream.searched_long;
+        opaque |= flow->stream.mode == STREAM_OPAQUE && flow->seen_s == (u16)(connection * 1000);
         flow->stream.searched_long = false;
     }
     send_piece(solo, ++connection, -1, TEXT(""));
     bool jumbled = send_jumbled(solo, connection, stream, random);
-    // Once the place is lost, where the segments start does matter.
-    REQUIRE(jumbled == whole || (place_lost && !whole));
+    // Where the segments start does matter once the place is lost, and for a ClientHello that
+    // follows an unknown protocol.
+    REQUIRE(jumbled == whole || (!whole && (place_lost || (opaque && has_later_hello(stream)))));
     send_jumbled(solo, ++connection, stream, random); // in mid-stream
     for (u32 i = 0; i < solo->engine_state.flows.bucket_count * BUCKET_FLOWS; i++)
         solo->engine_state.flows.flows[i].flow.stream.searched_long = false;
