@@ -172,6 +172,12 @@ def test_dns_over_tcp():
         by_type=(sent(query("good.example", 65)), "type"),
         after_a_runt=(sent(b"\0\1x" + query("bad.example")), "query"),
         two_questions=(sent(two), "undecided_ambiguous"),
+        empty_lines=(sent(b"\n" * 20), "undecided_ambiguous"),
+        request_after_an_empty_line=(sent(b"\r\n" + get("/admin")), "admin"),
+        starts_like_a_request=(
+            sent(b"GET /", b"\0" + query("bad.example", padding=0x4745)[6:0x4747]),
+            "query",
+        ),
         picked_up=(to_port_53(Connection().send(query("bad.example"))), "query"),
         like_a_request=(
             sent(b"AAx " + query("bad.example", padding=0x4141)[4:-10] + b" HTTP/1.1\n"),

@@ -10,16 +10,31 @@ DEVICE bool reader_guards_dns(const struct stream_reader *reader) {
            reader->pipeline->stream_filters[MESSAGE_DNS];
 }
 
+enum { DNS_START_BYTES = DNS_LENGTH_BYTES + DNS_HEADER_BYTES };
+
+// As a query, text would announce thousands of questions, which no server takes.
+DEVICE bool dns_start_is_text(struct text text) {
+    enum { QUESTION_COUNT_AT = DNS_LENGTH_BYTES + 4 };
+    return text.length > QUESTION_COUNT_AT && text.bytes[QUESTION_COUNT_AT];
+}
+
+// An HTTP server skips empty lines, and a DNS server reads them as a length.
+DEVICE bool dns_start_is_empty_line(struct text text) {
+    return dns_start_is_text(text) && http_lead_bytes(text_before(text, 1));
+}
+
 DEVICE_CALL bool text_may_be_dns(struct text text) {
-    if (text.length < DNS_LENGTH_BYTES + DNS_HEADER_BYTES)
-        return message_likeness(text) != LIKE_SURELY;
-    // As a query, text would announce thousands of questions, which no server takes.
-    bool is_text = text.bytes[DNS_LENGTH_BYTES + 4];
+    if (text.length < DNS_START_BYTES)
+        return !dns_start_is_text(text) || message_likeness(text) != LIKE_SURELY;
+    // Empty lines are not kept once they are skipped, so the first bytes alone must decide.
+    bool after_empty_line = dns_start_is_empty_line(text);
+    if (after_empty_line)
+        text = text_before(text, DNS_START_BYTES);
     u32 likeness = message_likeness(text);
-    if (!is_text)
+    if (!dns_start_is_text(text))
         return likeness != LIKE_SURELY || message_kind_of(text) != MESSAGE_TLS;
     if (likeness != LIKE_NOT)
-        return false;
+        return after_empty_line && likeness != LIKE_SURELY;
     u32 prelude = prelude_read(text_from(text, http_lead_bytes(text)), false).kind;
     return prelude != PRELUDE_PROXY && prelude != PRELUDE_HTTP2;
 }

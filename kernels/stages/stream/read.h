@@ -171,9 +171,15 @@ DEVICE_CALL bool stream_read_binary(struct stream_reader *reader, struct text te
     if (reader->stream->http2)
         return stream_read_frame(reader, text);
     reader->stream->pending = text.length;
-    if (reader->stream->kind != MESSAGE_DNS && text.length < DNS_LENGTH_BYTES + DNS_HEADER_BYTES)
+    bool is_first = reader->stream->kind != MESSAGE_DNS;
+    if (is_first && text.length < DNS_START_BYTES)
         return false;
     reader->stream->kind = MESSAGE_DNS;
+    if (is_first && dns_start_is_empty_line(text)) {
+        reader_undecided(reader, MESSAGE_DNS, CAUSE_AMBIGUOUS, true);
+        stream_lose_position(reader->stream, true);
+        return false;
+    }
     message_read_dns(text, &reader->message);
     if (message->extent.length) {
         reader_match(reader, SEEN_FIRST, false);
