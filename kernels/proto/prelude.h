@@ -77,6 +77,15 @@ DEVICE_CALL bool word_leads_to_starttls(struct text word) {
     return false;
 }
 
+// A stream waits for the next word only after one that could be an HTTP method.
+DEVICE_CALL bool word_may_be_tag(struct text word) {
+    u32 count = 0;
+    ROLLED
+    while (count < word.length && byte_is_token(word.bytes[count]))
+        count++;
+    return count && count == word.length && count <= HTTP_MAX_METHOD_BYTES;
+}
+
 // The command is the first word or, after IMAP's tag, the second.
 DEVICE struct prelude prelude_read_command(struct text text) {
     struct text rest = text;
@@ -87,6 +96,8 @@ DEVICE struct prelude prelude_read_command(struct text text) {
         u32 blank = text_find(line, ' ');
         if (word_leads_to_starttls(text_before(line, blank)))
             return prelude_of(PRELUDE_NEGOTIATION, whole ? text.length - rest.length : 0);
+        if (!word_may_be_tag(text_before(line, blank)))
+            break;
         line = text_from(line, min_u32(blank + 1, line.length));
     }
     return prelude_of(PRELUDE_NONE, 0);

@@ -26,15 +26,13 @@ DEVICE bool dns_start_is_empty_line(struct text text) {
 DEVICE_CALL bool text_may_be_dns(struct text text) {
     if (text.length < DNS_START_BYTES)
         return !dns_start_is_text(text) || message_likeness(text) != LIKE_SURELY;
-    // Empty lines are not kept once they are skipped, so the first bytes alone must decide.
-    bool after_empty_line = dns_start_is_empty_line(text);
-    if (after_empty_line)
-        text = text_before(text, DNS_START_BYTES);
+    // The first bytes alone decide, so that it does not matter how many have arrived.
+    text = text_before(text, DNS_START_BYTES);
     u32 likeness = message_likeness(text);
     if (!dns_start_is_text(text))
         return likeness != LIKE_SURELY || message_kind_of(text) != MESSAGE_TLS;
     if (likeness != LIKE_NOT)
-        return after_empty_line && likeness != LIKE_SURELY;
+        return dns_start_is_empty_line(text) && likeness != LIKE_SURELY;
     u32 prelude = prelude_read(text_from(text, http_lead_bytes(text)), false).kind;
     return prelude != PRELUDE_PROXY && prelude != PRELUDE_HTTP2;
 }
