@@ -70,7 +70,10 @@ DEVICE_CALL bool word_leads_to_starttls(struct text word) {
                              "id auth feat syst host ");
     ROLLED
     for (u32 blank; words.length; words = text_from(words, blank + 1)) {
-        blank = text_find(words, ' ');
+        // text_find loads whole vectors, and a literal has no padding.
+        ROLLED
+        for (blank = 0; words.bytes[blank] != ' ';)
+            blank++;
         if (text_equal_nocase(text_before(words, blank), word))
             return true;
     }
