@@ -9,7 +9,6 @@ import shutil
 import subprocess
 from collections import Counter
 
-import jsonschema
 import pytest
 from scapy.layers.inet import ICMP
 from scapy.layers.l2 import Dot1Q
@@ -86,6 +85,7 @@ def validate():
     path = BUILD / "tools/eve-schema.json"
     if not path.exists():
         pytest.skip("Suricata's schema has not been unpacked")
+    jsonschema = pytest.importorskip("jsonschema")
     return jsonschema.Draft7Validator(json.loads(path.read_text())).validate
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from support.daemon import Daemon, wait_until
+from support.floods import APART, outcomes_of
 from support.frames import get, numbered
 from support.network import passing
 from support.program import DEVICE, pipeline, replay, replay_on, with_engine
@@ -11,18 +12,12 @@ from support.streams import ACK, FIN, RST, Connection, assert_cases, at, cut, ou
 BAIT = get("/admin")
 HEAD, TAIL = cut(BAIT, 20)
 COOKIE = f"Cookie: {'c' * 6000}\r\n"
-APART = numbered(512)  # keeps what is before it and what is after it out of one batch
 
 
 def web(flows=None, **options):
     rules = [{"name": "admin", "path": "/admin*", "action": "drop"}]
     spec = pipeline({"http_filter": {"rules": rules, **options}})
     return with_engine(spec, flows=flows) if flows else spec
-
-
-def outcomes_of(spec, frames):
-    """Which packets of a batch find room is a race on a GPU, so the engines are not compared."""
-    return [outcome(verdict) for verdict in replay_on(DEVICE, spec, frames).verdicts]
 
 
 def unfinished(count, address=None, length=20):

@@ -17,6 +17,7 @@ from support.datagrams import (
     udp,
     vxlan,
 )
+from support.floods import APART, outcomes_of
 from support.program import pipeline, replay, with_engine
 from support.streams import assert_cases, at, outcome, replay_cases
 
@@ -167,8 +168,9 @@ def test_a_flood_neither_opens_the_filter_nor_stops_others(source):
     first, second = Client(src=source).say(EVIL)
     good = Client()
     flood = [Client(src=source, sport=1024 + n).say(GOOD)[0] for n in range(600)]
-    frames = [first, *good.say(GOOD), *flood, second, good.short(), *Client().say(GOOD)]
-    outcomes = list(map(outcome, replay(with_engine(SPEC, flows=4096), frames).verdicts))
+    frames = [first, *good.say(GOOD), *APART, *flood, *APART]
+    frames += [second, good.short(), *Client().say(GOOD)]
+    outcomes = outcomes_of(with_engine(SPEC, flows=4096), frames)
     assert outcomes[-4:] == ["table_full", None, None, None]
 
 

@@ -17,9 +17,10 @@ from support.datagrams import (
     udp,
     vxlan,
 )
+from support.floods import APART, outcomes_of
 from support.frames import get
 from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, pipeline, replay, replay_on, with_engine
-from support.streams import Connection, assert_cases, at, cut, outcome, replay_cases
+from support.streams import Connection, assert_cases, at, cut
 
 HTTP = {"http_filter": {"rules": [{"name": "evil", "host": "evil.example", "action": "reset"}]}}
 TLS = {"tls_filter": {"rules": [{"name": "evil", "sni": "evil.example", "action": "drop"}]}}
@@ -186,11 +187,9 @@ def test_a_pipeline_that_gets_only_first_fragments_does_not_pass_them():
 def test_a_flood_of_fragments_does_not_open_the_filter():
     first, last = fragments(Connection().send(EVIL)[0], 24)
     flood = [fragments(Connection().send(GOOD)[0], 24)[0] for _ in range(600)]
-    cases = {"evil": [*at(1, first), *at(2, *flood, last)]}
-    cases["good"] = at(2, *fragments(Connection().send(GOOD)[0], 800))
-    found = replay_cases(with_engine(SPEC, flows=4096), cases)
-    assert outcome(found["evil"][-1]) == "table_full"
-    assert list(map(outcome, found["good"])) == [None, None]
+    good = fragments(Connection().send(GOOD)[0], 800)
+    frames = [*at(1, first, *APART), *at(2, *flood, *APART, last, *good)]
+    assert outcomes_of(with_engine(SPEC, flows=4096), frames)[-3:] == ["table_full", None, None]
 
 
 @pytest.mark.parametrize("stages", [[HTTP, TLS, DNS], [HTTP, TLS, "acl", DNS, CONTENT]])
