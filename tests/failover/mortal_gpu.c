@@ -108,7 +108,9 @@ static bool mortal_open(struct backend *backend, struct error *error) {
 static void *mortal_reserve(struct backend *backend, size_t bytes, struct error *error) {
     (void)backend;
     (void)error;
-    return arena_allocate(&memory, bytes);
+    enum { ALIGNMENT = 256 }; // cudaMalloc's
+    u8 *block = arena_allocate(&memory, bytes + ALIGNMENT);
+    return block + -(uintptr_t)block % ALIGNMENT;
 }
 
 static bool mortal_write(struct backend *backend, void *target, const void *source, size_t bytes,
