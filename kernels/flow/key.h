@@ -55,17 +55,24 @@ DEVICE bool flow_end_before(struct flow_end a, struct flow_end b) {
     return a.low != b.low ? a.low < b.low : a.port < b.port;
 }
 
-DEVICE struct connection_key connection_hash(const u64 *secret, const struct packet *packet) {
-    const struct headers *headers = &packet->headers;
-    struct flow_end src = flow_end_of(packet, src_address_offset(headers), headers->src_port);
-    struct flow_end dst = flow_end_of(packet, dst_address_offset(headers), headers->dst_port);
+// A hash that has taken a connection's two addresses, the same in both of its directions.
+struct ordered_ends {
+    struct sip sip;
+    u32 first_port, second_port;
+    bool swapped; // the source is the second end
+};
+
+// `addresses` is the offset of the source, which the destination follows.
+DEVICE struct ordered_ends ends_hash(const u64 *secret, const struct packet *packet, u32 addresses,
+                                     u32 src_port, u32 dst_port) {
+    struct flow_end src = flow_end_of(packet, addresses, src_port);
+    struct flow_end dst =
+        flow_end_of(packet, addresses + address_bytes(&packet->headers), dst_port);
     bool swapped = flow_end_before(dst, src);
     struct flow_end first = swapped ? dst : src;
     struct flow_end second = swapped ? src : dst;
-
     struct sip sip = sip_start(secret);
-    u64 length = 2 * address_bytes(headers) + 12;
-    if (headers->ip_version == 6) {
+    if (packet->headers.ip_version == 6) {
         sip_take(&sip, first.high);
         sip_take(&sip, second.high);
         sip_take(&sip, first.low);
@@ -73,10 +80,18 @@ DEVICE struct connection_key connection_hash(const u64 *secret, const struct pac
     } else {
         sip_take(&sip, first.low << 32 | second.low);
     }
-    sip_take(&sip, vlan_path(packet));
-    sip_take(&sip, length << 56 | first.port << 16 | second.port);
-    struct connection_key key = sip_finish(&sip);
-    key.id = (key.id & ~1ULL) | swapped;
+    return (struct ordered_ends){sip, first.port, second.port, swapped};
+}
+
+DEVICE struct connection_key connection_hash(const u64 *secret, const struct packet *packet) {
+    const struct headers *headers = &packet->headers;
+    struct ordered_ends ends = ends_hash(secret, packet, src_address_offset(headers),
+                                         headers->src_port, headers->dst_port);
+    u64 length = 2 * address_bytes(headers) + 12;
+    sip_take(&ends.sip, vlan_path(packet));
+    sip_take(&ends.sip, length << 56 | ends.first_port << 16 | ends.second_port);
+    struct connection_key key = sip_finish(&ends.sip);
+    key.id = (key.id & ~1ULL) | ends.swapped;
     return key;
 }
 

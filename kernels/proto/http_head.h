@@ -214,13 +214,21 @@ DEVICE_CALL bool http_field_is_unclear(struct text rest, struct text wanted) {
     return false;
 }
 
+// The length of the token at the start, counted up to one more than a method may have.
+DEVICE u32 http_method_bytes(struct text bytes) {
+    u32 count = 0;
+    ROLLED
+    while (count < min_u32(bytes.length, HTTP_MAX_METHOD_BYTES + 1) &&
+           byte_is_token(bytes.bytes[count]))
+        count++;
+    return count;
+}
+
 // Returns an enum likeness. For LIKE_SURELY, it fills `head` as far as the bytes go.
 DEVICE u32 http_read(struct text bytes, struct http_head *head) {
-    struct text method = text_before(bytes, 0);
-    ROLLED
-    while (method.length < bytes.length && byte_is_token(bytes.bytes[method.length]))
-        if (++method.length > HTTP_MAX_METHOD_BYTES)
-            return LIKE_NOT;
+    struct text method = text_before(bytes, http_method_bytes(bytes));
+    if (method.length > HTTP_MAX_METHOD_BYTES)
+        return LIKE_NOT;
     if (method.length == bytes.length)
         return http_starts_usual_method(method) ? LIKE_START : LIKE_BARELY;
     if (!method.length || !byte_is_blank(bytes.bytes[method.length]))

@@ -70,10 +70,7 @@ DEVICE_CALL bool word_leads_to_starttls(struct text word) {
                              "id auth feat syst host ");
     ROLLED
     for (u32 blank; words.length; words = text_from(words, blank + 1)) {
-        // text_find loads whole vectors, and a literal has no padding.
-        ROLLED
-        for (blank = 0; words.bytes[blank] != ' ';)
-            blank++;
+        blank = text_find(words, ' ');
         if (text_equal_nocase(text_before(words, blank), word))
             return true;
     }
@@ -82,10 +79,7 @@ DEVICE_CALL bool word_leads_to_starttls(struct text word) {
 
 // A stream waits for the next word only after one that could be an HTTP method.
 DEVICE_CALL bool word_may_be_tag(struct text word) {
-    u32 count = 0;
-    ROLLED
-    while (count < word.length && byte_is_token(word.bytes[count]))
-        count++;
+    u32 count = http_method_bytes(word);
     return count && count == word.length && count <= HTTP_MAX_METHOD_BYTES;
 }
 

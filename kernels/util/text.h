@@ -20,7 +20,13 @@ DEVICE struct text text_of(const u8 *bytes, u32 length) {
     return (struct text){.bytes = bytes, .length = length};
 }
 
-#define TEXT(literal) text_of((const u8 *)(literal), sizeof(literal) - 1)
+// A GPU loads the whole vec16s that a text touches, so a literal has spare bytes on both sides.
+#define TEXT_MARGIN "               "
+#define TEXT(literal)                                                               \
+    text_of((const u8 *)(TEXT_MARGIN literal TEXT_MARGIN) + sizeof TEXT_MARGIN - 1, \
+            sizeof(literal) - 1)
+
+static_assert(sizeof TEXT_MARGIN == VEC16_BYTES, "one byte of a vec16 is the text's");
 
 DEVICE struct text text_before(struct text text, u32 end) {
     return text_of(text.bytes, end);

@@ -24,24 +24,12 @@ struct tuple {
 
 // Both directions have the same hash, but for its lowest bit.
 DEVICE_CALL u64 tuple_hash(const u64 *secret, const struct packet *packet, struct tuple tuple) {
-    u32 bytes = address_bytes(&packet->headers);
-    struct flow_end src = flow_end_of(packet, tuple.addresses, tuple.src_port);
-    struct flow_end dst = flow_end_of(packet, tuple.addresses + bytes, tuple.dst_port);
-    bool swapped = flow_end_before(dst, src);
-    struct flow_end first = swapped ? dst : src;
-    struct flow_end second = swapped ? src : dst;
-    struct sip sip = sip_start(secret);
-    if (bytes > sizeof(u32)) {
-        sip_take(&sip, first.high);
-        sip_take(&sip, second.high);
-        sip_take(&sip, first.low);
-        sip_take(&sip, second.low);
-    } else {
-        sip_take(&sip, first.low << 32 | second.low);
-    }
-    sip_take(&sip, (u64)first.port << 32 | second.port);
-    sip_take(&sip, vlan_path(packet) << 16 ^ bytes << 9 ^ tuple.protocol);
-    return (sip_squeeze(&sip) & ~1ULL) | swapped;
+    struct ordered_ends ends =
+        ends_hash(secret, packet, tuple.addresses, tuple.src_port, tuple.dst_port);
+    sip_take(&ends.sip, (u64)ends.first_port << 32 | ends.second_port);
+    sip_take(&ends.sip,
+             vlan_path(packet) << 16 ^ address_bytes(&packet->headers) << 9 ^ tuple.protocol);
+    return (sip_squeeze(&ends.sip) & ~1ULL) | ends.swapped;
 }
 
 // The type of the query that a message is or answers, or 0.
