@@ -248,12 +248,15 @@ $(BUILD)/tests/made-up-gpus: $(BUILD)/objects/tests/topology/made_up_gpus.c.o $(
 	@$(LINK) -s -Wl,--wrap=gpu_list,--wrap=gpu_find,--wrap=gpu_exports_dmabuf \
 	    -Wl,--wrap=gpu_is_coming_up
 
+STAND_IN_WRAPS := -Wl,--wrap=gpu_find,--wrap=gpu_backend,--wrap=gpu_memory_allocate,--wrap=gpu_memory_free \
+                  -Wl,--wrap=gpu_pin,--wrap=gpu_unpin
+
 # The program with threads for a GPU, which a signal makes fault or stall.
 programs: $(BUILD)/tests/mortal-gpu
 $(BUILD)/tests/mortal-gpu: $(BUILD)/objects/tests/failover/mortal_gpu.c.o $(CLI_OBJECTS) $(OBJECTS)
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(LINK) -Wl,--wrap=gpu_find,--wrap=gpu_backend,--wrap=gpu_memory_allocate,--wrap=gpu_memory_free
+	@$(LINK) $(STAND_IN_WRAPS)
 
 # The program with fibres for a GPU's threads, so that the code in which they cooperate runs here.
 programs: $(BUILD)/tests/emulated-gpu
@@ -261,7 +264,7 @@ $(BUILD)/objects/tests/simt/% tidy/tests/simt/%: SOURCE_FLAGS := -Itests/simt $(
 $(BUILD)/tests/emulated-gpu: $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/simt/*.c)) $(CLI_OBJECTS) $(OBJECTS)
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(LINK) -Wl,--wrap=gpu_find,--wrap=gpu_backend,--wrap=gpu_memory_allocate,--wrap=gpu_memory_free \
+	@$(LINK) $(STAND_IN_WRAPS) \
 	    -Wl,--wrap=gpu_time_reading,--wrap=gpu_time_round_trips \
 	    -Wl,--wrap=gpu_map_register,--wrap=gpu_unmap_register
 

@@ -8,13 +8,8 @@
 #include "daemon/engine/gpu.h"
 #include "kernels/stages/conntrack/table.h"
 
-#define MAGIC "gpuwire state\n"
-
-enum { VERSION = 1, HEADER_BYTES = 4096 };
-
 struct header {
-    char magic[16];
-    u32 version;
+    struct mirror_label label;
     u32 bucket_count;
     u64 secret[2];
 };
@@ -28,28 +23,23 @@ static size_t entry_bytes(u32 buckets) {
 }
 
 static size_t file_bytes(u32 buckets) {
-    return HEADER_BYTES + round_up(entry_bytes(buckets), HEADER_BYTES);
+    return MIRROR_HEADER_BYTES + round_up(entry_bytes(buckets), MIRROR_HEADER_BYTES);
 }
 
-static const char *find_defect(struct region region) {
+static bool is_whole(struct region region) {
     const struct header *header = region.start;
-    if (region.bytes < HEADER_BYTES || memcmp(header->magic, MAGIC, sizeof MAGIC) != 0)
-        return "it is not a file of saved connections";
-    if (header->version != VERSION)
-        return "it comes from a later version of gpuwire";
-    if (!header->bucket_count || header->bucket_count > CT_NO_SLOT / CONNECTION_WAYS ||
-        region.bytes < file_bytes(header->bucket_count))
-        return "it is cut short or damaged";
-    return NULL;
+    return header->bucket_count && header->bucket_count <= CT_NO_SLOT / CONNECTION_WAYS &&
+           region.bytes >= file_bytes(header->bucket_count);
 }
 
-static const struct mirror_kind kind = {.name = "connections", .find_defect = find_defect};
+static const struct mirror_kind kind = {
+    .name = "connections", .label = {"gpuwire state\n", 1}, .is_whole = is_whole};
 
 static struct connection_table table_in(struct region saved) {
     const struct header *header = saved.start;
     return (struct connection_table){
         .secret = {header->secret[0], header->secret[1]},
-        .entries = (struct connection_entry *)((u8 *)saved.start + HEADER_BYTES),
+        .entries = (struct connection_entry *)((u8 *)saved.start + MIRROR_HEADER_BYTES),
         .bucket_count = header->bucket_count};
 }
 
@@ -74,7 +64,7 @@ static bool create_file(struct engine *engine, u32 buckets, struct region earlie
                         struct error *error) {
     const struct queue_map *queue_map = engine->queue_map;
     struct mirror_file *file = &engine->connections.file;
-    struct header header = {.magic = MAGIC, .version = VERSION, .bucket_count = buckets};
+    struct header header = {.label = kind.label, .bucket_count = buckets};
     if (earlier.start)
         memcpy(header.secret, table_in(earlier).secret, sizeof header.secret);
     else if (!queue_map->repeatable &&
@@ -89,7 +79,7 @@ static bool create_file(struct engine *engine, u32 buckets, struct region earlie
         if (mirror_file_publish(file, error))
             return true;
     }
-    mirror_file_close(file, false);
+    mirror_file_close(file);
     return false;
 }
 
@@ -107,7 +97,7 @@ static bool open_file(struct engine *engine, struct error *error) {
         self->file = earlier;
     } else {
         ok = create_file(engine, buckets, earlier.region, error);
-        mirror_file_close(&earlier, false);
+        mirror_file_close(&earlier);
     }
     self->saved = self->file.region;
     return ok;
@@ -197,5 +187,5 @@ bool connections_load(struct engine *engine, const struct program *program, stru
 void connections_free(struct connections *self) {
     if (self->gpu_windows.start)
         gpu_memory_free(&self->gpu_windows);
-    mirror_file_close(&self->file, false);
+    mirror_file_close(&self->file);
 }

@@ -100,8 +100,6 @@ static struct engine *create(const struct device *device, const struct program *
                              struct queue_map *queue_map) {
     struct engine *engine = allocate(1, sizeof *engine);
     engine->device = device;
-    engine->layout = device_layout_for(device, program, queue_map);
-    engine->sized_for_flows = program->needs_flows;
     engine->program = program;
     engine->queue_map = queue_map;
     engine->earlier_counts =
@@ -123,6 +121,8 @@ static bool make_block_rings(struct engine *engine, struct error *error) {
 static bool launch(struct engine *engine, struct error *error) {
     const struct device *device = engine->device;
     bool gpu = device->kind == DEVICE_GPU;
+    engine->layout = device_layout_for(device, engine->program, engine->queue_map);
+    engine->sized_for_flows = engine->program->needs_flows;
     u32 on_gpu = gpu ? engine->queue_map->worker_count * layout_parts_on_device(engine->layout) : 0;
     return make_configs(engine, error) &&
            (!gpu || open_backend(engine, &engine->gpu, &gpu_backend, 0, on_gpu, error)) &&
@@ -133,13 +133,26 @@ static bool launch(struct engine *engine, struct error *error) {
            cpu_backend.start(&engine->cpu, error) && await_workers(engine, error);
 }
 
-struct engine *engine_start(const struct device *device, const struct program *program,
-                            struct queue_map *queue_map, struct error *error) {
+struct engine *engine_create(const struct device *device, const struct program *program,
+                             struct queue_map *queue_map, struct error *error) {
     if (!device_has_room(device, queue_map->worker_count, error))
         return NULL;
     struct engine *engine = create(device, program, queue_map);
     if (state_shape_of(device, program, queue_map, &engine->state_shape, error) &&
-        flows_map(engine, error) && launch(engine, error))
+        flows_prepare_mirror(engine, error))
+        return engine;
+    engine_free(engine);
+    return NULL;
+}
+
+bool engine_launch(struct engine *engine, struct error *error) {
+    return flows_map(engine, error) && launch(engine, error);
+}
+
+struct engine *engine_start(const struct device *device, const struct program *program,
+                            struct queue_map *queue_map, struct error *error) {
+    struct engine *engine = engine_create(device, program, queue_map, error);
+    if (!engine || engine_launch(engine, error))
         return engine;
     engine_free(engine);
     return NULL;
@@ -218,6 +231,10 @@ bool engine_stop(struct engine *engine) {
 
 bool engine_abandon(struct engine *engine) {
     return halt(engine, 0);
+}
+
+void engine_leave_files(struct engine *engine) {
+    engine->mirror.stays = engine->connections.file.stays = true;
 }
 
 void engine_free(struct engine *engine) {

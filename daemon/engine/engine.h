@@ -11,6 +11,12 @@ struct engine;
 struct engine *engine_start(const struct device *device, const struct program *program,
                             struct queue_map *queue_map, struct error *error);
 
+// engine_start in two steps. The first does the slow work on the host, and needs neither the queues
+// nor the saved flows. If the second fails, the engine can only be freed.
+struct engine *engine_create(const struct device *device, const struct program *program,
+                             struct queue_map *queue_map, struct error *error);
+bool engine_launch(struct engine *engine, struct error *error);
+
 // Returns false, with the cause, once the workers have died, unless by being stopped or abandoned.
 bool engine_check(struct engine *engine, struct error *error);
 
@@ -70,6 +76,9 @@ struct flow_use engine_flow_use(const struct engine *engine);
 
 // See block_rings.h. A successor has rings of its own.
 struct block_rings *engine_block_rings(struct engine *engine);
+
+// Has engine_free leave the files of saved state where they are, for a daemon that is waiting.
+void engine_leave_files(struct engine *engine);
 
 void engine_free(struct engine *engine);
 

@@ -59,9 +59,31 @@ bool flows_map(struct engine *engine, struct error *error) {
     if (engine->saved)
         memcpy(engine->state_shape.secret, mirror_file_header(engine->saved)->secret,
                sizeof engine->state_shape.secret);
+    return true;
+}
+
+// The mirror's file takes all of its space at once, so it is not made until a filter needs it.
+static bool make_mirror(struct engine *engine, struct error *error) {
+    struct mirror_file *mirror = &engine->mirror;
+    bool on_gpu = engine->device->kind == DEVICE_GPU;
+    if (!engine->mirror_is_made &&
+        !mirror_file_back(mirror, engine->queue_map->state_dir, on_gpu, error))
+        return false;
+    engine->mirror_is_made = true;
+    if (!on_gpu || engine->mirror_is_pinned)
+        return true;
+    engine->mirror_is_pinned = gpu_pin(engine->device->number, mirror->region, error);
+    return engine->mirror_is_pinned ||
+           fail_within(error, "the flows' mirror needs %zu MiB; set a smaller engine.flows",
+                       mirror->region.bytes >> 20);
+}
+
+bool flows_prepare_mirror(struct engine *engine, struct error *error) {
     struct mirror_header shape = mirror_shape(engine);
-    return !engine->queue_map->mirrored || !engine->state_shape.flows ||
-           mirror_file_map(&engine->mirror, &shape, error);
+    if (!engine->queue_map->mirrored || !engine->state_shape.flows)
+        return true;
+    return mirror_file_map(&engine->mirror, &shape, error) &&
+           (!engine->program->needs_flows || make_mirror(engine, error));
 }
 
 // A GPU's flow table is restored into this image in host memory, and then uploaded.
@@ -139,31 +161,21 @@ static bool restore(struct engine *engine, u32 timeout_s, struct error *error) {
     return sound;
 }
 
-static bool create_mirror(const struct engine *engine, struct mirror_file *file, bool pinnable,
-                          struct error *error) {
-    struct mirror_header shape = mirror_shape(engine);
-    return mirror_file_create(file, &shape, engine->queue_map->state_dir, pinnable, error);
-}
-
-// The mirror's file takes all of its space at once, so it is not created until a filter needs it.
 bool flows_take_into_use(struct engine *engine, const struct program *program,
                          struct error *error) {
     struct mirror_file *mirror = &engine->mirror;
-    const struct backend_ops *gpu = engine->gpu.ops;
     if (engine->uses_flows || !mirror->region.start) {
         engine->uses_flows = true;
         return true;
     }
-    if (!engine->mirror_is_made && !create_mirror(engine, mirror, gpu, error))
+    if (!make_mirror(engine, error))
         return false;
-    engine->mirror_is_made = true;
-    if (gpu && !gpu->share(&engine->gpu, mirror->region, error))
-        return fail_within(error, "the flows' mirror needs %zu MiB; set a smaller engine.flows",
-                           mirror->region.bytes >> 20);
+    struct mirror_header shape = mirror_shape(engine);
+    mirror_file_write_header(mirror, &shape);
     engine->uses_flows = (!engine->saved || restore(engine, program->flow_timeout_s, error)) &&
                          mirror_file_publish(mirror, error);
     if (engine->predecessor)
-        engine->predecessor->mirror_is_replaced = engine->uses_flows;
+        engine->predecessor->mirror.stays = engine->uses_flows;
     engine->saved = NULL;
     return engine->uses_flows;
 }
@@ -179,7 +191,7 @@ static void *prepare_successor(void *argument) {
         return NULL;
     restore_touch(&table, &engine->mirror);
     engine->successors_mirror_is_made =
-        create_mirror(engine, &engine->successors_mirror, false, &error);
+        mirror_file_back(&engine->successors_mirror, engine->queue_map->state_dir, false, &error);
     return NULL;
 }
 
@@ -211,6 +223,8 @@ void flows_unmap(struct engine *engine) {
         gpu_memory_free(&engine->state_memory);
     region_unmap(&engine->state_memory);
     region_unmap(&engine->successors_memory);
-    mirror_file_close(&engine->successors_mirror, false);
-    mirror_file_close(&engine->mirror, engine->mirror_is_replaced);
+    mirror_file_close(&engine->successors_mirror);
+    if (engine->mirror_is_pinned)
+        gpu_unpin(engine->mirror.region);
+    mirror_file_close(&engine->mirror);
 }

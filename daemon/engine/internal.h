@@ -44,8 +44,7 @@ struct engine {
     bool uses_flows;            // this program or an earlier one
     struct flow_counter flow_counts;
     struct mirror_file mirror;
-    bool mirror_is_made;
-    bool mirror_is_replaced;         // by a successor's
+    bool mirror_is_made, mirror_is_pinned;
     const struct mirror_file *saved; // to restore; NULL for none
     struct engine *predecessor;
     struct region successors_memory;

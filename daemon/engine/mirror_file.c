@@ -12,10 +12,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define MAGIC "gpuwire flows\n"
 #define SHARED_PREFIX "/dev/shm/gpuwire-flows-"
-
-enum { VERSION = 1, HEADER_BYTES = 4096 };
 
 struct path {
     char text[PATH_MAX];
@@ -44,7 +41,8 @@ u32 mirror_port_id(const char *name) {
 }
 
 static size_t tombstones_offset(const struct mirror_header *header) {
-    return HEADER_BYTES + (size_t)header->bucket_count * BUCKET_FLOWS * sizeof(struct saved_flow);
+    return MIRROR_HEADER_BYTES +
+           (size_t)header->bucket_count * BUCKET_FLOWS * sizeof(struct saved_flow);
 }
 
 static size_t log_offset(const struct mirror_header *header) {
@@ -57,7 +55,7 @@ static size_t partials_offset(const struct mirror_header *header) {
 
 static size_t file_bytes(const struct mirror_header *header) {
     size_t partial_bytes = 2 * sizeof(struct saved_partial) * header->partial_count;
-    return round_up(partials_offset(header) + partial_bytes, HEADER_BYTES);
+    return round_up(partials_offset(header) + partial_bytes, MIRROR_HEADER_BYTES);
 }
 
 struct saved_partial *mirror_file_partials(const struct mirror_file *file,
@@ -65,19 +63,14 @@ struct saved_partial *mirror_file_partials(const struct mirror_file *file,
     return (struct saved_partial *)((u8 *)file->region.start + partials_offset(header));
 }
 
-static const char *find_defect(struct region region) {
+static bool is_whole(struct region region) {
     const struct mirror_header *header = region.start;
-    if (region.bytes < HEADER_BYTES || memcmp(header->magic, MAGIC, sizeof MAGIC) != 0)
-        return "it is not a file of saved flows";
-    if (header->version != VERSION)
-        return "it comes from a later version of gpuwire";
-    if (!header->bucket_count || header->bucket_count > ~0U / BUCKET_FLOWS ||
-        __builtin_popcount(header->log_vectors) != 1 || region.bytes < file_bytes(header))
-        return "it is cut short or damaged";
-    return NULL;
+    return header->bucket_count && header->bucket_count <= ~0U / BUCKET_FLOWS &&
+           __builtin_popcount(header->log_vectors) == 1 && region.bytes >= file_bytes(header);
 }
 
-static const struct mirror_kind flows_kind = {.name = "flows", .find_defect = find_defect};
+static const struct mirror_kind flows_kind = {
+    .name = "flows", .label = {"gpuwire flows\n", 1}, .is_whole = is_whole};
 
 const struct mirror_header *mirror_file_header(const struct mirror_file *file) {
     return file->region.start;
@@ -86,7 +79,7 @@ const struct mirror_header *mirror_file_header(const struct mirror_file *file) {
 struct mirror mirror_file_parts(const struct mirror_file *file,
                                 const struct mirror_header *header) {
     u8 *start = file->region.start;
-    return (struct mirror){.entries = (struct saved_flow *)(start + HEADER_BYTES),
+    return (struct mirror){.entries = (struct saved_flow *)(start + MIRROR_HEADER_BYTES),
                            .tombstones =
                                (struct saved_tombstones *)(start + tombstones_offset(header)),
                            .log = (struct vec16 *)(start + log_offset(header)),
@@ -161,15 +154,10 @@ bool mirror_file_back(struct mirror_file *file, const char *directory, bool pinn
     return !directory || put_file_behind(file, pinnable, error);
 }
 
-bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
-                        const char *directory, bool pinnable, struct error *error) {
-    if (!mirror_file_back(file, directory, pinnable, error))
-        return false;
+void mirror_file_write_header(struct mirror_file *file, const struct mirror_header *header) {
     struct mirror_header *own = file->region.start;
     *own = *header;
-    own->version = VERSION;
-    memcpy(own->magic, MAGIC, sizeof MAGIC);
-    return true;
+    own->label = flows_kind.label;
 }
 
 static bool replace_with_new(const struct mirror_file *file) {
@@ -187,20 +175,30 @@ bool mirror_file_publish(struct mirror_file *file, struct error *error) {
                                    file->directory, strerror(errno));
 }
 
-// Returns NULL on success.
-static const char *map_saved(const char *path, struct mirror_file *file) {
+static bool is_restorable(const struct mirror_file *file, struct error *defect) {
+    const struct mirror_kind *kind = file->kind;
+    const struct mirror_label *label = file->region.start;
+    if (file->region.bytes < MIRROR_HEADER_BYTES ||
+        strncmp(label->magic, kind->label.magic, sizeof label->magic) != 0)
+        return fail(defect, "it is not a file of saved %s", kind->name);
+    if (label->version != kind->label.version)
+        return fail(defect, "it comes from a later version of gpuwire");
+    return kind->is_whole(file->region) || fail(defect, "it is cut short or damaged");
+}
+
+static bool map_saved(const char *path, struct mirror_file *file, struct error *defect) {
     struct stat status;
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
-        return strerror(errno);
+        return fail(defect, "%s", strerror(errno));
     size_t bytes = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
     void *start = bytes ? mmap(NULL, bytes, PROT_READ, MAP_SHARED, fd, 0) : NULL;
     int cause = errno;
     close(fd);
     if (start == MAP_FAILED)
-        return strerror(cause);
+        return fail(defect, "%s", strerror(cause));
     file->region = (struct region){.start = start, .bytes = bytes};
-    return file->kind->find_defect(file->region);
+    return is_restorable(file, defect);
 }
 
 void mirror_file_open_kind(struct mirror_file *file, const struct mirror_kind *kind,
@@ -209,8 +207,8 @@ void mirror_file_open_kind(struct mirror_file *file, const struct mirror_kind *k
     struct path aside = path_in(directory, kind, ".unread");
     struct stat status;
     *file = (struct mirror_file){.kind = kind};
-    const char *defect = lstat(path.text, &status) == 0 ? map_saved(path.text, file) : NULL;
-    if (!defect)
+    struct error defect;
+    if (lstat(path.text, &status) != 0 || map_saved(path.text, file, &defect))
         return;
     region_unmap(&file->region);
     remove_file(aside.text);
@@ -218,7 +216,7 @@ void mirror_file_open_kind(struct mirror_file *file, const struct mirror_kind *k
     log_alarm("flows_not_restored",
               "cannot restore the %s from %s: %s; it is now %s, and connections are picked up "
               "in mid-stream",
-              kind->name, path.text, defect, aside.text);
+              kind->name, path.text, defect.text, aside.text);
 }
 
 void mirror_file_open(struct mirror_file *file, const char *directory) {
@@ -251,9 +249,13 @@ void mirror_file_remove(const struct mirror_kind *kind, const char *directory) {
     remove_file(path_in(directory, kind, "").text);
 }
 
+void mirror_file_remove_unpublished(const char *directory) {
+    remove_file(path_in(directory, &flows_kind, ".new").text);
+}
+
 // Frees /dev/shm while no daemon runs. Most pages are empty, and are left as holes in the copy.
 static bool move_into_directory(const struct mirror_file *file) {
-    static const u8 empty[HEADER_BYTES];
+    static const u8 empty[MIRROR_HEADER_BYTES];
     const u8 *bytes = file->region.start;
     int fd = open(new_path(file).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     bool sound = fd >= 0 && ftruncate(fd, (off_t)file->region.bytes) == 0;
@@ -265,11 +267,11 @@ static bool move_into_directory(const struct mirror_file *file) {
     return sound && replace_with_new(file);
 }
 
-void mirror_file_close(struct mirror_file *file, bool replaced) {
-    if (file->published && file->shared_path && !replaced && !move_into_directory(file))
+void mirror_file_close(struct mirror_file *file) {
+    if (file->published && file->shared_path && !file->stays && !move_into_directory(file))
         log_warning("the saved %s stay in %s, since they cannot be moved to %s: %s",
                     file->kind->name, file->shared_path, file->directory, strerror(errno));
-    if (file->directory && !replaced)
+    if (file->directory && !file->stays)
         remove_file(new_path(file).text);
     region_unmap(&file->region);
     free(file->directory);

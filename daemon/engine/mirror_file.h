@@ -6,9 +6,16 @@
 #include "daemon/base/memory.h"
 #include "kernels/flow/table.h"
 
-struct mirror_header {
+// Every kind of file starts with a header of this size, and that with this label.
+enum { MIRROR_HEADER_BYTES = 4096 };
+
+struct mirror_label {
     char magic[16];
     u32 version;
+};
+
+struct mirror_header {
+    struct mirror_label label;
     u32 bucket_count;
     u32 log_vectors;
     u32 partial_count; // in each of the two tables of kernels/flow/partials.h; it may be 0
@@ -18,8 +25,9 @@ struct mirror_header {
 
 struct mirror_kind {
     const char *name; // of the file, and of what it holds
-    // Returns why the file cannot be restored, or NULL if it can.
-    const char *(*find_defect)(struct region region);
+    struct mirror_label label;
+    // Whether the header makes sense, and the region has all that it describes.
+    bool (*is_whole)(struct region region);
 };
 
 // A zeroed struct means that there is no mirror.
@@ -29,6 +37,7 @@ struct mirror_file {
     char *directory;   // NULL unless a file backs the region
     char *shared_path; // where that file is, if the directory has only a link to it
     bool published;
+    bool stays; // the directory is another engine's now, so mirror_file_close leaves it alone
 };
 
 // Identifies a port in a later run, where the ports may be in another order.
@@ -43,9 +52,8 @@ bool mirror_file_map(struct mirror_file *file, const struct mirror_header *heade
 bool mirror_file_back(struct mirror_file *file, const char *directory, bool pinnable,
                       struct error *error);
 
-// The same, and then it writes the header.
-bool mirror_file_create(struct mirror_file *file, const struct mirror_header *header,
-                        const char *directory, bool pinnable, struct error *error);
+// It adds the label.
+void mirror_file_write_header(struct mirror_file *file, const struct mirror_header *header);
 
 // Renames the new file to the name that the next start looks for.
 bool mirror_file_publish(struct mirror_file *file, struct error *error);
@@ -60,8 +68,11 @@ bool mirror_file_resume(struct mirror_file *file, const char *directory, bool pi
 
 void mirror_file_remove(const struct mirror_kind *kind, const char *directory);
 
-// A file stays for the next start, unless it has been `replaced`. No worker may be running.
-void mirror_file_close(struct mirror_file *file, bool replaced);
+// For a process that was killed before it published its file.
+void mirror_file_remove_unpublished(const char *directory);
+
+// A published file remains for the next start. No worker may be running.
+void mirror_file_close(struct mirror_file *file);
 
 const struct mirror_header *mirror_file_header(const struct mirror_file *file);
 

@@ -6,6 +6,7 @@
 #include "kernels/flow/eviction.h"
 #include "kernels/flow/tcp.h"
 #include "kernels/proto/protocols.h"
+#include "lib/threads.h"
 
 // A restored flow whose buffered bytes are in the log, which is read after all the entries.
 struct buffered_flow {
@@ -16,8 +17,9 @@ struct buffered_flow {
 struct restore {
     struct mirror saved;
     u32 saved_slots;
-    int ports[256]; // the current index of each saved port, or -1
-    u32 newest;     // the time of the latest entry
+    int ports[256];      // the current index of each saved port, or -1
+    u32 newest;          // the time of the latest entry
+    struct vector slots; // of u32, in order: the saved entries that are of use
     const struct flow_table *table;
     u32 flow_timeout_s, now_s;
     struct vector buffered_flows; // of struct buffered_flow, sorted by `saved_slot`
@@ -26,32 +28,6 @@ struct restore {
 // An entry's time has 24 bits, and wraps.
 static int ticks_between(u32 earlier, u32 later) {
     return (int)((later - earlier) << 8) >> 8;
-}
-
-static struct restore restore_begin(const struct mirror_file *saved, const u32 *port_ids) {
-    const struct mirror_header *header = mirror_file_header(saved);
-    struct restore self = {.saved = mirror_file_parts(saved, header),
-                           .saved_slots = header->bucket_count * BUCKET_FLOWS};
-    memset(self.ports, -1, sizeof self.ports);
-    for (u32 old = 0; old < MAX_PORTS; old++)
-        for (int port = 0; port < MAX_PORTS; port++)
-            if (port_ids[port] && port_ids[port] == header->port_ids[old])
-                self.ports[old] = port;
-    bool any = false;
-    for (const struct saved_flow *entry = self.saved.entries;
-         entry < self.saved.entries + self.saved_slots; entry++) {
-        if (entry->id && (!any || ticks_between(self.newest, entry->time_and_port >> 8) > 0))
-            self.newest = entry->time_and_port >> 8;
-        any |= entry->id != 0;
-    }
-    return self;
-}
-
-// Flows do not age while no daemon runs, so the two engines' clocks need not agree. An entry's time
-// is up to a tick older than its flow's last packet.
-static u32 age_of(const struct restore *self, u32 time) {
-    int ticks = ticks_between(time, self->newest);
-    return ticks > 1 ? (u32)(ticks - 1) * SAVED_TICK_S : 0;
 }
 
 static u32 saved_field(const struct saved_flow *entry, u32 shift, u32 bits) {
@@ -66,9 +42,79 @@ static bool saved_is_of_use(const struct saved_flow *entry) {
     return entry->id && (unsettled || !(entry->state & SAVED_CLOSED));
 }
 
+// A part of the saved entries, and what it has.
+struct survey {
+    const struct saved_flow *entries;
+    u32 next, end;
+    const struct saved_flow *newest;
+    struct vector slots;
+};
+
+static const struct saved_flow *newer_of(const struct saved_flow *a, const struct saved_flow *b) {
+    if (!a || !b)
+        return a ? a : b;
+    return ticks_between(a->time_and_port >> 8, b->time_and_port >> 8) > 0 ? b : a;
+}
+
+static void *survey_run(void *argument) {
+    struct survey *part = argument;
+    struct survey own = *part; // the parts share cache lines
+    for (u32 slot = own.next; slot < own.end; slot++) {
+        if (!own.entries[slot].id)
+            continue;
+        own.newest = newer_of(own.newest, &own.entries[slot]);
+        if (saved_is_of_use(&own.entries[slot]))
+            vector_append(&own.slots, &slot, sizeof slot);
+    }
+    own.next = own.end;
+    *part = own;
+    return NULL;
+}
+
+// Packets wait meanwhile, and a GPU's entries take hundreds of megabytes. So threads share them.
+static void survey_entries(struct restore *self) {
+    enum { MOST_PARTS = 8 };
+    struct survey parts[MOST_PARTS];
+    u64 count = min_u32(usable_cpu_count(), MOST_PARTS);
+    for (u64 i = 0; i < count; i++)
+        parts[i] = (struct survey){.entries = self->saved.entries,
+                                   .next = i * self->saved_slots / count,
+                                   .end = (i + 1) * self->saved_slots / count};
+    threads_run_each("gw-restorer", survey_run, parts, sizeof *parts, count, &(struct error){0});
+    const struct saved_flow *newest = NULL;
+    for (struct survey *part = parts; part < parts + count; part++) {
+        survey_run(part); // if its thread could not start
+        newest = newer_of(newest, part->newest);
+        vector_append(&self->slots, part->slots.data, part->slots.length);
+        vector_free(&part->slots);
+    }
+    self->newest = newest ? newest->time_and_port >> 8 : 0;
+}
+
+// The caller frees `slots`.
+static struct restore restore_begin(const struct mirror_file *saved, const u32 *port_ids) {
+    const struct mirror_header *header = mirror_file_header(saved);
+    struct restore self = {.saved = mirror_file_parts(saved, header),
+                           .saved_slots = header->bucket_count * BUCKET_FLOWS};
+    memset(self.ports, -1, sizeof self.ports);
+    for (u32 old = 0; old < MAX_PORTS; old++)
+        for (int port = 0; port < MAX_PORTS; port++)
+            if (port_ids[port] && port_ids[port] == header->port_ids[old])
+                self.ports[old] = port;
+    survey_entries(&self);
+    return self;
+}
+
+// Flows do not age while no daemon runs, so the two engines' clocks need not agree. An entry's time
+// is up to a tick older than its flow's last packet.
+static u32 age_of(const struct restore *self, u32 time) {
+    int ticks = ticks_between(time, self->newest);
+    return ticks > 1 ? (u32)(ticks - 1) * SAVED_TICK_S : 0;
+}
+
 static bool saved_is_restored(const struct restore *self, const struct saved_flow *entry) {
     u32 most_age_s = entry->state & SAVED_ESTABLISHED ? MAX_FLOW_TIMEOUT_S : HALF_OPEN_TIMEOUT_S;
-    return saved_is_of_use(entry) && self->ports[(u8)entry->time_and_port] >= 0 &&
+    return self->ports[(u8)entry->time_and_port] >= 0 &&
            age_of(self, entry->time_and_port >> 8) <= most_age_s;
 }
 
@@ -77,9 +123,11 @@ u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids) {
         return 0;
     struct restore self = restore_begin(saved, port_ids);
     u32 ports = restore_partial_ports(saved, self.ports);
-    for (u32 i = 0; i < self.saved_slots; i++)
-        if (saved_is_restored(&self, &self.saved.entries[i]))
-            ports |= 1U << self.ports[(u8)self.saved.entries[i].time_and_port];
+    const u32 *slots = self.slots.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&self.slots, u32); i++)
+        if (saved_is_restored(&self, &self.saved.entries[slots[i]]))
+            ports |= 1U << self.ports[(u8)self.saved.entries[slots[i]].time_and_port];
+    vector_free(&self.slots);
     return ports;
 }
 
@@ -330,9 +378,11 @@ void restore_flows(const struct flow_table *table, const struct mirror_file *sav
     self.flow_timeout_s = flow_timeout_s;
     self.now_s = now_s;
     restore_tombstones(&self);
-    for (u32 i = 0; i < self.saved_slots; i++)
-        if (saved_is_restored(&self, &self.saved.entries[i]))
-            restore_flow(&self, i);
+    const u32 *slots = self.slots.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&self.slots, u32); i++)
+        if (saved_is_restored(&self, &self.saved.entries[slots[i]]))
+            restore_flow(&self, slots[i]);
+    vector_free(&self.slots);
     restore_log(&self);
     restore_partials(&table->datagrams, saved, self.ports, now_s);
     vector_free(&self.buffered_flows);

@@ -270,20 +270,13 @@ static void log_for_library(const char *event, const char *text) {
         log_warning("%s", text);
 }
 
-// Binding would fault the pool in, while packets are being lost.
-static bool await_queues(const struct ports *ports, const struct takeover *takeover,
-                         struct error *error) {
-    madvise(ports->pool.start, ports->pool.bytes, MADV_POPULATE_WRITE);
-    return !takeover->await_queues || takeover->await_queues(error);
-}
-
 bool ports_open(struct ports *ports, const struct spec *spec, const struct device *device,
                 struct error *error) {
-    return ports_take_over(ports, spec, device, NULL, error);
+    return ports_prepare(ports, spec, device, NULL, error) && ports_open_queues(ports, error);
 }
 
-bool ports_take_over(struct ports *ports, const struct spec *spec, const struct device *device,
-                     const struct takeover *takeover, struct error *error) {
+bool ports_prepare(struct ports *ports, const struct spec *spec, const struct device *device,
+                   const struct takeover *takeover, struct error *error) {
     *ports = (struct ports){0};
     gw_set_log(log_for_library);
     for (u32 i = 0; i < spec->port_count; i++) {
@@ -305,8 +298,14 @@ bool ports_take_over(struct ports *ports, const struct spec *spec, const struct 
     for (u32 i = 0; i < ports->count; i++)
         ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);
     queue_map_init(&ports->queue_map, count_workers(ports, most_workers(ports, device)));
-    if (!map_pool(ports, error) || (takeover && !await_queues(ports, takeover, error)))
+    if (!map_pool(ports, error))
         return false;
+    if (takeover) // or binding would fault the pool in, while packets are being lost
+        madvise(ports->pool.start, ports->pool.bytes, MADV_POPULATE_WRITE);
+    return true;
+}
+
+bool ports_open_queues(struct ports *ports, struct error *error) {
     for (size_t i = 0; i < DRIVER_COUNT; i++) {
         if (!next_port(ports, drivers[i], NULL))
             continue;

@@ -14,8 +14,6 @@ struct port_legacy {
 struct takeover {
     u32 count;
     struct port_legacy ports[MAX_PORTS];
-    // Optional: waits until the old sockets are closed. All that can be done earlier has been.
-    bool (*await_queues)(struct error *error);
 };
 
 // The old daemon's side
@@ -40,6 +38,8 @@ void ports_set_restores(struct ports *ports, bool restores);
 bool takeover_suits(const struct takeover *takeover, const struct spec *spec, struct error *error);
 const struct port_legacy *takeover_find(const struct takeover *takeover, const char *interface);
 
-// Like ports_open, which it is if `takeover` is NULL. ports_start then replaces the old programs.
-bool ports_take_over(struct ports *ports, const struct spec *spec, const struct device *device,
-                     const struct takeover *takeover, struct error *error);
+// The two halves of ports_open. The second needs the old sockets closed, and has the old XDP
+// programs feed the new sockets until ports_start replaces them. `takeover` may be NULL.
+bool ports_prepare(struct ports *ports, const struct spec *spec, const struct device *device,
+                   const struct takeover *takeover, struct error *error);
+bool ports_open_queues(struct ports *ports, struct error *error);

@@ -169,10 +169,9 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
-static bool start_engine(struct daemon *daemon, const char *runtime_dir, struct error *error) {
+static bool create_engine(struct daemon *daemon, const char *runtime_dir, struct error *error) {
     struct queue_map *queue_map = &daemon->ports.queue_map;
-    struct mirror_file saved = {0};
-    queue_map->mirrored = true;
+    queue_map->supervised = queue_map->mirrored = true;
     for (u32 i = 0; i < daemon->spec->port_count; i++) {
         const struct port_spec *port = &daemon->spec->ports[i];
         if (port->driver->is_offline)
@@ -180,15 +179,27 @@ static bool start_engine(struct daemon *daemon, const char *runtime_dir, struct 
         queue_map->port_ids[i] = mirror_port_id(port->name);
         queue_map->state_dir = runtime_dir;
     }
+    daemon->engine = engine_create(&daemon->device, daemon->spec->program, queue_map, error);
+    return daemon->engine;
+}
+
+// With the flows that an earlier daemon has saved.
+static bool launch_engine(struct daemon *daemon, struct error *error) {
+    struct queue_map *queue_map = &daemon->ports.queue_map;
+    struct mirror_file saved = {0};
     if (queue_map->state_dir)
-        mirror_file_open(&saved, runtime_dir);
+        mirror_file_open(&saved, queue_map->state_dir);
     u32 ports = restore_ports(&saved, queue_map->port_ids);
     program_keep_flows(daemon->spec->program, ports);
     queue_map->saved = ports ? &saved : NULL;
-    daemon->engine = engine_start(&daemon->device, daemon->spec->program, queue_map, error);
+    bool runs = engine_launch(daemon->engine, error);
     queue_map->saved = NULL;
-    mirror_file_close(&saved, false);
-    return daemon->engine;
+    mirror_file_close(&saved);
+    if (!runs) {
+        engine_free(daemon->engine);
+        daemon->engine = NULL;
+    }
+    return runs;
 }
 
 static bool choose_device(struct daemon *daemon, struct device_request request,
@@ -213,12 +224,11 @@ static bool start_on_device(struct daemon *daemon, const char *runtime_dir, bool
     if (!ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
         return false;
     *by_device = false;
-    daemon->ports.queue_map.supervised = true;
     if (!links_share(&daemon->ports, error) ||
         !observer_open(daemon->observer, daemon->spec, &daemon->ports.queue_map, error))
         return false;
     *by_device = true;
-    return start_engine(daemon, runtime_dir, error);
+    return create_engine(daemon, runtime_dir, error) && launch_engine(daemon, error);
 }
 
 // The ports were sized and placed for the GPU, so everything is opened anew.
@@ -266,8 +276,9 @@ static bool start_afresh(struct supervisor *self, struct error *error) {
     return daemon->consumers && ports_start(&daemon->ports, error);
 }
 
-// The ports start before the engine, so that packets wait on the rings instead of being lost. The
-// kind of device stays, since a failure on another would come only after the traffic has stopped.
+// Packets wait on the rings from the binding until the engine runs, so all that can comes before or
+// after. The kind of device stays, since a failure on another would come only after the traffic has
+// stopped.
 static bool start_from(struct supervisor *self, const struct handover *handover,
                        struct error *error) {
     struct daemon *daemon = &self->daemon;
@@ -284,14 +295,14 @@ static bool start_from(struct supervisor *self, const struct handover *handover,
     list_copies_save(daemon->spec, daemon->state_dir);
     self->link_events = link_events_open(error);
     if (!self->link_events || !sets_attach(daemon->sets, daemon->spec, false, error) ||
-        !ports_take_over(ports, daemon->spec, &daemon->device, &handover->takeover, error) ||
-        !ports_start(ports, error) || !predecessor_await_state(error) ||
-        !sets_attach(daemon->sets, daemon->spec, true, error))
+        !ports_prepare(ports, daemon->spec, &daemon->device, &handover->takeover, error) ||
+        !create_engine(daemon, self->options->runtime_dir, error))
         return false;
-    ports->queue_map.supervised = true;
-    if (!links_share(ports, error) ||
+    if (!predecessor_await_queues(error) || !ports_open_queues(ports, error) ||
+        !predecessor_await_state(error) || !sets_attach(daemon->sets, daemon->spec, true, error) ||
+        !links_share(ports, error) ||
         !observer_open(daemon->observer, daemon->spec, &ports->queue_map, error) ||
-        !start_engine(daemon, self->options->runtime_dir, error))
+        !launch_engine(daemon, error) || !ports_start(ports, error))
         return false;
     daemon->consumers = consumers_start(daemon->engine, self->options->runtime_dir, error);
     return daemon->consumers;
@@ -381,6 +392,8 @@ static void close_all_but_ports(struct supervisor *self, struct error *error) {
     sd_event_source_disable_unref(self->tick);
     sd_event_unref(daemon->loop);
     stats_server_stop(self->server);
+    if (daemon->upgrade->is_due)
+        engine_leave_files(daemon->engine);
     engine_free(daemon->engine);
     engine_free(daemon->health.failed_engine);
     observer_stop(daemon->observer);

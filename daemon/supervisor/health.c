@@ -129,6 +129,7 @@ static bool hand_over_to_cpu(struct daemon *daemon, struct error *error) {
 static bool fail_over(struct daemon *daemon, u64 silent_ns, struct error *error) {
     struct health *health = &daemon->health;
     u64 stopped_ns = monotonic_ns() - silent_ns;
+    upgrade_cancel(daemon->upgrade, "the GPU has failed meanwhile");
     bool ended = engine_prepare_succession(daemon->engine, error) &&
                  (engine_abandon(daemon->engine) || fail(error, "its kernel does not end"));
     u64 ended_ns = monotonic_ns();

@@ -12,11 +12,6 @@ static bool await(enum handover_step step, struct error *error) {
            fail(error, "the old daemon has ended in the middle of the upgrade");
 }
 
-static bool await_queues(struct error *error) {
-    handover_send(handover.channel, STEP_PREPARED, NULL);
-    return await(STEP_QUEUES_FREE, error);
-}
-
 // systemd waits for a main process to stop only if that is its own child, as an orphan becomes.
 static bool become_orphan(struct error *error) {
     pid_t child = fork();
@@ -35,13 +30,18 @@ bool predecessor_find(struct error *error) {
     snprintf(pid, sizeof pid, "%d", getpid());
     if (getenv("LISTEN_FDS")) // the sockets that systemd passed are now this process's
         setenv("LISTEN_PID", pid, true);
-    handover.takeover.await_queues = await_queues;
     handover_send(handover.channel, STEP_FORKED, pid);
     return true;
 }
 
 struct handover *predecessor_handover(void) {
     return handover.channel >= 0 ? &handover : NULL;
+}
+
+bool predecessor_await_queues(struct error *error) {
+    if (handover.channel >= 0)
+        handover_send(handover.channel, STEP_PREPARED, NULL);
+    return await(STEP_QUEUES_FREE, error);
 }
 
 bool predecessor_await_state(struct error *error) {

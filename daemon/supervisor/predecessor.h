@@ -9,6 +9,9 @@ bool predecessor_find(struct error *error);
 // NULL if there is no predecessor.
 struct handover *predecessor_handover(void);
 
+// Says that this daemon is prepared, and waits until the old sockets are closed.
+bool predecessor_await_queues(struct error *error);
+
 // Waits until the saved flows, the taps' files and the sockets' names are free.
 bool predecessor_await_state(struct error *error);
 

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "daemon/base/control_protocol.h"
+#include "daemon/engine/mirror_file.h"
 #include "daemon/supervisor/notifier.h"
 #include "daemon/supervisor/reload.h"
 #include "lib/threads.h"
@@ -101,6 +102,7 @@ static void give_up(struct upgrade *self, enum exit_status status, const char *c
     self->messages = sd_event_source_disable_unref(self->messages);
     if (self->successor > 0)
         end_successor(self);
+    mirror_file_remove_unpublished(self->state_dir);
     if (self->channel >= 0)
         close(self->channel);
     if (!self->is_due)
@@ -168,6 +170,7 @@ void upgrade_ask(struct daemon *daemon, int client) {
         return;
     }
     self->client = client;
+    self->state_dir = daemon->ports.queue_map.state_dir;
     self->is_child = true;
     self->channel = -1;
     self->deadline_ns = monotonic_ns() + PREPARE_S * NS_PER_S;

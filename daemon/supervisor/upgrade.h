@@ -14,6 +14,7 @@ struct upgrade {
     pid_t successor; // or else 0
     bool is_child;   // it has not yet forked
     int client, channel;
+    const char *state_dir; // where the successor makes its file of flows
     sd_event_source *messages;
     u64 deadline_ns;
     bool is_due; // the successor is prepared, and has ended the daemon's loop

@@ -8,12 +8,23 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pytest
+
 from support import edge
 from support.daemon import Daemon, wait_until
 from support.frames import get, numbered
 from support.network import passing
 from support.probe import Probe
-from support.program import GPUWIRE, ROOT, TIMEOUT, gpuwire, pipeline, with_engine, with_way_back
+from support.program import (
+    GPUWIRE,
+    ON_GPU,
+    ROOT,
+    TIMEOUT,
+    gpuwire,
+    pipeline,
+    with_engine,
+    with_way_back,
+)
 from support.streams import Connection, cut
 from support.taps import PORTS
 
@@ -25,7 +36,8 @@ SPEC = SPEC.replace("interface: b0", "interface: b0, mtu: 1400")
 class UpgradedDaemon(Daemon):
     """A successor is not the test's child, so it is held by a pidfd."""
 
-    def __init__(self, folder, spec, **options):
+    def __init__(self, folder, spec, source=GPUWIRE, **options):
+        self.source = source
         self.program = folder / "bin/gpuwire"
         self.program.parent.mkdir()
         (folder / "lib").symlink_to(
@@ -41,7 +53,7 @@ class UpgradedDaemon(Daemon):
             self.program.write_text(f"#!/bin/sh\n{script}\n")
             self.program.chmod(0o755)
         else:
-            shutil.copy(GPUWIRE, self.program)
+            shutil.copy(self.source, self.program)
 
     def upgrade(self, status=0):
         words = gpuwire("upgrade", "--runtime-dir", self.runtime_dir, status=status).stderr
@@ -148,6 +160,27 @@ def test_the_old_daemon_goes_on_if_the_new_one_fails(folder, network, ends):
         assert passing(*ends, [blocked[2], *numbered(9)[1:]]) == numbered(9)[1:]
         assert daemon.request("/healthz") == (200, "ok\n")
     assert "mtu 1500 qdisc" in network.box.run("ip link show b0").stdout
+
+
+@pytest.mark.skipif(ON_GPU, reason="it uses the stand-in for a GPU")
+@pytest.mark.parametrize("cause", ["a reload", "the GPU has failed"])
+def test_a_cancelled_successor_leaves_no_file_behind(folder, network, cause):
+    options = {"source": GPUWIRE.parent / "tests/mortal-gpu", "device": "gpu"}
+    with (
+        UpgradedDaemon(folder, SPEC, prefix=network.box.prefix, **options) as daemon,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        unpublished = daemon.runtime_dir / "flows.new"
+        daemon.install(f"touch {unpublished}; exec sleep {TIMEOUT}")
+        upgrade = thread.submit(daemon.upgrade, status=1)
+        wait_until(unpublished.exists)
+        if cause == "a reload":
+            daemon.reload()
+        else:
+            daemon.process.send_signal(signal.SIGUSR1)
+        assert cause in upgrade.result()
+        assert daemon.request("/healthz")[0] == 200
+        assert not unpublished.exists()
 
 
 def test_other_drivers_need_a_restart(folder):

@@ -181,6 +181,8 @@ bool mortal_find(struct device_request request, struct device *device,
 bool mortal_allocate(u32 gpu, size_t bytes, struct region *region,
                      struct error *error) __asm__("__wrap_gpu_memory_allocate");
 void mortal_free(struct region *region) __asm__("__wrap_gpu_memory_free");
+bool mortal_pin(u32 gpu, struct region region, struct error *error) __asm__("__wrap_gpu_pin");
+void mortal_unpin(struct region region) __asm__("__wrap_gpu_unpin");
 
 bool mortal_find(struct device_request request, struct device *device, struct error *error) {
     (void)request;
@@ -193,6 +195,13 @@ bool mortal_find(struct device_request request, struct device *device, struct er
 bool mortal_allocate(u32 gpu, size_t bytes, struct region *region, struct error *error) {
     (void)gpu;
     return survives("memory", error) && region_map(region, bytes, error);
+}
+
+bool mortal_pin(UNUSED u32 gpu, struct region region, struct error *error) {
+    return mortal_share(NULL, region, error);
+}
+
+void mortal_unpin(UNUSED struct region region) {
 }
 
 void mortal_free(struct region *region) {

@@ -106,6 +106,8 @@ bool emulated_find(struct device_request request, struct device *device,
 bool emulated_allocate(u32 gpu, size_t bytes, struct region *region,
                        struct error *error) __asm__("__wrap_gpu_memory_allocate");
 void emulated_free(struct region *region) __asm__("__wrap_gpu_memory_free");
+bool emulated_pin(u32 gpu, struct region region, struct error *error) __asm__("__wrap_gpu_pin");
+void emulated_unpin(struct region region) __asm__("__wrap_gpu_unpin");
 
 bool emulated_find(UNUSED struct device_request request, struct device *device,
                    UNUSED struct error *error) {
@@ -118,6 +120,13 @@ bool emulated_find(UNUSED struct device_request request, struct device *device,
 
 bool emulated_allocate(UNUSED u32 gpu, size_t bytes, struct region *region, struct error *error) {
     return region_map_lazily(region, bytes, error);
+}
+
+bool emulated_pin(UNUSED u32 gpu, UNUSED struct region region, UNUSED struct error *error) {
+    return true;
+}
+
+void emulated_unpin(UNUSED struct region region) {
 }
 
 void emulated_free(struct region *region) {

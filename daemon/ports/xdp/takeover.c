@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -68,13 +69,20 @@ static void *unbind(void *port) {
     return NULL;
 }
 
-// Each port waits for an RCU grace period, so all wait together.
+// Linux frees a socket's queue after two RCU grace periods, so all ports wait together. They do so
+// on one CPU, since a callback from another would often miss a period and wait for the next.
 void ports_release_queues(struct ports *ports) {
     struct error ignored;
+    cpu_set_t allowed = {0}, current = {0};
+    CPU_SET(sched_getcpu(), &current);
+    bool confined = sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+                    sched_setaffinity(0, sizeof current, &current) == 0;
     if (!threads_run_each("gw-closer", unbind, ports->all, sizeof *ports->all, ports->count,
                           &ignored))
         FOR_EACH_PORT (port, ports, &xdp_driver)
             unbind(port);
+    if (confined)
+        sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 u64 ports_count_unbound(struct ports *ports) {
