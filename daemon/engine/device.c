@@ -116,9 +116,10 @@ static u32 fused_processors(const struct device *device, const struct program *p
 }
 
 // What is left of a multiprocessor's memory is its L1 cache. That holds the threads' stacks and the
-// loads in flight, so the rate at which a block reads across PCIe grows with it.
+// loads in flight, so the rate at which a block reads across PCIe grows with it. An H100 sets aside
+// 132, 164, 196 or 228 KiB, of which a little over 1 KiB is not for the area.
 static u32 shared_bytes_for(const struct program *program) {
-    enum { USUAL_BYTES = 130 * 1024, FOR_LONG_FRAMES = 160 * 1024, MOST_BYTES = 195 * 1024 };
+    enum { USUAL_BYTES = 130 * 1024, FOR_LONG_FRAMES = 162 * 1024, MOST_BYTES = 194 * 1024 };
     if (program->searches || program->rdma_ring)
         return MOST_BYTES;
     return program->block_ring_count || reads_quic(program) ? FOR_LONG_FRAMES : USUAL_BYTES;
