@@ -28,9 +28,10 @@ static u32 stride_of(const struct indexer *indexer, const struct literal *litera
     return literal->length >= SUFFIX_BYTES ? indexer->stride : 1;
 }
 
-// The widest that leaves room for all the literal's windows, as an index into `early_masks`.
-static u32 width_index(const struct indexer *indexer, const struct literal *literal) {
-    u32 room = literal->length + 1 - stride_of(indexer, literal);
+// Of the window that ends at `end`, as an index into `early_masks`. It is the widest that fits, but
+// with the long stride all of a literal's windows are equally wide.
+static u32 width_index(const struct indexer *indexer, const struct literal *literal, u32 end) {
+    u32 room = stride_of(indexer, literal) == 1 ? end : literal->length + 1U - LONG_STRIDE;
     return room >= WIDEST_WINDOW ? 2 : room >= (indexer->stride == 1 ? 6 : 5);
 }
 
@@ -43,8 +44,12 @@ static u32 early_mask(const struct indexer *indexer, u32 width_index) {
     return ~(0xffffffffULL >> 8 * early_bytes(indexer, width_index));
 }
 
-static u32 width_of(const struct indexer *indexer, const struct literal *literal) {
-    return suffix_bytes(literal) + early_bytes(indexer, width_index(indexer, literal));
+static u32 width_of(const struct indexer *indexer, const struct literal *literal, u32 end) {
+    return suffix_bytes(literal) + early_bytes(indexer, width_index(indexer, literal, end));
+}
+
+static u32 first_window_end(const struct indexer *indexer, const struct literal *literal) {
+    return width_of(indexer, literal, 0);
 }
 
 static struct window window_at(const struct indexer *indexer, const struct literal *literal,
@@ -54,7 +59,7 @@ static struct window window_at(const struct indexer *indexer, const struct liter
            sizeof words);
     u32 late = window_fold_case(words[1]);
     u32 suffix = window_suffix_hash(late, suffix_bytes(literal));
-    u32 mask = early_mask(indexer, width_index(indexer, literal));
+    u32 mask = early_mask(indexer, width_index(indexer, literal, end));
     return (struct window){late, suffix, window_key(suffix, window_fold_case(words[0]), mask)};
 }
 
@@ -73,7 +78,7 @@ static size_t count_windows(struct indexer *indexer) {
     vector_extend(&indexer->histogram, slots * sizeof(u32));
     for (size_t i = 0; i < indexer->count; i++) {
         const struct literal *literal = &indexer->all[i];
-        for (u32 end = width_of(indexer, literal); end <= literal->length; end++) {
+        for (u32 end = first_window_end(indexer, literal); end <= literal->length; end++) {
             struct window window = window_at(indexer, literal, end);
             ++*tally(indexer, window.suffix);
             ++*tally(indexer, window.key);
@@ -93,14 +98,15 @@ static u32 rarity(u8 byte) {
 }
 
 // How often the window is likely to occur in traffic, on a logarithmic scale. One that other
-// literals have too is likely to, and would make a long bucket.
+// literals have too is likely to, and would make a long bucket. Its suffix counts most, since the
+// sieve sees nothing else.
 static int window_cost(const struct indexer *indexer, const struct literal *literal, u32 end) {
     struct window window = window_at(indexer, literal, end);
     const u8 *bytes = BUILDER_AT(indexer->builder, u8, literal->bytes);
-    int cost = 2 * highest_bit(*tally(indexer, window.suffix)) +
+    int cost = 4 * highest_bit(*tally(indexer, window.suffix)) +
                4 * highest_bit(*tally(indexer, window.key));
-    for (u32 back = 1; back <= width_of(indexer, literal); back++)
-        cost -= (back <= SUFFIX_BYTES ? 2 : 1) * rarity(bytes[end - back]);
+    for (u32 back = 1; back <= width_of(indexer, literal, end); back++)
+        cost -= (back <= SUFFIX_BYTES ? 4 : 1) * rarity(bytes[end - back]);
     return cost;
 }
 
@@ -108,8 +114,8 @@ static int window_cost(const struct indexer *indexer, const struct literal *lite
 static void choose_window(const struct indexer *indexer, struct literal *literal) {
     // Each byte after a window may be searched again at the next segment's seam, by a single
     // thread.
-    enum { NEAR_THE_END = 16, FAR_PENALTY = 24 };
-    u32 width = width_of(indexer, literal);
+    enum { NEAR_THE_END = 16, FAR_PENALTY = 40 };
+    u32 width = first_window_end(indexer, literal);
     u32 windows = stride_of(indexer, literal);
     int latest[LONG_STRIDE] = {0};
     int least = INT_MAX;
@@ -164,7 +170,7 @@ static void add_to_class(struct literal_set *set, const struct indexer *indexer,
     set->class_count += !class->used;
     class->suffix_bytes = suffix_bytes(literal);
     class->stride = stride_of(indexer, literal);
-    class->used |= 1U << width_index(indexer, literal);
+    class->used |= 1U << width_index(indexer, literal, literal->window_end);
     for (u32 i = 0; i < WINDOW_WIDTHS; i++)
         class->early_masks[i] = early_mask(indexer, i);
 }
@@ -181,8 +187,9 @@ static void fill_tables(struct builder *builder, const struct literal_set *set,
             struct window window = window_at(indexer, literal, literal->window_end - back);
             filter[literal_slot(window.suffix, set->filter.count)] |=
                 literal_filter_bits(window.key);
-            suffixes[window_suffix_word(window.late, set->suffixes.count)] |=
-                window_suffix_bits(window.late);
+            u64 product = window_suffix_product(window.late);
+            suffixes[window_suffix_word(product, set->suffixes.count)] |=
+                window_suffix_bits(product);
             buckets[literal_slot(window.key, set->buckets.count)]++;
         }
     }

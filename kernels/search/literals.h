@@ -148,7 +148,7 @@ DEVICE struct bloom_filter bloom_filter_of(const struct program *program,
 }
 
 DEVICE u64 bloom_word(struct bloom_filter filter, u32 suffix) {
-    return filter.words[literal_slot(suffix, filter.count)];
+    return word_load_once(&filter.words[literal_slot(suffix, filter.count)]);
 }
 
 // Returns a bit for each width whose window may belong to a literal.
@@ -162,7 +162,8 @@ DEVICE u32 window_hits(const struct window_class *windows, u32 suffix, u32 early
 }
 
 // Probes the windows that end with the byte of `bytes` for each bit of `positions`, and returns
-// those that pass the Bloom filter. It loads several words before it waits for the first.
+// those that pass the Bloom filter. It loads several words before it waits for the first: without
+// the test of them all, ptxas would save registers by taking one after the other.
 DEVICE u64 positions_probe(struct bloom_filter filter, const struct window_class *windows,
                            const u8 *bytes, u64 positions) {
     enum { LOADS = WARP_LANES > 1 ? 4 : 1 };
@@ -171,6 +172,7 @@ DEVICE u64 positions_probe(struct bloom_filter filter, const struct window_class
         u64 found[LOADS];
         u32 places[LOADS], earlies[LOADS], suffixes[LOADS];
         u32 place = 0;
+        u64 any = 0;
         UNROLLED
         for (u32 load = 0; load < LOADS; load++) { // with none left, it repeats the last
             places[load] = place = positions ? lowest_bit(positions) : place;
@@ -179,8 +181,10 @@ DEVICE u64 positions_probe(struct bloom_filter filter, const struct window_class
             earlies[load] = window_fold_case((u32)window);
             suffixes[load] =
                 window_suffix_hash(window_fold_case(window >> 32), windows->suffix_bytes);
-            found[load] = bloom_word(filter, suffixes[load]);
+            any |= found[load] = bloom_word(filter, suffixes[load]);
         }
+        if (!any)
+            continue;
         UNROLLED
         for (u32 load = 0; load < LOADS; load++)
             if (window_hits(windows, suffixes[load], earlies[load], found[load]))
@@ -212,7 +216,7 @@ DEVICE bool seam_has_no_window(const struct program *program, const struct liter
     struct bloom_filter filter = bloom_filter_of(program, set);
     struct window_class windows = set->classes[0];
     u32 words[4], suffixes[POSITIONS], earlies[POSITIONS];
-    u64 found[POSITIONS];
+    u64 found[POSITIONS], any = 0;
     bytes_load_words(words, 2, before.bytes, before.length, (int)before.length - WIDEST_WINDOW);
     bytes_load_words(words + 2, 2, after.bytes, after.length, 0);
     UNROLLED
@@ -222,8 +226,10 @@ DEVICE bool seam_has_no_window(const struct program *program, const struct liter
         earlies[i] = window_fold_case(((u64)three[1] << 32 | three[0]) >> shift);
         u32 late = window_fold_case(((u64)three[2] << 32 | three[1]) >> shift);
         suffixes[i] = window_suffix_hash(late, windows.suffix_bytes);
-        found[i] = bloom_word(filter, suffixes[i]);
+        any |= found[i] = bloom_word(filter, suffixes[i]);
     }
+    if (!any) // see positions_probe
+        return true;
     u32 hits = 0;
     UNROLLED
     for (u32 i = 0; i < POSITIONS; i++)

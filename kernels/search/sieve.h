@@ -11,6 +11,13 @@ struct suffix_filter {
     u32 count;               // a power of two
 };
 
+// Its lowest bit says whether a window may end with these four bytes.
+DEVICE u32 sieve_test(const u32 *words, u32 count, u32 late) {
+    u64 product = window_suffix_product(late);
+    u32 word = words[window_suffix_word(product, count)];
+    return word_shift_right(word, (u32)product) & word_shift_right(word, product >> 32);
+}
+
 #if WARP_LANES > 1
 
 // Lanes take neighbouring pieces of this size. A payload of 1,460 bytes then keeps 29 of them busy,
@@ -28,10 +35,7 @@ DEVICE u64 sieve_probe(struct suffix_filter suffixes, u32 stride, struct text te
     UNROLLED
     for (u32 i = 0; i < SIEVE_BYTES; i++) {
         u64 pair = (u64)window_fold_case(words[i / 4 + 1]) << 32 | window_fold_case(words[i / 4]);
-        u32 late = pair >> 8 * (i % 4 + 1);
-        u32 next = i % 4 < 3 ? pair >> 8 * (i % 4 + 2) : late >> 8;
-        u32 word = bits[window_suffix_word(late, suffixes.count)];
-        u32 found = word_shift_right(word, late) & word_shift_right(word, next);
+        u32 found = sieve_test(bits, suffixes.count, pair >> 8 * (i % 4 + 1));
         halves[i / 32] = ((u64)found << 32 | halves[i / 32]) >> 1;
     }
     return (u64)(halves[1] >> (64 - SIEVE_BYTES)) << 32 | halves[0];
@@ -45,9 +49,7 @@ DEVICE u64 sieve_probe(struct suffix_filter suffixes, u32 stride, struct text te
     u64 positions = 0;
     for (u32 i = stride - 1, end = min_u32(text.length - at, SIEVE_BYTES); i < end; i += stride) {
         u32 late = window_fold_case(bytes_load_before(text.bytes + at + i + 1) >> 32);
-        u32 word = suffixes.words[window_suffix_word(late, suffixes.count)];
-        positions |= (u64)(word_shift_right(word, late) & word_shift_right(word, late >> 8) & 1)
-                     << i;
+        positions |= (u64)(sieve_test(suffixes.words, suffixes.count, late) & 1) << i;
     }
     return positions;
 }

@@ -103,6 +103,13 @@ DEVICE u64 bytes_load_before(const u8 *end) {
            __funnelshift_l(words[0], words[1], 8 * spare);
 }
 
+// For a word of a large table in global memory, which is not to push the stacks out of L1.
+DEVICE u64 word_load_once(const u64 *word) {
+    u64 value;
+    asm("ld.global.L1::evict_first.u64 %0, [%1];" : "=l"(value) : "l"(word));
+    return value;
+}
+
 // Copies between addresses of any alignment, where memcpy would go byte by byte. The source may
 // overlap the target if it starts later.
 DEVICE_CALL void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
@@ -150,6 +157,10 @@ DEVICE u64 bytes_load_before(const u8 *end) {
     u64 word;
     memcpy(&word, end - sizeof word, sizeof word);
     return word;
+}
+
+DEVICE u64 word_load_once(const u64 *word) {
+    return *word;
 }
 
 DEVICE void bytes_copy_run(u8 *to, const u8 *from, u32 count) {

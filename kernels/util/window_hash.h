@@ -48,15 +48,18 @@ DEVICE u32 literal_slot(u32 hash, u32 slots) {
 #endif
 }
 
-// The word of a suffix filter for a window's last four bytes.
-DEVICE u32 window_suffix_word(u32 late, u32 words) {
-    return late * 0x9e3779b1U >> (32 - lowest_bit(words));
+// Of a window's last four bytes. It gives their place in a suffix filter.
+DEVICE u64 window_suffix_product(u32 late) {
+    return (u64)late * 0x9e3779b1U;
 }
 
-// The first of the bytes chooses one bit in that word, and the second another. So the number of
-// each bit is at hand without a further instruction.
-DEVICE u32 window_suffix_bits(u32 late) {
-    return 1U << late % 32 | 1U << (late >> 8) % 32;
+DEVICE u32 window_suffix_word(u64 product, u32 words) {
+    return (u32)product >> (32 - lowest_bit(words));
+}
+
+// Each half of the product chooses one bit in that word, so a GPU has both without an instruction.
+DEVICE u32 window_suffix_bits(u64 product) {
+    return 1U << product % 32 | 1U << (product >> 32) % 32;
 }
 
 // Two bits in each half of a word, from the key's top bits, which depend on the whole window.
