@@ -5,12 +5,13 @@
 
 #include "lib/threads.h"
 
-enum { BURST = 2048, MOST_TIMED_AT_ONCE = 32, LEAD_MS = 5, STALL_S = 10 };
+enum { TIMED_GROUP = 32, BURST = 2048, MOST_TIMED_AT_ONCE = 32, LEAD_MS = 5, STALL_S = 10 };
 
 // What the threads of one trial share.
 struct run {
     struct load *load;
     enum pace_kind pace;
+    bool stop_at_loss;
     u64 start_ns;
     atomic_bool abandoned; // at a loss, where that ends the trial
     atomic_bool give_up;
@@ -23,56 +24,65 @@ struct __attribute__((aligned(128))) generator {
     u32 index;
     _Atomic u64 returned;
     u64 packets, bytes, finished_ns;
+    u64 start_ns, polled_ns; // of its clock, and when it last looked at that
     struct histogram latency;
 };
 
-static u64 *due_time(const struct load_queue *queue, u64 buffer) {
-    return &queue->due_ns[(buffer - (u64)queue->traffic.buffers) >> queue->slot_shift];
+static size_t slot_of(const struct load_queue *queue, u64 buffer) {
+    return (buffer - (u64)queue->traffic.buffers) >> queue->slot_shift;
+}
+
+static u64 due_time(const struct load_queue *queue, u64 buffer) {
+    u32 place = queue->places[slot_of(queue, buffer)];
+    return queue->due_ns[place / TIMED_GROUP] +
+           (u64)(place % TIMED_GROUP * queue->pace.interval_ns);
 }
 
 // Offers frames that lie within one lap, and returns their bytes. One core must offer hundreds of
-// millions a second, so the loop keeps all that it can in registers, and fetches its lines early.
+// millions a second, so it does next to nothing for each frame.
 static u64 offer_run(const struct run *run, struct load_queue *queue, u32 count, u64 first_due_ns) {
-    enum { FRACTION_BITS = 16, AHEAD = 64 };
-    struct load_queue own = *queue;
-    const struct capture_metadata *origins = own.traffic.origins;
-    const struct gw_plain_descriptor *descriptors = own.traffic.descriptors + own.cursor;
-    bool renews = run->load->model->shape.kind == TRAFFIC_NEW_FLOWS;
-    u64 interval = (u64)(own.pace.interval_ns * (1 << FRACTION_BITS));
-    u32 left = own.traffic.count - own.cursor;
+    const struct traffic *traffic = &queue->traffic;
+    u32 first = queue->cursor;
+    for (u32 place = first - first % TIMED_GROUP; place < first + count; place += TIMED_GROUP)
+        queue->due_ns[place / TIMED_GROUP] =
+            first_due_ns + (int64_t)((int)(place - first) * queue->pace.interval_ns);
+    for (u32 i = 0; run->load->model->shape.kind == TRAFFIC_NEW_FLOWS && i < count; i++)
+        connection_renew((u8 *)traffic->descriptors[first + i].buffer);
+    host_end_offer_many(&queue->end, traffic->descriptors + first,
+                        traffic->origins ? traffic->origins + first : NULL, count);
     u64 bytes = 0;
-    for (u32 i = 0; i < count; i++) {
-        struct gw_plain_descriptor descriptor = descriptors[i];
-        if (i % 4 == 0 && i + 2 * AHEAD < left) {
-            __builtin_prefetch(&descriptors[i + 2 * AHEAD]);
-            __builtin_prefetch(due_time(&own, descriptors[i + AHEAD].buffer), 1);
-            __builtin_prefetch(GW_RING_SLOT(&own.end.rx, struct gw_plain_descriptor, AHEAD), 1);
-        }
-        *due_time(&own, descriptor.buffer) = first_due_ns + (i * interval >> FRACTION_BITS);
-        if (renews)
-            connection_renew((u8 *)descriptor.buffer);
-        host_end_offer(&own.end, descriptor, origins ? &origins[own.cursor + i] : NULL);
-        bytes += descriptor.length;
-    }
-    queue->end.rx.next = own.end.rx.next;
+    for (u32 i = 0; i < count; i++)
+        bytes += traffic->descriptors[first + i].length;
     return bytes;
+}
+
+// A NIC does not pause and then deliver all at once, as a thread does that the system interrupts.
+// Such a burst could overflow the ring of any engine. So in the search for the loss-free rate, the
+// clock stands still during a pause, which lowers the rate that the trial reports.
+static u64 read_clock(struct generator *generator) {
+    enum { LONGEST_TURN_NS = 20000 };
+    u64 now = monotonic_ns();
+    u64 expected = later_of(generator->polled_ns, generator->start_ns) + LONGEST_TURN_NS;
+    if (generator->run->stop_at_loss && now > expected)
+        generator->start_ns += now - expected;
+    return generator->polled_ns = now;
 }
 
 // Returns whether the queue has more to offer.
 static bool offer_next(struct generator *generator, struct load_queue *queue) {
     struct run *run = generator->run;
     const struct traffic *traffic = &queue->traffic;
-    u64 now = monotonic_ns();
-    if (now < run->start_ns || run->abandoned)
+    u64 now = read_clock(generator);
+    if (now < generator->start_ns || run->abandoned)
         return !run->abandoned;
     u32 available = queue->max_in_flight - (u32)(queue->offered - queue->returned);
-    struct offer offer = pace_next(&queue->pace, now - run->start_ns,
+    struct offer offer = pace_next(&queue->pace, now - generator->start_ns,
                                    min_u32(gw_ring_room(&queue->end.rx), available), BURST,
                                    traffic->count - queue->cursor, traffic->count);
     for (u32 done = 0; done < offer.count;) {
         u32 count = min_u32(offer.count - done, traffic->count - queue->cursor);
-        generator->bytes +=
-            offer_run(run, queue, count, run->start_ns + offer_due_ns(&queue->pace, offer, done));
+        generator->bytes += offer_run(
+            run, queue, count, generator->start_ns + offer_due_ns(&queue->pace, offer, done));
         queue->cursor = (queue->cursor + count) % traffic->count;
         done += count;
     }
@@ -95,7 +105,7 @@ static u32 take(struct generator *generator, struct load_queue *queue, struct gw
     u32 step = 1 + count / MOST_TIMED_AT_ONCE;
     for (u32 i = 0; timed && i < count; i += step) {
         u64 due =
-            *due_time(queue, ((u64 *)ring->slots)[((ring->next + i) & ring->mask) * slot_words]);
+            due_time(queue, ((u64 *)ring->slots)[((ring->next + i) & ring->mask) * slot_words]);
         histogram_add_many(&generator->latency, now > due ? now - due : 0,
                            min_u32(step, count - i));
     }
@@ -152,8 +162,10 @@ static bool supervise(struct run *run, const struct generator *generators, struc
 }
 
 bool load_run(struct load *load, struct engine *engine, struct trial *trial, struct error *error) {
-    struct run run = {
-        .load = load, .pace = trial->pace, .start_ns = monotonic_ns() + LEAD_MS * NS_PER_MS};
+    struct run run = {.load = load,
+                      .pace = trial->pace,
+                      .stop_at_loss = trial->stop_at_loss,
+                      .start_ns = monotonic_ns() + LEAD_MS * NS_PER_MS};
     for (u32 i = 0; i < load->queue_count; i++)
         load->queues[i].pace = trial_pace(trial, i, load->queue_count);
 
@@ -162,6 +174,7 @@ bool load_run(struct load *load, struct engine *engine, struct trial *trial, str
     for (u32 i = 0; ok && i < load->thread_count; i++) {
         generators[i].run = &run;
         generators[i].index = i;
+        generators[i].start_ns = run.start_ns;
         ok = thread_start(&generators[i].thread, "gw-load", run_generator, &generators[i], error);
     }
     ok = ok && supervise(&run, generators, engine, error);
@@ -187,6 +200,9 @@ static void *build_traffic(void *argument) {
     for (u32 i; (i = load->next_to_build++) < load->queue_count;) {
         struct load_queue *queue = &load->queues[i];
         traffic_build(&queue->traffic, load->model, i, load->port);
+        for (u32 place = 0; place < queue->traffic.count; place++)
+            queue->places[slot_of(queue, queue->traffic.descriptors[place].buffer)] = place;
+        queue->due_ns = allocate(queue->traffic.count / TIMED_GROUP + 1, sizeof *queue->due_ns);
         // Buffers may return out of order, and a frame must have returned before it is rewritten.
         u32 shift = load->model->shape.kind == TRAFFIC_NEW_FLOWS;
         queue->max_in_flight = min_u32(queue->traffic.count >> shift, LOAD_FREE_SLOTS);
@@ -212,7 +228,7 @@ bool load_create(struct load *load, struct error *error) {
         struct load_queue *own = &load->queues[i];
         own->traffic.buffers = (u8 *)load->buffers.start + i * queue_bytes;
         own->slot_shift = load->model->shape.slot_shift;
-        own->due_ns = allocate(queue_bytes >> own->slot_shift, sizeof *own->due_ns);
+        own->places = allocate(queue_bytes >> own->slot_shift, sizeof *own->places);
         struct gw_raw_queue queue;
         if (!host_end_create(&own->end, &queue, shape, &load->queue_map, error))
             return false;
@@ -229,6 +245,7 @@ bool load_create(struct load *load, struct error *error) {
 void load_free(struct load *load) {
     for (u32 i = 0; load->queues && i < load->queue_count; i++) {
         traffic_free(&load->queues[i].traffic);
+        free(load->queues[i].places);
         free(load->queues[i].due_ns);
     }
     free(load->queues);

@@ -17,7 +17,8 @@ enum { LOAD_RX_SLOTS = 16384, LOAD_FREE_SLOTS = 65536, LOAD_TX_SLOTS = 2 * LOAD_
 struct __attribute__((aligned(128))) load_queue {
     struct traffic traffic;
     struct host_end end;
-    u64 *due_ns; // for each slot of the buffers, when its frame was meant to arrive
+    u32 *places; // for each slot of the buffers, the index of its frame's descriptor
+    u64 *due_ns; // for each group of frames, when the first was meant to arrive
     u32 slot_shift;
     u32 max_in_flight;           // frames that may be with the engine at once
     u32 cursor;                  // the next frame to offer

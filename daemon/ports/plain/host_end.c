@@ -65,3 +65,15 @@ struct frame host_end_sent_frame(const struct host_end *end, u32 i) {
                           .length = sent->length,
                           .origin = end->sent_origins[(end->tx.next + i) & end->tx.mask]};
 }
+
+void host_end_offer_many(struct host_end *end, const struct gw_plain_descriptor *descriptors,
+                         const struct capture_metadata *origins, u32 count) {
+    for (u32 done = 0, run; done < count; done += run, end->rx.next += run) {
+        u32 slot = GW_RING_INDEX(&end->rx, 0);
+        run = min_u32(count - done, end->rx.mask + 1 - slot);
+        memcpy((struct gw_plain_descriptor *)end->rx.slots + slot, descriptors + done,
+               run * sizeof *descriptors);
+        if (end->origins)
+            memcpy(end->origins + slot, origins + done, run * sizeof *origins);
+    }
+}

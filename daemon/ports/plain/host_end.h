@@ -30,6 +30,9 @@ static inline void host_end_offer(struct host_end *end, struct gw_plain_descript
     end->rx.next++;
 }
 
+void host_end_offer_many(struct host_end *end, const struct gw_plain_descriptor *descriptors,
+                         const struct capture_metadata *origins, u32 count);
+
 static inline void host_end_publish_offers(struct host_end *end) {
     sys_release_fence();
     gw_ring_publish(&end->rx, end->rx.producer);
