@@ -21,7 +21,7 @@ static void run_processor(const struct worker_config *config) {
     processor_begin(&processor, config);
     struct reading_warp reader = {.burst = reader_claim_burst(&processor)};
     while (!processor.command) {
-        bool busy = processor_reads(&processor) && reader_step(&processor, &reader, area);
+        bool busy = processor_reads(&processor) && reader_step(&processor, &reader, area, 1);
         busy |= processor_owns(&processor) && owner_step(&processor, area, sizeof area);
         busy |= upkeep_step(&processor);
         backoff_after(&backoff, busy);

@@ -21,11 +21,12 @@ struct flow_task {
     u32 now_s;                    // when the packet arrived
     u16 source;                   // see struct pool_user
     u16 next;                     // the connection's next packet in the batch
-    u16 listed_before;            // see tasks_link
+    u16 listed_before;            // see processor/chains.h
     bool waits : 1;               // the packet has reached the ordered section
     bool is_heavy : 1;            // by the guess at its code path
     bool is_no_request : 1;       // a reader has seen that it starts none
     bool is_datagram : 1;         // it is no plain TCP segment; see stages/datagrams.h
+    bool content_is_clear : 1;    // see stages/content_search.h
     bool has_initial : 1;         // of QUIC
     bool has_key;
 };

@@ -3,16 +3,26 @@
 //
 // A warp finds the lanes that have the same connection at once. A hash table joins those groups
 // across the warps, so a connection has at most one entry for each warp, however many packets it
-// has.
+// has. The groups are then linked in their order, so that a search ends at the nearest.
 #pragma once
 
 #include "kernels/batch/batch.h"
 
 enum { CHAIN_LISTS = WORKER_THREADS, CHAIN_WORDS = WORKER_THREADS / 32 };
 
+// For a packet: one from each of three groups of its connection, or NO_NEIGHBOUR.
+struct neighbours {
+    u32 first : 10, before : 10, after : 10;
+};
+
+enum { NO_NEIGHBOUR = (1 << 10) - 1 };
+
 struct chains {
-    u32 lists[CHAIN_LISTS];
-    u32 peers[WORKER_THREADS]; // for the first packet of a group: a bit for each lane in it
+    union {
+        u32 lists[CHAIN_LISTS]; // while the chains are built
+        struct neighbours neighbours[WORKER_THREADS];
+    };
+    u32 peers[WORKER_THREADS]; // a bit for each lane in the packet's group
 };
 
 // A bit for each packet.
@@ -31,8 +41,24 @@ DEVICE u32 chain_list(const struct flow_task *task) {
     return (u32)(task->id >> 1) % CHAIN_LISTS;
 }
 
-// It ends in a barrier.
-DEVICE void chains_build(struct chains *chains, struct burst burst) {
+DEVICE struct neighbours chain_find_neighbours(const struct chains *chains,
+                                               const struct flow_task *tasks) {
+    u32 own = thread_index();
+    u64 id = tasks[own].id | 1;
+    u32 first = own, after_before = 0, after = NO_NEIGHBOUR;
+    ROLLED
+    for (u32 i = chains->lists[chain_list(&tasks[own])]; i != NO_TASK; i = tasks[i].listed_before) {
+        u32 warp = (tasks[i].id | 1) == id ? i / WARP_LANES : warp_index();
+        first = warp < warp_index() ? min_u32(first, i) : first;
+        after_before = warp < warp_index() ? max_u32(after_before, i + 1) : after_before;
+        after = warp > warp_index() ? min_u32(after, i) : after;
+    }
+    return (struct neighbours){
+        .first = first, .before = (after_before - 1) & NO_NEIGHBOUR, .after = after};
+}
+
+// A barrier must follow before the chains are searched.
+DEVICE_CALL void chains_build(SHARED(struct chains) chains, struct burst burst) {
     u32 i = thread_index();
     FOR_EACH_THREAD (list, CHAIN_LISTS)
         chains->lists[list] = NO_TASK;
@@ -43,66 +69,58 @@ DEVICE void chains_build(struct chains *chains, struct burst burst) {
         burst.tasks[i].listed_before =
             block_atomic_exchange(&chains->lists[chain_list(&burst.tasks[i])], i);
     block_sync();
+    struct neighbours neighbours = {.first = i, .before = NO_NEIGHBOUR, .after = NO_NEIGHBOUR};
+    if (has_key)
+        neighbours = chain_find_neighbours(chains, burst.tasks);
+    block_sync();
+    chains->neighbours[i] = neighbours;
 }
 
-// Where a packet stands among some of its connection's packets. Each index may be NO_TASK.
-struct chain_place {
-    u32 first, previous, next;
-    u32 length;
-};
+// The functions below look among the packets of the thread's own connection that are in a set.
+// Those that find a packet return NO_TASK if there is none.
 
-// The lanes of that warp whose packets come before this thread's.
-DEVICE u32 lanes_before(u32 warp) {
-    return warp < warp_index() ? ~0U : warp == warp_index() ? (1U << lane_index()) - 1 : 0;
+DEVICE u32 group_lanes(const struct chains *chains, u32 group, const struct packet_set *among) {
+    return chains->peers[group] & among->words[group / WARP_LANES];
 }
 
-// `after_previous` is one more than the index of the latest packet so far, or 0.
-DEVICE u32 chain_later_of(u32 after_previous, u32 warp, u32 lanes) {
-    return lanes ? max_u32(after_previous, warp * WARP_LANES + highest_bit(lanes) + 1)
-                 : after_previous;
-}
-
-// For the thread's own packet, which must have a key: the connection's previous packet in each of
-// two sets, or NO_TASK.
-DEVICE void chain_previous_in(const struct chains *chains, const struct flow_task *tasks,
-                              const struct packet_set *one, const struct packet_set *other,
-                              u32 *in_one, u32 *in_other) {
-    u32 own = thread_index();
-    u64 id = tasks[own].id | 1;
-    u32 after_one = 0, after_other = 0;
+DEVICE u32 chain_previous(const struct chains *chains, const struct packet_set *among) {
+    u32 wanted = (1U << lane_index()) - 1;
     ROLLED
-    for (u32 i = chains->lists[chain_list(&tasks[own])]; i != NO_TASK; i = tasks[i].listed_before) {
-        u32 warp = i / WARP_LANES;
-        u32 lanes = (tasks[i].id | 1) == id ? chains->peers[i] & lanes_before(warp) : 0;
-        after_one = chain_later_of(after_one, warp, lanes & one->words[warp]);
-        after_other = chain_later_of(after_other, warp, lanes & other->words[warp]);
-    }
-    *in_one = (u16)(after_one - 1);
-    *in_other = (u16)(after_other - 1);
-}
-
-// For the thread's own packet, which must have a key, and the connection's packets in `among`.
-DEVICE_CALL struct chain_place chain_place_of(SHARED(const struct chains) chains,
-                                              SHARED(const struct flow_task) tasks,
-                                              SHARED(const struct packet_set) among) {
-    const struct flow_task *all = tasks;
-    u32 own = thread_index();
-    u64 id = all[own].id | 1;
-    struct chain_place place = {.first = NO_TASK, .next = NO_TASK};
-    u32 after_previous = 0;
-    ROLLED
-    for (u32 i = chains->lists[chain_list(&all[own])]; i != NO_TASK; i = all[i].listed_before) {
-        u32 warp = i / WARP_LANES;
-        u32 lanes = (all[i].id | 1) == id ? chains->peers[i] & among->words[warp] : 0;
-        u32 before = lanes_before(warp);
-        u32 after = warp == warp_index() ? ~before << 1 : ~before;
-        place.length += bit_count(lanes);
+    for (u32 i = thread_index(); i != NO_NEIGHBOUR;
+         i = chains->neighbours[i].before, wanted = ~0U) {
+        u32 lanes = group_lanes(chains, i, among) & wanted;
         if (lanes)
-            place.first = min_u32(place.first, warp * WARP_LANES + lowest_bit(lanes));
-        after_previous = chain_later_of(after_previous, warp, lanes & before);
-        if (lanes & after)
-            place.next = min_u32(place.next, warp * WARP_LANES + lowest_bit(lanes & after));
+            return i - i % WARP_LANES + highest_bit(lanes);
     }
-    place.previous = after_previous ? after_previous - 1 : (u32)NO_TASK;
-    return place;
+    return NO_TASK;
+}
+
+// From the `wanted` lanes of packet i's group on.
+DEVICE u32 chain_search(const struct chains *chains, const struct packet_set *among, u32 i,
+                        u32 wanted) {
+    ROLLED
+    for (; i != NO_NEIGHBOUR; i = chains->neighbours[i].after, wanted = ~0U) {
+        u32 lanes = group_lanes(chains, i, among) & wanted;
+        if (lanes)
+            return i - i % WARP_LANES + lowest_bit(lanes);
+    }
+    return NO_TASK;
+}
+
+DEVICE u32 chain_first(const struct chains *chains, const struct packet_set *among) {
+    return chain_search(chains, among, chains->neighbours[thread_index()].first, ~0U);
+}
+
+DEVICE u32 chain_next(const struct chains *chains, const struct packet_set *among) {
+    return chain_search(chains, among, thread_index(), ~1U << lane_index());
+}
+
+DEVICE bool chain_has_at_least(const struct chains *chains, const struct packet_set *among,
+                               u32 least) {
+    u32 count = 0;
+    ROLLED
+    for (u32 i = chains->neighbours[thread_index()].first; i != NO_NEIGHBOUR && count < least;
+         i = chains->neighbours[i].after)
+        count += bit_count(group_lanes(chains, i, among));
+    return count >= least;
 }

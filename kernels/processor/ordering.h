@@ -15,8 +15,11 @@ struct ordering {
 };
 
 // Locks the packet's flow if it is free, and guesses from it which code the packet will run.
-DEVICE u32 task_guess_path(const struct stage_context *context, const struct packet *packet,
-                           const struct flow_task *task, struct flow_copy *copy) {
+DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
+    const struct stage_context *context = owned->context;
+    const struct packet *packet = (struct packet *)owned->burst.packets + i;
+    const struct flow_task *task = (struct flow_task *)owned->burst.tasks + i;
+    struct flow_copy *copy = (struct flow_copy *)owned->copies + i;
     copy->locked = false;
     if (!task->has_key || process_find_flow(context, packet, task, copy) != FLOW_FOUND)
         return CODE_PATH_LIGHT;
@@ -50,12 +53,10 @@ DEVICE_CALL struct chain_rest chain_run(SHARED(const struct owned) owned, u32 fi
 // is 0. `is_first` says whether this thread's packet is the first of those. It ends in a barrier.
 DEVICE void ordering_run_chains(const struct owned *owned, struct ordering *ordering, bool is_first,
                                 u32 most) {
-    const struct stage_context *context = owned->context;
+    u32 own = thread_index();
+    u32 path = is_first ? task_guess_path(owned, own) : 0;
     struct packet *packets = owned->burst.packets;
     struct flow_task *tasks = owned->burst.tasks;
-    struct flow_copy *copies = owned->copies;
-    u32 own = thread_index();
-    u32 path = is_first ? task_guess_path(context, &packets[own], &tasks[own], copies + own) : 0;
     if (is_first)
         tasks[own].is_heavy = path != CODE_PATH_LIGHT;
     u32 first = tasks_sort_by_path(&ordering->sort, is_first ? own : (u32)NO_TASK, path);
@@ -76,21 +77,16 @@ DEVICE void ordering_run_lone(const struct owned *owned) {
         rest = chain_run(owned, 0, rest);
 }
 
-// Links the packets that still wait. Returns where the thread's own stands, with length 0 if it is
-// not among them.
-DEVICE struct chain_place ordering_link(const struct owned *owned, struct ordering *ordering) {
+// Links the packets that still wait. Returns whether the thread's own is its connection's first.
+DEVICE bool ordering_link(const struct owned *owned, struct ordering *ordering) {
     u32 own = thread_index();
     struct flow_task *task = (struct flow_task *)owned->burst.tasks + own;
     bool waits = own < owned->burst.count && task->waits;
-    struct chain_place place = {
-        .first = waits ? own : (u32)NO_TASK, .next = NO_TASK, .length = waits};
     packet_set_fill(&ordering->waiting, waits);
     block_sync();
-    if (waits && task->has_key)
-        place = run_place(owned, &ordering->waiting);
     if (waits)
-        task->next = place.next;
-    return place;
+        task->next = chain_next(&ordering->chains, &ordering->waiting);
+    return waits && chain_first(&ordering->chains, &ordering->waiting) == own;
 }
 
 // Every thread calls it, for no more packets than there are threads. While a connection has many,
@@ -112,16 +108,17 @@ DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
         // A connection that has so many in one warp needs no linking to tell.
         bool dense =
             most == 1 && block_any(bit_count(ordering->chains.peers[own]) >= LEAST_FOR_RUNS);
-        struct chain_place place = dense ? (struct chain_place){0} : ordering_link(owned, ordering);
-        if (dense || block_any(place.length >= LEAST_FOR_RUNS)) {
+        bool is_first = !dense && ordering_link(owned, ordering);
+        if (dense || block_any(is_first && chain_has_at_least(&ordering->chains, &ordering->waiting,
+                                                              LEAST_FOR_RUNS))) {
             runs_process(owned, &ordering->runs, &ordering->sort);
             if (!block_any(own < packets.burst.count && packets.burst.tasks[own].waits))
                 return;
-            place = ordering_link(owned, ordering);
+            is_first = ordering_link(owned, ordering);
         } else {
             most = 0;
         }
-        ordering_run_chains(owned, ordering, place.first == own, most);
+        ordering_run_chains(owned, ordering, is_first, most);
     }
 }
 

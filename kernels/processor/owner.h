@@ -5,7 +5,7 @@
 //
 // The whole block works on one batch at a time. The ordered section is several times larger than a
 // multiprocessor's instruction cache, and the cache behind that is too slow to feed each warp
-// apart.
+// apart. Each phase is a function of its own, as in reader.h.
 #pragma once
 
 #include "kernels/processor/finish.h"
@@ -83,7 +83,7 @@ DEVICE u32 owner_take_routes(struct processor *processor, u32 *next_seqn, u32 *c
 }
 
 // Every thread calls it, and gets the number of packets in `seqns`. They all have the same program.
-DEVICE u32 owner_take_packets(struct processor *processor, u32 most) {
+DEVICE_CALL u32 owner_take_packets(SHARED(struct processor) processor, u32 most) {
     struct owner *self = &processor->owner;
     u32 next_seqn = self->next_seqn;
     u32 count = 0;
@@ -101,7 +101,7 @@ DEVICE u32 owner_take_packets(struct processor *processor, u32 most) {
 // `from` has a record of so many words for each slot of the reorder buffer.
 DEVICE void owner_gather(const struct processor *processor, any_u64 *to, const any_u64 *from,
                          u32 words, u32 count) {
-    enum { LOADS = WARP_LANES > 1 ? 6 : 1 };
+    enum { LOADS = WARP_LANES > 1 ? 16 : 1 };
     u32 mask = processor->reorder.mask;
     ROLLED
     for (u32 first = thread_index(); first < count * words; first += LOADS * block_size()) {
@@ -120,8 +120,9 @@ DEVICE void owner_gather(const struct processor *processor, any_u64 *to, const a
 }
 
 // It ends in a barrier.
-DEVICE void owner_load_records(const struct processor *processor, struct burst burst) {
+DEVICE_CALL void owner_load_records(SHARED(struct processor) processor, struct burst burst) {
     const struct reorder *reorder = &processor->reorder;
+    dev_acquire_fence();
     owner_gather(processor, (any_u64 *)(struct packet *)burst.packets,
                  (const any_u64 *)(const struct packet *)reorder->packets, PACKET_WORDS,
                  burst.count);
@@ -131,33 +132,33 @@ DEVICE void owner_load_records(const struct processor *processor, struct burst b
     block_sync();
 }
 
-DEVICE_CALL void owner_process(SHARED(struct processor) processor, u32 count, SHARED(u8) area) {
-    const struct reorder *reorder = &processor->reorder;
-    u32 parity = processor->owner.parity;
-    const struct stage_context *context = &processor->programs[parity].context;
-    struct burst burst = burst_in(area, count);
-    dev_acquire_fence();
-    owner_load_records(processor, burst);
+DEVICE_CALL void owner_run_ordered(SHARED(struct processor) processor, struct burst burst) {
+    const struct stage_context *context = &processor->programs[processor->owner.parity].context;
 #if WARP_LANES > 1
-    struct flow_copy *copies = (struct flow_copy *)(burst.tasks + count);
+    struct flow_copy *copies = (struct flow_copy *)(burst.tasks + burst.count);
     struct owned owned = {.context = context,
                           .burst = burst,
                           .copies = copies,
-                          .speculations = (struct speculation *)(copies + count),
+                          .speculations = (struct speculation *)(copies + burst.count),
                           .chains = &processor->owner.ordering.chains,
-                          .originals = (struct packet *)reorder->packets,
-                          .slot_mask = reorder->mask};
+                          .originals = (struct packet *)processor->reorder.packets,
+                          .slot_mask = processor->reorder.mask};
     ordering_run(&processor->owner.ordering, owned);
 #else
     burst_ordered(context, burst);
 #endif
-    struct tile tile = tile_of_width(tile_width_for(count, block_size()));
-    FOR_EACH_TILE (tile, i, count) {
+}
+
+DEVICE_CALL void owner_finish(SHARED(struct processor) processor, struct burst burst) {
+    u32 parity = processor->owner.parity;
+    const struct stage_context *context = &processor->programs[parity].context;
+    struct tile tile = tile_of_width(tile_width_for(burst.count, block_size()));
+    FOR_EACH_TILE (tile, i, burst.count) {
         process_after_ordered(context, &burst.packets[i], tile);
         tile_sync(tile);
         if (tile_is_leader(tile))
-            packet_finish(reorder, context->program, &burst.packets[i], burst.tasks[i].seqn, parity,
-                          true);
+            packet_finish(&processor->reorder, context->program, &burst.packets[i],
+                          burst.tasks[i].seqn, parity, true);
     }
     if (thread_is_leader())
         block_atomic_add(&processor->steps[0], 2);
@@ -171,7 +172,10 @@ DEVICE bool owner_step(struct processor *processor, u8 *area, u32 area_bytes) {
     // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): only the CPU uses it
     u32 next_seqn = processor->owner.next_seqn;
     u32 count = owner_take_packets(processor, most);
-    if (count)
-        owner_process(processor, count, area);
+    if (count) {
+        owner_load_records(processor, burst_in(area, count));
+        owner_run_ordered(processor, burst_in(area, count));
+        owner_finish(processor, burst_in(area, count));
+    }
     return count || (WARP_LANES == 1 && processor->owner.next_seqn != next_seqn);
 }

@@ -72,14 +72,13 @@ DEVICE_CALL void processor_load_suffixes(SHARED(struct processor) processor) {
 
 DEVICE void reader_run_warp(struct processor *processor, struct reading_warp *reader, u8 *area) {
     enum { PCIE_PAUSE_NS = 2000, POLLS_FOR_A_LOOK = 64 };
-    for (u32 polls = 0; polls++ % POLLS_FOR_A_LOOK || !processor_command(processor);) {
-        if (reader_step(processor, reader, area)) {
-            polls = 0;
-            continue;
-        }
-        if (polls == 1 && lane_is_leader())
+    for (bool was_busy = true; !processor_command(processor);) {
+        bool host_ends = processor->reorder.host_ends;
+        was_busy =
+            reader_step(processor, reader, area, was_busy || host_ends ? 1 : (u32)POLLS_FOR_A_LOOK);
+        if (!was_busy && lane_is_leader())
             convoy_stay_away(&processor->convoy);
-        if (processor->reorder.host_ends)
+        if (!was_busy && host_ends)
             warp_pause(PCIE_PAUSE_NS);
     }
     if (lane_is_leader())
@@ -87,7 +86,7 @@ DEVICE void reader_run_warp(struct processor *processor, struct reading_warp *re
 }
 
 // The first warp does the upkeep, and the others read. They meet only at its command.
-DEVICE void processor_run_reader(struct processor *processor, u8 *warp_area) {
+DEVICE_CALL void processor_run_reader(SHARED(struct processor) processor, SHARED(u8) warp_area) {
     enum { UPKEEP_PAUSE_NS = 20000 };
     struct reading_warp reader = {.burst = warp_index() ? reader_claim_burst(processor) : 0};
     for (;;) {
@@ -102,7 +101,8 @@ DEVICE void processor_run_reader(struct processor *processor, u8 *warp_area) {
     }
 }
 
-DEVICE void processor_run_owner(struct processor *processor, u8 *area, u8 *warp_area) {
+DEVICE_CALL void processor_run_owner(SHARED(struct processor) processor, SHARED(u8) area,
+                                     SHARED(u8) warp_area) {
     // In the sequencer, a warp could wait for another that has gone on to the barrier.
     bool only_one = processor->programs[0].context.program->rdma_ring;
     bool reads = processor_reads(processor) && (only_one ? warp_index() == 1 : warp_index() > 0);
@@ -111,7 +111,7 @@ DEVICE void processor_run_owner(struct processor *processor, u8 *area, u8 *warp_
         owner_step(processor, area, processor_area_bytes(&processor->reorder));
         block_sync();
         if (reads)
-            reader_step(processor, &reader, warp_area);
+            reader_step(processor, &reader, warp_area, 1);
         else if (warp_index() == 0)
             upkeep_step(processor);
     } while (!block_any(thread_is_leader() && block_load(&processor->command)));

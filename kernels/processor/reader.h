@@ -1,6 +1,9 @@
 // A reader's warp takes a burst that has just arrived through all the work that depends on no other
 // packet. A packet that reaches the ordered section then goes to its flow's owner, and any other to
 // the sender.
+//
+// Each phase is a function of its own. Whatever lives across a call of the stages is spilled for
+// its whole life, and a load from the stack often misses L1.
 #pragma once
 
 #include "kernels/processor/finish.h"
@@ -21,6 +24,11 @@ DEVICE void arrival_begin(const struct reorder *reorder, struct arrival arrival,
         packet_take_metadata(packet, reorder->metadata[seqn & reorder->mask]);
     }
 }
+
+struct staged_burst {
+    u32 count;
+    u32 copier_width; // of the tiles that copy its frames
+};
 
 #if WARP_LANES > 1
 
@@ -58,12 +66,11 @@ DEVICE bool arrival_load_lone(const struct reorder *reorder, u32 seqn, u8 *area)
 
 // Takes as many of the packets as fit in the warp's area. A frame that does not fit even alone goes
 // straight to its slot in the reorder buffer.
-DEVICE struct burst arrivals_load(const struct reorder *reorder, u32 first, u32 count, u8 *area,
-                                  struct tile *copier) {
-    if (count == 1 && arrival_load_lone(reorder, first, area)) {
-        *copier = warp_tile_of_width(WARP_LANES);
-        return burst_in(area, 1);
-    }
+DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor, u32 first,
+                                              u32 count, SHARED(u8) area) {
+    const struct reorder *reorder = &processor->reorder;
+    if (count == 1 && arrival_load_lone(reorder, first, area))
+        return (struct staged_burst){.count = 1, .copier_width = WARP_LANES};
     u32 own = lane_index();
     struct arrival arrival = {0};
     if (own < count)
@@ -75,14 +82,14 @@ DEVICE struct burst arrivals_load(const struct reorder *reorder, u32 first, u32 
     struct burst burst = burst_in(area, max_u32(fitted, 1));
     if (own < burst.count) {
         arrival_begin(reorder, arrival, first + own, &burst.packets[own], &burst.tasks[own]);
-        u8 *place = fitted ? area + reorder->warp_bytes - end : frame_slot(reorder, first);
+        u8 *place = fitted ? (u8 *)area + reorder->warp_bytes - end : frame_slot(reorder, first);
         burst.packets[own].data = place + arrival.buffer % VEC16_BYTES;
     }
-    *copier = staging_tile(warp_shuffle(end, burst.count - 1) / burst.count);
+    struct tile copier = staging_tile(warp_shuffle(end, burst.count - 1) / burst.count);
     warp_sync();
-    staging_load(burst, *copier);
+    staging_load(burst, copier);
     warp_sync();
-    return burst;
+    return (struct staged_burst){.count = burst.count, .copier_width = copier.width};
 }
 
 // Moves the frames that another block will read out of shared memory.
@@ -106,17 +113,17 @@ DEVICE void arrivals_keep_frames(const struct reorder *reorder, struct burst bur
 
 #else
 
-DEVICE struct burst arrivals_load(const struct reorder *reorder, u32 first, u32 count, u8 *area,
-                                  struct tile *copier) {
+DEVICE struct staged_burst arrivals_load(const struct processor *processor, u32 first, u32 count,
+                                         u8 *area) {
+    const struct reorder *reorder = &processor->reorder;
     struct burst burst = burst_in(area, count);
-    *copier = tile_of_width(1);
     sys_acquire_fence();
     for (u32 i = 0; i < count; i++) {
         arrival_begin(reorder, arrival_load(reorder, first + i), first + i, &burst.packets[i],
                       &burst.tasks[i]);
         __builtin_prefetch(burst.packets[i].data);
     }
-    return burst;
+    return (struct staged_burst){.count = count, .copier_width = 1};
 }
 
 #define arrivals_keep_frames(reorder, burst, tile) ((void)(tile))
@@ -185,22 +192,33 @@ DEVICE void arrivals_judge_datagrams(struct processor *processor,
         convoy_leave(&processor->convoy);
 }
 
+DEVICE_CALL void arrivals_run_stages(SHARED(struct processor) processor, u32 parity,
+                                     struct burst burst, u64 steady_ns) {
+    const struct stage_context *context = &processor->programs[parity].context;
+    burst_before_ordered(context, processor->suffixes, burst, steady_ns);
+    if (context->program->needs_flows)
+        arrivals_judge_datagrams(processor, context, burst);
+    if (context->program->rdma_ring)
+        sequencer_run(context, &processor->reorder, &processor->control, burst, parity);
+}
+
+DEVICE_CALL void arrivals_hand_over(SHARED(struct processor) processor, u32 parity,
+                                    struct burst burst, u32 copier_width) {
+    arrivals_keep_frames(&processor->reorder, burst, warp_tile_of_width(copier_width));
+    arrivals_pass_on(&processor->reorder, processor->programs[parity].context.program, burst,
+                     parity);
+}
+
 DEVICE_CALL void arrivals_process(SHARED(struct processor) processor, struct burst_word run,
                                   SHARED(u8) area) {
-    const struct reorder *reorder = &processor->reorder;
-    const struct stage_context *context = &processor->programs[run.parity].context;
     for (u32 done = 0; done <= run.more;) {
-        struct tile copier;
         u64 steady_ns = clock_steady_ns(); // a GPU reads its clock while the frames are on the way
-        struct burst burst =
-            arrivals_load(reorder, run.seqn + done, run.more + 1 - done, area, &copier);
-        burst_before_ordered(context, processor->suffixes, burst, steady_ns);
-        arrivals_judge_datagrams(processor, context, burst);
-        if (context->program->rdma_ring)
-            sequencer_run(context, reorder, &processor->control, burst, run.parity);
-        arrivals_keep_frames(reorder, burst, copier);
-        arrivals_pass_on(reorder, context->program, burst, run.parity);
-        done += burst.count;
+        struct staged_burst staged =
+            arrivals_load(processor, run.seqn + done, run.more + 1 - done, area);
+        struct burst burst = burst_in(area, staged.count);
+        arrivals_run_stages(processor, run.parity, burst, steady_ns);
+        arrivals_hand_over(processor, run.parity, burst, staged.copier_width);
+        done += staged.count;
     }
 }
 
@@ -216,13 +234,24 @@ DEVICE u32 reader_claim_burst(struct processor *processor) {
     return processor->index + ticket * processor->reorder.readers;
 }
 
+// Returns the burst's word, or 0 if it has not come after so many polls.
+DEVICE_CALL u64 reader_poll(SHARED(const struct reorder) reorder, u32 number, u32 polls) {
+    const u64 *slot = &reorder->bursts[number & reorder->mask];
+    ROLLED
+    for (; polls; polls--) {
+        u64 word = sys_load_u64_if(lane_is_leader(), slot);
+        if (warp_ballot(lane_is_leader() && word >> 32 == number + 1))
+            return warp_shuffle_u64(word, 0);
+    }
+    return 0;
+}
+
 // Every lane of a warp calls it, and `area` is the warp's own. Returns whether its burst has come.
-DEVICE bool reader_step(struct processor *processor, struct reading_warp *reader, u8 *area) {
-    const struct reorder *reorder = &processor->reorder;
-    u64 word = sys_load_u64_if(lane_is_leader(), &reorder->bursts[reader->burst & reorder->mask]);
-    if (warp_shuffle(word >> 32, 0) != reader->burst + 1)
+DEVICE bool reader_step(struct processor *processor, struct reading_warp *reader, u8 *area,
+                        u32 polls) {
+    u64 word = reader_poll(&processor->reorder, reader->burst, polls);
+    if (!word)
         return false;
-    word = warp_shuffle(word, 0);
     struct burst_word burst;
     bytes_copy(&burst, &word, sizeof burst);
     if (lane_is_leader())

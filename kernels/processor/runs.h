@@ -46,10 +46,6 @@ DEVICE struct stage_call run_call(const struct owned *owned, u32 i) {
                                .speculation = (struct speculation *)owned->speculations + i};
 }
 
-DEVICE struct chain_place run_place(const struct owned *owned, const struct packet_set *among) {
-    return chain_place_of(owned->chains, (struct flow_task *)owned->burst.tasks, among);
-}
-
 // Locks the flow, and returns its slot, if segments that only carry data would change no TCP state.
 DEVICE u32 run_lock_flow(const struct flow_table *table, const struct packet *packet,
                          const struct flow_task *task, struct flow *flow) {
@@ -87,7 +83,7 @@ DEVICE void run_count(const struct stage_call *call) {
 
 // What a thread knows of its packet's run. Each index may be NO_TASK.
 struct run_member {
-    struct chain_place place;
+    u32 first, next;
     u32 previous_payload, previous_message;
 };
 
@@ -110,7 +106,7 @@ DEVICE_CALL void run_commit(SHARED(const struct owned) owned, SHARED(const struc
         const struct packet_set *with_payload = &runs->with_payload[tasks[own].id & 1];
         u32 from = last_message != NO_TASK
                        ? packet_data_end_seq(&packets[last_message])
-                       : packet_seq(&packets[run_place(owned, with_payload).first]);
+                       : packet_seq(&packets[chain_first(owned->chains, with_payload)]);
         struct stage_call last = call;
         last.packet = (struct packet *)&packets[last_payload];
         last.task = &tasks[last_payload];
@@ -121,19 +117,20 @@ DEVICE_CALL void run_commit(SHARED(const struct owned) owned, SHARED(const struc
     flow_put_back(table, copy);
 }
 
-// Returns whether the stages may run on the guess.
-DEVICE bool run_prepare(const struct owned *owned, const struct stage_call *call,
-                        struct run_member member) {
+// Returns whether the stages must run, on the guess.
+DEVICE_CALL bool run_prepare(SHARED(const struct owned) owned, struct run_member member) {
+    struct stage_call call = run_call(owned, thread_index());
     const struct packet *packets = owned->burst.packets;
     const struct flow_task *tasks = owned->burst.tasks;
-    struct speculation *speculation = call->speculation;
-    bool is_later = member.previous_payload != NO_TASK;
-    if (is_later)
+    struct speculation *speculation = call.speculation;
+    const struct flow_task *previous = NULL;
+    if (member.previous_payload != NO_TASK) {
         speculation->previous = &packets[member.previous_payload];
-    speculation->failed =
-        !run_admits(call, &packets[member.place.first], &tasks[member.place.first]) ||
-        !stages_begin_speculation(call, is_later ? &tasks[member.previous_payload] : NULL);
-    return !speculation->failed;
+        previous = &tasks[member.previous_payload];
+    }
+    speculation->failed = !run_admits(&call, &packets[member.first], &tasks[member.first]) ||
+                          !stages_begin_speculation(&call, previous);
+    return !speculation->failed && !stages_skip_speculation(call, previous);
 }
 
 DEVICE_CALL void run_speculate(SHARED(const struct owned) owned, u32 i) {
@@ -168,16 +165,18 @@ DEVICE_CALL void runs_process(SHARED(const struct owned) owned, SHARED(struct ru
     block_sync();
 
     struct run_member member = {0};
-    if (takes_part)
-        member.place = run_place(owned, &runs->waiting[direction]);
-    if (takes_part && member.place.first == own) {
+    if (takes_part) {
+        member.first = chain_first(owned->chains, &runs->waiting[direction]);
+        member.next = chain_next(owned->chains, &runs->waiting[direction]);
+    }
+    if (takes_part && member.first == own) {
         runs->slots[own] =
-            member.place.length > 1 ? run_lock_flow(table, call.packet, task, call.flow) : NO_SLOT;
+            member.next != NO_TASK ? run_lock_flow(table, call.packet, task, call.flow) : NO_SLOT;
         runs->ends[own] = NO_TASK;
     }
     block_sync();
 
-    u32 slot = takes_part ? runs->slots[member.place.first] : NO_SLOT;
+    u32 slot = takes_part ? runs->slots[member.first] : NO_SLOT;
     takes_part = slot != NO_SLOT;
     if (takes_part) {
         flow_load(table, slot, call.flow);
@@ -190,11 +189,11 @@ DEVICE_CALL void runs_process(SHARED(const struct owned) owned, SHARED(struct ru
     if (!block_any(takes_part))
         return;
 
-    if (takes_part)
-        chain_previous_in(owned->chains, owned->burst.tasks, &runs->with_payload[direction],
-                          &runs->with_message[direction], &member.previous_payload,
-                          &member.previous_message);
-    bool speculates = takes_part && run_prepare(owned, &call, member);
+    if (takes_part) {
+        member.previous_payload = chain_previous(owned->chains, &runs->with_payload[direction]);
+        member.previous_message = chain_previous(owned->chains, &runs->with_message[direction]);
+    }
+    bool speculates = takes_part && run_prepare(owned, member);
     bool is_heavy = speculates && call.speculation->starts_message;
     u32 dealt = tasks_sort_by_path(sort, speculates ? own : (u32)NO_TASK,
                                    is_heavy ? CODE_PATH_HEAD_STARTS : CODE_PATH_LIGHT);
@@ -203,19 +202,19 @@ DEVICE_CALL void runs_process(SHARED(const struct owned) owned, SHARED(struct ru
     block_sync();
 
     if (takes_part && !run_guessed_right(&call, copies, member, &table->flows[slot].flow))
-        block_atomic_min(&runs->ends[member.place.first], own);
+        block_atomic_min(&runs->ends[member.first], own);
     block_sync();
 
-    u32 end = takes_part ? runs->ends[member.place.first] : 0;
+    u32 end = takes_part ? runs->ends[member.first] : 0;
     if (takes_part && own < end) {
         task->waits = false;
         run_count(&call);
-        if (member.place.next >= end)
+        if (member.next >= end)
             run_commit(owned, (struct runs *)runs, member);
     } else if (takes_part) {
         bytes_copy_words(call.packet, &owned->originals[task->seqn & owned->slot_mask],
                          sizeof(struct packet));
-        if (own == member.place.first)
+        if (own == member.first)
             flow_unlock(table, slot);
     }
     block_sync();

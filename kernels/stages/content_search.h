@@ -61,6 +61,28 @@ DEVICE_CALL void content_search_burst(GLOBAL(const struct program) program,
     warp_sync();
 }
 
+// Whether the content filters would only count the burst's i-th packet, if it directly follows the
+// one before it in its stream. The owner of a busy connection then has much less to do.
+DEVICE_CALL bool content_is_clear(GLOBAL(const struct program) program, struct burst burst, u32 i) {
+    const struct packet *packet = &burst.packets[i];
+    const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
+    const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
+    const struct flow_task *task = &burst.tasks[i];
+    if (task->found_rules || task->found_parts || task[-1].found_rules & FOUND_ENDS_AFTER ||
+        packet[-1].pipeline != packet->pipeline)
+        return false;
+    for (u32 bits = pipeline->content_filters; bits; bits &= bits - 1) {
+        const struct stage *stage = stages + lowest_bit(bits);
+        const struct content_tables *tables = content_tables_of(program, stage);
+        if (action_drops(PROGRAM_AT(program, struct filter, stage->options)->default_action) ||
+            tables->plain_rules.count ||
+            !seam_has_no_window(program, &tables->literals, packet_payload(packet - 1),
+                                packet_payload(packet)))
+            return false;
+    }
+    return true;
+}
+
 // A word of a suffix filter of `count` words, from a table of any size.
 DEVICE u32 suffix_word_resized(const struct program *program, struct table table, u32 i,
                                u32 count) {
@@ -85,6 +107,8 @@ DEVICE void content_add_suffixes(const struct program *program, u32 *words, u32 
 }
 
 #else
+
+#define content_is_clear(program, burst, i) false
 
 DEVICE void content_search_burst(const struct program *program, struct suffix_filter suffixes,
                                  struct burst burst) {

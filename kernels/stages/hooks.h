@@ -11,6 +11,10 @@ DEVICE void stages_preparse_burst(const struct stage_context *context, struct bu
     struct stage_call call = {.context = context, .packet = &burst.packets[own]};
     if (warp_ballot(!task->waits || !task->has_key || task->id != burst.tasks->id))
         return;
+    bool is_clear = own && own == lane_index() && pipeline_of(&call)->content_filters &&
+                    content_is_clear(context->program, burst, own);
+    if (is_clear)
+        task->content_is_clear = true;
     if (own == lane_index() && pipeline_of(&call)->stream_filters[MESSAGE_HTTP]) {
         task->is_no_request = !text_starts_like_request(packet_payload(call.packet));
         if (!task->is_no_request && !(call.packet->watched & WATCH_NOTES))
@@ -66,6 +70,18 @@ DEVICE bool stages_begin_speculation(const struct stage_call *call,
     }
     return flow->has_tail_end && flow->tail_end == segment.seq &&
            segment.text.length >= tail_bytes && !history_touches_holes(flow, segment, tail_bytes);
+}
+
+// Takes the place of the stages, and returns true, if they would do nothing but count. Call it
+// after stages_begin_speculation.
+DEVICE bool stages_skip_speculation(struct stage_call call, const struct flow_task *previous) {
+    u32 bits = pipeline_of(&call)->content_filters;
+    if (call.speculation->starts_message || (bits && !(call.task->content_is_clear && previous &&
+                                                       previous->seqn + 1 == call.task->seqn)))
+        return false;
+    while (filters_next(&call, &bits))
+        stage_count_payload(&call, filter_of(&call)->seen_counter);
+    return true;
 }
 
 // A guess at whether the packet starts a message, and so changes the flow for those after it.

@@ -113,6 +113,35 @@ def test_long_trains_of_segments(layout, stages, seed):
     assert {"rule", "connection_blocked"} <= set(result.column("reason"))
 
 
+@pytest.mark.parametrize(
+    "more",
+    [
+        "]",
+        ", {name: all, dst_port: 80, action: count}], enforce: false",
+        "], default: drop, enforce: false",
+    ],
+    ids=["literals", "a rule without any", "default"],
+)
+def test_literals_across_the_seams_that_readers_clear(more):
+    """Each literal is cut at every place, and its halves fall at many places in a burst."""
+    literals = [LITERAL, b"w-zx", b"qq-zz-qq and then only plain text"]
+    rules = ", ".join(
+        f"{{contains: '{text.decode()}', action: drop, enforce: false}}" for text in literals
+    )
+    stages = f"\n      - content_filter: {{rules: [{rules}{more}}}"
+    payloads, seams = [], 0
+    for text in literals:
+        for cut in range(1, len(text)):
+            payloads += [*[b"." * 50] * (cut % 3), text[:cut].rjust(50), text[cut:].ljust(50)]
+            seams += 1
+    frames = Connection().open(*[b"." * 50] * 40, *payloads)
+    result = replay_on(GPU, spec(ENGINES["fused"], stages), frames, program=PROGRAM)
+    reference = replay_on("cpu", spec("{flows: 4096}", stages), frames)
+    assert result.verdicts == reference.verdicts
+    assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]
+    assert sum("would" in verdict for verdict in result.verdicts) >= seams
+
+
 def test_initials_among_other_datagrams():
     """A reader's warps wait for each other before their Initials, but not for one that has none."""
     rng = random.Random(1)
