@@ -26,8 +26,11 @@ def test_the_metrics_of_ports_and_stages(folder, network):
 def test_the_dashboard_asks_only_for_what_the_daemon_reports(folder, network):
     need("promtool")
     (folder / "list.txt").write_text("192.0.2.1\n")
-    acl = {"acl": {"rules": [{"src": {"file": "list.txt"}, "action": "drop"}]}}
-    with Daemon(folder, pipeline(acl, RULES), prefix=network.box.prefix, device="cpu") as daemon:
+    listed = {"src": [{"file": "list.txt"}, {"set": "banned"}], "action": "drop"}
+    limited = {"state": "new", "over": "100pps", "per": "src", "action": "drop"}
+    spec = pipeline({"acl": {"rules": [listed, limited]}}, RULES)
+    spec += "sets: {banned: {type: address}}\n"
+    with Daemon(folder, spec, prefix=network.box.prefix, device="cpu") as daemon:
         metrics = daemon.request("/metrics")[1]
     labels = {
         name: {"instance", *re.findall(r'(\w+)="', text)}
