@@ -12,6 +12,7 @@ struct derivation {
     const struct program *program;
     const struct condition *conditions[MATCH_KEY_COUNT]; // NULL where the match has none
     u32 left_to_engine;                                  // a bit for each match key
+    bool has_inner;
     struct vector *rules;
 };
 
@@ -175,6 +176,7 @@ static struct derivation derive(const struct program *program, u32 match, struct
     const struct match *head = PROGRAM_AT(program, struct match, match);
     const struct condition *conditions = (const struct condition *)(head + 1);
     bool needs_ip = false;
+    self.has_inner = match && head->has_inner;
     for (u64 i = 0; match && i < head->count; i++) {
         u64 key = conditions[i].key;
         self.conditions[key] = &conditions[i];
@@ -217,6 +219,8 @@ static void print_keys(const struct derivation *self, bool engine, FILE *out) {
     for (u32 key = 0; key < MATCH_KEY_COUNT; key++)
         if (self->conditions[key] && (self->left_to_engine >> key & 1) == engine)
             fprintf(out, "%s%s", printed++ ? ", " : "", match_options[key].name);
+    if (engine && self->has_inner)
+        fprintf(out, "%sinner", printed++ ? ", " : "");
     fputs(printed ? "" : "no key", out);
 }
 

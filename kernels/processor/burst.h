@@ -39,7 +39,7 @@ DEVICE void burst_process(const struct stage_context *context, struct burst burs
         return;
     }
     burst_before_ordered(context, (struct suffix_filter){0}, burst, clock_steady_ns());
-    if (burst_has_datagrams(context->program, burst))
+    if (context->program->needs_flows && burst_has_datagrams(burst))
         datagrams_judge_burst(context, burst);
     if (context->program->rdma_ring)
         sequencer_run_in_order(context, burst);

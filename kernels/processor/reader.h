@@ -176,7 +176,7 @@ DEVICE void arrivals_judge_datagrams(struct processor *processor,
                                      const struct stage_context *context, struct burst burst) {
     // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): a CPU's warp has one lane, and no vote
     u32 own = lane_index();
-    bool has_datagrams = burst_has_datagrams(context->program, burst);
+    bool has_datagrams = burst_has_datagrams(burst);
     bool joins = WARP_LANES > 1 && has_datagrams && !processor_owns(processor) &&
                  !context->program->rdma_ring &&
                  warp_ballot(own < burst.count && burst.tasks[own].has_initial);

@@ -106,9 +106,7 @@ DEVICE_CALL void datagrams_judge_burst(SHARED(const struct stage_context) contex
     warp_sync();
 }
 
-DEVICE bool burst_has_datagrams(const struct program *program, struct burst burst) {
-    if (!program->needs_flows)
-        return false;
+DEVICE bool burst_has_datagrams(struct burst burst) {
     bool found = false;
     FOR_EACH_LANE(i, burst.count)
     found |= burst.tasks[i].is_datagram;

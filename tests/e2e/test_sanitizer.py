@@ -5,6 +5,7 @@ features that it is for have run, since a sanitizer finds nothing in code that i
 """
 
 import ctypes
+import os
 import shutil
 import signal
 import socket
@@ -23,6 +24,10 @@ from support.streams import Connection, client_hello, pieces
 from support.taps import frames_in
 
 CLEAN = {"memcheck": "ERROR SUMMARY: 0 errors", "racecheck": "0 hazards displayed (0 errors"}
+
+# racecheck slows a replay many times over, and other tests take turns on the GPU meanwhile.
+SLOWED_S = 3 * TIMEOUT
+SLOWED = os.environ | {"GPUWIRE_WORKER_LIFETIME": str(SLOWED_S)}
 
 REPLAYED = f"""{PORTS}pipelines:
   - {{name: reflect, from: outside, match: {{protocol: udp}},
@@ -103,7 +108,7 @@ def test_a_replay_through_every_stage_that_judges(sanitizer, layout):
         parts = Connection().open(*pieces(stream, len(stream) // 5))
         frames += [parts[0], *parts[:0:-1], *Connection().open(*pieces(stream, len(stream) // 3))]
     spec = f"engine: {{layout: {layout}}}\n{REPLAYED}"
-    result = replay_on(DEVICE, spec, frames, prefix=sanitizer)
+    result = replay_on(DEVICE, spec, frames, prefix=sanitizer, timeout=SLOWED_S, env=SLOWED)
 
     assert result.raw == replay_on("cpu", REPLAYED, frames).raw
     assert {"http_filter", "tls_filter", "content_filter"} <= set(result.column("stage"))

@@ -32,9 +32,9 @@ const struct config_option flow_filter_options[] = {
 };
 
 const struct config_option stream_filter_options[] = {
-    OPTION("on_other", "For TCP payload that no filter recognises.", ACTION("pass", "drop"),
-           INTO(struct filter, on_other), .shown = SHOWN_IF_GIVEN),
-    OPTION("max_head", "The most bytes of a head or a ClientHello.",
+    OPTION("on_other", "For TCP payload, or UDP on a guarded port, that no filter recognises.",
+           ACTION("pass", "drop"), INTO(struct filter, on_other), .shown = SHOWN_IF_GIVEN),
+    OPTION("max_head", "The most bytes of a head, a ClientHello or a DNS message.",
            NUMBER(256, STREAM_WINDOW_BYTES), INTO(struct filter, max_head),
            .fallback = TEXT_OF(DEFAULT_HEAD_BYTES), .shown = SHOWN_IF_GIVEN),
     {0},

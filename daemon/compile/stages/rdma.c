@@ -221,7 +221,7 @@ static u32 build_rdma(struct stage_build *build) {
     memset(&common, 0, sizeof common);
     if (stage_pipeline(build)->flow_stages)
         reader_fail(builder->reader, build->options->place,
-                    "rdma must come before http_filter, tls_filter and content_filter");
+                    "rdma must come before http_filter, tls_filter, dns_filter and content_filter");
     if (!stage_read_options(build, keys, &common))
         return 0;
     u32 offset = builder_add(builder, NULL, sizeof(struct rdma_options));

@@ -15,7 +15,7 @@ static u32 build_tls_filter(struct stage_build *build) {
 
 const struct stage_type tls_filter_type = {
     .name = "tls_filter",
-    .help = "Judges ClientHellos, on any TCP port.",
+    .help = "Judges ClientHellos, on any TCP port and in QUIC.",
     .options = OPTION_TABLE(STREAM_FILTER_OPTIONS(rule_keys)),
     .build = build_tls_filter,
 };

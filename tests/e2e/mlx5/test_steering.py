@@ -44,6 +44,8 @@ def test_check_shows_which_keys_the_nic_applies(tmp_path):
     (tmp_path / "spec").write_text(spec_for({**LONG_LIST, "src": "10.0.0.0/8", "vlan": 5}))
     plan = gpuwire("check", tmp_path / "spec").stdout
     assert "for a, the NIC applies protocol, src, and the engine alone dst_port, vlan\n" in plan
+    (tmp_path / "spec").write_text(spec_for({"inner": {"dst_port": 80}}))
+    assert "no key, and the engine alone inner\n" in gpuwire("check", tmp_path / "spec").stdout
 
 
 def ends_of(network):

@@ -61,12 +61,12 @@ def with_engine(spec, **keys):
     return f"engine: {json.dumps(layout | keys)}\n{spec}"
 
 
-def gpuwire(*arguments, status=0, prefix=(), text=True, program=None, **options):
+def gpuwire(*arguments, status=0, prefix=(), text=True, program=None, timeout=TIMEOUT, **options):
     done = subprocess.run(
         [*prefix, program or GPUWIRE, *map(str, arguments)],
         capture_output=True,
         text=text,
-        timeout=TIMEOUT,
+        timeout=timeout,
         **options,
     )
     assert done.returncode == status, done.stderr
