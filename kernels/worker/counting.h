@@ -41,15 +41,16 @@ DEVICE void count_packet(const struct io *io, const struct packet *packet) {
                    replied ? reply_bytes(io->program, packet) : packet->length);
 }
 
-// Each thread adds up its results for as long as they are counted alike. Every thread calls it.
-DEVICE void count_results(const struct io *io, const struct vec16 *results, u32 count) {
+// Adds up the results from `first` on, `stride` apart, for as long as they are counted alike.
+DEVICE void count_results(const struct io *io, const struct vec16 *results, u32 first, u32 count,
+                          u32 stride) {
     u32 packets = 0;
     u32 bytes = 0;
-    FOR_EACH_THREAD (i, count) {
+    for (u32 i = first; i < count; i += stride) {
         struct result result = result_of(results[i]);
         packets++;
         bytes += result.length;
-        u32 next = i + block_size();
+        u32 next = i + stride;
         if (next < count && results[next].high >> 32 == results[i].high >> 32)
             continue;
         count_received(io, result.port, result.pipeline, packets, bytes);

@@ -5,7 +5,7 @@
 #include "kernels/worker/hooks.h"
 
 // The most that the receiver takes off a ring in one step.
-enum { MOST_ARRIVALS = 8 * BATCH_SIZE };
+enum { MOST_ARRIVALS = 8 * BATCH_SIZE, BUSY_ARRIVALS = 2 * BATCH_SIZE };
 
 // For a receiver on its own. One thread calls it.
 DEVICE void receiver_poll_sender(struct worker *worker) {
@@ -116,6 +116,17 @@ DEVICE void receiver_take(struct worker *worker) {
     bytes = warp_sum(bytes);
     if (bytes && lane_is_leader())
         block_atomic_add(&worker->sums.received_bytes, bytes);
+}
+
+// Once a step's bursts are posted, the readers' loads fill PCIe, and a poll would wait behind them.
+// So a busy ring is polled for the next step before that. Every thread calls it.
+DEVICE void receiver_poll_ahead(struct worker *worker) {
+    struct gw_raw_queue *source = &worker->io.queues[worker->plan.source];
+    if (thread_index() != block_size() - 1 || worker->plan.to_receive < BUSY_ARRIVALS ||
+        gw_raw_is_mlx5(source))
+        return;
+    source->arrived = gw_ring_filled(&source->rings.rx) - worker->plan.to_receive;
+    worker->polled_ahead = source->arrived >= BUSY_ARRIVALS ? source : NULL;
 }
 
 // A burst has as many packets as will probably fit in a warp's shared memory.

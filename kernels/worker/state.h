@@ -53,9 +53,10 @@ struct worker {
     u32 sender_generation;
     u32 watched;
 
-    u32 bursts;         // that the receiver has made
-    u32 likely_egress;  // that of the last lone packet
-    u32 queues_watched; // the WATCH_* bits that sending needs
+    const struct gw_raw_queue *polled_ahead; // its arrivals are known for the next step; or NULL
+    u32 bursts;                              // that the receiver has made
+    u32 likely_egress;                       // that of the last lone packet
+    u32 queues_watched;                      // the WATCH_* bits that sending needs
     struct reorder reorder;
     struct returns returns;
     struct taps taps;

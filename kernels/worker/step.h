@@ -33,6 +33,7 @@ DEVICE void step_plan(struct worker *worker, bool drain_commanded) {
     struct control *control = &worker->control;
     struct step_plan *plan = &worker->plan;
     *plan = (struct step_plan){.source = plan->source};
+    worker->polled_ahead = NULL;
     control->now_ns = clock_wall_ns();
     for (u32 i = 0; i < worker->io.queue_count; i++)
         gw_raw_maintain(&worker->io.queues[i], control->now_ns);
@@ -81,12 +82,14 @@ DEVICE void step_publish(struct worker *worker, u32 retired) {
 DEVICE u32 step_work(struct worker *worker) {
     const struct step_plan *plan = &worker->plan;
     bool takes = plan->to_receive && !worker_runs_stages(worker) && !plan->has_taken;
-    if (takes)
+    if (plan->reclaim && !worker_sends(worker))
+        receiver_release_returns(worker);
+    if (takes) {
         receiver_take(worker);
+        receiver_poll_ahead(worker);
+    }
     if (plan->reclaim && worker_sends(worker))
         sender_reclaim(worker);
-    else if (plan->reclaim)
-        receiver_release_returns(worker);
     if (plan->to_retire)
         results_load(worker);
     block_sync();
@@ -110,10 +113,12 @@ DEVICE u32 step_work(struct worker *worker) {
     if (thread_is_leader() && (retired || plan->to_receive || plan->reclaim || plan->ends))
         step_publish(worker, retired);
 
-    // Counting comes after the doorbell, where no packet waits for it.
-    if (plain)
-        count_results(&worker->io, worker->batch.results, plain);
-    else
+    // No packet waits for the counting: other warps do it while the leader's rings the doorbell.
+    u32 spared = warp_count() > 1 ? WARP_LANES : 0;
+    if (plain && thread_index() >= spared)
+        count_results(&worker->io, worker->batch.results, thread_index() - spared, plain,
+                      block_size() - spared);
+    else if (!plain)
         FOR_EACH_THREAD (i, retired)
             count_packet(&worker->io, &worker->batch.packets[i]);
     return retired;

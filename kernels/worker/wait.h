@@ -94,7 +94,7 @@ DEVICE bool sender_send_lone(struct worker *worker, struct vec16 pair, struct po
 
     worker->likely_egress = result.egress;
     worker_note_latency(worker, 1);
-    count_results(io, &pair, 1);
+    count_results(io, &pair, 0, 1, 1);
     hooks_miss_packets(worker, 1);
     worker->counters_changed = true;
     worker->submitted = seq_max(worker->submitted, ++worker->progress.retired);

@@ -64,19 +64,26 @@ DEVICE void worker_poll_own(struct worker *worker, u32 task) {
     }
 }
 
+DEVICE void worker_poll_queue(const struct worker *worker, struct gw_raw_queue *queue, u32 poll,
+                              struct tile tile) {
+    if (poll == GW_POLL_ARRIVALS && queue == worker->polled_ahead)
+        return;
+    if (poll == GW_POLL_COMPLETIONS ? worker_sends(worker) : worker_receives(worker))
+        gw_raw_poll(queue, poll, tile,
+                    worker_runs_stages(worker) ? (u32)BATCH_SIZE : (u32)MOST_ARRIVALS);
+}
+
 // Each poll has a warp of its own, so together they cost one trip to memory.
 DEVICE void worker_poll(struct worker *worker) {
     struct io *io = &worker->io;
     struct tile tile = tile_of_width(WARP_LANES);
     FOR_EACH_TILE (tile, task, POLL_FIRST_QUEUE + GW_POLL_COUNT * io->queue_count) {
         u32 poll = (task - POLL_FIRST_QUEUE) % GW_POLL_COUNT;
-        if (task < POLL_FIRST_QUEUE) {
-            if (tile_is_leader(tile))
-                worker_poll_own(worker, task);
-        } else if (poll == GW_POLL_COMPLETIONS ? worker_sends(worker) : worker_receives(worker)) {
-            gw_raw_poll(&io->queues[(task - POLL_FIRST_QUEUE) / GW_POLL_COUNT], poll, tile,
-                        worker_runs_stages(worker) ? (u32)BATCH_SIZE : (u32)MOST_ARRIVALS);
-        }
+        if (task >= POLL_FIRST_QUEUE)
+            worker_poll_queue(worker, &io->queues[(task - POLL_FIRST_QUEUE) / GW_POLL_COUNT], poll,
+                              tile);
+        else if (tile_is_leader(tile))
+            worker_poll_own(worker, task);
     }
 }
 

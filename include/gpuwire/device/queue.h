@@ -190,13 +190,11 @@ GW_DEVICE void gw_raw_send(const struct gw_raw_queue *queue, gw_u32 i, gw_u32 co
 
 // Loads the i-th completed send's entry, if it is `wanted`. See gw_raw_load_slot.
 GW_DEVICE gw_u64 gw_raw_load_sent(const struct gw_raw_queue *queue, gw_u32 i, bool wanted) {
-    const struct gw_ring *done = &queue->rings.done;
-    gw_u32 words =
-        queue->format == GW_FORMAT_PLAIN ? sizeof(struct gw_plain_descriptor) / sizeof(gw_u64) : 1;
-    return gw_sys_load_u64_if(wanted, gw_raw_is_mlx5(queue)
-                                          ? gw_mlx5_sent_buffer(&queue->mlx5.tx, i)
-                                          : (const gw_u64 *)done->slots +
-                                                (gw_u64)GW_RING_INDEX(done, i) * words);
+    const gw_u64 *entry = gw_raw_is_mlx5(queue) ? gw_mlx5_sent_buffer(&queue->mlx5.tx, i)
+                          : queue->format == GW_FORMAT_PLAIN
+                              ? gw_plain_sent_buffer(&queue->plain, i)
+                              : GW_RING_SLOT(&queue->rings.done, gw_u64, i);
+    return gw_sys_load_u64_if(wanted, entry);
 }
 
 GW_DEVICE gw_u64 gw_raw_sent_buffer(const struct gw_raw_queue *queue, gw_u64 entry) {
