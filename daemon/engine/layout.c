@@ -105,9 +105,10 @@ static struct worker_config make_worker(struct layout layout, const struct queue
     struct region *ends = host_ends ? &memory->host : &memory->device;
     config.worker = config.taps.area_index = worker;
     config.reorder = make_reorder(&config, layout, &memory->device, ends);
+    bool notes_sent = layout.shared_bytes && !host_ends && !queue_map->rewrites_sent;
     for (struct gw_raw_queue *queue = config.queues; queue < config.queues + config.queue_count;
          queue++)
-        if (queue->format == GW_FORMAT_PLAIN && layout.shared_bytes && !host_ends)
+        if (notes_sent && queue->format == GW_FORMAT_PLAIN)
             queue->plain.sent_buffers = carve(ends, (queue->rings.tx.mask + 1UL) * sizeof(u64));
     if (has_sender(layout))
         config.returns = (struct gw_raw_semaphore){

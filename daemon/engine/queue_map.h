@@ -10,6 +10,10 @@ struct queue_map {
     struct vector shared; // of struct region: all that workers may touch
     struct vector owned;  // of struct region: the shared regions that queue_map_map made
 
+    // A plain queue's host end changes the buffers in its send ring, so workers must read them
+    // back.
+    bool rewrites_sent;
+
     struct clock_link *clock; // NULL unless there are timed queues
 
     bool supervised;   // by a daemon, which may reload, or replace a GPU that fails

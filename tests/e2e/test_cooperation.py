@@ -10,10 +10,10 @@ import threading
 
 import pytest
 
-from support import pcaps
+from support import dpdk, pcaps
 from support.daemon import Daemon
 from support.datagrams import Client, dns, hello
-from support.frames import get
+from support.frames import get, numbered
 from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, PORTS, ROOT, gpuwire, replay_on
 from support.streams import ACK, FIN, Connection, at, client_hello, pieces
 
@@ -222,3 +222,17 @@ def test_packets_that_are_sent_by_their_results_alone(rings):
     done = gpuwire("bench", ROOT / "pipelines/benchmark.yaml", *options, "--json", program=PROGRAM)
     checked = json.loads(done.stdout)["checked"]
     assert checked["as_generated"], checked["difference"]
+
+
+def test_an_mbuf_that_dpdk_has_sent_is_not_freed_again(folder):
+    """The relay clears such a descriptor's buffer, so the worker must read it back."""
+    frames = numbered(20000)
+    (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
+    ports = {
+        "outside": f"net_pcap0,rx_pcap={folder}/in.pcap",
+        "inside": f"net_pcap1,tx_pcap={folder}/out.pcap",
+    }
+    text = f"engine: {ENGINES['fused']}\n{dpdk.spec(ports, dpdk.one_way())}"
+    with Daemon(folder, text, device=GPU, program=PROGRAM) as daemon:
+        daemon.stats_at_rest(len(frames))
+    assert [record.data for record in pcaps.read((folder / "out.pcap").read_bytes())] == frames

@@ -49,6 +49,7 @@ static bool connect_relay(struct ports *ports, const struct port *port, struct r
     struct gw_raw_queue queue;
     if (!host_end_create(&relay->end, &queue, shape, &ports->queue_map, error))
         return false;
+    ports->queue_map.rewrites_sent = true; // an mbuf that the device takes is cleared there
     relay->dma.slot_bytes = port->bounce_slot_bytes;
     relay->dma.bounce = (u64)queue_map_map(
         &ports->queue_map,
