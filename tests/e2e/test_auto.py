@@ -82,11 +82,7 @@ def test_a_gpu_that_a_connectx_may_not_write_to(folder, network):
 
 def test_dpdk_ports_are_opened_again(folder):
     frames = numbered(50)
-    (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
-    ports = {
-        "outside": f"net_pcap0,rx_pcap={folder}/in.pcap",
-        "inside": f"net_pcap1,tx_pcap={folder}/out.pcap",
-    }
+    ports = dpdk.files(folder, frames)
     with on_mortal_gpu(folder, dpdk.spec(ports, dpdk.one_way()), env=failing("start")) as daemon:
         assert_fell_back(daemon, "its start was made to fail")
         daemon.stats_at_rest(len(frames))

@@ -227,11 +227,7 @@ def test_packets_that_are_sent_by_their_results_alone(rings):
 def test_an_mbuf_that_dpdk_has_sent_is_not_freed_again(folder):
     """The relay clears such a descriptor's buffer, so the worker must read it back."""
     frames = numbered(20000)
-    (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
-    ports = {
-        "outside": f"net_pcap0,rx_pcap={folder}/in.pcap",
-        "inside": f"net_pcap1,tx_pcap={folder}/out.pcap",
-    }
+    ports = dpdk.files(folder, frames)
     text = f"engine: {ENGINES['fused']}\n{dpdk.spec(ports, dpdk.one_way())}"
     with Daemon(folder, text, device=GPU, program=PROGRAM) as daemon:
         daemon.stats_at_rest(len(frames))

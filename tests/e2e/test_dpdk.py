@@ -29,15 +29,6 @@ JUDGE = """
 """
 
 
-def files(folder, frames, **keys):
-    """Ports that read the frames, and write to out.pcap."""
-    (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
-    return {
-        "outside": {"device": f"net_pcap0,rx_pcap={folder}/in.pcap", **keys},
-        "inside": {"device": f"net_pcap1,tx_pcap={folder}/out.pcap", **keys},
-    }
-
-
 def written(path):
     return [record.data for record in pcaps.read(path.read_bytes())]
 
@@ -58,7 +49,7 @@ def captured_frames():
 @pytest.mark.parametrize("source", [captured_frames, FRAMES.values], ids=["captures", "crafted"])
 def test_net_pcap_agrees_with_replay(folder, source):
     frames = list(source())
-    spec = dpdk.spec(files(folder, frames, mtu=9000), JUDGE)
+    spec = dpdk.spec(dpdk.files(folder, frames, mtu=9000), JUDGE)
     expected = replay(spec, frames)
     stats, sent = through_files(folder, spec, len(frames))
 
@@ -74,7 +65,7 @@ def test_mbufs_return_to_their_pool_whether_sent_or_dropped(folder):
     """Each kind of frame outnumbers the pool several times."""
     frames = numbered(40000)
     unmatched = bytes(ether() / ip4() / udp())
-    ports = files(folder, [each for frame in frames for each in (frame, unmatched)])
+    ports = dpdk.files(folder, [each for frame in frames for each in (frame, unmatched)])
     spec = dpdk.spec(ports, dpdk.one_way(match={"ethertype": "0x88b5"}))
     stats, sent = through_files(folder, spec, 2 * len(frames))
     assert sent == frames and stats["packets"]["unmatched"] == len(frames)
@@ -86,13 +77,13 @@ def test_a_frame_may_arrive_in_an_mbuf_of_another_port(folder):
     pipelines = """
   - {name: there, from: outside, stages: [forward: {to: ring}]}
   - {name: back, from: ring, stages: [forward: {to: inside}]}"""
-    spec = dpdk.spec(files(folder, frames) | {"ring": "net_ring0"}, pipelines)
+    spec = dpdk.spec(dpdk.files(folder, frames) | {"ring": "net_ring0"}, pipelines)
     assert through_files(folder, spec, 2 * len(frames))[1] == frames
 
 
 def test_frames_beyond_the_mtu_are_counted(folder):
     fitting, beyond_mtu, beyond_mbuf = (numbered(1, n)[0] for n in (9014, 9015, 20000))
-    ports = files(folder, [beyond_mbuf, beyond_mtu, fitting], mtu=9000)
+    ports = dpdk.files(folder, [beyond_mbuf, beyond_mtu, fitting], mtu=9000)
     stats, sent = through_files(folder, dpdk.spec(ports, ONE_WAY), 2)
     assert sent == [fitting] and stats["drops"]["too_big"] == 1
     assert dpdk.losses(stats) == {("outside", "too_big"): 1}
@@ -120,7 +111,7 @@ def test_every_queue_is_served_in_order(folder, sending_queues, workers):
 @pytest.mark.parametrize("other", ["outside", "inside"])
 def test_frames_are_copied_to_and_from_another_driver(folder, other):
     frames = numbered(20000, length=61) + numbered(10, length=1514)
-    ports = files(folder, frames)
+    ports = dpdk.files(folder, frames)
     assert "a copy" not in check(folder, dpdk.spec(ports, ONE_WAY)).stdout
     file = {"read": "in.pcap"} if other == "outside" else {"write": "out.pcap"}
     spec = dpdk.spec(ports | {other: {"driver": "pcap", **file}}, ONE_WAY)
@@ -223,7 +214,7 @@ pipelines:
 
 
 def test_threads_may_use_every_core(folder):
-    with Daemon(folder, dpdk.spec(files(folder, []), ONE_WAY)) as daemon:
+    with Daemon(folder, dpdk.spec(dpdk.files(folder, []), ONE_WAY)) as daemon:
         tasks = Path(f"/proc/{daemon.process.pid}/task").iterdir()
         ours = [int(task.name) for task in tasks if (task / "comm").read_text().startswith("gw-")]
         assert ours and all(os.sched_getaffinity(t) == os.sched_getaffinity(0) for t in ours)

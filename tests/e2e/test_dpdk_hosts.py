@@ -100,12 +100,8 @@ def test_a_port_with_a_name_of_its_own_on_a_node_without_memory(folder):
     build = [need("cc"), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", folder / "pmd.so", source]
     subprocess.run(build, check=True)
     frames = numbered(20)
-    (folder / "in").write_bytes(pcaps.pcap(frames))
-    ports = {
-        "outside": f"net_pcap0,rx_pcap={folder}/in",
-        "inside": f"net_pcap1,tx_pcap={folder}/out",
-    }
+    ports = dpdk.files(folder, frames)
     env = os.environ | {"LD_PRELOAD": str(folder / "pmd.so")}
     with Daemon(folder, dpdk.spec(ports, dpdk.one_way()), env=env) as daemon:
         daemon.stats_at_rest(len(frames))
-    assert [record.data for record in pcaps.read((folder / "out").read_bytes())] == frames
+    assert [record.data for record in pcaps.read((folder / "out.pcap").read_bytes())] == frames

@@ -6,6 +6,7 @@ import re
 import subprocess
 import threading
 
+from support import pcaps
 from support.daemon import wait_until
 from support.program import ROOT, TIMEOUT
 
@@ -15,6 +16,15 @@ def spec(ports, pipelines):
     keyed = {name: {"device": p} if isinstance(p, str) else p for name, p in ports.items()}
     keyed = {name: {"driver": "dpdk", **keys} for name, keys in keyed.items()}
     return f"version: 1\nports: {json.dumps(keyed)}\npipelines: {pipelines}\n"
+
+
+def files(folder, frames, **keys):
+    """Ports that read the frames, and write to out.pcap."""
+    (folder / "in.pcap").write_bytes(pcaps.pcap(frames))
+    return {
+        "outside": {"device": f"net_pcap0,rx_pcap={folder}/in.pcap", **keys},
+        "inside": {"device": f"net_pcap1,tx_pcap={folder}/out.pcap", **keys},
+    }
 
 
 def one_way(**keys):
