@@ -138,25 +138,25 @@ def fail2ban(daemon, folder):
 
 
 def test_fail2ban_bans_and_frees_a_client(network, folder):
-    def entries():
-        return daemon.stats()["sets"]["banned"]["entries"]
+    def changes():
+        counts = daemon.stats()["sets"]["banned"]["changes"]
+        return counts["added"], counts["removed"], counts["expired"]
 
-    def fail_to_log_in():
-        line = f"server sshd[1]: Failed password for root from {CLIENT_IP} port 4000 ssh2\n"
-        with (folder / "auth.log").open("a") as log:
-            log.write(f"{time.strftime('%b %d %T')} {line}" * 5)
-        wait_until(entries)
-
+    failure = f"server sshd[1]: Failed password for root from {CLIENT_IP} port 4000 ssh2\n"
     (folder / "auth.log").touch()
     with running("fail2ban", network, folder) as daemon, fail2ban(daemon, folder) as client:
         assert is_served(network)
-        fail_to_log_in()
+        with (folder / "auth.log").open("a") as log:
+            log.write(f"{time.strftime('%b %d %T')} {failure}" * 5)
+        wait_until(lambda: changes() == (1, 0, 0))
         assert not is_served(network, seconds=1)
         assert client("set", "sshd", "unbanip", CLIENT_IP) == 0
-        assert not entries() and is_served(network)
+        assert changes() == (1, 1, 0) and is_served(network)
 
+        # A ban ends though fail2ban cannot remove it. This one is asked for directly: a ban from
+        # the log counts from its line's time, so a short one can be over before the line is read.
+        assert client("set", "sshd", "action", "gpuwire", "actionunban", "true") == 0
         assert client("set", "sshd", "bantime", "2") == 0
-        time.sleep(1)  # fail2ban ignores failures up to the second of the last ban
-        fail_to_log_in()
-        wait_until(lambda: not entries())
+        assert client("set", "sshd", "banip", CLIENT_IP) == 0
+        wait_until(lambda: changes() == (2, 1, 1))
         assert is_served(network)
