@@ -144,7 +144,7 @@ test-sanitized:
 
 # Emulation is slow, so these are the tests whose outcome depends on the kernel's version.
 OLD_KERNEL_TESTS := service or steers or numbered_frames or cannot_send or without_multi_buffer or groups \
-                    or (flow_takes and xdp)
+                    or (flow_takes and xdp) or cannot_pass_sockets or not_counted_again
 test-old-kernel:
 	@scripts/install-deps build test qemu
 	@$(AGAIN) programs

@@ -19,12 +19,16 @@ void queue_map_free(struct queue_map *queue_map) {
     *queue_map = (struct queue_map){0};
 }
 
+void queue_map_own(struct queue_map *queue_map, struct region region) {
+    vector_append(&queue_map->owned, &region, sizeof region);
+    vector_append(&queue_map->shared, &region, sizeof region);
+}
+
 void *queue_map_map(struct queue_map *queue_map, size_t bytes, struct error *error) {
     struct region region;
     if (!region_map(&region, bytes, error))
         return NULL;
-    vector_append(&queue_map->owned, &region, sizeof region);
-    vector_append(&queue_map->shared, &region, sizeof region);
+    queue_map_own(queue_map, region);
     return region.start;
 }
 

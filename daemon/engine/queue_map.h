@@ -8,7 +8,7 @@ struct queue_map {
     u32 worker_count;
     struct worker_config *configs;
     struct vector shared; // of struct region: all that workers may touch
-    struct vector owned;  // of struct region: the shared regions that queue_map_map made
+    struct vector owned;  // of struct region: the shared regions that queue_map_free unmaps
 
     // A plain queue's host end changes the buffers in its send ring, so workers must read them
     // back.
@@ -38,6 +38,9 @@ void queue_map_free(struct queue_map *queue_map);
 
 // Maps cleared memory that workers may touch. Returns NULL on failure.
 void *queue_map_map(struct queue_map *queue_map, size_t bytes, struct error *error);
+
+// The same for a region that the caller has mapped.
+void queue_map_own(struct queue_map *queue_map, struct region region);
 
 // Lets workers touch the pages that hold [start, start + bytes), which someone else has mapped.
 void queue_map_share(struct queue_map *queue_map, void *start, size_t bytes);

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
+#include <unistd.h>
 
 #include "lib/gpu_memory.h"
 
@@ -221,6 +221,18 @@ bool map_packet_memory(struct queue_map *queue_map, const struct device *gpu, si
     return memory->start;
 }
 
+static bool map_pool_memory(struct ports *ports, struct error *error) {
+    bool all_xdp = true;
+    for (u32 i = 0; i < ports->count; i++)
+        all_xdp &= ports->all[i].config->driver == &xdp_driver;
+    if (!all_xdp)
+        return map_packet_memory(&ports->queue_map, NULL, ports->pool.bytes, &ports->pool, error);
+    ports->pool_file = region_map_shareable(&ports->pool, ports->pool.bytes, error);
+    if (ports->pool_file >= 0)
+        queue_map_own(&ports->queue_map, ports->pool);
+    return ports->pool_file >= 0;
+}
+
 // Each driver's ports lie together in the pool, so that the driver may divide their chunks anew.
 static bool map_pool(struct ports *ports, struct error *error) {
     size_t chunks = 0;
@@ -232,14 +244,16 @@ static bool map_pool(struct ports *ports, struct error *error) {
         chunks += port->chunk_count;
     }
     ports->pool.bytes = chunks * ports->chunk_bytes;
-    u8 *next = ports->pool.start = queue_map_map(&ports->queue_map, ports->pool.bytes, error);
-    for (size_t i = 0; next && i < DRIVER_COUNT; i++) {
+    if (!map_pool_memory(ports, error))
+        return false;
+    u8 *next = ports->pool.start;
+    for (size_t i = 0; i < DRIVER_COUNT; i++) {
         FOR_EACH_PORT (port, ports, drivers[i]) {
             port->buffers = next;
             next += (size_t)port->chunk_count * ports->chunk_bytes;
         }
     }
-    return ports->pool.start;
+    return true;
 }
 
 static bool serve(void *context, u32 worker) {
@@ -277,7 +291,7 @@ bool ports_open(struct ports *ports, const struct spec *spec, const struct devic
 
 bool ports_prepare(struct ports *ports, const struct spec *spec, const struct device *device,
                    const struct takeover *takeover, struct error *error) {
-    *ports = (struct ports){0};
+    *ports = (struct ports){.pool_file = -1};
     gw_set_log(log_for_library);
     for (u32 i = 0; i < spec->port_count; i++) {
         struct port *port = &ports->all[ports->count++];
@@ -298,11 +312,7 @@ bool ports_prepare(struct ports *ports, const struct spec *spec, const struct de
     for (u32 i = 0; i < ports->count; i++)
         ports->all[i].bounce_slot_bytes = bounce_slot_bytes(ports, &ports->all[i]);
     queue_map_init(&ports->queue_map, count_workers(ports, most_workers(ports, device)));
-    if (!map_pool(ports, error))
-        return false;
-    if (takeover) // or binding would fault the pool in, while packets are being lost
-        madvise(ports->pool.start, ports->pool.bytes, MADV_POPULATE_WRITE);
-    return true;
+    return map_pool(ports, error);
 }
 
 bool ports_open_queues(struct ports *ports, struct error *error) {
@@ -365,6 +375,9 @@ bool ports_close(struct ports *ports, struct error *error) {
     ports_stop(ports);
     for (size_t i = 0; i < DRIVER_COUNT; i++)
         ok &= ports_close_driver(ports, drivers[i], error);
+    if (ports->pool.start && ports->pool_file >= 0)
+        close(ports->pool_file);
+    ports->pool = (struct region){0};
     queue_map_free(&ports->queue_map);
     return ok;
 }

@@ -296,11 +296,13 @@ static bool start_from(struct supervisor *self, const struct handover *handover,
     self->link_events = link_events_open(error);
     if (!self->link_events || !sets_attach(daemon->sets, daemon->spec, false, error) ||
         !ports_prepare(ports, daemon->spec, &daemon->device, &handover->takeover, error) ||
-        !create_engine(daemon, self->options->runtime_dir, error))
+        !ports_adopt_sockets(ports, &handover->sockets, error) ||
+        !create_engine(daemon, self->options->runtime_dir, error) ||
+        !predecessor_await_queues(error))
         return false;
-    if (!predecessor_await_queues(error) || !ports_open_queues(ports, error) ||
-        !predecessor_await_state(error) || !sets_attach(daemon->sets, daemon->spec, true, error) ||
-        !links_share(ports, error) ||
+    ports_check_adopted(ports);
+    if (!ports_open_queues(ports, error) || !predecessor_await_state(error) ||
+        !sets_attach(daemon->sets, daemon->spec, true, error) || !links_share(ports, error) ||
         !observer_open(daemon->observer, daemon->spec, &ports->queue_map, error) ||
         !launch_engine(daemon, error) || !ports_start(ports, error))
         return false;
@@ -359,6 +361,7 @@ static void stop_traffic(struct supervisor *self) {
         ports_stop(&daemon->ports);
     }
     if (drain(self) && upgrade->is_due) {
+        ports_finish_queues(&daemon->ports);
         ports_release_queues(&daemon->ports);
         handover_send(upgrade->channel, STEP_QUEUES_FREE, NULL);
     }

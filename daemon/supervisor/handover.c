@@ -9,7 +9,7 @@
 
 enum { VERSION = 1 };
 
-#define HANDOVER_FORM "{s:i, s:i, s:i, s:b, s:o}"
+#define HANDOVER_FORM "{s:i, s:i, s:i, s:b, s:o, s:o, s:i, s:I}"
 #define PORT_FORM "{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:b, s:b, s:i, s:i, s:[i, i, i, i, i]}"
 
 static json_t *encode_port(const struct port_legacy *port) {
@@ -48,9 +48,14 @@ char *handover_encode(const struct handover *handover) {
     json_t *ports = json_array();
     for (u32 i = 0; i < handover->takeover.count; i++)
         json_array_append_new(ports, encode_port(&handover->takeover.ports[i]));
+    const struct passed_sockets *sockets = &handover->sockets;
+    json_t *fds = json_array();
+    for (u32 i = 0; i < sockets->count; i++)
+        json_array_append_new(fds, json_integer(sockets->fds[i]));
     json_t *whole =
         json_pack(HANDOVER_FORM, "version", VERSION, "channel", handover->channel, "runtime_dir",
-                  handover->runtime_dir, "on_gpu", handover->on_gpu, "ports", ports);
+                  handover->runtime_dir, "on_gpu", handover->on_gpu, "ports", ports, "sockets", fds,
+                  "pool", sockets->pool, "layout", (json_int_t)sockets->layout);
     char *json = json_dumps(whole, JSON_COMPACT);
     char *text = NULL;
     if (!json || asprintf(&text, HANDOVER_VARIABLE "=%s", json) < 0)
@@ -63,13 +68,22 @@ char *handover_encode(const struct handover *handover) {
 bool handover_decode(const char *json, struct handover *handover, struct error *error) {
     json_t *whole = json_loads(json, 0, NULL);
     json_t *ports = NULL;
+    json_t *fds = NULL;
+    json_int_t layout = 0;
+    struct passed_sockets *sockets = &handover->sockets;
     int version = 0;
     int on_gpu = 0;
-    bool sound = json_unpack(whole, HANDOVER_FORM, "version", &version, "channel",
-                             &handover->channel, "runtime_dir", &handover->runtime_dir, "on_gpu",
-                             &on_gpu, "ports", &ports) == 0 &&
-                 version == VERSION && json_array_size(ports) <= MAX_PORTS;
+    bool sound =
+        json_unpack(whole, HANDOVER_FORM, "version", &version, "channel", &handover->channel,
+                    "runtime_dir", &handover->runtime_dir, "on_gpu", &on_gpu, "ports", &ports,
+                    "sockets", &fds, "pool", &sockets->pool, "layout", &layout) == 0 &&
+        version == VERSION && json_array_size(ports) <= MAX_PORTS &&
+        json_array_size(fds) <= COUNT_OF(sockets->fds);
     handover->on_gpu = on_gpu;
+    sockets->layout = layout;
+    sockets->count = sound ? json_array_size(fds) : 0;
+    for (u32 i = 0; i < sockets->count; i++)
+        sockets->fds[i] = (int)json_integer_value(json_array_get(fds, i));
     handover->takeover.count = sound ? json_array_size(ports) : 0;
     for (u32 i = 0; sound && i < handover->takeover.count; i++)
         sound = decode_port(json_array_get(ports, i), &handover->takeover.ports[i]);

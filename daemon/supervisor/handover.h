@@ -15,7 +15,7 @@ enum handover_step {
     STEP_NONE = 0,          // the other side has gone, or says nothing
     STEP_FORKED = 'I',      // new: with the ID of the process in which it goes on
     STEP_PREPARED = 'P',    // new: it lacks only the queues and the state
-    STEP_QUEUES_FREE = 'Q', // old: its AF_XDP sockets are closed
+    STEP_QUEUES_FREE = 'Q', // old: it has stopped its workers, and closed its AF_XDP sockets
     STEP_STATE_FREE = 'S',  // old: its saved flows are final, and its files and sockets closed
     STEP_READY = 'R',       // new: it runs
     STEP_DONE = 'D',        // old: the service manager has been told
@@ -28,6 +28,7 @@ struct handover {
     int runtime_dir; // with its lock
     bool on_gpu;
     struct takeover takeover;
+    struct passed_sockets sockets; // none where a daemon takes its own ports back
 };
 
 // Returns "VARIABLE=JSON", for the caller to free.

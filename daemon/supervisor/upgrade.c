@@ -1,7 +1,6 @@
 #include "daemon/supervisor/upgrade.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -28,26 +27,11 @@ void upgrade_init(struct upgrade *self, char **arguments) {
         snprintf(self->program, sizeof self->program, "%s", arguments[0]);
 }
 
-// The descriptors that the successor gets, which it finds under consecutive numbers. It must get no
-// others: an AF_XDP socket would keep its queue busy.
-struct descriptors {
-    posix_spawn_file_actions_t actions;
-    int next, end;
-    struct vector copies; // of int; they lie beyond `end`, where no dup2 overwrites them
-};
-
-static int pass(struct descriptors *self, int fd) {
-    int copy = fcntl(fd, F_DUPFD_CLOEXEC, self->end);
-    vector_append(&self->copies, &copy, sizeof copy);
-    posix_spawn_file_actions_adddup2(&self->actions, copy, self->next);
-    return self->next++;
-}
-
 // Returns 0 or an errno.
-static int spawn_with(struct upgrade *self, struct handover passed,
+static int spawn_with(struct upgrade *self, const struct handover *passed,
                       const posix_spawn_file_actions_t *actions) {
     struct vector environment = {0};
-    char *own = handover_encode(&passed);
+    char *own = handover_encode(passed);
     vector_append(&environment, (const void *)&own, sizeof own);
     for (char **entry = environ; *entry; entry++)
         if (strncmp(*entry, HANDOVER_VARIABLE "=", sizeof HANDOVER_VARIABLE) != 0)
@@ -60,30 +44,35 @@ static int spawn_with(struct upgrade *self, struct handover passed,
     return cause;
 }
 
-static int spawn(struct upgrade *self, int channel) {
-    struct handover passed = self->handover;
-    int listeners_end = SD_LISTEN_FDS_START + sd_listen_fds(0);
-    struct descriptors fds = {.next = SD_LISTEN_FDS_START,
-                              .end = listeners_end + 2 + 2 * MAX_PORTS};
-    posix_spawn_file_actions_init(&fds.actions);
-    while (fds.next < listeners_end)
-        pass(&fds, fds.next);
-    passed.channel = pass(&fds, channel);
-    passed.runtime_dir = pass(&fds, passed.runtime_dir);
-    for (u32 i = 0; i < passed.takeover.count; i++) {
-        struct port_legacy *port = &passed.takeover.ports[i];
-        port->xdp.link = pass(&fds, port->xdp.link);
-        port->sockets = pass(&fds, port->sockets);
-    }
-    posix_spawn_file_actions_addclosefrom_np(&fds.actions, fds.next);
+// Duplicating a descriptor onto itself keeps it open through the exec.
+static void pass(posix_spawn_file_actions_t *actions, int fd) {
+    posix_spawn_file_actions_adddup2(actions, fd, fd);
+}
 
-    const int *copies = fds.copies.data;
-    size_t count = VECTOR_COUNT(&fds.copies, int);
-    int cause = copies[count - 1] < 0 ? EMFILE : spawn_with(self, passed, &fds.actions);
-    for (size_t i = 0; i < count && copies[i] >= 0; i++)
-        close(copies[i]);
-    vector_free(&fds.copies);
-    posix_spawn_file_actions_destroy(&fds.actions);
+// The successor must get no descriptor that it does not know of, and libraries open some without
+// O_CLOEXEC.
+static int spawn(struct upgrade *self, const struct ports *ports, int channel) {
+    if (close_range(SD_LISTEN_FDS_START, ~0U, CLOSE_RANGE_CLOEXEC) != 0)
+        return errno;
+    struct handover passed = self->handover;
+    passed.channel = channel;
+    ports_describe_sockets(ports, &passed.sockets);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    for (int i = 0, listeners = sd_listen_fds(0); i < listeners; i++)
+        pass(&actions, SD_LISTEN_FDS_START + i);
+    pass(&actions, passed.channel);
+    pass(&actions, passed.runtime_dir);
+    for (u32 i = 0; i < passed.takeover.count; i++) {
+        pass(&actions, passed.takeover.ports[i].xdp.link);
+        pass(&actions, passed.takeover.ports[i].sockets);
+    }
+    pass(&actions, passed.sockets.pool);
+    for (u32 i = 0; i < passed.sockets.count; i++)
+        pass(&actions, passed.sockets.fds[i]);
+    int cause = spawn_with(self, &passed, &actions);
+    posix_spawn_file_actions_destroy(&actions);
     return cause;
 }
 
@@ -136,15 +125,17 @@ static int on_message(sd_event_source *source, int fd, UNUSED uint32_t events, v
     return 0;
 }
 
-static bool start_successor(struct upgrade *self, sd_event *loop, struct error *error) {
+static bool start_successor(const struct daemon *daemon, struct error *error) {
+    struct upgrade *self = daemon->upgrade;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return fail(error, "cannot open a socket: %s", strerror(errno));
     self->channel = ends[0];
-    int cause = spawn(self, ends[1]);
+    int cause = spawn(self, &daemon->ports, ends[1]);
     close(ends[1]);
     if (!cause)
-        cause = -sd_event_add_io(loop, &self->messages, self->channel, EPOLLIN, on_message, self);
+        cause = -sd_event_add_io(daemon->loop, &self->messages, self->channel, EPOLLIN, on_message,
+                                 self);
     return cause <= 0 || fail(error, "cannot start %s: %s", self->program, strerror(cause));
 }
 
@@ -175,7 +166,7 @@ void upgrade_ask(struct daemon *daemon, int client) {
     self->channel = -1;
     self->deadline_ns = monotonic_ns() + PREPARE_S * NS_PER_S;
     log_info("starting %s, to take over", self->program);
-    if (!start_successor(self, daemon->loop, &error))
+    if (!start_successor(daemon, &error))
         give_up(self, EXIT_RUNTIME, error.text);
 }
 

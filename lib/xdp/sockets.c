@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "lib/xdp/port.h"
+#include "lib/xdp_legacy.h"
 
 // In zero-copy mode Intel's drivers do not pad a short frame, which their NICs need.
 enum { LEAST_UNPADDED_FRAME = 18 };
@@ -14,10 +15,8 @@ enum { LEAST_UNPADDED_FRAME = 18 };
 u64 xdp_lost_for_no_buffer(const struct gw_port *port) {
     const struct xdp_state *self = port->state;
     u64 lost = self->no_buffer_before;
-    for (u32 queue = 0; self->queues && queue < port->queues; queue++) {
-        struct xdp_statistics statistics = xdp_socket_statistics(&self->queues[queue].socket);
-        lost += statistics.rx_dropped + statistics.rx_ring_full;
-    }
+    for (u32 queue = 0; self->queues && queue < port->queues; queue++)
+        lost += xdp_socket_count_lost(&self->queues[queue].socket);
     return lost;
 }
 
@@ -38,8 +37,8 @@ void gw_xdp_unbind(struct gw_port *port) {
     self->no_buffer_before = xdp_lost_for_no_buffer(port);
     for (u32 queue = 0; self->queues && queue < port->queues; queue++) {
         struct xdp_socket *socket = &self->queues[queue].socket;
-        if (socket->handle)
-            references[count++] = fcntl(xsk_socket__fd(socket->handle), F_DUPFD_CLOEXEC, 0);
+        if (socket->is_open)
+            references[count++] = fcntl(socket->fd, F_DUPFD_CLOEXEC, 0);
         xdp_socket_close(socket);
     }
     struct error ignored;
@@ -85,22 +84,45 @@ static bool fail_for_multi_buffer(const struct gw_port *port, struct error *erro
                 port->mtu, kernel.release, GW_XDP_MAX_CHUNK_MTU);
 }
 
+static struct xdp_socket_config config_of(const struct gw_port *port, u32 index,
+                                          const struct gw_xdp_layout *layout) {
+    const struct xdp_state *self = port->state;
+    return (struct xdp_socket_config){.interface = port->interface_name,
+                                      .queue = index,
+                                      .umem = {layout->umem, layout->umem_bytes},
+                                      .chunk_bytes = layout->chunk_bytes,
+                                      .buffer_count = layout->buffer_count,
+                                      .buffer_bytes = layout->buffer_bytes,
+                                      .multi_buffer = self->jumbo};
+}
+
+int xdp_socket_of(const struct gw_port *port, u32 index) {
+    return ((const struct xdp_state *)port->state)->queues[index].socket.fd;
+}
+
+int xdp_adopt_socket(struct gw_port *port, u32 index, const struct gw_xdp_layout *layout, int fd) {
+    struct xdp_socket_config config = config_of(port, index, layout);
+    return xdp_socket_adopt(&((struct xdp_state *)port->state)->queues[index].socket, &config, fd);
+}
+
+bool xdp_has_busy_socket(const struct gw_port *port) {
+    const struct xdp_state *self = port->state;
+    bool busy = false;
+    for (const struct xdp_port_queue *queue = self->queues; queue < self->queues + port->queues;
+         queue++)
+        busy |= queue->socket.is_open && !xdp_socket_is_idle(&queue->socket);
+    return busy;
+}
+
 // Once one queue has refused zero copy, the later ones are not asked.
 static bool open_socket(const struct gw_port *port, u32 index, const struct gw_xdp_layout *layout,
                         const struct gw_raw_host *host, struct error *error) {
     struct xdp_state *self = port->state;
     struct xdp_socket *socket = &self->queues[index].socket;
     enum gw_xdp_mode mode = port->config.mode;
-    struct xdp_socket_config config = {.interface = port->interface_name,
-                                       .queue = index,
-                                       .umem = {layout->umem, layout->umem_bytes},
-                                       .chunk_bytes = layout->chunk_bytes,
-                                       .buffer_count = layout->buffer_count,
-                                       .buffer_bytes = layout->buffer_bytes,
-                                       .zero_copy =
-                                           index ? self->queues[index - 1].socket.config.zero_copy
-                                                 : mode != GW_XDP_COPY && !self->native_error,
-                                       .multi_buffer = self->jumbo};
+    struct xdp_socket_config config = config_of(port, index, layout);
+    config.zero_copy = index ? self->queues[index - 1].socket.config.zero_copy
+                             : mode != GW_XDP_COPY && !self->native_error;
     int cause = bind_when_free(host, socket, &config);
     if (cause && cause != EBUSY && config.zero_copy && mode == GW_XDP_AUTO) {
         config.zero_copy = false;
@@ -133,14 +155,21 @@ static bool start_sender(struct xdp_sender *sender, struct xdp_socket *socket,
                          struct gw_ring_set *rings, const struct gw_raw_host *host,
                          struct error *error) {
     sender->zero_copy = socket->config.zero_copy;
-    sender->fd = xsk_socket__fd(socket->handle);
+    sender->fd = socket->fd;
     sender->tx = &socket->tx;
     sender->completion = &socket->completion;
     sender->discarding = false;
-    sender->completed = sender->cancelled_count = 0;
-    if (!sender->zero_copy)
-        rings->done = sender->done = host_map_ring(host, GW_XDP_TX_SLOTS, sizeof(u64), error);
-    return rings->done.slots;
+    sender->cancelled_count = 0;
+    sender->completed = sys_acquire(socket->completion.consumer);
+    if (sender->zero_copy)
+        return true;
+    struct gw_ring *done = &sender->done;
+    *done = host_map_ring(host, GW_XDP_TX_SLOTS, sizeof(u64), error);
+    if (!done->slots)
+        return false;
+    *done->producer = *done->consumer = done->next = done->published = sender->completed;
+    rings->done = *done;
+    return true;
 }
 
 int gw_xdp_bind(struct gw_port *port, uint32_t index, const struct gw_xdp_layout *layout,
@@ -148,7 +177,7 @@ int gw_xdp_bind(struct gw_port *port, uint32_t index, const struct gw_xdp_layout
     struct xdp_state *self = port->state;
     struct xdp_port_queue *own = &self->queues[index];
     struct error *error = last_error();
-    if (!open_socket(port, index, layout, host, error))
+    if (!own->socket.is_open && !open_socket(port, index, layout, host, error))
         return -1;
     bool zero_copy = own->socket.config.zero_copy;
     u64 buffers = (u64)layout->buffers;
@@ -190,7 +219,7 @@ void gw_xdp_settle(struct gw_port *port) {
     const struct xdp_state *self = port->state;
     u64 deadline = monotonic_ns() + 200 * NS_PER_MS;
     for (u32 queue = 0; self->jumbo && queue < port->queues; queue++)
-        while (self->queues[queue].socket.handle && monotonic_ns() < deadline &&
+        while (self->queues[queue].socket.is_open && monotonic_ns() < deadline &&
                multi_buffer_has_arrivals(&self->queues[queue].multi_buffer))
             sleep_ns(NS_PER_MS);
 }
@@ -200,6 +229,6 @@ uint32_t gw_xdp_count_arrived(const struct gw_port *port) {
     u32 arrived = 0;
     for (u32 queue = 0; queue < port->queues; queue++)
         arrived += self->jumbo ? multi_buffer_count_arrived(&self->queues[queue].multi_buffer)
-                               : sys_acquire(self->queues[queue].socket.rx.producer);
+                               : xdp_socket_count_arrived(&self->queues[queue].socket);
     return arrived;
 }

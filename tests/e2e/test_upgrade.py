@@ -2,23 +2,19 @@
 
 import os
 import re
-import select
-import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 
 from support import edge
-from support.daemon import Daemon, wait_until
+from support.daemon import wait_until
 from support.frames import get, numbered
 from support.network import passing
 from support.probe import Probe
 from support.program import (
     GPUWIRE,
     ON_GPU,
-    ROOT,
     TIMEOUT,
     gpuwire,
     pipeline,
@@ -27,52 +23,11 @@ from support.program import (
 )
 from support.streams import Connection, cut
 from support.taps import PORTS
+from support.upgrade import UpgradedDaemon
 
 FILTER = {"http_filter": {"rules": [{"path": "/admin", "action": "drop"}]}}
 SPEC = with_engine(pipeline(FILTER), flows=1000, stall_timeout="30s")
 SPEC = SPEC.replace("interface: b0", "interface: b0, mtu: 1400")
-
-
-class UpgradedDaemon(Daemon):
-    """A successor is not the test's child, so it is held by a pidfd."""
-
-    def __init__(self, folder, spec, source=GPUWIRE, **options):
-        self.source = source
-        self.program = folder / "bin/gpuwire"
-        self.program.parent.mkdir()
-        (folder / "lib").symlink_to(
-            ROOT / "lib"
-        )  # where the GPU bundle's program has its libraries
-        self.install()
-        self.successors = []
-        super().__init__(folder, spec, program=self.program, **options)
-
-    def install(self, script=None):
-        self.program.unlink(missing_ok=True)
-        if script:
-            self.program.write_text(f"#!/bin/sh\n{script}\n")
-            self.program.chmod(0o755)
-        else:
-            shutil.copy(self.source, self.program)
-
-    def upgrade(self, status=0):
-        words = gpuwire("upgrade", "--runtime-dir", self.runtime_dir, status=status).stderr
-        if status == 0:
-            self.successors.append(os.pidfd_open(int(re.search(r"process (\d+)", words)[1])))
-            assert self.process.wait(TIMEOUT) == 0
-        return words
-
-    def end_successors(self, how):
-        while self.successors:
-            pidfd = self.successors.pop()
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, how)
-            assert select.select([pidfd], [], [], TIMEOUT)[0]
-            os.close(pidfd)
-
-    def kill(self):
-        self.end_successors(signal.SIGKILL)
-        super().kill()
 
 
 def test_flows_and_settings_pass_from_each_daemon_to_the_next(folder, network, ends):

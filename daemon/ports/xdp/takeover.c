@@ -64,6 +64,11 @@ void ports_bar(struct ports *ports) {
         gw_xdp_settle(state_of(port)->raw);
 }
 
+void ports_finish_queues(struct ports *ports) {
+    for (u32 worker = 0; worker < ports->queue_map.worker_count; worker++)
+        ports->queue_map.serve(ports->queue_map.serve_context, worker);
+}
+
 static void *unbind(void *port) {
     gw_xdp_unbind(state_of(port)->raw);
     return NULL;

@@ -7,7 +7,8 @@ import re
 from support.frames import ether
 
 KERNEL = os.uname().release
-HAS_MULTI_BUFFER = tuple(map(int, re.findall(r"\d+", KERNEL)[:2])) >= (6, 6)
+KERNEL_VERSION = tuple(map(int, re.findall(r"\d+", KERNEL)[:2]))
+HAS_MULTI_BUFFER = KERNEL_VERSION >= (6, 6)
 CHUNK_EDGES = [60, 3839, 3840, 3841, 4096, 4097, 7680, 7681, 7936, 7937, 9014, 9230]
 
 

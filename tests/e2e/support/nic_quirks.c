@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -52,6 +53,23 @@ int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
         dprintf(STDERR_FILENO, "quirks: chunks of %u\n",
                 ((const struct xdp_umem_reg *)value)->chunk_size);
     return (int)syscall(SYS_setsockopt, fd, level, name, value, length);
+}
+
+int getsockopt(int fd, int level, int name, void *value, socklen_t *length) {
+    int result = (int)syscall(SYS_getsockopt, fd, level, name, value, length);
+    if (result == 0 && level == SOL_XDP && name == XDP_OPTIONS && getenv("QUIRK_ZERO_COPY"))
+        ((struct xdp_options *)value)->flags |= XDP_OPTIONS_ZEROCOPY;
+    return result;
+}
+
+// QUIRK_NO_REMAP: as before Linux 6.4, a bound socket's fill ring cannot be mapped.
+void *mmap(void *at, size_t bytes, int protection, int flags, int fd, off_t offset) {
+    if (offset == XDP_UMEM_PGOFF_FILL_RING && getenv("QUIRK_NO_REMAP") &&
+        recv(fd, NULL, 0, MSG_DONTWAIT) == 0) {
+        errno = EBUSY;
+        return MAP_FAILED;
+    }
+    return (void *)syscall(SYS_mmap, at, bytes, protection, flags, fd, offset);
 }
 
 static int ask(int fd, struct ifreq request, void *command) {
