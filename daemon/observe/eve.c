@@ -185,7 +185,7 @@ static void print_details(const struct eve_packet *packet, const struct finding 
     char line[16];
     snprintf(line, sizeof line, "%u", finding->entry.line);
     const char *const details[][2] = {
-        {"action", action_names[finding->action]},
+        {"action", finding->action_name},
         {"pipeline", pipeline == NO_PIPELINE ? NULL : packet->spec->pipelines[pipeline].name},
         {"stage", finding->stage},
         {"rule", finding->rule},

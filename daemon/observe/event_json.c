@@ -216,7 +216,7 @@ void print_audit_line(const struct spec *spec, const struct noted_event *noted,
         print_field("", "list", finding->entry.file, out);
         fprintf(out, ", \"line\": %u", finding->entry.line);
     }
-    print_field("", "action", action_names[finding->action], out);
+    print_field("", "action", finding->action_name, out);
     fprintf(out, ", \"enforced\": %s", finding->enforced ? "true" : "false");
     print_field("", "verdict", verdict_names[packet->outcome.verdict], out);
     print_notes(noted, out);

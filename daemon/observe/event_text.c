@@ -107,7 +107,7 @@ static void print_stage(const struct pipeline_names *names, u32 number, u32 kind
         struct rule_hit hit = note_hit(note);
         if (hit.stage == number)
             fprintf(finding(&findings, out), "hit %s (%s%s)", stage->rules[hit.rule - 1],
-                    action_names[hit.action], hit.enforced ? "" : ", dry run");
+                    stage->actions[hit.rule - 1], hit.enforced ? "" : ", dry run");
     }
     if (packet->would.stage == number) {
         fputs("would ", finding(&findings, out));

@@ -114,12 +114,15 @@ void finding_explain(struct finding *finding, const struct spec *spec,
                      const struct noted_event *noted) {
     struct outcome outcome = finding->outcome;
     finding->message = message_of(noted, finding->hit);
+    finding->action_name = action_names[finding->action];
     if (!outcome.stage)
         return;
     const struct stage_names *names =
         &spec->pipelines[noted->event->packet.pipeline].stages[outcome.stage - 1];
     finding->stage = names->label;
     finding->rule = outcome.rule ? names->rules[outcome.rule - 1] : NULL;
+    if (outcome.rule && !outcome.reason)
+        finding->action_name = names->actions[outcome.rule - 1];
     if (finding->hit && names->lists)
         finding->entry = listed_entry_of(spec, names->lists[outcome.rule - 1], noted, finding);
 }

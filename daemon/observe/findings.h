@@ -20,7 +20,7 @@ struct finding {
     const char *cause; // where the reason leaves it open
 
     // What finding_explain adds.
-    const char *stage, *rule;
+    const char *stage, *rule, *action_name;
     const struct note *message; // that the rule matched, or NULL
     struct listed_entry entry;
 };

@@ -8,6 +8,7 @@ from scapy.layers.inet import UDP
 from scapy.layers.l2 import Dot1Q, Ether
 
 from support import frames
+from support.audit import audited
 from support.datagrams import dns, fragments, query, question, udp, vxlan
 from support.program import pipeline, replay
 from support.streams import assert_cases
@@ -111,3 +112,15 @@ def test_an_allow_list_stops_what_it_cannot_read_on_port_53():
         unreadable=([udp(b"x" * 40, 53)], "other"),
         other_port=([udp(b"x" * 40, 123)],),
     )
+
+
+def test_the_audit_log_gives_each_action_as_the_rule_has_it():
+    queries = [
+        dns("gone.example"),
+        udp(query(question("a.example", HTTPS)), 53),
+        dns("evil.example"),
+    ]
+    actions = ["nxdomain", "nodata", "drop"]
+    assert [line["action"] for line in audited(SPEC, queries)] == actions
+    alerts = audited(SPEC, queries, format="eve", events=["alert"])
+    assert [line["alert"]["metadata"]["action"][0] for line in alerts] == actions

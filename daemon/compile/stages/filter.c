@@ -125,7 +125,9 @@ static void compile_rule(struct stage_build *build, const struct filter *filter,
         builder_program(builder)->resets = true;
         builder->spec->ports[build->pipeline->from].is_egress = true;
     }
+    const char *action = rule->action_name ? rule->action_name : action_names[table->action];
     build->names->rules[rule->index] = rule->name;
+    build->names->actions[rule->index] = action;
     table->id = id_of(filter->id, rule->name);
     for (const struct config_option *key = syntax->keys; key->name; key++)
         table->reads_payload |= node_get(rule->node, key->name) != NULL;
@@ -142,8 +144,7 @@ static void compile_rule(struct stage_build *build, const struct filter *filter,
                                .counts_messages = syntax->message};
     table->rate = rule_rate_compile(build, rated);
     table->reads_payload |= table->rate != 0;
-    fprintf(builder->plan, "\n       %s: %s%s %s%s", rule->name,
-            rule->action_name ? rule->action_name : action_names[table->action],
+    fprintf(builder->plan, "\n       %s: %s%s %s%s", rule->name, action,
             table->enforce ? "" : " (dry run)", *rule->words ? "if " : syntax->subject,
             rule->words);
 }
@@ -206,6 +207,7 @@ u32 filter_compile(struct stage_build *build, const struct filter_syntax *syntax
     size_t slot_count = power_of_two_from(2 * (size_t)count + 1);
     vector_extend(&slots, slot_count * sizeof(char *));
     build->names->rules = (const char **)arena_allocate(reader->arena, count * sizeof(char *));
+    build->names->actions = (const char **)arena_allocate(reader->arena, count * sizeof(char *));
     for (u32 i = 0; i < count && !reader->failed; i++) {
         struct rule_build rule = {.builder = builder,
                                   .node = list->items[i],
