@@ -92,8 +92,7 @@ static void claim(size_t *credit, size_t bytes, size_t (*memory_left)(void)) {
 static void guard_claim(size_t mapped, size_t touched) {
     if (!guard)
         return;
-    // Where address space is too short for a thread's own heap, glibc maps each block by itself.
-    claim(&guard->to_map, mapped ? mapped + (size_t)getpagesize() : 0, memory_left_to_map);
+    claim(&guard->to_map, mapped, memory_left_to_map);
     claim(&guard->to_touch, touched, memory_left_to_touch);
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/supervisor/daemon.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -475,6 +476,9 @@ int daemon_run(struct spec *spec, const struct daemon_options *options) {
     if (handover && !takeover_suits(&handover->takeover, spec, &self.error))
         return predecessor_report(&self.error, EXIT_USAGE);
     block_signals();
+    // Or glibc takes 64 MiB of address space for a thread's heap, or else a page for each block.
+    // Under a limit, either can use up what a reload has left for the other threads.
+    mallopt(M_ARENA_MAX, 1);
     upgrade_init(&upgrade, options->command_line);
     if (!notifier_open(&self.error) ||
         !guardian_start(&guardian, spec, options->runtime_dir, &self.error))

@@ -141,12 +141,13 @@ static void render_next(struct stats_server *server) {
     if (!route)
         return;
     struct rendering *rendering = &server->rendering;
-    struct error ignored; // the clients are disconnected
+    struct error ignored;
     *rendering = (struct rendering){
         .route = route, .spec = spec_retain(server->daemon->spec), .began_ns = monotonic_ns()};
     rendering->snapshot = daemon_snapshot(server->daemon);
+    // A thread's stack takes far more memory than an answer, and a reload may have left little.
     if (!thread_start(&rendering->thread, "gw-stats", render, rendering, &ignored))
-        rendering->done = true;
+        render(rendering);
     server->phase = RENDERING;
     loop_timer_set(server->timer, POLL_US);
 }

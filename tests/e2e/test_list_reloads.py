@@ -5,6 +5,7 @@ import re
 import resource
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -103,13 +104,13 @@ def repeating(action):
             action()
 
     action()
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as thread:
+        repeated = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            stopping.set()
+        repeated.result()
 
 
 def test_a_list_may_be_replaced_but_not_written_to_while_it_is_read(network, folder):
@@ -161,11 +162,24 @@ def test_a_reload_over_a_resource_limit_is_refused(network, folder, limit, key):
                 assert "out of memory" in daemon.reload(status=1).stderr
         assert_filters(network)
         write_names(folder / "list", 100_000)
-        # glibc may have spent 64 MiB of the address space on a heap for a thread.
-        resource.prlimit(daemon.process.pid, limit, (used + 144 * MIB, resource.RLIM_INFINITY))
+        resource.prlimit(daemon.process.pid, limit, (used + 80 * MIB, resource.RLIM_INFINITY))
         daemon.reload()
         assert entries(daemon) == 100_000
         assert daemon.stats()["reloads"] == {"accepted": 2, "refused": 8}
+
+
+@needs_plain_memory
+@pytest.mark.parametrize("room", [2, 9, 17, 77])
+def test_scrapes_are_answered_while_a_first_reload_runs_out_of_memory(network, folder, room):
+    """In MiB, a thread's stack takes 8, and a heap of its own would take 64."""
+    write_names(folder / "list", 100)
+    with Daemon(folder, blocking(), network.box.prefix) as daemon:
+        write_names(folder / "list", 1_000_000)
+        most = address_space(daemon, "VmSize") + room * MIB
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_AS, (most, resource.RLIM_INFINITY))
+        with repeating(daemon.stats):
+            daemon.reload(status=1)
+        assert daemon.stats()["reloads"]["accepted"] == 0
 
 
 CGROUP_FILES = {
