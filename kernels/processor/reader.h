@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/processor/finish.h"
+#include "kernels/util/warp.h"
 
 DEVICE void arrival_begin(const struct reorder *reorder, struct arrival arrival, u32 seqn,
                           struct packet *packet, struct flow_task *task) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/stages/rdma/admit.h"
+#include "kernels/util/warp.h"
 
 // Whether an `rdma` stage has checked the packet, which now awaits its decision.
 DEVICE bool rdma_awaits(const struct packet *packet) {
@@ -50,11 +51,6 @@ DEVICE void rdma_conclude(const struct stage_context *context, struct packet *pa
         packet->outcome.verdict = VERDICT_DROP;
         packet->outcome.reason = REASON_RDMA;
     }
-}
-
-DEVICE u64 warp_shuffle_u64(u64 value, u32 lane) {
-    u64 high = warp_shuffle(value >> 32, lane);
-    return high << 32 | warp_shuffle(value, lane);
 }
 
 // Takes one packet from its decision to its verdict. Every lane of the warp calls it, while the
