@@ -221,16 +221,18 @@ bool map_packet_memory(struct queue_map *queue_map, const struct device *gpu, si
     return memory->start;
 }
 
+// Only xdp ports can be taken over. Their buffers need no file otherwise, so a limit on the size of
+// files must not stop them.
 static bool map_pool_memory(struct ports *ports, struct error *error) {
     bool all_xdp = true;
     for (u32 i = 0; i < ports->count; i++)
         all_xdp &= ports->all[i].config->driver == &xdp_driver;
-    if (!all_xdp)
-        return map_packet_memory(&ports->queue_map, NULL, ports->pool.bytes, &ports->pool, error);
-    ports->pool_file = region_map_shareable(&ports->pool, ports->pool.bytes, error);
-    if (ports->pool_file >= 0)
-        queue_map_own(&ports->queue_map, ports->pool);
-    return ports->pool_file >= 0;
+    size_t bytes = ports->pool.bytes;
+    ports->pool_file = all_xdp ? region_map_shareable(&ports->pool, bytes, error) : -1;
+    if (ports->pool_file < 0)
+        return map_packet_memory(&ports->queue_map, NULL, bytes, &ports->pool, error);
+    queue_map_own(&ports->queue_map, ports->pool);
+    return true;
 }
 
 // Each driver's ports lie together in the pool, so that the driver may divide their chunks anew.

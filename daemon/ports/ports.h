@@ -74,7 +74,7 @@ struct ports {
     struct port_states *states; // see links.h
     // One mapping, so that frames pass between the ports that use it without a copy.
     struct region pool;
-    int pool_file; // that backs it if all ports are xdp ports, for an upgrade to pass on; or -1
+    int pool_file; // that backs it, for an upgrade to pass on; or -1
     u32 chunk_bytes;
     bool recovering; // an added queue replaces the old queue with the same index
     // Optional: a recovery that takes long calls it, to show that it is still under way.

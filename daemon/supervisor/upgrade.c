@@ -68,7 +68,8 @@ static int spawn(struct upgrade *self, const struct ports *ports, int channel) {
         pass(&actions, passed.takeover.ports[i].xdp.link);
         pass(&actions, passed.takeover.ports[i].sockets);
     }
-    pass(&actions, passed.sockets.pool);
+    if (passed.sockets.count)
+        pass(&actions, passed.sockets.pool);
     for (u32 i = 0; i < passed.sockets.count; i++)
         pass(&actions, passed.sockets.fds[i]);
     int cause = spawn_with(self, &passed, &actions);

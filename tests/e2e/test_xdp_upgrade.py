@@ -144,6 +144,14 @@ def test_a_spec_that_moves_the_buffers_gets_new_sockets(folder, network, ends):
         assert pools(daemon) == 1
 
 
+def test_a_limit_on_the_size_of_files_only_means_new_sockets(folder, network, ends):
+    prefix = [*network.box.prefix, "prlimit", "--fsize=10000000"]
+    with UpgradedDaemon(folder, SPEC, prefix=prefix, device="cpu") as daemon:
+        daemon.upgrade()
+        assert BINDS_ANEW + "the buffers could not be put in shared memory" in daemon.log
+        assert_carries(daemon, ends, numbered(100))
+
+
 @pytest.mark.parametrize("network", [(2, 2)], indirect=True, ids=str)
 def test_a_kernel_that_cannot_pass_sockets_on_gets_new_ones(folder, network, ends):
     env = with_quirks(no_remap=1)
@@ -152,3 +160,17 @@ def test_a_kernel_that_cannot_pass_sockets_on_gets_new_ones(folder, network, end
         daemon.upgrade()
         assert BINDS_ANEW + "Linux can pass them on only from 6.4" in daemon.log
         assert_carries(daemon, ends, flows(300))
+
+
+@needs_remapping
+def test_a_passive_port_keeps_its_socket(folder, network, ends):
+    spec = with_engine(pipeline(), stall_timeout="30s").replace("b0", "b0, passive: true")
+    spec = spec.replace("b1", "b1, passive: true")
+    with UpgradedDaemon(folder, spec, prefix=network.box.prefix, env=with_quirks()) as daemon:
+        ends[0].send(numbered(300))
+        daemon.stats_at_rest(300)
+        daemon.upgrade()
+        for sent in range(1000, 2 * BUFFERS, 1000):
+            ends[0].send(numbered(1000))
+            wait_until(lambda sent=sent: daemon.stats()["packets"]["received"] == sent)
+        assert binds(daemon) == 2

@@ -100,7 +100,10 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    signal(SIGPIPE, SIG_IGN); // a closed pipe is an error to report, and clean-up must still run
+    // A closed pipe or a file over its size limit is an error to report, and clean-up must still
+    // run.
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     int status = dispatch(argc, argv);
     struct error error;
     if (status == EXIT_OK && !output_flush(&(struct output){stdout, "-"}, &error))

@@ -33,16 +33,20 @@ static u32 checksum_layout(const struct ports *ports) {
     return checksum;
 }
 
+static void say_why_not(const char *cause) {
+    log_info("binding new AF_XDP sockets, since %s", cause);
+}
+
 void ports_describe_sockets(const struct ports *ports, struct passed_sockets *sockets) {
     *sockets = (struct passed_sockets){.pool = ports->pool_file, .layout = checksum_layout(ports)};
+    if (ports->pool_file < 0) {
+        say_why_not("the buffers could not be put in shared memory");
+        return;
+    }
     for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
         for (u32 queue = 0; queue < port->queues; queue++)
             sockets->fds[sockets->count++] =
                 xdp_socket_of(((const struct xdp_port *)port->state)->raw, queue);
-}
-
-static void say_why_not(const char *cause) {
-    log_info("binding new AF_XDP sockets, since %s", cause);
 }
 
 // Returns whether it has adopted all. The sockets before `*taken` are no longer the caller's.
