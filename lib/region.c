@@ -39,7 +39,8 @@ static bool map_hugepages(struct region *region, size_t bytes, int file) {
 }
 
 static bool fail_mapping(size_t bytes, struct error *error) {
-    return fail(error, "cannot map %zu MiB: %s", bytes >> 20, strerror(errno));
+    fail(error, "cannot map %zu MiB: %s", bytes >> 20, strerror(errno));
+    return false;
 }
 
 bool region_map(struct region *region, size_t bytes, struct error *error) {
