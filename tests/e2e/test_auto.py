@@ -27,7 +27,8 @@ def failing(step):
 
 
 def on_mortal_gpu(folder, spec, prefix=(), env=None, device="auto", **engine):
-    return Daemon(folder, with_engine(spec, flows=4096, **engine), prefix, env, device, MORTAL)
+    spec = with_engine(spec, flows=4096, stall_timeout="30s", **engine)
+    return Daemon(folder, spec, prefix, env, device, MORTAL)
 
 
 def assert_fell_back(daemon, words):

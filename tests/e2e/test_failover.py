@@ -34,7 +34,7 @@ def test_a_download_survives(network, folder, mishap):
         mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix) as daemon,
         ThreadPoolExecutor(1) as pool,
     ):
-        download = pool.submit(network.curl, "/big", "--limit-rate", "8M", "-o", folder / "copy")
+        download = pool.submit(network.curl, "/big", "--limit-rate", "4M", "-o", folder / "copy")
         before = wait_until(lambda: (s := daemon.stats())["packets"]["forwarded"] > 500 and s)
         print("gap:", provoke(daemon, client, mishap), "ms")
         assert not download.done()

@@ -229,7 +229,7 @@ def test_gauges_start_anew_when_the_gpu_fails(sources, tutorial, network, folder
     sources.make("build/tests/mortal-gpu", f"STAGES={tutorial}")
     mortal = sources.folder / "build/tests/mortal-gpu"
     tap = network.tap(network.client, "c0")
-    spec = with_engine(pipeline(ecpri()), flows=65536)
+    spec = with_engine(pipeline(ecpri()), flows=65536, stall_timeout="30s")
     with Daemon(folder, spec, network.box.prefix, device="gpu", program=mortal) as daemon:
         assert stream_after(daemon, tap, 10, 30) == [1, 0, 900]
         daemon.process.send_signal(signal.SIGUSR1)

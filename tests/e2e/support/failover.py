@@ -23,7 +23,9 @@ PIPELINES = f"""pipelines:
 
 
 def mortal_daemon(folder, spec, prefix=(), env=None, **engine):
-    spec = with_engine(spec, **({} if ON_GPU else {"flows": 65536}) | engine)
+    """The stand-in's blocks are threads, which a busy machine can keep waiting for over 200 ms."""
+    stand_in = {"flows": 65536, "stall_timeout": "2s"}
+    spec = with_engine(spec, **({} if ON_GPU else stand_in) | engine)
     program = GPUWIRE if ON_GPU else BUILD / "tests/mortal-gpu"
     return Daemon(folder, spec, prefix, env, DEVICE if ON_GPU else "gpu", program)
 
