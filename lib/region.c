@@ -92,7 +92,8 @@ bool region_replace(struct region region, int file, struct error *error) {
            fail_mapping(region.bytes, error);
 }
 
-int region_map_shareable(struct region *region, size_t bytes, struct error *error) {
+int region_map_shareable(struct region *region, size_t bytes) {
+    struct error ignored;
     bytes = round_up(bytes, HUGEPAGE_BYTES);
     *region = (struct region){0};
     int file = create_file(bytes, MFD_HUGETLB | HUGEPAGE_SIZE_FLAG);
@@ -101,11 +102,9 @@ int region_map_shareable(struct region *region, size_t bytes, struct error *erro
     if (file >= 0)
         close(file);
     file = create_file(bytes, 0);
-    if (file < 0) {
-        fail_mapping(bytes, error);
+    if (file < 0)
         return -1;
-    }
-    if (reserve_aligned(region, bytes, error) && region_replace(*region, file, error))
+    if (reserve_aligned(region, bytes, &ignored) && region_replace(*region, file, &ignored))
         return file;
     region_unmap(region);
     close(file);

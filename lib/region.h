@@ -23,7 +23,7 @@ bool region_map(struct region *region, size_t bytes, struct error *error);
 bool region_map_lazily(struct region *region, size_t bytes, struct error *error);
 // Like region_map, but of a file in memory, which another process can map too. Returns the file's
 // descriptor, or -1.
-int region_map_shareable(struct region *region, size_t bytes, struct error *error);
+int region_map_shareable(struct region *region, size_t bytes);
 // Puts such a file of the same size in the place of the region's own.
 bool region_replace(struct region region, int file, struct error *error);
 void region_unmap(struct region *region);

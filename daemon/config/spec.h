@@ -42,8 +42,8 @@ struct schedule_spec {
 struct stage_names {
     const char *label;
     const char **rules;
-    const char *
-        *actions; // for each rule, as the spec gives it; nxdomain, say, is compiled to reset
+    // For each rule, as the spec gives it: nxdomain, say, is compiled to reset.
+    const char **actions;
     const struct rule_list **lists; // for each rule, with an audit log; see compile/rule_lists.h
 };
 

@@ -228,7 +228,7 @@ static bool map_pool_memory(struct ports *ports, struct error *error) {
     for (u32 i = 0; i < ports->count; i++)
         all_xdp &= ports->all[i].config->driver == &xdp_driver;
     size_t bytes = ports->pool.bytes;
-    ports->pool_file = all_xdp ? region_map_shareable(&ports->pool, bytes, error) : -1;
+    ports->pool_file = all_xdp ? region_map_shareable(&ports->pool, bytes) : -1;
     if (ports->pool_file < 0)
         return map_packet_memory(&ports->queue_map, NULL, bytes, &ports->pool, error);
     queue_map_own(&ports->queue_map, ports->pool);

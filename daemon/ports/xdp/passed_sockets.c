@@ -38,11 +38,10 @@ static void say_why_not(const char *cause) {
 }
 
 void ports_describe_sockets(const struct ports *ports, struct passed_sockets *sockets) {
-    *sockets = (struct passed_sockets){.pool = ports->pool_file, .layout = checksum_layout(ports)};
-    if (ports->pool_file < 0) {
-        say_why_not("the buffers could not be put in shared memory");
+    *sockets = (struct passed_sockets){.pool = ports->pool_file};
+    if (ports->pool_file < 0)
         return;
-    }
+    sockets->layout = checksum_layout(ports);
     for (const struct port *port = ports->all; port < ports->all + ports->count; port++)
         for (u32 queue = 0; queue < port->queues; queue++)
             sockets->fds[sockets->count++] =
@@ -74,8 +73,10 @@ static bool adopt_all(struct ports *ports, const struct passed_sockets *sockets,
 bool ports_adopt_sockets(struct ports *ports, const struct passed_sockets *sockets,
                          struct error *error) {
     u32 taken = 0;
-    if (!sockets->count)
+    if (!sockets->count) {
+        say_why_not("the buffers could not be put in shared memory");
         return true;
+    }
     buffers_assign(ports);
     if (adopt_all(ports, sockets, &taken)) {
         close(ports->pool_file);
