@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from support import pcaps
 
@@ -38,9 +41,7 @@ def preloading(library):
 
 def in_layout(spec):
     """Puts the spec in the layout that GPUWIRE_LAYOUT names, unless it has its own."""
-    if LAYOUT == "fused" or "engine:" in spec:
-        return spec
-    return f"engine: {{layout: {LAYOUT}, processors: 1}}\n{spec}"
+    return spec if LAYOUT == "fused" or "engine:" in spec else with_engine(spec)
 
 
 def pipeline(*stages, **keys):
@@ -57,7 +58,9 @@ def with_way_back(spec):
 
 
 def with_engine(spec, **keys):
-    layout = {} if LAYOUT == "fused" else {"layout": LAYOUT, "processors": 1}
+    layout = {} if LAYOUT == "fused" or "layout" in keys else {"layout": LAYOUT, "processors": 1}
+    if layout and LAYOUT == "cpu_receive" and re.search(r'\bassemble"?:', spec):
+        pytest.skip("assemble cannot run in the layout cpu_receive")
     return f"engine: {json.dumps(layout | keys)}\n{spec}"
 
 
