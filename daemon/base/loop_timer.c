@@ -2,12 +2,15 @@
 
 #include <string.h>
 
-sd_event_source *loop_timer_create(sd_event *loop, uint64_t accuracy_us,
-                                   sd_event_time_handler_t handler, void *context,
+// sd-event waits out a timer's accuracy even when it is due at once, which would idle a handler
+// that has more to do.
+enum { ACCURACY_US = 1 };
+
+sd_event_source *loop_timer_create(sd_event *loop, sd_event_time_handler_t handler, void *context,
                                    struct error *error) {
     sd_event_source *timer = NULL;
     int status =
-        sd_event_add_time_relative(loop, &timer, CLOCK_MONOTONIC, 0, accuracy_us, handler, context);
+        sd_event_add_time_relative(loop, &timer, CLOCK_MONOTONIC, 0, ACCURACY_US, handler, context);
     if (status < 0)
         fail(error, "cannot set up the event loop: %s", strerror(-status));
     return timer;

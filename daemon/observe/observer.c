@@ -12,7 +12,7 @@
 enum { CAPTURE_RING_BYTES = 8 << 20, TRACE_RING_BYTES = 1 << 20, AUDIT_RING_BYTES = 4 << 20 };
 
 enum { NOTE_BYTES = 512 << 10 };
-enum { TICK_US = 5000, TICK_ACCURACY_US = 1000, RECORDS_PER_TICK = 512 };
+enum { TICK_US = 5000, RECORDS_PER_TICK = 512 };
 
 enum loss {
     LOSS_RING_FULL,
@@ -153,7 +153,7 @@ static int on_tick(sd_event_source *source, UNUSED uint64_t due_us, void *contex
 }
 
 bool observer_start(struct observer *self, sd_event *loop, struct error *error) {
-    self->tick = loop_timer_create(loop, TICK_ACCURACY_US, on_tick, self, error);
+    self->tick = loop_timer_create(loop, on_tick, self, error);
     return self->tick;
 }
 

@@ -226,7 +226,7 @@ void reloader_settle(struct reloader *self) {
 struct reloader *reloader_create(struct daemon *daemon, struct error *error) {
     struct reloader *self = allocate(1, sizeof *self);
     self->daemon = daemon;
-    self->timer = loop_timer_create(daemon->loop, 1, advance, self, error);
+    self->timer = loop_timer_create(daemon->loop, advance, self, error);
     if (self->timer)
         return self;
     free(self);

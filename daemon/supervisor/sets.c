@@ -94,7 +94,7 @@ static int advance(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void 
 
 bool sets_start(struct sets *self, struct daemon *daemon, struct error *error) {
     self->daemon = daemon;
-    self->timer = loop_timer_create(daemon->loop, 1, advance, self, error);
+    self->timer = loop_timer_create(daemon->loop, advance, self, error);
     return self->timer;
 }
 

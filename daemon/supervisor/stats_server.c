@@ -312,7 +312,7 @@ struct stats_server *stats_server_start(struct daemon *daemon, const char *runti
     struct stats_server *server = allocate(1, sizeof *server);
     server->daemon = daemon;
     server->phase = RESTING; // until the timer first fires
-    server->timer = loop_timer_create(daemon->loop, 1, on_timer, server, error);
+    server->timer = loop_timer_create(daemon->loop, on_timer, server, error);
     if (server->timer && listeners_open(&server->listeners, runtime_dir, error) &&
         start_http(server, error))
         return server;
