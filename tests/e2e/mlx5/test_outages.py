@@ -35,6 +35,21 @@ def test_a_stalled_port_holds_up_no_other_and_keeps_no_frames(nics, network):
     assert set(nics.sent("n1")) == set(fresh)
 
 
+def test_a_queue_that_fails_between_its_query_and_its_reset_is_restarted(nics, network):
+    """A send that times out leaves its queue ready, so the first reset names that state."""
+    client, pause = network.tap(network.client, "c0"), nics.folder / "pause"
+    pause.touch()
+    inside = {"pause_file": str(pause), "fails_before_reset": True}
+    with nics.daemon(ports() + WIRE, {"wire": "b0"}, inside) as daemon:
+        client.send(numbered(1, 100))
+        wait_until(lambda: daemon.stats()["ports"]["inside"]["queue_recoveries"])
+        pause.unlink()
+        fresh = numbered(1, 200)
+        wait_until(lambda: client.send(fresh) or daemon.request("/healthz")[0] == 200)
+    assert nics.report()["devices"]["n1"]["recoveries"] >= 1
+    assert set(nics.sent("n1")) == set(fresh)
+
+
 def test_frames_for_a_link_that_is_down_are_dropped_by_name(nics, network):
     with Daemon(nics.folder, ports() + WIRE, nics.configure({"read": numbered(100)})) as daemon:
         network.box.run("ip link set n1 down")

@@ -48,6 +48,7 @@ static const struct key {
     KEY("nc_uar", nc_uar, "b"),
     KEY("pre_hopper", pre_hopper, "b"),
     KEY("silent", silent, "b"),
+    KEY("fails_before_reset", fails_before_reset, "b"),
     KEY("pause_frames", pause_frames, "b"),
     KEY("multi_packet", multi_packet, "b"),
     KEY("compression", compression, "b"),

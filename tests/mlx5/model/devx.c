@@ -139,6 +139,8 @@ static uint8_t modify_queue(struct gw_raw_queue *queue, struct command *command)
             : to == RDY ? from == RST
                         : to == ERR && from == RDY,
             1, "%s moves queue %#x from state %u to %u", command->name, number, from, to);
+    if (to == RST && queue->state == RDY && queue->object.device->fails_before_reset)
+        queue_fail(queue);
     // The driver may not have seen the error yet, so this is a refusal and not its fault.
     if (from == RDY && queue->failed_by_itself)
         return BAD_RESOURCE_STATE;

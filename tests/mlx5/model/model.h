@@ -32,6 +32,7 @@ struct device {
     long long laps, rx_error_every, tx_error_every, clock_ahead_ms, clock_ppm;
     int lossy, needs_inline, wait_on_time, real_time_clock, q_counters, dmabuf, peermem, nc_uar;
     int pre_hopper, free_running_sends, silent, pause_frames, multi_packet, compression;
+    int fails_before_reset;
 
     struct ibv_device verbs;
     struct device *cable;
