@@ -266,7 +266,9 @@ $(BUILD)/tests/emulated-gpu: $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/
 	@echo "  LINK  $@"
 	@$(LINK) $(STAND_IN_WRAPS) \
 	    -Wl,--wrap=gpu_time_reading,--wrap=gpu_time_round_trips \
-	    -Wl,--wrap=gpu_map_register,--wrap=gpu_unmap_register
+	    -Wl,--wrap=gpu_map_register,--wrap=gpu_unmap_register \
+	    -Wl,--wrap=gpu_orders_device_writes,--wrap=gpu_memory_write \
+	    -Wl,--wrap=gpu_exports_dmabuf,--wrap=gpu_memory_export,--wrap=gpu_memory_stop_exporting
 
 # The program with faults planted in its CPU engine's ConnectX code, for the model to catch.
 programs: $(BUILD)/tests/planted-faults

@@ -103,11 +103,6 @@ const struct backend_ops emulated_backend = {.reserve = emulated_reserve,
 
 bool emulated_find(struct device_request request, struct device *device,
                    struct error *error) __asm__("__wrap_gpu_find");
-bool emulated_allocate(u32 gpu, size_t bytes, struct region *region,
-                       struct error *error) __asm__("__wrap_gpu_memory_allocate");
-void emulated_free(struct region *region) __asm__("__wrap_gpu_memory_free");
-bool emulated_pin(u32 gpu, struct region region, struct error *error) __asm__("__wrap_gpu_pin");
-void emulated_unpin(struct region region) __asm__("__wrap_gpu_unpin");
 
 bool emulated_find(UNUSED struct device_request request, struct device *device,
                    UNUSED struct error *error) {
@@ -116,21 +111,6 @@ bool emulated_find(UNUSED struct device_request request, struct device *device,
                               .shared_bytes = LEAST_SHARED_BYTES,
                               .name = "emulated"};
     return true;
-}
-
-bool emulated_allocate(UNUSED u32 gpu, size_t bytes, struct region *region, struct error *error) {
-    return region_map_lazily(region, bytes, error);
-}
-
-bool emulated_pin(UNUSED u32 gpu, UNUSED struct region region, UNUSED struct error *error) {
-    return true;
-}
-
-void emulated_unpin(UNUSED struct region region) {
-}
-
-void emulated_free(struct region *region) {
-    region_unmap(region);
 }
 
 bool emulated_time_reading(const struct device *device, struct region memory,
@@ -150,17 +130,4 @@ bool emulated_time_reading(UNUSED const struct device *device, UNUSED struct reg
 bool emulated_time_round_trips(UNUSED const struct device *device, u64 *times_ns, u32 count,
                                UNUSED struct error *error) {
     return memset(times_ns, 0, count * sizeof *times_ns);
-}
-
-u64 *emulated_map_register(u32 gpu, void *address,
-                           struct error *error) __asm__("__wrap_gpu_map_register");
-void emulated_unmap_register(void *address) __asm__("__wrap_gpu_unmap_register");
-
-// With GPUWIRE_LOSE_DOORBELLS set, the mapping works but leads nowhere, as behind a strict IOMMU.
-u64 *emulated_map_register(UNUSED u32 gpu, void *address, UNUSED struct error *error) {
-    static u64 nowhere;
-    return getenv("GPUWIRE_LOSE_DOORBELLS") ? &nowhere : address;
-}
-
-void emulated_unmap_register(UNUSED void *address) {
 }

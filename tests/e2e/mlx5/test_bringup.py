@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from support.bringup import bring_up
+from support.connectx import ON_FIBRES
 from support.program import BUILD, ON_GPU
 
 on_cpu_only = pytest.mark.skipif(ON_GPU, reason="the GPU adds nothing to it")
@@ -47,3 +50,19 @@ def test_the_features_run_on_the_last_layer_that_passed(nics):
     report = on_model(nics, {"cable": "n1"}, {"cable": "n0"}, *options, **how)
     assert report.layers == ["PASS"] * 3 + ["FAIL"] * 3
     assert set(report.features) == {"PASS"} and report.results["jumbo frames"] == "PASS"
+
+
+@on_cpu_only
+@pytest.mark.parametrize("loaded", [True, False], ids=["loaded", "not-loaded"])
+def test_the_rate_by_dmabuf_is_compared_with_that_by_peermem(nics, folder, monkeypatch, loaded):
+    (folder / "sys/module" / ("nvidia_peermem" if loaded else "nvidia")).mkdir(parents=True)
+    monkeypatch.setenv("GPUWIRE_SYSTEM_ROOT", str(folder))
+    options = ["--device", "gpu", "--frames", "100"]
+    report = on_model(
+        nics, {"cable": "n1"}, {"cable": "n0"}, *options, program=ON_FIBRES["program"]
+    )
+    assert report.layers == ["PASS"] * 6 and set(report.features) == {"PASS"}
+    assert report.results["rate by nvidia-peermem"] == ("PASS" if loaded else "SKIP")
+    registered = re.findall(r"port one: .*GPU memory by ([\w-]+)", report.log)
+    assert set(registered[:-1]) == {"dmabuf"}
+    assert registered[-1] == ("nvidia-peermem" if loaded else "dmabuf")

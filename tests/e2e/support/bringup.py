@@ -9,8 +9,8 @@ FEATURES = ["RSS", "rules", "tags", "full-size frames", "clocks", "rate"]
 
 
 class Report:
-    def __init__(self, text):
-        self.text = text
+    def __init__(self, text, log):
+        self.text, self.log = text, log
         lines = re.findall(r"^(PASS|FAIL|SKIP)  ([^:\n]+): (.*)", text, re.M)
         self.results = {name: result for result, name, _ in lines}
         self.findings = {name: finding for _, name, finding in lines}
@@ -24,4 +24,4 @@ def bring_up(one, other, *options, prefix=(), status=0, program=GPUWIRE):
     done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
     print(done.stdout, done.stderr)
     assert done.returncode == status
-    return Report(done.stdout)
+    return Report(done.stdout, done.stderr)
