@@ -73,6 +73,21 @@ def test_jumbo_ports_keep_their_sockets_too(folder, jumbo, ends):
         assert binds(daemon) == 2
 
 
+@pytest.mark.skipif(ON_GPU, reason="it uses the stand-in for a GPU")
+def test_a_buffer_that_is_freed_after_the_helpers_last_round_still_goes_home(folder, jumbo, ends):
+    """On a jumbo port, only the helper thread takes freed buffers to the socket's fill ring."""
+    options = {"source": GPUWIRE.parent / "tests/mortal-gpu", "device": "gpu"}
+    env = with_quirks() | {"MORTAL_GPU_HELPER_ENDS": str(folder / "end")}
+    spec = with_engine(pipeline({"acl": {"default": "drop", "rules": []}}), stall_timeout="30s")
+    with UpgradedDaemon(folder, spec, prefix=jumbo.box.prefix, env=env, **options) as daemon:
+        (folder / "end").touch()
+        ends[0].send(flows(1))
+        assert daemon.stats_at_rest(1)["packets"]["dropped"] == 1
+        (folder / "end").unlink()
+        daemon.upgrade()
+        assert binds(daemon) == 2
+
+
 def test_the_old_daemons_losses_are_not_counted_again(folder, network, ends):
     options = {"prefix": network.box.prefix, "device": "cpu"}
     with UpgradedDaemon(folder, SPEC, **options) as daemon:

@@ -2,7 +2,8 @@
 // middle of whatever they are doing: for good after SIGUSR1, as in a fault, and for a while after
 // SIGUSR2. If MORTAL_GPU_REPORT names a file, neither their end nor a fault is reported until the
 // daemon waits for that end and the file exists. MORTAL_GPU_FAILS names a step of the start that
-// fails: `memory`, `open`, or `start`, by which the workers have run for a moment.
+// fails: `memory`, `open`, or `start`, by which the workers have run for a moment. While the file
+// that MORTAL_GPU_HELPER_ENDS names exists, a helper thread ends as soon as it has had work.
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,7 +66,6 @@ static void provoke(int signal) {
 // NOLINTEND(bugprone-signal-handler)
 
 static void *run_block(void *argument) {
-
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGRTMIN);
@@ -81,8 +81,13 @@ static void *run_block(void *argument) {
 static void *help(void *argument) {
     const struct queue_map *queue_map = running->queue_map;
     u32 worker = ((struct stand_in *)argument)->config->worker;
-    for (struct backoff backoff = {0}; ended < running->count;)
-        backoff_after(&backoff, queue_map->serve(queue_map->serve_context, worker));
+    const char *end_file = getenv("MORTAL_GPU_HELPER_ENDS");
+    for (struct backoff backoff = {0}; ended < running->count;) {
+        bool served = queue_map->serve(queue_map->serve_context, worker);
+        if (served && end_file && access(end_file, F_OK) == 0)
+            break;
+        backoff_after(&backoff, served);
+    }
     return NULL;
 }
 
