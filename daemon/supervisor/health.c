@@ -118,6 +118,7 @@ static bool hand_over_to_cpu(struct daemon *daemon, struct error *error) {
     if (!cpu_engine)
         return false;
     health->failed_engine = daemon->engine;
+    health->stalled = false; // /healthz may be answered before the new workers are first checked
     daemon->engine = cpu_engine;
     return consumers_move(daemon->consumers, cpu_engine,
                           "the GPU has failed, and the CPU engine has taken over; attach again",

@@ -17,7 +17,7 @@ from support.failover import PIPELINES, harm, mortal_daemon, provoke
 from support.frames import ether, get, numbered
 from support.jumbo import CHUNK_EDGES, noisy
 from support.network import passing
-from support.program import ON_GPU, PORTS
+from support.program import ON_GPU, PORTS, TIMEOUT
 from support.quirks import with_quirks
 from support.streams import Connection, cut
 
@@ -89,6 +89,25 @@ def test_a_fault_that_is_reported_during_the_exit_is_logged(network, folder):
         daemon.process.send_signal(signal.SIGUSR1)
         wait_until(lambda: daemon.request("/healthz")[0] == 503)
     assert "while stopping: an illegal memory access" in daemon.log
+
+
+@pytest.mark.skipif(ON_GPU, reason="a real driver's report cannot be held back")
+def test_a_health_check_that_waits_for_the_failover_hears_of_the_new_engine(network, folder):
+    report = folder / "report"
+    env = os.environ | {"MORTAL_GPU_REPORT": str(report)}
+    with (
+        mortal_daemon(folder, PORTS + PIPELINES, network.box.prefix, env) as daemon,
+        socket.socket(socket.AF_UNIX) as client,
+    ):
+        daemon.process.send_signal(signal.SIGUSR1)
+        wait_until(lambda: os.path.lexists(daemon.runtime_dir / "flows.new"))
+        client.settimeout(TIMEOUT)
+        client.connect(str(daemon.socket))
+        client.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        report.touch()
+        with client.makefile() as answer:
+            head, words = answer.read().split("\n\n")
+    assert (head.split()[1], words[:24]) == ("200", "degraded: the GPU failed")
 
 
 @pytest.mark.skipif(ON_GPU, reason="a real driver's report cannot be held back")
