@@ -58,12 +58,14 @@ static u32 damaged_frame(u32 number, u8 *frame) {
     u32 round = number / COUNT_OF(seeds);
     memcpy(frame, seed.bytes, seed.length);
     u8 *tcp = memmem(frame, seed.length, TCP, TCP_BYTES);
-    if (tcp) // a connection of its own
+    for (u32 changes = round < seed.length ? 0 : round % 4; changes; changes--)
+        frame[random_next(&random) % seed.length] = (u8)random_next(&random);
+    // The source port is never damaged, so that each frame has a connection of its own. A second
+    // frame's verdict would depend on whether the first one's spare buffer has been reused.
+    if (tcp)
         put_be(tcp, number, 2);
     if (round < seed.length)
         return round;
-    for (u32 changes = round % 4; changes; changes--)
-        frame[random_next(&random) % seed.length] = (u8)random_next(&random);
     return round % 3 ? seed.length : (u32)(random_next(&random) % seed.length);
 }
 
