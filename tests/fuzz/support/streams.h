@@ -13,7 +13,8 @@ static const char stream_spec[] = FUZZ_PIPELINE(
 
 enum { MOST_STREAM_BYTES = 8192, MOST_PIECES = 64 };
 
-static u32 stream_port; // 0 for a new one each time
+// The server's. Both copies of a stream need the same, since the filters read port 53 as DNS.
+static u32 stream_port = 80;
 
 // Returns whether it was dropped. `offset` is -1 for the SYN.
 static inline bool send_piece(struct solo *solo, u32 connection, int offset, struct text payload) {
@@ -22,7 +23,7 @@ static inline bool send_piece(struct solo *solo, u32 connection, int offset, str
     memset(frame, 0, PAYLOAD_AT);
     put_be(frame + 12, 0x080045, 3);
     frame[ETHERNET_BYTES + 9] = PROTOCOL_TCP;
-    put_be(frame + TCP_AT, stream_port ? connection << 16 | stream_port : connection, 4);
+    put_be(frame + TCP_AT, connection << 16 | stream_port, 4);
     put_be(frame + ETHERNET_BYTES + 12, connection, 4);
     put_be(frame + TCP_AT + 4, (u32)offset - 20, 4);
     put_be(frame + TCP_AT + 12, 0x5000 | (offset < 0 ? TCP_SYN : TCP_ACK), 2);
