@@ -78,7 +78,7 @@ struct program {
     u32 tail_bytes;    // that content filters need of earlier segments
     u32 rate_count;
     u32 connection_counters; // the first of enum connection_counter; 0 unless a rule has `state`
-    u32 resets, responds, searches;
+    u32 resets, responds, searches, sums_payloads;
     u32 schedules[MAX_SCHEDULES]; // offset of each timed queue's options
     struct program_port ports[MAX_PORTS];
     struct pipeline pipelines[MAX_PIPELINES];

@@ -192,14 +192,29 @@ DEVICE void flow_prefetch_bucket(const struct flow_table *table, u64 id) {
 
 #if WARP_LANES == 1
 
-DEVICE void flow_prefetch(const struct flow_table *table, u64 id) {
+// Returns the flow that probably has this ID, which is not locked, or NULL.
+DEVICE const struct flow *flow_prefetch(const struct flow_table *table, u64 id) {
     u32 index = flow_bucket_index(table, id);
     u32 slots = bucket_candidates(&table->buckets[index], id);
     if (!slots)
-        return;
-    const union flow_line *flow = &table->flows[(u64)index * BUCKET_FLOWS + lowest_bit(slots)];
+        return NULL;
+    u64 slot = (u64)index * BUCKET_FLOWS + lowest_bit(slots);
+    const struct flow *flow = &table->flows[slot].flow;
     __builtin_prefetch(flow, 1);
     __builtin_prefetch((const u8 *)flow + sizeof *flow / 2, 1);
+    if (table->mirror.entries)
+        __builtin_prefetch(&table->mirror.entries[slot], 1);
+    return flow;
+}
+
+// Another thread may be changing the flow, so its buffer's reference is read in one load.
+DEVICE void flow_prefetch_buffer(const struct flow_table *table, const struct flow *flow) {
+    struct pool_user user = {.pools = table->pools};
+    struct reasm_buffer reasm = {0};
+    u64 word = dev_load_u64((const u64 *)&flow->reasm.ref);
+    bytes_copy(&reasm.ref, &word, sizeof word);
+    if (reasm.ref.word)
+        reasm_prefetch(&user, &reasm);
 }
 
 #endif

@@ -4,12 +4,22 @@
 #include "kernels/processor/ordering.h"
 #include "kernels/processor/sequencer.h"
 
+// A CPU works on a frame in its buffer, of which only the first cache line has been fetched.
+DEVICE void packet_prefetch_rest(const struct packet *packet) {
+    enum { LINE_BYTES = 64, MOST_BYTES = 1536 };
+    for (u32 at = LINE_BYTES; at < min_u32(packet->length, MOST_BYTES); at += LINE_BYTES)
+        dev_prefetch(packet->data + at);
+}
+
 // Every lane of a warp calls it.
 DEVICE void burst_before_ordered(const struct stage_context *context, struct suffix_filter suffixes,
                                  struct burst burst, u64 steady_ns) {
     struct tile tile = warp_tile_of_width(tile_width_for(burst.count, WARP_LANES));
-    FOR_EACH_TILE (tile, i, burst.count)
+    FOR_EACH_TILE (tile, i, burst.count) {
+        if (WARP_LANES == 1 && i + 1 < burst.count && context->program->sums_payloads)
+            packet_prefetch_rest(&burst.packets[i + 1]);
         process_before_ordered(context, &burst.packets[i], &burst.tasks[i], tile, steady_ns);
+    }
     warp_sync();
     stages_prepare_burst(context, suffixes, burst);
 }

@@ -124,18 +124,24 @@ DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
 
 #else
 
-// The buckets and the flows are fetched while other packets are worked on.
+// The buckets, the flows and their buffers are fetched while other packets are worked on.
 DEVICE_CALL void burst_ordered(const struct stage_context *context, struct burst burst) {
+    enum { BUFFERS_AHEAD = 2 };
     const struct flow_table *table = &context->engine_state->flows;
+    const struct flow *flows[BATCH_SIZE];
     struct flow_copy copy;
-    for (u32 i = 0; i < burst.count; i++)
-        if (burst.tasks[i].waits && burst.tasks[i].has_key)
-            flow_prefetch(table, burst.tasks[i].id);
+    for (u32 i = 0; i < burst.count; i++) {
+        const struct flow_task *task = &burst.tasks[i];
+        flows[i] = task->waits && task->has_key ? flow_prefetch(table, task->id) : NULL;
+    }
     copy.locked = false;
-    for (u32 i = 0; i < burst.count; i++)
+    for (u32 i = 0; i < burst.count; i++) {
+        if (i + BUFFERS_AHEAD < burst.count && flows[i + BUFFERS_AHEAD])
+            flow_prefetch_buffer(table, flows[i + BUFFERS_AHEAD]);
         while (burst.tasks[i].waits &&
                !process_ordered(context, &burst.packets[i], &burst.tasks[i], &copy))
             sched_yield();
+    }
     flow_put_back(table, &copy);
 }
 
