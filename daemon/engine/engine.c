@@ -233,10 +233,6 @@ bool engine_abandon(struct engine *engine) {
     return halt(engine, 0);
 }
 
-void engine_leave_files(struct engine *engine) {
-    engine->mirror.stays = engine->connections.file.stays = true;
-}
-
 void engine_free(struct engine *engine) {
     if (!engine || !engine_stop(engine))
         return;

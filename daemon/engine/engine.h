@@ -3,6 +3,7 @@
 
 #include "daemon/base/sample.h"
 #include "daemon/engine/device.h"
+#include "daemon/engine/mirror_file.h"
 
 struct engine;
 
@@ -77,8 +78,15 @@ struct flow_use engine_flow_use(const struct engine *engine);
 // See block_rings.h. A successor has rings of its own.
 struct block_rings *engine_block_rings(struct engine *engine);
 
-// Has engine_free leave the files of saved state where they are, for a daemon that is waiting.
-void engine_leave_files(struct engine *engine);
+struct left_mirror {
+    struct mirror_file file;
+    bool is_pinned;
+};
+
+// Has engine_free leave the files of saved state where they are, for a daemon that is waiting. The
+// flows' mirror takes milliseconds to unmap, so the caller closes it once that daemon runs.
+struct left_mirror engine_leave_files(struct engine *engine);
+void left_mirror_close(struct left_mirror *mirror);
 
 void engine_free(struct engine *engine);
 

@@ -1,5 +1,6 @@
 #include "daemon/engine/flows.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "daemon/engine/gpu.h"
@@ -57,7 +58,7 @@ bool flows_map(struct engine *engine, struct error *error) {
         madvise(memory->start, memory->bytes, MADV_NOHUGEPAGE);
     engine->saved = engine->queue_map->saved;
     if (engine->saved)
-        memcpy(engine->state_shape.secret, mirror_file_header(engine->saved)->secret,
+        memcpy(engine->state_shape.secret, mirror_file_header(engine->saved->file)->secret,
                sizeof engine->state_shape.secret);
     return true;
 }
@@ -101,16 +102,16 @@ static bool upload(const void *context, const void *start, size_t bytes) {
                            image->error);
 }
 
-// Uploads only the buckets in use: most of the image is untouched, and would take seconds to copy.
-static bool upload_flows(const struct image *image, const struct flow_table *table) {
+// Most of the image is untouched. Copying it would take seconds, and even reading its buckets would
+// fault in thousands of pages while packets wait.
+static bool upload_flows(const struct image *image, const struct flow_table *table,
+                         const bool *changed_buckets) {
     enum { BUCKETS_AT_ONCE = 64 };
     for (u32 first = 0; first < table->bucket_count; first += BUCKETS_AT_ONCE) {
         u32 count = min_u32(table->bucket_count - first, BUCKETS_AT_ONCE);
         size_t slot = (size_t)first * BUCKET_FLOWS;
         size_t slots = (size_t)count * BUCKET_FLOWS;
-        bool used = false;
-        for (u32 i = first; i < first + count; i++)
-            used |= table->buckets[i].tags[0] || table->buckets[i].tombstones.period;
+        bool used = memchr(changed_buckets + first, true, count);
         if (used && !(upload(image, &table->buckets[first], count * sizeof *table->buckets) &&
                       upload(image, &table->flows[slot], slots * sizeof *table->flows) &&
                       upload(image, &table->extensions[slot], slots * sizeof *table->extensions)))
@@ -135,16 +136,17 @@ static bool upload_pools(const struct image *image, const struct buffer_pool *po
 }
 
 // With huge pages, a few thousand scattered flows would make the kernel clear the whole table.
-static void restore_into(const struct engine *engine, struct region memory, u32 timeout_s,
-                         u64 now_ns) {
+static bool *restore_into(const struct engine *engine, struct region memory, u32 timeout_s,
+                          u64 now_ns) {
     struct flow_table table = state_in(engine, memory).flows;
     madvise(memory.start, memory.bytes, MADV_NOHUGEPAGE);
-    restore_flows(&table, engine->saved, engine->queue_map->port_ids, timeout_s, now_ns / NS_PER_S);
+    return restore_flows(&table, engine->saved, engine->queue_map->port_ids, timeout_s,
+                         now_ns / NS_PER_S);
 }
 
 static bool restore(struct engine *engine, u32 timeout_s, struct error *error) {
     if (!engine->gpu.ops) {
-        restore_into(engine, engine->state_memory, timeout_s, clock_steady_ns());
+        free(restore_into(engine, engine->state_memory, timeout_s, clock_steady_ns()));
         madvise(engine->state_memory.start, engine->state_memory.bytes, MADV_HUGEPAGE);
         return true;
     }
@@ -153,10 +155,12 @@ static bool restore(struct engine *engine, u32 timeout_s, struct error *error) {
     if (!engine->gpu.ops->read_clock(&engine->gpu, &now_ns, error) ||
         !region_map_lazily(&image.memory, state_bytes(&engine->state_shape), error))
         return false;
-    restore_into(engine, image.memory, timeout_s, now_ns);
+    bool *changed_buckets = restore_into(engine, image.memory, timeout_s, now_ns);
     struct flow_table table = state_in(engine, image.memory).flows;
-    bool sound = upload_flows(&image, &table) && upload_pools(&image, table.pools) &&
+    bool sound = upload_flows(&image, &table, changed_buckets) &&
+                 upload_pools(&image, table.pools) &&
                  restored_partials_copy(&table.datagrams, upload, &image);
+    free(changed_buckets);
     region_unmap(&image.memory);
     return sound;
 }
@@ -211,7 +215,10 @@ void flows_inherit(struct engine *engine, struct engine *old) {
     engine->state_memory = old->successors_memory;
     engine->mirror = old->successors_mirror;
     engine->mirror_is_made = old->successors_mirror_is_made;
-    engine->saved = old->uses_flows ? &old->mirror : NULL;
+    if (old->uses_flows) {
+        engine->inherited = restore_survey(&old->mirror);
+        engine->saved = &engine->inherited;
+    }
     engine->predecessor = old;
     old->successors_memory = (struct region){0};
     old->successors_mirror = (struct mirror_file){0};
@@ -224,7 +231,21 @@ void flows_unmap(struct engine *engine) {
     region_unmap(&engine->state_memory);
     region_unmap(&engine->successors_memory);
     mirror_file_close(&engine->successors_mirror);
-    if (engine->mirror_is_pinned)
-        gpu_unpin(engine->mirror.region);
-    mirror_file_close(&engine->mirror);
+    vector_free(&engine->inherited.slots);
+    struct left_mirror mirror = {engine->mirror, engine->mirror_is_pinned};
+    left_mirror_close(&mirror);
+}
+
+struct left_mirror engine_leave_files(struct engine *engine) {
+    engine->mirror.stays = engine->connections.file.stays = true;
+    struct left_mirror mirror = {engine->mirror, engine->mirror_is_pinned};
+    engine->mirror = (struct mirror_file){0};
+    engine->mirror_is_pinned = false;
+    return mirror;
+}
+
+void left_mirror_close(struct left_mirror *mirror) {
+    if (mirror->is_pinned)
+        gpu_unpin(mirror->file.region);
+    mirror_file_close(&mirror->file);
 }

@@ -4,7 +4,7 @@
 #include "daemon/engine/block_rings.h"
 #include "daemon/engine/connections.h"
 #include "daemon/engine/engine.h"
-#include "daemon/engine/mirror_file.h"
+#include "daemon/engine/restore.h"
 #include "daemon/engine/state.h"
 
 // A worker's count of heartbeats at the last check, and how long it has been unchanged.
@@ -45,7 +45,8 @@ struct engine {
     struct flow_counter flow_counts;
     struct mirror_file mirror;
     bool mirror_is_made, mirror_is_pinned;
-    const struct mirror_file *saved; // to restore; NULL for none
+    const struct saved_flows *saved; // to restore; NULL for none
+    struct saved_flows inherited;    // from a failed engine
     struct engine *predecessor;
     struct region successors_memory;
     struct mirror_file successors_mirror;

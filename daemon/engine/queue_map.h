@@ -24,7 +24,7 @@ struct queue_map {
     // See mirror_file.h.
     bool mirrored;
     const char *state_dir;           // NULL for a mirror in anonymous memory
-    const struct mirror_file *saved; // by an earlier run, for the start to restore; or NULL
+    const struct saved_flows *saved; // by an earlier run, for the start to restore; or NULL
     u32 port_ids[MAX_PORTS];
 
     // Does what only a CPU can for one worker's queues, such as wake-up calls; may be NULL. It must

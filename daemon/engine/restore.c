@@ -17,10 +17,10 @@ struct buffered_flow {
 struct restore {
     struct mirror saved;
     u32 saved_slots;
-    int ports[256];      // the current index of each saved port, or -1
-    u32 newest;          // the time of the latest entry
-    struct vector slots; // of u32, in order: the saved entries that are of use
+    int ports[256]; // the current index of each saved port, or -1
+    u32 newest;     // the time of the latest entry
     const struct flow_table *table;
+    bool *changed_buckets;
     u32 flow_timeout_s, now_s;
     struct vector buffered_flows; // of struct buffered_flow, sorted by `saved_slot`
 };
@@ -72,36 +72,41 @@ static void *survey_run(void *argument) {
 }
 
 // Packets wait meanwhile, and a GPU's entries take hundreds of megabytes. So threads share them.
-static void survey_entries(struct restore *self) {
+struct saved_flows restore_survey(const struct mirror_file *file) {
     enum { MOST_PARTS = 8 };
+    struct saved_flows saved = {.file = file};
+    if (!file->region.start)
+        return saved;
+    const struct mirror_header *header = mirror_file_header(file);
+    u32 slots = header->bucket_count * BUCKET_FLOWS;
     struct survey parts[MOST_PARTS];
     u64 count = min_u32(usable_cpu_count(), MOST_PARTS);
     for (u64 i = 0; i < count; i++)
-        parts[i] = (struct survey){.entries = self->saved.entries,
-                                   .next = i * self->saved_slots / count,
-                                   .end = (i + 1) * self->saved_slots / count};
+        parts[i] = (struct survey){.entries = mirror_file_parts(file, header).entries,
+                                   .next = i * slots / count,
+                                   .end = (i + 1) * slots / count};
     threads_run_each("gw-restorer", survey_run, parts, sizeof *parts, count, &(struct error){0});
     const struct saved_flow *newest = NULL;
     for (struct survey *part = parts; part < parts + count; part++) {
         survey_run(part); // if its thread could not start
         newest = newer_of(newest, part->newest);
-        vector_append(&self->slots, part->slots.data, part->slots.length);
+        vector_append(&saved.slots, part->slots.data, part->slots.length);
         vector_free(&part->slots);
     }
-    self->newest = newest ? newest->time_and_port >> 8 : 0;
+    saved.newest = newest ? newest->time_and_port >> 8 : 0;
+    return saved;
 }
 
-// The caller frees `slots`.
-static struct restore restore_begin(const struct mirror_file *saved, const u32 *port_ids) {
-    const struct mirror_header *header = mirror_file_header(saved);
-    struct restore self = {.saved = mirror_file_parts(saved, header),
+static struct restore restore_begin(const struct saved_flows *saved, const u32 *port_ids) {
+    const struct mirror_header *header = mirror_file_header(saved->file);
+    struct restore self = {.saved = mirror_file_parts(saved->file, header),
+                           .newest = saved->newest,
                            .saved_slots = header->bucket_count * BUCKET_FLOWS};
     memset(self.ports, -1, sizeof self.ports);
     for (u32 old = 0; old < MAX_PORTS; old++)
         for (int port = 0; port < MAX_PORTS; port++)
             if (port_ids[port] && port_ids[port] == header->port_ids[old])
                 self.ports[old] = port;
-    survey_entries(&self);
     return self;
 }
 
@@ -118,16 +123,15 @@ static bool saved_is_restored(const struct restore *self, const struct saved_flo
            age_of(self, entry->time_and_port >> 8) <= most_age_s;
 }
 
-u32 restore_ports(const struct mirror_file *saved, const u32 *port_ids) {
-    if (!saved->region.start)
+u32 restore_ports(const struct saved_flows *saved, const u32 *port_ids) {
+    if (!saved->file->region.start)
         return 0;
     struct restore self = restore_begin(saved, port_ids);
-    u32 ports = restore_partial_ports(saved, self.ports);
-    const u32 *slots = self.slots.data;
-    for (size_t i = 0; i < VECTOR_COUNT(&self.slots, u32); i++)
+    u32 ports = restore_partial_ports(saved->file, self.ports);
+    const u32 *slots = saved->slots.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&saved->slots, u32); i++)
         if (saved_is_restored(&self, &self.saved.entries[slots[i]]))
             ports |= 1U << self.ports[(u8)self.saved.entries[slots[i]].time_and_port];
-    vector_free(&self.slots);
     return ports;
 }
 
@@ -160,6 +164,7 @@ static void restore_tombstones(const struct restore *self) {
         for (u64 bucket = i * table->bucket_count / saved_count;
              bucket * saved_count < (i + 1) * table->bucket_count; bucket++) {
             struct tombstones *tombstones = &table->buckets[bucket].tombstones;
+            self->changed_buckets[bucket] = true;
             tombstones_age(tombstones, self->now_s);
             for (u32 word = 0; word < TOMBSTONE_WORDS; word++)
                 tombstones->current[word] |= entry->bits[word];
@@ -267,6 +272,7 @@ static void restore_flow(struct restore *self, u32 saved_slot) {
     struct flow *flow = &copy.flow;
     flow_add(self->table, &user, entry->id, self->ports[(u8)entry->time_and_port], FIRST_IS_SYN,
              flow);
+    self->changed_buckets[flow->slot / BUCKET_FLOWS] = true;
     flow_clear(flow);
     restore_state(self, flow, entry);
     struct buffered_flow buffered = {.saved_slot = saved_slot, .slot = flow->slot};
@@ -371,19 +377,20 @@ static void restore_log(const struct restore *self) {
         finish_flow(self, &buffered_flows[i]);
 }
 
-void restore_flows(const struct flow_table *table, const struct mirror_file *saved,
-                   const u32 *port_ids, u32 flow_timeout_s, u32 now_s) {
+bool *restore_flows(const struct flow_table *table, const struct saved_flows *saved,
+                    const u32 *port_ids, u32 flow_timeout_s, u32 now_s) {
     struct restore self = restore_begin(saved, port_ids);
     self.table = table;
+    self.changed_buckets = allocate(table->bucket_count, sizeof *self.changed_buckets);
     self.flow_timeout_s = flow_timeout_s;
     self.now_s = now_s;
     restore_tombstones(&self);
-    const u32 *slots = self.slots.data;
-    for (size_t i = 0; i < VECTOR_COUNT(&self.slots, u32); i++)
+    const u32 *slots = saved->slots.data;
+    for (size_t i = 0; i < VECTOR_COUNT(&saved->slots, u32); i++)
         if (saved_is_restored(&self, &self.saved.entries[slots[i]]))
             restore_flow(&self, slots[i]);
-    vector_free(&self.slots);
     restore_log(&self);
-    restore_partials(&table->datagrams, saved, self.ports, now_s);
+    restore_partials(&table->datagrams, saved->file, self.ports, now_s);
     vector_free(&self.buffered_flows);
+    return self.changed_buckets;
 }

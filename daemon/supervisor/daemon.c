@@ -42,6 +42,7 @@ struct supervisor {
     sd_event_source *tick;
     u32 ticks;
     u64 unbound_before; // the packets that had found no socket when an upgrade began
+    struct left_mirror left_mirror;
     bool failed;
     struct error error; // the first failure
 };
@@ -187,15 +188,17 @@ static bool create_engine(struct daemon *daemon, const char *runtime_dir, struct
 // With the flows that an earlier daemon has saved.
 static bool launch_engine(struct daemon *daemon, struct error *error) {
     struct queue_map *queue_map = &daemon->ports.queue_map;
-    struct mirror_file saved = {0};
+    struct mirror_file file = {0};
     if (queue_map->state_dir)
-        mirror_file_open(&saved, queue_map->state_dir);
+        mirror_file_open(&file, queue_map->state_dir);
+    struct saved_flows saved = restore_survey(&file);
     u32 ports = restore_ports(&saved, queue_map->port_ids);
     program_keep_flows(daemon->spec->program, ports);
     queue_map->saved = ports ? &saved : NULL;
     bool runs = engine_launch(daemon->engine, error);
     queue_map->saved = NULL;
-    mirror_file_close(&saved);
+    vector_free(&saved.slots);
+    mirror_file_close(&file);
     if (!runs) {
         engine_free(daemon->engine);
         daemon->engine = NULL;
@@ -397,7 +400,7 @@ static void close_all_but_ports(struct supervisor *self, struct error *error) {
     sd_event_unref(daemon->loop);
     stats_server_stop(self->server);
     if (daemon->upgrade->is_due)
-        engine_leave_files(daemon->engine);
+        self->left_mirror = engine_leave_files(daemon->engine);
     engine_free(daemon->engine);
     engine_free(daemon->health.failed_engine);
     observer_stop(daemon->observer);
@@ -414,6 +417,7 @@ static bool make_way(struct supervisor *self) {
     bool succeeded = upgrade_finish(self->daemon.upgrade);
     if (succeeded)
         guardian_dismiss(self->guardian);
+    left_mirror_close(&self->left_mirror);
     u64 lost = ports_count_unbound(ports) - self->unbound_before;
     log_info("%llu packet%s lost while the ports changed hands", lost, plural(lost));
     ports_set_restores(ports, false);
