@@ -32,7 +32,7 @@ struct nic_job {
 
 struct nic_emulator {
     struct nic_job job;
-    u64 start_ns, now_ns, progress_ns, delivered_ns;
+    u64 start_ns, now_ns, progress_ns;
     struct offer offer;
     u32 sends, returns;
     u32 bytes;
@@ -52,16 +52,32 @@ DEVICE void emulator_time(const struct nic_emulator *emulator, u64 buffer_index)
     histogram_add(emulator->job.latency, emulator->now_ns > due ? emulator->now_ns - due : 0);
 }
 
+// A whole round of the emulator takes over a microsecond, which would count as latency. So after a
+// lone packet it watches only the doorbell record, for less than the time until the next is due.
+DEVICE u32 emulator_new_sends(const struct nic_emulator *emulator) {
+    enum { LONE_POLLS = 32 };
+    const double lone_interval_ns = 20000;
+    const struct nic_job *job = &emulator->job;
+    bool is_lone = emulator->offer.count == 1 && job->pace.interval_ns >= lone_interval_ns &&
+                   !job->time_returns;
+    u32 sends = 0;
+    ROLLED
+    for (u32 polls = is_lone ? LONE_POLLS : 1; polls && !sends; polls--) {
+        u32 rung = gw_big_endian_32(sys_load(&job->queue.tx.record[GW_RECORD_SEND]));
+        sends = (rung - (u32)job->sent) & 0xffff;
+    }
+    return min_u32(sends, BATCH_SIZE);
+}
+
 // The leader reads the doorbell records, and then the clock.
 DEVICE void emulator_poll(struct nic_emulator *emulator) {
     struct nic_job *job = &emulator->job;
     u32 slots = job->queue.rx.cq.mask + 1;
     u32 posted = gw_big_endian_32(sys_load(&job->queue.rx.record[GW_RECORD_RECEIVE]));
-    u32 rung = gw_big_endian_32(sys_load(&job->queue.tx.record[GW_RECORD_SEND]));
-    emulator->returns = (posted - slots - (u32)job->returned) & 0xffff;
-    emulator->sends = min_u32((rung - (u32)job->sent) & 0xffff, BATCH_SIZE);
-    sys_acquire_fence();
+    emulator->sends = emulator_new_sends(emulator);
     emulator->now_ns = clock_wall_ns() - emulator->start_ns;
+    emulator->returns = (posted - slots - (u32)job->returned) & 0xffff;
+    sys_acquire_fence();
 
     u32 held = (u32)(job->offered - job->returned) - emulator->returns;
     emulator->offer = pace_next(&job->pace, emulator->now_ns, slots - held, BATCH_SIZE,
@@ -132,12 +148,11 @@ DEVICE void emulator_deliver(struct nic_emulator *emulator) {
         }
     }
     dev_release_fence();
-    if (thread_is_leader())
-        emulator->delivered_ns = clock_wall_ns() - emulator->start_ns;
     block_sync();
     FOR_EACH_THREAD (i, count) {
+        u64 now_ns = clock_wall_ns();
         emulator_complete(&rx->cq, job->offered + i, GW_CQE_RECEIVED, job->offered + i);
-        *emulator_due(job, job->offered + i) = emulator->delivered_ns;
+        *emulator_due(job, job->offered + i) = now_ns - emulator->start_ns;
     }
 }
 
