@@ -105,6 +105,16 @@ GW_DEVICE gw_u64 gw_bytes_as_word(const gw_u8 *bytes, gw_u32 count) {
     return word;
 }
 
+// The Ethernet segment of a WQE that holds the start of its frame, and the segment after it.
+GW_DEVICE_CALL void gw_mlx5_write_inline(struct gw_vec16 *wqe, const gw_u8 *headers) {
+    gw_u64 start = gw_bytes_as_word(headers, 2) << 16 | GW_WQE_INLINE_BYTES << 8;
+    struct gw_vec16 ethernet = {.low = 0, .high = start << 8 * (GW_WQE_INLINE_LENGTH_BYTE - 8)};
+    struct gw_vec16 rest = {.low = gw_bytes_as_word(headers + 2, 8),
+                            .high = gw_bytes_as_word(headers + 10, 8)};
+    gw_sys_store_vec16(wqe + 1, ethernet);
+    gw_sys_store_vec16(wqe + 2, rest);
+}
+
 // The Ethernet segment asks for no checksum: a forwarded frame leaves as the stages left it.
 GW_DEVICE void gw_mlx5_send(const struct gw_mlx5_queue *queue, gw_u32 i, gw_u32 count,
                             struct gw_tx_descriptor frame) {
@@ -113,27 +123,29 @@ GW_DEVICE void gw_mlx5_send(const struct gw_mlx5_queue *queue, gw_u32 i, gw_u32 
     gw_u32 inlined = tx->inlines ? GW_WQE_INLINE_BYTES : 0;
     gw_u32 lkey = frame.lkey ? frame.lkey : tx->lkey;
     bool signalled = i + 1 == count || (i + 1) % GW_PACKETS_PER_COMPLETION == 0;
-    tx->buffers[gw_mlx5_send_slot(tx, i)] = frame.buffer;
-    if (tx->packs) {
+    // These are read before the first store, after which the compiler would load them again.
+    gw_u64 *buffer = &tx->buffers[gw_mlx5_send_slot(tx, i)];
+    struct gw_vec16 *wqe = tx->blocks[block & tx->cq.mask].segments;
+    struct gw_vec16 control = {.low = gw_mlx5_send_control(tx, block),
+                               .high = gw_wqe_flags(signalled)};
+    struct gw_vec16 data = {.low = gw_big_endian_pair(frame.length - inlined, lkey),
+                            .high = gw_big_endian_64(frame.buffer + inlined)};
+    bool packs = tx->packs;
+    bool waits = tx->blocks_shift;
+    *buffer = frame.buffer;
+    if (packs) {
         gw_dev_store(&gw_mlx5_packed_frames(tx)[gw_mlx5_send_slot(tx, i)],
                      gw_packed_byte_count(frame));
         return;
     }
-    if (tx->blocks_shift)
+    gw_sys_store_vec16(wqe, control);
+    gw_sys_store_vec16(wqe + (inlined ? 3 : 2), data);
+    if (inlined)
+        gw_mlx5_write_inline(wqe, frame.headers);
+    else
+        gw_sys_store_vec16(wqe + 1, (struct gw_vec16){0});
+    if (waits)
         gw_mlx5_write_wait(queue, block - 1, frame.send_time_ns);
-
-    gw_wqe_store(tx, block, 0, gw_mlx5_send_control(tx, block), gw_wqe_flags(signalled));
-    if (inlined) {
-        gw_wqe_store(tx, block, 1, 0,
-                     (gw_bytes_as_word(frame.headers, 2) << 16 | inlined << 8)
-                         << 8 * (GW_WQE_INLINE_LENGTH_BYTE - 8));
-        gw_wqe_store(tx, block, 2, gw_bytes_as_word(frame.headers + 2, 8),
-                     gw_bytes_as_word(frame.headers + 10, 8));
-    } else {
-        gw_wqe_store(tx, block, 1, 0, 0);
-    }
-    gw_wqe_store(tx, block, inlined ? 3 : 2, gw_big_endian_pair(frame.length - inlined, lkey),
-                 gw_big_endian_64(frame.buffer + inlined));
 }
 
 // The packets that have completed, given a CQE for the WQE that starts at `block`, modulo 2^16.
