@@ -41,6 +41,7 @@ typedef gw_u64 u64;
 #define clock_tai_ns gw_clock_tai_ns
 #define clock_wall_ns gw_clock_wall_ns
 #define counter_add gw_counter_add
+#define counter_add_alone gw_counter_add_alone
 #define counter_read gw_counter_read
 #define dev_acquire_fence gw_dev_acquire_fence
 #define dev_acquire_u64 gw_dev_acquire_u64

@@ -8,6 +8,7 @@
 #include "daemon/compile/match.h"
 #include "daemon/compile/names.h"
 #include "daemon/compile/rule_lists.h"
+#include "kernels/net/ethernet.h"
 #include "kernels/proto/protocols.h"
 #include "lib/threads.h"
 
@@ -304,6 +305,23 @@ static void compile_pipelines(struct builder *builder, const struct node *pipeli
     }
 }
 
+static void find_only_pipelines(struct program *program) {
+    for (struct program_port *port = program->ports; port < program->ports + MAX_PORTS; port++)
+        if (port->pipeline_count && !program->pipelines[port->pipelines[0]].match)
+            port->only_pipeline = port->pipelines[0] + 1;
+}
+
+// With `state` in any pipeline, every `forward` follows the connections.
+static void find_plain_forwards(struct program *program) {
+    for (u32 i = 0; i < MAX_PIPELINES && !program->connection_counters; i++) {
+        struct pipeline *pipeline = &program->pipelines[i];
+        const struct forward_options *options =
+            PROGRAM_AT(program, struct forward_options, pipeline->forward);
+        if (pipeline->forward && !forward_rewrites(options))
+            pipeline->plain_egress = options->port + 1;
+    }
+}
+
 struct plan_text {
     FILE *stream; // NULL once it is closed
     char *text;
@@ -358,6 +376,8 @@ void program_compile(struct reader *reader, struct spec *spec, const struct node
     rule_lists_begin(&builder);
     compile_pipelines(&builder, pipelines);
     reader->keeper = NULL;
+    find_only_pipelines(builder_program(&builder));
+    find_plain_forwards(builder_program(&builder));
     prepare_audit(&builder);
     describe_audit(&spec->taps, builder.plan);
     builder_program(&builder)->size = builder.bytes.length;

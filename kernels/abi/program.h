@@ -46,6 +46,8 @@ struct pipeline {
     u32 pass_malformed;
     u32 forward;  // offset of the last stage's options, unless that drops
     u32 schedule; // its timed queue, counted from 1; 0 for none
+    u16 starts_with_checksum;
+    u16 plain_egress; // counted from 1, if choosing that port is all that the last stage does
 
     // The stages with flow state: a bit for each, and the ordered section that holds them.
     u32 flow_stages, content_filters;
@@ -62,7 +64,8 @@ struct pipeline {
 
 struct program_port {
     u32 counters;
-    u32 pipeline_count;
+    u16 pipeline_count;
+    u16 only_pipeline;           // counted from 1, if the first has no `match`; or else 0
     u8 pipelines[MAX_PIPELINES]; // the pipelines from this port, in order
 };
 

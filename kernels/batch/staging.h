@@ -64,6 +64,7 @@ DEVICE void staging_write_back(const struct packet *packet) {
 // Copies the frame to a slot, where it keeps its offset within a vec16.
 DEVICE void staging_copy_out(const struct packet *packet, u64 slot, struct tile tile) {
     const struct vec16 *copy = (const struct vec16 *)(packet->data - packet->buffer % VEC16_BYTES);
+    ROLLED
     for (u32 v = tile.lane, end = staging_vectors(packet->buffer, packet->length); v < end;
          v += tile.width)
         sys_store_vec16((struct vec16 *)slot + v, copy[v]);

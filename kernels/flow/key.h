@@ -62,17 +62,13 @@ struct ordered_ends {
     bool swapped; // the source is the second end
 };
 
-// `addresses` is the offset of the source, which the destination follows.
-DEVICE struct ordered_ends ends_hash(const u64 *secret, const struct packet *packet, u32 addresses,
-                                     u32 src_port, u32 dst_port) {
-    struct flow_end src = flow_end_of(packet, addresses, src_port);
-    struct flow_end dst =
-        flow_end_of(packet, addresses + address_bytes(&packet->headers), dst_port);
+DEVICE struct ordered_ends ends_order(const u64 *secret, struct flow_end src, struct flow_end dst,
+                                      bool is_ipv6) {
     bool swapped = flow_end_before(dst, src);
     struct flow_end first = swapped ? dst : src;
     struct flow_end second = swapped ? src : dst;
     struct sip sip = sip_start(secret);
-    if (packet->headers.ip_version == 6) {
+    if (is_ipv6) {
         sip_take(&sip, first.high);
         sip_take(&sip, second.high);
         sip_take(&sip, first.low);
@@ -83,16 +79,39 @@ DEVICE struct ordered_ends ends_hash(const u64 *secret, const struct packet *pac
     return (struct ordered_ends){sip, first.port, second.port, swapped};
 }
 
-DEVICE struct connection_key connection_hash(const u64 *secret, const struct packet *packet) {
-    const struct headers *headers = &packet->headers;
-    struct ordered_ends ends = ends_hash(secret, packet, src_address_offset(headers),
-                                         headers->src_port, headers->dst_port);
-    u64 length = 2 * address_bytes(headers) + 12;
-    sip_take(&ends.sip, vlan_path(packet));
+// `addresses` is the offset of the source, which the destination follows.
+DEVICE struct ordered_ends ends_hash(const u64 *secret, const struct packet *packet, u32 addresses,
+                                     u32 src_port, u32 dst_port) {
+    return ends_order(secret, flow_end_of(packet, addresses, src_port),
+                      flow_end_of(packet, addresses + address_bytes(&packet->headers), dst_port),
+                      packet->headers.ip_version == 6);
+}
+
+DEVICE struct connection_key ends_finish(struct ordered_ends ends, u32 bytes_each, u64 vlans) {
+    u64 length = 2 * bytes_each + 12;
+    sip_take(&ends.sip, vlans);
     sip_take(&ends.sip, length << 56 | ends.first_port << 16 | ends.second_port);
     struct connection_key key = sip_finish(&ends.sip);
     key.id = (key.id & ~1ULL) | ends.swapped;
     return key;
+}
+
+DEVICE struct connection_key connection_hash(const u64 *secret, const struct packet *packet) {
+    const struct headers *headers = &packet->headers;
+    struct ordered_ends ends = ends_hash(secret, packet, src_address_offset(headers),
+                                         headers->src_port, headers->dst_port);
+    return ends_finish(ends, address_bytes(headers), vlan_path(packet));
+}
+
+enum { USUAL_SRC_OFFSET = ETHERNET_BYTES + 12 };
+
+// The same as connection_id_of, without a branch, for a packet with IS_USUAL.
+DEVICE u64 connection_id_of_usual(const u64 *secret, const struct packet *packet) {
+    struct flow_end src = {.low = frame_u32(packet->data, USUAL_SRC_OFFSET),
+                           .port = packet->headers.src_port};
+    struct flow_end dst = {.low = frame_u32(packet->data, USUAL_SRC_OFFSET + sizeof(u32)),
+                           .port = packet->headers.dst_port};
+    return ends_finish(ends_order(secret, src, dst, false), sizeof(u32), 0).id;
 }
 
 DEVICE_CALL struct connection_key connection_key_of(const u64 *secret,

@@ -158,6 +158,12 @@ DEVICE void flow_put_back(const struct flow_table *table, struct flow_copy *copy
     copy->locked = false;
 }
 
+// An out-of-line flow_put_back, for where a GPU rarely needs it.
+DEVICE_CALL void flow_give_up(SHARED(const struct flow_table) table,
+                              SHARED(struct flow_copy) copy) {
+    flow_put_back(table, copy);
+}
+
 // A flow that is found is locked and copied.
 DEVICE u32 flow_find(const struct flow_table *table, u64 id, u32 port, struct flow *found) {
     u32 index = flow_bucket_index(table, id);

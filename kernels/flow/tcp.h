@@ -101,7 +101,7 @@ DEVICE u32 proposal_clock(const struct packet *packet) {
 
 // A SYN-ACK is a server's, whose side is not parsed, and never restarts a client's flow. A SYN in a
 // live connection may be a stray, so it is only a proposal until its sender continues from it.
-DEVICE void connection_take_syn(struct flow_call call) {
+DEVICE_CALL void connection_take_syn(struct flow_call call) {
     struct flow *flow = call.flow;
     const struct packet *packet = call.packet;
     u32 first = packet_first_data_seq(packet);
@@ -126,12 +126,11 @@ DEVICE void connection_take_syn(struct flow_call call) {
 
 // Accepts a proposed SYN if the segment continues from it. A proposal lapses after two minutes: no
 // server waits longer for a handshake, and the old connection may reach the same numbers.
-DEVICE void connection_take_other(struct flow_call call) {
+DEVICE_CALL void connection_check_proposal(struct flow_call call) {
     struct flow *flow = call.flow;
     const struct packet *packet = call.packet;
     u32 origin = flow->proposed_origin;
-    if (flow->has_proposal && (proposal_clock(packet) - flow->proposed_at) % 16 > 8)
-        flow->has_proposal = false;
+    flow->has_proposal = (proposal_clock(packet) - flow->proposed_at) % 16 <= 8;
     if (!flow->has_proposal || packet_seq(packet) - origin >= STREAM_WINDOW_BYTES)
         return;
     connection_reopen(call, origin);
@@ -151,8 +150,8 @@ DEVICE void connection_take_segment(struct flow_call call) {
         connection_wake(call);
     if ((flags & (TCP_SYN | TCP_RST)) == TCP_SYN)
         connection_take_syn(call);
-    else
-        connection_take_other(call);
+    else if (flow->has_proposal)
+        connection_check_proposal(call);
     flow->established |= !(flags & TCP_SYN) || packet->headers.end > packet->headers.payload;
     flow->closed |= (flags & (TCP_FIN | TCP_RST)) != 0;
     if (flags & TCP_FIN) {
@@ -162,7 +161,7 @@ DEVICE void connection_take_segment(struct flow_call call) {
 }
 
 // The pipeline has no stream filter, so the stream passes unparsed. A reload may yet add one.
-DEVICE void connection_pass_unread(struct flow_call call) {
+DEVICE_CALL void connection_pass_unread(struct flow_call call) {
     struct stream *stream = &call.flow->stream;
     struct segment segment = packet_segment(call.packet);
     if (!segment.text.length || stream->mode == STREAM_OPAQUE ||

@@ -11,6 +11,10 @@ struct forward_options {
     u8 src_mac[MAC_BYTES], dst_mac[MAC_BYTES];
 };
 
+DEVICE bool forward_rewrites(const struct forward_options *options) {
+    return options->swap_mac | options->set_src_mac | options->set_dst_mac;
+}
+
 DEVICE void forward_rewrite(const struct forward_options *options, struct packet *packet) {
     u8 *dst = packet->data;
     u8 *src = packet->data + MAC_BYTES;

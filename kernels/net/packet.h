@@ -32,13 +32,16 @@ DEVICE bool packet_is_ethernet(const struct packet *packet) {
 DEVICE bool packet_parse_usual(struct packet *packet) {
     enum { L3 = ETHERNET_BYTES, L4 = L3 + IPV4_BYTES };
     const u8 *frame = packet->data;
-    if (packet->link.foreign || packet->link.bytes || packet->length < L4 + TCP_BYTES)
+    if ((packet->link.foreign | packet->link.bytes) | (packet->length < L4 + TCP_BYTES))
         return false;
     u32 end = L3 + frame_u16(frame, L3 + 2);
     u32 protocol = frame[L3 + 9];
     bool tcp = protocol == PROTOCOL_TCP;
+    u32 ports = frame_u32(frame, L4);
+    u32 seq = frame_u32(frame, L4 + 4); // in UDP, the length and the checksum
+    u32 tcp_flags = frame[L4 + 13];
     u32 payload = L4 + (tcp ? (frame[L4 + 12] >> 4) * 4 : (u32)UDP_BYTES);
-    bool udp_fills = L4 + frame_u16(frame, L4 + 4) == end;
+    bool udp_fills = L4 + (seq >> 16) == end;
     bool plain = (frame_u32(frame, L3 - 2) >> 8) == (TYPE_IPV4 << 8 | 0x45);
     bool fragment = frame_u16(frame, L3 + 6) & 0x3fff;
     bool whole = end <= min_u32(packet->length, packet->wire_length);
@@ -53,11 +56,12 @@ DEVICE bool packet_parse_usual(struct packet *packet) {
     headers->flags = IS_USUAL | HAS_ETHERTYPE | HAS_ADDRESSES | HAS_PROTOCOL | HAS_PORTS |
                      HAS_L4_HEADER | (tcp ? HAS_TCP_FLAGS : 0);
     headers->ethertype = TYPE_IPV4;
-    headers->src_port = frame_u16(frame, L4);
-    headers->dst_port = frame_u16(frame, L4 + 2);
+    headers->src_port = ports >> 16;
+    headers->dst_port = ports;
     headers->ip_version = 4;
     headers->protocol = protocol;
-    headers->tcp_flags = tcp ? frame[L4 + 13] : 0;
+    headers->tcp_flags = tcp ? tcp_flags : 0;
+    packet->seq = tcp ? seq : packet->seq;
     return true;
 }
 
@@ -87,8 +91,9 @@ DEVICE void packet_read_seq(struct packet *packet) {
 }
 
 DEVICE void packet_parse(struct packet *packet) {
-    if (!packet_parse_usual(packet))
-        packet_parse_any(packet);
+    if (packet_parse_usual(packet))
+        return;
+    packet_parse_any(packet);
     packet_read_seq(packet);
 }
 

@@ -12,8 +12,8 @@ DEVICE void packet_prefetch_rest(const struct packet *packet) {
 }
 
 // Every lane of a warp calls it.
-DEVICE void burst_before_ordered(const struct stage_context *context, struct suffix_filter suffixes,
-                                 struct burst burst, u64 steady_ns) {
+DEVICE void burst_before_ordered(const struct stage_context *context, struct burst burst,
+                                 u64 steady_ns) {
     struct tile tile = warp_tile_of_width(tile_width_for(burst.count, WARP_LANES));
     FOR_EACH_TILE (tile, i, burst.count) {
         if (WARP_LANES == 1 && i + 1 < burst.count && context->program->sums_payloads)
@@ -21,7 +21,6 @@ DEVICE void burst_before_ordered(const struct stage_context *context, struct suf
         process_before_ordered(context, &burst.packets[i], &burst.tasks[i], tile, steady_ns);
     }
     warp_sync();
-    stages_prepare_burst(context, suffixes, burst);
 }
 
 #if WARP_LANES == 1
@@ -37,7 +36,8 @@ DEVICE void process_in_failure(const struct stage_context *context, struct packe
     packet_drop(packet, REASON_ENGINE_FAILED);
     if (context->engine_state->mode == MODE_BYPASS) {
         packet->outcome = (struct outcome){0};
-        run_stages(&call, pipeline_of(&call)->stages.count - 1, pipeline_of(&call)->stages.count);
+        run_any_stages(call, pipeline_of(&call)->stages.count - 1,
+                       pipeline_of(&call)->stages.count);
     }
 }
 
@@ -48,7 +48,8 @@ DEVICE void burst_process(const struct stage_context *context, struct burst burs
             process_in_failure(context, &burst.packets[i]);
         return;
     }
-    burst_before_ordered(context, (struct suffix_filter){0}, burst, clock_steady_ns());
+    burst_before_ordered(context, burst, clock_steady_ns());
+    stages_prepare_burst(context, (struct suffix_filter){0}, burst);
     if (context->program->needs_flows && burst_has_datagrams(burst))
         datagrams_judge_burst(context, burst);
     if (context->program->rdma_ring)

@@ -6,10 +6,25 @@
 #include "kernels/processor/state.h"
 
 DEVICE bool packet_needs_record(const struct packet *packet) {
-    return packet->watched & WATCH_RECORD || packet_has_notes(packet) || packet->resets ||
-           packet->outcome.verdict == VERDICT_RESPOND ||
-           (packet->watched & WATCH_NOTES &&
-            (packet->outcome.verdict == VERDICT_DROP || packet->would.verdict));
+    u32 verdict = packet->outcome.verdict;
+    u32 reasons =
+        WATCH_RECORD | (verdict == VERDICT_DROP || packet->would.verdict ? WATCH_NOTES : 0);
+    return (packet->watched & reasons) | packet_has_notes(packet) | packet->resets |
+           (verdict == VERDICT_RESPOND);
+}
+
+// Writes what a result has no room for, and returns whether that includes the packet's record.
+DEVICE_CALL bool packet_write_out(SHARED(const struct reorder) reorder,
+                                  const struct program *program, SHARED(struct packet) packet,
+                                  u32 slot) {
+    process_resets(program, packet);
+    if (packet->changed_end)
+        staging_write_back(packet);
+    if (!packet_needs_record(packet))
+        return false;
+    packet->data = reorder->host_ends ? (u8 *)packet->buffer : packet->data;
+    bytes_copy_words(&reorder->finished[slot], packet, sizeof(struct packet));
+    return true;
 }
 
 // One lane calls it. `has_written` says that the stages may have written something that must be
@@ -18,25 +33,20 @@ DEVICE void packet_finish(const struct reorder *reorder, const struct program *p
                           struct packet *packet, u32 seqn, u32 parity, bool has_written) {
     u32 slot = seqn & reorder->mask;
     u32 tag = result_tag(reorder, seqn, parity);
-    process_resets(program, packet);
+    bool writes_out = packet->changed_end || packet_needs_record(packet);
+    bool has_record = writes_out && packet_write_out(reorder, program, packet, slot);
     struct result result = {.buffer = packet->buffer,
                             .first_tag = tag,
                             .length = packet->length,
                             .beyond_mtu = bytes_beyond_mtu(packet) % 256,
-                            .has_record = packet_needs_record(packet),
+                            .has_record = has_record,
                             .second_tag = tag,
                             .port = packet->port,
                             .egress = packet->egress,
                             .pipeline = packet->pipeline,
                             .verdict = packet->outcome.verdict,
                             .reason = packet->outcome.reason};
-    if (packet->changed_end)
-        staging_write_back(packet);
-    if (result.has_record) {
-        packet->data = reorder->host_ends ? (u8 *)packet->buffer : packet->data;
-        bytes_copy_words(&reorder->finished[slot], packet, sizeof *packet);
-    }
-    has_written |= packet->changed_end || result.has_record;
+    has_written |= writes_out;
     if (has_written && reorder->host_ends)
         sys_release_fence(); // NOLINT(bugprone-branch-clone): on x86 the two scopes are one
     else if (has_written || WARP_LANES == 1)

@@ -20,13 +20,25 @@ DEVICE u32 choose_pipeline(const struct program *program, const struct packet *p
     return NO_PIPELINE;
 }
 
-DEVICE void classify(const struct program *program, struct packet *packet) {
-    packet_parse(packet);
+DEVICE_CALL void classify_any(GLOBAL(const struct program) program, SHARED(struct packet) packet) {
+    if (!(packet->headers.flags & IS_USUAL)) {
+        packet_parse_any(packet);
+        packet_read_seq(packet);
+    }
     packet->pipeline = choose_pipeline(program, packet);
     if (packet->pipeline == NO_PIPELINE)
         packet->outcome.verdict = VERDICT_UNMATCHED;
     else if (packet->headers.defect && !program->pipelines[packet->pipeline].pass_malformed)
         packet_drop(packet, (enum reason)packet->headers.defect);
+}
+
+// For a packet that has just arrived.
+DEVICE void classify(const struct program *program, struct packet *packet) {
+    u32 only_pipeline = program->ports[packet->port].only_pipeline;
+    if (!packet_parse_usual(packet) || !only_pipeline)
+        classify_any(program, packet);
+    else
+        packet->pipeline = only_pipeline - 1;
 }
 
 // Every thread of the tile calls it, and gets the same answer.
@@ -37,25 +49,100 @@ DEVICE bool tile_finds_decided(const struct packet *packet, struct tile tile) {
     return decided;
 }
 
+DEVICE void stage_choose(struct stage_call *call, u32 index) {
+    call->stage =
+        PROGRAM_AT(call->context->program, struct stage, pipeline_of(call)->stages.offset) + index;
+    call->number = index + 1;
+}
+
 // Runs the stages [begin, end), and returns whether the packet is decided.
-DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
-    const struct stage *stages =
-        PROGRAM_AT(call->context->program, struct stage, pipeline_of(call)->stages.offset);
+DEVICE_CALL bool run_any_stages(struct stage_call call, u32 begin, u32 end) {
+    ROLLED
     for (u32 i = begin; i < end; i++) {
-        call->stage = stages + i;
-        call->number = i + 1;
-        stage_run(call);
-        if (tile_finds_decided(call->packet, call->tile))
+        stage_choose(&call, i);
+        stage_run(&call);
+        if (tile_finds_decided(call.packet, call.tile))
             return true;
     }
     return false;
 }
 
-// For IPv6 only the /64 counts, since one site has all of it.
-DEVICE u32 source_hash(const u64 *secret, const struct packet *packet) {
-    struct flow_end source = flow_end_of(packet, src_address_offset(&packet->headers), 0);
-    u64 address = packet->headers.ip_version == 6 ? source.high : source.low;
+// The same for stages outside the ordered section. Most pipelines start with `checksum` and end in
+// a `forward` that only chooses the port, so those two are inline and the others out of the way.
+DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
+    const struct pipeline *pipeline = pipeline_of(call);
+    u32 plain_egress = end == pipeline->stages.count ? pipeline->plain_egress : 0;
+    if (!begin && pipeline->starts_with_checksum) {
+        stage_choose(call, begin++);
+        if (checksum_run(call) && tile_finds_decided(call->packet, call->tile))
+            return true;
+    }
+    if (begin + 1 != end || !plain_egress)
+        return begin < end && run_any_stages(*call, begin, end);
+    if (tile_is_leader(call->tile))
+        forward_plainly(call->packet, end, plain_egress - 1);
+    return true;
+}
+
+// The same for the ordered section, where the filters are inline.
+DEVICE bool run_filters(struct stage_call *call) {
+    const struct pipeline *pipeline = pipeline_of(call);
+    ROLLED
+    for (u32 i = pipeline->ordered_begin; i < pipeline->ordered_end; i++) {
+        stage_choose(call, i);
+        if (pipeline->content_filters >> i & 1)
+            content_filter_run(call);
+        else if (pipeline->flow_stages >> i & 1)
+            stream_filters_run(call);
+        else
+            return run_any_stages(*call, i, pipeline->ordered_end);
+        if (call->packet->outcome.verdict)
+            return true;
+    }
+    return false;
+}
+
+DEVICE u32 source_hash(const u64 *secret, u64 address) {
     return (address ^ secret[0]) * 0x9e3779b97f4a7c15 >> (64 - SOURCE_BITS);
+}
+
+// Gives the task of any packet its source, and its connection if it has one.
+DEVICE_CALL void task_identify(struct stage_call call, SHARED(struct flow_task) task) {
+    const struct packet *packet = call.packet;
+    const struct headers *headers = &packet->headers;
+    const u64 *secret = call.context->engine_state->flows.secret;
+    bool is_filtered =
+        headers->flags & HAS_ADDRESSES && !headers->defect && pipeline_of(&call)->flow_stages;
+    task->id = 0;
+    task->has_key = headers->flags & HAS_TCP_FLAGS && !headers->defect;
+    if (!task->has_key && !is_filtered)
+        return;
+    // For IPv6 only the /64 counts, since one site has all of it.
+    struct flow_end source = flow_end_of(packet, src_address_offset(headers), 0);
+    task->source = source_hash(secret, headers->ip_version == 6 ? source.high : source.low);
+    if (is_filtered && !packet_is_segment(packet))
+        datagram_open(call, task);
+    else
+        task->id = connection_id_of(secret, packet);
+}
+
+// Prepares a packet for the ordered section. One thread calls it.
+DEVICE void task_begin(const struct stage_call *call, struct flow_task *task) {
+    enum { USUAL_TCP = IS_USUAL | HAS_TCP_FLAGS };
+    const struct flow_table *table = &call->context->engine_state->flows;
+    const struct packet *packet = call->packet;
+    task->waits = true;
+    task->found_rules = task->found_parts = task->head_bytes = 0;
+    task->now_s = packet_seconds(packet);
+    if ((packet->headers.flags & USUAL_TCP) == USUAL_TCP) {
+        task->has_key = true;
+        task->source = source_hash(table->secret, frame_u32(packet->data, USUAL_SRC_OFFSET));
+        task->id = connection_id_of_usual(table->secret, packet);
+    } else {
+        task_identify(*call, task);
+    }
+    if (task->has_key)
+        flow_prefetch_bucket(table, task->id);
 }
 
 // `steady_ns` is the time for a packet that does not come from a capture.
@@ -68,47 +155,37 @@ DEVICE void process_before_ordered(const struct stage_context *context, struct p
         if (!packet->outcome.verdict) // a queue may have dropped it
             classify(context->program, packet);
     }
-    if (tile_finds_decided(packet, tile) || run_stages(&call, 0, pipeline_of(&call)->ordered_begin))
-        return;
-    if (tile_is_leader(tile)) {
-        task->waits = true;
-        task->found_rules = task->found_parts = task->head_bytes = 0;
-        task->has_key = packet->headers.flags & HAS_TCP_FLAGS && !packet->headers.defect;
-        task->now_s = packet_seconds(packet);
-        task->id = 0;
-        bool is_plain = packet_is_segment(packet);
-        bool is_filtered = packet->headers.flags & HAS_ADDRESSES && !packet->headers.defect &&
-                           pipeline_of(&call)->flow_stages;
-        if (!task->has_key && !is_filtered)
-            return;
-        const struct flow_table *table = &context->engine_state->flows;
-        task->source = source_hash(table->secret, packet);
-        if (!is_plain && is_filtered) {
-            datagram_open(call, task);
-            return;
-        }
-        task->id = connection_id_of(table->secret, packet);
-        flow_prefetch_bucket(table, task->id);
-    }
+    if (!tile_finds_decided(packet, tile) &&
+        !run_stages(&call, 0, pipeline_of(&call)->ordered_begin) && tile_is_leader(tile))
+        task_begin(&call, task);
 }
 
 // Only a whole segment adds a flow, and only in a pipeline with a filter.
+DEVICE_CALL u32 process_add_flow(SHARED(const struct stage_context) context,
+                                 SHARED(const struct packet) packet,
+                                 SHARED(const struct flow_task) task, SHARED(struct flow) flow) {
+    const struct flow_table *table = &context->engine_state->flows;
+    u32 flags = packet->headers.tcp_flags;
+    bool carries = packet_segment(packet).text.length;
+    if (!(carries || flags & (TCP_SYN | TCP_FIN)) || !packet_is_segment(packet) ||
+        !context->program->pipelines[packet->pipeline].flow_stages)
+        return FLOW_ABSENT;
+    struct pool_user user = pool_user_of(table, task);
+    enum first_packet other = carries ? FIRST_IS_PAYLOAD : FIRST_IS_FIN;
+    return flow_add(table, &user, task->id, packet->port, flags & TCP_SYN ? FIRST_IS_SYN : other,
+                    flow);
+}
+
 DEVICE u32 process_find_flow(const struct stage_context *context, const struct packet *packet,
                              const struct flow_task *task, struct flow_copy *copy) {
     const struct flow_table *table = &context->engine_state->flows;
     if (copy->locked && copy->flow.id == task->id && copy->flow.port == packet->port)
         return FLOW_FOUND;
-    flow_put_back(table, copy);
+    if (copy->locked)
+        flow_give_up(table, copy);
     u32 result = flow_find(table, task->id, packet->port, &copy->flow);
-    u32 flags = packet->headers.tcp_flags;
-    bool carries = packet_segment(packet).text.length;
-    if (result == FLOW_ABSENT && (carries || flags & (TCP_SYN | TCP_FIN)) &&
-        packet_is_segment(packet) && context->program->pipelines[packet->pipeline].flow_stages) {
-        struct pool_user user = pool_user_of(table, task);
-        enum first_packet other = carries ? FIRST_IS_PAYLOAD : FIRST_IS_FIN;
-        result = flow_add(table, &user, task->id, packet->port,
-                          flags & TCP_SYN ? FIRST_IS_SYN : other, &copy->flow);
-    }
+    if (result == FLOW_ABSENT)
+        result = process_add_flow(context, packet, task, &copy->flow);
     copy->locked = result == FLOW_FOUND;
     return result;
 }
@@ -134,18 +211,14 @@ DEVICE_CALL void process_show_stage(struct stage_call call, u32 index, struct he
         packet_read_seq(packet);
 }
 
-DEVICE void run_ordered_stages(struct stage_call *call) {
-    const struct pipeline *pipeline = pipeline_of(call);
-    bool is_view = call->packet->headers.flags & IS_VIEW;
+DEVICE_CALL void run_filters_on_view(struct stage_call call) {
+    const struct pipeline *pipeline = pipeline_of(&call);
     struct headers filtered;
     bool decided = false;
     ROLLED
-    for (u32 begin = pipeline->ordered_begin; begin < pipeline->ordered_end && !decided;) {
-        u32 end = is_view ? begin + 1 : pipeline->ordered_end;
-        decided = run_stages(call, begin, end);
-        if (is_view)
-            process_show_stage(*call, decided ? pipeline->ordered_end : end, &filtered);
-        begin = end;
+    for (u32 i = pipeline->ordered_begin; i < pipeline->ordered_end && !decided; i++) {
+        decided = run_any_stages(call, i, i + 1);
+        process_show_stage(call, decided ? pipeline->ordered_end : i + 1, &filtered);
     }
 }
 
@@ -167,9 +240,12 @@ DEVICE bool process_ordered(const struct stage_context *context, struct packet *
         struct stream_position before = {0};
         if (flow)
             before = stream_position_of(flow);
-        run_ordered_stages(&call);
-        if (flow)
-            connection_review(&call, before);
+        if (packet->headers.flags & IS_VIEW)
+            run_filters_on_view(call);
+        else
+            run_filters(&call);
+        if (flow && (flow->block.action || flow->guard))
+            connection_review(call, before);
         if (updates && !packet->outcome.verdict && packet_segment(packet).text.length)
             stages_note_passed(&call);
     }

@@ -137,7 +137,7 @@ DEVICE_CALL void run_speculate(SHARED(const struct owned) owned, u32 i) {
     struct stage_call call = run_call(owned, i);
     if (call.speculation->starts_message && !call.task->head_bytes)
         packet_prefetch_payload(call.packet);
-    if (run_stages(&call, pipeline_of(&call)->ordered_begin, pipeline_of(&call)->ordered_end))
+    if (run_filters(&call))
         call.speculation->failed = true;
 }
 

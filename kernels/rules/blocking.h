@@ -17,22 +17,24 @@ DEVICE_CALL void connection_drop(const struct program *program, struct packet *p
     }
 }
 
+// The client's own reset passes, to end the connection at a server that ignored ours.
+DEVICE_CALL void connection_refuse(const struct program *program, struct flow_call call) {
+    struct packet *packet = call.packet;
+    bool resets = call.flow->block.action == ACTION_RESET && packet_is_segment(packet);
+    if (!(resets && packet->headers.tcp_flags & TCP_RST)) {
+        connection_drop(program, packet, call.flow->block.cause);
+        packet->resets = resets ? RESET_SENDER : 0;
+    }
+}
+
 // Runs before the stages, and returns whether they are to run. A fragment may carry only part of
 // the TCP header that the server will see, so it does not change the flow's state.
 DEVICE bool connection_admit(const struct stage_call *call) {
-    struct flow *flow = call->flow;
-    struct packet *packet = call->packet;
-    bool whole = packet_is_segment(packet);
-    if (whole)
+    if (packet_is_segment(call->packet))
         connection_take_segment(flow_call_of(call));
-    if (!flow->block.action)
+    if (!call->flow->block.action)
         return true;
-    // The client's own reset passes, to end the connection at a server that ignored ours.
-    bool resets = flow->block.action == ACTION_RESET && whole;
-    if (!(resets && packet->headers.tcp_flags & TCP_RST)) {
-        connection_drop(call->context->program, packet, flow->block.cause);
-        packet->resets = resets ? RESET_SENDER : 0;
-    }
+    connection_refuse(call->context->program, flow_call_of(call));
     return false;
 }
 
@@ -48,7 +50,7 @@ DEVICE struct stream_position stream_position_of(const struct flow *flow) {
 }
 
 // The segment contains the guarded byte. Its sender will retransmit it, so the guard is extended.
-DEVICE_CALL void connection_apply_guard(struct stage_call call) {
+DEVICE void connection_apply_guard(struct stage_call call) {
     struct flow *flow = call.flow;
     flow->guard_until_s = seq_max(flow->guard_until_s, call.task->now_s + 2 * GUARD_SECONDS);
     flow->guarded_bytes = 0;
@@ -59,10 +61,11 @@ DEVICE_CALL void connection_apply_guard(struct stage_call call) {
                           flow->guard == GUARD_GAP ? CAUSE_GAP : CAUSE_AMBIGUOUS, false);
 }
 
-// Runs after the stages. It records where a new block lies in the stream, or applies the guard.
-DEVICE void connection_review(const struct stage_call *call, struct stream_position before) {
-    struct flow *flow = call->flow;
-    struct packet *packet = call->packet;
+// Runs after the stages, if the flow is blocked or guarded. It records where a new block lies in
+// the stream, or applies the guard.
+DEVICE_CALL void connection_review(struct stage_call call, struct stream_position before) {
+    struct flow *flow = call.flow;
+    struct packet *packet = call.packet;
     struct segment segment = packet_segment(packet);
     if (flow->block.action) {
         bool covers = segment_covers(segment, before.missing_seq);
@@ -72,12 +75,12 @@ DEVICE void connection_review(const struct stage_call *call, struct stream_posit
         flow->block.partly_sent = before.in_mid_message;
         // A literal may end in a body, before the byte that the stream awaits.
         bool literal_may_precede =
-            pipeline_of(call)->content_filters && segment.seq != flow->block.missing_seq;
+            pipeline_of(&call)->content_filters && segment.seq != flow->block.missing_seq;
         flow->block.stops_at_missing =
             covers && flow->opened && !flow->guard && !literal_may_precede;
         flow->guard = GUARD_NONE;
     } else if (flow->guard && !packet->outcome.verdict &&
                segment_covers(segment, flow->block.missing_seq)) {
-        connection_apply_guard(*call);
+        connection_apply_guard(call);
     }
 }

@@ -64,6 +64,14 @@ DEVICE void stage_count(const struct stage_call *call, u32 counter) {
         counter_add(&call->context->counters[counter], 1);
 }
 
+// The same, but quicker where the tile is a whole warp, which has no other counts to pool.
+DEVICE void stage_count_in_tile(const struct stage_call *call, u32 counter) {
+    if (WARP_LANES > 1 && call->tile.width == WARP_LANES)
+        counter_add_alone(&call->context->counters[counter], 1);
+    else
+        stage_count(call, counter);
+}
+
 DEVICE void stage_count_payload(const struct stage_call *call, u32 counter) {
     if (stage_speculates(call))
         speculation_count(call->speculation, counter | COUNTS_PAYLOAD);

@@ -127,8 +127,8 @@ DEVICE void checksum_note(const struct stage_call *call, u32 ip_status, u32 l4_s
     u32 l4_counter = options->l4_counters + l4_status - 1;
     call->packet->ip_checksum = ip_status;
     call->packet->l4_checksum = l4_status;
-    stage_count(call, ip_counter);
-    stage_count(call, l4_counter);
+    stage_count_in_tile(call, ip_counter);
+    stage_count_in_tile(call, l4_counter);
 }
 
 DEVICE_CALL void checksum_examine(struct stage_call examined) {
@@ -175,13 +175,16 @@ DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct tile
     u64 ip_sum = addresses + words[0] + words[1] + words[2];
     u64 l4_sum =
         (addresses << 8) + headers->protocol + length + sum_bytes(tile, ip + IPV4_BYTES, length);
-    return ip_sum % 0xffff == 0 && l4_sum % 0xffff == 0 && (u8)words[0] == 0x45 && !omitted;
+    return (sum_fold(ip_sum) & sum_fold(l4_sum)) == 0xffff && (u8)words[0] == 0x45 && !omitted;
 }
 
-DEVICE void checksum_run(const struct stage_call *call) {
-    if (!(call->packet->headers.flags & IS_USUAL &&
-          checksums_of_usual_are_good(call->packet, call->tile)))
+// Returns whether it may have decided the packet.
+DEVICE bool checksum_run(const struct stage_call *call) {
+    bool is_good = call->packet->headers.flags & IS_USUAL &&
+                   checksums_of_usual_are_good(call->packet, call->tile);
+    if (!is_good)
         checksum_examine(*call);
     else if (tile_is_leader(call->tile))
         checksum_note(call, CHECKSUM_GOOD, CHECKSUM_GOOD);
+    return !is_good;
 }

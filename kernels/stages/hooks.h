@@ -5,12 +5,16 @@
 #include "kernels/stages/content_search.h"
 
 // Lane i has packet i.
-DEVICE void stages_preparse_burst(const struct stage_context *context, struct burst burst) {
+DEVICE bool burst_is_of_one_flow(struct burst burst) {
+    const struct flow_task *task = &burst.tasks[min_u32(lane_index(), burst.count - 1)];
+    return !warp_ballot(!task->waits || !task->has_key || task->id != burst.tasks->id);
+}
+
+DEVICE_CALL void stages_preparse_burst(SHARED(const struct stage_context) context,
+                                       struct burst burst) {
     u32 own = min_u32(lane_index(), burst.count - 1);
     struct flow_task *task = &burst.tasks[own];
     struct stage_call call = {.context = context, .packet = &burst.packets[own]};
-    if (warp_ballot(!task->waits || !task->has_key || task->id != burst.tasks->id))
-        return;
     bool is_clear = own && own == lane_index() && pipeline_of(&call)->content_filters &&
                     content_is_clear(context->program, burst, own);
     if (is_clear)
@@ -29,7 +33,7 @@ DEVICE void stages_prepare_burst(const struct stage_context *context, struct suf
     const struct program *program = context->program;
     if (program->searches)
         content_search_burst(program, suffixes, burst);
-    if (WARP_LANES > 1 && program->needs_flows && burst.count > 1)
+    if (WARP_LANES > 1 && program->needs_flows && burst.count > 1 && burst_is_of_one_flow(burst))
         stages_preparse_burst(context, burst);
 }
 

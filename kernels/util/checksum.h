@@ -24,11 +24,9 @@ DEVICE u32 sum_header(const u8 *bytes, u32 length) {
 
 #ifdef __CUDACC__
 
-// The bytes of the word at offset `at` that lie in [begin, end).
-DEVICE u32 sum_masked_word(u32 word, u32 at, u32 begin, u32 end) {
-    u32 below = begin > at ? min_u32(begin - at, 4) : 0;
-    u32 above = at + 4 > end ? min_u32(at + 4 - end, 4) : 0;
-    return word & __funnelshift_lc(0, ~0U, 8 * below) & __funnelshift_rc(~0U, 0, 8 * above);
+// Clears so many bits at each end of a word. A count may be negative, or exceed the word's bits.
+DEVICE u32 sum_masked_word(u32 word, int below, int above) {
+    return word & __funnelshift_lc(0, ~0U, max(below, 0)) & __funnelshift_rc(~0U, 0, max(above, 0));
 }
 
 // The threads read neighbouring aligned vec16s, which staging always copies whole, and mask off
@@ -40,10 +38,12 @@ DEVICE u32 sum_bytes(struct tile tile, const u8 *bytes, u32 length) {
     for (u32 at = tile.lane * sizeof(uint4); at < end; at += tile.width * sizeof(uint4)) {
         uint4 words = *(const uint4 *)(bytes - begin + at);
         if (at < begin || at + sizeof(uint4) > end) {
-            words.x = sum_masked_word(words.x, at, begin, end);
-            words.y = sum_masked_word(words.y, at + 4, begin, end);
-            words.z = sum_masked_word(words.z, at + 8, begin, end);
-            words.w = sum_masked_word(words.w, at + 12, begin, end);
+            int below = 8 * (int)(begin - at);
+            int above = 8 * (int)(at + sizeof(uint4) - end);
+            words.x = sum_masked_word(words.x, below, above - 96);
+            words.y = sum_masked_word(words.y, below - 32, above - 64);
+            words.z = sum_masked_word(words.z, below - 64, above - 32);
+            words.w = sum_masked_word(words.w, below - 96, above);
         }
         sum += (u64)words.x + words.y + words.z + words.w;
     }

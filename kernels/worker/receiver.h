@@ -47,6 +47,13 @@ DEVICE void receiver_choose_source(struct worker *worker, u32 room) {
     }
 }
 
+DEVICE void receiver_choose(struct worker *worker) {
+    if (!worker_sends(worker))
+        worker->watched = sys_load(&worker->reorder.indices->watched);
+    if (worker->watched && !(worker_runs_stages(worker) && hooks_hold_back(worker)))
+        receiver_choose_source(worker, receiver_room(worker));
+}
+
 // The host asks for a new generation once the processors have its program. Returns whether no
 // packet is waiting.
 DEVICE bool receiver_plan(struct worker *worker) {
@@ -59,10 +66,8 @@ DEVICE bool receiver_plan(struct worker *worker) {
     if (worker->epoch.generation != worker->control.wanted_generation)
         worker->epoch = (struct epoch){.first_seqn = worker->submitted,
                                        .generation = worker->control.wanted_generation};
-    if (!quiet && !worker_sends(worker))
-        worker->watched = sys_load(&worker->reorder.indices->watched);
-    if (!quiet && worker->watched && !(worker_runs_stages(worker) && hooks_hold_back(worker)))
-        receiver_choose_source(worker, receiver_room(worker));
+    if (!quiet)
+        receiver_choose(worker);
     return quiet;
 }
 

@@ -15,11 +15,12 @@ enum step_wait { WAIT_NONE, WAIT_FOR_ARRIVAL, WAIT_FOR_RESULT };
 // The leader's choices for one step, which all threads then follow.
 struct step_plan {
     u32 step;
-    u32 source;     // the queue to receive from
-    u32 to_receive; // so many packets
-    u32 to_retire;  // at most so many
-    u32 wait;       // an enum step_wait
-    bool has_taken; // the wait has submitted its lone packet already
+    u32 source;       // the queue to receive from
+    u32 to_receive;   // so many packets
+    u32 to_retire;    // at most so many
+    u32 wait;         // an enum step_wait
+    u32 wait_endings; // how many warps have ended that wait
+    u32 has_taken;    // the wait has submitted its lone packet already
     bool reclaim;
     bool ends; // a sender tells its receiver that it has drained
     bool publish_counters;

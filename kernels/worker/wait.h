@@ -29,53 +29,75 @@ DEVICE u32 wait_choose(const struct worker *worker) {
     return hooks_hold_back(worker) ? WAIT_NONE : WAIT_FOR_RESULT;
 }
 
-// Every thread calls it. A warp that has found a packet on the queue with its own number gets that
-// packet's slot, whose load is still under way.
-DEVICE struct gw_rx_slot wait_poll_arrivals(struct worker *worker) {
-    struct io *io = &worker->io;
-    struct tile tile = tile_of_width(WARP_LANES);
-    bool over = false;
-    for (u32 polls = ARRIVAL_POLLS; polls && !over; polls--) {
-        FOR_EACH_TILE (tile, i, io->queue_count) {
-            gw_raw_poll(&io->queues[i], GW_POLL_ARRIVALS, tile, MOST_ARRIVALS);
-            over |= tile_is_leader(tile) && io->queues[i].arrived;
-        }
-        if (thread_index() == block_size() - 1 && !worker_sends(worker)) {
-            worker->watched = sys_load(&worker->reorder.indices->watched);
-            over |= returns_are_ready(&worker->returns);
-        }
-        if (thread_index() == block_size() - 1 - WARP_LANES)
-            worker->control.now_ns = clock_wall_ns();
-        over = block_any(over);
-    }
-    const struct gw_raw_queue *own = &io->queues[warp_index() < io->queue_count ? warp_index() : 0];
-    return gw_raw_load_slot(own, 0,
-                            lane_is_leader() && warp_index() < io->queue_count && own->arrived);
+// Submits the queue's only waiting packet. Its burst is posted first, so that a reader gets ready
+// while the descriptor is on its way.
+DEVICE void receiver_take_lone(struct worker *worker, u32 queue) {
+    const struct gw_raw_queue *source = &worker->io.queues[queue];
+    struct gw_rx_slot slot = gw_raw_load_slot(source, 0, true);
+    receiver_post_burst(worker, 0, 0, 1);
+    if (!worker_sends(worker))
+        worker->watched = sys_load(&worker->reorder.indices->watched);
+    worker->control.now_ns = clock_wall_ns();
+    arrival_store(&worker->reorder, worker->submitted,
+                  arrival_of(&worker->reorder, receiver_common_arrival(worker, source),
+                             gw_raw_receive(source, 0, slot, worker->control.now_ns)));
+    worker->bursts++;
+    worker->plan.source = queue;
+    worker->plan.to_receive = 1;
 }
 
-// Every thread calls it. A lone packet's burst is posted first, so that a reader gets ready while
-// the descriptor is on its way.
+// The leader calls it, for packets that have arrived together.
+DEVICE_CALL void receiver_plan_after_wait(SHARED(struct worker) worker) {
+    worker->control.now_ns = clock_wall_ns();
+    receiver_choose(worker);
+}
+
+// Every lane of a warp calls it. Returns whether any of the warp's queues has packets.
+DEVICE bool wait_poll_queues(struct worker *worker, bool has_room, bool has_room_to_wait) {
+    struct tile warp = tile_of_width(WARP_LANES);
+    bool found = false;
+    FOR_EACH_TILE (warp, i, worker->io.queue_count) {
+        struct gw_raw_queue *queue = &worker->io.queues[i];
+        bool is_mlx5 = gw_raw_is_mlx5(queue);
+        bool may_take =
+            has_room && (has_room_to_wait || !queue->can_wait) && !io_metadata(queue, 0);
+        u32 arrived = 0;
+        if (lane_is_leader())
+            queue->arrived = arrived =
+                is_mlx5 ? gw_mlx5_poll_lone(&queue->mlx5.rx) : gw_ring_filled(&queue->rings.rx);
+        if (arrived == 1 && may_take && !block_atomic_exchange(&worker->plan.has_taken, true))
+            receiver_take_lone(worker, i);
+        arrived = warp_shuffle(arrived, 0);
+        if (arrived > 1 && is_mlx5) {
+            warp_sync();
+            gw_raw_poll(queue, GW_POLL_ARRIVALS, warp, MOST_ARRIVALS);
+        }
+        found |= arrived != 0;
+    }
+    return found;
+}
+
+// Every thread calls it. Each warp polls at its own pace, until one of them ends the wait.
 DEVICE void wait_for_arrival(struct worker *worker) {
     struct step_plan *plan = &worker->plan;
-    struct gw_rx_slot slot = wait_poll_arrivals(worker);
-    if (thread_index() == block_size() - 1 && worker->watched) {
-        receiver_choose_source(worker, receiver_room(worker));
-        worker->counters_changed |= plan->to_receive != 0;
-        plan->has_taken = plan->to_receive == 1 && plan->source < warp_count() &&
-                          !io_metadata(&worker->io.queues[plan->source], 0);
-        if (plan->has_taken) {
-            receiver_post_burst(worker, 0, 0, 1);
-            worker->bursts++;
-        }
+    bool has_room = worker->watched && receiver_room(worker);
+    bool has_room_to_wait = receiver_room_for_waiting_source(worker);
+    bool watches_returns = warp_index() == warp_count() - 1 && !worker_sends(worker);
+    bool over = warp_index() >= worker->io.queue_count && !watches_returns;
+    block_sync(); // the thread that takes a packet changes what the others have just read
+    for (u32 polls = 1; !over; polls++) {
+        bool ends = wait_poll_queues(worker, has_room, has_room_to_wait) ||
+                    (thread_is_leader() && polls == ARRIVAL_POLLS) ||
+                    (watches_returns && lane_is_leader() && returns_are_ready(&worker->returns));
+        over =
+            warp_ballot(lane_is_leader() && (block_atomic_add(&plan->wait_endings, ends) || ends));
     }
     block_sync();
-    if (!plan->has_taken || thread_index() != plan->source * WARP_LANES)
-        return;
-    const struct gw_raw_queue *source = &worker->io.queues[plan->source];
-    struct arrival common = receiver_common_arrival(worker, source);
-    arrival_store(&worker->reorder, worker->submitted,
-                  arrival_of(&worker->reorder, common,
-                             gw_raw_receive(source, 0, slot, worker->control.now_ns)));
+    if (thread_is_leader() && !plan->has_taken)
+        receiver_plan_after_wait(worker);
+    if (thread_is_leader())
+        worker->counters_changed |= plan->to_receive != 0;
+    block_sync();
 }
 
 // Returns false, with nothing done, unless the packet needs nothing but a descriptor.

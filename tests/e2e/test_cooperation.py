@@ -186,6 +186,26 @@ def test_a_reload_brings_literals_whose_start_has_passed_already(network, folder
 
 
 @pytest.mark.parametrize("layout", ENGINES)
+def test_lone_packets_between_bursts(layout, network, folder, ends):
+    """A reader runs a lone packet's ordered section itself, unless it follows others closely."""
+    client, server = ends
+    rng = random.Random(layout)
+    frames = [record.data for record in in_trains(rng)][:500]
+    reference = replay_on("cpu", spec("{flows: 4096}", STAGES["all"]), frames)
+    passes = [verdict == "forward" for verdict in reference.column("verdict")]
+    text = spec(ENGINES[layout], STAGES["all"])
+    with Daemon(folder, text, network.box.prefix, device=GPU, program=PROGRAM) as daemon:
+        arrived, sent = [], 0
+        while sent < len(frames):
+            count = rng.choice([1, 1, 1, 1, 2, 12])
+            client.send(frames[sent : sent + count])
+            arrived += server.receive(sum(passes[sent : sent + count]))
+            sent += count
+        assert arrived == reference.frames
+        assert daemon.stats_at_rest(len(frames))["packets"]["dropped"] == passes.count(False) > 0
+
+
+@pytest.mark.parametrize("layout", ENGINES)
 def test_reloads_lose_and_reorder_nothing(layout, network, folder, ends):
     client, server = ends
     c = Connection()

@@ -1,6 +1,7 @@
 // The short ways for plain IPv4 frames give what the general code gives.
 #include <string.h>
 
+#include "kernels/flow/key.h"
 #include "kernels/net/reset.h"
 #include "kernels/stages/checksum.h"
 #include "tests/unit/support/testing.h"
@@ -40,6 +41,7 @@ static u32 make_frame(u64 *random, u8 *frame) {
 
 static void both_ways_agree(void **state) {
     (void)state;
+    const u64 secret[] = {3, 5};
     u64 random = 1;
     u32 usual = 0;
     u32 good = 0;
@@ -56,6 +58,10 @@ static void both_ways_agree(void **state) {
         usual++;
         general.headers.flags |= IS_USUAL;
         assert_memory_equal(&quick.headers, &general.headers, offsetof(struct headers, defect) + 1);
+        packet_read_seq(&general);
+        assert_int_equal(quick.seq, general.seq);
+        assert_int_equal(connection_id_of_usual(secret, &quick),
+                         connection_id_of(secret, &general));
         bool both_good = checksum_check_ip(&general).status == CHECKSUM_GOOD &&
                          checksum_check_l4(&general, tile_of_width(1)).status == CHECKSUM_GOOD;
         assert_int_equal(checksums_of_usual_are_good(&quick, tile_of_width(1)), both_good);

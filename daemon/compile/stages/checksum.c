@@ -24,6 +24,7 @@ static u32 build_checksum(struct stage_build *build) {
     options.l4_counters = stage_add_counters(build, &l4_metric, checksum_status_names + 1);
     options.fixed_counter = stage_add_counter(build, &fixed_metric, NULL);
     builder_program(build->builder)->sums_payloads = true;
+    stage_pipeline(build)->starts_with_checksum |= !build->index;
     return builder_add(build->builder, &options, sizeof options);
 }
 

@@ -36,6 +36,20 @@ GW_DEVICE gw_u32 gw_mlx5_poll_arrivals(struct gw_mlx5_receiver *rx, struct gw_ti
     return rx->waiting = waiting;
 }
 
+// Looks at two CQEs in one trip to memory. Returns 0 for none, 1 for a lone packet, which then
+// waits, and 2 for anything that takes gw_mlx5_poll_arrivals.
+GW_DEVICE gw_u32 gw_mlx5_poll_lone(struct gw_mlx5_receiver *rx) {
+    gw_u32 words[] = {gw_cq_last_word(&rx->cq, 0), gw_cq_last_word(&rx->cq, 1)};
+    gw_u32 first = gw_cq_opcode(&rx->cq, 0, words[0]);
+    if (first == GW_CQE_INVALID)
+        return 0;
+    if (first != GW_CQE_RECEIVED || gw_cq_opcode(&rx->cq, 1, words[1]) != GW_CQE_INVALID ||
+        rx->error_next)
+        return 2;
+    gw_sys_acquire_fence();
+    return rx->waiting = 1;
+}
+
 GW_DEVICE struct gw_rx_descriptor gw_mlx5_receive(const struct gw_mlx5_queue *queue, gw_u32 i,
                                                   struct gw_rx_slot slot, gw_u64 now) {
     const struct gw_mlx5_receiver *rx = &queue->rx;

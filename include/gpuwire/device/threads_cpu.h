@@ -45,6 +45,10 @@ GW_DEVICE void gw_counter_add(gw_u64 *counter, gw_u32 amount) {
     *counter += amount;
 }
 
+GW_DEVICE void gw_counter_add_alone(gw_u64 *counter, gw_u32 amount) {
+    *counter += amount;
+}
+
 GW_DEVICE gw_u64 gw_counter_read(const gw_u64 *counter) {
     return *counter;
 }

@@ -85,6 +85,8 @@ GW_DEVICE void gw_tile_sync(struct gw_tile tile) {
 }
 
 GW_DEVICE gw_u32 gw_tile_sum(struct gw_tile tile, gw_u32 value) {
+    if (tile.width == GW_WARP_LANES)
+        return gw_warp_sum(value);
     for (gw_u32 distance = tile.width / 2; distance; distance /= 2)
         value += __shfl_xor_sync(tile.mask, value, (int)distance);
     return value;
@@ -134,6 +136,13 @@ GW_DEVICE void gw_block_store(gw_u32 *word, gw_u32 value) {
     atomicExch(word, value);
 }
 
+// In a kernel with fences, atomicAdd would wait for an answer from L2 that nobody needs.
+GW_DEVICE void gw_counter_add_alone(gw_u64 *counter, gw_u32 amount) {
+    asm volatile(
+        "red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(counter)),
+        "l"((gw_u64)amount));
+}
+
 // The threads of a warp usually count the same thing, and then pool their amounts into one atomic.
 GW_DEVICE void gw_counter_add(gw_u64 *counter, gw_u32 amount) {
     gw_u32 active = __activemask();
@@ -142,7 +151,7 @@ GW_DEVICE void gw_counter_add(gw_u64 *counter, gw_u32 amount) {
     bool pooled = __all_sync(active, address == __shfl_sync(active, address, (int)first));
     gw_u32 total = __reduce_add_sync(active, amount);
     if (!pooled || threadIdx.x % 32 == first)
-        atomicAdd(gw_as_global(counter), (gw_u64)(pooled ? total : amount));
+        gw_counter_add_alone(counter, pooled ? total : amount);
 }
 
 // Atomics land in L2, so the read must not be served from L1.

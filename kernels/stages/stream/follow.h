@@ -77,7 +77,18 @@ DEVICE void stream_lock_buffers(struct stream_reader *reader, struct segment seg
     stream_give_up(reader, segment.text, flow->was_evicted ? CAUSE_FLOW_EVICTED : cause, true);
 }
 
-DEVICE void stream_take(struct stream_reader *reader, struct segment segment) {
+// For a segment that the stream may not have parsed. `next` is where the stream was before.
+DEVICE_CALL void stream_take_unparsed(struct stream_reader *reader, struct segment segment,
+                                      u32 next) {
+    struct stream *stream = reader->stream;
+    bool unread = stream->mode == STREAM_SEARCHING && stream->next == next && !reader->matched;
+    if (unread && segment.text.length && !reader_dropped(reader) && stream_search(reader, segment))
+        stream_take_followed(reader, segment);
+    if (segment.text.length && stream_is_other(reader->pipeline, stream))
+        reader_other(reader, stream->kind);
+}
+
+DEVICE_CALL void stream_take_any(struct stream_reader *reader, struct segment segment) {
     struct stream *stream = reader->stream;
     const struct flow *flow = reader->call.flow;
     if (flow_is_in_mid_message(flow) || flow->was_evicted)
@@ -97,11 +108,43 @@ DEVICE void stream_take(struct stream_reader *reader, struct segment segment) {
     u32 next = stream->next;
     if (stream_is_followed(stream) && !reader_dropped(reader))
         stream_take_followed(reader, segment);
-    bool unread = stream->mode == STREAM_SEARCHING && stream->next == next && !reader->matched;
-    if (unread && segment.text.length && !reader_dropped(reader) && stream_search(reader, segment))
-        stream_take_followed(reader, segment);
-    if (segment.text.length && stream_is_other(reader->pipeline, stream))
-        reader_other(reader, stream->kind);
+    stream_take_unparsed(reader, segment, next);
+}
+
+// Whether the segment is the very one that the stream awaits, and nothing else needs attention.
+DEVICE bool segment_is_next(const struct flow *flow, const struct packet *packet,
+                            struct segment segment) {
+    const struct stream *stream = &flow->stream;
+    bool is_unusual = stream->steps_left | stream->unsure | stream->has_unbuffered |
+                      stream->start_buffered | flow->has_backlog | flow->has_fin |
+                      flow->was_evicted | (packet->headers.tcp_flags & TCP_URG) |
+                      (packet->headers.end > packet->length);
+    u32 buffered =
+        reasm_reaches(&flow->reasm, stream->next) ? reasm_end(&flow->reasm) - stream->next : 0;
+    return !is_unusual && stream_is_followed(stream) && segment.seq == stream_awaited(stream) &&
+           buffered == stream->pending && buffered + segment.text.length <= STREAM_WINDOW_BYTES &&
+           segment.text.length && !segment_repeats_message(stream, segment) &&
+           !segment_precedes_origin(flow, segment);
+}
+
+// The fast path: what stream_take_any does for such a segment. It returns false, with nothing done,
+// if the flow's buffer has been evicted.
+DEVICE bool stream_take_next(struct stream_reader *reader, struct segment segment) {
+    struct stream *stream = reader->stream;
+    u32 next = stream->next;
+    if (stream->pending) {
+        struct buffer_ref ref = reader_reasm(reader)->ref;
+        if (!buffer_lock(&reader->user, &ref))
+            return false;
+        reader_reasm(reader)->ref = ref;
+        if (stream_buffer(reader, segment))
+            stream_read(reader, reader_run(reader, next));
+    } else {
+        stream_read_in_place(reader, segment);
+    }
+    if (stream->mode == STREAM_SEARCHING || reader->pipeline->drops_other)
+        stream_take_unparsed(reader, segment, next);
+    return true;
 }
 
 // False for most packets: those without payload, within a body, or after a ClientHello.
@@ -171,6 +214,15 @@ DEVICE void stream_log(const struct mirror *mirror, struct flow *flow, struct se
     }
 }
 
+DEVICE_CALL void stream_unlock_backlog(struct stream_reader *reader) {
+    struct backlog *backlog = &stage_flow_extension(&reader->call)->backlog;
+    reader->call.flow->has_backlog = stream_is_followed(reader->stream);
+    if (reader->call.flow->has_backlog)
+        buffer_unlock(&reader->user, &backlog->directory, BUFFER_NEEDED);
+    else
+        backlog_release(&reader->user, backlog);
+}
+
 DEVICE_CALL void stream_inspect(struct stage_call call) {
     const struct flow_table *table = &call.context->engine_state->flows;
     struct segment segment = packet_segment(call.packet);
@@ -179,17 +231,14 @@ DEVICE_CALL void stream_inspect(struct stage_call call) {
     struct stream_reader reader;
     reader_begin(&reader, &call);
     u32 next = stream->next;
-    stream_take(&reader, segment);
+    if (!segment_is_next(flow, call.packet, segment) || !stream_take_next(&reader, segment))
+        stream_take_any(&reader, segment);
     stream->in_body |= stream->next != next && seq_before(segment_end(segment), stream->next);
 
     buffer_unlock(&reader.user, &flow->reasm.ref,
                   flow_is_in_mid_message(flow) ? BUFFER_NEEDED : BUFFER_SPARE);
-    if (flow->has_backlog && !stream_is_followed(stream)) {
-        backlog_release(&reader.user, &flow_extension(table, flow)->backlog);
-        flow->has_backlog = false;
-    } else if (flow->has_backlog) {
-        buffer_unlock(&reader.user, &flow_extension(table, flow)->backlog.directory, BUFFER_NEEDED);
-    }
+    if (flow->has_backlog)
+        stream_unlock_backlog(&reader);
     if (table->mirror.entries && !flow->block.action)
         stream_log(&table->mirror, flow, segment, reader.kept);
 }

@@ -49,18 +49,23 @@ DEVICE_CALL bool stream_buffer(struct stream_reader *reader, struct segment segm
            stream_check_reasm(reader, segment, result);
 }
 
+// For a segment that starts at `next`, where nothing is buffered. Only its unparsed end is copied.
+DEVICE void stream_read_in_place(struct stream_reader *reader, struct segment segment) {
+    stream_read(reader, segment.text);
+    segment = segment_from(segment, reader->stream->next);
+    if (segment.text.length && stream_is_followed(reader->stream) && !reader_dropped(reader))
+        stream_buffer(reader, segment);
+}
+
 // Parses or buffers the part of the segment within the window, and returns the rest.
-DEVICE struct segment stream_take_near(struct stream_reader *reader, struct segment segment) {
+DEVICE_CALL struct segment stream_take_near(struct stream_reader *reader, struct segment segment) {
     struct stream *stream = reader->stream;
     struct segment none = {.text = TEXT("")};
     for (bool moved = true; moved && stream_is_followed(stream);) {
         u32 before = stream->next;
         segment = segment_from(segment, before);
         if (segment.seq == before && !reasm_reaches(reader_reasm(reader), before)) {
-            stream_read(reader, segment.text); // the usual case: parse without a copy
-            segment = segment_from(segment, stream->next);
-            if (segment.text.length && stream_is_followed(stream) && !reader_dropped(reader))
-                stream_buffer(reader, segment);
+            stream_read_in_place(reader, segment);
             return none;
         }
         struct segment near = segment_before(segment, before + STREAM_WINDOW_BYTES);
@@ -73,17 +78,11 @@ DEVICE struct segment stream_take_near(struct stream_reader *reader, struct segm
     return stream_is_followed(stream) ? segment : none;
 }
 
-// An out-of-line copy, so that the rare paths do not inline stream_take_near again.
-DEVICE_CALL struct segment stream_take_near_again(struct stream_reader *reader,
-                                                  struct segment segment) {
-    return stream_take_near(reader, segment);
-}
-
 DEVICE_CALL void stream_take_far(struct stream_reader *reader, struct segment segment) {
     struct stream *stream = reader->stream;
     struct flow *flow = reader->call.flow;
     if (stream->unsure && !flow->has_backlog && stream_skip_gap(reader))
-        segment = stream_take_near_again(reader, segment);
+        segment = stream_take_near(reader, segment);
     if (!segment.text.length || reader_dropped(reader))
         return;
     // A flow with nothing unfinished gets no backlog: no sender loses a whole window at once.
@@ -122,7 +121,7 @@ DEVICE_CALL void stream_read_backlog(struct stream_reader *reader) {
         else if (part.text.length && parsed_bytes >= MOST_BYTES)
             stream_give_up(reader, TEXT(""), CAUSE_GAP, false);
         else if (part.text.length)
-            stream_take_near_again(reader, part);
+            stream_take_near(reader, part);
         buffer_unlock(user, &page->ref, BUFFER_NEEDED);
         if (!part.text.length)
             return;

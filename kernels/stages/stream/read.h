@@ -50,7 +50,7 @@ DEVICE void stream_pass_message(struct stream_reader *reader) {
     }
 }
 
-DEVICE void stream_handle_other(struct stream_reader *reader) {
+DEVICE_CALL void stream_handle_other(struct stream_reader *reader) {
     struct stream *stream = reader->stream;
     if (stream->fork_count) {
         stream_take_fork(reader);
@@ -69,7 +69,7 @@ DEVICE void stream_handle_other(struct stream_reader *reader) {
     reader_other(reader, MESSAGE_UNKNOWN);
 }
 
-DEVICE void stream_handle_limit(struct stream_reader *reader) {
+DEVICE_CALL void stream_handle_limit(struct stream_reader *reader) {
     const struct message *message = &reader->message;
     if (message->likeness == LIKE_BARELY) {
         stream_handle_other(reader);
@@ -151,7 +151,7 @@ DEVICE bool stream_read_message(struct stream_reader *reader, struct text text) 
     return true;
 }
 
-DEVICE void stream_read_chunk_byte(struct stream_reader *reader, u8 byte) {
+DEVICE_CALL void stream_read_chunk_byte(struct stream_reader *reader, u8 byte) {
     struct stream *stream = reader->stream;
     stream->next++;
     skip_body(&stream->next, &stream->steps_left, chunks_take(&stream->body, byte));
