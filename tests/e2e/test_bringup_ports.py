@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from support import dpdk
 from support.bringup import bring_up
 from support.daemon import wait_until
 from support.program import GPUWIRE, ON_GPU, TIMEOUT
@@ -36,10 +37,7 @@ def test_xdp_ports_that_are_down_pass_and_are_left_as_they_were(network, queues)
 
 
 def test_dpdk_ports(folder):
-    """DPDK knows a socket by its name, so the two ends spell it differently."""
-    one = f"net_memif0,role=server,socket={folder}/memif,socket-abstract=no"
-    other = f"net_memif1,role=client,socket={folder}/./memif,socket-abstract=no"
-    report = bring_up(one, other)
+    report = bring_up(*dpdk.memif_cable(folder))
     assert report.layers == ["PASS", "SKIP"] and set(report.features) == {"PASS"}
     assert report.findings["jumbo frames"].startswith("9014 bytes")
 

@@ -89,6 +89,7 @@ static bool open_port(struct ports *ports, const struct port *port, const struct
                                 .queue = i,
                                 .port = port->index,
                                 .open = true};
+        memif_guard(&self->device, relay);
         struct region frames = {*space, pool_bytes(self->host)};
         struct rte_mempool *receiving =
             relay->pool && external ? external_add_pool(external, zone->socket_id, &frames, error)
@@ -229,6 +230,7 @@ static void dpdk_stop(struct port *port) {
 
 static bool dpdk_close(struct ports *ports, struct error *error) {
     (void)error;
+    memif_close_all(ports);
     FOR_EACH_PORT (port, ports, &dpdk_driver)
         ethdev_close(&((struct dpdk_port *)port->state)->device);
     FOR_EACH_PORT (port, ports, &dpdk_driver) {

@@ -171,4 +171,5 @@ void ethdev_close(struct ethdev *device) {
         rte_eth_dev_close(device->id);
     if (device->info.device)
         eal_note_closed(device->info.device);
+    *device = (struct ethdev){0};
 }

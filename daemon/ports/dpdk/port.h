@@ -68,6 +68,11 @@ bool ethdev_start(struct ethdev *device, struct port *port, struct error *error)
 // Closes the device, however far it was opened.
 void ethdev_close(struct ethdev *device);
 
+// If the device is a memif, its rings are from now on not freed while the relay is in a burst.
+void memif_guard(const struct ethdev *device, struct relay *relay);
+// Closes the memif devices. No relay may be served any more.
+void memif_close_all(struct ports *ports);
+
 // Installs the port's matches as rte_flow rules. Logs the cause and returns false on a refusal.
 bool flows_install(struct ethdev *device, const struct port *port);
 void flows_remove(struct ethdev *device);

@@ -153,17 +153,24 @@ static bool free_released(struct relay *relay) {
 }
 
 bool relay_serve(struct relay *relay) {
+    u32 sequence = atomic_load_explicit(&relay->sequence, memory_order_relaxed);
+    atomic_store_explicit(&relay->sequence, sequence + 1, memory_order_relaxed);
+    atomic_thread_fence(memory_order_seq_cst); // pairs with the one in relay_synchronize
     bool worked = free_released(relay);
     worked |= send_waiting(relay);
-    relay->receiving = true;
     worked |= relay->open && receive(relay);
-    atomic_store_explicit(&relay->receiving, false, memory_order_release);
+    atomic_store_explicit(&relay->sequence, sequence + 2, memory_order_release);
     return worked;
 }
 
-// Each side sets its own flag before it reads the other's, so one of them sees the other.
+void relay_synchronize(const struct relay *relay) {
+    atomic_thread_fence(memory_order_seq_cst);
+    u32 seen = relay->sequence;
+    while (seen % 2 && relay->sequence == seen)
+        sched_yield();
+}
+
 void relay_stop(struct relay *relay) {
     relay->open = false;
-    while (relay->receiving)
-        sched_yield();
+    relay_synchronize(relay);
 }

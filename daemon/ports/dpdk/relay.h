@@ -25,7 +25,8 @@ struct __attribute__((aligned(128))) relay {
     u32 frame_bytes;
     u16 device, queue; // DPDK's numbers
     u32 port;          // the index in the spec
-    atomic_bool open, receiving;
+    atomic_bool open;
+    _Atomic u32 sequence;  // odd during relay_serve
     atomic_bool link_down; // written by the supervisor
     struct send_timer timer;
     _Atomic u64 too_big, no_buffer; // frames lost here
@@ -36,6 +37,9 @@ u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker);
 
 // Receives and sends once. Returns whether anything moved.
 bool relay_serve(struct relay *relay);
+
+// Waits for a relay_serve that is under way. Later ones see what the caller has written.
+void relay_synchronize(const struct relay *relay);
 
 // Once this returns, no more frames are offered.
 void relay_stop(struct relay *relay);

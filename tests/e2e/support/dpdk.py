@@ -43,6 +43,11 @@ def memif(folder, role, ring_bits=10):
     return f"{device},rsize={ring_bits}" if role == "client" else device
 
 
+def memif_cable(folder):
+    """Both ends, for one process. DPDK knows a socket by its name, so they spell it differently."""
+    return memif(folder, "server"), memif(f"{folder}/.", "client").replace("memif0", "memif1", 1)
+
+
 def losses(stats):
     ports = stats["ports"].items()
     return {(name, c): n for name, port in ports for c, n in port.get("lost", {}).items() if n}

@@ -1,0 +1,56 @@
+"""A memif peer may leave at any moment. DPDK then frees the rings from its interrupt thread."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import dpdk
+from support.bringup import bring_up
+from support.daemon import Daemon, wait_until
+from support.program import ON_GPU, preloading
+from support.tools import need
+
+pytestmark = pytest.mark.skipif(ON_GPU, reason="only CPU threads touch memif's rings")
+
+ONE_CORE = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+SEND_AND_DISCARD = """
+  - {name: send, from: outside, stages: [forward: {to: inside}]}
+  - {name: discard, from: inside, stages: [drop]}"""
+
+
+def flooding(folder, role, prefix=()):
+    (folder / role).mkdir(exist_ok=True)
+    ports = {"outside": "net_null0,size=1500", "inside": dpdk.memif(folder, role, ring_bits=14)}
+    return Daemon(folder / role, dpdk.spec(ports, SEND_AND_DISCARD), prefix)
+
+
+def memif_port(daemon):
+    assert daemon.process.poll() is None
+    return daemon.stats()["ports"]["inside"]
+
+
+def kill_under_traffic(peer, daemon):
+    before = memif_port(daemon)["received"]
+    wait_until(lambda: memif_port(daemon)["received"] > before + 20_000)
+    peer.kill()
+    wait_until(lambda: not memif_port(daemon)["link_up"])
+
+
+def test_the_daemon_outlives_peers_that_are_killed_under_traffic(folder):
+    """On one core, the interrupt thread preempts the polling thread, often within a burst."""
+    with flooding(folder, "server", ONE_CORE) as daemon:
+        for _ in range(8):
+            with flooding(folder, "client") as peer:
+                kill_under_traffic(peer, daemon)
+
+
+def test_a_port_closes_while_its_peer_leaves(folder):
+    """`bringup` has both ends, so by closing the first it leaves the second."""
+    source, library = Path(__file__).parent / "support/slow_unmap.c", folder / "slow.so"
+    build = [need("cc"), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source]
+    subprocess.run(build, check=True)
+    slowed = ("env", f"LD_PRELOAD={preloading(library)}")
+    report = bring_up(*dpdk.memif_cable(folder), "--seconds", "0", prefix=slowed)
+    assert report.layers == ["PASS", "SKIP"] and report.results["jumbo frames"] == "PASS"
