@@ -12,7 +12,7 @@ from support.daemon import Daemon
 from support.doctor import examine
 from support.frames import numbered
 from support.program import GPUWIRE, ON_GPU, gpuwire
-from support.tools import need
+from support.tools import need, preloaded
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="its machines are made up")
 
@@ -94,14 +94,10 @@ def test_missing_plug_ins_are_named(folder):
     assert examine(folder, spec(), env=machine.env).says("warning", "port", "the package dpdk")
 
 
-@pytest.mark.skipif(b"__asan_init" in GPUWIRE.read_bytes(), reason="its runtime must load first")
 def test_a_port_with_a_name_of_its_own_on_a_node_without_memory(folder):
-    source = Path(__file__).parent / "support/awkward_pmd.c"
-    build = [need("cc"), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", folder / "pmd.so", source]
-    subprocess.run(build, check=True)
     frames = numbered(20)
     ports = dpdk.files(folder, frames)
-    env = os.environ | {"LD_PRELOAD": str(folder / "pmd.so")}
+    env = preloaded("awkward_pmd", folder)
     with Daemon(folder, dpdk.spec(ports, dpdk.one_way()), env=env) as daemon:
         daemon.stats_at_rest(len(frames))
     assert [record.data for record in pcaps.read((folder / "out.pcap").read_bytes())] == frames

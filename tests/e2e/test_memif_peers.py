@@ -1,16 +1,16 @@
-"""A memif peer may leave at any moment. DPDK then frees the rings from its interrupt thread."""
+"""A memif peer comes and goes at any moment, which DPDK handles on its interrupt thread."""
 
 import os
-import subprocess
-from pathlib import Path
+import signal
 
 import pytest
 
-from support import dpdk
+from support import dpdk, pcaps
 from support.bringup import bring_up
 from support.daemon import Daemon, wait_until
-from support.program import ON_GPU, preloading
-from support.tools import need
+from support.frames import numbered
+from support.program import ON_GPU, TIMEOUT
+from support.tools import preloaded
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="only CPU threads touch memif's rings")
 
@@ -48,9 +48,22 @@ def test_the_daemon_outlives_peers_that_are_killed_under_traffic(folder):
 
 def test_a_port_closes_while_its_peer_leaves(folder):
     """`bringup` has both ends, so by closing the first it leaves the second."""
-    source, library = Path(__file__).parent / "support/slow_unmap.c", folder / "slow.so"
-    build = [need("cc"), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source]
-    subprocess.run(build, check=True)
-    slowed = ("env", f"LD_PRELOAD={preloading(library)}")
+    slowed = ("env", f"LD_PRELOAD={preloaded('slow_unmap', folder)['LD_PRELOAD']}")
     report = bring_up(*dpdk.memif_cable(folder), "--seconds", "0", prefix=slowed)
     assert report.layers == ["PASS", "SKIP"] and report.results["jumbo frames"] == "PASS"
+
+
+def test_a_port_is_polled_only_once_it_is_connected(folder):
+    """A burst that begins earlier may go on, once connected, with a ring that was not yet mapped."""
+    (folder / "in.pcap").write_bytes(pcaps.pcap(numbered(10)))
+    ports = {
+        "outside": {"driver": "pcap", "read": "in.pcap"},
+        "inside": dpdk.memif(folder, "server"),
+    }
+    spec = dpdk.spec(
+        ports, "[{name: a, from: outside, stages: [drop]}, {name: b, from: inside, stages: [drop]}]"
+    )
+    with Daemon(folder, spec, env=preloaded("no_bursts", folder)) as daemon:
+        daemon.stats_at_rest(10)
+        with flooding(folder, "client"):
+            assert daemon.process.wait(TIMEOUT) == -signal.SIGABRT

@@ -12,7 +12,7 @@ from support.frames import get
 from support.network import passing
 from support.program import DEVICE, GPUWIRE, PORTS, pipeline, with_engine
 from support.streams import Connection, client_hello, cut, pieces
-from support.tools import need
+from support.tools import need, preloaded
 
 HEAD, TAIL = cut(get("/admin"), 20)
 FILTERS = [
@@ -150,12 +150,9 @@ def test_a_head_whose_bytes_are_gone_from_the_log_is_undecided(network, folder, 
     assert stage["undecided_causes"]["not_restored"] == 1
 
 
-@pytest.mark.skipif(b"__asan_init" in GPUWIRE.read_bytes(), reason="its runtime must load first")
 @pytest.mark.parametrize("seconds", [86400, -86400])
 def test_a_step_of_the_wall_clock_changes_nothing(network, folder, ends, seconds):
-    source = Path(__file__).parent / "support/clock_step.c"
-    subprocess.run([need("cc"), "-shared", "-fPIC", "-o", folder / "step.so", source], check=True)
-    env = os.environ | {"LD_PRELOAD": str(folder / "step.so"), "CLOCK_STEP": str(folder / "step")}
+    env = preloaded("clock_step", folder) | {"CLOCK_STEP": str(folder / "step")}
     limit = {
         "acl": {
             "rules": [{"src": "198.18.0.1", "over": "0.01pps", "burst": "1h", "action": "drop"}]

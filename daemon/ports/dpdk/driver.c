@@ -170,9 +170,7 @@ static enum port_progress dpdk_check(struct port *port, struct error *error) {
     (void)error;
     struct dpdk_port *self = port->state;
     bool stalled = false;
-    struct rte_eth_link link = {0};
-    port->device_down =
-        rte_eth_link_get_nowait(self->device.id, &link) != 0 || link.link_status != RTE_ETH_LINK_UP;
+    port->device_down = !device_has_link(self->device.id);
     for (u32 queue = 0; queue < port->queues; queue++) {
         struct relay *relay = &self->relays[queue];
         relay->link_down = port->device_down || (port->interface_index && port->link != LINK_UP);

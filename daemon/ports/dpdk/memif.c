@@ -1,5 +1,6 @@
-// Makes it safe for a memif peer to leave. DPDK's driver then frees the rings on the EAL's
-// interrupt thread, and takes no lock against a thread that is in a burst or is closing the device.
+// Makes it safe for a memif peer to come and go. DPDK's driver maps and frees the rings on the
+// EAL's interrupt thread, and takes no lock against a thread that is in a burst or is closing the
+// device.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <rte_alarm.h>
@@ -19,13 +20,16 @@ static bool is_memif(const struct ethdev *device) {
 void memif_guard(const struct ethdev *device, struct relay *relay) {
     if (!is_memif(device))
         return;
+    // A burst computes its ring's address before it checks for a peer, and so may use one that it
+    // took from a region that was not yet mapped.
+    relay->needs_link = true;
     pthread_mutex_lock(&lock);
     vector_append(&guarded, (const void *)&relay, sizeof(void *));
     pthread_mutex_unlock(&lock);
 }
 
 // This interposes on the EAL's function, because the driver has no callback for a disconnect. It
-// calls this one after it has begun to refuse new bursts and before it frees the rings, which is
+// calls this one after it has set the link down and before it frees the rings, which is
 // where to wait for the bursts that are under way.
 int rte_intr_callback_unregister(const struct rte_intr_handle *intr_handle, rte_intr_callback_fn cb,
                                  void *cb_arg) {

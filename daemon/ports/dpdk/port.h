@@ -68,7 +68,7 @@ bool ethdev_start(struct ethdev *device, struct port *port, struct error *error)
 // Closes the device, however far it was opened.
 void ethdev_close(struct ethdev *device);
 
-// If the device is a memif, its rings are from now on not freed while the relay is in a burst.
+// If the device is a memif, keeps the relay's bursts apart from the arrival and departure of peers.
 void memif_guard(const struct ethdev *device, struct relay *relay);
 // Closes the memif devices. No relay may be served any more.
 void memif_close_all(struct ports *ports);

@@ -127,12 +127,12 @@ static void discard(struct relay *relay, u32 count) {
 
 // Frames that the device has no room for stay on the ring, unless the device is stalled or has no
 // link.
-static bool send_waiting(struct relay *relay) {
+static bool send_waiting(struct relay *relay, bool may_burst) {
     u32 waiting = gw_ring_filled(&relay->end.tx);
     u32 sent = 0;
     if (!waiting)
         return false;
-    for (u32 taken = BURST; sent < waiting && taken == BURST; sent += taken)
+    for (u32 taken = BURST; may_burst && sent < waiting && taken == BURST; sent += taken)
         taken = send_burst(relay, min_u32(waiting - sent, BURST));
     if (sent || relay->link_down)
         send_timer_reset(&relay->timer);
@@ -152,13 +152,19 @@ static bool free_released(struct relay *relay) {
     return count;
 }
 
+bool device_has_link(u16 device) {
+    struct rte_eth_link link = {0};
+    return rte_eth_link_get_nowait(device, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
 bool relay_serve(struct relay *relay) {
     u32 sequence = atomic_load_explicit(&relay->sequence, memory_order_relaxed);
     atomic_store_explicit(&relay->sequence, sequence + 1, memory_order_relaxed);
     atomic_thread_fence(memory_order_seq_cst); // pairs with the one in relay_synchronize
     bool worked = free_released(relay);
-    worked |= send_waiting(relay);
-    worked |= relay->open && receive(relay);
+    bool may_burst = !relay->needs_link || device_has_link(relay->device);
+    worked |= send_waiting(relay, may_burst);
+    worked |= may_burst && relay->open && receive(relay);
     atomic_store_explicit(&relay->sequence, sequence + 2, memory_order_release);
     return worked;
 }

@@ -25,6 +25,7 @@ struct __attribute__((aligned(128))) relay {
     u32 frame_bytes;
     u16 device, queue; // DPDK's numbers
     u32 port;          // the index in the spec
+    bool needs_link;   // the driver's bursts are safe only while its link is up
     atomic_bool open;
     _Atomic u32 sequence;  // odd during relay_serve
     atomic_bool link_down; // written by the supervisor
@@ -34,6 +35,8 @@ struct __attribute__((aligned(128))) relay {
 
 // The most mbufs of one relay that can be out at once, if it may forward to that many dpdk ports.
 u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker);
+
+bool device_has_link(u16 device);
 
 // Receives and sends once. Returns whether anything moved.
 bool relay_serve(struct relay *relay);

@@ -3,10 +3,11 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from support.program import BUILD, ON_GPU, TIMEOUT
+from support.program import BUILD, ON_GPU, TIMEOUT, preloading
 
 
 def need(name):
@@ -25,3 +26,10 @@ def run(name, *arguments, status=0, timeout=TIMEOUT, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def preloaded(name, folder):
+    """Compiles support/NAME.c, and returns an environment that preloads it."""
+    source, library = Path(__file__).with_name(f"{name}.c"), folder / f"{name}.so"
+    run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source)
+    return os.environ | {"LD_PRELOAD": preloading(library)}
