@@ -1,6 +1,5 @@
 """What `run` and `doctor` make of the NICs and hosts that dpdk ports meet."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from support import machine as m
 from support.daemon import Daemon
 from support.doctor import examine
 from support.frames import numbered
-from support.program import GPUWIRE, ON_GPU, gpuwire
+from support.program import ON_GPU, gpuwire
 from support.tools import need, preloaded
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="its machines are made up")

@@ -54,7 +54,7 @@ def test_a_port_closes_while_its_peer_leaves(folder):
 
 
 def test_a_port_is_polled_only_once_it_is_connected(folder):
-    """A burst that begins earlier may go on, once connected, with a ring that was not yet mapped."""
+    """A burst that spans the moment of connection may use a ring that was not yet mapped."""
     (folder / "in.pcap").write_bytes(pcaps.pcap(numbered(10)))
     ports = {
         "outside": {"driver": "pcap", "read": "in.pcap"},

@@ -1,8 +1,6 @@
 """What a daemon knew of its flows outlasts it, and outlasts a step of the wall clock."""
 
 import lzma
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,9 +8,9 @@ import pytest
 from support.daemon import Daemon
 from support.frames import get
 from support.network import passing
-from support.program import DEVICE, GPUWIRE, PORTS, pipeline, with_engine
+from support.program import DEVICE, PORTS, pipeline, with_engine
 from support.streams import Connection, client_hello, cut, pieces
-from support.tools import need, preloaded
+from support.tools import preloaded
 
 HEAD, TAIL = cut(get("/admin"), 20)
 FILTERS = [
