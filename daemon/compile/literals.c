@@ -17,6 +17,7 @@ struct indexer {
     size_t count;
     u32 stride;              // of the literals of four bytes or more
     struct vector histogram; // of u32: how many windows of all literals have each hash
+    u8 rarities[UINT8_MAX + 1];
 };
 
 static u32 suffix_bytes(const struct literal *literal) {
@@ -106,8 +107,17 @@ static int window_cost(const struct indexer *indexer, const struct literal *lite
     int cost = 4 * highest_bit(*tally(indexer, window.suffix)) +
                4 * highest_bit(*tally(indexer, window.key));
     for (u32 back = 1; back <= width_of(indexer, literal, end); back++)
-        cost -= (back <= SUFFIX_BYTES ? 4 : 1) * rarity(bytes[end - back]);
+        cost -= (back <= SUFFIX_BYTES ? 4 : 1) * indexer->rarities[bytes[end - back]];
     return cost;
+}
+
+// The histogram is larger than the caches, and is read at random.
+static void prefetch_tallies(const struct indexer *indexer, const struct literal *literal) {
+    for (u32 end = first_window_end(indexer, literal); end <= literal->length; end++) {
+        struct window window = window_at(indexer, literal, end);
+        __builtin_prefetch(tally(indexer, window.suffix));
+        __builtin_prefetch(tally(indexer, window.key));
+    }
 }
 
 // Sets `window_end` to the end of the literal's last window.
@@ -119,6 +129,7 @@ static void choose_window(const struct indexer *indexer, struct literal *literal
     u32 windows = stride_of(indexer, literal);
     int latest[LONG_STRIDE] = {0};
     int least = INT_MAX;
+    prefetch_tallies(indexer, literal);
     for (u32 end = width; end <= literal->length; end++) {
         latest[end % windows] = window_cost(indexer, literal, end);
         int cost = latest[0];
@@ -212,6 +223,8 @@ struct literal_set literals_compile(struct builder *builder, struct vector *lite
         .builder = builder,
         .all = literals->data,
         .count = builder->reader->failed ? 0 : VECTOR_COUNT(literals, struct literal)};
+    for (u32 byte = 0; byte <= UINT8_MAX; byte++)
+        indexer.rarities[byte] = rarity(byte);
     choose_stride(&indexer);
     struct literal_set set = {0};
     u32 windows = 0;
