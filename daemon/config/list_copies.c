@@ -16,6 +16,7 @@
 
 #define FOLDER "last-good-lists"
 #define UNFINISHED "unfinished"
+#define HASH_START 0xcbf29ce484222325ULL
 
 struct copy_name {
     char text[sizeof "0123456789abcdef"];
@@ -27,33 +28,54 @@ static u64 hash_text(u64 hash, const char *text) {
     return hash;
 }
 
-// The list may be missing, so its path cannot be resolved.
-static struct copy_name name_of(const char *path) {
-    char base[PATH_MAX];
+static struct copy_name name_from(u64 hash) {
     struct copy_name name;
-    u64 hash = 0xcbf29ce484222325ULL;
-    if (*path != '/' && getcwd(base, sizeof base))
-        hash = hash_text(hash_text(hash, base), "/");
-    snprintf(name.text, sizeof name.text, "%016llx", hash_text(hash, path));
+    snprintf(name.text, sizeof name.text, "%016llx", hash);
     return name;
 }
 
-static const char *path_of_copy(struct reader *reader, const char *path) {
-    return arena_format(reader->arena, "%s/" FOLDER "/%s", reader->copies->directory,
-                        name_of(path).text);
+// The list may be missing, so its path cannot be resolved.
+static struct copy_name name_of(const char *path) {
+    char base[PATH_MAX];
+    u64 hash = HASH_START;
+    if (*path != '/' && getcwd(base, sizeof base))
+        hash = hash_text(hash_text(hash, base), "/");
+    return name_from(hash_text(hash, path));
+}
+
+// An empty file of this name says that a reload has refused this version of the list. The device's
+// number is no part of it, since that may change at a boot.
+static struct copy_name name_of_refusal(const char *path, struct file_version version) {
+    char text[sizeof(struct copy_name) + 2 * sizeof " 18446744073709551615"];
+    snprintf(text, sizeof text, "%s %llu %llu", name_of(path).text, version.bytes,
+             version.written_ns);
+    return name_from(hash_text(HASH_START, text));
+}
+
+static const char *path_in_folder(struct reader *reader, struct copy_name name) {
+    return arena_format(reader->arena, "%s/" FOLDER "/%s", reader->copies->directory, name.text);
+}
+
+static bool is_in_folder(struct reader *reader, struct copy_name name) {
+    return access(path_in_folder(reader, name), R_OK) == 0;
 }
 
 const char *list_copy_to_read(struct reader *reader, const char *path) {
     const struct list_copies *copies = reader->copies;
     for (size_t i = 0; copies && i < VECTOR_COUNT(&copies->replaced, char *); i++)
         if (strcmp(((const char **)copies->replaced.data)[i], path) == 0)
-            return path_of_copy(reader, path);
+            return path_in_folder(reader, name_of(path));
     return NULL;
+}
+
+bool list_was_refused(struct reader *reader, const char *path) {
+    return reader->copies && is_in_folder(reader, name_of(path)) &&
+           is_in_folder(reader, name_of_refusal(path, file_version_at(path)));
 }
 
 void list_copy_blame(struct reader *reader, const char *path) {
     struct list_copies *copies = reader->copies;
-    if (!copies || list_copy_to_read(reader, path) || access(path_of_copy(reader, path), R_OK) != 0)
+    if (!copies || list_copy_to_read(reader, path) || !is_in_folder(reader, name_of(path)))
         return;
     *(const char **)vector_extend(&copies->replaced, sizeof(char *)) =
         arena_format(&copies->arena, "%s", path);
@@ -103,11 +125,17 @@ static void save(int folder, const struct list_size *list) {
     close(source);
 }
 
+static bool belongs_to(const char *name, const struct list_size *list) {
+    return strcmp(name, name_of(list->path).text) == 0 ||
+           (list->is_copy &&
+            strcmp(name, name_of_refusal(list->path, file_version_at(list->path)).text) == 0);
+}
+
 static void remove_others(DIR *entries, int folder, const struct spec *spec) {
     for (const struct dirent *entry; (entry = readdir(entries));) {
         bool wanted = false;
         for (size_t i = 0; !wanted && i < spec->list_count; i++)
-            wanted = strcmp(entry->d_name, name_of(spec->lists[i].path).text) == 0;
+            wanted = belongs_to(entry->d_name, &spec->lists[i]);
         if (!wanted)
             unlinkat(folder, entry->d_name, 0);
     }
@@ -131,6 +159,26 @@ void list_copies_save(const struct spec *spec, const char *directory) {
             save(folder, &spec->lists[i]);
     remove_others(entries, folder, spec);
     closedir(entries);
+}
+
+void list_copies_refuse_shrunk(const struct spec *running, const struct spec *next,
+                               const char *directory) {
+    for (size_t i = 0; i < next->list_count; i++) {
+        const struct list_size *list = &next->lists[i];
+        if (!list_shrunk_from(running, list))
+            continue;
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/" FOLDER "/%s", directory,
+                 name_of_refusal(list->path, list->version).text);
+        int refusal = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+        if (refusal < 0) {
+            const char *cause = strerror(errno);
+            log_warning("cannot keep a restart from taking %s: %s", quoted(list->path).text, cause);
+            continue;
+        }
+        fsync(refusal);
+        close(refusal);
+    }
 }
 
 bool lists_are_current(const struct spec *spec, struct error *error) {

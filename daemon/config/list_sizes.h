@@ -24,7 +24,11 @@ void list_sizes_collect(struct reader *reader, struct spec *spec);
 // for a list that is very new this waits a moment.
 bool lists_are_settled(const struct spec *spec, struct error *error);
 
-// Fails if a long list has lost more than half of its entries.
+// Returns the running spec's reading of the list, if that was long and the list has lost more than
+// half of its entries.
+const struct list_size *list_shrunk_from(const struct spec *running, const struct list_size *list);
+
+// Fails for the first list that has shrunk in that way.
 bool lists_have_not_shrunk(const struct spec *running, const struct spec *next,
                            struct error *error);
 

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from support.daemon import Daemon
 from support.program import gpuwire
 
@@ -58,3 +60,46 @@ def test_only_the_broken_lists_come_from_their_copies(folder):
 
     two.unlink()
     assert Daemon(folder, SPEC + "mistake: 1\n", device="cpu").start_and_stop() == 2
+
+
+def write_addresses(folder, count):
+    for name in ("one.txt", "two.txt"):
+        (folder / name).write_text("".join(f"10.0.0.{n}\n" for n in range(count)))
+
+
+def test_lists_that_a_reload_refused_for_their_size_stay_refused(folder):
+    os.mkfifo(folder / "in.pcap")
+    write_addresses(folder, 200)
+    with Daemon(folder, SPEC, device="cpu") as daemon:
+        write_addresses(folder, 50)
+        daemon.reload(status=2)
+
+    for last in (False, True):
+        with Daemon(folder, SPEC, device="cpu") as daemon:
+            assert entries(daemon) == {"one.txt": 200, "two.txt": 200}
+            assert "reload --force" in daemon.log
+            assert daemon.request("/healthz")[1].startswith("degraded:")
+            if last:
+                gpuwire("reload", "--force", "--runtime-dir", daemon.runtime_dir)
+
+    with Daemon(folder, SPEC, device="cpu") as daemon:
+        assert entries(daemon) == {"one.txt": 50, "two.txt": 50}
+        assert daemon.request("/healthz") == (200, "ok\n")
+
+
+@pytest.mark.parametrize("remedy", ["rewritten", "copies removed"])
+def test_a_refusal_ends_with_the_file_or_its_copy(folder, remedy):
+    os.mkfifo(folder / "in.pcap")
+    write_addresses(folder, 200)
+    with Daemon(folder, SPEC, device="cpu") as daemon:
+        write_addresses(folder, 50)
+        daemon.reload(status=2)
+
+    if remedy == "rewritten":
+        write_addresses(folder, 50)
+    else:
+        for copy in (daemon.runtime_dir / "last-good-lists").iterdir():
+            if copy.stat().st_size:
+                copy.unlink()
+    with Daemon(folder, SPEC, device="cpu") as daemon:
+        assert entries(daemon) == {"one.txt": 50, "two.txt": 50}
