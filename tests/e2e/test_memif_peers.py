@@ -48,8 +48,8 @@ def test_the_daemon_outlives_peers_that_are_killed_under_traffic(folder):
 
 def test_a_port_closes_while_its_peer_leaves(folder):
     """`bringup` has both ends, so by closing the first it leaves the second."""
-    slowed = ("env", f"LD_PRELOAD={preloaded('slow_unmap', folder)['LD_PRELOAD']}")
-    report = bring_up(*dpdk.memif_cable(folder), "--seconds", "0", prefix=slowed)
+    slowed = preloaded("slow_unmap", folder)
+    report = bring_up(*dpdk.memif_cable(folder), "--seconds", "0", env=slowed)
     assert report.layers == ["PASS", "SKIP"] and report.results["jumbo frames"] == "PASS"
 
 

@@ -18,10 +18,10 @@ class Report:
         self.features = [self.results[name] for name in FEATURES]
 
 
-def bring_up(one, other, *options, prefix=(), status=0, program=GPUWIRE):
+def bring_up(one, other, *options, prefix=(), status=0, program=GPUWIRE, env=None):
     usual = ["--device", DEVICE, "--frames", "1000", "--seconds", "1"]
     command = [*prefix, program, "bringup", one, other, *usual, *options]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, env=env)
     print(done.stdout, done.stderr)
     assert done.returncode == status
     return Report(done.stdout, done.stderr)
