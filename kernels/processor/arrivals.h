@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/processor/finish.h"
+#include "kernels/processor/retry.h"
 #include "kernels/util/warp.h"
 
 DEVICE void arrival_begin(const struct reorder *reorder, struct arrival arrival, u32 seqn,
@@ -175,6 +176,8 @@ DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct 
         convoy_stay_away(&processor->convoy);
     if (context->program->rdma_ring)
         sequencer_run(context, &processor->reorder, &processor->control, burst, parity);
+    if (WARP_LANES > 1 && context->program->block_ring_count)
+        burst_retry_waiting(processor, parity, burst);
 }
 
 DEVICE_CALL void arrivals_run_stages(SHARED(struct processor) processor, u32 parity,

@@ -10,7 +10,7 @@ DEVICE bool packet_needs_record(const struct packet *packet) {
     u32 reasons =
         WATCH_RECORD | (verdict == VERDICT_DROP || packet->would.verdict ? WATCH_NOTES : 0);
     return (packet->watched & reasons) | packet_has_notes(packet) | packet->resets |
-           (verdict == VERDICT_RESPOND);
+           (verdict == VERDICT_RESPOND) | packet_waits(packet);
 }
 
 // Writes what a result has no room for, and returns whether that includes the packet's record.

@@ -97,7 +97,7 @@ DEVICE_CALL bool lone_process(SHARED(struct processor) processor, struct burst_w
                            steady_ns);
     warp_sync();
     if (warp_ballot(lane_is_leader() &&
-                    (program->searches | program->rdma_ring | lone->task.is_datagram)))
+                    (program->searches | program->block_ring_count | lone->task.is_datagram)))
         lone_share_work(processor, run.parity, area);
     bool is_left = lane_is_leader() && !lone_finish(reorder, context, lone, run.parity);
     warp_sync();

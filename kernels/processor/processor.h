@@ -93,7 +93,9 @@ DEVICE_CALL void processor_run_reader(SHARED(struct processor) processor, SHARED
         if (warp_index())
             reader_run_warp(processor, &reader, warp_area);
         while (!warp_index() && !processor_command(processor))
-            if (!upkeep_step(processor))
+            if (!upkeep_step(processor) &&
+                !stages_use_idle_warp(
+                    &processor->programs[processor->upkeep.generation % 2].context))
                 warp_pause(UPKEEP_PAUSE_NS);
         if (block_any(processor_command(processor) == WARPS_STOP))
             return;

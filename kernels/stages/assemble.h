@@ -2,7 +2,7 @@
 //
 // Readers take one queue's packets in any order, so they only fill blocks that are open already. A
 // packet that finds none waits for its worker's sender, which has the packets in the order of their
-// arrival, and which alone moves the window, fills the gaps and publishes.
+// arrival, and which alone moves the window, has the gaps filled and publishes.
 #pragma once
 
 #include "kernels/stages/assemble/steer.h"
@@ -48,7 +48,6 @@ DEVICE_CALL void assemble_packet(SHARED(const struct stage_context) context, u32
     } else if (tile_is_leader(tile)) {
         packet->outcome.verdict = VERDICT_DROP;
         packet->outcome.reason = REASON_WAITS;
-        packet->watched |= WATCH_RECORD;
     }
 #if WARP_LANES == 1
     // A thread that is a whole worker is in order already, and its packets share their scratch.
@@ -64,6 +63,16 @@ DEVICE void assemble_run(const struct stage_call *call) {
         assemble_packet(call->context, call->stage->options, call->packet, call->tile);
 }
 
+DEVICE bool assemble_may_retry(const struct stage_context *context, const struct packet *packet) {
+    return packet_waits(packet) && !keeps_to_order(context, assembler_for(context, packet));
+}
+
+// Every lane of the tile calls it.
+DEVICE void assemble_retry(const struct stage_context *context, struct packet *packet,
+                           struct tile tile) {
+    place_if_open(assembler_for(context, packet), packet, context->scratch + packet->scratch, tile);
+}
+
 // Every thread of a sender calls it, for a batch of records. Once a packet has opened blocks, all
 // warps try the packets after it again.
 DEVICE_CALL void assemble_waiting(SHARED(const struct stage_context) context,
@@ -74,14 +83,9 @@ DEVICE_CALL void assemble_waiting(SHARED(const struct stage_context) context,
             continue;
         if (!assemble_in_turn(context, &packets[next]))
             continue;
-        FOR_EACH_TILE (tile, i, count) {
-            struct packet *packet = &packets[i];
-            if (i <= next || !packet_waits(packet))
-                continue;
-            struct assembler self = assembler_for(context, packet);
-            if (!keeps_to_order(context, self))
-                place_if_open(self, packet, context->scratch + packet->scratch, tile);
-        }
+        FOR_EACH_TILE (tile, i, count)
+            if (i > next && assemble_may_retry(context, &packets[i]))
+                assemble_retry(context, &packets[i], tile);
         block_sync();
     }
 }
@@ -99,24 +103,26 @@ DEVICE bool timeout_is_confirmed(struct assembler self, u64 now_ns) {
 }
 
 // Every thread calls it, and gets whether a block has closed. Where readers have gone on into spare
-// blocks, the window follows at a later step that has no packet in flight: all that arrived before
-// theirs have then been placed.
-DEVICE bool window_catch_up(struct assembler self, bool chores, bool idle) {
+// blocks, the window follows once all packets that arrived before theirs have been placed.
+DEVICE bool window_catch_up(struct assembler self, bool chores, u64 retired_ns) {
     struct assembly *assembly = self.assembly;
+    bool is_due = chores && retired_ns > assembly->passed_ns;
     bool closed = false;
-    for (; block_any(chores && idle && assembly->number < assembly->passed); closed = true)
+    for (; block_any(is_due && assembly->number < assembly->passed); closed = true)
         oldest_close(self);
-    if (chores) {
+    if (is_due) {
         u32 window = self.options->window;
         assembly->passed = assembly->number + max_u32(blocks_begun(self), window) - window;
+        assembly->passed_ns = clock_steady_ns();
     }
     return closed;
 }
 
 // Every thread of a sender calls it after each step, and gets whether it may have counted anything.
-// The leader's `idle` counts. The last worker to end closes the open blocks.
-DEVICE_CALL bool assemble_upkeep(SHARED(const struct stage_context) context, u32 options, bool idle,
-                                 bool ends) {
+// The sender has retired all packets that it got before the leader's `retired_ns`. The last worker
+// to end closes the open blocks.
+DEVICE_CALL bool assemble_upkeep(SHARED(const struct stage_context) context, u32 options,
+                                 u64 retired_ns, bool ends) {
     struct assembler self = assembler_of(context, options);
     struct assembly *assembly = self.assembly;
     bool leads = thread_is_leader();
@@ -130,7 +136,7 @@ DEVICE_CALL bool assemble_upkeep(SHARED(const struct stage_context) context, u32
         return false;
     if (chores)
         dev_store_u64(&assembly->chores_ns, now_ns);
-    bool closed = window_catch_up(self, chores, idle);
+    bool closed = window_catch_up(self, chores, retired_ns);
     closed |= window_close_due(self, chores && timeout_is_confirmed(self, now_ns), now_ns);
     if (block_any(leads && ends && ++assembly->workers_ended == context->engine_state->workers))
         window_empty(self);

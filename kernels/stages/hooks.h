@@ -37,6 +37,16 @@ DEVICE void stages_prepare_burst(const struct stage_context *context, struct suf
         stages_preparse_burst(context, burst);
 }
 
+// Every lane of a warp that has nothing else to do calls it. Returns whether it has found work.
+DEVICE bool stages_use_idle_warp(const struct stage_context *context) {
+    const struct program *program = context->program;
+    bool worked = false;
+    for (u32 i = 0; i < program->block_ring_count; i++)
+        worked |= program->assemblers[i] &&
+                  gaps_help_fill(assembler_of(context, program->assemblers[i]));
+    return worked;
+}
+
 // Runs after the ordered section's stages, for a segment that they have passed.
 DEVICE void stages_note_passed(const struct stage_call *call) {
     const struct pipeline *pipeline = pipeline_of(call);

@@ -102,12 +102,26 @@ DEVICE void hooks_publish(struct worker *worker) {
         taps_advance(&worker->taps);
 }
 
+// Returns a time such that all packets that were submitted before it have been retired. A round's
+// end is set a step after its start, since `submitted` is polled early in a step.
+DEVICE u64 worker_retired_ns(struct worker *worker) {
+    struct round *round = &worker->round;
+    if (!round->has_end)
+        round->end_seqn = worker->submitted;
+    round->has_end = seq_before(worker->progress.retired, round->end_seqn);
+    if (!round->has_end) {
+        round->previous_ns = round->start_ns;
+        round->start_ns = clock_steady_ns();
+    }
+    return round->previous_ns;
+}
+
 DEVICE_CALL void hooks_keep_tensors(struct worker *worker, bool ends) {
     const struct program *program = worker->io.program;
+    u64 retired_ns = thread_is_leader() ? worker_retired_ns(worker) : 0;
     for (u32 i = 0; i < program->block_ring_count; i++)
         if (program->assemblers[i] &&
-            assemble_upkeep(&worker->running.context, program->assemblers[i],
-                            thread_is_leader() && !worker_in_flight(worker), ends) &&
+            assemble_upkeep(&worker->running.context, program->assemblers[i], retired_ns, ends) &&
             thread_is_leader())
             worker->counters_changed = true;
 }

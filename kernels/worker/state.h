@@ -36,6 +36,13 @@ struct step_sums {
     u32 egress_ports; // a bit for each that any of them is for
 };
 
+// A round ends when the packets that were in flight at its start have been retired.
+struct round {
+    u64 previous_ns, start_ns; // when the last round began, and this one
+    u32 end_seqn;
+    bool has_end;
+};
+
 // Shared by the threads: in shared memory on the GPU.
 struct worker {
     struct step_plan plan;
@@ -58,6 +65,7 @@ struct worker {
     u32 bursts;                              // that the receiver has made
     u32 likely_egress;                       // that of the last lone packet
     u32 queues_watched;                      // the WATCH_* bits that sending needs
+    struct round round;                      // only with tensors
     struct reorder reorder;
     struct returns returns;
     struct taps taps;

@@ -125,20 +125,29 @@ def row(measure: str, target: str, figure: str, met: bool | None, spread: str = 
     return Row(f"Tensors, {measure}", target, figure, met, SOURCES["host"], spread)
 
 
-def flat_out(consumer: Consumer) -> Row:
+def flat_out(consumer: Consumer) -> Iterator[Row]:
     setup = consumer.setup
     trials = [consumer.trial("none", 4 * setup.seconds) for _ in range(setup.runs)]
     rates = [trial.gbits for trial in trials]
-    share = median(rates) / median(trial.bench["ceiling_gbits"] for trial in trials)
+    ceiling = median(trial.bench["ceiling_gbits"] for trial in trials)
+    share = median(rates) / ceiling
     multiprocessors = trials[0].bench["multiprocessors"] + 1  # the watchdog's
     lost = sum(trial.lost for trial in trials)
-    return row(
+    yield row(
         "one flow of 8 kB packets on one queue, to a consumer",
         "85% of the PCIe ceiling on at most 16 multiprocessors",
         f"{median(rates):.0f} Gbit/s, {share:.0%} of the ceiling, on {multiprocessors} "
         f"multiprocessors; {lost} packets lost",
         share >= 0.85 and multiprocessors <= 16 and not lost,
         f"{min(rates):.0f} to {max(rates):.0f}",
+    )
+    offered = round(1.1 * ceiling)
+    delivered = consumer.trial("none", 4 * setup.seconds, "--rate", f"{offered}Gbit").gbits
+    yield row(
+        "the same in overload, with a tenth more than the ceiling offered",
+        "a quarter of that rate",
+        f"{delivered:.0f} of {offered} Gbit/s reach the consumer",
+        delivered >= median(rates) / 4,
     )
 
 
@@ -179,7 +188,7 @@ def usual_way(setup: Setup) -> Iterator[Row]:
 def time_sliced(setup: Setup) -> Iterator[Row]:
     yield from usual_way(setup)
     with consumer_in(setup, dict(os.environ)) as consumer:
-        yield flat_out(consumer)
+        yield from flat_out(consumer)
         yield latency(consumer, "without MPS")
         yield with_fft(consumer, 100, "without MPS")
 

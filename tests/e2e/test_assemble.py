@@ -254,6 +254,18 @@ def test_gaps_can_be_filled_with_nan(dtype):
     )
 
 
+@pytest.mark.parametrize(("length", "size"), [(1001, 300), (30000, 11)])
+def test_large_gaps_are_filled_in_chunks(length, size):
+    """A GPU's readers help with those. The ring has two blocks, so each still holds older rows."""
+    positions = [*range(2 * size), 2 * size + 1, 3 * size - 1, 3 * size + 5, 5 * size - 2]
+    keys = {"length": length, "packets": size, "blocks": 2, "dtype": "float32", "fill": -7}
+    tensor = assembled(plain_spec(**keys), packets(positions, length=length), emulated=True)
+    data, present = tensor.stream()
+    assert np.flatnonzero(present).tolist() == positions
+    assert np.array_equal(data[present], rows(positions, length=length))
+    assert (data[~present] == -7).all()
+
+
 def test_a_replay_waits_for_its_files_and_loses_no_block():
     tensor = assembled(
         plain_spec(length=9000, packets=1, blocks=2), packets(range(300), length=9000)

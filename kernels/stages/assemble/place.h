@@ -221,9 +221,7 @@ DEVICE_CALL void follow_choice(struct assembler self, struct packet *packet,
         return;
     packet->outcome.verdict = reason ? VERDICT_DROP : VERDICT_DELIVER;
     packet->outcome.reason = reason;
-    if (reason == REASON_WAITS)
-        packet->watched |= WATCH_RECORD;
-    else
+    if (reason != REASON_WAITS)
         count_reason(self, located->stream, reason);
 }
 

@@ -143,8 +143,11 @@ DEVICE u64 window_move(struct assembler self, const struct located *packet, stru
             window_skip(self, target + self.options->window - 2 - self.assembly->number);
         return tick;
     }
-    while (block_any(leads && self.assembly->number < target))
+    while (block_any(leads && self.assembly->number < target)) {
         oldest_close(self);
+        if (leads) // so that the readers can go on meanwhile
+            window_open(self, 0);
+    }
     return tick;
 }
 

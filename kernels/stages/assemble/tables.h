@@ -116,6 +116,13 @@ struct stream_state {
     u64 first_tick, last_tick;
 };
 
+// The chunks of a block whose gaps several multiprocessors fill; see gaps.h.
+struct __attribute__((aligned(128))) shared_fill {
+    u32 untaken; // signed: a warp that comes too late takes it below zero
+    u32 unfilled;
+    u32 block;
+};
+
 // The window is the `window` blocks from the oldest on. Only the holder of `lock` moves it.
 //
 // While packets are being lost no block fills up, so the newest is at the window's end. Readers
@@ -134,8 +141,10 @@ struct assembly {
     u64 last_ns;        // of the latest packet in a block that has closed
     u64 overdue_ns;     // when the oldest block was first seen past its timeout
     u64 chores_ns;      // when the timeout and the free slots were last looked at
-    u64 passed;         // the blocks before this number were then seen to be behind the window
+    u64 passed;         // the blocks before this number have been seen to be behind the window
+    u64 passed_ns;      // when that was
     u32 missing;        // rows of the block that is closing
+    struct shared_fill fill;
     struct open_block blocks[2 * MAX_WINDOW];
     // Then each stream's state, and for each block a count of units for each row, and their bits.
 };

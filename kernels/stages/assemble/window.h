@@ -3,7 +3,7 @@
 // Every thread of a block calls the functions that say so. The others are the leader's.
 #pragma once
 
-#include "kernels/stages/assemble/place.h"
+#include "kernels/stages/assemble/gaps.h"
 
 DEVICE struct open_block *nth_block(struct assembler self, u32 ahead) {
     return window_block(self, self.assembly->first, ahead);
@@ -59,9 +59,10 @@ DEVICE void block_finish(struct assembler self, const struct open_block *block) 
     u32 *counts = row_counts_of(self, block);
     u32 rows = block_rows(options);
     u32 slot = block->slot;
+    bool fills = slot != NO_SLOT && (WARP_LANES == 1 || !gaps_fill_together(self, block));
     for (u32 first = thread_index() - lane_index(); first < rows; first += block_size()) {
         u32 row = first + lane_index();
-        bool missing = row < rows && dev_load(&counts[row]) != options->row_units;
+        bool missing = row_is_missing(self, block, row);
         if (row < rows)
             dev_store(&counts[row], 0);
         if (row < rows && slot != NO_SLOT)
@@ -71,11 +72,8 @@ DEVICE void block_finish(struct assembler self, const struct open_block *block) 
         u32 gaps = warp_ballot(missing);
         if (gaps && lane_is_leader())
             dev_atomic_add(&self.assembly->missing, bit_count(gaps));
-        for (; gaps && slot != NO_SLOT; gaps &= gaps - 1)
-            values_fill(block_data(self.ring, slot) + (u64)(first + lowest_bit(gaps)) *
-                                                          options->row_values *
-                                                          options->conversion.bytes,
-                        options->row_values, options->conversion);
+        if (fills)
+            rows_fill(self, slot, first, gaps);
     }
     FOR_EACH_THREAD (i, rows * options->row_words)
         counts[rows + i] = 0;
@@ -97,13 +95,13 @@ DEVICE void oldest_publish(struct assembler self) {
     u32 result = missing ? TENSOR_INCOMPLETE : TENSOR_COMPLETE;
     counter_add(&self.counters[block->slot == NO_SLOT ? (u32)TENSOR_NO_FREE_BLOCK : result], 1);
     if (block->slot != NO_SLOT)
-        block_publish(self.ring, (struct published_block){
-                                     .number = assembly->number,
-                                     .position = assembly->base >> options->tick_shift,
-                                     .missing = missing,
-                                     .written = (u64)(block_rows(options) - missing) *
-                                                options->row_values * options->conversion.bytes,
-                                     .slot = block->slot});
+        block_publish(self.ring,
+                      (struct published_block){.number = assembly->number,
+                                               .position = assembly->base >> options->tick_shift,
+                                               .missing = missing,
+                                               .written = (block_rows(options) - missing) *
+                                                          stored_row_bytes(options),
+                                               .slot = block->slot});
     dev_store(&assembly->missing, 0);
     dev_atomic_add_u64(&block->gate, 0 - (units_in(block) << GATE_UNITS_SHIFT));
     block->in_use = false;
