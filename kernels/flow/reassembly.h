@@ -86,6 +86,20 @@ DEVICE u32 reasm_run_start(const struct pool_user *user, const struct reasm_buff
     return reasm->base + start;
 }
 
+// Makes the bytes before `seq` absent. If there are later ones, that needs the buffer to be locked.
+DEVICE_CALL void reasm_forget_before(const struct pool_user *user, struct reasm_buffer *reasm,
+                                     u32 seq) {
+    if (!reasm_reaches(reasm, seq)) {
+        reasm_forget(user, reasm);
+    } else if (buffer_is_locked(reasm->ref) && seq_before(reasm->base, seq)) {
+        u64 *bits = reasm_bits(user, reasm);
+        u32 end = seq - reasm->base;
+        for (u32 word = 0; word < end / 64; word++)
+            bits[word] = 0;
+        bits[end / 64] &= ~0ULL << end % 64;
+    }
+}
+
 // The segment must fit the buffer. A byte that is already present is compared, and not replaced.
 DEVICE_CALL u32 reasm_put(const struct pool_user *user, struct reasm_buffer *reasm,
                           struct segment segment) {

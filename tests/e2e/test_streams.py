@@ -162,6 +162,19 @@ def test_max_head():
     )
 
 
+def test_a_request_counts_once_though_the_position_is_lost_in_or_after_it():
+    cases = {
+        "garbage follows": [*cut(HARMLESS, 20), b"\0\0\0", b"\0\0"],
+        "in its last segment": [*cut(HARMLESS + b"\0", 20), b"\0\0"],
+        "too long": pieces(get("/index", fields=f"X: {'y' * 600}\r\n"), 100),
+    }
+    frames = {name: Connection().open(*first, *HALVES) for name, first in cases.items()}
+    for name, verdicts in replay_cases(web(max_head=300, on_undecided="pass"), frames).items():
+        uris = [request["uri"] for verdict in verdicts for request in verdict.get("requests", [])]
+        assert uris == ["/index", "/admin"], name
+        assert "admin" in map(outcome, verdicts), name
+
+
 def test_gaps_in_a_body_do_not_matter_however_long_it_is():
     a, b = Connection(), Connection()
     huge = 5 * 2**30

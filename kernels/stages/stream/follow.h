@@ -41,7 +41,7 @@ DEVICE_CALL void stream_take_followed(struct stream_reader *reader, struct segme
     if (packet->headers.end > packet->length &&
         seq_before(stream->next, packet_data_end_seq(packet))) {
         stream_match_rest(reader, SEEN_FIRST);
-        stream_lose_position(stream, true);
+        reader_lose_position(reader, true, 0);
     } else if (flow->has_fin && stream->pending && stream_awaited(stream) == flow->fin) {
         stream_match_rest(reader, SEEN_UNFINISHED);
     }

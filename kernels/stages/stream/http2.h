@@ -76,7 +76,7 @@ DEVICE u32 http2_decode(struct stream_reader *reader, struct hpack_decoder *deco
 
 DEVICE void http2_give_up(struct stream_reader *reader, u32 cause) {
     reader_undecided(reader, MESSAGE_HTTP, (enum undecided_cause)cause, true);
-    stream_lose_position(reader->stream, true);
+    reader_lose_position(reader, true, 0);
 }
 
 // The rules apply to as much of the request as can be decoded.

@@ -13,7 +13,7 @@ DEVICE_CALL void stream_give_up(struct stream_reader *reader, struct text availa
     reader_match_part(reader, available, SEEN_EARLY);
     reader_undecided(reader, reader->stream->kind, cause, permanent);
     if (permanent || !reader_dropped(reader))
-        stream_lose_position(reader->stream, true);
+        reader_lose_position(reader, true, 0);
 }
 
 // The start of the current message, from the reassembly buffer or from the segment.

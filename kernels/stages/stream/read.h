@@ -57,7 +57,7 @@ DEVICE_CALL void stream_handle_other(struct stream_reader *reader) {
         return;
     }
     if (stream->kind && !stream->tunnel) {
-        stream_lose_position(stream, false);
+        reader_lose_position(reader, false, 0);
     } else {
         if (!reader->peeking && stream->kind != MESSAGE_TLS)
             stage_count(&reader->call, reader->pipeline->unseen_counters + UNSEEN_TCP_OTHER);
@@ -69,7 +69,7 @@ DEVICE_CALL void stream_handle_other(struct stream_reader *reader) {
     reader_other(reader, MESSAGE_UNKNOWN);
 }
 
-DEVICE_CALL void stream_handle_limit(struct stream_reader *reader) {
+DEVICE_CALL void stream_handle_limit(struct stream_reader *reader, struct text text) {
     const struct message *message = &reader->message;
     if (message->likeness == LIKE_BARELY) {
         stream_handle_other(reader);
@@ -79,7 +79,7 @@ DEVICE_CALL void stream_handle_limit(struct stream_reader *reader) {
         reader_match(reader, SEEN_FIRST, true);
     else
         reader_undecided(reader, message->kind, CAUSE_TOO_LONG, true);
-    stream_lose_position(reader->stream, true);
+    reader_lose_position(reader, true, text.length);
 }
 
 // Whether bytes that parse as a message are more likely the body that a fork takes them for.
@@ -143,7 +143,7 @@ DEVICE bool stream_read_message(struct stream_reader *reader, struct text text) 
     } else if (message->likeness == LIKE_NOT) {
         stream_handle_other(reader);
     } else if (text.length == limit) {
-        stream_handle_limit(reader);
+        stream_handle_limit(reader, text);
     } else {
         stream_await_rest(reader, text);
         return false;
@@ -161,7 +161,7 @@ DEVICE_CALL void stream_read_chunk_byte(struct stream_reader *reader, u8 byte) {
         stream_take_fork(reader);
     } else if (stream->body.state == BODY_BROKEN) {
         reader_undecided(reader, stream->kind, CAUSE_AMBIGUOUS, true);
-        stream_lose_position(stream, true);
+        reader_lose_position(reader, true, 0);
     }
 }
 
@@ -177,7 +177,7 @@ DEVICE_CALL bool stream_read_binary(struct stream_reader *reader, struct text te
     reader->stream->kind = MESSAGE_DNS;
     if (is_first && dns_start_is_empty_line(text)) {
         reader_undecided(reader, MESSAGE_DNS, CAUSE_AMBIGUOUS, true);
-        stream_lose_position(reader->stream, true);
+        reader_lose_position(reader, true, 0);
         return false;
     }
     message_read_dns(text, &reader->message);
@@ -185,7 +185,7 @@ DEVICE_CALL bool stream_read_binary(struct stream_reader *reader, struct text te
         reader_match(reader, SEEN_FIRST, false);
         stream_pass_message(reader);
     } else if (text.length >= reader->pipeline->max_head[MESSAGE_DNS]) {
-        stream_handle_limit(reader);
+        stream_handle_limit(reader, text);
     }
     return message->extent.length;
 }

@@ -48,6 +48,15 @@ DEVICE struct text reader_run(const struct stream_reader *reader, u32 seq) {
     return reasm_run(&reader->user, reader_reasm(reader), seq);
 }
 
+// The search that follows must not find again what has been parsed: all before `next`, and so many
+// bytes from there on.
+DEVICE void reader_lose_position(struct stream_reader *reader, bool exempt, u32 parsed_bytes) {
+    if (!reader->peeking && !stage_speculates(&reader->call) && stream_is_followed(reader->stream))
+        reasm_forget_before(&reader->user, reader_reasm(reader),
+                            reader->stream->next + parsed_bytes);
+    stream_lose_position(reader->stream, exempt);
+}
+
 // Tells the filters for that kind of message, or all of them for MESSAGE_UNKNOWN.
 DEVICE void reader_undecided(struct stream_reader *reader, u32 kind, enum undecided_cause cause,
                              bool permanent) {

@@ -16,7 +16,7 @@ DEVICE void stream_abandon_position(struct stream_reader *reader) {
     if (flow_has_unread(flow))
         flow_set_guard(flow, GUARD_GAP, stream_awaited(reader->stream),
                        reader->user.now_s + GAP_GUARD_SECONDS);
-    stream_lose_position(reader->stream, false);
+    reader_lose_position(reader, false, 0);
 }
 
 // A segment behind the position is a retransmission or part of a body, unless it is too far back.
