@@ -18,6 +18,14 @@ typedef gw_u64 u64;
 #define GLOBAL GW_GLOBAL
 #define ROLLED GW_ROLLED
 #define SHARED GW_SHARED
+
+// What a SHARED pointer leads to, without the test for NULL that a conversion would add.
+#ifdef __CUDACC__
+#define DEREF(pointer) (*(pointer).operator->())
+#else
+#define DEREF(pointer) (*(pointer))
+#endif
+
 #define TILE_LOADS GW_TILE_LOADS
 #define UNROLLED GW_UNROLLED
 #define VEC16_BYTES GW_VEC16_BYTES

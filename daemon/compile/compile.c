@@ -245,6 +245,16 @@ static u32 add_unseen_counters(struct builder *builder, const char *pipeline) {
     return first;
 }
 
+// It takes no head that another filter's `on_other` would drop.
+static void allow_fast_path(struct pipeline *pipeline) {
+    pipeline->has_only_streams = bit_count(pipeline->stream_filters[MESSAGE_UNKNOWN]) ==
+                                 pipeline->ordered_end - pipeline->ordered_begin;
+    if (pipeline->has_only_streams &&
+        pipeline->stream_filters[MESSAGE_HTTP] & (pipeline->drops_other ? pipeline->enforces : ~0U))
+        pipeline->usual_head_bytes =
+            min_u32(pipeline->max_head[MESSAGE_HTTP] - 1, SMALL_BUFFER_BYTES);
+}
+
 static void compile_stages(struct builder *builder, u32 index, const struct node *pipeline) {
     struct reader *reader = builder->reader;
     struct pipeline_names *names = &builder->spec->pipelines[index];
@@ -278,6 +288,7 @@ static void compile_stages(struct builder *builder, u32 index, const struct node
         compiled->ordered_begin = compiled->ordered_end = count;
     } else if (!reader->failed) {
         compiled->unseen_counters = add_unseen_counters(builder, names->name);
+        allow_fast_path(compiled);
         datagrams_compile(builder, index);
     }
 }

@@ -39,6 +39,11 @@ struct stage {
 
 enum { FRAGMENTS_IPV4 = 1, FRAGMENTS_IPV6 = 2, FRAGMENTS_INNER = 4 };
 
+// The first counter of each; add (status - 1).
+struct checksum_counters {
+    u32 ip, l4;
+};
+
 struct pipeline {
     u32 match;
     u32 counter;
@@ -46,18 +51,21 @@ struct pipeline {
     u32 pass_malformed;
     u32 forward;  // offset of the last stage's options, unless that drops
     u32 schedule; // its timed queue, counted from 1; 0 for none
-    u16 starts_with_checksum;
-    u16 plain_egress; // counted from 1, if choosing that port is all that the last stage does
+    struct checksum_counters first_checksum; // zeros unless the first stage is `checksum`
+    u32 plain_egress; // counted from 1, if choosing that port is all that the last stage does
 
     // The stages with flow state: a bit for each, and the ordered section that holds them.
     u32 flow_stages, content_filters;
     u32 stream_filters[MAX_MESSAGE_KINDS]; // by kind of message; the unknown kind has all
     u32 ordered_begin, ordered_end;
     u32 max_head[MAX_MESSAGE_KINDS];
-    u32 enforces;        // a bit for each of these stages that is not a dry run
-    u32 drops_other;     // whether any of these stages has `on_other: drop`
-    u32 unseen_counters; // the first of UNSEEN_COUNT, if it has such stages
-    u16 gets_fragments;  // FRAGMENTS_* bits: a datagram's other fragments come where its first does
+    u32 enforces;    // a bit for each of these stages that is not a dry run
+    u32 drops_other; // whether any of these stages has `on_other: drop`
+    // For the fast path; see processor/usual.h.
+    u16 has_only_streams; // the ordered section has filters, and all of them parse the stream
+    u16 usual_head_bytes; // the most that it takes of a request's head; 0 for none
+    u32 unseen_counters;  // the first of UNSEEN_COUNT, if it has such stages
+    u16 gets_fragments; // FRAGMENTS_* bits: a datagram's other fragments come where its first does
     u16 forwards_datagrams; // `forward` is the only stage that is left for UDP once its names are
                             // judged
 };

@@ -85,6 +85,13 @@ DEVICE bool flow_is_in_mid_message(const struct flow *flow) {
     return flow_has_unread(flow) || flow->stream.start_buffered;
 }
 
+// Does nothing unless the reassembly buffer is locked.
+DEVICE void flow_unlock_buffer(const struct pool_user *user, struct flow *flow) {
+    if (buffer_is_locked(flow->reasm.ref))
+        buffer_unlock(user, &flow->reasm.ref,
+                      flow_is_in_mid_message(flow) ? BUFFER_NEEDED : BUFFER_SPARE);
+}
+
 // Whether it has passed bytes that may be the end of a message whose start has yet to arrive.
 DEVICE bool flow_may_precede_start(const struct flow *flow) {
     return flow->stream.mode == STREAM_SEARCHING &&
@@ -105,6 +112,10 @@ DEVICE void flow_set_guard(struct flow *flow, enum guard guard, u32 missing_seq,
     flow->block.missing_seq = missing_seq;
     flow->guard_until_s = until_s;
     flow->guarded_bytes = 0;
+}
+
+DEVICE bool segment_is_guarded(const struct flow *flow, struct segment segment) {
+    return flow->guard && segment_covers(segment, flow->block.missing_seq);
 }
 
 // Adds a segment beyond the window to the backlog, which the flow may not have yet.

@@ -116,15 +116,20 @@ DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *fl
     sys_store_vec16(&mirror->log[first & mask], vec16_pack((const u8 *)&record));
 }
 
-// Logs bytes that the flow has just buffered. If they are `all` of its buffered bytes, its earlier
-// records are obsolete and a new series starts. Only a new series changes the flow's saved entry.
-DEVICE_CALL void mirror_log(const struct mirror *mirror, struct flow *flow, struct segment segment,
-                            bool all) {
-    enum { MOST_RECORD_BYTES = 32768 };
+// Prepares to log bytes that the flow has just buffered, and returns whether they start a series.
+// If they are `all` of its buffered bytes, its earlier records are obsolete. Only a new series
+// changes the flow's saved entry.
+DEVICE bool mirror_continue_log(struct flow *flow, bool all) {
     bool is_first = all || !flow->logs;
     flow->series += is_first * SERIES_STEP;
     flow->logs = true;
-    for (; segment.text.length; is_first = false) {
+    return is_first;
+}
+
+DEVICE_CALL void mirror_log(const struct mirror *mirror, struct flow *flow, struct segment segment,
+                            bool all) {
+    enum { MOST_RECORD_BYTES = 32768 };
+    for (bool is_first = mirror_continue_log(flow, all); segment.text.length; is_first = false) {
         struct segment part = segment_before(segment, segment.seq + MOST_RECORD_BYTES);
         segment = segment_from(segment, segment_end(part));
         mirror_log_record(mirror, flow, part, is_first);

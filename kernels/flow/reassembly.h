@@ -173,3 +173,41 @@ DEVICE u32 reasm_add(const struct pool_user *user, struct reasm_buffer *reasm, u
         return REASM_NO_BUFFER;
     return reasm_put(user, reasm, segment);
 }
+
+// The three functions below add in-order bytes within SMALL_BUFFER_BYTES, in fewer steps.
+
+// The buffer must be locked. The bytes count as present only after reasm_extend.
+DEVICE void reasm_write_at_end(const struct pool_user *user, const struct reasm_buffer *reasm,
+                               struct text text) {
+    text_copy(buffer_data(user, reasm->ref) + reasm->extent, text);
+}
+
+// The same for the first bytes of an empty buffer, which it locks. Returns false if there is none.
+DEVICE bool reasm_start(const struct pool_user *user, struct reasm_buffer *reasm, u32 base,
+                        struct text text) {
+    struct buffer_ref ref = reasm->ref;
+    if (buffer_lock(user, &ref)) {
+        buffer_renew(user, &ref);
+    } else {
+        struct pool_user own_user = *user; // only these copies need a place on the stack
+        struct buffer_ref own_ref = ref;
+        if (!buffer_alloc(&own_user, text.length, true, &own_ref))
+            return false;
+        ref = own_ref;
+    }
+    *reasm = (struct reasm_buffer){.ref = ref, .base = base};
+    reasm_write_at_end(user, reasm, text);
+    return true;
+}
+
+DEVICE void reasm_extend(const struct pool_user *user, struct reasm_buffer *reasm, u32 bytes) {
+    u64 *bits = reasm_bits(user, reasm);
+    u32 at = reasm->extent;
+    u32 end = reasm->extent += bytes;
+    u64 word = at % 64 ? bits[at / 64] : 0;
+    ROLLED
+    for (u32 count; at < end; at += count, word = 0) {
+        count = min_u32(64 - at % 64, end - at);
+        bits[at / 64] = word | ~0ULL >> (64 - count) << at % 64;
+    }
+}

@@ -73,6 +73,15 @@ DEVICE void stream_skip_step(struct stream *stream) {
     stream->steps_left--;
 }
 
+// Steps past a message of so many bytes, but not yet past its body.
+DEVICE void stream_pass_bytes(struct stream *stream, u32 length, u32 framing) {
+    stream->last_start = stream->next;
+    stream->last_length = length;
+    stream->last_framing = framing;
+    stream->next += length;
+    stream->pending = stream->wanted = stream->carried = 0;
+}
+
 DEVICE void stream_follow_from(struct stream *stream, u32 seq) {
     stream->mode = STREAM_MESSAGES;
     stream->origin = stream->next = seq;

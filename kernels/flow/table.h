@@ -101,13 +101,21 @@ DEVICE u32 tags_like(u64 tags, u64 id) {
 }
 
 DEVICE u32 bucket_candidates(const struct flow_bucket *bucket, u64 id) {
+    enum { VECTORS = sizeof bucket->tags / VEC16_BYTES };
+    struct vec16 tags[VECTORS];
     u32 slots = 0;
+    u64 any = 0;
     UNROLLED
-    for (u32 i = 0; i < BUCKET_FLOWS / TAGS_IN_WORD; i += 2) {
-        struct vec16 tags = dev_load_vec16(&bucket->tags[i]);
-        slots |= (tags_like(tags.low, id) | tags_like(tags.high, id) << TAGS_IN_WORD)
-                 << i * TAGS_IN_WORD;
+    for (u32 i = 0; i < VECTORS; i++) {
+        tags[i] = dev_load_vec16(&bucket->tags[2 * i]);
+        any |= tags[i].low | tags[i].high;
     }
+    if (!any) // without this use of all loads, ptxas would wait for each before it starts the next
+        return 0;
+    UNROLLED
+    for (u32 i = VECTORS; i-- > 0;)
+        slots = slots << 2 * TAGS_IN_WORD | tags_like(tags[i].low, id) |
+                tags_like(tags[i].high, id) << TAGS_IN_WORD;
     return slots;
 }
 
@@ -127,10 +135,14 @@ DEVICE u32 bucket_live_flows(const struct flow_bucket *bucket, u32 now_s) {
 
 // The flow must be locked.
 DEVICE void flow_load(const struct flow_table *table, u32 slot, struct flow *copy) {
-    const union flow_line *line = &table->flows[slot];
+    enum { VECTORS = sizeof(union flow_line) / VEC16_BYTES };
+    struct vec16 vectors[VECTORS];
     UNROLLED
-    for (u32 i = 0; i < sizeof *line / VEC16_BYTES; i++)
-        vec16_unpack((u8 *)copy + i * VEC16_BYTES, line->vectors[i]);
+    for (u32 i = 0; i < VECTORS; i++)
+        vectors[i] = dev_load_vec16((const u64 *)&table->flows[slot].vectors[i]);
+    UNROLLED
+    for (u32 i = VECTORS; i-- > 0;) // the last load's first, so that all start before any wait
+        vec16_unpack((u8 *)copy + i * VEC16_BYTES, vectors[i]);
     copy->slot = slot;
 }
 
@@ -175,6 +187,20 @@ DEVICE u32 flow_find(const struct flow_table *table, u64 id, u32 port, struct fl
         flow_unlock(table, found->slot);
     }
     return FLOW_ABSENT;
+}
+
+// Like flow_find, but it tries only the first candidate, and so may miss the flow. In a loop that
+// takes a lock, a GPU lets the warp's other lanes run ahead, and they are slow to meet again.
+DEVICE bool flow_find_quickly(const struct flow_table *table, u64 id, u32 port,
+                              struct flow *found) {
+    u32 index = flow_bucket_index(table, id);
+    u32 slots = bucket_candidates(&table->buckets[index], id);
+    if (!slots || !flow_take(table, index * BUCKET_FLOWS + lowest_bit(slots), found))
+        return false;
+    if ((found->id == id) & (found->port == port))
+        return true;
+    flow_unlock(table, found->slot);
+    return false;
 }
 
 // Whether the flow has sent a message, on any port. It takes no lock, and so is only a hint.

@@ -21,13 +21,17 @@ struct flow_task {
     u32 now_s;                    // when the packet arrived
     u16 source;                   // see struct pool_user
     u16 next;                     // the connection's next packet in the batch
-    u16 listed_before;            // see processor/chains.h
-    bool waits : 1;               // the packet has reached the ordered section
-    bool is_heavy : 1;            // by the guess at its code path
-    bool is_no_request : 1;       // a reader has seen that it starts none
-    bool is_datagram : 1;         // it is no plain TCP segment; see stages/datagrams.h
-    bool content_is_clear : 1;    // see stages/content_search.h
-    bool has_initial : 1;         // of QUIC
+    union {
+        u16 listed_before; // while the chains are built; see processor/chains.h
+        u16 resume;        // where the general code is to go on; see processor/ordering.h
+    };
+    bool waits : 1;            // the packet has reached the ordered section
+    bool is_heavy : 1;         // by the guess at its code path
+    bool seems_usual : 1;      // likewise; see processor/usual.h
+    bool is_no_request : 1;    // a reader has seen that it starts none
+    bool is_datagram : 1;      // it is no plain TCP segment; see stages/datagrams.h
+    bool content_is_clear : 1; // see stages/content_search.h
+    bool has_initial : 1;      // of QUIC
     bool has_key;
 };
 
@@ -35,11 +39,18 @@ ASSERT_SPREAD_OVER_BANKS(struct flow_task);
 
 // A guess at the code that a packet will run in the ordered section, the slowest first.
 enum code_path {
+    CODE_PATH_REQUEST, // see processor/request.h
     CODE_PATH_HEAD_ENDS,
     CODE_PATH_HELLO,
     CODE_PATH_HEAD_STARTS,
     CODE_PATH_FIRST_LINE,
     CODE_PATH_BUFFER,
+    CODE_PATH_OPENS,
+    CODE_PATH_CLOSES, // or the connection is blocked
     CODE_PATH_LIGHT,
     CODE_PATH_COUNT
 };
+
+DEVICE bool code_path_may_be_usual(u32 path) {
+    return (path >= CODE_PATH_HEAD_STARTS && path <= CODE_PATH_BUFFER) || path == CODE_PATH_LIGHT;
+}

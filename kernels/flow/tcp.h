@@ -137,6 +137,12 @@ DEVICE_CALL void connection_check_proposal(struct flow_call call) {
     connection_open(flow, origin);
 }
 
+// Loading the expiry from the table is slow, so it is checked at most once a second.
+DEVICE bool flow_has_timed_out(const struct flow_table *table, const struct flow *flow, u32 now_s) {
+    return (u16)(now_s - flow->seen_s) &&
+           !expiry_is_live(dev_load(flow_expiry(table, flow)), now_s);
+}
+
 DEVICE void connection_take_segment(struct flow_call call) {
     struct flow *flow = call.flow;
     const struct packet *packet = call.packet;
@@ -144,9 +150,7 @@ DEVICE void connection_take_segment(struct flow_call call) {
     u32 now_s = call.task->now_s;
     if (flow->guard)
         flow_age_guard(flow, packet, now_s);
-    // Loading the expiry from the table is slow, so it is checked at most once a second.
-    if ((u16)(now_s - flow->seen_s) &&
-        !expiry_is_live(dev_load(flow_expiry(call.table, flow)), now_s))
+    if (flow_has_timed_out(call.table, flow, now_s))
         connection_wake(call);
     if ((flags & (TCP_SYN | TCP_RST)) == TCP_SYN)
         connection_take_syn(call);

@@ -90,11 +90,14 @@ DEVICE void packet_read_seq(struct packet *packet) {
         packet->seq = frame_u32(packet->data, packet->headers.l4 + 4);
 }
 
-DEVICE void packet_parse(struct packet *packet) {
-    if (packet_parse_usual(packet))
-        return;
+DEVICE void packet_parse_unusual(struct packet *packet) {
     packet_parse_any(packet);
     packet_read_seq(packet);
+}
+
+DEVICE void packet_parse(struct packet *packet) {
+    if (!packet_parse_usual(packet))
+        packet_parse_unusual(packet);
 }
 
 // Stages must report what they have changed, or it may never reach the buffer.

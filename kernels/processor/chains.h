@@ -64,7 +64,10 @@ DEVICE_CALL void chains_build(SHARED(struct chains) chains, struct burst burst) 
         chains->lists[list] = NO_TASK;
     block_sync();
     bool has_key = i < burst.count && burst.tasks[i].has_key;
-    u32 peers = chains->peers[i] = warp_match(has_key ? burst.tasks[i].id | 1 : 2 * i);
+    u32 peers = 1U << lane_index();
+    if (warp_index() * WARP_LANES < burst.count) // a match takes a step for each distinct value
+        peers = warp_match(has_key ? burst.tasks[i].id | 1 : 2 * i);
+    chains->peers[i] = peers;
     if (has_key && !lane_rank(peers))
         burst.tasks[i].listed_before =
             block_atomic_exchange(&chains->lists[chain_list(&burst.tasks[i])], i);

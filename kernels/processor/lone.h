@@ -1,7 +1,7 @@
 // A burst of one packet, which a whole warp takes from its arrival to its result.
 //
-// Its latency is mostly that of fetching instructions: a jump to code outside the instruction cache
-// costs as much as seventy instructions in a row. So the usual case is one short function.
+// Its latency is mostly that of one warp's instructions, and a jump to code outside the instruction
+// cache costs as much as fifty of them. So the usual case is one short function.
 #pragma once
 
 #include "kernels/processor/arrivals.h"
@@ -16,6 +16,8 @@ struct lone_area {
     struct owned owned;
     u32 retired; // see struct progress
 };
+
+static_assert(offsetof(struct lone_area, task) == sizeof(struct packet), "as in burst_in");
 
 enum { LONE_LOADS = 3 };
 
@@ -48,25 +50,52 @@ DEVICE_CALL void lone_share_work(SHARED(struct processor) processor, u32 parity,
     warp_sync();
 }
 
-// Once all earlier packets have been retired, this one needs no owner to keep its order. Nor can a
-// later one overtake it, since every owner waits for its route. One lane calls it.
-DEVICE_CALL void lone_run_ordered(SHARED(const struct stage_context) context, SHARED(u8) area) {
-    struct lone_area *lone = (struct lone_area *)(u8 *)area;
+// One lane calls it.
+DEVICE_CALL void lone_run_general(SHARED(const struct stage_context) context, SHARED(u8) area) {
+    struct lone_area *lone = (struct lone_area *)&DEREF(area);
     lone->owned =
         (struct owned){.context = context, .burst = burst_in(area, 1), .copies = &lone->copy};
-    ordering_run_lone(&lone->owned);
-    process_after_ordered(context, &lone->packet, tile_of_width(1));
+    lone->task.next = NO_TASK;
+    for (struct chain_rest rest = {0}; rest.next != NO_TASK;)
+        rest = chain_run(&lone->owned, 0, rest);
 }
 
-// One lane calls it. Returns false if the frame must first leave shared memory.
-DEVICE bool lone_finish(const struct reorder *reorder, const struct stage_context *context,
-                        struct lone_area *lone, u32 parity) {
-    if (lone->task.waits && lone->retired % (1U << SEQN_BITS) == lone->task.seqn)
-        lone_run_ordered(context, (u8 *)lone);
-    if (lone->task.waits || packet_needs_record(&lone->packet))
-        return false;
-    arrival_route(reorder, context->program, &lone->packet, &lone->task, parity);
-    return true;
+// The stages after the ordered section. One lane calls it.
+DEVICE_CALL void lone_run_rest(SHARED(const struct stage_context) context,
+                               SHARED(struct packet) packet) {
+    process_after_ordered(context, packet, tile_of_width(1));
+}
+
+// Once all earlier packets have been retired, this one needs no owner to keep its order. Nor can a
+// later one overtake it, since every owner waits for its route. Every lane calls it. After the fast
+// path the flow is still locked.
+DEVICE void lone_run_ordered(const struct stage_context *context, struct lone_area *lone) {
+    u32 step = process_usual(context, &lone->packet, &lone->task, &lone->copy,
+                             lane_is_leader() && lone->task.has_key);
+    if (warp_ballot(step == USUAL_REQUEST)) {
+        warp_sync();
+        request_prefetch_tables(context->program, lone->packet.pipeline);
+        if (process_request(context, &lone->packet, &lone->task, &lone->copy.flow))
+            step = USUAL_DONE;
+        warp_sync();
+    }
+    if (!lane_is_leader())
+        return;
+    if (step != USUAL_DONE)
+        lone_run_general(context, (u8 *)lone);
+    lone->task.waits = false;
+    const struct pipeline *pipeline = &context->program->pipelines[lone->packet.pipeline];
+    if (!pipeline_ends_plainly(pipeline) || lone->packet.headers.flags & IS_VIEW)
+        lone_run_rest(context, &lone->packet);
+    else if (!lone->packet.outcome.verdict)
+        forward_plainly(&lone->packet, pipeline->stages.count, pipeline->plain_egress - 1);
+}
+
+// One lane calls it. The packet may have been retired, so this must not use its program.
+DEVICE_CALL void lone_unlock_flow(SHARED(const struct stage_context) context, SHARED(u8) area) {
+    struct lone_area *lone = (struct lone_area *)&DEREF(area);
+    process_end_usual(&DEREF(context), &lone->task, &lone->copy);
+    flow_put_back(&DEREF(context->engine_state).flows, &lone->copy);
 }
 
 // Every lane calls it. Returns false, with nothing done, if the packet is too long for this.
@@ -82,6 +111,8 @@ DEVICE_CALL bool lone_process(SHARED(struct processor) processor, struct burst_w
 
     // All this is done while the frame is on its way.
     u64 progress = sys_load_u64_if(lane_is_leader(), &reorder->indices->progress);
+    const struct program *program = context->program;
+    u32 shares_work = program->searches | program->block_ring_count;
     u64 steady_ns = clock_steady_ns();
     struct vec16 *copy = (struct vec16 *)((u8 *)lone + reorder->warp_bytes) - frame.vectors;
     if (lane_is_leader()) {
@@ -89,17 +120,26 @@ DEVICE_CALL bool lone_process(SHARED(struct processor) processor, struct burst_w
         arrival_begin(reorder, arrival, run.seqn, &lone->packet, &lone->task);
         lone->packet.data = (u8 *)copy + frame.skew;
         lone->retired = (u32)progress;
+        lone->copy.locked = false;
     }
     lone_store_frame(&frame, copy);
 
-    const struct program *program = context->program;
     process_before_ordered(context, &lone->packet, &lone->task, warp_tile_of_width(WARP_LANES),
                            steady_ns);
     warp_sync();
-    if (warp_ballot(lane_is_leader() &&
-                    (program->searches | program->block_ring_count | lone->task.is_datagram)))
+    if (warp_ballot(lane_is_leader() && (shares_work | lone->task.is_datagram)))
         lone_share_work(processor, run.parity, area);
-    bool is_left = lane_is_leader() && !lone_finish(reorder, context, lone, run.parity);
+    bool is_oldest =
+        warp_ballot(lane_is_leader() &&
+                    lone->task.waits & (lone->retired % (1U << SEQN_BITS) == lone->task.seqn));
+    if (is_oldest)
+        lone_run_ordered(context, lone);
+    // Such a packet's frame must first leave shared memory.
+    bool is_left = lane_is_leader() && (lone->task.waits || packet_needs_record(&lone->packet));
+    if (lane_is_leader() && !is_left)
+        arrival_route(reorder, program, &lone->packet, &lone->task, run.parity);
+    if (lane_is_leader() && lone->copy.locked)
+        lone_unlock_flow(context, area);
     warp_sync();
     if (warp_ballot(is_left))
         arrivals_hand_over(processor, run.parity, burst_in(area, 1), WARP_LANES);

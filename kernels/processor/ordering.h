@@ -1,6 +1,7 @@
 // An owner's packets run in parallel, but those of one connection must run one at a time, in order.
 #pragma once
 
+#include "kernels/processor/request.h"
 #include "kernels/processor/runs.h"
 
 #if WARP_LANES > 1
@@ -12,29 +13,52 @@ struct ordering {
     struct packet_set waiting;
     struct runs runs;
     struct path_sort sort;
+    u32 requests_taken;
 };
 
 // Locks the packet's flow if it is free, and guesses from it which code the packet will run.
 DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
-    const struct stage_context *context = owned->context;
-    const struct packet *packet = (struct packet *)owned->burst.packets + i;
-    const struct flow_task *task = (struct flow_task *)owned->burst.tasks + i;
-    struct flow_copy *copy = (struct flow_copy *)owned->copies + i;
+    const struct stage_context *context = &DEREF(owned->context);
+    const struct packet *packet = &DEREF(owned->burst.packets) + i;
+    const struct flow_task *task = &DEREF(owned->burst.tasks) + i;
+    struct flow_copy *copy = &DEREF(owned->copies) + i;
     copy->locked = false;
     if (!task->has_key || process_find_flow(context, packet, task, copy) != FLOW_FOUND)
         return CODE_PATH_LIGHT;
-    struct pool_user user = pool_user_of(&context->engine_state->flows, task);
+    struct pool_user user = pool_user_of(&DEREF(context->engine_state).flows, task);
     if (copy->flow.reasm.ref.word)
         reasm_prefetch(&user, &copy->flow.reasm);
-    return stages_guess_path(&copy->flow, packet);
+    return stages_guess_path(&context->program->pipelines[packet->pipeline], &copy->flow, packet);
 }
 
+// A chain is a connection's waiting packets, which all use the first one's flow copy. No more than
+// `most` of them are taken, unless that is 0.
 struct chain_rest {
     u32 next, most;
 };
 
-// Goes on until the chain ends, or another thread or worker has the flow. It is out of line, so
-// that only the threads that have a chain pay for its stack.
+// For a packet that a fast path has taken.
+DEVICE struct chain_rest chain_advance(const struct owned *owned, u32 first,
+                                       struct chain_rest rest) {
+    struct flow_task *task = &DEREF(owned->burst.tasks) + rest.next;
+    process_end_usual(&DEREF(owned->context), task, &DEREF(owned->copies) + first);
+    task->waits = false;
+    rest.next = --rest.most ? task->next : (u32)NO_TASK;
+    return rest;
+}
+
+// Returns an enum usual_step. A packet of the other direction is left to the general code.
+DEVICE u32 chain_try_usual(const struct owned *owned, u32 first, u32 next, bool takes_part) {
+    const struct packet *packet = &DEREF(owned->burst.packets) + next;
+    const struct flow_task *task = &DEREF(owned->burst.tasks) + next;
+    struct flow_copy *copy = &DEREF(owned->copies) + first;
+    bool has_flow = takes_part && (copy->locked & (copy->flow.id == task->id) &
+                                   (copy->flow.port == packet->port));
+    return process_usual(owned->context, packet, task, copy, has_flow);
+}
+
+// The general code. It goes on until the chain ends, or another thread or worker has the flow. It
+// is out of line, so that only the threads that need it pay for its stack.
 DEVICE_CALL struct chain_rest chain_run(SHARED(const struct owned) owned, u32 first,
                                         struct chain_rest rest) {
     struct flow_task *tasks = owned->burst.tasks;
@@ -49,32 +73,90 @@ DEVICE_CALL struct chain_rest chain_run(SHARED(const struct owned) owned, u32 fi
     return rest;
 }
 
-// One thread takes a connection's waiting packets one by one, but no more than `most` unless that
-// is 0. `is_first` says whether this thread's packet is the first of those. It ends in a barrier.
+// One thread takes the chain along the fast path. The flow stays locked unless the chain has ended.
+DEVICE_CALL struct chain_rest chain_run_usual(SHARED(const struct owned) owned, u32 first,
+                                              struct chain_rest rest) {
+    ROLLED
+    while (rest.next != NO_TASK &&
+           chain_try_usual(&DEREF(owned), first, rest.next, true) == USUAL_DONE)
+        rest = chain_advance(&DEREF(owned), first, rest);
+    if (rest.next == NO_TASK)
+        flow_put_back(&DEREF(owned->context->engine_state).flows, &DEREF(owned->copies) + first);
+    return rest;
+}
+
+// The same for a warp, whose lanes share the chain's first packet if that ends a request's head.
+// The leader gets the packet from which the general code must go on, or NO_TASK.
+DEVICE u32 chain_run_request(const struct owned *owned, u32 first, u32 most) {
+    struct chain_rest rest = {.next = first, .most = most};
+    u32 step = warp_shuffle(chain_try_usual(owned, first, first, lane_is_leader()), 0);
+    warp_sync();
+    if (step == USUAL_REQUEST &&
+        process_request(owned->context, &DEREF(owned->burst.packets) + first,
+                        &DEREF(owned->burst.tasks) + first, &(&DEREF(owned->copies))[first].flow))
+        step = USUAL_DONE;
+    if (step == USUAL_DONE && lane_is_leader())
+        rest = chain_run_usual(owned, first, chain_advance(owned, first, rest));
+    return rest.next;
+}
+
+// Each warp takes the next of the first `count` sorted chains, until none is left.
+DEVICE_CALL void ordering_run_requests(SHARED(struct ordering) ordering, u32 count, u32 most) {
+    const struct owned *owned = &ordering->owned;
+    for (;;) {
+        u32 ticket =
+            warp_shuffle(lane_is_leader() ? block_atomic_add(&ordering->requests_taken, 1) : 0, 0);
+        if (ticket >= count)
+            return;
+        u32 first = ordering->sort.sorted[ticket];
+        u32 next = chain_run_request(owned, first, most);
+        if (lane_is_leader())
+            (&DEREF(owned->burst.tasks))[first].resume = next;
+    }
+}
+
+// Takes each connection's waiting packets one by one. `is_first` says whether this thread's packet
+// is the first of those. It ends in a barrier.
 DEVICE void ordering_run_chains(const struct owned *owned, struct ordering *ordering, bool is_first,
                                 u32 most) {
     u32 own = thread_index();
     u32 path = is_first ? task_guess_path(owned, own) : 0;
     struct packet *packets = owned->burst.packets;
     struct flow_task *tasks = owned->burst.tasks;
-    if (is_first)
-        tasks[own].is_heavy = path != CODE_PATH_LIGHT;
+    if (is_first) {
+        tasks[own].is_heavy = path < CODE_PATH_OPENS;
+        tasks[own].seems_usual =
+            code_path_may_be_usual(path) &&
+            owned->context->program->pipelines[packets[own].pipeline].has_only_streams;
+    }
+    if (thread_is_leader())
+        ordering->requests_taken = 0;
     u32 first = tasks_sort_by_path(&ordering->sort, is_first ? own : (u32)NO_TASK, path);
-    if (first != NO_TASK && tasks[first].is_heavy)
-        packet_prefetch_payload(&packets[first]);
-    struct chain_rest rest = {.next = first, .most = most};
-    do {
+    u32 requests = ordering->sort.counts[CODE_PATH_REQUEST];
+    if (requests > warp_count()) // so many end sooner with a thread each than with a warp each
+        requests = 0;
+    if (requests && warp_index() == 0)
+        request_prefetch_tables(owned->context->program,
+                                packets[ordering->sort.sorted[0]].pipeline);
+    struct chain_rest rest = {.next = own < requests ? (u32)NO_TASK : first, .most = most};
+    if (rest.next != NO_TASK) {
+        if (tasks[first].is_heavy)
+            packet_prefetch_payload(&packets[first]);
+        if (tasks[first].seems_usual)
+            rest = chain_run_usual(owned, first, rest);
+    }
+    warp_sync();
+    if (rest.next != NO_TASK)
+        rest = chain_run(owned, first, rest);
+    if (requests) {
+        warp_sync();
+        ordering_run_requests(ordering, requests, most);
+        block_sync();
+        rest.next = own < requests ? tasks[first].resume : rest.next;
+    }
+    while (block_any(rest.next != NO_TASK))
         if (rest.next != NO_TASK)
             rest = chain_run(owned, first, rest);
-    } while (block_any(rest.next != NO_TASK));
-}
-
-// A lone packet needs neither chains nor sorting.
-DEVICE void ordering_run_lone(const struct owned *owned) {
-    owned->burst.tasks->next = NO_TASK;
-    owned->copies->locked = false;
-    for (struct chain_rest rest = {0}; rest.next != NO_TASK;)
-        rest = chain_run(owned, 0, rest);
 }
 
 // Links the packets that still wait. Returns whether the thread's own is its connection's first.
@@ -97,12 +179,6 @@ DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
     u32 own = thread_index();
     if (thread_is_leader())
         ordering->owned = packets;
-    if (packets.burst.count == 1) {
-        if (thread_is_leader())
-            ordering_run_lone(owned);
-        block_sync();
-        return;
-    }
     chains_build(&ordering->chains, packets.burst);
     for (u32 most = 1; most; most *= 2) {
         // A connection that has so many in one warp needs no linking to tell.

@@ -98,37 +98,46 @@ DEVICE_CALL u32 owner_take_packets(SHARED(struct processor) processor, u32 most)
     return count;
 }
 
-// `from` has a record of so many words for each slot of the reorder buffer.
-DEVICE void owner_gather(const struct processor *processor, any_u64 *to, const any_u64 *from,
-                         u32 words, u32 count) {
-    enum { LOADS = WARP_LANES > 1 ? 16 : 1 };
-    u32 mask = processor->reorder.mask;
-    ROLLED
-    for (u32 first = thread_index(); first < count * words; first += LOADS * block_size()) {
-        u64 loaded[LOADS];
-        UNROLLED
-        for (u32 load = 0, i = first; load < LOADS; load++, i += block_size())
-            loaded[load] =
-                i < count * words
-                    ? from[(processor->owner.seqns[i / words] & mask) * words + i % words]
-                    : 0;
-        UNROLLED
-        for (u32 load = 0, i = first; load < LOADS; load++, i += block_size())
-            if (i < count * words)
-                to[i] = loaded[load];
-    }
+// A lane's part of the records: one word of each packet, or of each task.
+struct record_column {
+    const any_u64 *from; // by slot of the reorder buffer
+    any_u64 *to;
+    u32 words; // of a record
+};
+
+DEVICE struct record_column record_column_of(const struct reorder *reorder, struct burst burst,
+                                             u32 word) {
+    if (word < PACKET_WORDS)
+        return (struct record_column){(const any_u64 *)(const struct packet *)reorder->packets +
+                                          word,
+                                      (any_u64 *)&DEREF(burst.packets) + word, PACKET_WORDS};
+    word -= PACKET_WORDS;
+    return (struct record_column){(const any_u64 *)(const struct flow_task *)reorder->tasks + word,
+                                  (any_u64 *)&DEREF(burst.tasks) + word, TASK_WORDS};
 }
 
-// It ends in a barrier.
+// The warps take turns with the packets. It ends in a barrier.
 DEVICE_CALL void owner_load_records(SHARED(struct processor) processor, struct burst burst) {
+    enum { LOADS = WARP_LANES > 1 ? 8 : 1 };
     const struct reorder *reorder = &processor->reorder;
+    const u32 *seqns = processor->owner.seqns;
+    u32 mask = reorder->mask;
     dev_acquire_fence();
-    owner_gather(processor, (any_u64 *)(struct packet *)burst.packets,
-                 (const any_u64 *)(const struct packet *)reorder->packets, PACKET_WORDS,
-                 burst.count);
-    owner_gather(processor, (any_u64 *)(struct flow_task *)burst.tasks,
-                 (const any_u64 *)(const struct flow_task *)reorder->tasks, TASK_WORDS,
-                 burst.count);
+    FOR_EACH_LANE(word, PACKET_WORDS + TASK_WORDS) {
+        struct record_column column = record_column_of(reorder, burst, word);
+        ROLLED
+        for (u32 first = warp_index(); first < burst.count; first += LOADS * warp_count()) {
+            u64 loaded[LOADS];
+            UNROLLED
+            for (u32 load = 0, i = first; load < LOADS; load++, i += warp_count())
+                loaded[load] =
+                    column.from[(seqns[min_u32(i, burst.count - 1)] & mask) * column.words];
+            UNROLLED
+            for (u32 load = 0, i = first; load < LOADS; load++, i += warp_count())
+                if (i < burst.count)
+                    column.to[i * column.words] = loaded[load];
+        }
+    }
     block_sync();
 }
 
@@ -152,7 +161,10 @@ DEVICE_CALL void owner_run_ordered(SHARED(struct processor) processor, struct bu
 DEVICE_CALL void owner_finish(SHARED(struct processor) processor, struct burst burst) {
     u32 parity = processor->owner.parity;
     const struct stage_context *context = &processor->programs[parity].context;
-    struct tile tile = tile_of_width(tile_width_for(burst.count, block_size()));
+    const struct pipeline *first = &context->program->pipelines[burst.packets->pipeline];
+    // Tiles would keep all warps busy, each with a fence, where few have anything to share.
+    struct tile tile =
+        tile_of_width(pipeline_ends_plainly(first) ? 1 : tile_width_for(burst.count, block_size()));
     FOR_EACH_TILE (tile, i, burst.count) {
         process_after_ordered(context, &burst.packets[i], tile);
         tile_sync(tile);

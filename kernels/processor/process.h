@@ -21,10 +21,8 @@ DEVICE u32 choose_pipeline(const struct program *program, const struct packet *p
 }
 
 DEVICE_CALL void classify_any(GLOBAL(const struct program) program, SHARED(struct packet) packet) {
-    if (!(packet->headers.flags & IS_USUAL)) {
-        packet_parse_any(packet);
-        packet_read_seq(packet);
-    }
+    if (!(packet->headers.flags & IS_USUAL))
+        packet_parse_unusual(packet);
     packet->pipeline = choose_pipeline(program, packet);
     if (packet->pipeline == NO_PIPELINE)
         packet->outcome.verdict = VERDICT_UNMATCHED;
@@ -72,9 +70,10 @@ DEVICE_CALL bool run_any_stages(struct stage_call call, u32 begin, u32 end) {
 DEVICE bool run_stages(struct stage_call *call, u32 begin, u32 end) {
     const struct pipeline *pipeline = pipeline_of(call);
     u32 plain_egress = end == pipeline->stages.count ? pipeline->plain_egress : 0;
-    if (!begin && pipeline->starts_with_checksum) {
+    struct checksum_counters counters = pipeline->first_checksum;
+    if (!begin && counters.ip) {
         stage_choose(call, begin++);
-        if (checksum_run(call) && tile_finds_decided(call->packet, call->tile))
+        if (checksum_run_with(call, counters) && tile_finds_decided(call->packet, call->tile))
             return true;
     }
     if (begin + 1 != end || !plain_egress)
@@ -252,6 +251,11 @@ DEVICE bool process_ordered(const struct stage_context *context, struct packet *
     if (flow && (updates || flow->block.action))
         connection_leave(flow_call_of(&call), summary, context->program->flow_timeout_s);
     return true;
+}
+
+// Whether all that follows the ordered section is to choose the port.
+DEVICE bool pipeline_ends_plainly(const struct pipeline *pipeline) {
+    return (pipeline->ordered_end + 1 == pipeline->stages.count) & (pipeline->plain_egress != 0);
 }
 
 // A pipeline's last stage always decides.

@@ -263,12 +263,16 @@ DEVICE u32 http_read(struct text bytes, struct http_head *head) {
     return LIKE_SURELY;
 }
 
+// For a line that ends at that line feed, and is not the first.
+DEVICE bool http_line_is_empty(struct text head, u32 line_feed) {
+    return line_feed < 2 || head.bytes[line_feed - 1 - (head.bytes[line_feed - 1] == '\r')] == '\n';
+}
+
 // Whether the bytes from `from` on end the request line or, once that is whole, an empty line.
 DEVICE bool http_may_be_whole(struct text head, u32 from, bool first_line_whole) {
     ROLLED
     for (u32 at = from; (at += text_find(text_from(head, at), '\n')) < head.length; at++)
-        if (!first_line_whole || at < 2 ||
-            head.bytes[at - 1 - (head.bytes[at - 1] == '\r')] == '\n')
+        if (!first_line_whole || http_line_is_empty(head, at))
             return true;
     return false;
 }

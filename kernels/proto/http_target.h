@@ -41,14 +41,18 @@ DEVICE struct http_target http_split_target(struct text method, struct text targ
 // The features of a path that a server would not take literally.
 enum { PATH_ABNORMAL = 1, PATH_HAS_PARAMETERS = 2 };
 
+DEVICE u32 http_byte_traits(u8 previous, u8 byte) {
+    return (byte == '%' || (previous == '/' && (byte == '/' || byte == '.'))) |
+           (byte == ';' ? PATH_HAS_PARAMETERS : 0);
+}
+
 DEVICE u32 http_path_traits(struct text path) {
     u32 traits = 0;
     u8 previous = 0;
     ROLLED
     for (u32 i = 0; i < path.length; i++) {
         u8 byte = path.bytes[i];
-        traits |= byte == '%' || (previous == '/' && (byte == '/' || byte == '.'));
-        traits |= byte == ';' ? PATH_HAS_PARAMETERS : 0;
+        traits |= http_byte_traits(previous, byte);
         previous = byte;
     }
     return traits;

@@ -98,11 +98,12 @@ DEVICE enum note_kind message_note(const struct message *message, struct text *f
     return NOTE_NONE;
 }
 
-// A digest of how the stream continues after the message, to compare with a retransmission's.
-DEVICE u32 message_framing(const struct message *message) {
-    const struct framing *framing = &message->extent.framing;
-    if (message_is_last(message->kind))
-        return ~0U;
+// A digest of how the stream continues after a message, to compare with a retransmission's.
+DEVICE u32 framing_digest(const struct framing *framing) {
     return (u32)framing->body_length << 3 | framing->body_optional << 2 | framing->chunked << 1 |
            framing->opens_tunnel;
+}
+
+DEVICE u32 message_framing(const struct message *message) {
+    return message_is_last(message->kind) ? ~0U : framing_digest(&message->extent.framing);
 }

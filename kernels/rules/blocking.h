@@ -79,8 +79,7 @@ DEVICE_CALL void connection_review(struct stage_call call, struct stream_positio
         flow->block.stops_at_missing =
             covers && flow->opened && !flow->guard && !literal_may_precede;
         flow->guard = GUARD_NONE;
-    } else if (flow->guard && !packet->outcome.verdict &&
-               segment_covers(segment, flow->block.missing_seq)) {
+    } else if (!packet->outcome.verdict && segment_is_guarded(flow, segment)) {
         connection_apply_guard(call);
     }
 }

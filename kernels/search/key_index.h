@@ -43,8 +43,17 @@ DEVICE struct candidates candidates_from(u32 group) {
     return (struct candidates){.group = {.number = NO_GROUP}, .from = group, .next = NO_GROUP};
 }
 
-DEVICE u32 key_step(u32 key, u8 byte) { // FNV-1a, blind to the case of letters
-    return (key ^ (byte | 0x20)) * 0x01000193U;
+DEVICE u32 fnv_step(u32 hash, u8 byte) { // FNV-1a
+    return (hash ^ byte) * 0x01000193U;
+}
+
+// Keys are blind to the case of letters.
+DEVICE u8 key_folded(u8 byte) {
+    return byte | 0x20;
+}
+
+DEVICE u32 key_step(u32 key, u8 byte) {
+    return fnv_step(key, key_folded(byte));
 }
 
 DEVICE u32 key_of_number(u32 seed, u64 number) {
@@ -63,16 +72,20 @@ DEVICE u32 key_of_text(u32 key, struct text text) {
 }
 
 DEVICE u64 window_step(u64 window, u8 byte) {
-    return window << 8 | byte | 0x20;
+    return window << 8 | key_folded(byte);
 }
 
 DEVICE u32 key_of_window(u32 field, u64 window, u32 bytes) {
     return key_of_number(key_seeded(field, KEY_WINDOW), window << (64 - 8 * bytes));
 }
 
+DEVICE u32 key_first_slot(u32 count, u32 key) {
+    return (u64)(key * 0x85ebca6bU) * count >> 32;
+}
+
 // The slot that holds the key, or the empty one where it belongs.
 DEVICE u32 key_slot_find(const struct key_slot *slots, u32 count, u32 key) {
-    u32 i = (u64)(key * 0x85ebca6bU) * count >> 32;
+    u32 i = key_first_slot(count, key);
     ROLLED
     while (slots[i].first.items && slots[i].key != key)
         i = (i + 1) & (count - 1);

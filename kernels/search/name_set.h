@@ -23,8 +23,8 @@ struct name_slot {
 
 #define NAME_HASH_START 0x811c9dc5U
 
-DEVICE u32 name_hash_step(u32 hash, u8 byte) { // FNV-1a
-    return (hash ^ byte_lower(byte)) * 0x01000193U;
+DEVICE u32 name_hash_step(u32 hash, u8 byte) {
+    return fnv_step(hash, byte_lower(byte));
 }
 
 // The slot that holds the name, or the empty one where it belongs.

@@ -6,8 +6,8 @@
 #include "kernels/rules/stage.h"
 
 struct checksum_options {
-    u32 on_bad, on_offloaded;     // each an enum action
-    u32 ip_counters, l4_counters; // the first counter of each; add (status - 1)
+    u32 on_bad, on_offloaded; // each an enum action
+    struct checksum_counters counters;
     u32 fixed_counter;
 };
 
@@ -121,14 +121,12 @@ DEVICE u32 checksum_action(const struct checksum_options *options, u32 status) {
     return status == CHECKSUM_OFFLOADED ? options->on_offloaded : (u32)ACTION_PASS;
 }
 
-DEVICE void checksum_note(const struct stage_call *call, u32 ip_status, u32 l4_status) {
-    const struct checksum_options *options = STAGE_OPTIONS(call, struct checksum_options);
-    u32 ip_counter = options->ip_counters + ip_status - 1;
-    u32 l4_counter = options->l4_counters + l4_status - 1;
+DEVICE void checksum_note(const struct stage_call *call, struct checksum_counters counters,
+                          u32 ip_status, u32 l4_status) {
     call->packet->ip_checksum = ip_status;
     call->packet->l4_checksum = l4_status;
-    stage_count_in_tile(call, ip_counter);
-    stage_count_in_tile(call, l4_counter);
+    stage_count_in_tile(call, counters.ip + ip_status - 1);
+    stage_count_in_tile(call, counters.l4 + l4_status - 1);
 }
 
 DEVICE_CALL void checksum_examine(struct stage_call examined) {
@@ -143,7 +141,7 @@ DEVICE_CALL void checksum_examine(struct stage_call examined) {
 
     const struct checksum_options *options = STAGE_OPTIONS(call, struct checksum_options);
     struct checksum_finding ip = checksum_check_ip(packet);
-    checksum_note(call, ip.status, l4.status);
+    checksum_note(call, options->counters, ip.status, l4.status);
 
     u32 ip_action = checksum_action(options, ip.status);
     u32 l4_action = checksum_action(options, l4.status);
@@ -179,12 +177,16 @@ DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct tile
 }
 
 // Returns whether it may have decided the packet.
-DEVICE bool checksum_run(const struct stage_call *call) {
+DEVICE bool checksum_run_with(const struct stage_call *call, struct checksum_counters counters) {
     bool is_good = call->packet->headers.flags & IS_USUAL &&
                    checksums_of_usual_are_good(call->packet, call->tile);
     if (!is_good)
         checksum_examine(*call);
     else if (tile_is_leader(call->tile))
-        checksum_note(call, CHECKSUM_GOOD, CHECKSUM_GOOD);
+        checksum_note(call, counters, CHECKSUM_GOOD, CHECKSUM_GOOD);
     return !is_good;
+}
+
+DEVICE void checksum_run(const struct stage_call *call) {
+    checksum_run_with(call, STAGE_OPTIONS(call, struct checksum_options)->counters);
 }

@@ -157,12 +157,17 @@ DEVICE_CALL struct hole_list *history_make_room(const struct stage_call *call,
     return larger;
 }
 
+DEVICE void content_forget_tail(struct flow *flow) {
+    flow->has_tail_end = false;
+    flow->tail_length = 0;
+}
+
 DEVICE_CALL void content_forget(struct stage_call call) {
     struct pool_user user = pool_user_of(&call.context->engine_state->flows, call.task);
     if (call.flow->has_holes)
         buffer_free(&user, &stage_flow_extension(&call)->holes.list);
-    call.flow->has_holes = call.flow->has_tail_end = false;
-    call.flow->tail_length = 0;
+    call.flow->has_holes = false;
+    content_forget_tail(call.flow);
 }
 
 // Starts the history at a segment whose predecessors were not seen, and may still arrive.

@@ -3,6 +3,7 @@
 
 #include "kernels/stages/all.h"
 #include "kernels/stages/content_search.h"
+#include "kernels/stages/stream/usual.h"
 
 // Lane i has packet i.
 DEVICE bool burst_is_of_one_flow(struct burst burst) {
@@ -42,8 +43,8 @@ DEVICE bool stages_use_idle_warp(const struct stage_context *context) {
     const struct program *program = context->program;
     bool worked = false;
     for (u32 i = 0; i < program->block_ring_count; i++)
-        worked |= program->assemblers[i] &&
-                  gaps_help_fill(assembler_of(context, program->assemblers[i]));
+        worked |=
+            program->assemblers[i] && gaps_help_fill(assembler_of(context, program->assemblers[i]));
     return worked;
 }
 
@@ -59,8 +60,16 @@ DEVICE void stages_note_passed(const struct stage_call *call) {
 }
 
 // A guess at the code that the packet will run in the ordered section, as an enum code_path.
-DEVICE u32 stages_guess_path(const struct flow *flow, const struct packet *packet) {
-    return stream_code_path(flow, packet_segment(packet));
+DEVICE u32 stages_guess_path(const struct pipeline *pipeline, const struct flow *flow,
+                             const struct packet *packet) {
+    struct segment segment = packet_segment(packet);
+    u32 path = stream_code_path(flow, segment);
+    u32 flags = packet->headers.tcp_flags;
+    if (flags & TCP_SYN)
+        return min_u32(path, CODE_PATH_OPENS);
+    if (flags & (TCP_FIN | TCP_RST) || flow->block.action)
+        return min_u32(path, CODE_PATH_CLOSES);
+    return segment_may_end_usual_head(pipeline, flow, packet, path) ? (u32)CODE_PATH_REQUEST : path;
 }
 
 // The hooks below are for runs of segments; see processor/runs.h.

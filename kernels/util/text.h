@@ -90,16 +90,14 @@ DEVICE_CALL bool text_equal_nocase(struct text a, struct text b) {
     return !differences;
 }
 
-// For a constant in lower case, of at most 20 bytes. It is compared four bytes at a time.
-DEVICE bool text_is_keyword(struct text text, struct text keyword) {
-    enum { MOST_WORDS = 5 };
-    if (text.length != keyword.length)
-        return false;
-    u32 words[MOST_WORDS];
-    u32 differences = 0;
-    bytes_load_words(words, (keyword.length + 3) / 4, text.bytes, keyword.length, 0);
+enum { KEYWORD_WORDS = 5 };
+
+// `words` hold the start of a text of that length. `keyword` is a constant in lower case that fits
+// KEYWORD_WORDS.
+DEVICE bool words_are_keyword(const u32 *words, u32 length, struct text keyword) {
+    u32 differences = length ^ keyword.length;
     UNROLLED
-    for (u32 word = 0; word < MOST_WORDS; word++) {
+    for (u32 word = 0; word < KEYWORD_WORDS; word++) {
         u32 wanted = 0;
         u32 compared = 0;
         UNROLLED
@@ -112,6 +110,15 @@ DEVICE bool text_is_keyword(struct text text, struct text keyword) {
         differences |= compared ? (words[word] ^ wanted) & compared : 0;
     }
     return !differences;
+}
+
+// For such a keyword. It is compared four bytes at a time.
+DEVICE bool text_is_keyword(struct text text, struct text keyword) {
+    if (text.length != keyword.length)
+        return false;
+    u32 words[KEYWORD_WORDS];
+    bytes_load_words(words, (keyword.length + 3) / 4, text.bytes, keyword.length, 0);
+    return words_are_keyword(words, keyword.length, keyword);
 }
 
 // The first eight bytes or fewer, the first one lowest.

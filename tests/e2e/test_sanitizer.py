@@ -6,6 +6,7 @@ features that it is for have run, since a sanitizer finds nothing in code that i
 
 import ctypes
 import os
+import random
 import shutil
 import signal
 import socket
@@ -14,7 +15,7 @@ from contextlib import suppress
 
 import pytest
 
-from support import connectx
+from support import connectx, usual_requests
 from support.daemon import Daemon, wait_until
 from support.frames import ether, get, ip4, numbered, patched, segment, tcp
 from support.match_cases import FRAMES
@@ -114,6 +115,16 @@ def test_a_replay_through_every_stage_that_judges(sanitizer, layout):
     assert {"http_filter", "tls_filter", "content_filter"} <= set(result.column("stage"))
     assert result.column("reply").count("echo") == 20
     assert sum(b"HTTP/1.1 200 OK" in frame for frame in result.frames) == 20
+
+
+@pytest.mark.parametrize(("name", "connections"), [("batches", 40), ("lone packets", 10)])
+def test_a_replay_along_the_fast_paths(sanitizer, name, connections):
+    frames = usual_requests.traffic(random.Random(1), connections)
+    spec = usual_requests.spec(usual_requests.STAGES[name])
+    result = replay_on(DEVICE, spec, frames, prefix=sanitizer, timeout=SLOWED_S, env=SLOWED)
+
+    assert result.raw == replay_on("cpu", spec, frames).raw
+    assert "rule" in result.column("reason")
 
 
 class WrappedDaemon(Daemon):

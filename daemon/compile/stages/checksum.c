@@ -20,11 +20,12 @@ static const struct config_option keys[] = {
 static u32 build_checksum(struct stage_build *build) {
     struct checksum_options options = {0};
     stage_read_options(build, keys, &options);
-    options.ip_counters = stage_add_counters(build, &ip_metric, checksum_status_names + 1);
-    options.l4_counters = stage_add_counters(build, &l4_metric, checksum_status_names + 1);
+    options.counters.ip = stage_add_counters(build, &ip_metric, checksum_status_names + 1);
+    options.counters.l4 = stage_add_counters(build, &l4_metric, checksum_status_names + 1);
     options.fixed_counter = stage_add_counter(build, &fixed_metric, NULL);
     builder_program(build->builder)->sums_payloads = true;
-    stage_pipeline(build)->starts_with_checksum |= !build->index;
+    if (!build->index)
+        stage_pipeline(build)->first_checksum = options.counters;
     return builder_add(build->builder, &options, sizeof options);
 }
 

@@ -102,7 +102,8 @@ DEVICE_CALL void stream_take_any(struct stream_reader *reader, struct segment se
         reasm_forget(&reader->user, reader_reasm(reader));
         stream->mode = STREAM_MESSAGES;
         stream->next = stream->last_start;
-    } else if (segment_resumes_tls(reader->pipeline, flow, segment)) {
+    } else if (segment_may_resume_tls(reader->pipeline, flow, segment) &&
+               text_find_hello(segment.text) < segment.text.length) {
         stream_resume_tls(reader, segment);
     }
     u32 next = stream->next;
@@ -159,7 +160,8 @@ DEVICE bool stream_has_work(const struct pipeline *pipeline, const struct flow *
         segment_repeats_message(stream, segment) || segment_precedes_origin(flow, segment))
         return true;
     if (stream->mode == STREAM_OPAQUE)
-        return segment_repeats_other(flow, segment) || segment_resumes_tls(pipeline, flow, segment);
+        return segment_repeats_other(flow, segment) ||
+               segment_may_resume_tls(pipeline, flow, segment);
     return stream->steps_left || stream->unsure || flow->has_backlog ||
            packet->headers.tcp_flags & TCP_URG ||
            seq_before(stream->next, packet_data_end_seq(packet));
@@ -235,8 +237,7 @@ DEVICE_CALL void stream_inspect(struct stage_call call) {
         stream_take_any(&reader, segment);
     stream->in_body |= stream->next != next && seq_before(segment_end(segment), stream->next);
 
-    buffer_unlock(&reader.user, &flow->reasm.ref,
-                  flow_is_in_mid_message(flow) ? BUFFER_NEEDED : BUFFER_SPARE);
+    flow_unlock_buffer(&reader.user, flow);
     if (flow->has_backlog)
         stream_unlock_backlog(&reader);
     if (table->mirror.entries && !flow->block.action)

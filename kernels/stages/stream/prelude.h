@@ -69,16 +69,14 @@ DEVICE_CALL u32 text_find_hello(struct text text) {
 // Soon after an unknown protocol's first bytes, a client may start TLS. Soon after a ClientHello it
 // may send a second one (RFC 8446 section 4.1.4). Either waits for the server, so it starts a
 // segment.
-DEVICE bool segment_resumes_tls(const struct pipeline *pipeline, const struct flow *flow,
-                                struct segment segment) {
+DEVICE bool segment_may_resume_tls(const struct pipeline *pipeline, const struct flow *flow,
+                                   struct segment segment) {
     enum { MOST_BYTES_BEFORE = 16384, CHANGE_CIPHER_SPEC = 20 };
     const struct stream *stream = &flow->stream;
     return stream->mode == STREAM_OPAQUE && segment.seq - stream->next < MOST_BYTES_BEFORE &&
            segment.text.length && (flow->opened || stream->kind) &&
            pipeline->stream_filters[MESSAGE_TLS] &&
-           (segment.text.bytes[0] == TLS_HANDSHAKE ||
-            segment.text.bytes[0] == CHANGE_CIPHER_SPEC) &&
-           text_find_hello(segment.text) < segment.text.length;
+           (segment.text.bytes[0] == TLS_HANDSHAKE || segment.text.bytes[0] == CHANGE_CIPHER_SPEC);
 }
 
 // If the bytes turn out to be no ClientHello, the stream is opaque again, as after a CONNECT.

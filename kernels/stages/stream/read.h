@@ -7,11 +7,13 @@
 #include "kernels/stages/stream/prelude.h"
 #include "kernels/stages/stream/preparse.h"
 
+// So few bytes are parsed again with each segment, until their first line is whole.
+enum { REPARSED_BYTES = 64 };
+
 // A cheap test that avoids parsing a long message again for each of its segments.
 DEVICE bool stream_may_have_message(const struct stream *stream, struct text text) {
-    enum { CHEAP_BYTES = 64 };
     if (!stream->pending || stream->wanted == WANTS_ANY_BYTE ||
-        (stream->pending < CHEAP_BYTES && !stream->wanted))
+        (stream->pending < REPARSED_BYTES && !stream->wanted))
         return true;
     return message_may_be_whole(message_kind_of(text), text, stream->pending, stream->wanted);
 }
@@ -34,11 +36,7 @@ DEVICE void stream_enter_body(struct stream_reader *reader, const struct framing
 DEVICE void stream_pass_message(struct stream_reader *reader) {
     struct stream *stream = reader->stream;
     const struct message *message = &reader->message;
-    stream->last_start = stream->next;
-    stream->last_length = message->extent.length;
-    stream->last_framing = message_framing(message);
-    stream->next += message->extent.length;
-    stream->pending = stream->wanted = stream->carried = 0;
+    stream_pass_bytes(stream, message->extent.length, message_framing(message));
     if (!message_is_last(message->kind)) {
         // Whether the server agreed to a tunnel cannot be seen, so a request may still follow.
         stream->tunnel = stream->exempt = message->extent.framing.opens_tunnel;

@@ -140,17 +140,19 @@ DEVICE void reader_count_message(const struct stream_reader *reader) {
     filters_count_seen(&reader->call, reader->pipeline->stream_filters[reader->message.kind]);
 }
 
-DEVICE void reader_report(const struct stream_reader *reader) {
-    const struct stage_call *call = &reader->call;
-    reader_count_message(reader);
-    if (!(call->packet->watched & WATCH_NOTES))
-        return;
+DEVICE void message_add_notes(const struct stage_call *call, const struct message *message) {
     struct text fields[NOTE_FIELDS] = {{0}};
-    enum note_kind kind = message_note(&reader->message, fields);
+    enum note_kind kind = message_note(message, fields);
     if (kind)
         note_add(&call->context->notes, call->packet, kind, fields);
     if (kind == NOTE_HTTP_REQUEST && call->context->program->noted_details & DETAIL_HTTP_HEADS)
-        note_http_head(&call->context->notes, call->packet, &reader->message.http);
+        note_http_head(&call->context->notes, call->packet, &message->http);
+}
+
+DEVICE void reader_report(const struct stream_reader *reader) {
+    reader_count_message(reader);
+    if (reader->call.packet->watched & WATCH_NOTES)
+        message_add_notes(&reader->call, &reader->message);
 }
 
 // Normalises the path into the packet's scratch memory, or into a pool buffer if that is too small,
