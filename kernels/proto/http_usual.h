@@ -30,7 +30,7 @@ DEVICE bool http_has_usual_version(struct text head, u32 line_feed) {
         return false;
     const u8 *end = head.bytes + line_feed;
     return (bytes_load_before(end - 2) == text_first_word(TEXT(" HTTP/1."))) &
-           byte_is_digit(end[-2]) & (end[-1] == '\r');
+           (u32)byte_is_digit(end[-2]) & (end[-1] == '\r');
 }
 
 #if WARP_LANES > 1
@@ -115,8 +115,9 @@ DEVICE struct usual_field http_read_usual_field(struct text line, struct usual_h
     struct usual_field field = {
         .is_host = NAMED("host"),
         .is_length = NAMED("content-length"),
-        .is_unusual = (bool)(byte_is_blank(line.bytes[0]) | byte_is_blank(line.bytes[colon - 1]) |
-                             NAMED("transfer-encoding") | NAMED("upgrade") | NAMED("expect"))};
+        .is_unusual =
+            (bool)((u32)byte_is_blank(line.bytes[0]) | byte_is_blank(line.bytes[colon - 1]) |
+                   NAMED("transfer-encoding") | NAMED("upgrade") | NAMED("expect"))};
 #undef NAMED
     struct text value = text_trim(text_from(line, colon + 1));
     usual->name = text_before(line, colon);
