@@ -46,12 +46,18 @@ int runtime_dir_claim(const char *directory, struct error *error) {
 
 int runtime_socket_listen(const struct sockaddr_un *address, int type, mode_t mode,
                           struct error *error) {
-    unlink(address->sun_path);
+    // bind() makes the file, which refuses clients until listen(). Scripts wait for the file and
+    // then connect, so NAME.sock is made as NAME.new, and renamed once it listens.
+    struct sockaddr_un unpublished = *address;
+    memcpy(strrchr(unpublished.sun_path, '.'), ".new", sizeof ".new");
+    unlink(unpublished.sun_path);
     int fd = socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && bind(fd, (const struct sockaddr *)address, sizeof *address) == 0 &&
-        chmod(address->sun_path, mode) == 0 && listen(fd, SOMAXCONN) == 0)
+    if (fd >= 0 && bind(fd, (const struct sockaddr *)&unpublished, sizeof unpublished) == 0 &&
+        chmod(unpublished.sun_path, mode) == 0 && listen(fd, SOMAXCONN) == 0 &&
+        rename(unpublished.sun_path, address->sun_path) == 0)
         return fd;
     fail(error, "cannot listen on %s: %s", quoted(address->sun_path).text, strerror(errno));
+    unlink(unpublished.sun_path);
     if (fd >= 0)
         close(fd);
     return -1;

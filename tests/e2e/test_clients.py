@@ -1,4 +1,4 @@
-"""Clients of the statistics sockets that misbehave, and sockets that systemd passes."""
+"""The sockets: clients that misbehave or come early, and sockets that systemd passes."""
 
 import os
 import random
@@ -10,6 +10,7 @@ import pytest
 from support import pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import numbered
+from support.tools import preloaded
 
 SPEC = """version: 1
 ports: {a: {driver: pcap, read: in.pcap}}
@@ -119,3 +120,26 @@ def test_a_passed_socket_of_the_wrong_kind(folder):
         daemon = Daemon(folder, SPEC, **passing(datagrams))
         assert daemon.start_and_stop() == 1
     assert "needs ListenStream= and Accept=no" in daemon.log
+
+
+def test_a_socket_accepts_clients_from_the_moment_that_it_appears(folder):
+    os.mkfifo(folder / "in.pcap")
+    stage = "assemble: {name: iq, sequence: {offset: 0, bytes: 4}, payload: {offset: 4, bytes: 4}}"
+    spec = SPEC.replace("forward: {to: a}", stage)
+    in_order = {
+        "blocks.sock": (socket.SOCK_SEQPACKET, 0o660),
+        "control.sock": (socket.SOCK_STREAM, 0o600),
+        "stats.sock": (socket.SOCK_STREAM, 0o666),
+    }
+    daemon = Daemon(folder, spec, env=preloaded("slow_listen", folder))
+    try:
+        for name, (kind, mode) in in_order.items():
+            path = daemon.runtime_dir / name
+            wait_until(path.exists)
+            with socket.socket(socket.AF_UNIX, kind) as client:
+                client.connect(str(path))
+            assert path.stat().st_mode & 0o777 == mode
+        daemon.stop()
+    finally:
+        daemon.kill()
+    assert not any(path.is_socket() for path in daemon.runtime_dir.iterdir())
