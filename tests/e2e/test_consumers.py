@@ -17,10 +17,9 @@ from support import failover, pcaps
 from support.daemon import Daemon, wait_until
 from support.doctor import examine
 from support.machine import Machine
-from support.program import DEVICE, GPUWIRE, ON_GPU, ROOT, TIMEOUT, gpuwire
+from support.program import COOPERATING, DEVICE, GPUWIRE, ON_GPU, ROOT, TIMEOUT, gpuwire
 from support.tensors import (
     BY_STREAM,
-    EMULATED,
     PACKAGE,
     Fed,
     client,
@@ -241,8 +240,7 @@ def test_readers_that_race_lose_nothing_to_a_narrow_window(engine, folder):
     spec = f"engine: {engine[:-1]}, stall_timeout: 1min, flows: 4096}}\n" + plain_spec(
         timeout="1min", **keys
     )
-    how = {} if ON_GPU else {"device": "gpu", "program": EMULATED}
-    with Fed(folder, spec, **how) as daemon, daemon.consumer() as blocks:
+    with Fed(folder, spec, **COOPERATING) as daemon, daemon.consumer() as blocks:
         daemon.send(
             [packets([position], stream)[0] for position, stream in sent[:1] + arrivals]
             + packets([count])

@@ -14,11 +14,17 @@ from support import dpdk, pcaps
 from support.daemon import Daemon
 from support.datagrams import Client, dns, hello
 from support.frames import get, numbered
-from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, PORTS, ROOT, gpuwire, replay_on
+from support.program import (
+    COOPERATING,
+    GPUWIRE,
+    PORTS,
+    ROOT,
+    gpuwire,
+    replay_cooperating,
+    replay_on,
+)
 from support.streams import ACK, FIN, Connection, at, client_hello, pieces
 
-PROGRAM = GPUWIRE if ON_GPU else BUILD / "tests/emulated-gpu"
-GPU = DEVICE if ON_GPU else "gpu"
 SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
 LITERAL = b"the secret plans"
 
@@ -105,7 +111,7 @@ def in_trains(rng):
 )
 def test_long_trains_of_segments(layout, stages, seed):
     records = in_trains(random.Random(f"{layout} {stages} {seed}"))
-    result = replay_on(GPU, spec(ENGINES[layout], STAGES[stages]), records, program=PROGRAM)
+    result = replay_cooperating(spec(ENGINES[layout], STAGES[stages]), records)
     reference = replay_on("cpu", spec("{flows: 4096}", STAGES[stages]), records)
     assert result.verdicts == reference.verdicts
     assert result.raw == reference.raw
@@ -135,7 +141,7 @@ def test_literals_across_the_seams_that_readers_clear(more):
             payloads += [*[b"." * 50] * (cut % 3), text[:cut].rjust(50), text[cut:].ljust(50)]
             seams += 1
     frames = Connection().open(*[b"." * 50] * 40, *payloads)
-    result = replay_on(GPU, spec(ENGINES["fused"], stages), frames, program=PROGRAM)
+    result = replay_cooperating(spec(ENGINES["fused"], stages), frames)
     reference = replay_on("cpu", spec("{flows: 4096}", stages), frames)
     assert result.verdicts == reference.verdicts
     assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]
@@ -150,7 +156,7 @@ def test_initials_among_other_datagrams():
     for _ in range(12):
         frames += [Client().say(rng.choice(hellos))[0] for _ in range(rng.choice([1, 40]))]
         frames += [dns("good.example")] * rng.choice([1, 70])
-    result = replay_on(GPU, spec(ENGINES["fused"], HTTP), frames, program=PROGRAM)
+    result = replay_cooperating(spec(ENGINES["fused"], HTTP), frames)
     assert result.raw == replay_on("cpu", spec("{flows: 4096}", HTTP), frames).raw
     assert set(result.column("reason")) == {None, "rule"}
 
@@ -165,7 +171,7 @@ def test_requests_that_readers_parse(tmp_path):
         done = gpuwire("replay", *files, "--device", device, program=program)
         return done.stderr.partition("packets:")[2], (tmp_path / "out.pcap").read_bytes()
 
-    assert replayed(GPU, PROGRAM) == replayed("cpu", GPUWIRE)
+    assert replayed(**COOPERATING) == replayed("cpu", GPUWIRE)
 
 
 def test_a_reload_brings_literals_whose_start_has_passed_already(network, folder, ends):
@@ -177,7 +183,7 @@ def test_a_reload_brings_literals_whose_start_has_passed_already(network, folder
         spec(ENGINES["fused"], CONTENT.replace(LITERAL.decode(), f"'{literal}'"))
         for literal in ("some other plans, at least as long", "~#~#~#~# and then a taint")
     )
-    with Daemon(folder, before, network.box.prefix, device=GPU, program=PROGRAM) as daemon:
+    with Daemon(folder, before, network.box.prefix, **COOPERATING) as daemon:
         client.send(early[:2])
         assert len(server.receive(2)) == 2
         daemon.reload(after)
@@ -194,7 +200,7 @@ def test_lone_packets_between_bursts(layout, network, folder, ends):
     reference = replay_on("cpu", spec("{flows: 4096}", STAGES["all"]), frames)
     passes = [verdict == "forward" for verdict in reference.column("verdict")]
     text = spec(ENGINES[layout], STAGES["all"])
-    with Daemon(folder, text, network.box.prefix, device=GPU, program=PROGRAM) as daemon:
+    with Daemon(folder, text, network.box.prefix, **COOPERATING) as daemon:
         arrived, sent = [], 0
         while sent < len(frames):
             count = rng.choice([1, 1, 1, 1, 2, 12])
@@ -221,7 +227,7 @@ def test_reloads_lose_and_reorder_nothing(layout, network, folder, ends):
             faults.extend([sent[0]] * (arrived != [frame[12:] for frame in burst]))
 
     versions = [spec(ENGINES[layout], stages) for stages in ("\n      - acl", *STAGES.values())]
-    with Daemon(folder, versions[0], network.box.prefix, device=GPU, program=PROGRAM) as daemon:
+    with Daemon(folder, versions[0], network.box.prefix, **COOPERATING) as daemon:
         loader = threading.Thread(target=load)
         loader.start()
         try:
@@ -237,9 +243,10 @@ def test_reloads_lose_and_reorder_nothing(layout, network, folder, ends):
 @pytest.mark.parametrize("rings", ["plain", "mlx5"])
 def test_packets_that_are_sent_by_their_results_alone(rings):
     """`bench` fails unless every counter equals the CPU engine's."""
-    options = ["--device", GPU, "--queues", "2", "--flows", "400", "--multiprocessors", "9"]
+    device, program = COOPERATING["device"], COOPERATING["program"]
+    options = ["--device", device, "--queues", "2", "--flows", "400", "--multiprocessors", "9"]
     options += ["--frame-size", "imix", "--rings", rings, "--rate", "1kpps", "--seconds", "0.01"]
-    done = gpuwire("bench", ROOT / "pipelines/benchmark.yaml", *options, "--json", program=PROGRAM)
+    done = gpuwire("bench", ROOT / "pipelines/benchmark.yaml", *options, "--json", program=program)
     checked = json.loads(done.stdout)["checked"]
     assert checked["as_generated"], checked["difference"]
 
@@ -249,6 +256,6 @@ def test_an_mbuf_that_dpdk_has_sent_is_not_freed_again(folder):
     frames = numbered(20000)
     ports = dpdk.files(folder, frames)
     text = f"engine: {ENGINES['fused']}\n{dpdk.spec(ports, dpdk.one_way())}"
-    with Daemon(folder, text, device=GPU, program=PROGRAM) as daemon:
+    with Daemon(folder, text, **COOPERATING) as daemon:
         daemon.stats_at_rest(len(frames))
     assert [record.data for record in pcaps.read((folder / "out.pcap").read_bytes())] == frames

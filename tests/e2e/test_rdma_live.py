@@ -7,7 +7,7 @@ import pytest
 
 from support.daemon import Daemon, wait_until
 from support.lossy import lossy_client
-from support.program import BUILD, GPUWIRE, ON_GPU
+from support.program import COOPERATING
 from support.roce import (
     ADDRESSES,
     NUMBER,
@@ -182,9 +182,8 @@ def test_the_workers_of_two_queues_share_a_region(network, folder):
             frames += message(
                 at // 128, piece, 1024, target, immediate, qp=NUMBER + i, transport=UC
             )
-    program = GPUWIRE if ON_GPU else BUILD / "tests/emulated-gpu"
     with (
-        Daemon(folder, spec, network.box.prefix, device="gpu", program=program) as daemon,
+        Daemon(folder, spec, network.box.prefix, **COOPERATING) as daemon,
         recording(daemon, count) as (_, blocks),
     ):
         assert "with 2 workers" in daemon.log

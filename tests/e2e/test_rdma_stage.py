@@ -8,7 +8,7 @@ import pytest
 from scapy.layers.inet6 import ICMPv6ND_NA, ICMPv6ND_NS, IPv6
 from scapy.layers.l2 import ARP, Ether
 
-from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, gpuwire, replay, replay_on
+from support.program import COOPERATING, DEVICE, ON_GPU, gpuwire, replay, replay_on
 from support.roce import (
     ACCESS_ERROR,
     ACK,
@@ -189,9 +189,8 @@ def test_many_warps_give_what_one_thread_does(folder, device, engine, seed):
     spec = mixed_spec().replace('{"forward"', '"tls_filter", {"forward"')
     frames = [raw for raw, _ in traffic]
     reference = replay_on("cpu", f"engine: {{flows: 4096}}\n{spec}", frames)
-    program = GPUWIRE if ON_GPU else BUILD / "tests/emulated-gpu"
     spec = f"engine: {{{engine}, flows: 4096, stall_timeout: 1min}}\n{spec}"
-    result = replay_on(device, spec, frames, "--tensors", folder, program=program)
+    result = replay_on(device, spec, frames, "--tensors", folder, program=COOPERATING["program"])
     assert result.verdicts == reference.verdicts and result.raw == reference.raw
 
     memories, closed = [bytearray(BLOCK * BLOCKS) for _ in range(2)], ([], [])

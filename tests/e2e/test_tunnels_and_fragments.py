@@ -19,7 +19,13 @@ from support.datagrams import (
 )
 from support.floods import APART, outcomes_of
 from support.frames import get
-from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, pipeline, replay, replay_on, with_engine
+from support.program import (
+    pipeline,
+    replay,
+    replay_cooperating,
+    replay_on,
+    with_engine,
+)
 from support.streams import Connection, assert_cases, at, cut
 
 HTTP = {"http_filter": {"rules": [{"name": "evil", "host": "evil.example", "action": "reset"}]}}
@@ -207,7 +213,6 @@ def test_lanes_and_blocks_give_what_one_thread_does(stages):
         frames += map(vxlan, Connection().open(*[GOOD] * 14, EVIL))
     spec = pipeline(*stages)
     engine = "engine: {multiprocessors: 6, stall_timeout: 1min, flows: 65536}\n"
-    program = GPUWIRE if ON_GPU else BUILD / "tests/emulated-gpu"
-    result = replay_on(DEVICE if ON_GPU else "gpu", engine + spec, frames, program=program)
+    result = replay_cooperating(engine + spec, frames)
     assert result.raw == replay_on("cpu", "engine: {flows: 65536}\n" + spec, frames).raw
     assert {"rule", None} == set(result.column("reason"))

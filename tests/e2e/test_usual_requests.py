@@ -9,11 +9,9 @@ import random
 
 import pytest
 
-from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, replay_on
+from support.program import replay_cooperating, replay_on
 from support.usual_requests import STAGES, spec, traffic
 
-PROGRAM = GPUWIRE if ON_GPU else BUILD / "tests/emulated-gpu"
-GPU = DEVICE if ON_GPU else "gpu"
 SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
 
 
@@ -22,7 +20,7 @@ SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
 def test_the_fast_paths_agree_with_the_general_code(name, seed):
     frames = traffic(random.Random(f"{name} {seed}"), 500 if name == "batches" else 200)
     reference = replay_on("cpu", spec(STAGES[name]), frames)
-    result = replay_on(GPU, spec(STAGES[name]), frames, program=PROGRAM)
+    result = replay_cooperating(spec(STAGES[name]), frames)
     assert result.verdicts == reference.verdicts
     assert result.raw == reference.raw
     assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]

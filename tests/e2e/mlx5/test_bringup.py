@@ -3,8 +3,7 @@ import re
 import pytest
 
 from support.bringup import bring_up
-from support.connectx import ON_FIBRES
-from support.program import BUILD, ON_GPU
+from support.program import BUILD, ON_FIBRES, ON_GPU
 
 on_cpu_only = pytest.mark.skipif(ON_GPU, reason="the GPU adds nothing to it")
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from support.connectx import ON_FIBRES, WIRE, ports
+from support.connectx import WIRE, ports
 from support.daemon import Daemon, wait_until
 from support.frames import numbered
-from support.program import ON_GPU, TIMEOUT
+from support.program import ON_FIBRES, ON_GPU, TIMEOUT
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="the host finds these, whatever the engine")
 

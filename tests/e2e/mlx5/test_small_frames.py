@@ -5,10 +5,10 @@ import random
 import pytest
 
 from support import pcaps
-from support.connectx import COOPERATING, WIRE, each_engine, ports
+from support.connectx import WIRE, each_engine, ports
 from support.daemon import Daemon, wait_until
 from support.frames import ether, ip4, numbered, udp
-from support.program import ON_GPU, gpuwire, replay_on
+from support.program import COOPERATING, ON_GPU, gpuwire, replay_on
 
 LAYOUTS = {
     "fused": "multiprocessors: 3",

@@ -10,12 +10,9 @@ import pytest
 
 from support import pcaps
 from support.daemon import Daemon, wait_until
-from support.program import BUILD, ON_GPU, preloading
+from support.program import BUILD, COOPERATING, ON_GPU, preloading
 
 MODEL = BUILD / "tests/mlx5-model.so"
-# What runs the code in which a GPU's threads cooperate: the GPU under test, or else fibres.
-ON_FIBRES = {"device": "gpu", "program": BUILD / "tests/emulated-gpu"}
-COOPERATING = {} if ON_GPU else ON_FIBRES
 ENGINES = {"cooperating": COOPERATING} | ({} if ON_GPU else {"cpu": {"device": "cpu"}})
 each_engine = pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
 

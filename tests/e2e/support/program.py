@@ -17,6 +17,10 @@ BUILD = ROOT / os.environ.get("GPUWIRE_BUILD", "build")
 GPUWIRE = BUILD / "gpuwire"
 DEVICE = os.environ.get("GPUWIRE_DEVICE", "cpu")
 ON_GPU = DEVICE != "cpu"
+# Options for a Daemon or a replay that runs the code in which a GPU's threads cooperate: always on
+# the fibres of tests/simt, or on the GPU under test if there is one.
+ON_FIBRES = {"device": "gpu", "program": BUILD / "tests/emulated-gpu"}
+COOPERATING = {"device": DEVICE, "program": GPUWIRE} if ON_GPU else ON_FIBRES
 LAYOUT = os.environ.get("GPUWIRE_LAYOUT", "fused")
 QUEUES_ON_GPU = ON_GPU and LAYOUT != "cpu_receive"
 TIMEOUT = 90
@@ -107,6 +111,10 @@ def replay_on(device, spec, capture, *options, status=0, out="out.pcapng", **how
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     assert f"engine: {device[:3]}" in done.stderr
     return Replay(lines, pcaps.read(written), done.stderr, (done.stdout, written))
+
+
+def replay_cooperating(*arguments, **options):
+    return replay_on(COOPERATING["device"], *arguments, program=COOPERATING["program"], **options)
 
 
 def replay(*arguments, **options):

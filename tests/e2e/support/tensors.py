@@ -14,12 +14,11 @@ import pytest
 
 from support import pcaps
 from support.daemon import Daemon, wait_until
-from support.program import BUILD, DEVICE, GPUWIRE, ON_GPU, replay_on
+from support.program import BUILD, COOPERATING, DEVICE, GPUWIRE, ON_GPU, replay_on
 
 np = pytest.importorskip("numpy", reason="the tensor tests need NumPy")
 
 PACKAGE = BUILD / "python"
-EMULATED = BUILD / "tests/emulated-gpu"
 HEADER = {"sequence": {"offset": 8, "bytes": 8}}
 BY_STREAM = {"stream": {"offset": 4, "bytes": 4}}
 
@@ -106,8 +105,7 @@ def assembled(spec, capture, emulated=False):
     """The GPU, or if asked its emulation, must agree with the CPU engine bit for bit."""
     result = assembled_on("cpu", spec, capture)
     if ON_GPU or emulated:
-        how = {} if ON_GPU else {"program": EMULATED}
-        other = assembled_on(DEVICE if ON_GPU else "gpu", spec, capture, **how)
+        other = assembled_on(spec=spec, capture=capture, **COOPERATING)
         assert (other.fates, other.summary) == (result.fates, result.summary)
         assert other.positions == result.positions
         assert np.array_equal(other.present, result.present)
