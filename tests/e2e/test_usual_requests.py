@@ -1,5 +1,6 @@
 """A GPU takes usual requests along fast paths, on which a warp's lanes share a head. They must give
-what the CPU engine's general code does, also for heads that are one byte away from usual.
+what the CPU engine's general code does, also for heads that are one byte away from usual, and
+in connections that the fast paths must leave to that code now and then.
 
 Without a GPU they run on tests/simt.
 """
@@ -9,19 +10,47 @@ import random
 
 import pytest
 
+from support.disturbed_connections import FILTERS, disturbed_traffic, stages_of, with_pauses
 from support.program import replay_cooperating, replay_on
-from support.usual_requests import STAGES, spec, traffic
+from support.usual_requests import RATE, STAGES, spec, traffic
 
 SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
+
+# A retransmitted head is compared with the original's buffer, or matched again if another
+# connection has taken that. Processors race for buffers, so the pool must have plenty of free ones.
+ROOMY = "flows: 262144"
+
+
+def replay_both(text, capture):
+    """Returns the reasons for the drops."""
+    reference, result = replay_on("cpu", text, capture), replay_cooperating(text, capture)
+    assert result.verdicts == reference.verdicts
+    assert result.raw == reference.raw
+    assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]
+    return set(reference.column("reason"))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("name", STAGES)
 def test_the_fast_paths_agree_with_the_general_code(name, seed):
     frames = traffic(random.Random(f"{name} {seed}"), 500 if name == "batches" else 200)
-    reference = replay_on("cpu", spec(STAGES[name]), frames)
-    result = replay_cooperating(spec(STAGES[name]), frames)
-    assert result.verdicts == reference.verdicts
-    assert result.raw == reference.raw
-    assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]
-    assert {None, "rule", "undecided_ambiguous"} <= set(reference.column("reason"))
+    assert {None, "rule", "undecided_ambiguous"} <= replay_both(spec(STAGES[name], ROOMY), frames)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", FILTERS)
+def test_disturbed_connections_in_batches(name, seed):
+    frames = disturbed_traffic(random.Random(f"{name} {seed}"), 400, at_once=12)
+    text = spec(stages_of(name), ROOMY)
+    assert {None, "rule", "connection_blocked"} <= replay_both(text, frames)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("flows", [16, 16384])
+@pytest.mark.parametrize("name", FILTERS)
+def test_disturbed_connections_that_time_out_or_are_evicted(name, flows, seed):
+    """Connections compete for entries here, so a rate makes the replay take its packets in turn."""
+    rng = random.Random(f"{name} {flows} {seed}")
+    records = with_pauses(rng, disturbed_traffic(rng, 200, at_once=30 if flows == 16 else 2))
+    text = spec(stages_of(name, RATE), f"flows: {flows}, flow_timeout: 1min")
+    assert {None, "rule", "connection_blocked"} <= replay_both(text, records)

@@ -130,17 +130,21 @@ def connection_frames(rng):
     return list(map(over_ipv6, frames)) if rng.random() < 0.2 else frames
 
 
-def traffic(rng, connections):
-    waiting, frames = [connection_frames(rng) for _ in range(connections)], []
-    while waiting := [own for own in waiting if own]:
-        own, count = rng.choice(waiting[:100]), rng.choice([1, 1, 1, 3])
+def interleaved(rng, connections, at_once):
+    frames = []
+    while connections := [own for own in connections if own]:
+        own, count = rng.choice(connections[:at_once]), rng.choice([1, 1, 1, 3])
         frames += own[:count]
         del own[:count]
     return frames
 
 
-def spec(stages):
-    return f"""engine: {{multiprocessors: 6, stall_timeout: 1min, flows: 16384}}\n{PORTS}pipelines:
+def traffic(rng, connections):
+    return interleaved(rng, [connection_frames(rng) for _ in range(connections)], 100)
+
+
+def spec(stages, engine="flows: 16384"):
+    return f"""engine: {{multiprocessors: 6, stall_timeout: 1min, {engine}}}\n{PORTS}pipelines:
   - name: main
     from: outside
     stages:{stages}
