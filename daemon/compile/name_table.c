@@ -237,16 +237,26 @@ static void insert_groups(struct name_table *table, struct slots plain) {
     vector_free(&scratch);
 }
 
+static void fill_filter(struct slots slots) {
+    u32 *filter = (u32 *)(slots.all + slots.count);
+    for (const struct name_slot *slot = slots.all; slot < slots.all + slots.count; slot++)
+        if (slot->name)
+            filter[name_filter_word(slots.count, slot->hash)] |= name_filter_bits(slot->hash);
+}
+
 struct table name_table_build(struct name_table *table) {
     struct builder *builder = table->builder;
     size_t count = builder->reader->failed ? 0 : name_table_count(table);
     struct table set = {.count = slot_count_for(count)};
-    set.offset = builder_add(builder, NULL, set.count * sizeof(struct name_slot));
+    set.offset = builder_add(builder, NULL,
+                             set.count * sizeof(struct name_slot) +
+                                 name_filter_words(set.count) * sizeof(u32));
     struct slots slots = {.all = BUILDER_AT(builder, struct name_slot, set.offset),
                           .count = set.count};
     if (!builder->reader->failed) {
         insert_plain(table, slots);
         insert_groups(table, slots);
+        fill_filter(slots);
     }
     vector_free(&table->entries);
     vector_free(&table->groups);

@@ -9,7 +9,9 @@
 // What a slot says of a name. Among the slots that say anything, the longest suffix decides.
 enum name_status { NAME_UNMARKED, NAME_EXEMPT, NAME_LISTED };
 
-// The set uses open addressing. Its size is a power of two, and it is at most half full.
+// The set uses open addressing. Its size is a power of two, and it is at most half full. A Bloom
+// filter of u32 follows the slots. It is a twenty-fourth of their size, so it stays in a cache
+// where they do not, and most names that are absent never reach them.
 struct name_slot {
     u32 hash;
     u32 name; // offset of its bytes; 0 in an empty slot
@@ -25,6 +27,19 @@ struct name_slot {
 
 DEVICE u32 name_hash_step(u32 hash, u8 byte) {
     return fnv_step(hash, byte_lower(byte));
+}
+
+DEVICE u32 name_filter_words(u32 slots) {
+    return max_u32(slots / 8, 1);
+}
+
+DEVICE u32 name_filter_word(u32 slots, u32 hash) {
+    return (u64)(hash * 0x9e3779b1U) * name_filter_words(slots) >> 32;
+}
+
+DEVICE u32 name_filter_bits(u32 hash) {
+    u32 mixed = hash * 0xc2b2ae35U;
+    return 1U << (mixed >> 27) | 1U << (mixed >> 22) % 32 | 1U << (mixed >> 17) % 32;
 }
 
 // The slot that holds the name, or the empty one where it belongs.
@@ -47,12 +62,14 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
         name = text_of(plain, sizeof plain);
     const struct name_slot *slots = PROGRAM_AT(program, struct name_slot, set.offset);
     u32 count = set.count & ~NAME_SET_HAS_SETS;
+    const u32 *filter = (const u32 *)(slots + count);
     u32 hash = NAME_HASH_START;
     u32 status = NAME_UNMARKED;
     ROLLED
     for (u32 start = name.length; start-- > 0;) {
         hash = name_hash_step(hash, name.bytes[start]);
-        if (start && name.bytes[start - 1] != '.')
+        if ((start && name.bytes[start - 1] != '.') ||
+            name_filter_bits(hash) & ~filter[name_filter_word(count, hash)])
             continue;
         u32 slot = name_set_find(program, slots, count, hash, text_from(name, start));
         u32 own = start ? slots[slot].below : slots[slot].itself;
