@@ -32,8 +32,11 @@ static __global__ void answer_echoes(volatile struct echo *echo, u32 trips, u64 
 static __global__ void __launch_bounds__(WORKER_THREADS, EMULATORS_PER_MULTIPROCESSOR)
     emulate_nic(struct nic_job *jobs) {
     __shared__ struct nic_emulator emulator;
+    FOR_EACH_THREAD (i, sizeof emulator / sizeof(u32))
+        ((u32 *)&emulator)[i] = 0;
+    block_sync();
     if (thread_is_leader())
-        emulator = {jobs[blockIdx.x]};
+        emulator.job = jobs[blockIdx.x];
     block_sync();
     emulator_run(&emulator);
     if (thread_is_leader())

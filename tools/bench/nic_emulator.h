@@ -38,6 +38,7 @@ struct nic_emulator {
     u32 bytes;
     bool finished;
     u32 sums[BATCH_SIZE];
+    struct source_frame frames[BATCH_SIZE]; // those on offer
     struct block_scratch scratch;
 };
 
@@ -131,6 +132,20 @@ DEVICE void emulator_copy(struct vec16 *to, const struct vec16 *from, u32 count,
     }
 }
 
+// A tile copies several frames in turn, and would wait for DRAM twice for each. So every thread
+// first fetches one frame's address, and has its bytes brought to L2.
+DEVICE void emulator_fetch_frames(struct nic_emulator *emulator) {
+    enum { LINE_BYTES = 128 };
+    const struct nic_job *job = &emulator->job;
+    FOR_EACH_THREAD (i, emulator->offer.count) {
+        struct source_frame frame = job->frames[(job->cursor + i) % job->frame_count];
+        emulator->frames[i] = frame;
+        ROLLED
+        for (u32 at = 0; at < frame.length; at += LINE_BYTES)
+            dev_prefetch((const u8 *)frame.bytes + at);
+    }
+}
+
 DEVICE void emulator_deliver(struct nic_emulator *emulator) {
     const struct nic_job *job = &emulator->job;
     const struct gw_mlx5_receiver *rx = &job->queue.rx;
@@ -138,15 +153,20 @@ DEVICE void emulator_deliver(struct nic_emulator *emulator) {
     struct tile tile =
         tile_of_width(max_u32(tile_width_for(count, block_size()), min_u32(4, WARP_LANES)));
     FOR_EACH_TILE (tile, i, count) {
-        struct source_frame frame = job->frames[(job->cursor + i) % job->frame_count];
+        struct source_frame frame = emulator->frames[i];
         u64 slot = (job->offered + i) & rx->cq.mask;
         struct vec16 *buffer = (struct vec16 *)(rx->buffers + (slot << rx->buffer_shift));
         emulator_copy(buffer, (const struct vec16 *)frame.bytes, vec16_count(frame.length), tile);
-        if (tile_is_leader(tile)) {
-            rx->cq.entries[slot].byte_count = gw_big_endian_32((u32)frame.length);
-            block_atomic_add(&emulator->bytes, (u32)frame.length);
-        }
     }
+    u32 bytes = 0;
+    FOR_EACH_THREAD (i, count) {
+        u32 length = (u32)emulator->frames[i].length;
+        rx->cq.entries[(job->offered + i) & rx->cq.mask].byte_count = gw_big_endian_32(length);
+        bytes += length;
+    }
+    bytes = warp_sum(bytes);
+    if (lane_is_leader())
+        block_atomic_add(&emulator->bytes, bytes);
     dev_release_fence();
     block_sync();
     FOR_EACH_THREAD (i, count) {
@@ -166,6 +186,7 @@ DEVICE void emulator_run(struct nic_emulator *emulator) {
             emulator_poll(emulator);
         block_sync();
         finished = emulator->finished;
+        emulator_fetch_frames(emulator);
         u32 completions = emulator->sends ? emulator_take_sends(emulator) : 0;
         FOR_EACH_THREAD (i, job->time_returns ? emulator->returns : 0)
             emulator_time(emulator, job->returned + i);
