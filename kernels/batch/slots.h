@@ -39,12 +39,16 @@ DEVICE struct arrival arrival_load(const struct reorder *reorder, u32 seqn) {
     return arrival;
 }
 
+DEVICE bool arrival_has_come(const struct reorder *reorder, u32 seqn, struct arrival arrival) {
+    u32 tags = arrival.first_tag + arrival.second_tag + arrival.third_tag + arrival.fourth_tag;
+    return tags == 4 * arrival_tag(reorder, seqn);
+}
+
 // A burst of one packet may have been posted before its arrival was written.
 DEVICE struct arrival arrival_await(const struct reorder *reorder, u32 seqn) {
     for (;;) {
         struct arrival arrival = arrival_load(reorder, seqn);
-        u32 tags = arrival.first_tag + arrival.second_tag + arrival.third_tag + arrival.fourth_tag;
-        if (tags == 4 * arrival_tag(reorder, seqn))
+        if (arrival_has_come(reorder, seqn, arrival))
             return arrival;
     }
 }
@@ -66,13 +70,21 @@ DEVICE int route_age(const struct reorder *reorder, u32 seqn, u32 word) {
     return (int)(word - route_word(reorder, seqn, 0, 0)) >> (ROUTE_OWNER_BITS + 1);
 }
 
+// What the stages have written beside a result. Each may include those before it.
+enum written {
+    WROTE_NOTHING,
+    WROTE_STATE, // which must reach the host before the packet is sent
+    WROTE_FRAME,
+    WROTE_RECORD, // the sender must read the slot's `finished`
+};
+
 // For most packets this is all that the sender needs. Each half has the tag, so it needs no fence.
 struct __attribute__((aligned(16))) result {
     u64 buffer : 62;
     u64 first_tag : 2;
     u32 length : 20;
     u32 beyond_mtu : 8; // see bytes_beyond_mtu
-    u32 has_record : 2; // the sender must read the slot's `finished`
+    u32 written : 2;    // an enum written
     u32 second_tag : 2;
     // The packets for which these are equal are counted alike.
     u8 port : 4;

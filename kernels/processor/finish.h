@@ -34,12 +34,14 @@ DEVICE void packet_finish(const struct reorder *reorder, const struct program *p
     u32 slot = seqn & reorder->mask;
     u32 tag = result_tag(reorder, seqn, parity);
     bool writes_out = packet->changed_end || packet_needs_record(packet);
-    bool has_record = writes_out && packet_write_out(reorder, program, packet, slot);
+    u32 written = has_written || program->connection_counters ? WROTE_STATE : WROTE_NOTHING;
+    if (writes_out)
+        written = packet_write_out(reorder, program, packet, slot) ? WROTE_RECORD : WROTE_FRAME;
     struct result result = {.buffer = packet->buffer,
                             .first_tag = tag,
                             .length = packet->length,
                             .beyond_mtu = bytes_beyond_mtu(packet) % 256,
-                            .has_record = has_record,
+                            .written = written,
                             .second_tag = tag,
                             .port = packet->port,
                             .egress = packet->egress,

@@ -28,8 +28,8 @@ DEVICE_CALL struct port_limits port_limits_of(SHARED(const struct io) io, u32 po
 
 // `limits` are those of the thread's previous result, and usually of this one too.
 DEVICE bool result_is_plain(const struct io *io, struct result result, struct port_limits *limits) {
-    if (result.has_record || result.verdict != VERDICT_FORWARD)
-        return !result.has_record;
+    if (result.written == WROTE_RECORD || result.verdict != VERDICT_FORWARD)
+        return result.written != WROTE_RECORD;
     if (result.egress != limits->port)
         *limits = port_limits_of(io, result.egress);
     return result.length >= limits->least &&

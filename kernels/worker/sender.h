@@ -113,7 +113,7 @@ DEVICE u32 sender_load_records(struct worker *worker, u32 ready) {
     FOR_EACH_THREAD (i, count) {
         u32 slot = (retired + i) & reorder->mask;
         struct result result = result_of(sys_load_vec16(&reorder->results[slot]));
-        if (result.has_record)
+        if (result.written == WROTE_RECORD)
             bytes_copy_words(&worker->batch.packets[i], &reorder->finished[slot],
                              sizeof(struct packet));
         else

@@ -64,8 +64,9 @@ struct worker {
     const struct gw_raw_queue *polled_ahead; // its arrivals are known for the next step; or NULL
     u32 bursts;                              // that the receiver has made
     u32 likely_egress;                       // that of the last lone packet
-    u32 queues_watched;                      // the WATCH_* bits that sending needs
-    struct round round;                      // only with tensors
+    bool has_sent_lone;
+    u32 queues_watched; // the WATCH_* bits that sending needs
+    struct round round; // only with tensors
     struct reorder reorder;
     struct returns returns;
     struct taps taps;

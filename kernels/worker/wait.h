@@ -100,21 +100,59 @@ DEVICE void wait_for_arrival(struct worker *worker) {
     block_sync();
 }
 
+// The sender's guess at a lone packet's result: that it is forwarded as it came, like the last one.
+struct lone_guess {
+    struct port_limits limits; // of that port
+    struct gw_raw_queue *queue;
+    u64 buffer; // 0 until its descriptor has been written
+    u32 length;
+};
+
+DEVICE bool queue_takes_lone(const struct io *io, const struct gw_raw_queue *queue) {
+    return !io->packs && gw_raw_send_room(queue, 0);
+}
+
+// Writes and fences the descriptor while a reader has the packet. A NIC does not see it before the
+// doorbell, and a wrong guess is simply overwritten.
+DEVICE void sender_guess_lone(const struct io *io, struct lone_guess *guess,
+                              struct arrival arrival) {
+    struct result result = {
+        .buffer = arrival.buffer, .length = arrival.length, .egress = (u8)guess->limits.port};
+    if (arrival.watched & WATCH_RECORD || arrival.length < guess->limits.least ||
+        !queue_takes_lone(io, guess->queue))
+        return;
+    sys_acquire_fence();
+    gw_raw_send(guess->queue, 0, 1, result_descriptor(result));
+    sys_release_fence();
+    guess->buffer = arrival.buffer;
+    guess->length = arrival.length;
+}
+
 // Returns false, with nothing done, unless the packet needs nothing but a descriptor.
-DEVICE bool sender_send_lone(struct worker *worker, struct vec16 pair, struct port_limits limits) {
+DEVICE bool sender_send_lone(struct worker *worker, struct vec16 pair, struct lone_guess guess) {
     struct io *io = &worker->io;
     struct result result = result_of(pair);
-    struct gw_raw_queue *queue = &io->queues[io->egress[result.egress].queue];
-    if (result.verdict != VERDICT_FORWARD || !result_is_plain(io, result, &limits) || io->packs ||
-        !gw_raw_send_room(queue, 0))
+    struct gw_raw_queue *queue = guess.queue;
+    bool is_guessed = (result.buffer == guess.buffer) & (result.length == guess.length) &
+                      (result.egress == guess.limits.port) & (result.written < WROTE_FRAME);
+    if (result.verdict != VERDICT_FORWARD || !result_is_plain(io, result, &guess.limits))
         return false;
-    sys_acquire_fence();
-    gw_raw_send(queue, 0, 1, result_descriptor(result));
+    if (!is_guessed) {
+        queue = &io->queues[io->egress[result.egress].queue];
+        if (!queue_takes_lone(io, queue))
+            return false;
+        sys_acquire_fence();
+        gw_raw_send(queue, 0, 1, result_descriptor(result));
+        sys_release_fence();
+    } else if (result.written) {
+        sys_acquire_fence();
+        sys_release_fence();
+    }
     queue->pending.sent = 1;
-    sys_release_fence();
     gw_raw_advance(queue);
 
     worker->likely_egress = result.egress;
+    worker->has_sent_lone = true;
     worker_note_latency(worker, 1);
     count_results(io, &pair, 0, 1, 1);
     hooks_miss_packets(worker, 1);
@@ -130,16 +168,24 @@ DEVICE void wait_for_result(struct worker *worker) {
     u32 retired = worker->progress.retired;
     u32 tag = result_tag(reorder, retired, worker->running.generation % 2);
     const struct vec16 *slot = &reorder->results[retired & reorder->mask];
-    struct port_limits limits = port_limits_of(&worker->io, worker->likely_egress);
+    struct io *io = &worker->io;
+    struct lone_guess guess = {.limits = port_limits_of(io, worker->likely_egress),
+                               .queue = &io->queues[io->egress[worker->likely_egress].queue]};
     u32 to_retire = worker->plan.to_retire;
+    bool may_guess = worker->has_sent_lone;
     worker->plan.to_retire = 0;
     ROLLED
     for (u32 polls = worker_receives(worker) ? BUSY_RESULT_POLLS : IDLE_RESULT_POLLS; polls;
          polls--) {
         struct vec16 pair = sys_load_vec16_if(true, slot);
+        struct arrival arrival = may_guess ? arrival_load(reorder, retired) : (struct arrival){0};
         if (result_has_tag(result_of(pair), tag)) {
-            worker->plan.to_retire = sender_send_lone(worker, pair, limits) ? 0 : to_retire;
+            worker->plan.to_retire = sender_send_lone(worker, pair, guess) ? 0 : to_retire;
             return;
+        }
+        if (may_guess && arrival_has_come(reorder, retired, arrival)) {
+            may_guess = false;
+            sender_guess_lone(io, &guess, arrival);
         }
     }
 }

@@ -13,7 +13,7 @@ import pytest
 from support import dpdk, pcaps
 from support.daemon import Daemon
 from support.datagrams import Client, dns, hello
-from support.frames import get, numbered
+from support.frames import ether, get, ip4, numbered, udp
 from support.program import (
     COOPERATING,
     GPUWIRE,
@@ -161,8 +161,8 @@ def test_initials_among_other_datagrams():
     assert set(result.column("reason")) == {None, "rule"}
 
 
-def test_requests_that_readers_parse(tmp_path):
-    """They leave that to the owner while verdict lines are written, so this replay has none."""
+def test_messages_that_get_no_notes(tmp_path):
+    """Verdict lines give every message a note, so this replay has none."""
     (tmp_path / "spec.yaml").write_text(spec(ENGINES["fused"], STAGES["all"]))
     (tmp_path / "in.pcap").write_bytes(pcaps.pcap(in_trains(random.Random(1))))
 
@@ -209,6 +209,29 @@ def test_lone_packets_between_bursts(layout, network, folder, ends):
             sent += count
         assert arrived == reference.frames
         assert daemon.stats_at_rest(len(frames))["packets"]["dropped"] == passes.count(False) > 0
+
+
+@pytest.mark.parametrize("layout", ["fused", "split"])
+def test_lone_packets_that_go_another_way_than_the_last(layout, network, folder, ends):
+    """The sender writes a lone packet's descriptor beforehand, for the port of the one before."""
+    client, server = ends
+    text = f"""engine: {ENGINES[layout]}\n{PORTS}pipelines:
+  - {{name: on, from: outside, match: {{dst_port: 1}}, stages: [forward: {{to: inside}}]}}
+  - {{name: back, from: outside, match: {{dst_port: 2}}, stages: [forward: {{to: outside}}]}}
+  - {{name: nowhere, from: outside, stages: [drop]}}
+"""
+    rng = random.Random(layout)
+    ports = rng.choices([1, 2, 3], k=60)
+    with Daemon(folder, text, network.box.prefix, **COOPERATING) as daemon:
+        for number, port in enumerate(ports):
+            frame = bytes(ether() / ip4() / udp(dport=port) / bytes([number] * (20 + number)))
+            client.send([frame])
+            if port == 3:
+                daemon.stats_at_rest(number + 1)
+            else:
+                assert (server if port == 1 else client).receive(1) == [frame]
+        sent = {name: port["sent"] for name, port in daemon.stats_at_rest(60)["ports"].items()}
+    assert sent == {"inside": ports.count(1), "outside": ports.count(2)}
 
 
 @pytest.mark.parametrize("layout", ENGINES)
