@@ -245,14 +245,29 @@ static u32 add_unseen_counters(struct builder *builder, const char *pipeline) {
     return first;
 }
 
-// It takes no head that another filter's `on_other` would drop.
-static void allow_fast_path(struct pipeline *pipeline) {
-    pipeline->has_only_streams = bit_count(pipeline->stream_filters[MESSAGE_UNKNOWN]) ==
-                                 pipeline->ordered_end - pipeline->ordered_begin;
-    if (pipeline->has_only_streams &&
-        pipeline->stream_filters[MESSAGE_HTTP] & (pipeline->drops_other ? pipeline->enforces : ~0U))
-        pipeline->usual_head_bytes =
-            min_u32(pipeline->max_head[MESSAGE_HTTP] - 1, SMALL_BUFFER_BYTES);
+static bool filters_pass_by_default(const struct builder *builder, const struct stage *stages,
+                                    u32 bits) {
+    for (; bits; bits &= bits - 1) {
+        u32 options = stages[lowest_bit(bits)].options;
+        if (action_drops(PROGRAM_AT(builder->bytes.data, struct filter, options)->default_action))
+            return false;
+    }
+    return true;
+}
+
+// It takes no message that another filter's `on_other` would drop.
+static void allow_fast_path(const struct builder *builder, const struct stage *stages,
+                            struct pipeline *pipeline) {
+    pipeline->has_only_filters =
+        bit_count(pipeline->flow_stages) == pipeline->ordered_end - pipeline->ordered_begin;
+    for (u32 kind = MESSAGE_HTTP; kind <= MESSAGE_TLS; kind++) {
+        u32 filters = pipeline->stream_filters[kind];
+        if (!pipeline->stream_filters[MESSAGE_UNKNOWN] ||
+            (pipeline->drops_other && !(filters & pipeline->enforces)))
+            continue;
+        pipeline->passing_kinds |= filters_pass_by_default(builder, stages, filters) << kind;
+        pipeline->usual_bytes[kind] = min_u32(pipeline->max_head[kind] - 1, SMALL_BUFFER_BYTES);
+    }
 }
 
 static void compile_stages(struct builder *builder, u32 index, const struct node *pipeline) {
@@ -288,7 +303,7 @@ static void compile_stages(struct builder *builder, u32 index, const struct node
         compiled->ordered_begin = compiled->ordered_end = count;
     } else if (!reader->failed) {
         compiled->unseen_counters = add_unseen_counters(builder, names->name);
-        allow_fast_path(compiled);
+        allow_fast_path(builder, stages, compiled);
         datagrams_compile(builder, index);
     }
 }

@@ -77,11 +77,18 @@ static u32 processors_for_100_gbits(const struct program *program) {
 
 // One block's reads and writes across PCIe limit it to about 100 Mpps. Only a large ring can be
 // that fast, and for a small one the buffers between the two blocks would be many. Sensors send few
-// and long packets, so with tensors a second block is better spent on reading those.
+// and long packets, so with tensors a second block is better spent on reading those. Nor do a few
+// processors that search get near that rate.
 static bool needs_ends_apart(const struct program *program, const struct queue_map *queue_map,
                              u32 processors) {
-    enum { LEAST_PROCESSORS = 12, LEAST_WITH_TENSORS = 24, LEAST_SLOTS = 8192 };
+    enum {
+        LEAST_PROCESSORS = 12,
+        LEAST_WITH_TENSORS = 24,
+        LEAST_WITH_SEARCH = 48,
+        LEAST_SLOTS = 8192
+    };
     u32 least = program->block_ring_count ? LEAST_WITH_TENSORS : LEAST_PROCESSORS;
+    least = program->searches ? LEAST_WITH_SEARCH : least;
     const struct worker_config *first = &queue_map->configs[0];
     return processors >= least && gw_raw_capacity(&first->queues[0]) >= LEAST_SLOTS;
 }
@@ -100,7 +107,7 @@ static u32 owners_among(u32 processors, const struct program *program) {
     if (!program->needs_flows)
         return program->block_ring_count ? 1 : max_u32(processors / 4, 1);
     if (program->searches)
-        return max_u32(processors * 2 / 5, 1);
+        return max_u32(processors / 3, 1);
     return reads_quic(program) ? max_u32(processors / 2, 1) : processors * 5 / 6;
 }
 

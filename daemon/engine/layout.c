@@ -82,6 +82,7 @@ static struct reorder make_reorder(const struct worker_config *config, struct la
     reorder.metadata = carve(ends, slots * sizeof *reorder.metadata);
     reorder.results = carve(ends, slots * sizeof *reorder.results);
     reorder.finished = carve(ends, slots * sizeof *reorder.finished);
+    reorder.bursts_claimed = carve(device, sizeof *reorder.bursts_claimed);
     reorder.routes = carve(device, slots * sizeof *reorder.routes);
     reorder.packets = carve(device, slots * sizeof *reorder.packets);
     reorder.tasks = carve(device, slots * sizeof *reorder.tasks);

@@ -62,9 +62,10 @@ struct pipeline {
     u32 enforces;    // a bit for each of these stages that is not a dry run
     u32 drops_other; // whether any of these stages has `on_other: drop`
     // For the fast path; see processor/usual.h.
-    u16 has_only_streams; // the ordered section has filters, and all of them parse the stream
-    u16 usual_head_bytes; // the most that it takes of a request's head; 0 for none
-    u32 unseen_counters;  // the first of UNSEEN_COUNT, if it has such stages
+    u16 has_only_filters; // the ordered section has no other stages between its filters
+    u16 passing_kinds;    // a bit for each kind of message that passes unless a rule matches it
+    u16 usual_bytes[MAX_MESSAGE_KINDS]; // the most that it takes of a message; 0 for none
+    u32 unseen_counters;                // the first of UNSEEN_COUNT, if it has such stages
     u16 gets_fragments; // FRAGMENTS_* bits: a datagram's other fragments come where its first does
     u16 forwards_datagrams; // `forward` is the only stage that is left for UDP once its names are
                             // judged

@@ -174,7 +174,22 @@ DEVICE u32 reasm_add(const struct pool_user *user, struct reasm_buffer *reasm, u
     return reasm_put(user, reasm, segment);
 }
 
-// The three functions below add in-order bytes within SMALL_BUFFER_BYTES, in fewer steps.
+// The functions below add in-order bytes within SMALL_BUFFER_BYTES, in fewer steps.
+
+// Locks the buffer, and returns whether it has all bytes from `seq`, which it must reach, to its
+// extent. The load overlaps with the lock, which succeeds only if nobody else has had the buffer.
+DEVICE bool reasm_lock_run(const struct pool_user *user, struct reasm_buffer *reasm, u32 seq) {
+    struct buffer_ref ref = reasm->ref;
+    u32 at = seq - reasm->base;
+    u32 count = min_u32(reasm->extent - at, 64 - at % 64);
+    if (!ref.word)
+        return false;
+    u64 absent = ~reasm_bits(user, reasm)[at / 64] >> at % 64 << (64 - count);
+    bool is_locked = buffer_lock(user, &ref);
+    reasm->ref.word = is_locked ? ref.word : reasm->ref.word;
+    return (is_locked & !absent) &&
+           reasm_seek(user, reasm, at + count, reasm->extent, false) == reasm->extent;
+}
 
 // The buffer must be locked. The bytes count as present only after reasm_extend.
 DEVICE void reasm_write_at_end(const struct pool_user *user, const struct reasm_buffer *reasm,
@@ -182,7 +197,27 @@ DEVICE void reasm_write_at_end(const struct pool_user *user, const struct reasm_
     text_copy(buffer_data(user, reasm->ref) + reasm->extent, text);
 }
 
-// The same for the first bytes of an empty buffer, which it locks. Returns false if there is none.
+// The same for a warp, whose lanes share the bytes. Each starts several loads before it waits.
+DEVICE void reasm_write_together(const struct pool_user *user, const struct reasm_buffer *reasm,
+                                 struct text text) {
+    enum { LOADS = 8 };
+    u8 *end = buffer_data(user, reasm->ref) + reasm->extent;
+    ROLLED
+    for (u32 first = lane_index(); first < text.length; first += LOADS * WARP_LANES) {
+        u8 loaded[LOADS];
+        UNROLLED
+        for (u32 load = 0, i = first; load < LOADS; load++, i += WARP_LANES)
+            loaded[load] = text.bytes[min_u32(i, text.length - 1)];
+        UNROLLED
+        for (u32 load = 0, i = first; load < LOADS; load++, i += WARP_LANES)
+            if (i < text.length)
+                end[i] = loaded[load];
+    }
+    warp_sync();
+}
+
+// One thread writes the first bytes of an empty buffer, and locks it. Returns false if there is
+// none.
 DEVICE bool reasm_start(const struct pool_user *user, struct reasm_buffer *reasm, u32 base,
                         struct text text) {
     struct buffer_ref ref = reasm->ref;

@@ -3,15 +3,18 @@
 
 #include "kernels/flow/key.h"
 
-enum { NO_TASK = 0xffff };
+enum { NO_TASK = 0xffff, PREPARSED_BITS = 12 };
 
 // The top bits of `found_rules`: a literal may start before the payload, or end after it.
 #define FOUND_STARTS_BEFORE (1U << 30)
 #define FOUND_ENDS_AFTER (1U << 31)
 
 struct flow_task {
-    u64 id;         // see struct connection_key
-    u32 head_bytes; // see stages/stream/preparse.h
+    u64 id; // see struct connection_key
+    // Of the message that starts the payload, or 0; see stages/stream/preparse.h.
+    u32 head_bytes : PREPARSED_BITS;
+    u32 host_at : PREPARSED_BITS; // 0 if it has none
+    u32 host_bytes : 8;
     union {
         u32 body_bytes; // likewise
         u32 tenant;     // of an Initial; see stages/datagram/layers.h
@@ -31,6 +34,7 @@ struct flow_task {
     bool is_no_request : 1;    // a reader has seen that it starts none
     bool is_datagram : 1;      // it is no plain TCP segment; see stages/datagrams.h
     bool content_is_clear : 1; // see stages/content_search.h
+    bool is_searched : 1;      // it has payload, and its pipeline a content filter
     bool has_initial : 1;      // of QUIC
     bool has_key;
 };
@@ -39,7 +43,7 @@ ASSERT_SPREAD_OVER_BANKS(struct flow_task);
 
 // A guess at the code that a packet will run in the ordered section, the slowest first.
 enum code_path {
-    CODE_PATH_REQUEST, // see processor/request.h
+    CODE_PATH_MESSAGE, // see processor/message.h
     CODE_PATH_HEAD_ENDS,
     CODE_PATH_HELLO,
     CODE_PATH_HEAD_STARTS,
@@ -47,10 +51,11 @@ enum code_path {
     CODE_PATH_BUFFER,
     CODE_PATH_OPENS,
     CODE_PATH_CLOSES, // or the connection is blocked
+    CODE_PATH_PREPARSED,
     CODE_PATH_LIGHT,
     CODE_PATH_COUNT
 };
 
 DEVICE bool code_path_may_be_usual(u32 path) {
-    return (path >= CODE_PATH_HEAD_STARTS && path <= CODE_PATH_BUFFER) || path == CODE_PATH_LIGHT;
+    return (path >= CODE_PATH_HELLO && path <= CODE_PATH_BUFFER) || path >= CODE_PATH_PREPARSED;
 }

@@ -36,7 +36,7 @@ DEVICE void flow_age_guard(struct flow *flow, const struct packet *packet, u32 n
 
 // Clears the flow, except for its guard and the cause that the guard reports.
 DEVICE void connection_forget(struct flow_call call) {
-    const struct flow_table *table = call.table;
+    const struct flow_table *table = &DEREF(call.table);
     struct flow *flow = call.flow;
     struct pool_user user = pool_user_of(table, call.task);
     enum guard guard = (enum guard)flow->guard;

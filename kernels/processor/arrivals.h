@@ -29,7 +29,7 @@ DEVICE void arrival_begin(const struct reorder *reorder, struct arrival arrival,
 
 struct staged_burst {
     u32 count;
-    u32 copier_width; // of the tiles that copy its frames
+    u32 copier_width; // of the tiles that copy its frames; 0 if those are in their slots
 };
 
 #if WARP_LANES > 1
@@ -38,10 +38,10 @@ DEVICE u8 *frame_slot(const struct reorder *reorder, u32 seqn) {
     return reorder->frames + (u64)(seqn & reorder->mask) * reorder->frame_bytes;
 }
 
-// Takes as many of the packets as fit in the warp's area. A frame that does not fit even alone goes
-// straight to its slot in the reorder buffer.
+// Takes as many of the packets as fit in the warp's area. If none does, or `prefers_slots` and some
+// do not, the frames go straight to their slots in the reorder buffer.
 DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor, u32 first,
-                                              u32 count, SHARED(u8) area) {
+                                              u32 count, SHARED(u8) area, bool prefers_slots) {
     const struct reorder *reorder = &processor->reorder;
     u32 own = lane_index();
     struct arrival arrival = {0};
@@ -51,17 +51,21 @@ DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor
     u32 end = warp_inclusive_sum(bytes);
     u32 fitted = bit_count(
         warp_ballot(own < count && end + (own + 1) * RECORD_BYTES <= reorder->warp_bytes));
+    bool in_slots = !fitted || (prefers_slots && fitted < count);
+    if (prefers_slots)
+        fitted = min_u32(count, reorder->warp_bytes / RECORD_BYTES);
     struct burst burst = burst_in(area, max_u32(fitted, 1));
     if (own < burst.count) {
         arrival_begin(reorder, arrival, first + own, &burst.packets[own], &burst.tasks[own]);
-        u8 *place = fitted ? (u8 *)area + reorder->warp_bytes - end : frame_slot(reorder, first);
+        u8 *place =
+            in_slots ? frame_slot(reorder, first + own) : (u8 *)area + reorder->warp_bytes - end;
         burst.packets[own].data = place + arrival.buffer % VEC16_BYTES;
     }
     struct tile copier = staging_tile(warp_shuffle(end, burst.count - 1) / burst.count);
     warp_sync();
     staging_load(burst, copier);
     warp_sync();
-    return (struct staged_burst){.count = burst.count, .copier_width = copier.width};
+    return (struct staged_burst){.count = burst.count, .copier_width = in_slots ? 0 : copier.width};
 }
 
 // Moves the frames that another block will read out of shared memory.
@@ -87,7 +91,8 @@ DEVICE void arrivals_keep_frames(const struct reorder *reorder, struct burst bur
 #else
 
 DEVICE struct staged_burst arrivals_load(const struct processor *processor, u32 first, u32 count,
-                                         u8 *area) {
+                                         u8 *area, bool prefers_slots) {
+    (void)prefers_slots;
     const struct reorder *reorder = &processor->reorder;
     struct burst burst = burst_in(area, count);
     sys_acquire_fence();
@@ -147,32 +152,39 @@ DEVICE void arrivals_pass_on(const struct reorder *reorder, const struct program
     warp_sync();
 }
 
-// In an owner's block or in the sequencer, a warp of the convoy could wait for one that it holds
-// up.
+// In an owner's block, in the sequencer or while it retries, a warp of the convoy could wait for
+// one that it holds up.
+DEVICE bool reader_has_convoy(const struct processor *processor, u32 parity) {
+    const struct program *program = processor->programs[parity].context.program;
+    return !(program->rdma_ring | program->block_ring_count) && WARP_LANES > 1 &&
+           !processor_owns(processor);
+}
+
 DEVICE_CALL void arrivals_judge_datagrams(SHARED(struct processor) processor, u32 parity,
-                                          struct burst burst) {
-    const struct stage_context *context = &processor->programs[parity].context;
+                                          struct burst burst, bool in_convoy) {
     // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): a CPU's warp has one lane, and no vote
     u32 own = lane_index();
-    bool joins = WARP_LANES > 1 && !processor_owns(processor) && !context->program->rdma_ring &&
+    bool joins = !in_convoy && reader_has_convoy(processor, parity) &&
                  warp_ballot(own < burst.count && burst.tasks[own].has_initial);
     if (lane_is_leader() && joins)
         convoy_join(&processor->convoy);
-    else if (lane_is_leader())
+    else if (lane_is_leader() && !in_convoy)
         convoy_stay_away(&processor->convoy);
     warp_sync();
-    datagrams_judge_burst(context, burst);
+    datagrams_judge_burst(&processor->programs[parity].context, burst);
     if (lane_is_leader() && joins)
         convoy_leave(&processor->convoy);
 }
 
 // What the lanes do together, once each packet has run its stages before the ordered section.
-DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct burst burst) {
+DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct burst burst,
+                                bool in_convoy) {
     const struct stage_context *context = &processor->programs[parity].context;
-    stages_prepare_burst(context, processor->suffixes, burst);
+    stages_prepare_burst(context, processor->suffixes, burst,
+                         processor->reorder.readers >= processor->reorder.owners);
     if (context->program->needs_flows && burst_has_datagrams(burst))
-        arrivals_judge_datagrams(processor, parity, burst);
-    else if (context->program->needs_flows && lane_is_leader())
+        arrivals_judge_datagrams(processor, parity, burst, in_convoy);
+    else if (context->program->needs_flows && lane_is_leader() && !in_convoy)
         convoy_stay_away(&processor->convoy);
     if (context->program->rdma_ring)
         sequencer_run(context, &processor->reorder, &processor->control, burst, parity);
@@ -180,15 +192,26 @@ DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct 
         burst_retry_waiting(processor, parity, burst);
 }
 
+// With long frames, a warp spends its time in a few loops, and so needs no convoy.
 DEVICE_CALL void arrivals_run_stages(SHARED(struct processor) processor, u32 parity,
                                      struct burst burst, u64 steady_ns) {
-    burst_before_ordered(&processor->programs[parity].context, burst, steady_ns);
-    arrivals_share_work(processor, parity, burst);
+    enum { LEAST_FOR_CONVOY = 7 };
+    const struct stage_context *context = &processor->programs[parity].context;
+    bool joins = context->program->searches && burst.count >= LEAST_FOR_CONVOY &&
+                 reader_has_convoy(processor, parity);
+    if (lane_is_leader() && joins)
+        convoy_join(&processor->convoy);
+    warp_sync();
+    burst_before_ordered(context, burst, steady_ns);
+    arrivals_share_work(processor, parity, burst, joins);
+    if (lane_is_leader() && joins)
+        convoy_leave(&processor->convoy);
 }
 
 DEVICE_CALL void arrivals_hand_over(SHARED(struct processor) processor, u32 parity,
                                     struct burst burst, u32 copier_width) {
-    arrivals_keep_frames(&processor->reorder, burst, warp_tile_of_width(copier_width));
+    if (copier_width)
+        arrivals_keep_frames(&processor->reorder, burst, warp_tile_of_width(copier_width));
     arrivals_pass_on(&processor->reorder, processor->programs[parity].context.program, burst,
                      parity);
 }
@@ -198,7 +221,8 @@ DEVICE_CALL void arrivals_process(SHARED(struct processor) processor, struct bur
     for (u32 done = 0; done <= run.more;) {
         u64 steady_ns = clock_steady_ns(); // a GPU reads its clock while the frames are on the way
         struct staged_burst staged =
-            arrivals_load(processor, run.seqn + done, run.more + 1 - done, area);
+            arrivals_load(processor, run.seqn + done, run.more + 1 - done, area,
+                          processor->programs[run.parity].context.program->searches);
         struct burst burst = burst_in(area, staged.count);
         arrivals_run_stages(processor, run.parity, burst, steady_ns);
         arrivals_hand_over(processor, run.parity, burst, staged.copier_width);

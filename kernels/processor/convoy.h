@@ -1,8 +1,9 @@
-// Keeps a reader's warps together on their way through QUIC's Initials.
+// Keeps a reader's warps together on their way through QUIC's Initials, or through all the stages
+// of a program that searches short frames.
 //
 // That code is several times larger than the instruction cache. Warps at different places in it
 // evict each other's loops, and then spend most of their time on fetching instructions. Warps that
-// set out together share each fetch. A barrier would not do, since a warp may have no Initial.
+// set out together share each fetch. A barrier would not do, since a warp may have no such work.
 #pragma once
 
 #include "gpuwire/device/threads.h"

@@ -46,7 +46,7 @@ DEVICE void lone_store_frame(const struct lone_frame *frame, struct vec16 *copy)
 }
 
 DEVICE_CALL void lone_share_work(SHARED(struct processor) processor, u32 parity, SHARED(u8) area) {
-    arrivals_share_work(processor, parity, burst_in(area, 1));
+    arrivals_share_work(processor, parity, burst_in(area, 1), false);
     warp_sync();
 }
 
@@ -70,12 +70,17 @@ DEVICE_CALL void lone_run_rest(SHARED(const struct stage_context) context,
 // later one overtake it, since every owner waits for its route. Every lane calls it. After the fast
 // path the flow is still locked.
 DEVICE void lone_run_ordered(const struct stage_context *context, struct lone_area *lone) {
-    u32 step = process_usual(context, &lone->packet, &lone->task, &lone->copy,
-                             lane_is_leader() && lone->task.has_key);
-    if (warp_ballot(step == USUAL_REQUEST)) {
-        warp_sync();
-        request_prefetch_tables(context->program, lone->packet.pipeline);
-        if (process_request(context, &lone->packet, &lone->task, &lone->copy.flow))
+    bool has_flow = lane_is_leader() && lone->task.has_key &&
+                    flow_find_quickly(&DEREF(context->engine_state).flows, lone->task.id,
+                                      lone->packet.port, &lone->copy.flow);
+    if (has_flow)
+        lone->copy.locked = true;
+    warp_sync();
+    u32 step = process_usual(context, &lone->packet, &lone->task, &lone->copy, has_flow, false);
+    warp_sync();
+    if (warp_ballot(step == USUAL_MAY_END)) {
+        message_prefetch_tables(context->program, lone->packet.pipeline);
+        if (process_message(context, &lone->packet, &lone->task, &lone->copy.flow, true))
             step = USUAL_DONE;
         warp_sync();
     }

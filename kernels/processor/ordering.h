@@ -1,7 +1,7 @@
 // An owner's packets run in parallel, but those of one connection must run one at a time, in order.
 #pragma once
 
-#include "kernels/processor/request.h"
+#include "kernels/processor/message.h"
 #include "kernels/processor/runs.h"
 
 #if WARP_LANES > 1
@@ -13,7 +13,7 @@ struct ordering {
     struct packet_set waiting;
     struct runs runs;
     struct path_sort sort;
-    u32 requests_taken;
+    u32 messages_taken;
 };
 
 // Locks the packet's flow if it is free, and guesses from it which code the packet will run.
@@ -28,7 +28,8 @@ DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
     struct pool_user user = pool_user_of(&DEREF(context->engine_state).flows, task);
     if (copy->flow.reasm.ref.word)
         reasm_prefetch(&user, &copy->flow.reasm);
-    return stages_guess_path(&context->program->pipelines[packet->pipeline], &copy->flow, packet);
+    return stages_guess_path(&context->program->pipelines[packet->pipeline], &copy->flow, packet,
+                             task);
 }
 
 // A chain is a connection's waiting packets, which all use the first one's flow copy. No more than
@@ -47,14 +48,11 @@ DEVICE struct chain_rest chain_advance(const struct owned *owned, u32 first,
     return rest;
 }
 
-// Returns an enum usual_step. A packet of the other direction is left to the general code.
-DEVICE u32 chain_try_usual(const struct owned *owned, u32 first, u32 next, bool takes_part) {
-    const struct packet *packet = &DEREF(owned->burst.packets) + next;
-    const struct flow_task *task = &DEREF(owned->burst.tasks) + next;
-    struct flow_copy *copy = &DEREF(owned->copies) + first;
-    bool has_flow = takes_part && (copy->locked & (copy->flow.id == task->id) &
-                                   (copy->flow.port == packet->port));
-    return process_usual(owned->context, packet, task, copy, has_flow);
+// A packet of the other direction is left to the general code.
+DEVICE bool chain_has_flow(const struct owned *owned, u32 first, u32 next) {
+    const struct flow_copy *copy = &DEREF(owned->copies) + first;
+    return copy->locked & (copy->flow.id == (&DEREF(owned->burst.tasks))[next].id) &
+           (copy->flow.port == (&DEREF(owned->burst.packets))[next].port);
 }
 
 // The general code. It goes on until the chain ends, or another thread or worker has the flow. It
@@ -78,38 +76,44 @@ DEVICE_CALL struct chain_rest chain_run_usual(SHARED(const struct owned) owned, 
                                               struct chain_rest rest) {
     ROLLED
     while (rest.next != NO_TASK &&
-           chain_try_usual(&DEREF(owned), first, rest.next, true) == USUAL_DONE)
+           process_usual(owned->context, &DEREF(owned->burst.packets) + rest.next,
+                         &DEREF(owned->burst.tasks) + rest.next, &DEREF(owned->copies) + first,
+                         chain_has_flow(&DEREF(owned), first, rest.next), false) == USUAL_DONE)
         rest = chain_advance(&DEREF(owned), first, rest);
     if (rest.next == NO_TASK)
         flow_put_back(&DEREF(owned->context->engine_state).flows, &DEREF(owned->copies) + first);
     return rest;
 }
 
-// The same for a warp, whose lanes share the chain's first packet if that ends a request's head.
-// The leader gets the packet from which the general code must go on, or NO_TASK.
-DEVICE u32 chain_run_request(const struct owned *owned, u32 first, u32 most) {
+// The same for a warp, whose lanes share the chain's first packet if that ends a message. The
+// leader gets the packet from which the general code must go on, or NO_TASK.
+DEVICE u32 chain_run_message(const struct owned *owned, u32 first, u32 most) {
     struct chain_rest rest = {.next = first, .most = most};
-    u32 step = warp_shuffle(chain_try_usual(owned, first, first, lane_is_leader()), 0);
+    struct packet *packet = &DEREF(owned->burst.packets) + first;
+    const struct flow_task *task = &DEREF(owned->burst.tasks) + first;
+    struct flow_copy *copy = &DEREF(owned->copies) + first;
+    u32 step =
+        warp_shuffle(process_usual(owned->context, packet, task, copy, lane_is_leader(), true), 0);
     warp_sync();
-    if (step == USUAL_REQUEST &&
-        process_request(owned->context, &DEREF(owned->burst.packets) + first,
-                        &DEREF(owned->burst.tasks) + first, &(&DEREF(owned->copies))[first].flow))
+    if (step == USUAL_MAY_END && process_message(owned->context, packet, task, &copy->flow, false))
         step = USUAL_DONE;
-    if (step == USUAL_DONE && lane_is_leader())
-        rest = chain_run_usual(owned, first, chain_advance(owned, first, rest));
+    warp_sync();
+    if (step != USUAL_NOT && lane_is_leader())
+        rest = chain_run_usual(owned, first,
+                               step == USUAL_DONE ? chain_advance(owned, first, rest) : rest);
     return rest.next;
 }
 
 // Each warp takes the next of the first `count` sorted chains, until none is left.
-DEVICE_CALL void ordering_run_requests(SHARED(struct ordering) ordering, u32 count, u32 most) {
+DEVICE_CALL void ordering_run_messages(SHARED(struct ordering) ordering, u32 count, u32 most) {
     const struct owned *owned = &ordering->owned;
     for (;;) {
         u32 ticket =
-            warp_shuffle(lane_is_leader() ? block_atomic_add(&ordering->requests_taken, 1) : 0, 0);
+            warp_shuffle(lane_is_leader() ? block_atomic_add(&ordering->messages_taken, 1) : 0, 0);
         if (ticket >= count)
             return;
         u32 first = ordering->sort.sorted[ticket];
-        u32 next = chain_run_request(owned, first, most);
+        u32 next = chain_run_message(owned, first, most);
         if (lane_is_leader())
             (&DEREF(owned->burst.tasks))[first].resume = next;
     }
@@ -119,6 +123,7 @@ DEVICE_CALL void ordering_run_requests(SHARED(struct ordering) ordering, u32 cou
 // is the first of those. It ends in a barrier.
 DEVICE void ordering_run_chains(const struct owned *owned, struct ordering *ordering, bool is_first,
                                 u32 most) {
+    enum { MOST_MESSAGES_FOR_A_WARP = 2 }; // more end sooner with a thread each
     u32 own = thread_index();
     u32 path = is_first ? task_guess_path(owned, own) : 0;
     struct packet *packets = owned->burst.packets;
@@ -127,18 +132,19 @@ DEVICE void ordering_run_chains(const struct owned *owned, struct ordering *orde
         tasks[own].is_heavy = path < CODE_PATH_OPENS;
         tasks[own].seems_usual =
             code_path_may_be_usual(path) &&
-            owned->context->program->pipelines[packets[own].pipeline].has_only_streams;
+            task_may_be_usual(&owned->context->program->pipelines[packets[own].pipeline],
+                              &tasks[own]);
     }
     if (thread_is_leader())
-        ordering->requests_taken = 0;
+        ordering->messages_taken = 0;
     u32 first = tasks_sort_by_path(&ordering->sort, is_first ? own : (u32)NO_TASK, path);
-    u32 requests = ordering->sort.counts[CODE_PATH_REQUEST];
-    if (requests > warp_count()) // so many end sooner with a thread each than with a warp each
-        requests = 0;
-    if (requests && warp_index() == 0)
-        request_prefetch_tables(owned->context->program,
+    u32 messages = ordering->sort.counts[CODE_PATH_MESSAGE];
+    if (messages > MOST_MESSAGES_FOR_A_WARP * warp_count())
+        messages = 0;
+    if (messages && warp_index() == 0)
+        message_prefetch_tables(owned->context->program,
                                 packets[ordering->sort.sorted[0]].pipeline);
-    struct chain_rest rest = {.next = own < requests ? (u32)NO_TASK : first, .most = most};
+    struct chain_rest rest = {.next = own < messages ? (u32)NO_TASK : first, .most = most};
     if (rest.next != NO_TASK) {
         if (tasks[first].is_heavy)
             packet_prefetch_payload(&packets[first]);
@@ -148,11 +154,11 @@ DEVICE void ordering_run_chains(const struct owned *owned, struct ordering *orde
     warp_sync();
     if (rest.next != NO_TASK)
         rest = chain_run(owned, first, rest);
-    if (requests) {
+    if (messages) {
         warp_sync();
-        ordering_run_requests(ordering, requests, most);
+        ordering_run_messages(ordering, messages, most);
         block_sync();
-        rest.next = own < requests ? tasks[first].resume : rest.next;
+        rest.next = own < messages ? tasks[first].resume : rest.next;
     }
     while (block_any(rest.next != NO_TASK))
         if (rest.next != NO_TASK)

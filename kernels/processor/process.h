@@ -149,7 +149,8 @@ DEVICE void process_before_ordered(const struct stage_context *context, struct p
                                    struct flow_task *task, struct tile tile, u64 steady_ns) {
     struct stage_call call = {.context = context, .packet = packet, .tile = tile};
     if (tile_is_leader(tile)) {
-        task->waits = task->is_datagram = task->has_initial = task->content_is_clear = false;
+        task->waits = task->is_datagram = task->has_initial = task->content_is_clear =
+            task->is_searched = false;
         packet->steady_ns = packet->steady_ns ? packet->steady_ns : steady_ns;
         if (!packet->outcome.verdict) // a queue may have dropped it
             classify(context->program, packet);

@@ -9,10 +9,17 @@ struct reading_warp {
     u32 steps;
 };
 
-// Bursts go round the readers in turn, and within a reader to whichever warp is free first.
+// Bursts go round the readers in turn, and within a reader to whichever warp is free first. That
+// spreads their loads across PCIe evenly. But readers that search differ in speed, and all packets
+// would wait for the slowest, so there a burst goes to whichever warp of any reader is free first.
 DEVICE u32 reader_claim_burst(struct processor *processor) {
-    u32 ticket = warp_shuffle(lane_is_leader() ? block_atomic_add(&processor->tickets, 1) : 0, 0);
-    return processor->index + ticket * processor->reorder.readers;
+    const struct reorder *reorder = &processor->reorder;
+    u32 burst = 0;
+    if (lane_is_leader() && reorder->suffix_words)
+        burst = dev_atomic_add(reorder->bursts_claimed, 1);
+    else if (lane_is_leader())
+        burst = processor->index + block_atomic_add(&processor->tickets, 1) * reorder->readers;
+    return warp_shuffle(burst, 0);
 }
 
 // Returns the burst's word, or 0 if it has not come after so many polls.

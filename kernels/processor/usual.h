@@ -1,5 +1,5 @@
-// The ordered section's fast path on a GPU. It takes most segments of a pipeline whose filters all
-// parse the stream, and leaves the flow as process_ordered would.
+// The ordered section's fast path on a GPU. It takes most segments of a pipeline that has only
+// filters there, and leaves the flow as process_ordered would.
 //
 // A GPU's thread spends some 50 cycles on each condition that it loads and branches on. So this
 // works on copies in registers, where conditions combine without branches. It must not pass their
@@ -19,57 +19,107 @@ DEVICE bool segment_is_usual(const struct flow *flow, const struct packet *packe
     return !is_unusual & packet_is_segment(packet);
 }
 
-// What the TCP state and the stages note of any usual segment.
-DEVICE void flow_note_usual(struct flow *flow, const struct packet *packet, u32 now_s) {
+// What the TCP state and the stages note of any usual segment, but for the content filters.
+DEVICE void flow_note_usual(const struct pipeline *pipeline, struct flow *flow,
+                            const struct packet *packet, u32 now_s) {
     if (flow->guard)
         flow_age_guard(flow, packet, now_s);
     flow->established = true;
     flow->seen_s = now_s;
-    stream_note_payload(&flow->stream, packet, packet->headers.end - packet->headers.payload);
-    if (packet_payload(packet).length && flow->has_tail_end)
+    if (pipeline->stream_filters[MESSAGE_UNKNOWN])
+        stream_note_payload(&flow->stream, packet, packet->headers.end - packet->headers.payload);
+    if (flow->has_tail_end & !pipeline->content_filters && packet_payload(packet).length)
         content_forget_tail(flow);
 }
 
-// For a packet with a key. `copy` is either the packet's flow, or not locked; in that case it is
-// locked if the flow is easy to find. Returns an enum usual_step. After USUAL_DONE the caller must
-// call process_end_usual, before any other packet of the flow.
-//
-// Where one lane has the packet, the whole warp should make the call. A GPU lets lanes that skip it
-// run ahead, and they are slow to meet again.
-DEVICE_CALL u32 process_usual(SHARED(const struct stage_context) context,
-                              SHARED(const struct packet) record,
-                              SHARED(const struct flow_task) task, SHARED(struct flow_copy) copy,
-                              bool takes_part) {
-    if (!takes_part)
-        return USUAL_NOT;
+// Ends the work on a segment that has passed. `flow` is a copy of the call's, and `summary` is as
+// for connection_leave.
+DEVICE void usual_leave(const struct stage_call *call, const struct flow *flow, u64 summary) {
+    const struct flow_table *table = &DEREF(call->context->engine_state).flows;
+    u32 now_s = call->task->now_s;
+    dev_store(flow_expiry(table, flow),
+              flow_expiry_of(flow, call->context->program->flow_timeout_s, now_s));
+    if (table->mirror.entries && mirror_summary(flow) != summary)
+        mirror_save_flow(table, call->flow, now_s);
+}
+
+// The same for a payload that the content filters have searched, or a message that a reader has
+// judged.
+DEVICE_CALL void usual_count_and_leave(SHARED(const struct stage_context) context,
+                                       SHARED(struct packet) packet,
+                                       SHARED(const struct flow_task) task,
+                                       SHARED(struct flow) stored, u64 summary, bool is_preparsed) {
+    struct stage_call call = {.context = context, .packet = packet, .flow = stored, .task = task};
+    if (is_preparsed)
+        preparsed_report(&call, stored->stream.kind);
+    content_count_usual(&call);
+    stages_note_passed(&call);
+    struct flow flow = DEREF(stored);
+    usual_leave(&call, &flow, summary);
+}
+
+// `copy` is the packet's flow. Returns an enum usual_step, but not USUAL_PREPARSED.
+DEVICE u32 usual_take_segment(SHARED(const struct stage_context) context,
+                              SHARED(struct packet) record, SHARED(const struct flow_task) task,
+                              SHARED(struct flow_copy) copy, struct usual_way way) {
     const struct flow_table *table = &DEREF(context->engine_state).flows;
     const struct pipeline *pipeline = &context->program->pipelines[record->pipeline];
-    u32 timeout_s = context->program->flow_timeout_s;
-    bool has_only_streams = pipeline->has_only_streams;
-    copy->locked = copy->locked || flow_find_quickly(table, task->id, record->port, &copy->flow);
-    if (!copy->locked)
+    bool searches = way.is_prepared && task->is_searched;
+    if (searches && !(segment_is_usual(&copy->flow, &DEREF(record)) &&
+                      content_passes_usual(context, record, task, &copy->flow)))
         return USUAL_NOT;
     struct packet packet = DEREF(record);
     struct flow flow = copy->flow;
-    u32 now_s = task->now_s;
-    if (!(has_only_streams & segment_is_usual(&flow, &packet)) ||
-        flow_has_timed_out(table, &flow, now_s))
+    if (!(pipeline->has_only_filters & segment_is_usual(&flow, &packet)) ||
+        flow_has_timed_out(table, &flow, task->now_s))
         return USUAL_NOT;
     u64 summary = mirror_summary(&flow);
-    flow_note_usual(&flow, &packet, now_s);
-    if (stream_has_work(pipeline, &flow, &packet)) {
-        u32 step = stream_take_usual(table, pipeline, &flow, &packet, &DEREF(task));
-        copy->flow.reasm.ref = flow.reasm.ref;
-        if (step != USUAL_DONE)
-            return step;
-    } else if (segment_is_guarded(&flow, packet_segment(&packet))) {
+    flow_note_usual(pipeline, &flow, &packet, task->now_s);
+    u32 step = USUAL_DONE;
+    if (pipeline->stream_filters[MESSAGE_UNKNOWN] && stream_has_work(pipeline, &flow, &packet))
+        step = stream_take_usual(table, pipeline, &flow, &packet, &DEREF(task), way);
+    else if (segment_is_guarded(&flow, packet_segment(&packet)))
         return USUAL_NOT;
-    }
+    copy->flow.reasm.ref = flow.reasm.ref;
+    if (step == USUAL_NOT || step == USUAL_MAY_END)
+        return step;
     copy->flow = flow;
-    dev_store(flow_expiry(table, &flow), flow_expiry_of(&flow, timeout_s, now_s));
-    if (table->mirror.entries && mirror_summary(&flow) != summary)
-        mirror_save_flow(table, &copy->flow, now_s);
+    struct stage_call call = {
+        .context = context, .packet = record, .flow = &copy->flow, .task = task};
+    if (searches | (step == USUAL_PREPARSED))
+        usual_count_and_leave(context, record, task, call.flow, summary, step == USUAL_PREPARSED);
+    else
+        usual_leave(&call, &flow, summary);
     return USUAL_DONE;
+}
+
+// These two are compiled apart, so that the first has no jumps over code that it never needs.
+DEVICE_CALL u32 usual_take_plain(SHARED(const struct stage_context) context,
+                                 SHARED(struct packet) packet, SHARED(const struct flow_task) task,
+                                 SHARED(struct flow_copy) copy, bool takes_part, bool for_warp) {
+    struct usual_way way = {.is_prepared = false, .for_warp = for_warp};
+    return takes_part ? usual_take_segment(context, packet, task, copy, way) : (u32)USUAL_NOT;
+}
+
+DEVICE_CALL u32 usual_take_prepared(SHARED(const struct stage_context) context,
+                                    SHARED(struct packet) packet,
+                                    SHARED(const struct flow_task) task,
+                                    SHARED(struct flow_copy) copy, bool takes_part, bool for_warp) {
+    struct usual_way way = {.is_prepared = true, .for_warp = for_warp};
+    return takes_part ? usual_take_segment(context, packet, task, copy, way) : (u32)USUAL_NOT;
+}
+
+// One thread takes the packet, whose flow is in `copy`, as far as it can. After USUAL_DONE the
+// caller must call process_end_usual, before any other packet of the flow.
+//
+// Where one lane has the packet, the whole warp should make the call. A GPU lets lanes that skip it
+// run ahead, and they are slow to meet again.
+DEVICE u32 process_usual(const struct stage_context *context, struct packet *packet,
+                         const struct flow_task *task, struct flow_copy *copy, bool takes_part,
+                         bool for_warp) {
+    if (task->is_searched | (task->head_bytes != 0))
+        return usual_take_prepared(context, packet, task, copy, takes_part, for_warp);
+    return usual_take_plain(context, packet, task, copy, takes_part, for_warp);
 }
 
 // It takes a fence, for which the packet itself need not wait.

@@ -3,11 +3,11 @@
 // Whatever these functions accept, http_head.h must read alike.
 #pragma once
 
-#include "kernels/proto/http.h"
+#include "kernels/proto/usual_message.h"
 
 enum { HTTP_START_BYTES = 8, HTTP_LEAST_USUAL_BYTES = sizeof "GET / HTTP/1.1\r\n\r\n" - 1 };
 
-// `method` must be a compile-time constant.
+// `start` must be a compile-time constant.
 DEVICE u32 http_method_if_start(struct text start, u64 word) {
     u64 mask = ~0ULL >> (64 - 8 * start.length);
     return (word & mask) == text_first_word(start) ? start.length - 2 : 0;
@@ -33,14 +33,19 @@ DEVICE bool http_has_usual_version(struct text head, u32 line_feed) {
            (u32)byte_is_digit(end[-2]) & (end[-1] == '\r');
 }
 
-#if WARP_LANES > 1
+// The parts of a whole, usual head that its first line feed tells.
+DEVICE struct http_head http_usual_head(struct text head, u32 line_feed) {
+    enum { VERSION_BYTES = sizeof " HTTP/1.1\r" - 1 };
+    u32 method_bytes = http_usual_method_bytes(head);
+    return (struct http_head){
+        .method = text_before(head, method_bytes),
+        .target = text_from(text_before(head, line_feed - VERSION_BYTES), method_bytes + 1),
+        .fields = text_from(text_before(head, head.length - 2), line_feed + 1),
+        .length = head.length,
+        .has_version = true};
+}
 
-// All lanes have the same, but for `name` and `value`.
-struct usual_head {
-    struct http_head head;
-    struct fields fields;
-    struct text name, value; // of the header on the lane's line; absent for the other lanes
-};
+#if WARP_LANES > 1
 
 // Lane i gets the offset of the i-th line feed. Returns the number of lines, up to the first one
 // that may be empty, or 0 if the lanes or the bytes end first.
@@ -82,21 +87,6 @@ DEVICE bool http_take_plain_path(struct text *target) {
     return !warp_ballot(traits);
 }
 
-// Cuts the port and a final dot off the host. Returns false if name_of_host would do more.
-DEVICE bool http_take_plain_name(struct text *host) {
-    u32 end = host->length;
-    bool is_odd = false;
-    ROLLED
-    for (u32 at = 0; at < host->length; at += WARP_LANES) {
-        u32 i = at + lane_index();
-        u8 byte = i < host->length ? host->bytes[i] : 0;
-        end = warp_min(byte == ':' ? min_u32(i, end) : end);
-        is_odd |= (byte == ':' && i != end) | (byte == '[') | byte_is_blank(byte);
-    }
-    host->length = end - (end && host->bytes[end - 1] == '.');
-    return !warp_ballot(is_odd);
-}
-
 // What one lane makes of its header line.
 struct usual_field {
     u32 number;
@@ -104,7 +94,7 @@ struct usual_field {
 };
 
 // The line is not empty, and its CRLF follows it.
-DEVICE struct usual_field http_read_usual_field(struct text line, struct usual_head *usual) {
+DEVICE struct usual_field http_read_usual_field(struct text line, struct usual_message *usual) {
     enum { MOST_DIGITS = 9 };
     u32 words[KEYWORD_WORDS];
     bytes_load_words(words, KEYWORD_WORDS, line.bytes, line.length, 0);
@@ -132,15 +122,14 @@ DEVICE struct usual_field http_read_usual_field(struct text line, struct usual_h
     return field;
 }
 
-// Every lane of a warp calls it, for HTTP_START_BYTES to 64 KiB. Each lane takes
-// a line. Returns false unless they start with a whole, usual head.
-DEVICE bool http_read_usual(struct text text, struct usual_head *usual) {
-    enum { VERSION_BYTES = sizeof " HTTP/1.1\r" - 1 };
-    struct text method = text_before(text, http_usual_method_bytes(text));
+// Every lane of a warp calls it, for HTTP_START_BYTES to 64 KiB. Each lane takes a line. Returns
+// false unless they start with a whole, usual head. The host is left as it was sent.
+DEVICE bool http_read_usual(struct text text, struct usual_message *usual) {
+    bool has_method = http_usual_method_bytes(text);
     u32 line_feed = 0;
     u32 lines = http_find_lines(text, &line_feed);
     u32 first_end = warp_shuffle(line_feed, 0);
-    if (!method.length || !lines || !http_has_usual_version(text, first_end))
+    if (!has_method || !lines || !http_has_usual_version(text, first_end))
         return false;
     u32 own = lane_index();
     u32 start = warp_shuffle(line_feed, max_u32(own, 1) - 1) + 1;
@@ -154,23 +143,19 @@ DEVICE bool http_read_usual(struct text text, struct usual_head *usual) {
     if (warp_ballot(field.is_unusual) | (hosts & (hosts - 1)) | (lengths & (lengths - 1)))
         return false;
 
-    struct http_head *head = &usual->head;
-    u32 length = warp_shuffle(line_feed, lines - 1) + 1;
-    *head = (struct http_head){
-        .method = method,
-        .target = text_from(text_before(text, first_end - VERSION_BYTES), method.length + 1),
-        .host = hosts ? text_of_lane(text, usual->value, lowest_bit(hosts)) : text_of(NULL, 0),
-        .fields = text_from(text_before(text, length - 2), first_end + 1),
-        .length = length,
-        .body_length = warp_or(field.number),
-        .has_version = true};
-    usual->fields = (struct fields){.method = method,
-                                    .host = head->host,
-                                    .path = head->target,
-                                    .headers = head->fields,
+    usual->kind = MESSAGE_HTTP;
+    usual->length = warp_shuffle(line_feed, lines - 1) + 1;
+    usual->body_length = warp_or(field.number);
+    usual->sent_host =
+        hosts ? text_of_lane(text, usual->value, lowest_bit(hosts)) : text_of(NULL, 0);
+    struct http_head head = http_usual_head(text_before(text, usual->length), first_end);
+    usual->fields = (struct fields){.method = head.method,
+                                    .host = usual->sent_host,
+                                    .path = head.target,
+                                    .headers = head.fields,
                                     .complete = true};
-    return !byte_is_blank(head->target.bytes[head->target.length - 1]) &&
-           http_take_plain_path(&usual->fields.path) && http_take_plain_name(&usual->fields.host);
+    return !byte_is_blank(head.target.bytes[head.target.length - 1]) &&
+           http_take_plain_path(&usual->fields.path);
 }
 
 #endif

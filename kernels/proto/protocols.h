@@ -104,6 +104,9 @@ DEVICE u32 framing_digest(const struct framing *framing) {
            framing->opens_tunnel;
 }
 
+enum { FRAMING_OF_LAST = -1 };
+
 DEVICE u32 message_framing(const struct message *message) {
-    return message_is_last(message->kind) ? ~0U : framing_digest(&message->extent.framing);
+    return message_is_last(message->kind) ? (u32)FRAMING_OF_LAST
+                                          : framing_digest(&message->extent.framing);
 }

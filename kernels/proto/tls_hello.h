@@ -6,6 +6,8 @@
 
 enum { TLS_ALERT = 21, TLS_HANDSHAKE = 22, TLS_RECORD_HEADER_BYTES = 5, TLS_MAX_NAME_BYTES = 255 };
 
+enum { TLS_CLIENT_HELLO = 1, TLS_SERVER_NAME = 0 }; // types of a message and of an extension
+
 struct tls_hello {
     u32 length; // the length of its records; 0 if the bytes end first
     u32 wanted; // the whole ClientHello takes at least this many bytes
@@ -133,7 +135,7 @@ DEVICE void tls_read_names(struct tls_cursor *cursor, u32 limit, struct tls_hell
 
 // Parses the ClientHello from after its version up to `end`.
 DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *hello) {
-    enum { RANDOM_BYTES = 32, SERVER_NAME = 0 };
+    enum { RANDOM_BYTES = 32 };
     cursor->broken |= cursor->taken + RANDOM_BYTES > end;
     tls_skip(cursor, RANDOM_BYTES);
     tls_skip_vector(cursor, 1, end); // the session ID
@@ -146,7 +148,7 @@ DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *
         cursor->broken |= cursor->taken + 2 > extensions_end;
         u32 type = tls_number(cursor, 2);
         u32 extension_end = tls_open_vector(cursor, 2, extensions_end);
-        if (type == SERVER_NAME && cursor->taken < extension_end)
+        if (type == TLS_SERVER_NAME && cursor->taken < extension_end)
             tls_read_names(cursor, extension_end, hello);
         tls_skip(cursor, extension_end - cursor->taken);
     }
@@ -156,9 +158,8 @@ DEVICE void tls_read_body(struct tls_cursor *cursor, u32 end, struct tls_hello *
 // Returns an enum likeness. For LIKE_SURELY, it fills `hello` as far as the bytes go. A malformed
 // ClientHello counts as whole once there are as many bytes as it announced.
 DEVICE_CALL u32 tls_read(struct text bytes, struct tls_hello *hello) {
-    enum { CLIENT_HELLO = 1 };
     struct tls_cursor cursor = {.bytes = bytes};
-    bool other_type = tls_number(&cursor, 1) != CLIENT_HELLO && tls_cursor_sound(&cursor);
+    bool other_type = tls_number(&cursor, 1) != TLS_CLIENT_HELLO && tls_cursor_sound(&cursor);
     u32 end = tls_number(&cursor, 3);
     bool old_version = tls_number(&cursor, 2) >> 8 < 3 && tls_cursor_sound(&cursor);
     if (other_type || old_version || cursor.broken || end > 0xffff * 2)

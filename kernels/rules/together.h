@@ -2,7 +2,7 @@
 // calls each of these. The lanes look up different keys, and then test different rules.
 #pragma once
 
-#include "kernels/proto/http_usual.h"
+#include "kernels/proto/usual.h"
 #include "kernels/rules/judge.h"
 #include "kernels/rules/undecided.h"
 
@@ -77,8 +77,9 @@ DEVICE struct candidates candidates_add_hashes(struct candidates found,
                                                const struct fields *fields, struct lane_keys own) {
     struct text host =
         text_before(fields->host, index->fields >> FIELD_HOST & 1 ? fields->host.length : 0);
-    struct text method = fields->method;
-    struct text path = fields->path;
+    // A ClientHello has neither, and nor has its filter's index, so any byte will do.
+    struct text method = fields->method.bytes ? fields->method : TEXT("-");
+    struct text path = fields->path.bytes ? fields->path : TEXT("-");
     struct text_shapes shapes = index->path;
     u64 affixes = shapes.prefixes | shapes.suffixes;
     u32 affix_bytes = affixes >> 32 ? (u32)MOST_AFFIX_BYTES : highest_bit(affixes | 1) + 1;
@@ -119,9 +120,10 @@ DEVICE struct candidates candidates_add_hashes(struct candidates found,
     return found;
 }
 
-DEVICE struct candidates candidates_add_windows(struct candidates found,
-                                                const struct program *program, struct table slots,
-                                                struct text text, u32 field, u32 widths) {
+DEVICE struct candidates candidates_add_path_windows(struct candidates found,
+                                                     const struct program *program,
+                                                     struct table slots, struct text text,
+                                                     u32 widths) {
     ROLLED
     for (; widths; widths &= widths - 1) {
         u32 bytes = lowest_bit(widths) + 1;
@@ -130,7 +132,7 @@ DEVICE struct candidates candidates_add_windows(struct candidates found,
             u64 window = 0;
             for (u32 i = 0; i < bytes; i++)
                 window = window_step(window, text.bytes[at + i]);
-            found = candidates_add(found, program, slots, key_of_window(field, window, bytes));
+            found = candidates_add(found, program, slots, key_of_window(FIELD_PATH, window, bytes));
         }
     }
     return found;
@@ -147,8 +149,7 @@ DEVICE_CALL struct candidates candidates_add_rare(struct candidates found,
     if (index->method.prefixes | index->method.suffixes | index->method.windows)
         found =
             candidates_add_text(found, program, index->slots, &index->method, FIELD_METHOD, method);
-    return candidates_add_windows(found, program, index->slots, path, FIELD_PATH,
-                                  index->path.windows);
+    return candidates_add_path_windows(found, program, index->slots, path, index->path.windows);
 }
 
 // The first group that any lane has candidates in, with those of all lanes.
@@ -161,7 +162,7 @@ DEVICE struct candidates candidates_merged(struct candidates own) {
 }
 
 DEVICE struct candidates rules_find_together(const struct stage_call *call,
-                                             const struct usual_head *usual, u32 group) {
+                                             const struct usual_message *usual, u32 group) {
     const struct program *program = call->context->program;
     const struct filter *filter = filter_of(call);
     if (!filter->index)
@@ -193,6 +194,25 @@ DEVICE bool rule_fits_whole(const struct stage_call *call, const struct fields *
     return !rule->match || rule_matches_packet(&own_call, rule);
 }
 
+// The rules that fit but for their rates, in the first group from `group` on that has candidates.
+DEVICE struct candidates rules_fit_together(const struct stage_call *call,
+                                            const struct usual_message *usual, u32 group) {
+    struct candidates found = rules_find_together(call, usual, group);
+    u32 rule = found.group.number * GROUP_ITEMS + lane_index();
+    found.group.items = warp_ballot(found.group.items >> lane_index() & 1 &&
+                                    rule_fits_whole(call, &usual->fields, rule));
+    return found;
+}
+
+// Whether a filter whose default is to pass would do nothing but count the message as seen.
+DEVICE bool filter_ignores_together(struct stage_call call, const struct usual_message *usual) {
+    struct candidates found = rules_before_first();
+    ROLLED
+    while (!found.group.items && found.next != NO_GROUP)
+        found = rules_fit_together(&call, usual, found.next);
+    return !found.group.items && usual->length <= filter_of(&call)->max_head;
+}
+
 // The leader calls it, for rules that fit but for their rates. Returns whether one has decided.
 DEVICE_CALL bool rules_take_group(struct stage_call call, struct item_group group) {
     struct rule_scan scan = rule_scan_start(&call, false);
@@ -213,22 +233,19 @@ DEVICE_CALL void filter_end_head(struct stage_call call, u32 length, bool is_dec
         filter_undecided(&call, CAUSE_TOO_LONG, true);
 }
 
-DEVICE void filter_judge_together(struct stage_call call, const struct usual_head *usual) {
+DEVICE void filter_judge_together(struct stage_call call, const struct usual_message *usual) {
     const struct filter *filter = filter_of(&call);
-    bool may_drop = action_drops(filter->default_action) | (usual->head.length > filter->max_head);
+    bool may_drop = action_drops(filter->default_action) | (usual->length > filter->max_head);
     bool is_decided = false;
     ROLLED
     for (struct candidates found = rules_before_first(); !is_decided && found.next != NO_GROUP;) {
-        found = rules_find_together(&call, usual, found.next);
-        u32 rule = found.group.number * GROUP_ITEMS + lane_index();
-        found.group.items = warp_ballot(found.group.items >> lane_index() & 1 &&
-                                        rule_fits_whole(&call, &usual->fields, rule));
+        found = rules_fit_together(&call, usual, found.next);
         warp_sync();
         if (found.group.items)
             is_decided = warp_ballot(lane_is_leader() && rules_take_group(call, found.group));
     }
     if (may_drop && lane_is_leader())
-        filter_end_head(call, usual->head.length, is_decided);
+        filter_end_head(call, usual->length, is_decided);
     warp_sync();
 }
 

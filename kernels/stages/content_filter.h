@@ -16,6 +16,12 @@ DEVICE const struct content_tables *content_tables_of(const struct program *prog
     return PROGRAM_AT(program, struct content_tables, filter->tables);
 }
 
+// Whether the filter would do nothing but count a payload that has none of its literals.
+DEVICE bool content_needs_literal(const struct program *program, const struct stage *stage) {
+    return !action_drops(PROGRAM_AT(program, struct filter, stage->options)->default_action) &&
+           !content_tables_of(program, stage)->plain_rules.count;
+}
+
 // A task's `found_parts` has a bit for each part of this size, which keeps the stride's phase.
 DEVICE u32 content_part_bytes(struct text payload) {
     return (payload.length / (32 * LONG_STRIDE) + 1) * LONG_STRIDE;
@@ -85,6 +91,26 @@ DEVICE struct text content_tail(const struct stage_call *call) {
     return flow_tail(&call->context->engine_state->flows, call->flow);
 }
 
+// Finds the literals that start in the flow's tail, and end in the segment.
+DEVICE struct literal_search content_search_tail(const struct stage_call *call,
+                                                 const struct literal_set *set,
+                                                 struct literal_search search) {
+    const struct program *program = call->context->program;
+    const struct flow *flow = call->flow;
+    struct segment segment = packet_segment(call->packet);
+    bool cut = call->task->found_rules & FOUND_STARTS_BEFORE || segment.seq != flow->tail_end;
+    u32 places = (cut ? WINDOW_AFTER : 0) |
+                 (flow->tail_cleared_by != tail_searcher(call) ? WINDOW_BEFORE : 0);
+    struct text tail = content_tail(call);
+    if (segment_covers(segment, flow->tail_end) &&
+        (places || !seam_has_no_window(program, set, tail, segment.text)))
+        search = content_scan_seam(program, set, tail, segment_from(segment, flow->tail_end).text,
+                                   places, search);
+    if (search.ends_after)
+        ((struct flow_task *)(const struct flow_task *)call->task)->found_rules |= FOUND_ENDS_AFTER;
+    return search;
+}
+
 // The first rule from `from` on whose literals, if it has any, are in the packet.
 DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     const struct program *program = call->context->program;
@@ -93,19 +119,8 @@ DEVICE u32 content_next_rule(const struct stage_call *call, u32 from) {
     struct literal_search search = content_search_own(call, set, literal_search_from(from));
     const struct flow *flow = call->flow;
     if (flow && flow->has_tail_end && set->longest > 1) {
-        struct segment segment = packet_segment(call->packet);
-        bool cut = call->task->found_rules & FOUND_STARTS_BEFORE || segment.seq != flow->tail_end;
-        u32 places = (cut ? WINDOW_AFTER : 0) |
-                     (flow->tail_cleared_by != tail_searcher(call) ? WINDOW_BEFORE : 0);
-        struct text tail = content_tail(call);
-        if (segment_covers(segment, flow->tail_end) &&
-            (places || !seam_has_no_window(program, set, tail, segment.text)))
-            search = content_scan_seam(program, set, tail,
-                                       segment_from(segment, flow->tail_end).text, places, search);
-        if (search.ends_after)
-            ((struct flow_task *)(const struct flow_task *)call->task)->found_rules |=
-                FOUND_ENDS_AFTER;
-        if (flow->has_holes && seq_before(segment.seq, flow->tail_end))
+        search = content_search_tail(call, set, search);
+        if (flow->has_holes && seq_before(packet_first_data_seq(call->packet), flow->tail_end))
             search = content_scan_holes(call, set, search);
     }
     u32 first = literal_search_first(search);

@@ -30,9 +30,8 @@ DEVICE void flow_extend_tail(const struct flow_table *table, struct flow *flow, 
     flow->tail_end += bytes.length;
     bytes = text_last(bytes, most);
     struct text kept = text_last(flow_tail(table, flow), most - bytes.length);
-    if (kept.length)
-        text_copy(tail, kept);
-    flow->tail_length = kept.length + text_copy(tail + kept.length, bytes).length;
+    bytes_join(tail, kept.bytes, kept.length, bytes.bytes, bytes.length);
+    flow->tail_length = kept.length + bytes.length;
     flow->tail_size = table->tail_size;
 }
 

@@ -46,6 +46,8 @@ DEVICE_CALL void content_search_burst(GLOBAL(const struct program) program,
                                       struct suffix_filter suffixes, struct burst burst) {
     u32 own = lane_index();
     u32 bytes = own < burst.count ? content_bytes_to_search(program, burst, own) : 0;
+    if (bytes)
+        burst.tasks[own].is_searched = true;
     u32 pieces = (bytes + SIEVE_BYTES - 1) / SIEVE_BYTES;
     u32 before = warp_inclusive_sum(pieces) - pieces;
     u32 total = warp_sum(pieces);
@@ -73,11 +75,9 @@ DEVICE_CALL bool content_is_clear(GLOBAL(const struct program) program, struct b
         return false;
     for (u32 bits = pipeline->content_filters; bits; bits &= bits - 1) {
         const struct stage *stage = stages + lowest_bit(bits);
-        const struct content_tables *tables = content_tables_of(program, stage);
-        if (action_drops(PROGRAM_AT(program, struct filter, stage->options)->default_action) ||
-            tables->plain_rules.count ||
-            !seam_has_no_window(program, &tables->literals, packet_payload(packet - 1),
-                                packet_payload(packet)))
+        if (!content_needs_literal(program, stage) ||
+            !seam_has_no_window(program, &content_tables_of(program, stage)->literals,
+                                packet_payload(packet - 1), packet_payload(packet)))
             return false;
     }
     return true;

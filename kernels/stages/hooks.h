@@ -3,6 +3,7 @@
 
 #include "kernels/stages/all.h"
 #include "kernels/stages/content_search.h"
+#include "kernels/stages/content_usual.h"
 #include "kernels/stages/stream/usual.h"
 
 // Lane i has packet i.
@@ -11,8 +12,9 @@ DEVICE bool burst_is_of_one_flow(struct burst burst) {
     return !warp_ballot(!task->waits || !task->has_key || task->id != burst.tasks->id);
 }
 
-DEVICE_CALL void stages_preparse_burst(SHARED(const struct stage_context) context,
-                                       struct burst burst) {
+// Spares the owner of a busy connection most stages; see stages_skip_speculation.
+DEVICE_CALL void stages_prepare_run(SHARED(const struct stage_context) context,
+                                    struct burst burst) {
     u32 own = min_u32(lane_index(), burst.count - 1);
     struct flow_task *task = &burst.tasks[own];
     struct stage_call call = {.context = context, .packet = &burst.packets[own]};
@@ -20,22 +22,48 @@ DEVICE_CALL void stages_preparse_burst(SHARED(const struct stage_context) contex
                     content_is_clear(context->program, burst, own);
     if (is_clear)
         task->content_is_clear = true;
-    if (own == lane_index() && pipeline_of(&call)->stream_filters[MESSAGE_HTTP]) {
+    if (own == lane_index() && pipeline_of(&call)->stream_filters[MESSAGE_HTTP])
         task->is_no_request = !text_starts_like_request(packet_payload(call.packet));
-        if (!task->is_no_request && !(call.packet->watched & WATCH_NOTES))
-            stream_preparse(call, task);
-    }
     warp_sync();
 }
 
+#if WARP_LANES > 1
+
+// Many messages end sooner in an owner, with a thread each.
+DEVICE_CALL void stages_preparse_burst(SHARED(const struct stage_context) context,
+                                       struct burst burst) {
+    enum { MOST_MESSAGES = 8 };
+    u32 own = lane_index();
+    u32 messages = warp_ballot(
+        own < burst.count &&
+        segment_is_for_preparsing(context->program, &burst.packets[own], &burst.tasks[own]));
+    ROLLED
+    for (u32 rest = bit_count(messages) <= MOST_MESSAGES ? messages : 0; rest; rest &= rest - 1)
+        stream_preparse(context, &burst.packets[lowest_bit(rest)], &burst.tasks[lowest_bit(rest)]);
+    warp_sync();
+}
+
+#else
+
+#define stages_preparse_burst(context, burst) ((void)(burst))
+
+#endif
+
 // Work that needs no flow, and that the lanes share. They all call it before the ordered section.
+// `has_few_owners` says that messages are better parsed here, whether or not one connection fills
+// the burst.
 DEVICE void stages_prepare_burst(const struct stage_context *context, struct suffix_filter suffixes,
-                                 struct burst burst) {
+                                 struct burst burst, bool has_few_owners) {
     const struct program *program = context->program;
     if (program->searches)
         content_search_burst(program, suffixes, burst);
-    if (WARP_LANES > 1 && program->needs_flows && burst.count > 1 && burst_is_of_one_flow(burst))
+    if (WARP_LANES == 1 || !program->needs_flows || burst.count == 1)
+        return;
+    bool is_run = burst_is_of_one_flow(burst);
+    if (has_few_owners || is_run)
         stages_preparse_burst(context, burst);
+    if (is_run)
+        stages_prepare_run(context, burst);
 }
 
 // Every lane of a warp that has nothing else to do calls it. Returns whether it has found work.
@@ -59,17 +87,29 @@ DEVICE void stages_note_passed(const struct stage_call *call) {
         connection_pass_unread(flow_call_of(call));
 }
 
+// False if the fast path is sure to leave the packet to the general code.
+DEVICE bool task_may_be_usual(const struct pipeline *pipeline, const struct flow_task *task) {
+    return (pipeline->has_only_filters != 0) & !task_has_literals(task);
+}
+
 // A guess at the code that the packet will run in the ordered section, as an enum code_path.
 DEVICE u32 stages_guess_path(const struct pipeline *pipeline, const struct flow *flow,
-                             const struct packet *packet) {
+                             const struct packet *packet, const struct flow_task *task) {
     struct segment segment = packet_segment(packet);
-    u32 path = stream_code_path(flow, segment);
+    u32 path = pipeline->stream_filters[MESSAGE_UNKNOWN] ? stream_code_path(flow, segment)
+                                                         : (u32)CODE_PATH_LIGHT;
     u32 flags = packet->headers.tcp_flags;
     if (flags & TCP_SYN)
         return min_u32(path, CODE_PATH_OPENS);
     if (flags & (TCP_FIN | TCP_RST) || flow->block.action)
         return min_u32(path, CODE_PATH_CLOSES);
-    return segment_may_end_usual_head(pipeline, flow, packet, path) ? (u32)CODE_PATH_REQUEST : path;
+    if (path == CODE_PATH_LIGHT || !task_may_be_usual(pipeline, task) ||
+        packet->headers.flags & IS_VIEW || flow->stream.mode != STREAM_MESSAGES ||
+        segment.seq != stream_awaited(&flow->stream))
+        return path;
+    if (task->head_bytes && !flow->stream.pending)
+        return CODE_PATH_PREPARSED;
+    return segment_may_end_usual_message(flow, segment, path) ? (u32)CODE_PATH_MESSAGE : path;
 }
 
 // The hooks below are for runs of segments; see processor/runs.h.

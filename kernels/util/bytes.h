@@ -103,6 +103,14 @@ DEVICE u64 bytes_load_before(const u8 *end) {
            __funnelshift_l(words[0], words[1], 8 * spare);
 }
 
+// Every lane of a warp calls it, before they parse bytes whose cache misses would each wait for the
+// one before.
+DEVICE void bytes_prefetch_together(const u8 *bytes, u32 length) {
+    enum { SECTOR_BYTES = 32 };
+    if (length > 2 * SECTOR_BYTES && __isGlobal(bytes))
+        dev_prefetch_to_l1(bytes + min_u32(lane_index() * SECTOR_BYTES, length - 1), 1);
+}
+
 // For a word of a large table in global memory, which is not to push the stacks out of L1.
 DEVICE u64 word_load_once(const u64 *word) {
     u64 value;
@@ -133,6 +141,31 @@ DEVICE_CALL void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
     }
 }
 
+// Writes one run of bytes and then another to whole, aligned pairs of vec16s, whose remainder is
+// undefined. The first run may overlap the target if it starts no earlier.
+DEVICE void bytes_join(u8 *to, const u8 *first, u32 first_count, const u8 *second,
+                       u32 second_count) {
+    enum { VECTORS = 2, WORDS = VECTORS * VEC16_BYTES / sizeof(u32) };
+    ROLLED
+    for (u32 at = 0; at < first_count + second_count; at += VECTORS * VEC16_BYTES) {
+        u32 early[WORDS] = {0}, words[WORDS] = {0};
+        int seam = (int)(first_count - at);
+        if (seam > 0)
+            bytes_load_words(early, WORDS, first, first_count, (int)at);
+        if (second_count)
+            bytes_load_words(words, WORDS, second, second_count, -seam);
+        UNROLLED
+        for (u32 i = 0; i < WORDS; i++) {
+            u32 late = __funnelshift_lc(0, ~0U, max(8 * (seam - 4 * (int)i), 0));
+            words[i] = (words[i] & late) | (early[i] & ~late);
+        }
+        UNROLLED
+        for (u32 i = 0; i < VECTORS; i++)
+            ((uint4 *)(to + at))[i] =
+                make_uint4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]);
+    }
+}
+
 #else
 
 DEVICE u32 bytes_find(const u8 *bytes, u32 length, u8 wanted) {
@@ -159,12 +192,21 @@ DEVICE u64 bytes_load_before(const u8 *end) {
     return word;
 }
 
+#define bytes_prefetch_together(bytes, length) ((void)(bytes))
+
 DEVICE u64 word_load_once(const u64 *word) {
     return *word;
 }
 
 DEVICE void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
     memmove(to, from, count);
+}
+
+DEVICE void bytes_join(u8 *to, const u8 *first, u32 first_count, const u8 *second,
+                       u32 second_count) {
+    if (first_count)
+        memmove(to, first, first_count);
+    memcpy(to + first_count, second, second_count);
 }
 
 #endif

@@ -29,13 +29,37 @@ DEVICE u32 sum_masked_word(u32 word, int below, int above) {
     return word & __funnelshift_lc(0, ~0U, max(below, 0)) & __funnelshift_rc(~0U, 0, max(above, 0));
 }
 
+// For a thread's share of many whole vec16s. It starts several loads before it waits for the first.
+DEVICE_CALL u64 sum_vectors(const uint4 *vectors, u32 first, u32 count, u32 stride) {
+    enum { LOADS = 6 };
+    u64 sum = 0;
+    ROLLED
+    for (; first < count; first += LOADS * stride) {
+        uint4 loaded[LOADS];
+        UNROLLED
+        for (u32 load = 0, i = first; load < LOADS; load++, i += stride)
+            loaded[load] = vectors[min_u32(i, count - 1)];
+        UNROLLED
+        for (u32 load = 0, i = first; load < LOADS; load++, i += stride) {
+            uint4 words = loaded[load];
+            sum += i < count ? (u64)words.x + words.y + words.z + words.w : 0;
+        }
+    }
+    return sum;
+}
+
 // The threads read neighbouring aligned vec16s, which staging always copies whole, and mask off
 // what lies outside. Starting at an odd address swaps the sum's bytes (RFC 1071 section 2B).
 DEVICE u32 sum_bytes(struct tile tile, const u8 *bytes, u32 length) {
+    enum { LONG_BYTES = 256 };
     u32 begin = (u64)bytes % sizeof(uint4);
     u32 end = begin + length;
+    u32 inner = length > LONG_BYTES * tile.width ? end / sizeof(uint4) - 1 : 0;
     u64 sum = 0;
-    for (u32 at = tile.lane * sizeof(uint4); at < end; at += tile.width * sizeof(uint4)) {
+    if (inner)
+        sum = sum_vectors((const uint4 *)(bytes - begin) + 1, tile.lane, inner, tile.width);
+    for (u32 i = tile.lane; (i + inner) * sizeof(uint4) < end; i += tile.width) {
+        u32 at = i ? (i + inner) * sizeof(uint4) : 0;
         uint4 words = *(const uint4 *)(bytes - begin + at);
         if (at < begin || at + sizeof(uint4) > end) {
             int below = 8 * (int)(begin - at);

@@ -134,12 +134,17 @@ DEVICE void receiver_poll_ahead(struct worker *worker) {
     worker->polled_ahead = source->arrived >= BUSY_ARRIVALS ? source : NULL;
 }
 
-// A burst has as many packets as will probably fit in a warp's shared memory.
+// A burst has as many packets as will probably fit in a warp's shared memory. A search leaves
+// little of that, and with frames of middling length most lanes would then have no packet. So such
+// a burst is full, and its frames stay in global memory.
 DEVICE u32 receiver_burst_packets(const struct worker *worker) {
+    enum { LEAST_FOR_FULL = 7 };
     u32 mean_bytes = worker->sums.received_bytes / worker->plan.to_receive + 2 * VEC16_BYTES;
     // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): only a GPU uses it
     u32 fitting = worker->reorder.warp_bytes / (mean_bytes + RECORD_BYTES);
-    return WARP_LANES == 1 ? (u32)BURST_PACKETS : max_u32(min_u32(fitting, BURST_PACKETS), 1);
+    if (WARP_LANES == 1 || (worker->io.program->searches && fitting >= LEAST_FOR_FULL))
+        return BURST_PACKETS;
+    return max_u32(min_u32(fitting, BURST_PACKETS), 1);
 }
 
 // The i-th burst of this step has so many packets, after so many others.

@@ -22,7 +22,7 @@ class Use(NamedTuple):
 # 512 threads can have no more than 128 registers for each, so the workers grow by spilling.
 CUDA = 13
 LIMITS = {
-    "run_workers": Use(registers=128, stack_bytes=2450, spill_stores=3900, spill_loads=6450),
+    "run_workers": Use(registers=128, stack_bytes=2600, spill_stores=4650, spill_loads=7250),
     "read_clock": Use(registers=10, stack_bytes=0, spill_stores=0, spill_loads=0),
     "emulate_nic": Use(registers=64, stack_bytes=0, spill_stores=0, spill_loads=0),
     "answer_echoes": Use(registers=20, stack_bytes=0, spill_stores=0, spill_loads=0),

@@ -186,6 +186,7 @@ DEVICE bool stream_ignores_fragment(const struct pipeline *pipeline, const struc
 }
 
 DEVICE u32 stream_code_path(const struct flow *flow, struct segment segment) {
+    enum { MOST_SCANNED_BYTES = 64 };
     const struct stream *stream = &flow->stream;
     if (!segment.text.length || flow->block.action || stream->mode == STREAM_OPAQUE ||
         (stream_is_followed(stream) && !seq_before(stream->next, segment_end(segment))))
@@ -197,8 +198,9 @@ DEVICE u32 stream_code_path(const struct flow *flow, struct segment segment) {
         return CODE_PATH_HEAD_STARTS;
     if (!stream->wanted)
         return CODE_PATH_FIRST_LINE;
-    return message_may_be_whole(kind, segment.text, 0, true) ? CODE_PATH_HEAD_ENDS
-                                                             : CODE_PATH_BUFFER;
+    bool may_end = segment.text.length > MOST_SCANNED_BYTES ||
+                   message_may_be_whole(kind, segment.text, 0, true);
+    return may_end ? CODE_PATH_HEAD_ENDS : CODE_PATH_BUFFER;
 }
 
 // Logs the part of the segment that was buffered, if the flow still has buffered bytes.

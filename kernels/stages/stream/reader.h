@@ -136,10 +136,6 @@ DEVICE void reader_apply_filter(struct stream_reader *reader, const struct field
         filter_undecided(call, CAUSE_INCOMPLETE, true);
 }
 
-DEVICE void reader_count_message(const struct stream_reader *reader) {
-    filters_count_seen(&reader->call, reader->pipeline->stream_filters[reader->message.kind]);
-}
-
 DEVICE void message_add_notes(const struct stage_call *call, const struct message *message) {
     struct text fields[NOTE_FIELDS] = {{0}};
     enum note_kind kind = message_note(message, fields);
@@ -150,7 +146,7 @@ DEVICE void message_add_notes(const struct stage_call *call, const struct messag
 }
 
 DEVICE void reader_report(const struct stream_reader *reader) {
-    reader_count_message(reader);
+    filters_count_seen(&reader->call, reader->pipeline->stream_filters[reader->message.kind]);
     if (reader->call.packet->watched & WATCH_NOTES)
         message_add_notes(&reader->call, &reader->message);
 }

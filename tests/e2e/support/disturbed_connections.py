@@ -45,6 +45,10 @@ FILTERS = {
           max_head: 256""",
     "nothing but HTTP": HTTP + "\n          on_other: drop",
     "literals too": HTTP + "\n      - content_filter: {rules: [{contains: word7, action: drop}]}",
+    "all filters": HTTP
+    + """
+      - content_filter: {rules: [{contains: [word7, 'Cookie: xy'], action: drop}]}
+      - tls_filter: {rules: [{sni: evil.example, action: drop}]}""",
 }
 
 # In seconds, around the timeouts of half-open, guarded, closed, idle and blocked flows.

@@ -1,9 +1,10 @@
-"""Connections whose requests are usual or nearly so, and specs with every kind of rule for them."""
+"""Connections whose messages are usual or nearly so, and specs with every kind of rule for them."""
 
 import struct
 
 from support.program import PORTS
 from support.streams import ACK, FIN, Connection, cut, pieces
+from support.usual_hellos import hello
 
 LONG = "x" * 70
 
@@ -43,9 +44,32 @@ MANY = "\n      - http_filter:\n          rules:" + "".join(
 )
 # A replay with a rate takes one packet at a time.
 RATE = "{name: rate, path: '*.png', over: 3pps, action: drop}"
+NAMES = """
+      - tls_filter:
+          rules:
+            - {name: seen, sni: [h1.example, .example.com], action: count}
+            - {name: near, src: 10.0.0.0/12, action: count}
+            - {name: evil, sni: .evil.example, action: reset}"""
+FEW = """
+      - http_filter:
+          rules: [{name: png, path: '*.png', action: count}, {path: /admin*, action: drop}]"""
+# Cuts put each of these across seams, and some occur in the heads that other filters drop.
+LITERALS = """
+      - content_filter:
+          rules:
+            - {name: tag, contains: 'the end', action: count}
+            - {name: trial, contains: /trial, action: drop, enforce: false}
+            - {name: word, contains: ['xxword6/word5. HTTP/1.0', 2001:db8], action: drop}"""
 STAGES = {
     "batches": MANY + DECIDING,
+    # With these the readers are many enough to judge the messages that no rule matches.
+    "names too": FEW + NAMES,
+    "names alone": NAMES,
+    "a short limit": FEW + "\n          max_head: 256" + NAMES + "\n          max_head: 256",
+    "literals last": FEW + NAMES + LITERALS,
+    "literals first": LITERALS + NAMES + FEW,
     "lone packets": f"{MANY}\n            - {RATE}{DECIDING}",
+    "lone packets with literals": FEW.replace("rules: [", f"rules: [{RATE}, ") + LITERALS + NAMES,
     "several filters": f"""
       - http_filter: {{rules: [{{path: /a*, action: pass}}, {RATE}], default: drop, enforce: false}}
       - tls_filter: {{rules: [{{sni: evil.example, action: drop}}], on_other: drop}}
@@ -90,7 +114,7 @@ def request(rng):
     def pick(values, odd_share=0.04):
         return rng.choice(values[rng.random() < odd_share])
 
-    body = bytes(rng.choice([0, 0, 1, 30]))
+    body = bytes(rng.choice([0, 0, 1, 30, 700]))
     fields = [pick(FIELDS, 0.1) for _ in range(rng.randrange(4))]
     fields += [f"Host: {pick(HOSTS)}"] * (rng.random() < 0.9)
     fields += [f"Content-Length:{len(body):3}"] * bool(body)
@@ -112,12 +136,21 @@ def over_ipv6(frame):
 
 def connection_frames(rng):
     payloads = []
-    for _ in range(3):
-        text = request(rng) + (request(rng) if rng.random() < 0.05 else b"")
+    for message in rng.choice([[request] * 3] * 4 + [[hello, request], [request, hello, hello]]):
+        text = message(rng) + (request(rng) if rng.random() < 0.05 else b"")
         some_cuts = cut(text, *sorted(rng.sample(range(1, len(text)), 2)))
         last_bytes = cut(text, len(text) - rng.randint(1, 4))
+        first_bytes = cut(text, rng.randint(7, 12))
         payloads += rng.choice(
-            [[text], [text], some_cuts, last_bytes, pieces(text, 10 + len(text) // 12)]
+            [
+                [text],
+                [text],
+                [text],
+                some_cuts,
+                first_bytes,
+                last_bytes,
+                pieces(text, 10 + len(text) // 12),
+            ]
         )
     c = Connection(rng.randrange(2**32), b"\x0a" + rng.randbytes(3))
     frames = c.open(*payloads)[rng.random() < 0.1 :]

@@ -1,6 +1,6 @@
-"""A GPU takes usual requests along fast paths, on which a warp's lanes share a head. They must give
-what the CPU engine's general code does, also for heads that are one byte away from usual, and
-in connections that the fast paths must leave to that code now and then.
+"""A GPU takes usual requests and ClientHellos along fast paths, on which a warp's lanes share a
+message. They must give what the CPU engine's general code does, also for messages that are one byte
+away from usual, and in connections that the fast paths must leave to that code now and then.
 
 Without a GPU they run on tests/simt.
 """
@@ -33,7 +33,7 @@ def replay_both(text, capture):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("name", STAGES)
 def test_the_fast_paths_agree_with_the_general_code(name, seed):
-    frames = traffic(random.Random(f"{name} {seed}"), 500 if name == "batches" else 200)
+    frames = traffic(random.Random(f"{name} {seed}"), 200 if RATE in STAGES[name] else 500)
     assert {None, "rule", "undecided_ambiguous"} <= replay_both(spec(STAGES[name], ROOMY), frames)
 
 
