@@ -108,6 +108,7 @@ tools:
 	@scripts/unpack-tool $(BUILD)/tools /usr/sbin/nginx nginx
 	@scripts/unpack-tool --whole $(BUILD)/tools /usr/bin/fail2ban-server fail2ban
 	@scripts/unpack-eve-schema $(BUILD)/tools
+	$(if $(NVCC),-@scripts/fetch-cuobjdump $(BUILD)/tools)
 
 .PHONY: fuzz fuzzers
 fuzz:

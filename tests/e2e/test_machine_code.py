@@ -4,6 +4,7 @@ It forgets CS2R's latency if a predicated instruction writes one of them in betw
 skipped, the read may get the old value. So no kernel of the build may have that sequence.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from support.program import BUILD
 
+PATH = f"{BUILD}/tools/cuda/bin:{os.environ['PATH']}"  # cuobjdump looks for nvdisasm there too
 CS2R_CYCLES = 7  # what ptxas leaves on Hopper before arithmetic, when nothing lies in between
 INSTRUCTION = re.compile(r"/\*\w+\*/ +(@!?U?P\d )?(\S+) ?([^;]*?) *;.*\n\s*/\* 0x(\w{16})")
 
@@ -47,13 +49,18 @@ def test_the_sequence_is_recognised(stall, found):
     assert list(early_reads(listing_of(clearing, skipped, reading))) == found
 
 
-@pytest.mark.skipif(not shutil.which("cuobjdump"), reason="needs CUDA's cuobjdump and nvdisasm")
+@pytest.mark.skipif(
+    not shutil.which("cuobjdump", path=PATH), reason="needs CUDA's cuobjdump and nvdisasm"
+)
 def test_no_kernel_has_it():
-    objects = list((BUILD / "objects").rglob("*.cu.o"))
+    reports = (BUILD / "objects").rglob("*.cu.log")
+    objects = [path.with_suffix(".o") for path in reports if "for 'sm_90'" in path.read_text()]
     if not objects:
-        pytest.skip("the program was not built here with nvcc")
+        pytest.skip("the program was not built here with nvcc for Hopper")
     for path in objects:
         command = ["cuobjdump", "-sass", "-arch", "sm_90", path]
-        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        listing = subprocess.run(
+            command, capture_output=True, text=True, check=True, env=os.environ | {"PATH": PATH}
+        ).stdout
         assert "EXIT" in listing
         assert list(early_reads(listing)) == [], path.name
