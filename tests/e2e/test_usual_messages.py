@@ -5,13 +5,16 @@ away from usual, and in connections that the fast paths must leave to that code 
 Without a GPU they run on tests/simt.
 """
 
+import itertools
 import os
 import random
 
 import pytest
 
 from support.disturbed_connections import FILTERS, disturbed_traffic, stages_of, with_pauses
+from support.frames import get
 from support.program import replay_cooperating, replay_on
+from support.streams import ACK, Connection, cut
 from support.usual_requests import RATE, STAGES, spec, traffic
 
 SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
@@ -38,9 +41,11 @@ def test_the_fast_paths_agree_with_the_general_code(name, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("at_once", [12, 400])
 @pytest.mark.parametrize("name", FILTERS)
-def test_disturbed_connections_in_batches(name, seed):
-    frames = disturbed_traffic(random.Random(f"{name} {seed}"), 400, at_once=12)
+def test_disturbed_connections_in_batches(name, at_once, seed):
+    """With few at once, a batch has much of each connection. With many, it has a packet or two."""
+    frames = disturbed_traffic(random.Random(f"{name} {seed}"), 400, at_once)
     text = spec(stages_of(name), ROOMY)
     assert {None, "rule", "connection_blocked"} <= replay_both(text, frames)
 
@@ -54,3 +59,24 @@ def test_disturbed_connections_that_time_out_or_are_evicted(name, flows, seed):
     records = with_pauses(rng, disturbed_traffic(rng, 200, at_once=30 if flows == 16 else 2))
     text = spec(stages_of(name, RATE), f"flows: {flows}, flow_timeout: 1min")
     assert {None, "rule", "connection_blocked"} <= replay_both(text, records)
+
+
+def test_a_harmless_message_in_place_of_a_blocked_one():
+    """A server that has ignored the second SYN would take it for the rest of the blocked one.
+
+    The connections go in step, and are so many that a batch has one packet of each.
+    """
+    blocked, harmless = get("/admin"), get("/a/harmless/path")
+    connections = []
+    for number in range(600):
+        c = Connection(number * 7919, bytes([10, 0, number // 256, number % 256]))
+        before = [c.frame(0, flags=ACK)] * (number % 8)  # or a burst would have too many messages
+        connections.append(
+            [c.syn(), *c.send(*cut(blocked, 12)), c.syn(), *before, *c.send(harmless)]
+        )
+    frames = [frame for step in itertools.zip_longest(*connections) for frame in step if frame]
+    assert replay_both(spec(stages_of("block-lists"), ROOMY), frames) == {
+        None,
+        "rule",
+        "connection_blocked",
+    }

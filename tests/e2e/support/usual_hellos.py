@@ -31,7 +31,9 @@ def hello(rng):
 
     def names():
         entries = b"".join(name() for _ in range(sometimes(1, 0, 2)))
-        return extension(SERVER_NAME, vector(2, entries) + sometimes(b"", b"\0"))
+        return extension(
+            SERVER_NAME, vector(2, entries + sometimes(b"", b"x")) + sometimes(b"", b"\0")
+        )
 
     extensions = [extension(n, bytes(rng.choice([0, 2, 40]))) for n in range(1, rng.randint(1, 14))]
     extensions += [names() for _ in range(sometimes(1, 0, 2))]

@@ -60,12 +60,16 @@ LITERALS = """
             - {name: tag, contains: 'the end', action: count}
             - {name: trial, contains: /trial, action: drop, enforce: false}
             - {name: word, contains: ['xxword6/word5. HTTP/1.0', 2001:db8], action: drop}"""
+ALLOW_LISTS = """
+      - http_filter: {rules: [{path: /a*, action: pass}], default: drop, enforce: false}
+      - content_filter: {rules: [{src: 10.0.0.0/9, action: count}, {contains: zz, action: pass}]}"""
 STAGES = {
     "batches": MANY + DECIDING,
     # With these the readers are many enough to judge the messages that no rule matches.
     "names too": FEW + NAMES,
     "names alone": NAMES,
-    "a short limit": FEW + "\n          max_head: 256" + NAMES + "\n          max_head: 256",
+    "a short limit": FEW + "\n          max_head: 256" + FEW + NAMES + "\n          max_head: 256",
+    "allow-lists": FEW + NAMES + ALLOW_LISTS,
     "literals last": FEW + NAMES + LITERALS,
     "literals first": LITERALS + NAMES + FEW,
     "lone packets": f"{MANY}\n            - {RATE}{DECIDING}",
