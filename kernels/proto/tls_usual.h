@@ -3,14 +3,11 @@
 // read alike.
 #pragma once
 
+#include "kernels/net/access.h"
 #include "kernels/proto/usual_message.h"
 
 // So many bytes hold the lengths of the record and of the message, and two more the version.
 enum { TLS_START_BYTES = 9, TLS_CERTAIN_BYTES = 11, TLS_SESSION_ID_AT = 43 };
-
-DEVICE u32 tls_u16(struct text text, u32 at) {
-    return (u32)text.bytes[at] << 8 | text.bytes[at + 1];
-}
 
 // For a text that starts with TLS_HANDSHAKE: the length of that record, if it is to hold one whole
 // ClientHello; or else 0.
@@ -18,10 +15,11 @@ DEVICE_CALL u32 tls_usual_bytes(struct text text) {
     enum { HANDSHAKE_HEADER_BYTES = 4, LEAST_BYTES = TLS_SESSION_ID_AT + 4 };
     if (text.length < TLS_START_BYTES)
         return 0;
-    u32 record = tls_u16(text, 3);
+    u32 record = frame_u16(text.bytes, 3);
     u32 version = text.length > TLS_START_BYTES ? text.bytes[TLS_START_BYTES] : 3;
-    bool is_usual = (u32)(text.bytes[1] == 3) & (tls_u16(text, 5) == TLS_CLIENT_HELLO << 8) &
-                    (tls_u16(text, 7) + HANDSHAKE_HEADER_BYTES == record) & (version >= 3) &
+    bool is_usual = (u32)(text.bytes[1] == 3) &
+                    (frame_u16(text.bytes, 5) == TLS_CLIENT_HELLO << 8) &
+                    (frame_u16(text.bytes, 7) + HANDSHAKE_HEADER_BYTES == record) & (version >= 3) &
                     (TLS_RECORD_HEADER_BYTES + record >= LEAST_BYTES);
     return is_usual ? TLS_RECORD_HEADER_BYTES + record : 0;
 }
@@ -32,9 +30,9 @@ DEVICE_CALL u32 tls_usual_bytes(struct text text) {
 DEVICE u32 tls_find_extensions(struct text hello) {
     u32 last = hello.length - 2;
     u32 at = TLS_SESSION_ID_AT + 1 + hello.bytes[TLS_SESSION_ID_AT];
-    at += 2 + tls_u16(hello, min_u32(at, last)); // cipher suites
-    at += 1 + hello.bytes[min_u32(at, last)];    // compression methods
-    return at + 2 + tls_u16(hello, min_u32(at, last)) == hello.length ? at + 2 : 0;
+    at += 2 + frame_u16(hello.bytes, min_u32(at, last)); // cipher suites
+    at += 1 + hello.bytes[min_u32(at, last)];            // compression methods
+    return at + 2 + frame_u16(hello.bytes, min_u32(at, last)) == hello.length ? at + 2 : 0;
 }
 
 // The ClientHello's one name, or an absent text.
@@ -46,8 +44,8 @@ DEVICE_CALL struct text tls_find_usual_name(struct text hello) {
     u32 at = tls_find_extensions(hello);
     ROLLED
     for (u32 length; at && at + EXTENSION_HEADER_BYTES <= hello.length; at += length) {
-        bool has_names = tls_u16(hello, at) == TLS_SERVER_NAME;
-        length = tls_u16(hello, at + 2);
+        bool has_names = frame_u16(hello.bytes, at) == TLS_SERVER_NAME;
+        length = frame_u16(hello.bytes, at + 2);
         at += EXTENSION_HEADER_BYTES;
         names = has_names ? text_of(hello.bytes + at, length) : names;
         lists += has_names;
@@ -56,8 +54,8 @@ DEVICE_CALL struct text tls_find_usual_name(struct text hello) {
         (names.length - BEFORE_NAME - 1 >= TLS_MAX_NAME_BYTES))
         return absent;
     struct text name = text_from(names, BEFORE_NAME);
-    bool is_one_host_name = (tls_u16(names, 0) == names.length - 2) & (names.bytes[2] == 0) &
-                            (tls_u16(names, 3) == name.length);
+    bool is_one_host_name = (frame_u16(names.bytes, 0) == names.length - 2) &
+                            (names.bytes[2] == 0) & (frame_u16(names.bytes, 3) == name.length);
     return is_one_host_name ? name : absent;
 }
 
