@@ -249,21 +249,23 @@ static bool filters_pass_by_default(const struct builder *builder, const struct 
                                     u32 bits) {
     for (; bits; bits &= bits - 1) {
         u32 options = stages[lowest_bit(bits)].options;
-        if (action_drops(PROGRAM_AT(builder->bytes.data, struct filter, options)->default_action))
+        if (action_drops(BUILDER_AT(builder, struct filter, options)->default_action))
             return false;
     }
     return true;
 }
 
-// It takes no message that another filter's `on_other` would drop.
+// It takes no message that another filter's `on_other` would drop. Nor may a reader judge one that
+// a stage between the filters could still change.
 static void allow_fast_path(const struct builder *builder, const struct stage *stages,
                             struct pipeline *pipeline) {
     pipeline->has_only_filters =
         bit_count(pipeline->flow_stages) == pipeline->ordered_end - pipeline->ordered_begin;
+    if (!pipeline->has_only_filters || !pipeline->stream_filters[MESSAGE_UNKNOWN])
+        return;
     for (u32 kind = MESSAGE_HTTP; kind <= MESSAGE_TLS; kind++) {
         u32 filters = pipeline->stream_filters[kind];
-        if (!pipeline->stream_filters[MESSAGE_UNKNOWN] ||
-            (pipeline->drops_other && !(filters & pipeline->enforces)))
+        if (pipeline->drops_other && !(filters & pipeline->enforces))
             continue;
         pipeline->passing_kinds |= filters_pass_by_default(builder, stages, filters) << kind;
         pipeline->usual_bytes[kind] = min_u32(pipeline->max_head[kind] - 1, SMALL_BUFFER_BYTES);
