@@ -70,7 +70,10 @@ struct packet {
     u8 timed_queue : 4; // in which a copy waits, counted from 1; 0 for none
     u8 resets : 4;      // RESET_* bits: first those wanted, later those sent
     u8 reply;           // an enum reply_kind
-    u16 changed_begin;  // of the bytes to write back, or before them
+    union {
+        u16 changed_begin; // of the bytes to write back, or before them
+        u16 staged_sum;    // until a byte has changed, or 0; see batch/staging.h
+    };
     union {
         u16 reset_offset; // of the first byte that the receiver lacks
         u16 rdma_result;  // with REPLY_RDMA, an enum gw_rdma_result

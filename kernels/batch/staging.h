@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/batch/batch.h"
+#include "kernels/util/checksum.h"
 
 DEVICE u32 staging_vectors(u64 buffer, u32 length) {
     return vec16_count((u32)buffer % VEC16_BYTES + length);
@@ -50,6 +51,41 @@ DEVICE void staging_load(struct burst burst, struct tile tile) {
             if (targets[load])
                 *targets[load] = loaded[load];
     }
+}
+
+// The same for long frames that go to global memory, where a lane would take long to sum its own.
+// The whole warp copies each, and leaves the sum of its vec16s in `staged_sum`.
+DEVICE void staging_load_and_sum(struct burst burst) {
+    enum { LOADS = 8 };
+    u32 own_sum = 0;
+    for (u32 i = 0, v = lane_index(); i < burst.count;) {
+        struct vec16 loaded[LOADS];
+        struct vec16 *targets[LOADS];
+        u32 own_loads = 0;
+        UNROLLED
+        for (u32 load = 0; load < LOADS; load++) {
+            const struct packet *packet = &burst.packets[min_u32(i, burst.count - 1)];
+            u32 skew = packet->buffer % VEC16_BYTES;
+            u32 vectors = staging_vectors(skew, packet->length);
+            bool wanted = i < burst.count && v < vectors;
+            loaded[load] =
+                sys_load_vec16_if(wanted, (const struct vec16 *)(packet->buffer - skew) + v);
+            targets[load] = wanted ? (struct vec16 *)(packet->data - skew) + v : NULL;
+            own_loads |= (u32)(i == lane_index()) << load;
+            bool is_last = v - lane_index() + WARP_LANES >= vectors;
+            v = is_last ? lane_index() : v + WARP_LANES;
+            i += is_last;
+        }
+        UNROLLED
+        for (u32 load = 0; load < LOADS; load++) {
+            if (targets[load])
+                *gw_as_global(targets[load]) = loaded[load];
+            u32 sum = warp_sum(sum_fold(sum_vec16(loaded[load])));
+            own_sum += own_loads >> load & 1 ? sum : 0;
+        }
+    }
+    if (lane_index() < burst.count)
+        burst.packets[lane_index()].staged_sum = sum_swap(sum_fold(own_sum));
 }
 
 DEVICE void staging_write_back(const struct packet *packet) {

@@ -49,13 +49,13 @@ enum code_path {
     CODE_PATH_HEAD_STARTS,
     CODE_PATH_FIRST_LINE,
     CODE_PATH_BUFFER,
-    CODE_PATH_OPENS,
-    CODE_PATH_CLOSES, // or the connection is blocked
+    CODE_PATH_OPENS, // or resets, or the connection is blocked
+    CODE_PATH_CLOSES,
     CODE_PATH_PREPARSED,
     CODE_PATH_LIGHT,
     CODE_PATH_COUNT
 };
 
 DEVICE bool code_path_may_be_usual(u32 path) {
-    return (path >= CODE_PATH_HELLO && path <= CODE_PATH_BUFFER) || path >= CODE_PATH_PREPARSED;
+    return (path >= CODE_PATH_HELLO && path <= CODE_PATH_BUFFER) || path >= CODE_PATH_CLOSES;
 }

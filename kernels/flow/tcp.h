@@ -143,6 +143,13 @@ DEVICE bool flow_has_timed_out(const struct flow_table *table, const struct flow
            !expiry_is_live(dev_load(flow_expiry(table, flow)), now_s);
 }
 
+DEVICE void flow_note_fin(struct flow *flow, const struct packet *packet) {
+    if (packet->headers.tcp_flags & TCP_FIN) {
+        flow->closed = flow->has_fin = true;
+        flow->fin = packet_data_end_seq(packet);
+    }
+}
+
 DEVICE void connection_take_segment(struct flow_call call) {
     struct flow *flow = call.flow;
     const struct packet *packet = call.packet;
@@ -157,11 +164,8 @@ DEVICE void connection_take_segment(struct flow_call call) {
     else if (flow->has_proposal)
         connection_check_proposal(call);
     flow->established |= !(flags & TCP_SYN) || packet->headers.end > packet->headers.payload;
-    flow->closed |= (flags & (TCP_FIN | TCP_RST)) != 0;
-    if (flags & TCP_FIN) {
-        flow->has_fin = true;
-        flow->fin = packet_data_end_seq(packet);
-    }
+    flow->closed |= (flags & TCP_RST) != 0;
+    flow_note_fin(flow, packet);
 }
 
 // The pipeline has no stream filter, so the stream passes unparsed. A reload may yet add one.

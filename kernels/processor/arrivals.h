@@ -38,10 +38,10 @@ DEVICE u8 *frame_slot(const struct reorder *reorder, u32 seqn) {
     return reorder->frames + (u64)(seqn & reorder->mask) * reorder->frame_bytes;
 }
 
-// Takes as many of the packets as fit in the warp's area. If none does, or `prefers_slots` and some
-// do not, the frames go straight to their slots in the reorder buffer.
+// Takes as many of the packets as fit in the warp's area. If none does, the frames go straight to
+// their slots in the reorder buffer. So they do for a search, which leaves little room.
 DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor, u32 first,
-                                              u32 count, SHARED(u8) area, bool prefers_slots) {
+                                              u32 count, SHARED(u8) area, bool searches) {
     const struct reorder *reorder = &processor->reorder;
     u32 own = lane_index();
     struct arrival arrival = {0};
@@ -51,9 +51,9 @@ DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor
     u32 end = warp_inclusive_sum(bytes);
     u32 fitted = bit_count(
         warp_ballot(own < count && end + (own + 1) * RECORD_BYTES <= reorder->warp_bytes));
-    bool in_slots = !fitted || (prefers_slots && fitted < count);
-    if (prefers_slots)
-        fitted = min_u32(count, reorder->warp_bytes / RECORD_BYTES);
+    bool in_slots = searches || !fitted;
+    if (searches)
+        fitted = min_u32(count, (reorder->warp_bytes - sizeof(struct piece_copies)) / RECORD_BYTES);
     struct burst burst = burst_in(area, max_u32(fitted, 1));
     if (own < burst.count) {
         arrival_begin(reorder, arrival, first + own, &burst.packets[own], &burst.tasks[own]);
@@ -63,7 +63,10 @@ DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor
     }
     struct tile copier = staging_tile(warp_shuffle(end, burst.count - 1) / burst.count);
     warp_sync();
-    staging_load(burst, copier);
+    if (in_slots && copier.width == WARP_LANES)
+        staging_load_and_sum(burst);
+    else
+        staging_load(burst, copier);
     warp_sync();
     return (struct staged_burst){.count = burst.count, .copier_width = in_slots ? 0 : copier.width};
 }
@@ -91,8 +94,8 @@ DEVICE void arrivals_keep_frames(const struct reorder *reorder, struct burst bur
 #else
 
 DEVICE struct staged_burst arrivals_load(const struct processor *processor, u32 first, u32 count,
-                                         u8 *area, bool prefers_slots) {
-    (void)prefers_slots;
+                                         u8 *area, bool searches) {
+    (void)searches;
     const struct reorder *reorder = &processor->reorder;
     struct burst burst = burst_in(area, count);
     sys_acquire_fence();

@@ -12,6 +12,7 @@
 struct lone_area {
     struct packet packet;
     struct flow_task task;
+    struct piece_copies pieces;
     struct flow_copy copy;
     struct owned owned;
     u32 retired; // see struct progress
@@ -111,7 +112,8 @@ DEVICE_CALL bool lone_process(SHARED(struct processor) processor, struct burst_w
     struct lone_area *lone = (struct lone_area *)(u8 *)area;
     struct arrival arrival = arrival_await(reorder, run.seqn);
     struct lone_frame frame = lone_start_loads(arrival);
-    if (frame.vectors > LONE_LOADS * WARP_LANES)
+    u32 room = (reorder->warp_bytes - sizeof *lone) / VEC16_BYTES;
+    if (frame.vectors > min_u32(room, LONE_LOADS * WARP_LANES))
         return false;
 
     // All this is done while the frame is on its way.

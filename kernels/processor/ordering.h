@@ -13,7 +13,7 @@ struct ordering {
     struct packet_set waiting;
     struct runs runs;
     struct path_sort sort;
-    u32 messages_taken;
+    u32 jobs_taken;
 };
 
 // Locks the packet's flow if it is free, and guesses from it which code the packet will run.
@@ -104,18 +104,40 @@ DEVICE u32 chain_run_message(const struct owned *owned, u32 first, u32 most) {
     return rest.next;
 }
 
-// Each warp takes the next of the first `count` sorted chains, until none is left.
-DEVICE_CALL void ordering_run_messages(SHARED(struct ordering) ordering, u32 count, u32 most) {
+// One thread takes the chain as far as it can. Returns the packet that waits for its flow, or
+// NO_TASK.
+DEVICE u32 chain_run_alone(const struct owned *owned, u32 first, u32 most) {
+    const struct flow_task *tasks = &DEREF(owned->burst.tasks);
+    struct chain_rest rest = {.next = first, .most = most};
+    if (first != NO_TASK && tasks[first].is_heavy)
+        packet_prefetch_payload(&DEREF(owned->burst.packets) + first);
+    if (first != NO_TASK && tasks[first].seems_usual)
+        rest = chain_run_usual(owned, first, rest);
+    warp_sync();
+    return rest.next != NO_TASK ? chain_run(owned, first, rest).next : (u32)NO_TASK;
+}
+
+// Each warp takes the next job until none is left, and so the slowest come first. A job is one of
+// the first `messages` sorted chains, or a chain for each lane. Returns whether any of the thread's
+// chains is unfinished.
+DEVICE_CALL bool ordering_run_jobs(SHARED(struct ordering) ordering, u32 messages, u32 places,
+                                   u32 most) {
     const struct owned *owned = &ordering->owned;
-    for (;;) {
-        u32 ticket =
-            warp_shuffle(lane_is_leader() ? block_atomic_add(&ordering->messages_taken, 1) : 0, 0);
-        if (ticket >= count)
-            return;
-        u32 first = ordering->sort.sorted[ticket];
-        u32 next = chain_run_message(owned, first, most);
-        if (lane_is_leader())
+    bool is_unfinished = false;
+    for (u32 job = warp_index();;) {
+        bool is_message = job < messages;
+        u32 place =
+            is_message ? job : (job - messages + warps_for(messages)) * WARP_LANES + lane_index();
+        if (place >= places)
+            return is_unfinished;
+        u32 first = ordering->sort.sorted[place];
+        u32 next =
+            is_message ? chain_run_message(owned, first, most) : chain_run_alone(owned, first, most);
+        if (is_message ? lane_is_leader() : first != NO_TASK) {
             (&DEREF(owned->burst.tasks))[first].resume = next;
+            is_unfinished |= next != NO_TASK;
+        }
+        job = warp_shuffle(lane_is_leader() ? block_atomic_add(&ordering->jobs_taken, 1) : 0, 0);
     }
 }
 
@@ -136,33 +158,21 @@ DEVICE void ordering_run_chains(const struct owned *owned, struct ordering *orde
                               &tasks[own]);
     }
     if (thread_is_leader())
-        ordering->messages_taken = 0;
-    u32 first = tasks_sort_by_path(&ordering->sort, is_first ? own : (u32)NO_TASK, path);
+        ordering->jobs_taken = warp_count();
+    u32 places = tasks_sort_by_path(&ordering->sort, is_first ? own : (u32)NO_TASK, path);
     u32 messages = ordering->sort.counts[CODE_PATH_MESSAGE];
     if (messages > MOST_MESSAGES_FOR_A_WARP * warp_count())
         messages = 0;
-    if (messages && warp_index() == 0)
+    if (messages && warp_index() == warp_count() - 1)
         message_prefetch_tables(owned->context->program,
                                 packets[ordering->sort.sorted[0]].pipeline);
-    struct chain_rest rest = {.next = own < messages ? (u32)NO_TASK : first, .most = most};
-    if (rest.next != NO_TASK) {
-        if (tasks[first].is_heavy)
-            packet_prefetch_payload(&packets[first]);
-        if (tasks[first].seems_usual)
-            rest = chain_run_usual(owned, first, rest);
-    }
-    warp_sync();
-    if (rest.next != NO_TASK)
-        rest = chain_run(owned, first, rest);
-    if (messages) {
-        warp_sync();
-        ordering_run_messages(ordering, messages, most);
-        block_sync();
-        rest.next = own < messages ? tasks[first].resume : rest.next;
-    }
-    while (block_any(rest.next != NO_TASK))
+    if (!block_any(ordering_run_jobs(ordering, messages, places, most)))
+        return;
+    struct chain_rest rest = {.next = is_first ? tasks[own].resume : (u32)NO_TASK, .most = most};
+    do {
         if (rest.next != NO_TASK)
-            rest = chain_run(owned, first, rest);
+            rest = chain_run(owned, own, rest);
+    } while (block_any(rest.next != NO_TASK));
 }
 
 // Links the packets that still wait. Returns whether the thread's own is its connection's first.

@@ -195,10 +195,11 @@ DEVICE_CALL void runs_process(SHARED(const struct owned) owned, SHARED(struct ru
     }
     bool speculates = takes_part && run_prepare(owned, member);
     bool is_heavy = speculates && call.speculation->starts_message;
-    u32 dealt = tasks_sort_by_path(sort, speculates ? own : (u32)NO_TASK,
+    u32 places = tasks_sort_by_path(sort, speculates ? own : (u32)NO_TASK,
                                    is_heavy ? CODE_PATH_HEAD_STARTS : CODE_PATH_LIGHT);
-    if (dealt != NO_TASK)
-        run_speculate(owned, dealt);
+    FOR_EACH_THREAD (place, places)
+        if (sort->sorted[place] != NO_TASK)
+            run_speculate(owned, sort->sorted[place]);
     block_sync();
 
     if (takes_part && !run_guessed_right(&call, copies, member, &table->flows[slot].flow))

@@ -25,12 +25,14 @@ struct owner {
     u32 next_seqn;   // of the first route that it has yet to take
     u32 parity;      // of the program whose packets it takes
     u32 stop;        // where the routes that are being read end
-    u32 sums[WORKER_THREADS];
-    struct block_scratch block_scratch;
     u32 seqns[WORKER_THREADS]; // of the packets that it has taken
+    struct block_scratch block_scratch;
+    union {
+        u32 sums[WORKER_THREADS]; // while it takes them
 #if WARP_LANES > 1
-    struct ordering ordering;
+        struct ordering ordering;
 #endif
+    };
 };
 
 // From the first warp to the others.

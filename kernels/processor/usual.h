@@ -11,10 +11,10 @@
 
 #if WARP_LANES > 1
 
-// Whether the segment changes no TCP state, other than to establish the connection.
+// Whether the segment changes no TCP state, other than to establish or close the connection.
 DEVICE bool segment_is_usual(const struct flow *flow, const struct packet *packet) {
     bool is_unusual = (packet->headers.flags & IS_VIEW) |
-                      (packet->headers.tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST)) |
+                      (packet->headers.tcp_flags & (TCP_SYN | TCP_RST)) |
                       flow->block.action | flow->has_proposal | flow->has_holes | flow->was_evicted;
     return !is_unusual & packet_is_segment(packet);
 }
@@ -25,6 +25,7 @@ DEVICE void flow_note_usual(const struct pipeline *pipeline, struct flow *flow,
     if (flow->guard)
         flow_age_guard(flow, packet, now_s);
     flow->established = true;
+    flow_note_fin(flow, packet);
     flow->seen_s = now_s;
     if (pipeline->stream_filters[MESSAGE_UNKNOWN])
         stream_note_payload(&flow->stream, packet, packet->headers.end - packet->headers.payload);
@@ -86,6 +87,8 @@ DEVICE u32 usual_take_segment(SHARED(const struct stage_context) context,
     copy->flow = flow;
     struct stage_call call = {
         .context = context, .packet = record, .flow = &copy->flow, .task = task};
+    if (packet.headers.tcp_flags & TCP_FIN && flow_has_buffers(&flow))
+        connection_spare_buffers(flow_call_of(&call));
     if (searches | (step == USUAL_PREPARSED))
         usual_count_and_leave(context, record, task, call.flow, summary, step == USUAL_PREPARSED);
     else

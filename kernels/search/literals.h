@@ -254,12 +254,14 @@ DEVICE_CALL struct literal_search position_confirm(const struct program *program
     return search;
 }
 
-// Probes the windows that end after `begin`, and up to `end`. A haystack without earlier bytes must
-// be a packet's payload, which its headers precede.
+// Probes the windows that end after `begin`, and up to `end`. Unless the haystack has earlier bytes,
+// the probes read from `bytes`: the byte at `begin` of a packet's payload, or of a copy, with twelve
+// readable bytes before it, or eight if it is aligned.
 DEVICE struct literal_search literals_sift(const struct program *program,
                                            const struct literal_set *set,
                                            struct suffix_filter suffixes, struct haystack haystack,
-                                           u32 begin, u32 end, struct literal_search search) {
+                                           const u8 *bytes, u32 begin, u32 end,
+                                           struct literal_search search) {
     struct bloom_filter filter = bloom_filter_of(program, set);
 #if WARP_LANES == 1
     suffixes =
@@ -276,9 +278,10 @@ DEVICE struct literal_search literals_sift(const struct program *program,
             if (haystack.before.length) {
                 positions = seam_probe(filter, &windows, haystack, at, count, positions);
             } else {
+                struct text piece = text_of(bytes + (at - begin), count);
                 if (suffixes.words && windows.suffix_bytes == SUFFIX_BYTES)
-                    positions &= sieve_probe(suffixes, windows.stride, haystack.after, at);
-                positions = positions_probe(filter, &windows, haystack.after.bytes + at, positions);
+                    positions &= sieve_probe(suffixes, windows.stride, piece);
+                positions = positions_probe(filter, &windows, piece.bytes, positions);
             }
             for (; positions; positions &= positions - 1)
                 search = position_confirm(program, set, &set->classes[i], haystack,
@@ -293,6 +296,7 @@ DEVICE_CALL struct literal_search literals_scan(const struct program *program,
                                                 const struct literal_set *set,
                                                 struct haystack haystack, u32 begin, u32 end,
                                                 struct literal_search search) {
-    return literals_sift(program, set, (struct suffix_filter){0}, haystack, begin,
+    const u8 *bytes = haystack.after.bytes + min_u32(begin, haystack.after.length);
+    return literals_sift(program, set, (struct suffix_filter){0}, haystack, bytes, begin,
                          min_u32(end, haystack_length(haystack)), search);
 }

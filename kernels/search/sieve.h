@@ -24,19 +24,19 @@ DEVICE u32 sieve_test(const u32 *words, u32 count, u32 late) {
 // and an odd number of words spreads them over the banks of shared memory.
 enum { SIEVE_WORDS = 13, SIEVE_BYTES = SIEVE_WORDS * sizeof(u32) };
 
-// Returns a bit for each byte from `at` on, which is clear if no window ends with that byte. The
-// text must be a packet's payload, since a few bytes before it may be read.
-DEVICE u64 sieve_probe(struct suffix_filter suffixes, u32 stride, struct text text, u32 at) {
+// Returns a bit for each byte, which is clear if no window ends with that byte. The text must be
+// aligned, and have room for SIEVE_BYTES and for a word before them.
+DEVICE u64 sieve_probe(struct suffix_filter suffixes, u32 stride, struct text text) {
     (void)stride;
     const u32 *bits = suffixes.words;
-    u32 words[1 + SIEVE_WORDS];
+    const u32 *words = (const u32 *)text.bytes - 1;
     u32 halves[2] = {0};
-    bytes_load_words(words, 1 + SIEVE_WORDS, text.bytes, text.length, (int)(at - sizeof(u32)));
     UNROLLED
     for (u32 i = 0; i < SIEVE_BYTES; i++) {
-        u64 pair = (u64)window_fold_case(words[i / 4 + 1]) << 32 | window_fold_case(words[i / 4]);
-        u32 found = sieve_test(bits, suffixes.count, pair >> 8 * (i % 4 + 1));
-        halves[i / 32] = ((u64)found << 32 | halves[i / 32]) >> 1;
+        u32 early = window_fold_case(words[i / 4]);
+        u32 late = window_fold_case(words[i / 4 + 1]);
+        u32 suffix = i % 4 == 3 ? late : word_funnel(early, late, 8 * (i % 4 + 1));
+        halves[i / 32] = word_funnel(halves[i / 32], sieve_test(bits, suffixes.count, suffix), 1);
     }
     return (u64)(halves[1] >> (64 - SIEVE_BYTES)) << 32 | halves[0];
 }
@@ -45,10 +45,10 @@ DEVICE u64 sieve_probe(struct suffix_filter suffixes, u32 stride, struct text te
 
 enum { SIEVE_BYTES = 64 };
 
-DEVICE u64 sieve_probe(struct suffix_filter suffixes, u32 stride, struct text text, u32 at) {
+DEVICE u64 sieve_probe(struct suffix_filter suffixes, u32 stride, struct text text) {
     u64 positions = 0;
-    for (u32 i = stride - 1, end = min_u32(text.length - at, SIEVE_BYTES); i < end; i += stride) {
-        u32 late = window_fold_case(bytes_load_before(text.bytes + at + i + 1) >> 32);
+    for (u32 i = stride - 1; i < text.length; i += stride) {
+        u32 late = window_fold_case(bytes_load_before(text.bytes + i + 1) >> 32);
         positions |= (u64)(sieve_test(suffixes.words, suffixes.count, late) & 1) << i;
     }
     return positions;

@@ -160,6 +160,18 @@ DEVICE_CALL void checksum_examine(struct stage_call examined) {
     }
 }
 
+// The sum from `l4` to `end`: what is left of `staged_sum` without the bytes on either side.
+DEVICE_CALL u32 checksum_staged_l4(SHARED(const struct packet) packet, struct tile tile) {
+    u32 skew = (u64)packet->data % VEC16_BYTES;
+    const u8 *staged = packet->data - skew;
+    u32 end = skew + packet->headers.end;
+    u32 before = sum_bytes(tile, staged, skew + packet->headers.l4);
+    u32 after = sum_bytes(tile, staged + end, vec16_count(skew + packet->length) * VEC16_BYTES - end);
+    u32 sum = sum_fold(packet->staged_sum + (before ^ 0xffff) +
+                       ((end % 2 ? sum_swap(after) : after) ^ 0xffff));
+    return skew % 2 ? sum_swap(sum) : sum;
+}
+
 // The fast path, for a packet with IS_USUAL. Every thread of the tile gets the same answer.
 DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct tile tile) {
     const struct headers *headers = &packet->headers;
@@ -171,8 +183,10 @@ DEVICE bool checksums_of_usual_are_good(const struct packet *packet, struct tile
     // The sums are modulo 0xffff, where a shift by eight bits swaps the bytes.
     u64 addresses = (u64)words[3] + words[4];
     u64 ip_sum = addresses + words[0] + words[1] + words[2];
+    bool is_summed = WARP_LANES > 1 && packet->staged_sum && !packet->changed_end;
     u64 l4_sum =
-        (addresses << 8) + headers->protocol + length + sum_bytes(tile, ip + IPV4_BYTES, length);
+        (addresses << 8) + headers->protocol + length +
+        (is_summed ? checksum_staged_l4(packet, tile) : sum_bytes(tile, ip + IPV4_BYTES, length));
     return (sum_fold(ip_sum) & sum_fold(l4_sum)) == 0xffff && (u8)words[0] == 0x45 && !omitted;
 }
 

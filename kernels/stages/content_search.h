@@ -12,8 +12,9 @@ DEVICE const struct literal_set *content_literals(const struct program *program,
     return &content_tables_of(program, stages + stage)->literals;
 }
 
+// `bytes` is as for literals_sift.
 DEVICE void content_search_piece(const struct program *program, struct suffix_filter suffixes,
-                                 const struct packet *packet, u32 begin, u32 end,
+                                 const struct packet *packet, const u8 *bytes, u32 begin, u32 end,
                                  struct flow_task *task) {
     const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
     struct haystack haystack = {.after = packet_payload(packet)};
@@ -21,7 +22,7 @@ DEVICE void content_search_piece(const struct program *program, struct suffix_fi
     for (u32 bits = pipeline->content_filters; bits; bits &= bits - 1)
         search =
             literals_sift(program, content_literals(program, pipeline, lowest_bit(bits)), suffixes,
-                          haystack, begin, min_u32(end, haystack.after.length), search);
+                          haystack, bytes, begin, min_u32(end, haystack.after.length), search);
     u32 found = search.mask | (search.starts_before ? FOUND_STARTS_BEFORE : 0) |
                 (search.ends_after ? FOUND_ENDS_AFTER : 0);
     if (found)
@@ -41,6 +42,25 @@ DEVICE u32 content_bytes_to_search(const struct program *program, struct burst b
 
 #if WARP_LANES > 1
 
+// Shared memory that follows a burst's tasks. Each lane has room for a piece of a payload, with the
+// start of the piece's first window. The frames themselves would not stay in L1.
+struct piece_copies {
+    u32 words[WARP_LANES][WIDEST_WINDOW / sizeof(u32) + SIEVE_WORDS];
+};
+
+// Returns the copy of the piece from `at` on.
+DEVICE const u8 *content_copy_piece(struct burst burst, struct text payload, u32 at) {
+    struct piece_copies *copies = (struct piece_copies *)(&DEREF(burst.tasks) + burst.count);
+    enum { WORDS = sizeof copies->words[0] / sizeof(u32) };
+    u32 *copy = copies->words[lane_index()];
+    u32 words[WORDS];
+    bytes_load_words(words, WORDS, payload.bytes, payload.length, (int)(at - WIDEST_WINDOW));
+    UNROLLED
+    for (u32 i = 0; i < WORDS; i++)
+        copy[i] = words[i];
+    return (const u8 *)__builtin_assume_aligned(copy, sizeof(u32)) + WIDEST_WINDOW;
+}
+
 // The payloads are cut into pieces, which the lanes share evenly.
 DEVICE_CALL void content_search_burst(GLOBAL(const struct program) program,
                                       struct suffix_filter suffixes, struct burst burst) {
@@ -56,9 +76,12 @@ DEVICE_CALL void content_search_burst(GLOBAL(const struct program) program,
         for (u32 step = WARP_LANES / 2; step; step /= 2)
             i += warp_shuffle(before, i + step) <= piece ? step : 0;
         u32 at = (piece - warp_shuffle(before, i)) * SIEVE_BYTES;
-        if (piece < total)
-            content_search_piece(program, suffixes, &burst.packets[i], at, at + SIEVE_BYTES,
-                                 &burst.tasks[i]);
+        if (piece >= total)
+            continue;
+        const struct packet *packet = &DEREF(burst.packets) + i;
+        const u8 *copy = content_copy_piece(burst, packet_payload(packet), at);
+        content_search_piece(program, suffixes, packet, copy, at, at + SIEVE_BYTES,
+                             &DEREF(burst.tasks) + i);
     }
     warp_sync();
 }
@@ -115,7 +138,7 @@ DEVICE void content_search_burst(const struct program *program, struct suffix_fi
     for (u32 i = 0; i < burst.count; i++) {
         u32 bytes = content_bytes_to_search(program, burst, i);
         if (bytes)
-            content_search_piece(program, suffixes, &burst.packets[i], 0, bytes, &burst.tasks[i]);
+            content_search_piece(program, suffixes, &burst.packets[i], packet_payload(&burst.packets[i]).bytes, 0, bytes, &burst.tasks[i]);
     }
 }
 

@@ -99,9 +99,9 @@ DEVICE u32 stages_guess_path(const struct pipeline *pipeline, const struct flow 
     u32 path = pipeline->stream_filters[MESSAGE_UNKNOWN] ? stream_code_path(flow, segment)
                                                          : (u32)CODE_PATH_LIGHT;
     u32 flags = packet->headers.tcp_flags;
-    if (flags & TCP_SYN)
+    if (flags & (TCP_SYN | TCP_RST) || flow->block.action)
         return min_u32(path, CODE_PATH_OPENS);
-    if (flags & (TCP_FIN | TCP_RST) || flow->block.action)
+    if (flags & TCP_FIN)
         return min_u32(path, CODE_PATH_CLOSES);
     if (path == CODE_PATH_LIGHT || !task_may_be_usual(pipeline, task) ||
         packet->headers.flags & IS_VIEW || flow->stream.mode != STREAM_MESSAGES ||

@@ -13,6 +13,11 @@ DEVICE u32 sum_swap(u32 sum) {
     return (sum >> 8 | sum << 8) & 0xffff;
 }
 
+// Of its little-endian words, and not yet folded.
+DEVICE u64 sum_vec16(struct vec16 vec16) {
+    return (u64)(u32)vec16.low + (vec16.low >> 32) + (u32)vec16.high + (vec16.high >> 32);
+}
+
 // For an even number of header bytes, on one thread.
 DEVICE u32 sum_header(const u8 *bytes, u32 length) {
     u32 sum = 0;

@@ -77,6 +77,18 @@ DEVICE u32 word_shift_right(u32 word, u32 count) {
 #endif
 }
 
+// The word that starts so many bits into `low`, and goes on in `high`. Written as a shift of 64
+// bits, nvcc would move the masks around it inside, and repeat them for each count.
+DEVICE u32 word_funnel(u32 low, u32 high, u32 count) {
+#ifdef __CUDACC__
+    u32 word;
+    asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(count));
+    return word;
+#else
+    return ((u64)high << 32 | low) >> count;
+#endif
+}
+
 // 1 if the word has all of the key's bits.
 DEVICE u32 literal_filter_has(u64 word, u32 key) {
     u32 low = (u32)word, high = word >> 32;

@@ -134,16 +134,16 @@ DEVICE void receiver_poll_ahead(struct worker *worker) {
     worker->polled_ahead = source->arrived >= BUSY_ARRIVALS ? source : NULL;
 }
 
-// A burst has as many packets as will probably fit in a warp's shared memory. A search leaves
-// little of that, and with frames of middling length most lanes would then have no packet. So such
-// a burst is full, and its frames stay in global memory.
+// A burst has as many packets as will probably fit in a warp's shared memory. Frames that are to be
+// searched stay in global memory, and so only the time for their bytes limits those.
 DEVICE u32 receiver_burst_packets(const struct worker *worker) {
-    enum { LEAST_FOR_FULL = 7 };
-    u32 mean_bytes = worker->sums.received_bytes / worker->plan.to_receive + 2 * VEC16_BYTES;
-    // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): only a GPU uses it
-    u32 fitting = worker->reorder.warp_bytes / (mean_bytes + RECORD_BYTES);
-    if (WARP_LANES == 1 || (worker->io.program->searches && fitting >= LEAST_FOR_FULL))
+    enum { MOST_SEARCHED_BYTES = 16 * 1024 };
+    if (WARP_LANES == 1)
         return BURST_PACKETS;
+    u32 mean_bytes = worker->sums.received_bytes / worker->plan.to_receive + 2 * VEC16_BYTES;
+    u32 fitting = worker->io.program->searches
+                      ? MOST_SEARCHED_BYTES / mean_bytes
+                      : worker->reorder.warp_bytes / (mean_bytes + RECORD_BYTES);
     return max_u32(min_u32(fitting, BURST_PACKETS), 1);
 }
 

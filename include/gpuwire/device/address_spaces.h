@@ -12,22 +12,25 @@
 // All of a block's dynamic shared memory.
 extern __shared__ __align__(128) gw_u8 gw_shared_memory[];
 
+// It holds the address within the shared window, which a load takes as it is. An offset from
+// gw_shared_memory would cost a special register and four instructions wherever it is used.
 template <typename T> struct gw_shared_pointer {
-    gw_u32 offset; // 0 stands for NULL, so no pointer may lead to the first byte
+    gw_u32 address; // 0 stands for NULL, so no pointer may lead to the first byte
 
     gw_shared_pointer() = default;
     __device__ gw_shared_pointer(T *pointer)
-        // NOLINTNEXTLINE(clang-analyzer-security.PointerSub): all such objects are in that array
-        : offset(pointer ? (const gw_u8 *)pointer - gw_shared_memory : 0) {
+        : address(pointer ? (gw_u32)__cvta_generic_to_shared(pointer) : 0) {
     }
+    // The array cancels out. With __cvta_shared_to_generic, CUDA 13.0's optimiser never ends.
     __device__ T *operator->() const {
-        return (T *)(gw_shared_memory + offset);
+        gw_u32 start = (gw_u32)__cvta_generic_to_shared(gw_shared_memory);
+        return (T *)(gw_shared_memory + (address - start));
     }
     __device__ operator T *() const {
-        return offset ? operator->() : nullptr;
+        return address ? operator->() : nullptr;
     }
     __device__ explicit operator bool() const {
-        return offset;
+        return address;
     }
 };
 
