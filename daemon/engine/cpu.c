@@ -19,9 +19,9 @@ static void run_processor(const struct worker_config *config) {
     struct processor processor = {0};
     struct backoff backoff = {0};
     processor_begin(&processor, config);
-    struct reading_warp reader = {.burst = reader_claim_burst(&processor)};
+    u32 claimed = reader_claim_burst(&processor);
     while (!processor.command) {
-        bool busy = processor_reads(&processor) && reader_step(&processor, &reader, area, 1);
+        bool busy = processor_reads(&processor) && reader_step(&processor, &claimed, area, 1);
         busy |= processor_owns(&processor) && owner_step(&processor, area, sizeof area);
         busy |= upkeep_step(&processor);
         backoff_after(&backoff, busy);

@@ -155,23 +155,23 @@ DEVICE void arrivals_pass_on(const struct reorder *reorder, const struct program
     warp_sync();
 }
 
-// In an owner's block, in the sequencer or while it retries, a warp of the convoy could wait for
-// one that it holds up.
+// Where the warps meet at barriers, in the sequencer or while it retries, a warp of the convoy could
+// wait for one that it holds up.
 DEVICE bool reader_has_convoy(const struct processor *processor, u32 parity) {
     const struct program *program = processor->programs[parity].context.program;
-    return !(program->rdma_ring | program->block_ring_count) && WARP_LANES > 1 &&
-           !processor_owns(processor);
+    return !(program->rdma_ring | program->block_ring_count | processor->reorder.suffix_words) &&
+           WARP_LANES > 1 && !processor_owns(processor);
 }
 
 DEVICE_CALL void arrivals_judge_datagrams(SHARED(struct processor) processor, u32 parity,
-                                          struct burst burst, bool in_convoy) {
+                                          struct burst burst) {
     // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): a CPU's warp has one lane, and no vote
     u32 own = lane_index();
-    bool joins = !in_convoy && reader_has_convoy(processor, parity) &&
+    bool joins = reader_has_convoy(processor, parity) &&
                  warp_ballot(own < burst.count && burst.tasks[own].has_initial);
     if (lane_is_leader() && joins)
         convoy_join(&processor->convoy);
-    else if (lane_is_leader() && !in_convoy)
+    else if (lane_is_leader())
         convoy_stay_away(&processor->convoy);
     warp_sync();
     datagrams_judge_burst(&processor->programs[parity].context, burst);
@@ -180,14 +180,13 @@ DEVICE_CALL void arrivals_judge_datagrams(SHARED(struct processor) processor, u3
 }
 
 // What the lanes do together, once each packet has run its stages before the ordered section.
-DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct burst burst,
-                                bool in_convoy) {
+DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct burst burst) {
     const struct stage_context *context = &processor->programs[parity].context;
     stages_prepare_burst(context, processor->suffixes, burst,
                          processor->reorder.readers >= processor->reorder.owners);
     if (context->program->needs_flows && burst_has_datagrams(burst))
-        arrivals_judge_datagrams(processor, parity, burst, in_convoy);
-    else if (context->program->needs_flows && lane_is_leader() && !in_convoy)
+        arrivals_judge_datagrams(processor, parity, burst);
+    else if (context->program->needs_flows && lane_is_leader())
         convoy_stay_away(&processor->convoy);
     if (context->program->rdma_ring)
         sequencer_run(context, &processor->reorder, &processor->control, burst, parity);
@@ -195,20 +194,10 @@ DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct 
         burst_retry_waiting(processor, parity, burst);
 }
 
-// With long frames, a warp spends its time in a few loops, and so needs no convoy.
 DEVICE_CALL void arrivals_run_stages(SHARED(struct processor) processor, u32 parity,
                                      struct burst burst, u64 steady_ns) {
-    enum { LEAST_FOR_CONVOY = 7 };
-    const struct stage_context *context = &processor->programs[parity].context;
-    bool joins = context->program->searches && burst.count >= LEAST_FOR_CONVOY &&
-                 reader_has_convoy(processor, parity);
-    if (lane_is_leader() && joins)
-        convoy_join(&processor->convoy);
-    warp_sync();
-    burst_before_ordered(context, burst, steady_ns);
-    arrivals_share_work(processor, parity, burst, joins);
-    if (lane_is_leader() && joins)
-        convoy_leave(&processor->convoy);
+    burst_before_ordered(&processor->programs[parity].context, burst, steady_ns);
+    arrivals_share_work(processor, parity, burst);
 }
 
 DEVICE_CALL void arrivals_hand_over(SHARED(struct processor) processor, u32 parity,

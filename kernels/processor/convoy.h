@@ -1,5 +1,4 @@
-// Keeps a reader's warps together on their way through QUIC's Initials, or through all the stages
-// of a program that searches short frames.
+// Keeps a reader's warps together on their way through QUIC's Initials.
 //
 // That code is several times larger than the instruction cache. Warps at different places in it
 // evict each other's loops, and then spend most of their time on fetching instructions. Warps that

@@ -47,7 +47,7 @@ DEVICE void lone_store_frame(const struct lone_frame *frame, struct vec16 *copy)
 }
 
 DEVICE_CALL void lone_share_work(SHARED(struct processor) processor, u32 parity, SHARED(u8) area) {
-    arrivals_share_work(processor, parity, burst_in(area, 1), false);
+    arrivals_share_work(processor, parity, burst_in(area, 1));
     warp_sync();
 }
 

@@ -30,13 +30,18 @@ DEVICE_CALL void classify_any(GLOBAL(const struct program) program, SHARED(struc
         packet_drop(packet, (enum reason)packet->headers.defect);
 }
 
-// For a packet that has just arrived.
-DEVICE void classify(const struct program *program, struct packet *packet) {
+// For a packet that has just arrived. Returns false if classify_any must go on.
+DEVICE bool classify_usual(const struct program *program, struct packet *packet) {
     u32 only_pipeline = program->ports[packet->port].only_pipeline;
     if (!packet_parse_usual(packet) || !only_pipeline)
+        return false;
+    packet->pipeline = only_pipeline - 1;
+    return true;
+}
+
+DEVICE void classify(const struct program *program, struct packet *packet) {
+    if (!classify_usual(program, packet))
         classify_any(program, packet);
-    else
-        packet->pipeline = only_pipeline - 1;
 }
 
 // Every thread of the tile calls it, and gets the same answer.
@@ -123,6 +128,8 @@ DEVICE_CALL void task_identify(struct stage_call call, SHARED(struct flow_task) 
         datagram_open(call, task);
     else
         task->id = connection_id_of(secret, packet);
+    if (task->has_key)
+        flow_prefetch_bucket(&call.context->engine_state->flows, task->id);
 }
 
 // Prepares a packet for the ordered section. One thread calls it.
@@ -137,21 +144,24 @@ DEVICE void task_begin(const struct stage_call *call, struct flow_task *task) {
         task->has_key = true;
         task->source = source_hash(table->secret, frame_u32(packet->data, USUAL_SRC_OFFSET));
         task->id = connection_id_of_usual(table->secret, packet);
+        flow_prefetch_bucket(table, task->id);
     } else {
         task_identify(*call, task);
     }
-    if (task->has_key)
-        flow_prefetch_bucket(table, task->id);
 }
 
-// `steady_ns` is the time for a packet that does not come from a capture.
+// `steady_ns` is the time for a packet that does not come from a capture. One thread calls it.
+DEVICE void process_begin(struct packet *packet, struct flow_task *task, u64 steady_ns) {
+    task->waits = task->is_datagram = task->has_initial = task->content_is_clear =
+        task->is_searched = false;
+    packet->steady_ns = packet->steady_ns ? packet->steady_ns : steady_ns;
+}
+
 DEVICE void process_before_ordered(const struct stage_context *context, struct packet *packet,
                                    struct flow_task *task, struct tile tile, u64 steady_ns) {
     struct stage_call call = {.context = context, .packet = packet, .tile = tile};
     if (tile_is_leader(tile)) {
-        task->waits = task->is_datagram = task->has_initial = task->content_is_clear =
-            task->is_searched = false;
-        packet->steady_ns = packet->steady_ns ? packet->steady_ns : steady_ns;
+        process_begin(packet, task, steady_ns);
         if (!packet->outcome.verdict) // a queue may have dropped it
             classify(context->program, packet);
     }

@@ -70,12 +70,15 @@ DEVICE_CALL void processor_load_suffixes(SHARED(struct processor) processor) {
     block_sync();
 }
 
-DEVICE void reader_run_warp(struct processor *processor, struct reading_warp *reader, u8 *area) {
-    enum { PCIE_PAUSE_NS = 2000, POLLS_FOR_A_LOOK = 64 };
+enum { PCIE_PAUSE_NS = 2000 };
+
+DEVICE void reader_run_warp(struct processor *processor, u8 *area) {
+    enum { POLLS_FOR_A_LOOK = 64 };
+    u32 claimed = reader_claim_burst(processor);
     for (bool was_busy = true; !processor_command(processor);) {
         bool host_ends = processor->reorder.host_ends;
-        was_busy =
-            reader_step(processor, reader, area, was_busy || host_ends ? 1 : (u32)POLLS_FOR_A_LOOK);
+        was_busy = reader_step(processor, &claimed, area,
+                               was_busy || host_ends ? 1 : (u32)POLLS_FOR_A_LOOK);
         if (!was_busy && lane_is_leader())
             convoy_stay_away(&processor->convoy);
         if (!was_busy && host_ends)
@@ -85,21 +88,37 @@ DEVICE void reader_run_warp(struct processor *processor, struct reading_warp *re
         convoy_stay_away(&processor->convoy);
 }
 
-// The first warp does the upkeep, and the others read. They meet only at its command.
+// For a reader's first warp. Returns whether it has found work.
+DEVICE_CALL bool reader_keep_up(SHARED(struct processor) processor) {
+    return upkeep_step(processor) ||
+           stages_use_idle_warp(&processor->programs[processor->upkeep.generation % 2].context);
+}
+
+// The first warp does the upkeep, and the others read, each at its own pace.
 DEVICE_CALL void processor_run_reader(SHARED(struct processor) processor, SHARED(u8) warp_area) {
     enum { UPKEEP_PAUSE_NS = 20000 };
-    struct reading_warp reader = {.burst = warp_index() ? reader_claim_burst(processor) : 0};
-    for (;;) {
-        if (warp_index())
-            reader_run_warp(processor, &reader, warp_area);
-        while (!warp_index() && !processor_command(processor))
-            if (!upkeep_step(processor) &&
-                !stages_use_idle_warp(
-                    &processor->programs[processor->upkeep.generation % 2].context))
-                warp_pause(UPKEEP_PAUSE_NS);
-        if (block_any(processor_command(processor) == WARPS_STOP))
-            return;
-        processor_load_suffixes(processor);
+    if (warp_index())
+        reader_run_warp(processor, warp_area);
+    while (!warp_index() && !processor_command(processor))
+        if (!reader_keep_up(processor))
+            warp_pause(UPKEEP_PAUSE_NS);
+}
+
+// A reader that searches has several times more code than the instruction cache holds, so its warps
+// set out together, and share each fetch. Whichever reader is free takes the next batch of bursts.
+DEVICE_CALL void processor_run_searching_reader(SHARED(struct processor) processor,
+                                                SHARED(u8) warp_area) {
+    while (!block_any(thread_is_leader() && block_load(&processor->command) == WARPS_STOP)) {
+        if (block_any(thread_is_leader() && block_load(&processor->command)))
+            processor_load_suffixes(processor);
+        u32 count = warp_index() ? 0 : reader_claim_batch(processor);
+        if (thread_is_leader())
+            processor->batch_bursts = count;
+        block_sync();
+        if (warp_index() - 1 < processor->batch_bursts)
+            reader_take_burst(processor, processor->batch[warp_index() - 1], warp_area);
+        else if (!warp_index() && !reader_keep_up(processor) && processor->reorder.host_ends)
+            warp_pause(PCIE_PAUSE_NS);
     }
 }
 
@@ -108,12 +127,12 @@ DEVICE_CALL void processor_run_owner(SHARED(struct processor) processor, SHARED(
     // In the sequencer, a warp could wait for another that has gone on to the barrier.
     bool only_one = processor->programs[0].context.program->rdma_ring;
     bool reads = processor_reads(processor) && (only_one ? warp_index() == 1 : warp_index() > 0);
-    struct reading_warp reader = {.burst = reads ? reader_claim_burst(processor) : 0};
+    u32 claimed = reads ? reader_claim_burst(processor) : 0;
     do {
         owner_step(processor, area, processor_area_bytes(&processor->reorder));
         block_sync();
         if (reads)
-            reader_step(processor, &reader, warp_area, 1);
+            reader_step(processor, &claimed, warp_area, 1);
         else if (warp_index() == 0)
             upkeep_step(processor);
     } while (!block_any(thread_is_leader() && block_load(&processor->command)));
@@ -131,6 +150,8 @@ DEVICE void processor_run(const struct worker_config *config, u8 *memory) {
     u8 *warp_area = area + (max_u32(warp_index(), 1) - 1) * processor->reorder.warp_bytes;
     if (processor_owns(processor))
         processor_run_owner(processor, area, warp_area);
+    else if (processor->reorder.suffix_words)
+        processor_run_searching_reader(processor, warp_area);
     else
         processor_run_reader(processor, warp_area);
     processor_end(processor);

@@ -47,6 +47,8 @@ struct processor {
     u32 steps[MOST_WARPS]; // for each warp, twice the steps that it has made, plus 1 during one
     struct running_program programs[2]; // by the parity of their generation
     struct suffix_filter suffixes;      // of both programs
+    u64 batch[MOST_WARPS];              // see reader_claim_batch
+    u32 batch_bursts;
     struct convoy convoy;
     struct upkeep upkeep;
     struct owner owner;
