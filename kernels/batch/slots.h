@@ -16,6 +16,12 @@ struct __attribute__((aligned(8))) burst_word {
 
 static_assert(sizeof(struct burst_word) == sizeof(u64), "it is one store");
 
+DEVICE struct burst_word burst_word_of(u64 word) {
+    struct burst_word burst;
+    bytes_copy(&burst, &word, sizeof burst);
+    return burst;
+}
+
 DEVICE u32 arrival_tag(const struct reorder *reorder, u32 seqn) {
     return !(seqn & (reorder->mask + 1));
 }

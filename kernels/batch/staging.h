@@ -27,8 +27,8 @@ DEVICE struct tile staging_tile(u32 mean_bytes) {
 }
 
 // Copies each packet's frame from its buffer to its `data`. Each lane starts several loads, across
-// frames, before it waits for the first.
-DEVICE void staging_load(struct burst burst, struct tile tile) {
+// frames, before it waits for the first. It leaves out the frames of over `most_vectors`.
+DEVICE void staging_load(struct burst burst, struct tile tile, u32 most_vectors) {
     enum { LOADS = 6 };
     for (u32 i = tile.index, first = 0; i < burst.count;) {
         struct vec16 loaded[LOADS];
@@ -38,6 +38,7 @@ DEVICE void staging_load(struct burst burst, struct tile tile) {
             const struct packet *packet = &burst.packets[min_u32(i, burst.count - 1)];
             u32 skew = packet->buffer % VEC16_BYTES;
             u32 vectors = staging_vectors(skew, packet->length);
+            vectors = vectors <= most_vectors ? vectors : 0;
             u32 v = first + tile.lane;
             bool wanted = i < burst.count && v < vectors;
             loaded[load] =
@@ -53,39 +54,73 @@ DEVICE void staging_load(struct burst burst, struct tile tile) {
     }
 }
 
-// The same for long frames that go to global memory, where a lane would take long to sum its own.
-// The whole warp copies each, and leaves the sum of its vec16s in `staged_sum`.
-DEVICE void staging_load_and_sum(struct burst burst) {
-    enum { LOADS = 8 };
-    u32 own_sum = 0;
-    for (u32 i = 0, v = lane_index(); i < burst.count;) {
-        struct vec16 loaded[LOADS];
-        struct vec16 *targets[LOADS];
-        u32 own_loads = 0;
+// A stretch of a frame, of which each lane copies a few vec16s.
+enum { STRETCH_LOADS = 3, STRETCH_VECTORS = STRETCH_LOADS * WARP_LANES };
+
+struct stretch {
+    struct vec16 loaded[STRETCH_LOADS];
+    struct vec16 *target; // of the lane's first
+    int left;             // vec16s from there to the frame's end
+};
+
+// It loads nothing unless `wanted`.
+DEVICE struct stretch stretch_load(const struct packet *packet, u32 first, bool wanted) {
+    u32 skew = packet->buffer % VEC16_BYTES;
+    u32 own = first + lane_index();
+    const struct vec16 *source = (const struct vec16 *)(packet->buffer - skew) + own;
+    struct stretch stretch = {
+        .target = (struct vec16 *)(packet->data - skew) + own,
+        .left = wanted ? (int)(staging_vectors(skew, packet->length) - own) : 0};
+    UNROLLED
+    for (int load = 0; load < STRETCH_LOADS; load++)
+        stretch.loaded[load] =
+            sys_load_vec16_if(load * WARP_LANES < stretch.left, source + load * WARP_LANES);
+    return stretch;
+}
+
+// Every lane gets the stretch's sum.
+DEVICE u32 stretch_store(const struct stretch *stretch) {
+    u64 sum = 0;
+    UNROLLED
+    for (int load = 0; load < STRETCH_LOADS; load++) {
+        if (load * WARP_LANES < stretch->left)
+            gw_as_global(stretch->target)[load * WARP_LANES] = stretch->loaded[load];
+        sum += sum_vec16(stretch->loaded[load]);
+    }
+    return warp_sum(sum_fold(sum));
+}
+
+// For frames whose `data` is in global memory, where a lane would take long to sum its own. So the
+// whole warp copies each that is not short, and leaves the sum of its vec16s in `staged_sum`.
+DEVICE void staging_load_to_slots(struct burst burst) {
+    enum { SHORT_VECTORS = 8, STRETCHES = 4 };
+    struct packet *packets = &DEREF(burst.packets);
+    struct packet *own = &packets[min_u32(lane_index(), burst.count - 1)];
+    u32 vectors = lane_index() < burst.count ? staging_vectors(own->buffer, own->length) : 0;
+    u32 frames = warp_ballot(vectors > SHORT_VECTORS);
+    u64 own_sum = 0;
+    if (bit_count(frames) < burst.count)
+        staging_load(burst, staging_tile(0), SHORT_VECTORS);
+    for (u32 first = 0; frames;) {
+        struct stretch stretches[STRETCHES];
+        u32 own_stretches = 0;
         UNROLLED
-        for (u32 load = 0; load < LOADS; load++) {
-            const struct packet *packet = &burst.packets[min_u32(i, burst.count - 1)];
-            u32 skew = packet->buffer % VEC16_BYTES;
-            u32 vectors = staging_vectors(skew, packet->length);
-            bool wanted = i < burst.count && v < vectors;
-            loaded[load] =
-                sys_load_vec16_if(wanted, (const struct vec16 *)(packet->buffer - skew) + v);
-            targets[load] = wanted ? (struct vec16 *)(packet->data - skew) + v : NULL;
-            own_loads |= (u32)(i == lane_index()) << load;
-            bool is_last = v - lane_index() + WARP_LANES >= vectors;
-            v = is_last ? lane_index() : v + WARP_LANES;
-            i += is_last;
+        for (u32 s = 0; s < STRETCHES; s++) {
+            u32 i = frames ? lowest_bit(frames) : 0;
+            stretches[s] = stretch_load(&packets[i], first, frames);
+            own_stretches |= (u32)(i == lane_index()) << s;
+            bool is_last = stretches[s].left + (int)lane_index() <= STRETCH_VECTORS;
+            first = is_last ? 0 : first + STRETCH_VECTORS;
+            frames &= frames - is_last;
         }
         UNROLLED
-        for (u32 load = 0; load < LOADS; load++) {
-            if (targets[load])
-                *gw_as_global(targets[load]) = loaded[load];
-            u32 sum = warp_sum(sum_fold(sum_vec16(loaded[load])));
-            own_sum += own_loads >> load & 1 ? sum : 0;
+        for (u32 s = 0; s < STRETCHES; s++) {
+            u32 sum = stretch_store(&stretches[s]);
+            own_sum += own_stretches >> s & 1 ? sum : 0;
         }
     }
     if (lane_index() < burst.count)
-        burst.packets[lane_index()].staged_sum = sum_swap(sum_fold(own_sum));
+        own->staged_sum = sum_swap(sum_fold(own_sum));
 }
 
 DEVICE void staging_write_back(const struct packet *packet) {

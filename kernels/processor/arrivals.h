@@ -53,7 +53,7 @@ DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor
         warp_ballot(own < count && end + (own + 1) * RECORD_BYTES <= reorder->warp_bytes));
     bool in_slots = searches || !fitted;
     if (searches)
-        fitted = min_u32(count, (reorder->warp_bytes - sizeof(struct piece_copies)) / RECORD_BYTES);
+        fitted = min_u32(count, searched_burst_packets(reorder));
     struct burst burst = burst_in(area, max_u32(fitted, 1));
     if (own < burst.count) {
         arrival_begin(reorder, arrival, first + own, &burst.packets[own], &burst.tasks[own]);
@@ -63,10 +63,10 @@ DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor
     }
     struct tile copier = staging_tile(warp_shuffle(end, burst.count - 1) / burst.count);
     warp_sync();
-    if (in_slots && copier.width == WARP_LANES)
-        staging_load_and_sum(burst);
+    if (in_slots)
+        staging_load_to_slots(burst);
     else
-        staging_load(burst, copier);
+        staging_load(burst, copier, ~0U);
     warp_sync();
     return (struct staged_burst){.count = burst.count, .copier_width = in_slots ? 0 : copier.width};
 }
@@ -179,11 +179,31 @@ DEVICE_CALL void arrivals_judge_datagrams(SHARED(struct processor) processor, u3
         convoy_leave(&processor->convoy);
 }
 
+#if WARP_LANES > 1
+
+DEVICE u32 arrivals_find_messages(const struct processor *processor, u32 parity,
+                                  struct burst burst) {
+    return stages_find_messages(&processor->programs[parity].context, burst,
+                                processor->reorder.readers >= processor->reorder.owners);
+}
+
+DEVICE void arrivals_preparse(const struct processor *processor, u32 parity, struct burst burst) {
+    ROLLED
+    for (u32 rest = arrivals_find_messages(processor, parity, burst); rest; rest &= rest - 1)
+        stages_preparse(&processor->programs[parity].context, burst, lowest_bit(rest));
+    warp_sync();
+}
+
+#else
+
+#define arrivals_preparse(processor, parity, burst) ((void)(burst))
+
+#endif
+
 // What the lanes do together, once each packet has run its stages before the ordered section.
 DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct burst burst) {
     const struct stage_context *context = &processor->programs[parity].context;
-    stages_prepare_burst(context, processor->suffixes, burst,
-                         processor->reorder.readers >= processor->reorder.owners);
+    stages_prepare_burst(context, processor->suffixes, burst);
     if (context->program->needs_flows && burst_has_datagrams(burst))
         arrivals_judge_datagrams(processor, parity, burst);
     else if (context->program->needs_flows && lane_is_leader())
@@ -197,6 +217,7 @@ DEVICE void arrivals_share_work(struct processor *processor, u32 parity, struct 
 DEVICE_CALL void arrivals_run_stages(SHARED(struct processor) processor, u32 parity,
                                      struct burst burst, u64 steady_ns) {
     burst_before_ordered(&processor->programs[parity].context, burst, steady_ns);
+    arrivals_preparse(processor, parity, burst);
     arrivals_share_work(processor, parity, burst);
 }
 

@@ -124,7 +124,7 @@ DEVICE void burst_process(const struct stage_context *context, struct burst burs
         return;
     }
     burst_before_ordered(context, burst, clock_steady_ns());
-    stages_prepare_burst(context, (struct suffix_filter){0}, burst, false);
+    stages_prepare_burst(context, (struct suffix_filter){0}, burst);
     if (context->program->needs_flows && burst_has_datagrams(burst))
         datagrams_judge_burst(context, burst);
     if (context->program->rdma_ring)

@@ -44,11 +44,14 @@ DEVICE void message_pass(struct stage_call call, const struct usual_message *usu
                       before.missing_seq + bytes);
     flow.established = true;
     flow.seen_s = user.now_s;
+    bool needs_review = flow.block.action | flow.guard;
+    if (!needs_review & !call.task->is_searched)
+        content_forget_tail(&flow);
     DEREF(call.flow) = flow;
-    if (flow.block.action | flow.guard)
+    if (needs_review)
         message_review(call, before);
-    else if (flow.has_tail_end)
-        usual_count_and_leave(call.context, call.packet, call.task, call.flow, summary, false);
+    else if (call.task->is_searched)
+        usual_count_and_leave(call.context, call.packet, call.task, call.flow, summary);
     else
         usual_leave(&call, &flow, summary);
 }

@@ -28,6 +28,7 @@ DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
     struct pool_user user = pool_user_of(&DEREF(context->engine_state).flows, task);
     if (copy->flow.reasm.ref.word)
         reasm_prefetch(&user, &copy->flow.reasm);
+    stages_prefetch(&DEREF(context->engine_state).flows, &copy->flow, packet, task);
     return stages_guess_path(&context->program->pipelines[packet->pipeline], &copy->flow, packet,
                              task);
 }
@@ -195,6 +196,8 @@ DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
     u32 own = thread_index();
     if (thread_is_leader())
         ordering->owned = packets;
+    if (own < packets.burst.count && packets.burst.tasks[own].is_searched) // so long ago
+        flow_prefetch_bucket(&DEREF(packets.context->engine_state).flows, packets.burst.tasks[own].id);
     chains_build(&ordering->chains, packets.burst);
     for (u32 most = 1; most; most *= 2) {
         // A connection that has so many in one warp needs no linking to tell.

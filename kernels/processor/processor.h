@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/processor/owner.h"
-#include "kernels/processor/reader.h"
+#include "kernels/processor/reader_batch.h"
 #include "kernels/processor/upkeep.h"
 
 // The leader calls it, on cleared state.
@@ -104,20 +104,17 @@ DEVICE_CALL void processor_run_reader(SHARED(struct processor) processor, SHARED
             warp_pause(UPKEEP_PAUSE_NS);
 }
 
-// A reader that searches has several times more code than the instruction cache holds, so its warps
-// set out together, and share each fetch. Whichever reader is free takes the next batch of bursts.
-DEVICE_CALL void processor_run_searching_reader(SHARED(struct processor) processor,
-                                                SHARED(u8) warp_area) {
+DEVICE_CALL void processor_run_batches(SHARED(struct processor) processor, SHARED(u8) areas) {
     while (!block_any(thread_is_leader() && block_load(&processor->command) == WARPS_STOP)) {
         if (block_any(thread_is_leader() && block_load(&processor->command)))
             processor_load_suffixes(processor);
-        u32 count = warp_index() ? 0 : reader_claim_batch(processor);
-        if (thread_is_leader())
-            processor->batch_bursts = count;
+        if (!warp_index())
+            reader_claim_batch(processor);
         block_sync();
-        if (warp_index() - 1 < processor->batch_bursts)
-            reader_take_burst(processor, processor->batch[warp_index() - 1], warp_area);
-        else if (!warp_index() && !reader_keep_up(processor) && processor->reorder.host_ends)
+        bool is_idle = !warp_index() && !reader_keep_up(processor);
+        if (processor->batch.count)
+            reader_take_batch(processor, areas);
+        else if (is_idle && processor->reorder.host_ends)
             warp_pause(PCIE_PAUSE_NS);
     }
 }
@@ -151,7 +148,7 @@ DEVICE void processor_run(const struct worker_config *config, u8 *memory) {
     if (processor_owns(processor))
         processor_run_owner(processor, area, warp_area);
     else if (processor->reorder.suffix_words)
-        processor_run_searching_reader(processor, warp_area);
+        processor_run_batches(processor, area);
     else
         processor_run_reader(processor, warp_area);
     processor_end(processor);

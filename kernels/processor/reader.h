@@ -22,16 +22,18 @@ DEVICE_CALL u64 reader_poll(SHARED(const struct reorder) reorder, u32 number, u3
     return 0;
 }
 
-// Every lane of a warp calls it, and `area` is the warp's own.
-DEVICE void reader_take_burst(struct processor *processor, u64 word, u8 *area) {
-    struct burst_word burst;
-    bytes_copy(&burst, &word, sizeof burst);
+// A warp counts the start and the end of each burst; see upkeep_check_warps.
+DEVICE void reader_count_step(struct processor *processor) {
     if (lane_is_leader())
         block_atomic_add(&processor->steps[warp_index()], 1);
+}
+
+// Every lane of a warp calls it, and `area` is the warp's own.
+DEVICE void reader_take_burst(struct processor *processor, struct burst_word burst, u8 *area) {
+    reader_count_step(processor);
     if (burst.more || !lone_process(processor, burst, area))
         arrivals_process(processor, burst, area);
-    if (lane_is_leader())
-        block_atomic_add(&processor->steps[warp_index()], 1);
+    reader_count_step(processor);
 }
 
 // `claimed` is the number of the warp's burst. Returns whether that has come.
@@ -39,26 +41,7 @@ DEVICE bool reader_step(struct processor *processor, u32 *claimed, u8 *area, u32
     u64 word = reader_poll(&processor->reorder, *claimed, polls);
     if (!word)
         return false;
-    reader_take_burst(processor, word, area);
+    reader_take_burst(processor, burst_word_of(word), area);
     *claimed = reader_claim_burst(processor);
     return true;
 }
-
-#if WARP_LANES > 1
-
-// For a reader that searches. Its first warp calls this, and claims the next bursts that have come,
-// at most one for each other warp. Returns their number, with their words in `batch`.
-DEVICE u32 reader_claim_batch(struct processor *processor) {
-    const struct reorder *reorder = &processor->reorder;
-    u32 first = warp_shuffle(lane_is_leader() ? dev_load(reorder->bursts_claimed) : 0, 0);
-    u32 number = first + lane_index();
-    bool has_warp = lane_index() + 1 < warp_count();
-    u64 word = sys_load_u64_if(has_warp, &reorder->bursts[number & reorder->mask]);
-    u32 count = lowest_bit(~warp_ballot(has_warp && word >> 32 == number + 1));
-    if (has_warp)
-        processor->batch[lane_index()] = word;
-    bool has_won = count && lane_is_leader() && dev_cas(reorder->bursts_claimed, first, first + count);
-    return warp_ballot(has_won) ? count : 0;
-}
-
-#endif

@@ -35,6 +35,18 @@ struct owner {
     };
 };
 
+#if WARP_LANES > 1
+
+// See reader_batch.h.
+struct reader_batch {
+    u32 count;
+    struct burst_word bursts[MOST_WARPS]; // by warp, from the second on
+    u32 message_count, messages_taken;
+    u16 messages[MOST_WARPS * MOST_PREPARSED]; // the burst, and below it the packet
+};
+
+#endif
+
 // From the first warp to the others.
 enum warp_command { WARPS_RUN, WARPS_LOAD_SUFFIXES, WARPS_STOP };
 
@@ -47,8 +59,9 @@ struct processor {
     u32 steps[MOST_WARPS]; // for each warp, twice the steps that it has made, plus 1 during one
     struct running_program programs[2]; // by the parity of their generation
     struct suffix_filter suffixes;      // of both programs
-    u64 batch[MOST_WARPS];              // see reader_claim_batch
-    u32 batch_bursts;
+#if WARP_LANES > 1
+    struct reader_batch batch;
+#endif
     struct convoy convoy;
     struct upkeep upkeep;
     struct owner owner;
@@ -68,6 +81,15 @@ DEVICE struct burst burst_in(u8 *area, u32 count) {
                           .tasks = (struct flow_task *)(area + count * sizeof(struct packet)),
                           .count = count};
 }
+
+#if WARP_LANES > 1
+
+// How many records a warp has room for beside a search.
+DEVICE u32 searched_burst_packets(const struct reorder *reorder) {
+    return (reorder->warp_bytes - sizeof(struct piece_copies)) / RECORD_BYTES;
+}
+
+#endif
 
 // The readers' warps and their suffix filter share it. An owner has all of it.
 DEVICE u32 processor_area_bytes(const struct reorder *reorder) {

@@ -44,19 +44,25 @@ DEVICE void usual_leave(const struct stage_call *call, const struct flow *flow, 
         mirror_save_flow(table, call->flow, now_s);
 }
 
-// The same for a payload that the content filters have searched, or a message that a reader has
-// judged.
+// The same for a payload that the content filters have searched.
 DEVICE_CALL void usual_count_and_leave(SHARED(const struct stage_context) context,
                                        SHARED(struct packet) packet,
                                        SHARED(const struct flow_task) task,
-                                       SHARED(struct flow) stored, u64 summary, bool is_preparsed) {
+                                       SHARED(struct flow) stored, u64 summary) {
     struct stage_call call = {.context = context, .packet = packet, .flow = stored, .task = task};
-    if (is_preparsed)
-        preparsed_report(&call, stored->stream.kind);
     content_count_usual(&call);
-    stages_note_passed(&call);
+    content_note_usual(&call);
+    if (!pipeline_of(&call)->stream_filters[MESSAGE_UNKNOWN])
+        connection_pass_unread(flow_call_of(&call));
     struct flow flow = DEREF(stored);
     usual_leave(&call, &flow, summary);
+}
+
+DEVICE_CALL void usual_report_preparsed(SHARED(const struct stage_context) context,
+                                        SHARED(struct packet) packet,
+                                        SHARED(const struct flow_task) task, u32 kind) {
+    struct stage_call call = {.context = context, .packet = packet, .task = task};
+    preparsed_report(&call, kind);
 }
 
 // `copy` is the packet's flow. Returns an enum usual_step, but not USUAL_PREPARSED.
@@ -89,10 +95,12 @@ DEVICE u32 usual_take_segment(SHARED(const struct stage_context) context,
         .context = context, .packet = record, .flow = &copy->flow, .task = task};
     if (packet.headers.tcp_flags & TCP_FIN && flow_has_buffers(&flow))
         connection_spare_buffers(flow_call_of(&call));
-    if (searches | (step == USUAL_PREPARSED))
-        usual_count_and_leave(context, record, task, call.flow, summary, step == USUAL_PREPARSED);
+    if (searches)
+        usual_count_and_leave(context, record, task, call.flow, summary);
     else
         usual_leave(&call, &flow, summary);
+    if (step == USUAL_PREPARSED)
+        usual_report_preparsed(context, record, task, copy->flow.stream.kind);
     return USUAL_DONE;
 }
 

@@ -65,11 +65,12 @@ DEVICE_CALL bool name_set_contains(const struct program *program, struct table s
     const u32 *filter = (const u32 *)(slots + count);
     u32 hash = NAME_HASH_START;
     u32 status = NAME_UNMARKED;
+    u8 byte = name.length ? name.bytes[name.length - 1] : 0;
     ROLLED
     for (u32 start = name.length; start-- > 0;) {
-        hash = name_hash_step(hash, name.bytes[start]);
-        if ((start && name.bytes[start - 1] != '.') ||
-            name_filter_bits(hash) & ~filter[name_filter_word(count, hash)])
+        hash = name_hash_step(hash, byte);
+        byte = start ? name.bytes[start - 1] : '.';
+        if (byte != '.' || name_filter_bits(hash) & ~filter[name_filter_word(count, hash)])
             continue;
         u32 slot = name_set_find(program, slots, count, hash, text_from(name, start));
         u32 own = start ? slots[slot].below : slots[slot].itself;

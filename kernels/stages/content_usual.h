@@ -47,3 +47,15 @@ DEVICE void content_count_usual(const struct stage_call *call) {
             call,
             PROGRAM_AT(program, struct filter, stages[lowest_bit(bits)].options)->seen_counter);
 }
+
+// What content_note_passed does for a segment of which content_passes_usual was true.
+DEVICE void content_note_usual(const struct stage_call *call) {
+    u32 most = call->context->program->tail_bytes;
+    if (!most) {
+        content_forget_tail(&DEREF(call->flow));
+        return;
+    }
+    flow_note_tail_searched(call, &DEREF(call->task));
+    flow_extend_tail(&DEREF(call->context->engine_state).flows, &DEREF(call->flow), most,
+                     packet_payload(&DEREF(call->packet)));
+}

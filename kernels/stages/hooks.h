@@ -29,40 +29,40 @@ DEVICE_CALL void stages_prepare_run(SHARED(const struct stage_context) context,
 
 #if WARP_LANES > 1
 
-// Many messages end sooner in an owner, with a thread each.
-DEVICE_CALL void stages_preparse_burst(SHARED(const struct stage_context) context,
-                                       struct burst burst) {
-    enum { MOST_MESSAGES = 8 };
+enum { MOST_PREPARSED = 8 }; // in a burst; more end sooner in an owner, with a thread each
+
+DEVICE_CALL u32 burst_find_messages(SHARED(const struct stage_context) context,
+                                    struct burst burst) {
     u32 own = lane_index();
     u32 messages = warp_ballot(
         own < burst.count &&
         segment_is_for_preparsing(context->program, &burst.packets[own], &burst.tasks[own]));
-    ROLLED
-    for (u32 rest = bit_count(messages) <= MOST_MESSAGES ? messages : 0; rest; rest &= rest - 1)
-        stream_preparse(context, &burst.packets[lowest_bit(rest)], &burst.tasks[lowest_bit(rest)]);
-    warp_sync();
+    return bit_count(messages) <= MOST_PREPARSED ? messages : 0;
 }
 
-#else
+// Returns a bit for each packet that is to go through stages_preparse. `has_few_owners` says that
+// messages are better parsed in a reader, whether or not one connection fills the burst.
+DEVICE u32 stages_find_messages(const struct stage_context *context, struct burst burst,
+                                bool has_few_owners) {
+    bool is_wanted = context->program->needs_flows && burst.count > 1 &&
+                     (has_few_owners || burst_is_of_one_flow(burst));
+    return is_wanted ? burst_find_messages(context, burst) : 0;
+}
 
-#define stages_preparse_burst(context, burst) ((void)(burst))
+// Every lane of a warp calls it, which need not be the burst's own.
+DEVICE void stages_preparse(const struct stage_context *context, struct burst burst, u32 i) {
+    stream_preparse(context, &DEREF(burst.packets) + i, &DEREF(burst.tasks) + i);
+}
 
 #endif
 
 // Work that needs no flow, and that the lanes share. They all call it before the ordered section.
-// `has_few_owners` says that messages are better parsed here, whether or not one connection fills
-// the burst.
 DEVICE void stages_prepare_burst(const struct stage_context *context, struct suffix_filter suffixes,
-                                 struct burst burst, bool has_few_owners) {
+                                 struct burst burst) {
     const struct program *program = context->program;
     if (program->searches)
         content_search_burst(program, suffixes, burst);
-    if (WARP_LANES == 1 || !program->needs_flows || burst.count == 1)
-        return;
-    bool is_run = burst_is_of_one_flow(burst);
-    if (has_few_owners || is_run)
-        stages_preparse_burst(context, burst);
-    if (is_run)
+    if (WARP_LANES > 1 && program->needs_flows && burst.count > 1 && burst_is_of_one_flow(burst))
         stages_prepare_run(context, burst);
 }
 
@@ -90,6 +90,16 @@ DEVICE void stages_note_passed(const struct stage_call *call) {
 // False if the fast path is sure to leave the packet to the general code.
 DEVICE bool task_may_be_usual(const struct pipeline *pipeline, const struct flow_task *task) {
     return (pipeline->has_only_filters != 0) & !task_has_literals(task);
+}
+
+// Starts to fetch what the content filters will read of a segment and of its flow.
+DEVICE void stages_prefetch(const struct flow_table *table, const struct flow *flow,
+                            const struct packet *packet, const struct flow_task *task) {
+    if (!task->is_searched)
+        return;
+    dev_prefetch(flow_tail_bytes(table, flow, table->tail_size));
+    dev_prefetch(packet->data + packet->headers.payload);
+    dev_prefetch(packet->data + min_u32(packet->headers.end, packet->length) - 1);
 }
 
 // A guess at the code that the packet will run in the ordered section, as an enum code_path.

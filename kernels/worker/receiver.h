@@ -134,18 +134,25 @@ DEVICE void receiver_poll_ahead(struct worker *worker) {
     worker->polled_ahead = source->arrived >= BUSY_ARRIVALS ? source : NULL;
 }
 
+#if WARP_LANES > 1
+
 // A burst has as many packets as will probably fit in a warp's shared memory. Frames that are to be
-// searched stay in global memory, and so only the time for their bytes limits those.
+// searched stay in global memory, and are limited by the time that their bytes take.
 DEVICE u32 receiver_burst_packets(const struct worker *worker) {
     enum { MOST_SEARCHED_BYTES = 16 * 1024 };
-    if (WARP_LANES == 1)
-        return BURST_PACKETS;
+    const struct reorder *reorder = &worker->reorder;
     u32 mean_bytes = worker->sums.received_bytes / worker->plan.to_receive + 2 * VEC16_BYTES;
     u32 fitting = worker->io.program->searches
-                      ? MOST_SEARCHED_BYTES / mean_bytes
-                      : worker->reorder.warp_bytes / (mean_bytes + RECORD_BYTES);
+                      ? min_u32(searched_burst_packets(reorder), MOST_SEARCHED_BYTES / mean_bytes)
+                      : reorder->warp_bytes / (mean_bytes + RECORD_BYTES);
     return max_u32(min_u32(fitting, BURST_PACKETS), 1);
 }
+
+#else
+
+#define receiver_burst_packets(worker) BURST_PACKETS
+
+#endif
 
 // The i-th burst of this step has so many packets, after so many others.
 DEVICE void receiver_post_burst(const struct worker *worker, u32 i, u32 before, u32 count) {
