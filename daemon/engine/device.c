@@ -107,7 +107,7 @@ static u32 owners_among(u32 processors, const struct program *program) {
     if (!program->needs_flows)
         return program->block_ring_count ? 1 : max_u32(processors / 4, 1);
     if (program->searches)
-        return max_u32(processors / 3, 1);
+        return max_u32(processors * 2 / 5, 1);
     return reads_quic(program) ? max_u32(processors / 2, 1) : processors * 5 / 6;
 }
 

@@ -44,12 +44,12 @@ ASSERT_SPREAD_OVER_BANKS(struct flow_task);
 // A guess at the code that a packet will run in the ordered section, the slowest first.
 enum code_path {
     CODE_PATH_MESSAGE, // see processor/message.h
-    CODE_PATH_HEAD_ENDS,
+    CODE_PATH_HEAD_ENDS, // or any part of a message, with a literal
     CODE_PATH_HELLO,
     CODE_PATH_HEAD_STARTS,
     CODE_PATH_FIRST_LINE,
     CODE_PATH_BUFFER,
-    CODE_PATH_OPENS, // or resets, or the connection is blocked
+    CODE_PATH_OPENS, // or resets, or has a literal, or the connection is blocked
     CODE_PATH_CLOSES,
     CODE_PATH_PREPARSED,
     CODE_PATH_LIGHT,

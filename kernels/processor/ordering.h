@@ -196,8 +196,6 @@ DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
     u32 own = thread_index();
     if (thread_is_leader())
         ordering->owned = packets;
-    if (own < packets.burst.count && packets.burst.tasks[own].is_searched) // so long ago
-        flow_prefetch_bucket(&DEREF(packets.context->engine_state).flows, packets.burst.tasks[own].id);
     chains_build(&ordering->chains, packets.burst);
     for (u32 most = 1; most; most *= 2) {
         // A connection that has so many in one warp needs no linking to tell.

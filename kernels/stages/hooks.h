@@ -109,6 +109,8 @@ DEVICE u32 stages_guess_path(const struct pipeline *pipeline, const struct flow 
     u32 path = pipeline->stream_filters[MESSAGE_UNKNOWN] ? stream_code_path(flow, segment)
                                                          : (u32)CODE_PATH_LIGHT;
     u32 flags = packet->headers.tcp_flags;
+    if (pipeline->has_only_filters && task_has_literals(task))
+        return path < CODE_PATH_OPENS ? CODE_PATH_HEAD_ENDS : CODE_PATH_OPENS;
     if (flags & (TCP_SYN | TCP_RST) || flow->block.action)
         return min_u32(path, CODE_PATH_OPENS);
     if (flags & TCP_FIN)

@@ -52,25 +52,34 @@ GW_DEVICE gw_u32 gw_cqe_syndrome(struct gw_cqe_tail tail) {
     return tail.time_or_error >> 56;
 }
 
+// A busy queue is searched with so many loads a thread, each trip to memory after the first.
+enum { GW_BUSY_LOADS = GW_WARP_LANES > 1 ? 4 * GW_TILE_LOADS : GW_TILE_LOADS };
+
+// One round of gw_cq_find_other. `loads` must be a constant.
+GW_DEVICE gw_u32 gw_cq_search_round(const struct gw_completion_queue *cq, gw_u32 opcode,
+                                    gw_u32 start, gw_u32 limit, struct gw_tile tile, gw_u32 loads) {
+    gw_u32 words[GW_BUSY_LOADS];
+    GW_UNROLLED
+    for (gw_u32 load = 0; load < loads; load++)
+        words[load] = gw_cq_last_word(cq, start + load * tile.width + tile.lane);
+    GW_UNROLLED
+    for (gw_u32 load = 0; load < loads; load++) {
+        gw_u32 ahead = start + load * tile.width + tile.lane;
+        limit = gw_cq_opcode(cq, ahead, words[load]) != opcode ? gw_min_u32(limit, ahead) : limit;
+    }
+    return gw_tile_min(tile, limit);
+}
+
 // The first CQE in [from, limit) that lacks the opcode, or `limit`. A thread's loads do not depend
 // on each other, so a round costs one trip to memory.
 GW_DEVICE gw_u32 gw_cq_find_other(const struct gw_completion_queue *cq, gw_u32 opcode, gw_u32 from,
                                   gw_u32 limit, struct gw_tile tile) {
-    gw_u32 found = limit;
-    for (gw_u32 start = from; start < limit && found == limit;
-         start += tile.width * GW_TILE_LOADS) {
-        gw_u32 words[GW_TILE_LOADS];
-        GW_UNROLLED
-        for (gw_u32 load = 0; load < GW_TILE_LOADS; load++)
-            words[load] = gw_cq_last_word(cq, start + load * tile.width + tile.lane);
-        GW_UNROLLED
-        for (gw_u32 load = 0; load < GW_TILE_LOADS; load++) {
-            gw_u32 ahead = start + load * tile.width + tile.lane;
-            found =
-                gw_cq_opcode(cq, ahead, words[load]) != opcode ? gw_min_u32(found, ahead) : found;
-        }
-        found = gw_tile_min(tile, found);
-    }
+    if (from >= limit)
+        return limit;
+    gw_u32 found = gw_cq_search_round(cq, opcode, from, limit, tile, GW_TILE_LOADS);
+    for (gw_u32 start = from + tile.width * GW_TILE_LOADS; start < limit && found == limit;
+         start += tile.width * GW_BUSY_LOADS)
+        found = gw_cq_search_round(cq, opcode, start, limit, tile, GW_BUSY_LOADS);
     return found;
 }
 

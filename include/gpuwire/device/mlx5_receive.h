@@ -80,14 +80,14 @@ GW_DEVICE void gw_mlx5_repost(struct gw_mlx5_receiver *rx, struct gw_tile tile) 
         return;
     // Usually every buffer that was taken is finished, and no flag needs reading.
     for (gw_u32 i = tile.lane; limit != rx->taken - first && i < count;
-         i += tile.width * GW_TILE_LOADS) {
-        gw_u32 finished[GW_TILE_LOADS];
+         i += tile.width * GW_BUSY_LOADS) {
+        gw_u32 finished[GW_BUSY_LOADS];
         GW_UNROLLED
-        for (gw_u32 load = 0; load < GW_TILE_LOADS; load++)
+        for (gw_u32 load = 0; load < GW_BUSY_LOADS; load++)
             finished[load] =
                 gw_sys_load(&rx->finished[(first + i + load * tile.width) & rx->cq.mask]);
         GW_UNROLLED
-        for (gw_u32 load = 0; load < GW_TILE_LOADS; load++)
+        for (gw_u32 load = 0; load < GW_BUSY_LOADS; load++)
             count = finished[load] ? count : gw_min_u32(count, i + load * tile.width);
     }
     count = gw_tile_min(tile, count);
