@@ -68,9 +68,9 @@ DEVICE struct stretch stretch_load(const struct packet *packet, u32 first, bool 
     u32 skew = packet->buffer % VEC16_BYTES;
     u32 own = first + lane_index();
     const struct vec16 *source = (const struct vec16 *)(packet->buffer - skew) + own;
-    struct stretch stretch = {
-        .target = (struct vec16 *)(packet->data - skew) + own,
-        .left = wanted ? (int)(staging_vectors(skew, packet->length) - own) : 0};
+    struct stretch stretch = {.target = (struct vec16 *)(packet->data - skew) + own,
+                              .left =
+                                  wanted ? (int)(staging_vectors(skew, packet->length) - own) : 0};
     UNROLLED
     for (int load = 0; load < STRETCH_LOADS; load++)
         stretch.loaded[load] =

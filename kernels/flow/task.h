@@ -43,7 +43,7 @@ ASSERT_SPREAD_OVER_BANKS(struct flow_task);
 
 // A guess at the code that a packet will run in the ordered section, the slowest first.
 enum code_path {
-    CODE_PATH_MESSAGE, // see processor/message.h
+    CODE_PATH_MESSAGE,   // see processor/message.h
     CODE_PATH_HEAD_ENDS, // or any part of a message, with a literal
     CODE_PATH_HELLO,
     CODE_PATH_HEAD_STARTS,

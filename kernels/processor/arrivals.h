@@ -155,8 +155,8 @@ DEVICE void arrivals_pass_on(const struct reorder *reorder, const struct program
     warp_sync();
 }
 
-// Where the warps meet at barriers, in the sequencer or while it retries, a warp of the convoy could
-// wait for one that it holds up.
+// Where the warps meet at barriers, in the sequencer or while it retries, a warp of the convoy
+// could wait for one that it holds up.
 DEVICE bool reader_has_convoy(const struct processor *processor, u32 parity) {
     const struct program *program = processor->programs[parity].context.program;
     return !(program->rdma_ring | program->block_ring_count | processor->reorder.suffix_words) &&

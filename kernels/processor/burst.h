@@ -41,7 +41,8 @@ DEVICE_CALL u32 burst_run_usual(SHARED(const struct stage_context) context, stru
     struct checksum_counters counters = pipeline->first_checksum;
     u32 next = counters.ip && checksums_of_usual_are_good(packet, call.tile);
     u32 end = pipeline->ordered_begin;
-    bool forwards = (next + 1 == end) & (end == pipeline->stages.count) & (pipeline->plain_egress != 0);
+    bool forwards =
+        (next + 1 == end) & (end == pipeline->stages.count) & (pipeline->plain_egress != 0);
     if (next && tile_is_leader(call.tile))
         checksum_note(&call, counters, CHECKSUM_GOOD, CHECKSUM_GOOD);
     if (forwards && tile_is_leader(call.tile))

@@ -17,9 +17,14 @@ DEVICE void message_prefetch_tables(const struct program *program, u32 pipeline)
     dev_prefetch_to_l1(PROGRAM_AT(program, u8, start + lane_index() * LANE_BYTES), LANE_BYTES);
 }
 
-// For a flow that is blocked or guarded.
+// For a flow that is blocked or guarded, or a payload with literals.
 DEVICE_CALL void message_review(struct stage_call call, struct stream_position before) {
-    content_count_usual(&call);
+    bool has_literals = task_has_literals(call.task);
+    if (!has_literals)
+        content_count_usual(&call);
+    for (u32 bits = has_literals ? pipeline_of(&call)->content_filters : 0;
+         filters_next(&call, &bits);)
+        content_filter_run(&call);
     if (call.flow->guard)
         flow_age_guard(call.flow, call.packet, call.task->now_s);
     connection_review(call, before);
@@ -34,8 +39,7 @@ DEVICE void message_pass(struct stage_call call, const struct usual_message *usu
     const struct flow_table *table = &DEREF(call.context->engine_state).flows;
     struct pool_user user = pool_user_of(table, &DEREF(call.task));
     struct flow flow = DEREF(call.flow);
-    struct stream_position before = {.missing_seq = stream_awaited(&flow.stream),
-                                     .in_mid_message = flow.stream.pending != 0};
+    struct stream_position before = stream_position_of(&flow);
     u32 bytes = call.packet->headers.end - call.packet->headers.payload;
     u64 summary = mirror_summary(&flow);
     if (flow.stream.pending)
@@ -44,7 +48,7 @@ DEVICE void message_pass(struct stage_call call, const struct usual_message *usu
                       before.missing_seq + bytes);
     flow.established = true;
     flow.seen_s = user.now_s;
-    bool needs_review = flow.block.action | flow.guard;
+    bool needs_review = flow.block.action | flow.guard | task_has_literals(&DEREF(call.task));
     if (!needs_review & !call.task->is_searched)
         content_forget_tail(&flow);
     DEREF(call.flow) = flow;

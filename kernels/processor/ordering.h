@@ -13,6 +13,9 @@ struct ordering {
     struct packet_set waiting;
     struct runs runs;
     struct path_sort sort;
+    u32 most;     // see struct chain_rest
+    u32 messages; // the sorted chains that get a warp each
+    u32 places;   // of the sorted chains, that are in use
     u32 jobs_taken;
 };
 
@@ -20,17 +23,20 @@ struct ordering {
 DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
     const struct stage_context *context = &DEREF(owned->context);
     const struct packet *packet = &DEREF(owned->burst.packets) + i;
-    const struct flow_task *task = &DEREF(owned->burst.tasks) + i;
+    const struct pipeline *pipeline = &context->program->pipelines[packet->pipeline];
+    struct flow_task *task = &DEREF(owned->burst.tasks) + i;
     struct flow_copy *copy = &DEREF(owned->copies) + i;
-    copy->locked = false;
+    copy->locked = task->is_heavy = task->seems_usual = false;
     if (!task->has_key || process_find_flow(context, packet, task, copy) != FLOW_FOUND)
         return CODE_PATH_LIGHT;
     struct pool_user user = pool_user_of(&DEREF(context->engine_state).flows, task);
     if (copy->flow.reasm.ref.word)
         reasm_prefetch(&user, &copy->flow.reasm);
     stages_prefetch(&DEREF(context->engine_state).flows, &copy->flow, packet, task);
-    return stages_guess_path(&context->program->pipelines[packet->pipeline], &copy->flow, packet,
-                             task);
+    u32 path = stages_guess_path(pipeline, &copy->flow, packet, task);
+    task->is_heavy = path < CODE_PATH_OPENS;
+    task->seems_usual = code_path_may_be_usual(path) && task_may_be_usual(pipeline, task);
+    return path;
 }
 
 // A chain is a connection's waiting packets, which all use the first one's flow copy. No more than
@@ -86,12 +92,12 @@ DEVICE_CALL struct chain_rest chain_run_usual(SHARED(const struct owned) owned, 
     return rest;
 }
 
-// The same for a warp, whose lanes share the chain's first packet if that ends a message. The
-// leader gets the packet from which the general code must go on, or NO_TASK.
-DEVICE u32 chain_run_message(const struct owned *owned, u32 first, u32 most) {
+// The same for a warp, whose lanes share the chain's first packet if that ends a message. It
+// sets that packet's `resume`.
+DEVICE void chain_run_message(const struct owned *owned, u32 first, u32 most) {
     struct chain_rest rest = {.next = first, .most = most};
     struct packet *packet = &DEREF(owned->burst.packets) + first;
-    const struct flow_task *task = &DEREF(owned->burst.tasks) + first;
+    struct flow_task *task = &DEREF(owned->burst.tasks) + first;
     struct flow_copy *copy = &DEREF(owned->copies) + first;
     u32 step =
         warp_shuffle(process_usual(owned->context, packet, task, copy, lane_is_leader(), true), 0);
@@ -102,78 +108,75 @@ DEVICE u32 chain_run_message(const struct owned *owned, u32 first, u32 most) {
     if (step != USUAL_NOT && lane_is_leader())
         rest = chain_run_usual(owned, first,
                                step == USUAL_DONE ? chain_advance(owned, first, rest) : rest);
-    return rest.next;
+    if (lane_is_leader())
+        task->resume = rest.next;
 }
 
-// One thread takes the chain as far as it can. Returns the packet that waits for its flow, or
-// NO_TASK.
-DEVICE u32 chain_run_alone(const struct owned *owned, u32 first, u32 most) {
-    const struct flow_task *tasks = &DEREF(owned->burst.tasks);
+// Each lane takes its chain, if it has one, as far as it can, and sets the first packet's `resume`.
+DEVICE void chain_run_alone(const struct owned *owned, u32 first, u32 most) {
+    struct flow_task *tasks = &DEREF(owned->burst.tasks);
     struct chain_rest rest = {.next = first, .most = most};
     if (first != NO_TASK && tasks[first].is_heavy)
         packet_prefetch_payload(&DEREF(owned->burst.packets) + first);
     if (first != NO_TASK && tasks[first].seems_usual)
         rest = chain_run_usual(owned, first, rest);
     warp_sync();
-    return rest.next != NO_TASK ? chain_run(owned, first, rest).next : (u32)NO_TASK;
+    if (rest.next != NO_TASK)
+        rest = chain_run(owned, first, rest);
+    if (first != NO_TASK)
+        tasks[first].resume = rest.next;
 }
 
-// Each warp takes the next job until none is left, and so the slowest come first. A job is one of
-// the first `messages` sorted chains, or a chain for each lane. Returns whether any of the thread's
-// chains is unfinished.
-DEVICE_CALL bool ordering_run_jobs(SHARED(struct ordering) ordering, u32 messages, u32 places,
-                                   u32 most) {
+// Every thread calls it, with a chain and its path, or NO_TASK. It ends in a barrier.
+DEVICE_CALL void ordering_plan_jobs(SHARED(struct ordering) ordering, u32 first, u32 path) {
+    enum { MOST_MESSAGES_FOR_A_WARP = 2 }; // more end sooner with a thread each
     const struct owned *owned = &ordering->owned;
-    bool is_unfinished = false;
+    u32 places = tasks_sort_by_path(&ordering->sort, first, path);
+    u32 messages = ordering->sort.counts[CODE_PATH_MESSAGE];
+    if (thread_is_leader()) {
+        ordering->places = places;
+        ordering->messages = messages <= MOST_MESSAGES_FOR_A_WARP * warp_count() ? messages : 0;
+        ordering->jobs_taken = warp_count();
+    }
+    block_sync();
+    if (messages && warp_index() == warp_count() - 1)
+        message_prefetch_tables(owned->context->program,
+                                owned->burst.packets[ordering->sort.sorted[0]].pipeline);
+}
+
+// Each warp takes the next job until none is left, and so the slowest come first. A job is one
+// message, or a chain for each lane.
+DEVICE_CALL void ordering_run_jobs(SHARED(struct ordering) ordering) {
+    const struct owned *owned = &ordering->owned;
     for (u32 job = warp_index();;) {
-        bool is_message = job < messages;
-        u32 place =
-            is_message ? job : (job - messages + warps_for(messages)) * WARP_LANES + lane_index();
-        if (place >= places)
-            return is_unfinished;
-        u32 first = ordering->sort.sorted[place];
-        u32 next =
-            is_message ? chain_run_message(owned, first, most) : chain_run_alone(owned, first, most);
-        if (is_message ? lane_is_leader() : first != NO_TASK) {
-            (&DEREF(owned->burst.tasks))[first].resume = next;
-            is_unfinished |= next != NO_TASK;
-        }
+        u32 messages = ordering->messages;
+        u32 place = job < messages
+                        ? job
+                        : (job - messages + warps_for(messages)) * WARP_LANES + lane_index();
+        if (place >= ordering->places)
+            return;
+        if (job < messages)
+            chain_run_message(owned, ordering->sort.sorted[place], ordering->most);
+        else
+            chain_run_alone(owned, ordering->sort.sorted[place], ordering->most);
         job = warp_shuffle(lane_is_leader() ? block_atomic_add(&ordering->jobs_taken, 1) : 0, 0);
     }
 }
 
 // Takes each connection's waiting packets one by one. `is_first` says whether this thread's packet
 // is the first of those. It ends in a barrier.
-DEVICE void ordering_run_chains(const struct owned *owned, struct ordering *ordering, bool is_first,
-                                u32 most) {
-    enum { MOST_MESSAGES_FOR_A_WARP = 2 }; // more end sooner with a thread each
+DEVICE_CALL void ordering_run_chains(SHARED(struct ordering) ordering, bool is_first) {
+    const struct owned *owned = &ordering->owned;
     u32 own = thread_index();
-    u32 path = is_first ? task_guess_path(owned, own) : 0;
-    struct packet *packets = owned->burst.packets;
-    struct flow_task *tasks = owned->burst.tasks;
-    if (is_first) {
-        tasks[own].is_heavy = path < CODE_PATH_OPENS;
-        tasks[own].seems_usual =
-            code_path_may_be_usual(path) &&
-            task_may_be_usual(&owned->context->program->pipelines[packets[own].pipeline],
-                              &tasks[own]);
-    }
-    if (thread_is_leader())
-        ordering->jobs_taken = warp_count();
-    u32 places = tasks_sort_by_path(&ordering->sort, is_first ? own : (u32)NO_TASK, path);
-    u32 messages = ordering->sort.counts[CODE_PATH_MESSAGE];
-    if (messages > MOST_MESSAGES_FOR_A_WARP * warp_count())
-        messages = 0;
-    if (messages && warp_index() == warp_count() - 1)
-        message_prefetch_tables(owned->context->program,
-                                packets[ordering->sort.sorted[0]].pipeline);
-    if (!block_any(ordering_run_jobs(ordering, messages, places, most)))
-        return;
-    struct chain_rest rest = {.next = is_first ? tasks[own].resume : (u32)NO_TASK, .most = most};
-    do {
+    ordering_plan_jobs(ordering, is_first ? own : (u32)NO_TASK,
+                       is_first ? task_guess_path(owned, own) : 0);
+    ordering_run_jobs(ordering);
+    block_sync();
+    struct chain_rest rest = {.next = is_first ? owned->burst.tasks[own].resume : (u32)NO_TASK,
+                              .most = ordering->most};
+    while (block_any(rest.next != NO_TASK))
         if (rest.next != NO_TASK)
             rest = chain_run(owned, own, rest);
-    } while (block_any(rest.next != NO_TASK));
 }
 
 // Links the packets that still wait. Returns whether the thread's own is its connection's first.
@@ -211,7 +214,9 @@ DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
         } else {
             most = 0;
         }
-        ordering_run_chains(owned, ordering, is_first, most);
+        if (thread_is_leader())
+            ordering->most = most;
+        ordering_run_chains(ordering, is_first);
     }
 }
 

@@ -158,13 +158,27 @@ DEVICE_CALL void owner_run_ordered(SHARED(struct processor) processor, struct bu
 #endif
 }
 
+// Returns false, with nothing done, unless all that is left for each packet is to choose its port.
+// Unlike owner_finish it calls no stage, and so keeps nothing on the stack.
+DEVICE_CALL bool owner_finish_plainly(SHARED(struct processor) processor, struct burst burst) {
+    u32 parity = processor->owner.parity;
+    const struct program *program = processor->programs[parity].context.program;
+    u32 own = min_u32(thread_index(), burst.count - 1);
+    struct packet *packet = &DEREF(burst.packets) + own;
+    const struct pipeline *pipeline = &program->pipelines[packet->pipeline];
+    if (block_any(!pipeline_ends_plainly(pipeline) || packet->headers.flags & IS_VIEW))
+        return false;
+    if (own == thread_index() && !packet->outcome.verdict)
+        forward_plainly(packet, pipeline->stages.count, pipeline->plain_egress - 1);
+    if (own == thread_index())
+        packet_finish(&processor->reorder, program, packet, burst.tasks[own].seqn, parity, true);
+    return true;
+}
+
 DEVICE_CALL void owner_finish(SHARED(struct processor) processor, struct burst burst) {
     u32 parity = processor->owner.parity;
     const struct stage_context *context = &processor->programs[parity].context;
-    const struct pipeline *first = &context->program->pipelines[burst.packets->pipeline];
-    // Tiles would keep all warps busy, each with a fence, where few have anything to share.
-    struct tile tile =
-        tile_of_width(pipeline_ends_plainly(first) ? 1 : tile_width_for(burst.count, block_size()));
+    struct tile tile = tile_of_width(tile_width_for(burst.count, block_size()));
     FOR_EACH_TILE (tile, i, burst.count) {
         process_after_ordered(context, &burst.packets[i], tile);
         tile_sync(tile);
@@ -172,8 +186,6 @@ DEVICE_CALL void owner_finish(SHARED(struct processor) processor, struct burst b
             packet_finish(&processor->reorder, context->program, &burst.packets[i],
                           burst.tasks[i].seqn, parity, true);
     }
-    if (thread_is_leader())
-        block_atomic_add(&processor->steps[0], 2);
 }
 
 // Every thread calls it, between barriers. Returns whether there was anything to do.
@@ -187,7 +199,10 @@ DEVICE bool owner_step(struct processor *processor, u8 *area, u32 area_bytes) {
     if (count) {
         owner_load_records(processor, burst_in(area, count));
         owner_run_ordered(processor, burst_in(area, count));
-        owner_finish(processor, burst_in(area, count));
+        if (WARP_LANES == 1 || !owner_finish_plainly(processor, burst_in(area, count)))
+            owner_finish(processor, burst_in(area, count));
+        if (thread_is_leader())
+            block_atomic_add(&processor->steps[0], 2);
     }
     return count || (WARP_LANES == 1 && processor->owner.next_seqn != next_seqn);
 }

@@ -39,7 +39,8 @@ DEVICE struct burst batch_burst(const struct processor *processor, u8 *areas, u3
 // one that fills blocks may wait for earlier packets, and so for warps that are at a barrier.
 DEVICE bool batch_shares_burst(const struct processor *processor, struct burst_word run) {
     const struct program *program = processor->programs[run.parity].context.program;
-    return run.more && run.more < searched_burst_packets(&processor->reorder) && program->searches && !program->block_ring_count;
+    return run.more && run.more < searched_burst_packets(&processor->reorder) &&
+           program->searches && !program->block_ring_count;
 }
 
 // Takes the warp's burst as far as its messages, and lists those.

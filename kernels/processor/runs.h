@@ -196,7 +196,7 @@ DEVICE_CALL void runs_process(SHARED(const struct owned) owned, SHARED(struct ru
     bool speculates = takes_part && run_prepare(owned, member);
     bool is_heavy = speculates && call.speculation->starts_message;
     u32 places = tasks_sort_by_path(sort, speculates ? own : (u32)NO_TASK,
-                                   is_heavy ? CODE_PATH_HEAD_STARTS : CODE_PATH_LIGHT);
+                                    is_heavy ? CODE_PATH_HEAD_STARTS : CODE_PATH_LIGHT);
     FOR_EACH_THREAD (place, places)
         if (sort->sorted[place] != NO_TASK)
             run_speculate(owned, sort->sorted[place]);

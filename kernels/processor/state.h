@@ -21,10 +21,10 @@ struct upkeep {
 
 // See owner.h.
 struct owner {
-    bool uses_flows; // any program so far
-    u32 next_seqn;   // of the first route that it has yet to take
-    u32 parity;      // of the program whose packets it takes
-    u32 stop;        // where the routes that are being read end
+    bool uses_flows;           // any program so far
+    u32 next_seqn;             // of the first route that it has yet to take
+    u32 parity;                // of the program whose packets it takes
+    u32 stop;                  // where the routes that are being read end
     u32 seqns[WORKER_THREADS]; // of the packets that it has taken
     struct block_scratch block_scratch;
     union {

@@ -14,8 +14,8 @@
 // Whether the segment changes no TCP state, other than to establish or close the connection.
 DEVICE bool segment_is_usual(const struct flow *flow, const struct packet *packet) {
     bool is_unusual = (packet->headers.flags & IS_VIEW) |
-                      (packet->headers.tcp_flags & (TCP_SYN | TCP_RST)) |
-                      flow->block.action | flow->has_proposal | flow->has_holes | flow->was_evicted;
+                      (packet->headers.tcp_flags & (TCP_SYN | TCP_RST)) | flow->block.action |
+                      flow->has_proposal | flow->has_holes | flow->was_evicted;
     return !is_unusual & packet_is_segment(packet);
 }
 
@@ -72,8 +72,11 @@ DEVICE u32 usual_take_segment(SHARED(const struct stage_context) context,
     const struct flow_table *table = &DEREF(context->engine_state).flows;
     const struct pipeline *pipeline = &context->program->pipelines[record->pipeline];
     bool searches = way.is_prepared && task->is_searched;
-    if (searches && !(segment_is_usual(&copy->flow, &DEREF(record)) &&
-                      content_passes_usual(context, record, task, &copy->flow)))
+    bool has_literals = searches && way.for_warp && task_has_literals(&DEREF(task)) &&
+                        content_follows_streams(pipeline); // see message_review
+    if (searches && !has_literals &&
+        !(segment_is_usual(&copy->flow, &DEREF(record)) &&
+          content_passes_usual(context, record, task, &copy->flow)))
         return USUAL_NOT;
     struct packet packet = DEREF(record);
     struct flow flow = copy->flow;
@@ -85,7 +88,7 @@ DEVICE u32 usual_take_segment(SHARED(const struct stage_context) context,
     u32 step = USUAL_DONE;
     if (pipeline->stream_filters[MESSAGE_UNKNOWN] && stream_has_work(pipeline, &flow, &packet))
         step = stream_take_usual(table, pipeline, &flow, &packet, &DEREF(task), way);
-    else if (segment_is_guarded(&flow, packet_segment(&packet)))
+    else if (has_literals || segment_is_guarded(&flow, packet_segment(&packet)))
         return USUAL_NOT;
     copy->flow.reasm.ref = flow.reasm.ref;
     if (step == USUAL_NOT || step == USUAL_MAY_END)

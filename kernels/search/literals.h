@@ -254,9 +254,9 @@ DEVICE_CALL struct literal_search position_confirm(const struct program *program
     return search;
 }
 
-// Probes the windows that end after `begin`, and up to `end`. Unless the haystack has earlier bytes,
-// the probes read from `bytes`: the byte at `begin` of a packet's payload, or of a copy, with twelve
-// readable bytes before it, or eight if it is aligned.
+// Probes the windows that end after `begin`, and up to `end`. Unless the haystack has earlier
+// bytes, the probes read from `bytes`: the byte at `begin` of a packet's payload, or of a copy,
+// with twelve readable bytes before it, or eight if it is aligned.
 DEVICE struct literal_search literals_sift(const struct program *program,
                                            const struct literal_set *set,
                                            struct suffix_filter suffixes, struct haystack haystack,

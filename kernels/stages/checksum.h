@@ -166,7 +166,8 @@ DEVICE_CALL u32 checksum_staged_l4(SHARED(const struct packet) packet, struct ti
     const u8 *staged = packet->data - skew;
     u32 end = skew + packet->headers.end;
     u32 before = sum_bytes(tile, staged, skew + packet->headers.l4);
-    u32 after = sum_bytes(tile, staged + end, vec16_count(skew + packet->length) * VEC16_BYTES - end);
+    u32 after =
+        sum_bytes(tile, staged + end, vec16_count(skew + packet->length) * VEC16_BYTES - end);
     u32 sum = sum_fold(packet->staged_sum + (before ^ 0xffff) +
                        ((end % 2 ? sum_swap(after) : after) ^ 0xffff));
     return skew % 2 ? sum_swap(sum) : sum;

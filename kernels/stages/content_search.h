@@ -138,7 +138,9 @@ DEVICE void content_search_burst(const struct program *program, struct suffix_fi
     for (u32 i = 0; i < burst.count; i++) {
         u32 bytes = content_bytes_to_search(program, burst, i);
         if (bytes)
-            content_search_piece(program, suffixes, &burst.packets[i], packet_payload(&burst.packets[i]).bytes, 0, bytes, &burst.tasks[i]);
+            content_search_piece(program, suffixes, &burst.packets[i],
+                                 packet_payload(&burst.packets[i]).bytes, 0, bytes,
+                                 &burst.tasks[i]);
     }
 }
 

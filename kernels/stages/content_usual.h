@@ -10,6 +10,13 @@ DEVICE bool task_has_literals(const struct flow_task *task) {
     return task->found_rules % (1U << MOST_MASKED_RULES) | task->found_parts;
 }
 
+// Whether they all come after the first stream filter, which applies the rules of its kind. A warp
+// may then judge a message first, and leave a payload with literals to the filters' general code.
+DEVICE bool content_follows_streams(const struct pipeline *pipeline) {
+    u32 streams = pipeline->stream_filters[MESSAGE_UNKNOWN];
+    return !(pipeline->content_filters & ((streams & -streams) - 1));
+}
+
 // Whether the filters would do nothing but count the payload. It is for a plain segment of a flow
 // that has no holes, and was not evicted.
 DEVICE_CALL bool content_passes_usual(SHARED(const struct stage_context) context,

@@ -109,19 +109,21 @@ DEVICE u32 stages_guess_path(const struct pipeline *pipeline, const struct flow 
     u32 path = pipeline->stream_filters[MESSAGE_UNKNOWN] ? stream_code_path(flow, segment)
                                                          : (u32)CODE_PATH_LIGHT;
     u32 flags = packet->headers.tcp_flags;
-    if (pipeline->has_only_filters && task_has_literals(task))
-        return path < CODE_PATH_OPENS ? CODE_PATH_HEAD_ENDS : CODE_PATH_OPENS;
+    bool has_literals = (pipeline->has_only_filters != 0) & task_has_literals(task);
+    u32 with_literals = path < CODE_PATH_OPENS ? CODE_PATH_HEAD_ENDS : CODE_PATH_OPENS;
     if (flags & (TCP_SYN | TCP_RST) || flow->block.action)
         return min_u32(path, CODE_PATH_OPENS);
     if (flags & TCP_FIN)
-        return min_u32(path, CODE_PATH_CLOSES);
-    if (path == CODE_PATH_LIGHT || !task_may_be_usual(pipeline, task) ||
-        packet->headers.flags & IS_VIEW || flow->stream.mode != STREAM_MESSAGES ||
-        segment.seq != stream_awaited(&flow->stream))
-        return path;
-    if (task->head_bytes && !flow->stream.pending)
+        return has_literals ? with_literals : min_u32(path, CODE_PATH_CLOSES);
+    bool is_next = path != CODE_PATH_LIGHT && pipeline->has_only_filters &&
+                   !(packet->headers.flags & IS_VIEW) && flow->stream.mode == STREAM_MESSAGES &&
+                   segment.seq == stream_awaited(&flow->stream);
+    if (is_next && task->head_bytes && !flow->stream.pending && !has_literals)
         return CODE_PATH_PREPARSED;
-    return segment_may_end_usual_message(flow, segment, path) ? (u32)CODE_PATH_MESSAGE : path;
+    if (is_next && (!has_literals || content_follows_streams(pipeline)) &&
+        segment_may_end_usual_message(flow, segment, path))
+        return CODE_PATH_MESSAGE;
+    return has_literals ? with_literals : path;
 }
 
 // The hooks below are for runs of segments; see processor/runs.h.

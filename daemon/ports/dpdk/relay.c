@@ -6,7 +6,8 @@
 #include "kernels/abi/sizes.h"
 
 // Vector drivers receive nothing when asked for less than a few frames, so bursts are always whole.
-enum { BURST = 64 };
+// With memif, bursts of 64 are a tenth slower.
+enum { BURST = 32 };
 
 // Besides the rings, this counts what the worker holds and a burst in each direction.
 u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker) {
