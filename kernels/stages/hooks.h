@@ -137,7 +137,7 @@ DEVICE bool stages_begin_speculation(const struct stage_call *call,
     struct flow *flow = call->flow;
     struct segment segment = packet_segment(call->packet);
     u32 tail_bytes = call->context->program->tail_bytes;
-    if (bit_count(pipeline->flow_stages) != pipeline->ordered_end - pipeline->ordered_begin)
+    if (!pipeline->has_only_filters)
         return false;
     if (!pipeline->content_filters || !tail_bytes || !segment.text.length)
         return true;

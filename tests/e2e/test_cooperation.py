@@ -13,7 +13,7 @@ import pytest
 from support import dpdk, pcaps
 from support.daemon import Daemon
 from support.datagrams import Client, dns, hello
-from support.frames import ether, get, ip4, numbered, udp
+from support.frames import ether, get, ip4, numbered, patched, udp
 from support.program import (
     COOPERATING,
     GPUWIRE,
@@ -146,6 +146,21 @@ def test_literals_across_the_seams_that_readers_clear(more):
     assert result.verdicts == reference.verdicts
     assert result.stderr.partition("packets:")[2] == reference.stderr.partition("packets:")[2]
     assert sum("would" in verdict for verdict in result.verdicts) >= seams
+
+
+def test_checksums_that_staging_has_summed():
+    """With literals, a warp sums a long frame as it copies it, headers and padding included."""
+    rng = random.Random(1)
+    frames, expected = [], []
+    for length in [*range(60, 100), *range(1465, 1500), 3000, 3019, 4700, 8960]:
+        tags = b"\x81\0\0\5" * (length % 3)
+        whole = bytes(ether() / ip4() / udp() / rng.randbytes(length))
+        for place in (None, 42, len(whole) - 1):
+            frame = patched(whole, place, bytes([whole[place] ^ 1])) if place else whole
+            frames.append(frame[:12] + tags + frame[12:] + rng.randbytes(rng.choice([0, 1, 20])))
+            expected.append("bad_l4_checksum" if place else None)
+    result = replay_cooperating(spec(ENGINES["fused"], "\n      - checksum" + CONTENT), frames)
+    assert result.column("reason") == expected
 
 
 def test_initials_among_other_datagrams():

@@ -11,7 +11,7 @@ import pytest
 
 from support import pcaps, program
 from support.daemon import Daemon, wait_until
-from support.frames import get, segment
+from support.frames import get, segment, segments
 from support.program import GPUWIRE, ON_GPU, ROOT, gpuwire, pipeline, replay, with_engine
 from support.tools import run
 from support.tutorial import Sources, blocks
@@ -152,6 +152,20 @@ def test_each_use_has_its_own_state_as_a_dry_run_or_between_filters(built):
     verdict = result.verdicts[-2]
     assert (verdict["would_stage"], verdict["would_reason"]) == ("ecpri", "own_stage")
     assert (verdict["stage"], verdict["reason"]) == ("ecpri_2", "own_stage")
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU bundle, which has the stages of tests/stages")
+def test_the_stages_after_an_edit_see_it():
+    """A GPU sums frames and judges requests early, which must not hide what `rewrite` changes."""
+    content = {"content_filter": {"rules": [{"contains": "top secret", "action": "drop"}]}}
+    http = {"http_filter": {"rules": [{"path": "/admin", "action": "drop"}]}}
+    requests = [get(path, fields=f"X: {'x' * 200}\r\n") for path in ("/panel", "/other")]
+    frames = segments([*requests, *[bytes(200)] * 6] * 40)
+    for stages, reason in [
+        ([content, "rewrite", http], "rule"),
+        (["rewrite", "checksum", content], "bad_l4_checksum"),
+    ]:
+        assert replay(pipeline(*stages), frames).column("reason") == [reason, *[None] * 7] * 40
 
 
 def test_odd_frames(built):

@@ -117,7 +117,9 @@ def test_a_replay_through_every_stage_that_judges(sanitizer, layout):
     assert sum(b"HTTP/1.1 200 OK" in frame for frame in result.frames) == 20
 
 
-@pytest.mark.parametrize(("name", "connections"), [("batches", 40), ("lone packets", 10)])
+@pytest.mark.parametrize(
+    ("name", "connections"), [("batches", 40), ("literals last", 30), ("lone packets", 10)]
+)
 def test_a_replay_along_the_fast_paths(sanitizer, name, connections):
     frames = usual_requests.traffic(random.Random(1), connections)
     spec = usual_requests.spec(usual_requests.STAGES[name])
