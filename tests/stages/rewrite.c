@@ -2,7 +2,7 @@
 #include <gpuwire/stage.h>
 
 enum { REWRITTEN_BYTES = 10 };
-GW_CONSTANT char rewrite_from[] = "GET /panel", rewrite_to[] = "GET /admin";
+GW_CONSTANT uint8_t rewrite_from[] = "GET /panel", rewrite_to[] = "GET /admin";
 
 GW_FUNCTION void rewrite_run(struct gw_call *call) {
     if (call->lane != 0 || call->payload_length < REWRITTEN_BYTES)
