@@ -30,7 +30,7 @@ class Row:
     measure: str
     target: str
     figure: str
-    met: bool | None  # None where there is no target to meet
+    met: bool | None  # None without a target, or where the figure cannot decide
     source: str  # of the packets
     spread: str = ""  # over the runs
     values: dict[str, float] = field(default_factory=dict)  # for the plot

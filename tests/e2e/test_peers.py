@@ -97,6 +97,16 @@ def test_testpmd_computes_both_sums_and_changes_nothing_else(bench):
     assert [record.data for record in pcaps.read(out.read_bytes())] == frames
 
 
+@pytest.mark.parametrize(
+    ("rate", "lost", "peer_waiting", "expected"),
+    [(3, 0, 0.5, True), (3, 0, 0, None), (3, 0.1, 0.5, False), (1, 0, 0, False)],
+)
+def test_a_live_lead_counts_only_over_a_peer_at_its_limit(rate, lost, peer_waiting, expected):
+    ours = live.Outcome(Rates("gpuwire", "Mpps", [rate]), lost, 0.5)
+    peer = live.Outcome(Rates("testpmd", "Mpps", [2]), 0, peer_waiting)
+    assert live.verdict(ours, peer) is expected
+
+
 @pytest.mark.parametrize("size", [64, 1514])
 def test_the_live_lap_tries_every_rule(bench, size):
     load = live.prepare(bench, size, [], [])

@@ -35,10 +35,21 @@ class Outcome:
     waiting_share: float  # of the load's time
 
     @property
+    def held_back(self) -> bool:
+        return self.waiting_share < 0.02
+
+    @property
     def remarks(self) -> str:
         name = self.rates.name
         lossy = f"; {name} lost {100 * self.lost_share:.2g}%" if self.lost_share else ""
-        return lossy + (f"; the load held {name} back" if self.waiting_share < 0.02 else "")
+        return lossy + (f"; the load held {name} back" if self.held_back else "")
+
+
+def verdict(ours: Outcome, peer: Outcome) -> bool | None:
+    """A lead over a peer that the load held back shows nothing."""
+    if ours.lost_share or Comparison(ours.rates, peer.rates).ratio < 1:
+        return False
+    return None if peer.held_back else True
 
 
 def prepare(setup: Setup, size: int, cpus: list[int], box_cpus: list[int]) -> Load:
@@ -90,7 +101,7 @@ def measure_size(setup: Setup, size: int, cpus: list[int], box_cpus: list[int]) 
             return Row(title, target, f"not measured: {missing}", None, "")
         both = Comparison(ours.rates, peer.rates)
         figure = both.figure + ours.remarks + peer.remarks
-        met = both.ratio >= 1 and not ours.lost_share
+        met = verdict(ours, peer)
         return Row(title, target, figure, met, "live interfaces (veth)", both.spread)
 
     plain = "at least testpmd's plain forwarding on net_af_xdp"
