@@ -19,7 +19,7 @@ DEVICE bool text_starts_like_request(struct text text) {
 // A message that needs a rule to pass it would only be parsed twice.
 DEVICE bool segment_is_for_preparsing(const struct program *program, const struct packet *packet,
                                       const struct flow_task *task) {
-    if (!task->waits | !task->has_key | task->is_datagram)
+    if (!task->waits || !task->has_key || task->is_datagram)
         return false;
     struct text payload = packet_payload(packet);
     u32 kinds = program->pipelines[packet->pipeline].passing_kinds;
