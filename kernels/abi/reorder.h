@@ -83,7 +83,7 @@ struct reorder {
     GLOBAL(struct packet) finished; // only of packets whose result does not say enough
 
     // On the processors' device.
-    GLOBAL(u32) bursts_claimed; // see processor/reader.h
+    GLOBAL(u32) bursts_claimed; // see processor/reader_batch.h
     GLOBAL(u32) routes;
     GLOBAL(struct packet) packets;
     GLOBAL(struct flow_task) tasks;

@@ -2,7 +2,7 @@
 //
 // That code is several times larger than the instruction cache. Warps at different places in it
 // evict each other's loops, and then spend most of their time on fetching instructions. Warps that
-// set out together share each fetch. A barrier would not do, since a warp may have no such work.
+// set out together share each fetch. A barrier would not do, since a warp may have no Initial.
 #pragma once
 
 #include "gpuwire/device/threads.h"
