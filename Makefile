@@ -271,8 +271,9 @@ $(BUILD)/tests/emulated-gpu: $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/
 	    -Wl,--wrap=gpu_orders_device_writes,--wrap=gpu_memory_write \
 	    -Wl,--wrap=gpu_exports_dmabuf,--wrap=gpu_memory_export,--wrap=gpu_memory_stop_exporting
 
-$(BUILD)/objects/tests/unit/test_staged_sums.c.o tidy/tests/unit/test_staged_sums.c: SOURCE_FLAGS := -Itests/simt $(SOURCE_FLAGS)
-$(BUILD)/tests/test_staged_sums: $(BUILD)/objects/tests/simt/fibres.c.o
+WARP_TESTS := test_staged_sums test_turns
+$(WARP_TESTS:%=$(BUILD)/objects/tests/unit/%.c.o) $(WARP_TESTS:%=tidy/tests/unit/%.c): SOURCE_FLAGS := -Itests/simt $(SOURCE_FLAGS)
+$(WARP_TESTS:%=$(BUILD)/tests/%): $(BUILD)/objects/tests/simt/fibres.c.o
 
 # The program with faults planted in its CPU engine's ConnectX code, for the model to catch.
 programs: $(BUILD)/tests/planted-faults

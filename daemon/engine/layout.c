@@ -3,7 +3,7 @@
 #include "kernels/processor/state.h"
 #include "kernels/worker/returns.h"
 
-enum { LEAST_USUAL_SLOTS = 1024 };
+enum { LEAST_USUAL_SLOTS = 1024, TURN_CHECK_NS = 200000 };
 
 static bool has_sender(struct layout layout) {
     return layout.kind != LAYOUT_FUSED || layout.ends_apart;
@@ -70,6 +70,7 @@ static struct reorder make_reorder(const struct worker_config *config, struct la
                               .readers = layout.readers,
                               .owners = layout.owners,
                               .frame_bytes = slot_frame_bytes(config),
+                              .turn_check_ns = TURN_CHECK_NS,
                               .host_ends = ends != device};
     size_t slots = processors ? slot_count(config, processors, reorder.frame_bytes) : 1;
     reorder.scratch = carve(device, slots * reorder.frame_bytes);
@@ -89,6 +90,8 @@ static struct reorder make_reorder(const struct worker_config *config, struct la
     reorder.sequencer_slots = carve(device, slots * SEQUENCER_SLOT_BYTES);
     if (layout.shared_bytes) {
         reorder.frames = carve(device, slots * reorder.frame_bytes);
+        if (layout.owners > 1 && layout.owners < processors && !reorder.host_ends)
+            reorder.leases = carve(device, lease_words(slots) * sizeof *reorder.leases);
         reorder.shared_bytes = layout.shared_bytes;
         u32 area = layout.shared_bytes - PROCESSOR_BYTES;
         reorder.suffix_words = layout.searches ? suffix_words(area) : 0;

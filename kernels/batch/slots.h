@@ -6,12 +6,21 @@
 #include "kernels/abi/taps.h"
 #include "kernels/net/tags.h"
 
+enum { BURST_NUMBER_BITS = 16 };
+
+static_assert(1 << BURST_NUMBER_BITS > MOST_REORDER_SLOTS, "a tag must change with each lap");
+
 // Consecutive packets for one warp, with the parity of their program's generation.
 struct __attribute__((aligned(8))) burst_word {
     u32 seqn : SEQN_BITS;
     u32 parity : 1;
     u32 more : 5; // the number of packets after the first
-    u32 tag;      // the burst's number, counted from 1
+
+    // The owners whose turn it is; see worker/turns.h. With none, a hash chooses among them all.
+    u32 first_owner : 7;
+    u32 owners : 7;
+    u32 ends_turn : 1; // it is the last burst of the receiver's step
+    u32 tag : BURST_NUMBER_BITS + 1;
 };
 
 static_assert(sizeof(struct burst_word) == sizeof(u64), "it is one store");
@@ -20,6 +29,15 @@ DEVICE struct burst_word burst_word_of(u64 word) {
     struct burst_word burst;
     bytes_copy(&burst, &word, sizeof burst);
     return burst;
+}
+
+// It is never 0, and so nor is the word.
+DEVICE u32 burst_tag(u32 number) {
+    return number % (1U << BURST_NUMBER_BITS) + 1;
+}
+
+DEVICE bool burst_has_come(u64 word, u32 number) {
+    return burst_word_of(word).tag == burst_tag(number);
 }
 
 DEVICE u32 arrival_tag(const struct reorder *reorder, u32 seqn) {
@@ -59,21 +77,30 @@ DEVICE struct arrival arrival_await(const struct reorder *reorder, u32 seqn) {
     }
 }
 
-// A word of `routes` is the slot's lap, the parity, and the owner that is to take the packet.
-enum { ROUTE_OWNER_BITS = 8, ROUTE_LAP_SHIFT = 32 - SEQN_BITS, NO_OWNER = 0xff };
+// A word of `routes` is the slot's lap, the flags, and the owner that is to take the packet.
+enum {
+    ROUTE_OWNER_BITS = 8,
+    ROUTE_FLAG_BITS = 2,
+    ROUTE_LAP_SHIFT = 32 - SEQN_BITS,
+    NO_OWNER = 0xff
+};
 
-static_assert(LEAST_REORDER_SLOTS << ROUTE_LAP_SHIFT >= 2 << ROUTE_OWNER_BITS &&
+enum {
+    ROUTE_PARITY = 1 << ROUTE_OWNER_BITS,
+    ROUTE_TURN_GOES_ON = ROUTE_PARITY << 1, // the same owners are about to get the next packet
+};
+
+static_assert(LEAST_REORDER_SLOTS << ROUTE_LAP_SHIFT >= 1 << (ROUTE_OWNER_BITS + ROUTE_FLAG_BITS) &&
                   (u32)MAX_PROCESSORS < (u32)NO_OWNER,
               "the fields overlap");
 
-DEVICE u32 route_word(const struct reorder *reorder, u32 seqn, u32 parity, u32 owner) {
-    return ((seqn + reorder->mask + 1) & ~reorder->mask) << ROUTE_LAP_SHIFT |
-           parity << ROUTE_OWNER_BITS | owner;
+DEVICE u32 route_word(const struct reorder *reorder, u32 seqn, u32 flags_and_owner) {
+    return ((seqn + reorder->mask + 1) & ~reorder->mask) << ROUTE_LAP_SHIFT | flags_and_owner;
 }
 
 // Negative if the packet's route has yet to be written, and positive if it has been overwritten.
 DEVICE int route_age(const struct reorder *reorder, u32 seqn, u32 word) {
-    return (int)(word - route_word(reorder, seqn, 0, 0)) >> (ROUTE_OWNER_BITS + 1);
+    return (int)(word - route_word(reorder, seqn, 0)) >> (ROUTE_OWNER_BITS + ROUTE_FLAG_BITS);
 }
 
 // What the stages have written beside a result. Each may include those before it.

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/processor/finish.h"
+#include "kernels/processor/leases.h"
 #include "kernels/processor/retry.h"
 #include "kernels/util/warp.h"
 
@@ -107,15 +108,7 @@ DEVICE struct staged_burst arrivals_load(const struct processor *processor, u32 
     return (struct staged_burst){.count = count, .copier_width = 1};
 }
 
-#define arrivals_keep_frames(reorder, burst, tile) ((void)(tile))
-
 #endif
-
-// Both directions of a connection have the same owner. Packets without a flow need no order.
-DEVICE u32 owner_of(const struct reorder *reorder, const struct flow_task *task) {
-    u32 hash = task->has_key ? (u32)(task->id >> 16) : task->seqn / BURST_PACKETS * 0x9e3779b1U;
-    return reorder->processors - 1 - (u32)((u64)hash * reorder->owners >> 32);
-}
 
 // `to` has a record of so many words for each slot of the reorder buffer.
 DEVICE void arrivals_scatter(const struct reorder *reorder, any_u64 *to, const any_u64 *from,
@@ -128,31 +121,22 @@ DEVICE void arrivals_scatter(const struct reorder *reorder, any_u64 *to, const a
 
 // A packet's route must be written before its result, or it could overwrite the next lap's route.
 DEVICE void arrival_route(const struct reorder *reorder, const struct program *program,
-                          struct packet *packet, const struct flow_task *task, u32 parity) {
-    u32 owner = task->waits ? owner_of(reorder, task) : (u32)NO_OWNER;
+                          struct packet *packet, const struct flow_task *task,
+                          struct burst_word run, u32 owner) {
+    bool ends_turn = (run.owners == 0) | (run.ends_turn & (task->seqn == (u32)run.seqn + run.more));
+    u32 flags = run.parity * ROUTE_PARITY | (ends_turn ? 0 : ROUTE_TURN_GOES_ON);
     dev_store(&reorder->routes[task->seqn & reorder->mask],
-              route_word(reorder, task->seqn, parity, owner));
+              route_word(reorder, task->seqn, flags | owner));
     if (!task->waits)
-        packet_finish(reorder, program, packet, task->seqn, parity, program->needs_flows);
+        packet_finish(reorder, program, packet, task->seqn, run.parity, program->needs_flows);
 }
 
-DEVICE void arrivals_pass_on(const struct reorder *reorder, const struct program *program,
-                             struct burst burst, u32 parity) {
-    if (program->needs_flows && (WARP_LANES == 1 || warp_ballot(lane_index() < burst.count &&
-                                                                burst.tasks[lane_index()].waits))) {
-        warp_sync();
-        arrivals_scatter(reorder, (any_u64 *)(struct packet *)reorder->packets,
-                         (const any_u64 *)(const struct packet *)burst.packets, PACKET_WORDS,
-                         burst);
-        arrivals_scatter(reorder, (any_u64 *)(struct flow_task *)reorder->tasks,
-                         (const any_u64 *)(const struct flow_task *)burst.tasks, TASK_WORDS, burst);
-        warp_sync();
-        dev_release_fence();
-    }
-    ROLLED
-    FOR_EACH_LANE(i, burst.count)
-    arrival_route(reorder, program, &burst.packets[i], &burst.tasks[i], parity);
+DEVICE void arrivals_write_records(const struct reorder *reorder, struct burst burst) {
     warp_sync();
+    arrivals_scatter(reorder, (any_u64 *)(struct packet *)reorder->packets,
+                     (const any_u64 *)(const struct packet *)burst.packets, PACKET_WORDS, burst);
+    arrivals_scatter(reorder, (any_u64 *)(struct flow_task *)reorder->tasks,
+                     (const any_u64 *)(const struct flow_task *)burst.tasks, TASK_WORDS, burst);
 }
 
 // Where the warps meet at barriers, in the sequencer or while it retries, a warp of the convoy
@@ -221,13 +205,48 @@ DEVICE_CALL void arrivals_run_stages(SHARED(struct processor) processor, u32 par
     arrivals_share_work(processor, parity, burst);
 }
 
-DEVICE_CALL void arrivals_hand_over(SHARED(struct processor) processor, u32 parity,
+#if WARP_LANES > 1
+
+// The leases' loads are under way while the frames and records are written.
+DEVICE_CALL void arrivals_hand_over(SHARED(struct processor) processor, struct burst_word run,
                                     struct burst burst, u32 copier_width) {
+    const struct reorder *reorder = &processor->reorder;
+    const struct flow_task *task = &DEREF(burst.tasks) + lane_index();
+    bool waits = lane_index() < burst.count && task->waits;
+    struct lease_lookup lookup = lease_look_up(reorder, waits ? task : NULL, run);
+    u32 owner = NO_OWNER;
     if (copier_width)
-        arrivals_keep_frames(&processor->reorder, burst, warp_tile_of_width(copier_width));
-    arrivals_pass_on(&processor->reorder, processor->programs[parity].context.program, burst,
-                     parity);
+        arrivals_keep_frames(reorder, burst, warp_tile_of_width(copier_width));
+    if (warp_ballot(waits)) {
+        arrivals_write_records(reorder, burst);
+        if (waits)
+            owner = owner_of(reorder, task, run, lookup);
+        warp_sync();
+        dev_release_fence();
+    }
+    if (lane_index() < burst.count)
+        arrival_route(reorder, processor->programs[run.parity].context.program,
+                      &DEREF(burst.packets) + lane_index(), task, run, owner);
+    warp_sync();
 }
+
+#else
+
+DEVICE_CALL void arrivals_hand_over(struct processor *processor, struct burst_word run,
+                                    struct burst burst, u32 copier_width) {
+    (void)copier_width;
+    const struct reorder *reorder = &processor->reorder;
+    const struct program *program = processor->programs[run.parity].context.program;
+    if (program->needs_flows)
+        arrivals_write_records(reorder, burst);
+    dev_release_fence();
+    for (const struct flow_task *task = burst.tasks; task < burst.tasks + burst.count; task++)
+        arrival_route(reorder, program, &burst.packets[task - burst.tasks], task, run,
+                      task->waits ? owner_of(reorder, task, run, (struct lease_lookup){0})
+                                  : (u32)NO_OWNER);
+}
+
+#endif
 
 DEVICE_CALL void arrivals_process(SHARED(struct processor) processor, struct burst_word run,
                                   SHARED(u8) area) {
@@ -238,7 +257,7 @@ DEVICE_CALL void arrivals_process(SHARED(struct processor) processor, struct bur
                           processor->programs[run.parity].context.program->searches);
         struct burst burst = burst_in(area, staged.count);
         arrivals_run_stages(processor, run.parity, burst, steady_ns);
-        arrivals_hand_over(processor, run.parity, burst, staged.copier_width);
+        arrivals_hand_over(processor, run, burst, staged.copier_width);
         done += staged.count;
     }
 }

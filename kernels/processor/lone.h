@@ -97,13 +97,6 @@ DEVICE void lone_run_ordered(const struct stage_context *context, struct lone_ar
         forward_plainly(&lone->packet, pipeline->stages.count, pipeline->plain_egress - 1);
 }
 
-// One lane calls it. The packet may have been retired, so this must not use its program.
-DEVICE_CALL void lone_unlock_flow(SHARED(const struct stage_context) context, SHARED(u8) area) {
-    struct lone_area *lone = (struct lone_area *)&DEREF(area);
-    process_end_usual(&DEREF(context), &lone->task, &lone->copy);
-    flow_put_back(&DEREF(context->engine_state).flows, &lone->copy);
-}
-
 // Every lane calls it. Returns false, with nothing done, if the packet is too long for this.
 DEVICE_CALL bool lone_process(SHARED(struct processor) processor, struct burst_word run,
                               SHARED(u8) area) {
@@ -144,12 +137,12 @@ DEVICE_CALL bool lone_process(SHARED(struct processor) processor, struct burst_w
     // Such a packet's frame must first leave shared memory.
     bool is_left = lane_is_leader() && (lone->task.waits || packet_needs_record(&lone->packet));
     if (lane_is_leader() && !is_left)
-        arrival_route(reorder, program, &lone->packet, &lone->task, run.parity);
+        arrival_route(reorder, program, &lone->packet, &lone->task, run, NO_OWNER);
     if (lane_is_leader() && lone->copy.locked)
-        lone_unlock_flow(context, area);
+        process_unlock_usual(context, &lone->task, &lone->copy);
     warp_sync();
     if (warp_ballot(is_left))
-        arrivals_hand_over(processor, run.parity, burst_in(area, 1), WARP_LANES);
+        arrivals_hand_over(processor, run, burst_in(area, 1), WARP_LANES);
     return true;
 }
 

@@ -45,14 +45,25 @@ struct chain_rest {
     u32 next, most;
 };
 
-// For a packet that a fast path has taken.
-DEVICE struct chain_rest chain_advance(const struct owned *owned, u32 first,
-                                       struct chain_rest rest) {
-    struct flow_task *task = &DEREF(owned->burst.tasks) + rest.next;
-    process_end_usual(&DEREF(owned->context), task, &DEREF(owned->copies) + first);
+DEVICE struct chain_rest chain_step(struct flow_task *task, struct chain_rest rest) {
     task->waits = false;
     rest.next = --rest.most ? task->next : (u32)NO_TASK;
     return rest;
+}
+
+// For a packet that a fast path has taken. After the chain's last, chain_unlock must follow.
+DEVICE struct chain_rest chain_advance(const struct owned *owned, u32 first,
+                                       struct chain_rest rest) {
+    struct flow_task *task = &DEREF(owned->burst.tasks) + rest.next;
+    rest = chain_step(task, rest);
+    if (rest.next != NO_TASK)
+        process_end_usual(&DEREF(owned->context), task, &DEREF(owned->copies) + first);
+    return rest;
+}
+
+DEVICE void chain_unlock(const struct owned *owned, u32 first) {
+    process_unlock_usual(owned->context, &DEREF(owned->burst.tasks) + first,
+                         &DEREF(owned->copies) + first);
 }
 
 // A packet of the other direction is left to the general code.
@@ -70,15 +81,13 @@ DEVICE_CALL struct chain_rest chain_run(SHARED(const struct owned) owned, u32 fi
     struct flow_copy *copy = (struct flow_copy *)owned->copies + first;
     while (rest.next != NO_TASK &&
            process_ordered(owned->context, (struct packet *)owned->burst.packets + rest.next,
-                           &tasks[rest.next], copy)) {
-        tasks[rest.next].waits = false;
-        rest.next = --rest.most ? tasks[rest.next].next : (u32)NO_TASK;
-    }
+                           &tasks[rest.next], copy))
+        rest = chain_step(&tasks[rest.next], rest);
     flow_put_back(&owned->context->engine_state->flows, copy);
     return rest;
 }
 
-// One thread takes the chain along the fast path. The flow stays locked unless the chain has ended.
+// One thread takes the chain along the fast path. The flow stays locked.
 DEVICE_CALL struct chain_rest chain_run_usual(SHARED(const struct owned) owned, u32 first,
                                               struct chain_rest rest) {
     ROLLED
@@ -87,8 +96,6 @@ DEVICE_CALL struct chain_rest chain_run_usual(SHARED(const struct owned) owned, 
                          &DEREF(owned->burst.tasks) + rest.next, &DEREF(owned->copies) + first,
                          chain_has_flow(&DEREF(owned), first, rest.next), false) == USUAL_DONE)
         rest = chain_advance(&DEREF(owned), first, rest);
-    if (rest.next == NO_TASK)
-        flow_put_back(&DEREF(owned->context->engine_state).flows, &DEREF(owned->copies) + first);
     return rest;
 }
 
@@ -164,8 +171,9 @@ DEVICE_CALL void ordering_run_jobs(SHARED(struct ordering) ordering) {
 }
 
 // Takes each connection's waiting packets one by one. `is_first` says whether this thread's packet
-// is the first of those. It ends in a barrier.
-DEVICE_CALL void ordering_run_chains(SHARED(struct ordering) ordering, bool is_first) {
+// is the first of those. It ends in a barrier, and returns whether it has left the thread's chain
+// to be unlocked: that takes two fences, for which the packets need not wait.
+DEVICE_CALL bool ordering_run_chains(SHARED(struct ordering) ordering, bool is_first) {
     const struct owned *owned = &ordering->owned;
     u32 own = thread_index();
     ordering_plan_jobs(ordering, is_first ? own : (u32)NO_TASK,
@@ -174,9 +182,16 @@ DEVICE_CALL void ordering_run_chains(SHARED(struct ordering) ordering, bool is_f
     block_sync();
     struct chain_rest rest = {.next = is_first ? owned->burst.tasks[own].resume : (u32)NO_TASK,
                               .most = ordering->most};
-    while (block_any(rest.next != NO_TASK))
+    bool has_ended = is_first && rest.next == NO_TASK && owned->copies[own].locked;
+    if (!block_any(rest.next != NO_TASK || rest.most))
+        return has_ended;
+    if (has_ended)
+        chain_unlock(owned, own);
+    do {
         if (rest.next != NO_TASK)
             rest = chain_run(owned, own, rest);
+    } while (block_any(rest.next != NO_TASK));
+    return false;
 }
 
 // Links the packets that still wait. Returns whether the thread's own is its connection's first.
@@ -193,13 +208,15 @@ DEVICE bool ordering_link(const struct owned *owned, struct ordering *ordering) 
 
 // Every thread calls it, for no more packets than there are threads. While a connection has many,
 // runs take turns with the general code, which takes more each time in case the runs stay short.
-DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
+// Returns whether the thread must still call chain_unlock for its packet.
+DEVICE bool ordering_run(struct ordering *ordering, struct owned packets) {
     enum { LEAST_FOR_RUNS = 12 };
     const struct owned *owned = &ordering->owned;
     u32 own = thread_index();
     if (thread_is_leader())
         ordering->owned = packets;
     chains_build(&ordering->chains, packets.burst);
+    bool is_locked = false;
     for (u32 most = 1; most; most *= 2) {
         // A connection that has so many in one warp needs no linking to tell.
         bool dense =
@@ -209,15 +226,16 @@ DEVICE void ordering_run(struct ordering *ordering, struct owned packets) {
                                                               LEAST_FOR_RUNS))) {
             runs_process(owned, &ordering->runs, &ordering->sort);
             if (!block_any(own < packets.burst.count && packets.burst.tasks[own].waits))
-                return;
+                return false;
             is_first = ordering_link(owned, ordering);
         } else {
             most = 0;
         }
         if (thread_is_leader())
             ordering->most = most;
-        ordering_run_chains(ordering, is_first);
+        is_locked = ordering_run_chains(ordering, is_first);
     }
+    return is_locked;
 }
 
 #else

@@ -1,7 +1,7 @@
 // An owner takes the packets of its flows through the ordered section, and the stages after it.
 //
-// Every owner reads every packet's route, in order, and keeps its own packets. So a connection's
-// packets need no lock to stay in order.
+// Every owner reads every packet's route, in order, and keeps its own packets. A connection's
+// packets in flight all have one owner, and so need no lock to stay in order; see leases.h.
 //
 // The whole block works on one batch at a time. The ordered section is several times larger than a
 // multiprocessor's instruction cache, and the cache behind that is too slow to feed each warp
@@ -17,30 +17,36 @@ enum { THREAD_ROUTES = sizeof(struct vec16) / sizeof(u32) };
 // Why the reading of routes stops at one. It lies below the route's position, in `owner.stop`.
 enum { STOP_OTHER_PROGRAM, STOP_FULL, STOP_NOT_WRITTEN, STOP_NONE, STOP_KINDS };
 
-// Returns a bit for each of the thread's routes that names this owner. `base` is the sequence
-// number of the block's first. A route that has been overwritten was not this owner's, or its
-// packet could not have been sent.
-DEVICE u32 owner_read_routes(struct processor *processor, u32 base, u32 skipped, u32 *stop) {
+// What a thread finds in its routes.
+struct own_routes {
+    u32 own;     // a bit for each that names this owner
+    u32 goes_on; // a bit for each with ROUTE_TURN_GOES_ON
+    u32 stop;
+};
+
+// `base` is the sequence number of the block's first route. One that has been overwritten was not
+// this owner's, or its packet could not have been sent.
+DEVICE struct own_routes owner_read_routes(struct processor *processor, u32 base, u32 skipped) {
     const struct reorder *reorder = &processor->reorder;
     u32 first = thread_index() * THREAD_ROUTES;
-    u32 own = 0;
     struct vec16 words =
         dev_load_vec16((const u64 *)&reorder->routes[(base + first) & reorder->mask]);
-    *stop = block_size() * THREAD_ROUTES * STOP_KINDS + STOP_NONE;
+    struct own_routes found = {.stop = block_size() * THREAD_ROUTES * STOP_KINDS + STOP_NONE};
     UNROLLED
     for (u32 i = THREAD_ROUTES; i-- > 0;) {
         u32 word = (i < 2 ? words.low : words.high) >> i % 2 * 32;
         int age = route_age(reorder, base + first + i, word);
         bool is_own = !age && word % (1U << ROUTE_OWNER_BITS) == processor->index;
+        found.goes_on |= word / ROUTE_TURN_GOES_ON % 2 << i;
         if (first + i < skipped)
             continue;
         if (age < 0)
-            *stop = (first + i) * STOP_KINDS + STOP_NOT_WRITTEN;
-        else if (is_own && (word >> ROUTE_OWNER_BITS & 1) != processor->owner.parity)
-            *stop = (first + i) * STOP_KINDS + STOP_OTHER_PROGRAM;
-        own |= (u32)is_own << i;
+            found.stop = (first + i) * STOP_KINDS + STOP_NOT_WRITTEN;
+        else if (is_own && word / ROUTE_PARITY % 2 != processor->owner.parity)
+            found.stop = (first + i) * STOP_KINDS + STOP_OTHER_PROGRAM;
+        found.own |= (u32)is_own << i;
     }
-    return own;
+    return found;
 }
 
 // Adds packets to `seqns`, which has `*count` of `most`. Returns why it has stopped.
@@ -49,8 +55,8 @@ DEVICE u32 owner_take_routes(struct processor *processor, u32 *next_seqn, u32 *c
     u32 skipped = *next_seqn % THREAD_ROUTES;
     u32 base = *next_seqn - skipped;
     u32 first = thread_index() * THREAD_ROUTES;
-    u32 stop;
-    u32 own = owner_read_routes(processor, base, skipped, &stop);
+    struct own_routes found = owner_read_routes(processor, base, skipped);
+    u32 own = found.own, stop = found.stop;
     self->sums[thread_index()] = bit_count(own);
     if (thread_is_leader())
         self->stop = stop;
@@ -73,8 +79,10 @@ DEVICE u32 owner_take_routes(struct processor *processor, u32 *next_seqn, u32 *c
     stop = self->stop;
     u32 end = stop / STOP_KINDS;
     u32 last = (max_u32(end, 1) - 1) / THREAD_ROUTES;
-    if (thread_index() == last)
+    if (thread_index() == last) {
         self->sums[last] += bit_count(own & ((1U << (end - first)) - 1));
+        self->turn_goes_on = found.goes_on << 1 >> (end - first) & 1;
+    }
     block_sync();
     *count += self->sums[last];
     *next_seqn = base + end;
@@ -83,13 +91,19 @@ DEVICE u32 owner_take_routes(struct processor *processor, u32 *next_seqn, u32 *c
 }
 
 // Every thread calls it, and gets the number of packets in `seqns`. They all have the same program.
+// The readers end a turn's bursts within microseconds of each other, so it waits for the last.
 DEVICE_CALL u32 owner_take_packets(SHARED(struct processor) processor, u32 most) {
+    enum { MOST_POLLS = 16 };
     struct owner *self = &processor->owner;
     u32 next_seqn = self->next_seqn;
     u32 count = 0;
     u32 stop = STOP_NONE;
-    for (u32 first = next_seqn; stop == STOP_NONE && next_seqn - first <= processor->reorder.mask;)
+    for (u32 first = next_seqn, polls = 0; next_seqn - first <= processor->reorder.mask;) {
         stop = owner_take_routes(processor, &next_seqn, &count, most);
+        bool awaits = stop == STOP_NOT_WRITTEN && count && self->turn_goes_on;
+        if (awaits ? ++polls == MOST_POLLS : stop != STOP_NONE)
+            break;
+    }
     if (thread_is_leader()) {
         self->next_seqn = next_seqn;
         if (stop == STOP_OTHER_PROGRAM && !count)
@@ -141,7 +155,8 @@ DEVICE_CALL void owner_load_records(SHARED(struct processor) processor, struct b
     block_sync();
 }
 
-DEVICE_CALL void owner_run_ordered(SHARED(struct processor) processor, struct burst burst) {
+// Returns whether the thread must call owner_unlock_flow, once the results have been posted.
+DEVICE_CALL bool owner_run_ordered(SHARED(struct processor) processor, struct burst burst) {
     const struct stage_context *context = &processor->programs[processor->owner.parity].context;
 #if WARP_LANES > 1
     struct flow_copy *copies = (struct flow_copy *)(burst.tasks + burst.count);
@@ -152,11 +167,19 @@ DEVICE_CALL void owner_run_ordered(SHARED(struct processor) processor, struct bu
                           .chains = &processor->owner.ordering.chains,
                           .originals = (struct packet *)processor->reorder.packets,
                           .slot_mask = processor->reorder.mask};
-    ordering_run(&processor->owner.ordering, owned);
+    return ordering_run(&processor->owner.ordering, owned);
 #else
     burst_ordered(context, burst);
+    return false;
 #endif
 }
+
+#if WARP_LANES > 1
+#define owner_unlock_flow(processor) \
+    chain_unlock(&(processor)->owner.ordering.owned, thread_index())
+#else
+#define owner_unlock_flow(processor) ((void)(processor))
+#endif
 
 // Returns false, with nothing done, unless all that is left for each packet is to choose its port.
 // Unlike owner_finish it calls no stage, and so keeps nothing on the stack.
@@ -198,9 +221,11 @@ DEVICE bool owner_step(struct processor *processor, u8 *area, u32 area_bytes) {
     u32 count = owner_take_packets(processor, most);
     if (count) {
         owner_load_records(processor, burst_in(area, count));
-        owner_run_ordered(processor, burst_in(area, count));
+        bool has_flow = owner_run_ordered(processor, burst_in(area, count));
         if (WARP_LANES == 1 || !owner_finish_plainly(processor, burst_in(area, count)))
             owner_finish(processor, burst_in(area, count));
+        if (has_flow)
+            owner_unlock_flow(processor);
         if (thread_is_leader())
             block_atomic_add(&processor->steps[0], 2);
     }

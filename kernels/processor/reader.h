@@ -16,7 +16,7 @@ DEVICE_CALL u64 reader_poll(SHARED(const struct reorder) reorder, u32 number, u3
     ROLLED
     for (; polls; polls--) {
         u64 word = sys_load_u64_if(lane_is_leader(), slot);
-        if (warp_ballot(lane_is_leader() && word >> 32 == number + 1))
+        if (warp_ballot(lane_is_leader() && burst_has_come(word, number)))
             return warp_shuffle_u64(word, 0);
     }
     return 0;

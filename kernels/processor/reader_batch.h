@@ -17,7 +17,7 @@ DEVICE void reader_claim_batch(struct processor *processor) {
     u32 number = first + lane_index();
     bool has_warp = lane_index() + 1 < warp_count();
     u64 word = sys_load_u64_if(has_warp, &reorder->bursts[number & reorder->mask]);
-    u32 count = lowest_bit(~warp_ballot(has_warp && word >> 32 == number + 1));
+    u32 count = lowest_bit(~warp_ballot(has_warp && burst_has_come(word, number)));
     if (has_warp)
         batch->bursts[lane_index()] = burst_word_of(word);
     if (lane_is_leader()) {
@@ -94,7 +94,7 @@ DEVICE void reader_take_batch(struct processor *processor, u8 *areas) {
     block_sync();
     if (!shares)
         return;
-    arrivals_hand_over(processor, batch->bursts[own].parity, batch_burst(processor, areas, own), 0);
+    arrivals_hand_over(processor, batch->bursts[own], batch_burst(processor, areas, own), 0);
     reader_count_step(processor);
 }
 

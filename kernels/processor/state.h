@@ -22,6 +22,7 @@ struct upkeep {
 // See owner.h.
 struct owner {
     bool uses_flows;           // any program so far
+    bool turn_goes_on;         // after the last route that it has taken
     u32 next_seqn;             // of the first route that it has yet to take
     u32 parity;                // of the program whose packets it takes
     u32 stop;                  // where the routes that are being read end

@@ -143,4 +143,12 @@ DEVICE void process_end_usual(const struct stage_context *context, const struct 
     flow_unlock_buffer(&user, &copy->flow);
 }
 
+// The same after the flow's last packet, which may have been retired: it does not use the program.
+DEVICE_CALL void process_unlock_usual(SHARED(const struct stage_context) context,
+                                      SHARED(const struct flow_task) task,
+                                      SHARED(struct flow_copy) copy) {
+    process_end_usual(&DEREF(context), &DEREF(task), &DEREF(copy));
+    flow_put_back(&DEREF(context->engine_state).flows, &DEREF(copy));
+}
+
 #endif

@@ -3,6 +3,7 @@
 
 #include "kernels/processor/state.h"
 #include "kernels/worker/hooks.h"
+#include "kernels/worker/turns.h"
 
 // The most that the receiver takes off a ring in one step.
 enum { MOST_ARRIVALS = 8 * BATCH_SIZE, BUSY_ARRIVALS = 2 * BATCH_SIZE };
@@ -61,6 +62,7 @@ DEVICE bool receiver_plan(struct worker *worker) {
     bool quiet = true;
     for (u32 i = 0; i < io->queue_count; i++)
         quiet &= !io->queues[i].arrived;
+    turns_plan(worker);
     if (worker->epoch.ended)
         return true;
     if (worker->epoch.generation != worker->control.wanted_generation)
@@ -154,15 +156,15 @@ DEVICE u32 receiver_burst_packets(const struct worker *worker) {
 
 #endif
 
-// The i-th burst of this step has so many packets, after so many others.
-DEVICE void receiver_post_burst(const struct worker *worker, u32 i, u32 before, u32 count) {
-    struct burst_word burst = {.seqn = (worker->submitted + before) % (1U << SEQN_BITS),
-                               .parity = worker->epoch.generation % 2U,
-                               .more = count - 1,
-                               .tag = worker->bursts + i + 1};
-    u64 word;
-    bytes_copy(&word, &burst, sizeof word);
-    sys_store_u64(&worker->reorder.bursts[(worker->bursts + i) & worker->reorder.mask], word);
+// The i-th burst of this step has so many packets, after so many others. `turn` has what it says of
+// the owners.
+DEVICE void receiver_post_burst(struct worker *worker, u32 i, u32 before, u32 count,
+                                struct burst_word turn) {
+    turn.seqn = (worker->submitted + before) % (1U << SEQN_BITS);
+    turn.parity = worker->epoch.generation % 2U;
+    turn.more = count - 1;
+    turn.tag = burst_tag(worker->bursts + i);
+    turns_post_burst(worker, worker->bursts + i, turn);
 }
 
 // Every lane of one warp calls it, after a barrier that follows receiver_take.
@@ -170,15 +172,19 @@ DEVICE void receiver_post_bursts(struct worker *worker) {
     u32 count = worker->plan.to_receive;
     u32 each = receiver_burst_packets(worker);
     u32 bursts = (count + each - 1) / each;
+    u32 owners = turns_count_owners(worker, count);
     if (WARP_LANES == 1) // NOLINT(bugprone-branch-clone): on x86 the two scopes are one
         sys_release_fence();
     else
         dev_release_fence();
     FOR_EACH_LANE(i, bursts)
-    receiver_post_burst(worker, i, i * each, min_u32(each, count - i * each));
+    receiver_post_burst(worker, i, i * each, min_u32(each, count - i * each),
+                        (struct burst_word){.owners = owners, .ends_turn = i + 1 == bursts});
     warp_sync();
-    if (lane_is_leader())
+    if (lane_is_leader()) {
         worker->bursts += bursts;
+        turns_pass_on(worker, owners);
+    }
 }
 
 // For a receiver on its own. The leader calls it, at the end of each step.

@@ -43,6 +43,28 @@ struct round {
     bool has_end;
 };
 
+// How a connection that has no packet in flight gets its owner; see turns.h.
+enum ownership {
+    OWNED_BY_HASH,  // it always has the same
+    OWNED_BY_LEASE, // it leases that same one; see processor/leases.h
+    OWNED_IN_TURN,  // it leases one of those whose turn it is
+};
+
+struct turns {
+    u32 ownership;    // an enum ownership
+    u32 first_owner;  // of the next turn
+    u32 passed_on_ns; // when the last turn began
+
+    u64 checked_ns;
+    u32 checked_seqn; // the next to be submitted at that time
+    u32 good_checks;  // in a row, with this ownership
+    u32 patience;     // so many end OWNED_BY_HASH
+
+    bool holds; // the burst that starts at `held_seqn` waits for all earlier packets
+    u32 held_seqn, held_number;
+    u64 held_word; // 0 until there is such a burst
+};
+
 // Shared by the threads: in shared memory on the GPU.
 struct worker {
     struct step_plan plan;
@@ -66,6 +88,7 @@ struct worker {
     u32 likely_egress;                       // that of the last lone packet
     bool has_sent_lone;
     u32 queues_watched; // the WATCH_* bits that sending needs
+    struct turns turns;
     struct round round; // only with tensors
     struct reorder reorder;
     struct returns returns;

@@ -15,7 +15,7 @@ DEVICE u32 wait_choose(const struct worker *worker) {
     const struct step_plan *plan = &worker->plan;
     const struct io *io = &worker->io;
     if (plan->to_receive || plan->reclaim || plan->switches || plan->step == STEP_LAST ||
-        worker->epoch.ended || io->schedules.count)
+        worker->epoch.ended || io->schedules.count || worker->turns.holds)
         return WAIT_NONE;
     if (!worker_sends(worker))
         return WAIT_FOR_ARRIVAL;
@@ -34,7 +34,8 @@ DEVICE u32 wait_choose(const struct worker *worker) {
 DEVICE void receiver_take_lone(struct worker *worker, u32 queue) {
     const struct gw_raw_queue *source = &worker->io.queues[queue];
     struct gw_rx_slot slot = gw_raw_load_slot(source, 0, true);
-    receiver_post_burst(worker, 0, 0, 1);
+    u32 owners = worker->turns.ownership == OWNED_BY_HASH ? 0 : 1;
+    receiver_post_burst(worker, 0, 0, 1, (struct burst_word){.owners = owners, .ends_turn = true});
     if (!worker_sends(worker))
         worker->watched = sys_load(&worker->reorder.indices->watched);
     worker->control.now_ns = clock_wall_ns();
@@ -42,6 +43,7 @@ DEVICE void receiver_take_lone(struct worker *worker, u32 queue) {
                   arrival_of(&worker->reorder, receiver_common_arrival(worker, source),
                              gw_raw_receive(source, 0, slot, worker->control.now_ns)));
     worker->bursts++;
+    turns_pass_on(worker, owners);
     worker->plan.source = queue;
     worker->plan.to_receive = 1;
 }

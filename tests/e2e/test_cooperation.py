@@ -7,6 +7,7 @@ import json
 import os
 import random
 import threading
+import time
 
 import pytest
 
@@ -222,6 +223,34 @@ def test_lone_packets_between_bursts(layout, network, folder, ends):
             client.send(frames[sent : sent + count])
             arrived += server.receive(sum(passes[sent : sent + count]))
             sent += count
+        assert arrived == reference.frames
+        assert daemon.stats_at_rest(len(frames))["packets"]["dropped"] == passes.count(False) > 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_owners_that_take_turns_keep_each_connection_in_order(seed, network, folder, ends):
+    """A pause lets the turns begin. A crowd of packets ends them, with some still in flight."""
+    client, server = ends
+    rng = random.Random(seed)
+    connections = []
+    for _ in range(500):
+        head = get(rng.choice(["/fine", "/admin"]), fields=f"X: {'x' * 40}\r\n")
+        connections.append(Connection(0, b"\x0a" + rng.randbytes(3)).open(*pieces(head, 9)))
+    frames = []
+    while connections := [rest for rest in connections if rest]:
+        frames.append(rng.choice(connections[:20]).pop(0))
+    reference = replay_on("cpu", spec("{flows: 4096}", HTTP), frames)
+    passes = [verdict == "forward" for verdict in reference.column("verdict")]
+    text = spec("{multiprocessors: 8, stall_timeout: 1min, flows: 4096}", HTTP)
+    with Daemon(folder, text, network.box.prefix, **COOPERATING) as daemon:
+        arrived, sent = [], 0
+        while sent < len(frames):
+            time.sleep(0.7)
+            for count in [*rng.choices([1, 5, 20], k=12), 1700, *[20] * 8]:
+                client.send(frames[sent : sent + count])
+                sent += count
+                time.sleep(0.001)
+            arrived += server.receive(sum(passes[:sent]) - len(arrived))
         assert arrived == reference.frames
         assert daemon.stats_at_rest(len(frames))["packets"]["dropped"] == passes.count(False) > 0
 

@@ -8,7 +8,7 @@
 #include "kernels/processor/processor.h"
 #include "kernels/worker/step.h"
 
-enum { MOST_BLOCKS = 12 };
+enum { MOST_BLOCKS = 12, TIMES_SLOWER = 200 };
 
 static struct backend *running;
 static struct thread launcher;
@@ -26,7 +26,8 @@ static void run_block(u32 block) {
 // Each block's memory is as small as it may be, so that AddressSanitizer sees an access beyond it.
 static void *launch(void *unused) {
     for (u32 i = 0; i < running->count; i++) {
-        const struct worker_config *config = &running->configs[i];
+        struct worker_config *config = &running->configs[i];
+        config->reorder.turn_check_ns *= TIMES_SLOWER;
         size_t areas = processor_area_bytes(&config->reorder);
         shared_memories[i] = allocate_lines(
             1, config->role == ROLE_PROCESSOR ? PROCESSOR_BYTES + areas : sizeof(struct worker));
