@@ -10,11 +10,17 @@ DEVICE bool task_has_literals(const struct flow_task *task) {
     return task->found_rules % (1U << MOST_MASKED_RULES) | task->found_parts;
 }
 
-// Whether they all come after the first stream filter, which applies the rules of its kind. A warp
-// may then judge a message first, and leave a payload with literals to the filters' general code.
-DEVICE bool content_follows_streams(const struct pipeline *pipeline) {
+// A bit for each stage before the pipeline's first stream filter.
+DEVICE u32 stages_before_streams(const struct pipeline *pipeline) {
     u32 streams = pipeline->stream_filters[MESSAGE_UNKNOWN];
-    return !(pipeline->content_filters & ((streams & -streams) - 1));
+    return (streams & -streams) - 1;
+}
+
+// Whether the content filters all come after the first stream filter, which applies the rules of
+// its kind. A warp may then judge a message first, and leave a payload with literals to the
+// filters' general code.
+DEVICE bool content_follows_streams(const struct pipeline *pipeline) {
+    return !(pipeline->content_filters & stages_before_streams(pipeline));
 }
 
 // Whether the filters would do nothing but count the payload. It is for a plain segment of a flow
@@ -46,8 +52,7 @@ DEVICE void content_count_usual(const struct stage_call *call) {
     const struct program *program = call->context->program;
     const struct pipeline *pipeline = pipeline_of(call);
     const struct stage *stages = PROGRAM_AT(program, struct stage, pipeline->stages.offset);
-    u32 streams = pipeline->stream_filters[MESSAGE_UNKNOWN];
-    u32 reached = call->packet->outcome.verdict ? (streams & -streams) - 1 : ~0U;
+    u32 reached = call->packet->outcome.verdict ? stages_before_streams(pipeline) : ~0U;
     ROLLED
     for (u32 bits = pipeline->content_filters & reached; bits; bits &= bits - 1)
         stage_count_payload(
