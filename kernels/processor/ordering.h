@@ -1,4 +1,5 @@
 // An owner's packets run in parallel, but those of one connection must run one at a time, in order.
+// They form a chain, and all use the first one's copy of the flow.
 #pragma once
 
 #include "kernels/processor/message.h"
@@ -19,7 +20,35 @@ struct ordering {
     u32 jobs_taken;
 };
 
-// Locks the packet's flow if it is free, and guesses from it which code the packet will run.
+// A packet of the other direction is left to the general code.
+DEVICE bool chain_has_flow(const struct owned *owned, u32 first, u32 next) {
+    const struct flow_copy *copy = &DEREF(owned->copies) + first;
+    return copy->locked & (copy->flow.id == (&DEREF(owned->burst.tasks))[next].id) &
+           (copy->flow.port == (&DEREF(owned->burst.packets))[next].port);
+}
+
+// A guess at whether one of the chain's next few packets ends a message, as a request does that
+// follows the handshake's ACK, or a ClientHello's second segment. `path` is the first packet's.
+DEVICE_CALL bool chain_ends_message_later(SHARED(const struct owned) owned, u32 first, u32 path) {
+    enum { MOST_PACKETS = 3 };
+    const struct packet *packets = &DEREF(owned->burst.packets);
+    const struct flow_task *tasks = &DEREF(owned->burst.tasks);
+    const struct pipeline *pipeline = &owned->context->program->pipelines[packets[first].pipeline];
+    ROLLED
+    for (u32 i = tasks[first].next, count = 0;
+         i != NO_TASK && count < MOST_PACKETS && chain_has_flow(&DEREF(owned), first, i);
+         i = tasks[i].next, count++) {
+        if (path != CODE_PATH_LIGHT)
+            return path <= CODE_PATH_BUFFER && packet_payload(&packets[i]).length;
+        path = stages_guess_path(pipeline, &(&DEREF(owned->copies))[first].flow, &packets[i],
+                                 &tasks[i]);
+        if (path == CODE_PATH_MESSAGE)
+            return true;
+    }
+    return false;
+}
+
+// Locks the packet's flow if it is free, and guesses from it which code the chain will run.
 DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
     const struct stage_context *context = &DEREF(owned->context);
     const struct packet *packet = &DEREF(owned->burst.packets) + i;
@@ -36,13 +65,15 @@ DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
     u32 path = stages_guess_path(pipeline, &copy->flow, packet, task);
     task->is_heavy = path < CODE_PATH_OPENS;
     task->seems_usual = code_path_may_be_usual(path) && task_may_be_usual(pipeline, task);
+    if (task->seems_usual & (task->next != NO_TASK) && chain_ends_message_later(owned, i, path))
+        return CODE_PATH_MESSAGE;
     return path;
 }
 
-// A chain is a connection's waiting packets, which all use the first one's flow copy. No more than
-// `most` of them are taken, unless that is 0.
+// What is left of a chain. No more than `most` of its packets are taken, unless that is 0.
 struct chain_rest {
     u32 next, most;
+    u32 step; // the enum usual_step with which the fast path has left the next
 };
 
 DEVICE struct chain_rest chain_step(struct flow_task *task, struct chain_rest rest) {
@@ -66,13 +97,6 @@ DEVICE void chain_unlock(const struct owned *owned, u32 first) {
                          &DEREF(owned->copies) + first);
 }
 
-// A packet of the other direction is left to the general code.
-DEVICE bool chain_has_flow(const struct owned *owned, u32 first, u32 next) {
-    const struct flow_copy *copy = &DEREF(owned->copies) + first;
-    return copy->locked & (copy->flow.id == (&DEREF(owned->burst.tasks))[next].id) &
-           (copy->flow.port == (&DEREF(owned->burst.packets))[next].port);
-}
-
 // The general code. It goes on until the chain ends, or another thread or worker has the flow. It
 // is out of line, so that only the threads that need it pay for its stack.
 DEVICE_CALL struct chain_rest chain_run(SHARED(const struct owned) owned, u32 first,
@@ -91,30 +115,55 @@ DEVICE_CALL struct chain_rest chain_run(SHARED(const struct owned) owned, u32 fi
 DEVICE_CALL struct chain_rest chain_run_usual(SHARED(const struct owned) owned, u32 first,
                                               struct chain_rest rest) {
     ROLLED
-    while (rest.next != NO_TASK &&
-           process_usual(owned->context, &DEREF(owned->burst.packets) + rest.next,
-                         &DEREF(owned->burst.tasks) + rest.next, &DEREF(owned->copies) + first,
-                         chain_has_flow(&DEREF(owned), first, rest.next), false) == USUAL_DONE)
+    while (rest.next != NO_TASK) {
+        rest.step =
+            process_usual(owned->context, &DEREF(owned->burst.packets) + rest.next,
+                          &DEREF(owned->burst.tasks) + rest.next, &DEREF(owned->copies) + first,
+                          chain_has_flow(&DEREF(owned), first, rest.next), false);
+        if (rest.step != USUAL_DONE)
+            break;
         rest = chain_advance(&DEREF(owned), first, rest);
+    }
     return rest;
 }
 
-// The same for a warp, whose lanes share the chain's first packet if that ends a message. It
-// sets that packet's `resume`.
-DEVICE void chain_run_message(const struct owned *owned, u32 first, u32 most) {
-    struct chain_rest rest = {.next = first, .most = most};
-    struct packet *packet = &DEREF(owned->burst.packets) + first;
+// Every lane calls it, for the packet at which the leader's fast path has stopped. The warp takes
+// that if it ends a message, and only the leader's `rest` then moves on. Returns whether it has.
+DEVICE bool chain_take_message(const struct owned *owned, u32 first, struct chain_rest *rest,
+                               bool is_written) {
+    u32 i = warp_shuffle(rest->step == USUAL_MAY_END ? rest->next : (u32)NO_TASK, 0);
+    warp_sync();
+    bool is_taken =
+        i != NO_TASK && process_message(owned->context, &DEREF(owned->burst.packets) + i,
+                                        &DEREF(owned->burst.tasks) + i,
+                                        &(&DEREF(owned->copies))[first].flow, is_written);
+    warp_sync();
+    if (is_taken && lane_is_leader())
+        *rest = chain_advance(owned, first, *rest);
+    return is_taken;
+}
+
+// The same for a warp, whose lanes share each packet that ends a message. It sets the first
+// packet's `resume`.
+DEVICE void chain_run_messages(const struct owned *owned, u32 first, u32 most) {
+    struct chain_rest rest = {.next = first, .most = most, .step = USUAL_DONE};
     struct flow_task *task = &DEREF(owned->burst.tasks) + first;
-    struct flow_copy *copy = &DEREF(owned->copies) + first;
-    u32 step =
-        warp_shuffle(process_usual(owned->context, packet, task, copy, lane_is_leader(), true), 0);
-    warp_sync();
-    if (step == USUAL_MAY_END && process_message(owned->context, packet, task, &copy->flow, false))
-        step = USUAL_DONE;
-    warp_sync();
-    if (step != USUAL_NOT && lane_is_leader())
-        rest = chain_run_usual(owned, first,
-                               step == USUAL_DONE ? chain_advance(owned, first, rest) : rest);
+    bool starts_with_message = !task->seems_usual;
+    warp_sync(); // the leader is about to change the task
+    if (starts_with_message) {
+        rest.step = process_usual(owned->context, &DEREF(owned->burst.packets) + first, task,
+                                  &DEREF(owned->copies) + first, lane_is_leader(), true);
+        if (lane_is_leader() && rest.step == USUAL_DONE)
+            rest = chain_advance(owned, first, rest);
+        chain_take_message(owned, first, &rest, false);
+    }
+    ROLLED
+    while (warp_ballot(lane_is_leader() && rest.next != NO_TASK && rest.step != USUAL_NOT)) {
+        if (lane_is_leader())
+            rest = chain_run_usual(owned, first, rest);
+        if (!chain_take_message(owned, first, &rest, true))
+            break;
+    }
     if (lane_is_leader())
         task->resume = rest.next;
 }
@@ -127,6 +176,9 @@ DEVICE void chain_run_alone(const struct owned *owned, u32 first, u32 most) {
         packet_prefetch_payload(&DEREF(owned->burst.packets) + first);
     if (first != NO_TASK && tasks[first].seems_usual)
         rest = chain_run_usual(owned, first, rest);
+    // So many buffers must not stay locked, or a flow that needs one might find none to evict.
+    if (first != NO_TASK && rest.next == NO_TASK)
+        process_end_usual(&DEREF(owned->context), &tasks[first], &DEREF(owned->copies) + first);
     warp_sync();
     if (rest.next != NO_TASK)
         rest = chain_run(owned, first, rest);
@@ -152,7 +204,7 @@ DEVICE_CALL void ordering_plan_jobs(SHARED(struct ordering) ordering, u32 first,
 }
 
 // Each warp takes the next job until none is left, and so the slowest come first. A job is one
-// message, or a chain for each lane.
+// chain with messages, or a chain for each lane.
 DEVICE_CALL void ordering_run_jobs(SHARED(struct ordering) ordering) {
     const struct owned *owned = &ordering->owned;
     for (u32 job = warp_index();;) {
@@ -163,7 +215,7 @@ DEVICE_CALL void ordering_run_jobs(SHARED(struct ordering) ordering) {
         if (place >= ordering->places)
             return;
         if (job < messages)
-            chain_run_message(owned, ordering->sort.sorted[place], ordering->most);
+            chain_run_messages(owned, ordering->sort.sorted[place], ordering->most);
         else
             chain_run_alone(owned, ordering->sort.sorted[place], ordering->most);
         job = warp_shuffle(lane_is_leader() ? block_atomic_add(&ordering->jobs_taken, 1) : 0, 0);
@@ -172,7 +224,7 @@ DEVICE_CALL void ordering_run_jobs(SHARED(struct ordering) ordering) {
 
 // Takes each connection's waiting packets one by one. `is_first` says whether this thread's packet
 // is the first of those. It ends in a barrier, and returns whether it has left the thread's chain
-// to be unlocked: that takes two fences, for which the packets need not wait.
+// to be unlocked: that takes a fence or two, for which the packets need not wait.
 DEVICE_CALL bool ordering_run_chains(SHARED(struct ordering) ordering, bool is_first) {
     const struct owned *owned = &ordering->owned;
     u32 own = thread_index();
@@ -194,7 +246,8 @@ DEVICE_CALL bool ordering_run_chains(SHARED(struct ordering) ordering, bool is_f
     return false;
 }
 
-// Links the packets that still wait. Returns whether the thread's own is its connection's first.
+// Links the packets that still wait, and a barrier must follow. Returns whether the thread's own is
+// its connection's first.
 DEVICE bool ordering_link(const struct owned *owned, struct ordering *ordering) {
     u32 own = thread_index();
     struct flow_task *task = (struct flow_task *)owned->burst.tasks + own;
@@ -228,6 +281,7 @@ DEVICE bool ordering_run(struct ordering *ordering, struct owned packets) {
             if (!block_any(own < packets.burst.count && packets.burst.tasks[own].waits))
                 return false;
             is_first = ordering_link(owned, ordering);
+            block_sync();
         } else {
             most = 0;
         }
