@@ -62,6 +62,12 @@ static u32 suffix_words(u32 area_bytes) {
     return words;
 }
 
+// See kernels/worker/turns.h. Beside a search the owners are few and their batches long, and the
+// pause in which the turns end would cost a full worker packets.
+static bool owners_take_turns(struct layout layout) {
+    return layout.owners > 1 && layout.owners < layout.processors && !layout.searches;
+}
+
 // `ends` is the memory that the receiver and the sender can reach.
 static struct reorder make_reorder(const struct worker_config *config, struct layout layout,
                                    struct region *device, struct region *ends) {
@@ -90,7 +96,7 @@ static struct reorder make_reorder(const struct worker_config *config, struct la
     reorder.sequencer_slots = carve(device, slots * SEQUENCER_SLOT_BYTES);
     if (layout.shared_bytes) {
         reorder.frames = carve(device, slots * reorder.frame_bytes);
-        if (layout.owners > 1 && layout.owners < processors && !reorder.host_ends)
+        if (ends == device && owners_take_turns(layout))
             reorder.leases = carve(device, lease_words(slots) * sizeof *reorder.leases);
         reorder.shared_bytes = layout.shared_bytes;
         u32 area = layout.shared_bytes - PROCESSOR_BYTES;

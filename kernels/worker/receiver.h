@@ -196,12 +196,14 @@ DEVICE void receiver_tell_sender(const struct worker *worker) {
     sys_store_u64(&indices->epoch, epoch);
 }
 
-// For a receiver on its own. Every thread calls it.
+// For a receiver on its own. Every thread calls it. It starts in the middle of the block, so that
+// in a small step the warps that take packets are not held up.
 DEVICE void receiver_release_returns(struct worker *worker) {
     const u64 *buffers = returns_slot_of(&worker->returns)->buffers;
     u32 count = worker->returns.header.count;
+    u32 own = thread_index() ^ block_size() / 2;
     u32 owner = 0;
-    for (u32 first = thread_index(); first < count; first += TILE_LOADS * block_size()) {
+    for (u32 first = own; first < count; first += TILE_LOADS * block_size()) {
         u64 loaded[TILE_LOADS];
         UNROLLED
         for (u32 load = 0, i = first; load < TILE_LOADS; load++, i += block_size())

@@ -69,13 +69,14 @@ DEVICE void step_publish(struct worker *worker, u32 retired) {
         returns_seal(returns);
     }
     hooks_miss_packets(worker, worker->sums.plain);
+    u32 taken_ns = retired ? worker_taken_ns(worker) : 0; // the load overlaps with the fence
     worker_publish_queues(worker);
     if (worker->role == ROLE_SENDER && (returns->header.count || plan->ends))
         returns_post(returns);
     if (worker->role == ROLE_RECEIVER && plan->reclaim)
         returns_release(returns);
     if (retired)
-        worker_note_latency(worker, retired);
+        worker_note_latency(worker, retired, taken_ns);
 }
 
 // Every thread calls it, and gets the number of packets that it has retired.

@@ -155,7 +155,7 @@ DEVICE bool sender_send_lone(struct worker *worker, struct vec16 pair, struct lo
 
     worker->likely_egress = result.egress;
     worker->has_sent_lone = true;
-    worker_note_latency(worker, 1);
+    worker_note_latency(worker, 1, worker_taken_ns(worker));
     count_results(io, &pair, 0, 1, 1);
     hooks_miss_packets(worker, 1);
     worker->counters_changed = true;

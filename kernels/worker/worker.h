@@ -97,12 +97,15 @@ DEVICE void worker_publish_queues(struct worker *worker) {
         gw_raw_advance(&io->queues[i]);
 }
 
-// For the packets that are being retired, all by the time at which the first left its ring.
-DEVICE void worker_note_latency(struct worker *worker, u32 count) {
-    const struct reorder *reorder = &worker->reorder;
-    u32 taken_ns = worker_runs_stages(worker)
-                       ? (u32)worker->control.now_ns
-                       : arrival_load(reorder, worker->progress.retired).taken_ns;
+// When the oldest packet in flight left its ring.
+DEVICE u32 worker_taken_ns(const struct worker *worker) {
+    return worker_runs_stages(worker)
+               ? (u32)worker->control.now_ns
+               : arrival_load(&worker->reorder, worker->progress.retired).taken_ns;
+}
+
+// The packets that are being retired all count with the oldest one's `taken_ns`.
+DEVICE void worker_note_latency(struct worker *worker, u32 count, u32 taken_ns) {
     u32 ns = (u32)clock_wall_ns() - taken_ns;
     u32 bucket = 0;
     while (bucket < LATENCY_BUCKETS && ns > 1000U << bucket)
