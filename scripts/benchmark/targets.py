@@ -101,14 +101,21 @@ def lone_packet(
     return one_row(title, target, find, gpu_only)
 
 
-def at_load(setup: Setup, share: float) -> Result:
-    return basic(setup, 64, "--rate", f"{basic(setup, 64)['mpps'] * 1000 * share:.0f}kpps")
+def at_load(setup: Setup, share: float, *options: str) -> Result:
+    offered = f"{basic(setup, 64)['mpps'] * 1000 * share:.0f}kpps"
+    return basic(setup, 64, "--rate", offered, *options)
 
 
 def half_load(setup: Setup) -> Finding:
     result = at_load(setup, 0.5)
     met = latency(result, "p99") <= 100 and not lost(result)
     return result, f"{latencies(result)} at {rate(result, 'mpps')}", latency_spread(result), met
+
+
+def half_load_of_busy_flows(setup: Setup) -> Finding:
+    """So few flows always have a packet in flight, and so never move to an idle owner."""
+    result = at_load(setup, 0.5, "--flows", "6400")
+    return result, f"{latencies(result)} at {rate(result, 'mpps')}", latency_spread(result), None
 
 
 def doorbell(setup: Setup) -> Finding:
@@ -203,6 +210,12 @@ MEASURES = {
         30,
     ),
     "half-load": one_row("Latency, ring to ring: basic, half load", "p99 100 µs", half_load),
+    "half-load-busy": one_row(
+        "Latency, ring to ring: basic, half load, 6,400 flows",
+        "none",
+        half_load_of_busy_flows,
+        gpu_only=True,
+    ),
     "doorbell": one_row(
         "Latency, CQE to doorbell: checksum and forward, 20 kpps on one queue", "p50 6 µs", doorbell
     ),

@@ -2,14 +2,17 @@
 
 One testpmd sends HTTP requests as fast as it can, over and over, and counts those that come
 back. To the filter they are retransmissions, which it reads and judges again. Each queue takes
-three cores: one sends, one is measured, and one counts.
+three cores: one sends, one is measured, and one counts. The daemon also runs with no stage but
+`forward`, which shows what it costs only to bring the frames to the engine.
 """
 
 import argparse
 import json
 import logging
+import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 logging.getLogger("scapy").setLevel(logging.ERROR)
@@ -68,11 +71,16 @@ def rate_of_testpmd(folder, options):
     return rate
 
 
-def rate_of_daemon(folder, options):
-    """With the stages of pipelines/benchmark.yaml, which must have judged every frame."""
-    pipelines = (ROOT / "pipelines/benchmark.yaml").read_text().partition("pipelines:")[2]
-    pipelines = pipelines.partition("  - {name: back")[0].replace("to: inside", "to: outside")
-    pipelines = pipelines.replace("file: ", f"file: {ROOT}/pipelines/")
+def basic_pipeline():
+    text = (ROOT / "pipelines/benchmark.yaml").read_text().partition("pipelines:")[2]
+    text = text.partition("  - {name: back")[0].replace("to: inside", "to: outside")
+    return text.replace("file: ", f"file: {ROOT}/pipelines/")
+
+
+def rate_of_daemon(folder, options, filters=True):
+    """It `filters` with the stages of pipelines/benchmark.yaml, which must judge every frame."""
+    plain = "[{name: web, from: outside, stages: [forward: {to: outside}]}]"
+    pipelines = basic_pipeline() if filters else plain
     port = {"device": dpdk.memif(folder, "server"), "queues": options.queues}
     spec = dpdk.spec({"outside": port}, pipelines)
     if options.processors:
@@ -81,8 +89,9 @@ def rate_of_daemon(folder, options):
 
     def finish():
         stats = daemon.stats_at_rest()
-        checksums = stats["pipelines"]["web"]["stages"]["checksum"]
-        assert checksums["l4"]["good"] == stats["packets"]["received"], stats
+        if filters:
+            checksums = stats["pipelines"]["web"]["stages"]["checksum"]
+            assert checksums["l4"]["good"] == stats["packets"]["received"], stats
         assert stats["packets"]["dropped"] == stats["drops"]["tx_full"], stats
         daemon.stop()
 
@@ -97,17 +106,27 @@ def main():
     parser.add_argument("--processors", type=int, help="for each queue, in the split layout")
     parser.add_argument("--frame-size", type=int, default=1514)
     parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--runs", type=int, default=3, help="the programs take turns")
     options = parser.parse_args()
+    programs = {
+        "testpmd io": rate_of_testpmd,
+        "gpuwire": rate_of_daemon,
+        "forward only": partial(rate_of_daemon, filters=False),
+    }
+    rates = {name: [] for name in programs}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for queue in range(options.queues):
             frames = [request(queue * FLOWS + n, options.frame_size) for n in range(FLOWS)]
             (folder / f"{queue}.pcap").write_bytes(pcaps.pcap(frames))
-        rates = {"gpuwire": rate_of_daemon(folder, options)}
-        rates["testpmd io"] = rate_of_testpmd(folder, options)
+        for _ in range(options.runs):
+            for program, rate_of in programs.items():
+                rates[program].append(rate_of(folder, options) * options.frame_size * 8 / 1e9)
     print(json.dumps(vars(options)))
-    for who, rate in rates.items():
-        print(f"{who:10} {rate / 1e6:7.2f} Mpps {rate * options.frame_size * 8 / 1e9:7.1f} Gbit/s")
+    for program, runs in rates.items():
+        median = statistics.median(runs)
+        share = median / statistics.median(rates["testpmd io"])
+        print(f"{program:12} {median:6.1f} Gbit/s ({min(runs):.1f} to {max(runs):.1f}) {share:.2f}")
 
 
 if __name__ == "__main__":
