@@ -38,17 +38,16 @@ DEVICE_CALL bool chain_ends_message_later(SHARED(const struct owned) owned, u32 
     for (u32 i = tasks[first].next, count = 0;
          i != NO_TASK && count < MOST_PACKETS && chain_has_flow(&DEREF(owned), first, i);
          i = tasks[i].next, count++) {
-        if (path != CODE_PATH_LIGHT)
-            return path <= CODE_PATH_BUFFER && packet_payload(&packets[i]).length;
-        path = stages_guess_path(pipeline, &(&DEREF(owned->copies))[first].flow, &packets[i],
-                                 &tasks[i]);
+        path = stages_guess_later_path(pipeline, &(&DEREF(owned->copies))[first].flow, &packets[i],
+                                       &tasks[i], path);
         if (path == CODE_PATH_MESSAGE)
             return true;
     }
     return false;
 }
 
-// Locks the packet's flow if it is free, and guesses from it which code the chain will run.
+// Locks the packet's flow if it is free, and guesses from it which code the chain will run. A large
+// batch has too many long chains to give each a warp.
 DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
     const struct stage_context *context = &DEREF(owned->context);
     const struct packet *packet = &DEREF(owned->burst.packets) + i;
@@ -65,7 +64,9 @@ DEVICE_CALL u32 task_guess_path(SHARED(const struct owned) owned, u32 i) {
     u32 path = stages_guess_path(pipeline, &copy->flow, packet, task);
     task->is_heavy = path < CODE_PATH_OPENS;
     task->seems_usual = code_path_may_be_usual(path) && task_may_be_usual(pipeline, task);
-    if (task->seems_usual & (task->next != NO_TASK) && chain_ends_message_later(owned, i, path))
+    bool has_spare_warps = owned->burst.count <= 3 * WARP_LANES;
+    if (task->seems_usual & (task->next != NO_TASK) & has_spare_warps &&
+        chain_ends_message_later(owned, i, path))
         return CODE_PATH_MESSAGE;
     return path;
 }

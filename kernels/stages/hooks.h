@@ -126,6 +126,19 @@ DEVICE u32 stages_guess_path(const struct pipeline *pipeline, const struct flow 
     return has_literals ? with_literals : path;
 }
 
+// The same guess for a packet that follows others of its flow, before those have run. `earlier` is
+// the guess for the one before it.
+DEVICE u32 stages_guess_later_path(const struct pipeline *pipeline, const struct flow *flow,
+                                   const struct packet *packet, const struct flow_task *task,
+                                   u32 earlier) {
+    if (earlier == CODE_PATH_LIGHT)
+        return stages_guess_path(pipeline, flow, packet, task);
+    u32 kind = earlier == CODE_PATH_HELLO ? MESSAGE_TLS : MESSAGE_HTTP;
+    return earlier <= CODE_PATH_BUFFER && part_may_end_message(kind, packet_segment(packet).text)
+               ? (u32)CODE_PATH_MESSAGE
+               : earlier;
+}
+
 // The hooks below are for runs of segments; see processor/runs.h.
 
 // Whether the stages can run on the packet ahead of its turn, with `call->flow` as it was before

@@ -185,8 +185,13 @@ DEVICE bool stream_ignores_fragment(const struct pipeline *pipeline, const struc
                                              seq_before(seq + STREAM_WINDOW_BYTES, stream->next));
 }
 
-DEVICE u32 stream_code_path(const struct flow *flow, struct segment segment) {
+// A guess, for a later part of a message. Only a short part is scanned.
+DEVICE bool part_may_end_message(u32 kind, struct text part) {
     enum { MOST_SCANNED_BYTES = 64 };
+    return part.length > MOST_SCANNED_BYTES || message_may_be_whole(kind, part, 0, true);
+}
+
+DEVICE u32 stream_code_path(const struct flow *flow, struct segment segment) {
     const struct stream *stream = &flow->stream;
     if (!segment.text.length || flow->block.action || stream->mode == STREAM_OPAQUE ||
         (stream_is_followed(stream) && !seq_before(stream->next, segment_end(segment))))
@@ -198,9 +203,7 @@ DEVICE u32 stream_code_path(const struct flow *flow, struct segment segment) {
         return CODE_PATH_HEAD_STARTS;
     if (!stream->wanted)
         return CODE_PATH_FIRST_LINE;
-    bool may_end = segment.text.length > MOST_SCANNED_BYTES ||
-                   message_may_be_whole(kind, segment.text, 0, true);
-    return may_end ? CODE_PATH_HEAD_ENDS : CODE_PATH_BUFFER;
+    return part_may_end_message(kind, segment.text) ? CODE_PATH_HEAD_ENDS : CODE_PATH_BUFFER;
 }
 
 // Logs the part of the segment that was buffered, if the flow still has buffered bytes.
