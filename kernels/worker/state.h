@@ -57,8 +57,9 @@ struct turns {
 
     u64 checked_ns;
     u32 checked_seqn; // the next to be submitted at that time
-    u32 good_checks;  // in a row, with this ownership
+    u32 good_checks;  // in a row, with leases or without
     u32 patience;     // so many end OWNED_BY_HASH
+    bool was_idle;    // before the last check
 
     bool holds; // the burst that starts at `held_seqn` waits for all earlier packets
     u32 held_seqn, held_number;

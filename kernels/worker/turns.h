@@ -9,7 +9,7 @@
 #include "kernels/worker/state.h"
 
 // In checks; see turns_check.
-enum { LEAST_PATIENCE = 4, MOST_PATIENCE = 256, SHORT_SPELL = 32 };
+enum { LEAST_PATIENCE = 4, MOST_PATIENCE = 4096, SHORT_SPELL = 32 };
 
 DEVICE void turns_store_burst(const struct worker *worker, u32 number, u64 word) {
     sys_store_u64(&worker->reorder.bursts[number & worker->reorder.mask], word);
@@ -19,7 +19,7 @@ DEVICE void turns_store_burst(const struct worker *worker, u32 number, u64 word)
 // until all earlier packets have been retired. No owner reads past its routes meanwhile.
 DEVICE void turns_change(struct worker *worker, u32 ownership) {
     struct turns *self = &worker->turns;
-    self->holds = self->ownership == OWNED_BY_HASH || ownership == OWNED_BY_HASH;
+    self->holds = true;
     self->held_seqn = worker->submitted;
     self->held_number = worker->bursts;
     self->held_word = 0;
@@ -28,28 +28,30 @@ DEVICE void turns_change(struct worker *worker, u32 ownership) {
 }
 
 // A busy connection never leaves its owner, so several that began in one turn could overload a few.
-// All go back to the owners of their hashes when the worker falls behind, and lease those before
-// the turns begin again. Each change delays some packets, so a short spell doubles the wait.
+// So they lease the owners of their hashes until packets have come for a whole check, and all go
+// back there when the worker falls behind. That delays some packets, so after a short spell of
+// turns the wait for the next grows.
 DEVICE_CALL void turns_check(SHARED(struct worker) worker, bool is_crowded) {
     struct turns *self = &worker->turns;
     bool keeps_up = !is_crowded && !seq_before(worker->progress.retired, self->checked_seqn);
+    bool is_idle = worker->submitted == self->checked_seqn;
     self->checked_ns = worker->control.now_ns;
     self->checked_seqn = worker->submitted;
     if (self->holds || !worker->io.program->needs_flows)
         return;
+    u32 patience = max_u32(self->patience, LEAST_PATIENCE);
     if (self->ownership == OWNED_BY_HASH) {
         self->good_checks = keeps_up ? self->good_checks + 1 : 0;
-        if (self->good_checks >= max_u32(self->patience, LEAST_PATIENCE))
+        if (self->good_checks >= patience)
             turns_change(worker, OWNED_BY_LEASE);
-    } else if (!keeps_up) {
-        u32 doubled = min_u32(2 * max_u32(self->patience, LEAST_PATIENCE), MOST_PATIENCE);
-        self->patience = self->good_checks < SHORT_SPELL ? doubled : 0;
-        turns_change(worker, OWNED_BY_HASH);
-    } else if (self->ownership == OWNED_BY_LEASE) {
-        turns_change(worker, OWNED_IN_TURN);
+    } else if (keeps_up) {
+        self->ownership = is_idle || self->was_idle ? OWNED_BY_LEASE : OWNED_IN_TURN;
+        self->good_checks += self->good_checks < SHORT_SPELL;
     } else {
-        self->good_checks++;
+        self->patience = self->good_checks < SHORT_SPELL ? min_u32(4 * patience, MOST_PATIENCE) : 0;
+        turns_change(worker, OWNED_BY_HASH);
     }
+    self->was_idle = is_idle;
 }
 
 // The leader calls it, before the step's packets are taken. A fifth of the reorder buffer is a

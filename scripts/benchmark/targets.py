@@ -102,7 +102,7 @@ def lone_packet(
 
 
 def at_load(setup: Setup, share: float, *options: str) -> Result:
-    offered = f"{basic(setup, 64)['mpps'] * 1000 * share:.0f}kpps"
+    offered = f"{basic(setup, 64, *options)['mpps'] * 1000 * share:.0f}kpps"
     return basic(setup, 64, "--rate", offered, *options)
 
 

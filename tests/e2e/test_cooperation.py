@@ -229,7 +229,7 @@ def test_lone_packets_between_bursts(layout, network, folder, ends):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_owners_that_take_turns_keep_each_connection_in_order(seed, network, folder, ends):
-    """A pause lets the turns begin. A crowd of packets ends them, with some still in flight."""
+    """A trickle lets the turns begin. A crowd of packets ends them, with some still in flight."""
     client, server = ends
     rng = random.Random(seed)
     connections = []
@@ -245,11 +245,11 @@ def test_owners_that_take_turns_keep_each_connection_in_order(seed, network, fol
     with Daemon(folder, text, network.box.prefix, **COOPERATING) as daemon:
         arrived, sent = [], 0
         while sent < len(frames):
-            time.sleep(0.7)
-            for count in [*rng.choices([1, 5, 20], k=12), 1700, *[20] * 8]:
+            trickle = [(count, 0.01) for count in rng.choices([1, 2, 5], k=80)]
+            for count, pause in [*trickle, *[(20, 0.001)] * 4, (1700, 0), *[(20, 0.001)] * 8]:
                 client.send(frames[sent : sent + count])
                 sent += count
-                time.sleep(0.001)
+                time.sleep(pause)
             arrived += server.receive(sum(passes[:sent]) - len(arrived))
         assert arrived == reference.frames
         assert daemon.stats_at_rest(len(frames))["packets"]["dropped"] == passes.count(False) > 0

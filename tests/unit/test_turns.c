@@ -50,7 +50,7 @@ static void retire_up_to(u32 seqn) {
 // Returns how many checks it has taken.
 static u32 keep_up_until(u32 ownership) {
     u32 checks = 0;
-    for (; worker.turns.ownership != ownership && checks < 1000; checks++) {
+    for (; worker.turns.ownership != ownership && checks <= MOST_PATIENCE; checks++) {
         step(CHECK_NS, 1);
         retire_up_to(worker.submitted);
     }
@@ -70,6 +70,15 @@ static void successive_steps_go_to_other_owners(void **state) {
         last = next;
     }
     assert_int_equal(posted(step(STEP_NS, 640)).owners, 10);
+}
+
+static void packets_after_a_pause_go_to_all_owners(void **state) {
+    (void)state;
+    keep_up_until(OWNED_IN_TURN);
+    step(CHECK_NS, 0);
+    assert_int_equal(posted(step(CHECK_NS, 10)).owners, OWNERS);
+    retire_up_to(worker.submitted);
+    assert_int_equal(keep_up_until(OWNED_IN_TURN), 2);
 }
 
 static void the_first_lease_waits_for_all_earlier_packets(void **state) {
@@ -99,9 +108,9 @@ static void a_crowd_ends_the_turns_once_it_has_been_retired(void **state) {
     assert_int_equal(posted(number).first_owner, 0);
 }
 
-static void falling_behind_again_soon_doubles_the_wait(void **state) {
+static void falling_behind_again_soon_lengthens_the_wait(void **state) {
     (void)state;
-    for (u32 wait = LEAST_PATIENCE; wait <= 2 * MOST_PATIENCE; wait *= 2) {
+    for (u32 wait = LEAST_PATIENCE; wait <= 4 * MOST_PATIENCE; wait *= 4) {
         assert_int_equal(keep_up_until(OWNED_BY_LEASE), min_u32(wait, MOST_PATIENCE));
         for (u32 i = 0; i < 3; i++) // nothing is retired
             step(CHECK_NS, 1);
@@ -113,8 +122,9 @@ static void falling_behind_again_soon_doubles_the_wait(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(successive_steps_go_to_other_owners, begin),
+        cmocka_unit_test_setup(packets_after_a_pause_go_to_all_owners, begin),
         cmocka_unit_test_setup(the_first_lease_waits_for_all_earlier_packets, begin),
         cmocka_unit_test_setup(a_crowd_ends_the_turns_once_it_has_been_retired, begin),
-        cmocka_unit_test_setup(falling_behind_again_soon_doubles_the_wait, begin)};
+        cmocka_unit_test_setup(falling_behind_again_soon_lengthens_the_wait, begin)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
