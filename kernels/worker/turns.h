@@ -58,9 +58,9 @@ DEVICE_CALL void turns_check(SHARED(struct worker) worker, bool is_crowded) {
 // crowd: if a fifth of the owners had all those packets, the rest would fill up while they caught
 // up.
 DEVICE void turns_plan(struct worker *worker) {
-    struct turns *self = &worker->turns;
     if (WARP_LANES == 1 || !worker->reorder.leases)
         return;
+    struct turns *self = &worker->turns;
     bool is_crowded = worker_in_flight(worker) > worker->reorder.mask / 5;
     if ((worker->control.now_ns - self->checked_ns >= worker->reorder.turn_check_ns) |
         (is_crowded & (self->ownership != OWNED_BY_HASH)))
