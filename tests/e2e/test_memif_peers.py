@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 import pytest
 
@@ -9,7 +10,7 @@ from support import dpdk, pcaps
 from support.bringup import bring_up
 from support.daemon import Daemon, wait_until
 from support.frames import numbered
-from support.program import ON_GPU, TIMEOUT
+from support.program import ON_GPU, TIMEOUT, gpuwire
 from support.tools import preloaded
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="only CPU threads touch memif's rings")
@@ -44,6 +45,35 @@ def test_the_daemon_outlives_peers_that_are_killed_under_traffic(folder):
         for _ in range(8):
             with flooding(folder, "client") as peer:
                 kill_under_traffic(peer, daemon)
+
+
+def test_a_server_starts_again_after_it_was_killed(folder):
+    with flooding(folder, "server") as daemon:
+        daemon.kill()
+    assert (folder / "memif").is_socket()
+    with flooding(folder, "server") as daemon, flooding(folder, "client") as peer:
+        kill_under_traffic(peer, daemon)
+
+
+@pytest.mark.parametrize("kind", ["live socket", "plain file"])
+def test_a_server_removes_nothing_but_a_dead_socket(kind, folder):
+    path = folder / "memif"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as other:
+        if kind == "live socket":
+            other.bind(str(path))
+            other.listen()
+        else:
+            path.write_text("kept")
+        before = path.stat()
+        (folder / "spec.yaml").write_text(
+            dpdk.spec(
+                {"outside": "net_null0", "inside": dpdk.memif(folder, "server")}, SEND_AND_DISCARD
+            )
+        )
+        options = ["--device", "cpu", "--runtime-dir", folder / "run"]
+        refused = gpuwire("run", folder / "spec.yaml", *options, status=1)
+    assert "net_memif0" in refused.stderr
+    assert path.stat() == before
 
 
 def test_a_port_closes_while_its_peer_leaves(folder):

@@ -40,6 +40,7 @@ static bool find_port(const char *name, u16 *id) {
 bool ethdev_find(struct ethdev *device, const struct port *port, struct error *error) {
     const struct dpdk_options *options = port->config->options;
     bool probed = options->on_pci && find_port(options->name, &device->id);
+    memif_remove_dead_socket(options);
     device->found =
         probed || (rte_dev_probe(options->device) == 0 && find_port(options->name, &device->id));
     if (!device->found && options->on_pci)

@@ -2,11 +2,17 @@
 // EAL's interrupt thread, and takes no lock against a thread that is in a burst or is closing the
 // device.
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 #include <rte_alarm.h>
 #include <rte_interrupts.h>
+#include <rte_kvargs.h>
 #include <semaphore.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include "daemon/ports/dpdk/port.h"
 
@@ -15,6 +21,40 @@ static struct vector guarded; // of struct relay *
 
 static bool is_memif(const struct ethdev *device) {
     return device->info.driver_name && strcmp(device->info.driver_name, "net_memif") == 0;
+}
+
+// A live server refuses a datagram socket for its type, and so does not see the attempt.
+static bool socket_file_is_dead(const char *path) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct stat status;
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    if (strcmp(address.sun_path, path) != 0 || lstat(path, &status) != 0 ||
+        !S_ISSOCK(status.st_mode))
+        return false;
+    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return false;
+    bool is_dead =
+        connect(probe, (struct sockaddr *)&address, sizeof address) != 0 && errno == ECONNREFUSED;
+    close(probe);
+    return is_dead;
+}
+
+static const char *argument_or(const struct rte_kvargs *list, const char *key, const char *usual) {
+    const char *value = rte_kvargs_get(list, key);
+    return value ? value : usual;
+}
+
+void memif_remove_dead_socket(const struct dpdk_options *options) {
+    const char *arguments = strchr(options->device, ',');
+    if (!arguments || strncmp(options->name, "net_memif", strlen("net_memif")) != 0)
+        return;
+    struct rte_kvargs *list = rte_kvargs_parse(arguments + 1, NULL);
+    const char *path = argument_or(list, "socket", "/run/memif.sock");
+    if (strcmp(argument_or(list, "role", "client"), "server") == 0 &&
+        strcmp(argument_or(list, "socket-abstract", "yes"), "no") == 0 && socket_file_is_dead(path))
+        unlink(path);
+    rte_kvargs_free(list);
 }
 
 void memif_guard(const struct ethdev *device, struct relay *relay) {

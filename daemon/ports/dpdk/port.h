@@ -68,6 +68,8 @@ bool ethdev_start(struct ethdev *device, struct port *port, struct error *error)
 // Closes the device, however far it was opened.
 void ethdev_close(struct ethdev *device);
 
+// A memif server that was killed may have left its socket's file, which would block this one.
+void memif_remove_dead_socket(const struct dpdk_options *options);
 // If the device is a memif, keeps the relay's bursts apart from the arrival and departure of peers.
 void memif_guard(const struct ethdev *device, struct relay *relay);
 // Closes the memif devices. No relay may be served any more.
