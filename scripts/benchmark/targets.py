@@ -113,7 +113,7 @@ def half_load(setup: Setup) -> Finding:
 
 
 def half_load_of_busy_flows(setup: Setup) -> Finding:
-    """So few flows always have a packet in flight, and so never move to an idle owner."""
+    """A flow's packets come so close together that a batch soon has several of them."""
     result = at_load(setup, 0.5, "--flows", "6400")
     return result, f"{latencies(result)} at {rate(result, 'mpps')}", latency_spread(result), None
 
