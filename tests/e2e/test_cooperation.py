@@ -25,6 +25,7 @@ from support.program import (
     replay_on,
 )
 from support.streams import ACK, FIN, Connection, at, client_hello, pieces
+from support.usual_requests import interleaved
 
 SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
 LITERAL = b"the secret plans"
@@ -236,9 +237,7 @@ def test_owners_that_take_turns_keep_each_connection_in_order(seed, network, fol
     for _ in range(500):
         head = get(rng.choice(["/fine", "/admin"]), fields=f"X: {'x' * 40}\r\n")
         connections.append(Connection(0, b"\x0a" + rng.randbytes(3)).open(*pieces(head, 9)))
-    frames = []
-    while connections := [rest for rest in connections if rest]:
-        frames.append(rng.choice(connections[:20]).pop(0))
+    frames = interleaved(rng, connections, 20)
     reference = replay_on("cpu", spec("{flows: 4096}", HTTP), frames)
     passes = [verdict == "forward" for verdict in reference.column("verdict")]
     text = spec("{multiprocessors: 8, stall_timeout: 1min, flows: 4096}", HTTP)
