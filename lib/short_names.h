@@ -87,6 +87,7 @@ typedef gw_u64 u64;
 #define sys_ring_doorbell gw_sys_ring_doorbell
 #define sys_store gw_sys_store
 #define sys_store_pair gw_sys_store_pair
+#define sys_store_two gw_sys_store_two
 #define sys_store_u64 gw_sys_store_u64
 #define sys_store_vec16 gw_sys_store_vec16
 #define thread_index gw_thread_index

@@ -92,12 +92,14 @@ DEVICE void mirror_tombstones(const struct flow_table *table, u32 bucket, u32 no
         saved_store_pair(&table->mirror.tombstones[bucket], &entry);
 }
 
+// The segment must not be empty.
 DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *flow,
                               struct segment segment, bool is_first) {
     u32 vectors = vec16_count(segment.text.length);
     u32 first = dev_atomic_add(mirror->log_end, 1 + vectors);
     u32 mask = mirror->log_vectors - 1;
     u64 check = flow->id;
+    struct vec16 head = {0}; // it is stored with the header
     ROLLED
     for (u32 i = 0; i < vectors; i++) {
         u32 words[VEC16_BYTES / sizeof(u32)];
@@ -105,7 +107,10 @@ DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *fl
                          (int)(i * VEC16_BYTES));
         struct vec16 vector = {.low = (u64)words[1] << 32 | words[0],
                                .high = (u64)words[3] << 32 | words[2]};
-        sys_store_vec16(&mirror->log[(first + 1 + i) & mask], vector);
+        if (i)
+            sys_store_vec16(&mirror->log[(first + 1 + i) & mask], vector);
+        else
+            head = vector;
         check = log_check_step(check, vector);
     }
     struct log_record record = {.slot = flow->slot,
@@ -113,7 +118,8 @@ DEVICE void mirror_log_record(const struct mirror *mirror, const struct flow *fl
                                 .length = (u16)segment.text.length,
                                 .series = (u16)(flow->series + is_first * RECORD_IS_FIRST)};
     record.check = log_check_end(check, &record);
-    sys_store_vec16(&mirror->log[first & mask], vec16_pack((const u8 *)&record));
+    sys_store_two(&mirror->log[first & mask], vec16_pack((const u8 *)&record),
+                  &mirror->log[(first + 1) & mask], head);
 }
 
 // Prepares to log bytes that the flow has just buffered, and returns whether they start a series.

@@ -20,8 +20,8 @@ struct __attribute__((aligned(16))) saved_flow {
 
 // Writes a record of 32 bytes.
 DEVICE void saved_store_pair(void *target, const void *source) {
-    sys_store_vec16(target, vec16_pack((const u8 *)source));
-    sys_store_vec16((u8 *)target + VEC16_BYTES, vec16_pack((const u8 *)source + VEC16_BYTES));
+    sys_store_two(target, vec16_pack((const u8 *)source), (u8 *)target + VEC16_BYTES,
+                  vec16_pack((const u8 *)source + VEC16_BYTES));
 }
 
 // The bit offsets of the fields of `state`. Their values are those of struct flow.

@@ -85,6 +85,25 @@ def test_connections_carry_on(network, folder, ends, end, later):
         assert_carries_on(daemon, ends)
 
 
+def test_a_crowd_of_unfinished_heads_is_completed_after_a_restart(network, folder, ends):
+    """On a GPU, neighbouring lanes that save flows together write parts of each other's."""
+    paths = ["/admin" if number % 3 else f"/{number}" for number in range(300)]
+    connections = [
+        Connection(number, bytes([10, 0, *divmod(number, 256)])).open(
+            *cut(get(path), 9 + number % 24)
+        )
+        for number, path in enumerate(paths)
+    ]
+    syns, heads, tails = map(list, zip(*connections, strict=True))
+    spec = SPEC.replace("1000", "50000")
+    with Daemon(folder, spec, network.box.prefix) as daemon:
+        assert passing(*ends, syns + heads) == syns + heads
+        daemon.kill()
+    with Daemon(folder, spec, network.box.prefix) as daemon:
+        assert passing(*ends, tails) == tails[::3]
+        assert daemon.stats_at_rest()["drops"]["rule"] == 200
+
+
 def test_a_client_hello_is_completed_after_a_restart(network, folder, ends):
     good, evil = (
         Connection().open(*pieces(client_hello(name, 1600), 1200))

@@ -76,6 +76,12 @@ GW_DEVICE void gw_sys_store_vec16(void *address, struct gw_vec16 vec16) {
     memcpy(address, &vec16, sizeof vec16);
 }
 
+GW_DEVICE void gw_sys_store_two(void *first_address, struct gw_vec16 first, void *second_address,
+                                struct gw_vec16 second) {
+    gw_sys_store_vec16(first_address, first);
+    gw_sys_store_vec16(second_address, second);
+}
+
 GW_DEVICE gw_u64 gw_sys_load_u64_if(bool wanted, const gw_u64 *word) {
     return wanted ? gw_sys_load_u64(word) : 0;
 }

@@ -79,6 +79,27 @@ GW_DEVICE void gw_sys_store_vec16(void *address, struct gw_vec16 vec16) {
     *(ulonglong2 *)address = make_ulonglong2(vec16.low, vec16.high);
 }
 
+// Two stores, usually to one sector. PCIe carries a lane's stores one by one, but those that
+// neighbouring lanes make at once as one write. So two that are here together swap a store each.
+GW_DEVICE void gw_sys_store_two(void *first_address, struct gw_vec16 first, void *second_address,
+                                struct gw_vec16 second) {
+    gw_u32 active = __activemask();
+    if (!(active & active >> 1 & 0x55555555)) {
+        gw_sys_store_vec16(first_address, first);
+        gw_sys_store_vec16(second_address, second);
+        return;
+    }
+    gw_u32 lane = threadIdx.x % 32;
+    bool is_odd = lane % 2;
+    gw_u32 other = active >> (lane ^ 1) & 1 ? lane ^ 1 : lane;
+    gw_u64 address = __shfl_sync(active, (gw_u64)(is_odd ? first_address : second_address), other);
+    struct gw_vec16 swapped = {__shfl_sync(active, is_odd ? first.low : second.low, other),
+                               __shfl_sync(active, is_odd ? first.high : second.high, other)};
+    gw_sys_store_vec16(is_odd ? (void *)address : first_address, is_odd ? swapped : first);
+    gw_sys_store_vec16(is_odd ? second_address : (void *)address, is_odd ? second : swapped);
+    __syncwarp(active);
+}
+
 // Each half is atomic, as in gw_sys_load_vec16_if, and so may be polled.
 GW_DEVICE void gw_sys_store_pair(struct gw_vec16 *pair, struct gw_vec16 vec16) {
     asm volatile("st.relaxed.sys.v2.u64 [%0], {%1, %2};" ::"l"(pair), "l"(vec16.low),
