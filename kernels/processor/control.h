@@ -19,6 +19,7 @@ struct control {
 struct running_program {
     u64 *published_counters;
     u32 generation;
+    u32 counter_count, searches; // the program's, which a step would seldom find in L1
     struct stage_context context;
     struct engine_state engine_state;
 };
@@ -55,8 +56,9 @@ DEVICE bool control_must_stop(const struct control *control) {
 }
 
 // Once a millisecond, and more rarely for programs with very many counters.
-DEVICE bool control_may_publish(const struct control *control, const struct program *program) {
-    return control->now_ns - control->published_ns > 1000000 + 1000ULL * program->counter_count;
+DEVICE bool control_may_publish(const struct control *control,
+                                const struct running_program *running) {
+    return control->now_ns - control->published_ns > 1000000 + 1000ULL * running->counter_count;
 }
 
 // Tells the host that earlier programs are unused, and that their counters are final.
@@ -87,6 +89,8 @@ DEVICE_CALL void program_load(struct running_program *running, const struct work
     const struct loaded_program *loaded = &link->programs[generation % 2];
     running->generation = generation;
     running->context.program = (const struct program *)sys_load_u64(&loaded->program);
+    running->counter_count = running->context.program->counter_count;
+    running->searches = running->context.program->searches;
     running->context.counters = (u64 *)sys_load_u64(&loaded->counters);
     running->published_counters = (u64 *)sys_load_u64(&loaded->published_counters);
     for (u32 size = 0; size < TAIL_SIZES; size++)

@@ -48,7 +48,7 @@ DEVICE_CALL void upkeep_poll_host(struct processor *processor) {
     struct upkeep *self = &processor->upkeep;
     struct control *control = &processor->control;
     const struct reorder_indices *indices = processor->reorder.indices;
-    const struct program *program = processor->programs[self->generation % 2].context.program;
+    const struct running_program *oldest = &processor->programs[self->generation % 2];
     u32 closed = sys_load(&indices->closed);
     u32 sender_generation = sys_load(&indices->sender_generation);
     control_poll(control, upkeep_check_warps(processor));
@@ -61,8 +61,8 @@ DEVICE_CALL void upkeep_poll_host(struct processor *processor) {
     if (self->to_publish)
         return;
     self->retiring = self->prepared != self->generation && sender_generation == self->prepared;
-    if (self->retiring || (self->passes_due && control_may_publish(control, program))) {
-        self->to_publish = program->counter_count;
+    if (self->retiring || (self->passes_due && control_may_publish(control, oldest))) {
+        self->to_publish = oldest->counter_count;
         self->passes_due = self->retiring ? 2 : self->passes_due - 1;
         control->published_ns = control->now_ns;
     }

@@ -59,3 +59,12 @@ DEVICE void count_results(const struct io *io, const struct vec16 *results, u32 
         packets = bytes = 0;
     }
 }
+
+// Every thread calls it. No packet waits for the counting: other warps do it while the leader's
+// rings the doorbell.
+DEVICE void count_results_beside_leader(const struct io *io, const struct vec16 *results,
+                                        u32 count) {
+    u32 spared = warp_count() > 1 ? WARP_LANES : 0;
+    if (thread_index() >= spared)
+        count_results(io, results, thread_index() - spared, count, block_size() - spared);
+}

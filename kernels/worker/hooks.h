@@ -45,6 +45,12 @@ DEVICE bool hooks_hold_back(const struct worker *worker) {
     return taps_hold_back(&worker->taps);
 }
 
+// Whether every step must call the hooks, so that none may be a short one.
+DEVICE bool hooks_need_full_steps(const struct worker *worker) {
+    return worker->io.schedules.count || worker->watched & WATCH_RECORD ||
+           worker->io.program->block_ring_count;
+}
+
 // How many results may take the sender's fast path, which tells no tap of a packet that finds its
 // send ring full.
 DEVICE u32 hooks_most_for_fast_path(const struct worker *worker) {

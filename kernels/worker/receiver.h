@@ -144,7 +144,7 @@ DEVICE u32 receiver_burst_packets(const struct worker *worker) {
     enum { MOST_SEARCHED_BYTES = 16 * 1024 };
     const struct reorder *reorder = &worker->reorder;
     u32 mean_bytes = worker->sums.received_bytes / worker->plan.to_receive + 2 * VEC16_BYTES;
-    u32 fitting = worker->io.program->searches
+    u32 fitting = worker->running.searches
                       ? min_u32(searched_burst_packets(reorder), MOST_SEARCHED_BYTES / mean_bytes)
                       : reorder->warp_bytes / (mean_bytes + RECORD_BYTES);
     return max_u32(min_u32(fitting, BURST_PACKETS), 1);

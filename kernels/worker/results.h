@@ -52,8 +52,8 @@ DEVICE void results_await_first(const struct worker *worker) {
 }
 
 // Copies the next results to the batch, and sets `ready`, `plain` and `egress_ports` among the
-// sums. A barrier must follow.
-DEVICE void results_load(struct worker *worker) {
+// sums. Each thread starts `loads` loads at once, which is a constant. A barrier must follow.
+DEVICE void results_load_some(struct worker *worker, u32 loads) {
     const struct reorder *reorder = &worker->reorder;
     u32 retired = worker->progress.retired;
     u32 parity = worker->running.generation % 2;
@@ -63,16 +63,15 @@ DEVICE void results_load(struct worker *worker) {
     struct port_limits limits = {.port = MAX_PORTS};
     if (warp_index() * WARP_LANES >= ready)
         return;
-    if (!worker->plan.to_receive && !worker->plan.reclaim && !worker->io.schedules.count)
-        results_await_first(worker);
-    for (u32 first = thread_index(); first < ready; first += TILE_LOADS * block_size()) {
+    ROLLED
+    for (u32 first = thread_index(); first < ready; first += loads * block_size()) {
         struct vec16 pairs[TILE_LOADS];
         UNROLLED
-        for (u32 load = 0, i = first; load < TILE_LOADS; load++, i += block_size())
+        for (u32 load = 0, i = first; load < loads; load++, i += block_size())
             pairs[load] =
                 sys_load_vec16_if(i < ready, &reorder->results[(retired + i) & reorder->mask]);
         UNROLLED
-        for (u32 load = 0, i = first; load < TILE_LOADS; load++, i += block_size()) {
+        for (u32 load = 0, i = first; load < loads; load++, i += block_size()) {
             struct result result = result_of(pairs[load]);
             if (i >= ready || !result_has_tag(result, result_tag(reorder, retired + i, parity))) {
                 ready = min_u32(ready, i);
@@ -92,6 +91,14 @@ DEVICE void results_load(struct worker *worker) {
         block_atomic_min(&worker->sums.plain, plain);
         block_atomic_or(&worker->sums.egress_ports, ports);
     }
+}
+
+DEVICE void results_load(struct worker *worker) {
+    const struct step_plan *plan = &worker->plan;
+    if (warp_index() * WARP_LANES < plan->to_retire && !plan->to_receive && !plan->reclaim &&
+        !worker->io.schedules.count)
+        results_await_first(worker);
+    results_load_some(worker, TILE_LOADS);
 }
 
 // Each warp has consecutive results, so that it writes consecutive descriptors.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gpuwire/device/semaphore.h"
-#include "lib/short_names.h"
+#include "kernels/abi/reorder.h"
 
 enum { RETURNED_BUFFERS = 8192 };
 
@@ -24,6 +24,11 @@ struct returns {
     struct returns_header header; // of the open slot; the sender updates it as it adds buffers
     bool open;                    // this end owns the current slot
 };
+
+// The most buffers in a slot.
+DEVICE u32 returns_capacity(const struct reorder *reorder) {
+    return min_u32(RETURNED_BUFFERS, reorder->mask + 1);
+}
 
 DEVICE struct returns_slot *returns_slot_of(const struct returns *returns) {
     return (struct returns_slot *)gw_raw_semaphore_payload(&returns->semaphore);

@@ -4,9 +4,9 @@
 #include "kernels/worker/results.h"
 
 // A sender on its own fills one slot of `returns` in a step, with at most so many buffers that it
-// has reclaimed, and as many of packets that it has dropped.
+// has reclaimed, and as many of packets that it has dropped. Short steps may have begun the slot.
 DEVICE u32 sender_most_returned(const struct worker *worker) {
-    return min_u32(RETURNED_BUFFERS, worker->reorder.mask + 1) / 2;
+    return (returns_capacity(&worker->reorder) - worker->returns.header.count) / 2;
 }
 
 // For a sender on its own. One thread calls it.
@@ -14,14 +14,15 @@ DEVICE void sender_poll_receiver(struct worker *worker) {
     const struct reorder_indices *indices = worker->reorder.indices;
     u64 epoch = sys_load_u64(&indices->epoch);
     u32 submitted = sys_load(&indices->submitted);
-    // A lone packet may have been sent before the receiver has told of it.
+    // Packets may have been sent before the receiver has told of them.
     worker->submitted = seq_max(submitted, worker->progress.retired);
     bytes_copy(&worker->epoch, &epoch, sizeof epoch);
 }
 
 // Reclaiming costs a trip across PCIe, which waiting packets pay only if there is much to reclaim
-// or they need the room. Returns how many packets are then sure to fit on any send ring.
-DEVICE u32 sender_choose_reclaim(struct worker *worker, u32 budget) {
+// or they need the room. It also sets the limit up to which packets are then sure to fit on any
+// send ring.
+DEVICE void sender_choose_reclaim(struct worker *worker, u32 budget) {
     enum { MOST_ROOM = 1 << 20 };
     struct io *io = &worker->io;
     u32 waiting = worker_in_flight(worker);
@@ -40,7 +41,7 @@ DEVICE u32 sender_choose_reclaim(struct worker *worker, u32 budget) {
         least_room =
             min_u32(least_room, gw_raw_room_for_waiting_source(queue, queue->pending.reclaimed));
     }
-    return least_room >> (frames_each - 1);
+    worker->progress.limit = worker->progress.retired + (least_room >> (frames_each - 1));
 }
 
 // Returns whether no packet is left, on the way or on a send ring.
@@ -52,8 +53,8 @@ DEVICE bool sender_plan(struct worker *worker) {
     if (apart && !worker->returns.open)
         return false;
     u32 budget = apart ? sender_most_returned(worker) : ~0U;
-    u32 room = sender_choose_reclaim(worker, budget);
-    worker->progress.limit = worker->progress.retired + room;
+    plan->reclaim = apart && worker->returns.header.count;
+    sender_choose_reclaim(worker, budget);
     // A packet is sent and counted under the program that processed it.
     plan->switches = worker->epoch.generation != worker->running.generation &&
                      (int)(worker->progress.retired - worker->epoch.first_seqn) >= 0;
@@ -73,19 +74,19 @@ DEVICE void sender_tell_others(const struct worker *worker) {
 }
 
 // Every thread calls it. Each starts several loads before it waits for the first.
-DEVICE void sender_reclaim(struct worker *worker) {
+DEVICE void sender_reclaim(struct worker *worker, u32 loads) {
     const struct io *io = &worker->io;
     u32 owner = 0;
     for (const struct gw_raw_queue *queue = io->queues; queue < io->queues + io->queue_count;
          queue++) {
         u32 count = queue->pending.reclaimed;
-        for (u32 first = thread_index(); first < count; first += RING_LOADS * block_size()) {
+        for (u32 first = thread_index(); first < count; first += loads * block_size()) {
             u64 entries[RING_LOADS];
             UNROLLED
-            for (u32 load = 0, i = first; load < RING_LOADS; load++, i += block_size())
+            for (u32 load = 0, i = first; load < loads; load++, i += block_size())
                 entries[load] = gw_raw_load_sent(queue, i, i < count);
             UNROLLED
-            for (u32 load = 0, i = first; load < RING_LOADS; load++, i += block_size())
+            for (u32 load = 0, i = first; load < loads; load++, i += block_size())
                 if (i < count)
                     sender_release(worker, gw_raw_sent_buffer(queue, entries[load]), &owner);
         }

@@ -24,7 +24,8 @@ struct step_plan {
     bool reclaim;
     bool ends; // a sender tells its receiver that it has drained
     bool publish_counters;
-    bool switches; // to the epoch's program, after this step
+    bool switches;        // to the epoch's program, after this step
+    bool has_short_steps; // after it; see short_steps.h
     struct queue_bits egress;
 };
 
@@ -66,6 +67,12 @@ struct turns {
     u64 held_word; // 0 until there is such a burst
 };
 
+// A sender's, since its last full step.
+struct short_steps {
+    u32 count;
+    u32 reclaimed_seqn; // the next to be retired when it last reclaimed
+};
+
 // Shared by the threads: in shared memory on the GPU.
 struct worker {
     struct step_plan plan;
@@ -88,8 +95,10 @@ struct worker {
     u32 bursts;                              // that the receiver has made
     u32 likely_egress;                       // that of the last lone packet
     bool has_sent_lone;
+    u32 least_capacity; // among the receive rings
     u32 queues_watched; // the WATCH_* bits that sending needs
     struct turns turns;
+    struct short_steps short_steps;
     struct round round; // only with tensors
     struct reorder reorder;
     struct returns returns;

@@ -1,8 +1,8 @@
 // One step of the part that drives a worker's queues: poll, let the leader plan, and do that work.
 #pragma once
 
-#include "kernels/tx/pack.h"
 #include "kernels/worker/fused.h"
+#include "kernels/worker/short_steps.h"
 #include "kernels/worker/wait.h"
 
 DEVICE bool plan_has_work(const struct step_plan *plan) {
@@ -52,7 +52,7 @@ DEVICE void step_plan(struct worker *worker, bool drain_commanded) {
     worker->counters_changed |= has_packets;
     plan->publish_counters =
         plan->step == STEP_LAST || plan->switches ||
-        (worker->counters_changed && control_may_publish(control, worker->io.program));
+        (worker->counters_changed && control_may_publish(control, &worker->running));
     if (plan->publish_counters) {
         worker->counters_changed = has_packets; // so that the empty queue is published too
         control->published_ns = control->now_ns;
@@ -90,7 +90,7 @@ DEVICE u32 step_work(struct worker *worker) {
         receiver_poll_ahead(worker);
     }
     if (plan->reclaim && worker_sends(worker))
-        sender_reclaim(worker);
+        sender_reclaim(worker, RING_LOADS);
     if (plan->to_retire)
         results_load(worker);
     block_sync();
@@ -114,12 +114,9 @@ DEVICE u32 step_work(struct worker *worker) {
     if (thread_is_leader() && (retired || plan->to_receive || plan->reclaim || plan->ends))
         step_publish(worker, retired);
 
-    // No packet waits for the counting: other warps do it while the leader's rings the doorbell.
-    u32 spared = warp_count() > 1 ? WARP_LANES : 0;
-    if (plain && thread_index() >= spared)
-        count_results(&worker->io, worker->batch.results, thread_index() - spared, plain,
-                      block_size() - spared);
-    else if (!plain)
+    if (plain)
+        count_results_beside_leader(&worker->io, worker->batch.results, plain);
+    else
         FOR_EACH_THREAD (i, retired)
             count_packet(&worker->io, &worker->batch.packets[i]);
     return retired;
@@ -134,6 +131,7 @@ DEVICE void step_advance(struct worker *worker, u32 retired) {
         receiver_tell_sender(worker);
     else if (worker->role == ROLE_SENDER || (retired && !worker_runs_stages(worker)))
         sender_tell_others(worker);
+    worker->plan.has_short_steps = short_steps_are_due(worker, retired);
 }
 
 // Every thread calls it, and gets the same answer.
@@ -156,8 +154,11 @@ DEVICE enum step worker_step(struct worker *worker) {
         step_advance(worker, retired);
     step = hooks_after_step(worker, step);
     worker_finish_step(worker);
-    if (worker->role != ROLE_FUSED)
-        block_sync(); // the next poll overwrites what the leader has been reading
+    if (worker->role == ROLE_FUSED)
+        return step;
+    block_sync(); // the next poll overwrites what the leader has been reading
+    if (worker->plan.has_short_steps)
+        short_steps_run(worker);
     return step;
 }
 

@@ -31,9 +31,11 @@ DEVICE_CALL void worker_begin(struct worker *worker, const struct worker_config 
     io->queue_count = config->queue_count;
     for (u32 port = 0; port < MAX_PORTS; port++)
         io->egress[port] = config->egress[port];
+    worker->least_capacity = ~0U;
     for (u32 i = 0; i < io->queue_count; i++) {
         io->queues[i] = config->queues[i];
         gw_raw_begin(&io->queues[i], worker_receives(worker));
+        worker->least_capacity = min_u32(worker->least_capacity, gw_raw_capacity(&io->queues[i]));
         io->packs |= gw_raw_packs(&io->queues[i]);
         worker->queues_watched |= io_needs_records(&io->queues[i]) ? WATCH_RECORD : 0;
     }
@@ -87,9 +89,12 @@ DEVICE void worker_poll(struct worker *worker) {
     }
 }
 
+// A GPU's receiver that has only taken packets needs no fence before it hands their slots back: its
+// threads had the slots' contents before the barrier.
 DEVICE void worker_publish_queues(struct worker *worker) {
     struct io *io = &worker->io;
-    sys_release_fence();
+    if (WARP_LANES == 1 || worker_sends(worker) || worker->plan.reclaim)
+        sys_release_fence();
     hooks_publish(worker);
     for (u32 i = 0; i < io->queue_count; i++)
         gw_raw_advance_consumers(&io->queues[i]);

@@ -6,8 +6,10 @@ Without a GPU it runs on tests/simt, whose fibres take turns in a random order.
 import json
 import os
 import random
+import shutil
 import threading
 import time
+from collections import Counter
 
 import pytest
 
@@ -277,6 +279,35 @@ def test_lone_packets_that_go_another_way_than_the_last(layout, network, folder,
     assert sent == {"inside": ports.count(1), "outside": ports.count(2)}
 
 
+def test_a_steady_load_through_a_sender_on_its_own(network, folder, ends):
+    """It takes short steps. The frames go three ways, and outnumber the buffers."""
+    client, server = ends
+    text = f"""engine: {ENGINES["split"]}\n{PORTS}pipelines:
+  - {{name: on, from: outside, match: {{dst_port: 1}}, stages: [forward: {{to: inside}}]}}
+  - {{name: back, from: outside, match: {{dst_port: 2}}, stages: [forward: {{to: outside}}]}}
+  - {{name: nowhere, from: outside, stages: [drop]}}
+"""
+    rng = random.Random(0)
+    heads = {port: bytes(ether() / ip4() / udp(dport=port) / bytes(4))[:-4] for port in (1, 2, 3)}
+    totals, expected = Counter(), {1: [], 2: [], 3: []}
+    with Daemon(folder, text, network.box.prefix, **COOPERATING) as daemon:
+        while totals.total() < 20000:
+            shares = rng.choice([(1, 0, 0), (0, 0, 1), (8, 1, 1), (1, 8, 8)])
+            earlier, expected = expected, {1: [], 2: [], 3: []}
+            frames = []
+            for port in rng.choices([1, 2, 3], shares, k=rng.choice([20, 60, 200])):
+                frames.append(heads[port] + totals.total().to_bytes(4, "big"))
+                expected[port].append(frames[-1])
+                totals[port] += 1
+            client.send(frames)
+            assert server.receive(len(earlier[1])) == earlier[1]
+            assert client.receive(len(earlier[2])) == earlier[2]
+        stats = daemon.stats_at_rest(totals.total())
+    sent = {name: port["sent"] for name, port in stats["ports"].items()}
+    assert sent == {"inside": totals[1], "outside": totals[2]}
+    assert stats["packets"]["dropped"] == totals[3]
+
+
 @pytest.mark.parametrize("layout", ENGINES)
 def test_reloads_lose_and_reorder_nothing(layout, network, folder, ends):
     client, server = ends
@@ -306,13 +337,17 @@ def test_reloads_lose_and_reorder_nothing(layout, network, folder, ends):
         assert daemon.stats_at_rest(sent[0])["packets"]["forwarded"] == sent[0] > 0
 
 
+@pytest.mark.parametrize("layout", ["fused", "split"])
 @pytest.mark.parametrize("rings", ["plain", "mlx5"])
-def test_packets_that_are_sent_by_their_results_alone(rings):
+def test_packets_that_are_sent_by_their_results_alone(rings, layout, tmp_path):
     """`bench` fails unless every counter equals the CPU engine's."""
     device, program = COOPERATING["device"], COOPERATING["program"]
     options = ["--device", device, "--queues", "2", "--flows", "400", "--multiprocessors", "9"]
     options += ["--frame-size", "imix", "--rings", rings, "--rate", "1kpps", "--seconds", "0.01"]
-    done = gpuwire("bench", ROOT / "pipelines/benchmark.yaml", *options, "--json", program=program)
+    shutil.copy(ROOT / "pipelines/blocked-hosts.txt", tmp_path)
+    text = (ROOT / "pipelines/benchmark.yaml").read_text()
+    (tmp_path / "spec.yaml").write_text(f"engine: {{layout: {layout}}}\n{text}")
+    done = gpuwire("bench", tmp_path / "spec.yaml", *options, "--json", program=program)
     checked = json.loads(done.stdout)["checked"]
     assert checked["as_generated"], checked["difference"]
 

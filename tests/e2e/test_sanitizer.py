@@ -19,7 +19,7 @@ from support import connectx, usual_requests
 from support.daemon import Daemon, wait_until
 from support.frames import ether, get, ip4, numbered, patched, segment, tcp
 from support.match_cases import FRAMES
-from support.program import DEVICE, ON_GPU, PORTS, ROOT, TIMEOUT, replay_on, with_engine
+from support.program import DEVICE, ON_GPU, PORTS, ROOT, TIMEOUT, pipeline, replay_on, with_engine
 from support.replies import echo
 from support.streams import Connection, client_hello, pieces
 from support.taps import frames_in
@@ -183,6 +183,18 @@ def reply_capture_and_schedule(network, folder, ports, prefix, layout):
 @pytest.mark.parametrize("layout", ["fused", "split"])
 def test_a_daemon_on_xdp_queues(sanitizer, network, folder, layout):
     reply_capture_and_schedule(network, folder, PORTS, [*network.box.prefix, *sanitizer], layout)
+
+
+def test_a_sender_on_its_own_in_short_steps(sanitizer, network, folder, ends):
+    """No frame needs more than a descriptor, and enough pass for the sender to reclaim."""
+    client, server = ends
+    frames = numbered(300)
+    spec = with_engine(pipeline(), layout="split", stall_timeout="1min")
+    with WrappedDaemon(folder, spec, [*network.box.prefix, *sanitizer]) as daemon:
+        for _ in range(4):
+            client.send(frames)
+            assert server.receive(len(frames)) == frames
+        assert daemon.stats_at_rest(1200)["packets"]["forwarded"] == 1200
 
 
 def test_a_daemon_on_connectx_queues(sanitizer, network, folder):

@@ -245,3 +245,17 @@ GW_DEVICE void gw_raw_advance(struct gw_raw_queue *queue) {
     }
     pending->received = pending->sent = pending->reclaimed = pending->released = 0;
 }
+
+// Takes the place of both, in a block that only sends.
+GW_DEVICE void gw_raw_advance_sender(struct gw_raw_queue *queue) {
+    struct gw_raw_progress *pending = &queue->pending;
+    if (gw_raw_is_mlx5(queue)) {
+        gw_mlx5_advance_sender(&queue->mlx5.tx, pending->sent, pending->reclaimed);
+    } else {
+        queue->rings.done.next += pending->reclaimed;
+        queue->rings.tx.next += pending->sent;
+        gw_ring_publish(&queue->rings.done, queue->rings.done.consumer);
+        gw_ring_publish(&queue->rings.tx, queue->rings.tx.producer);
+    }
+    pending->sent = pending->reclaimed = 0;
+}
