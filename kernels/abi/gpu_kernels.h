@@ -8,12 +8,15 @@ extern "C" {
 #endif
 
 // The persistent kernel: a block of WORKER_THREADS threads for each part of each worker, with at
-// least LEAST_SHARED_BYTES of dynamic shared memory. Its argument is `struct worker_config
-// *configs`.
+// least LEAST_SHARED_BYTES of dynamic shared memory. Its arguments are `struct worker_config
+// *configs` and `struct placement *placement`, which may be NULL.
 const void *gpu_worker_kernel(void);
 
 // Stores clock_steady_ns. Its one argument is `u64 *now_ns`.
 const void *gpu_clock_kernel(void);
+
+// Stores the multiprocessor of each block. Its one argument is `u8 *sms`.
+const void *gpu_locate_kernel(void);
 
 struct frame_extent {
     u64 buffer;

@@ -2,6 +2,7 @@
 
 #include "kernels/processor/processor.h"
 #include "kernels/tx/timer.h"
+#include "kernels/worker/placement.h"
 #include "kernels/worker/step.h"
 #include "kernels/worker/watchdog.h"
 
@@ -17,12 +18,13 @@ static __device__ __noinline__ void run_queues(const struct worker_config *confi
 }
 
 static __global__ void __launch_bounds__(WORKER_THREADS, 1)
-    run_workers(const struct worker_config *configs) {
+    run_workers(const struct worker_config *configs, struct placement *placement) {
     if (blockIdx.x == gridDim.x - 1 && configs[0].schedules.timed_workers) {
         timer_run(configs, configs[0].schedules.timed_workers);
         return;
     }
-    const struct worker_config *config = &configs[blockIdx.x];
+    const struct worker_config *config =
+        &configs[placement_choose_part(placement, (u32 *)shared_memory)];
     if (config->role == ROLE_WATCHDOG) {
         watchdog_run(config);
         return;
@@ -46,6 +48,16 @@ static __global__ void read_clock(u64 *now_ns) {
 
 const void *gpu_clock_kernel(void) {
     return (const void *)read_clock;
+}
+
+// Each block stays a while, so that the launch spreads over all multiprocessors.
+static __global__ void locate_blocks(u8 *sms) {
+    sms[blockIdx.x] = multiprocessor_index();
+    warp_pause(3000);
+}
+
+const void *gpu_locate_kernel(void) {
+    return (const void *)locate_blocks;
 }
 
 #ifdef OWN_STAGES_PATH

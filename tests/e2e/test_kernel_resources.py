@@ -24,6 +24,7 @@ CUDA = 13
 LIMITS = {
     "run_workers": Use(registers=128, stack_bytes=2600, spill_stores=4650, spill_loads=7250),
     "read_clock": Use(registers=10, stack_bytes=0, spill_stores=0, spill_loads=0),
+    "locate_blocks": Use(registers=10, stack_bytes=0, spill_stores=0, spill_loads=0),
     "emulate_nic": Use(registers=64, stack_bytes=0, spill_stores=0, spill_loads=0),
     "answer_echoes": Use(registers=20, stack_bytes=0, spill_stores=0, spill_loads=0),
     "read_frames": Use(registers=18, stack_bytes=0, spill_stores=0, spill_loads=0),

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/engine/clock.h"
+#include "daemon/engine/cuda/placement.h"
 #include "daemon/engine/schedules.h"
 #include "kernels/abi/gpu_kernels.h"
 #include "kernels/tx/timer.h"
@@ -13,6 +14,7 @@
 struct gpu {
     struct vector pinned;          // of struct region
     struct worker_config *configs; // on the GPU
+    struct placement *placement;   // likewise, or NULL
     cudaStream_t copies, launch;
     struct thread launcher;
     atomic_bool kernel_ended;
@@ -103,7 +105,7 @@ static void *launch_and_wait(void *argument) {
     struct backend *backend = argument;
     struct gpu *gpu = backend->state;
     struct error *error = &backend->failure;
-    void *arguments[] = {(void *)&gpu->configs};
+    void *arguments[] = {(void *)&gpu->configs, (void *)&gpu->placement};
     dim3 grid = {gpu->blocks, 1, 1};
     dim3 block = {WORKER_THREADS, 1, 1};
     bool ok = open_stream(backend, &gpu->launch, error) &&
@@ -146,6 +148,7 @@ static bool gpu_open(struct backend *backend, struct error *error) {
 static bool gpu_start(struct backend *backend, struct error *error) {
     struct gpu *gpu = backend->state;
     if (!add_schedules(backend, gpu, error) || !upload_configs(backend, gpu, error) ||
+        !placement_prepare(backend, &gpu->placement, error) ||
         !cuda_ok(cudaFuncSetAttribute(gpu_worker_kernel(),
                                       cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       (int)backend->device->shared_bytes),
