@@ -42,7 +42,7 @@ DEVICE void staging_load(struct burst burst, struct tile tile, u32 most_vectors)
             u32 v = first + tile.lane;
             bool wanted = i < burst.count && v < vectors;
             loaded[load] =
-                sys_load_vec16_if(wanted, (const struct vec16 *)(packet->buffer - skew) + v);
+                frame_load_vec16_if(wanted, (const struct vec16 *)(packet->buffer - skew) + v);
             targets[load] = wanted ? (struct vec16 *)(packet->data - skew) + v : NULL;
             first = first + tile.width < vectors ? first + tile.width : 0;
             i += first ? 0 : tile.count;
@@ -74,7 +74,7 @@ DEVICE struct stretch stretch_load(const struct packet *packet, u32 first, bool 
     UNROLLED
     for (int load = 0; load < STRETCH_LOADS; load++)
         stretch.loaded[load] =
-            sys_load_vec16_if(load * WARP_LANES < stretch.left, source + load * WARP_LANES);
+            frame_load_vec16_if(load * WARP_LANES < stretch.left, source + load * WARP_LANES);
     return stretch;
 }
 
@@ -84,7 +84,7 @@ DEVICE u32 stretch_store(const struct stretch *stretch) {
     UNROLLED
     for (int load = 0; load < STRETCH_LOADS; load++) {
         if (load * WARP_LANES < stretch->left)
-            gw_as_global(stretch->target)[load * WARP_LANES] = stretch->loaded[load];
+            frame_store_vec16(stretch->target + load * WARP_LANES, stretch->loaded[load]);
         sum += sum_vec16(stretch->loaded[load]);
     }
     return warp_sum(sum_fold(sum));

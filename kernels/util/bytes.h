@@ -118,6 +118,30 @@ DEVICE u64 word_load_once(const u64 *word) {
     return value;
 }
 
+// Frames stream through L2, and are not to push the tables and the flows out of it.
+DEVICE u64 policy_evict_first(void) {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+// sys_load_vec16_if, for a part of a frame.
+DEVICE struct vec16 frame_load_vec16_if(bool wanted, const struct vec16 *source) {
+    struct vec16 vec16 = {0};
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"
+                 "@p ld.relaxed.sys.global.L2::cache_hint.v2.u64 {%0, %1}, [%2], %4; }"
+                 : "+l"(vec16.low), "+l"(vec16.high)
+                 : "l"(source), "r"((u32)wanted), "l"(policy_evict_first()));
+    return vec16;
+}
+
+// The target must be in global memory.
+DEVICE void frame_store_vec16(struct vec16 *target, struct vec16 vec16) {
+    asm volatile("st.global.L2::cache_hint.v2.u64 [%0], {%1, %2}, %3;" ::"l"(target),
+                 "l"(vec16.low), "l"(vec16.high), "l"(policy_evict_first())
+                 : "memory");
+}
+
 // Copies between addresses of any alignment, where memcpy would go byte by byte. The source may
 // overlap the target if it starts later.
 DEVICE_CALL void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
@@ -197,6 +221,9 @@ DEVICE u64 bytes_load_before(const u8 *end) {
 DEVICE u64 word_load_once(const u64 *word) {
     return *word;
 }
+
+#define frame_load_vec16_if sys_load_vec16_if
+#define frame_store_vec16 sys_store_vec16
 
 DEVICE void bytes_copy_run(u8 *to, const u8 *from, u32 count) {
     memmove(to, from, count);
