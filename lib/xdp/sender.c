@@ -70,10 +70,19 @@ static u32 unsent(const struct xdp_sender *sender) {
     return sys_acquire(sender->tx->producer) - sys_acquire(sender->tx->consumer);
 }
 
+// A frame that a GPU has read is in no cache of this core, and Linux would wait for each in turn.
+static void prefetch_next_frames(const struct xdp_sender *sender) {
+    u32 first = sys_acquire(sender->tx->consumer);
+    u32 count = min_u32(unsent(sender), XDP_DESCRIPTORS_A_CALL);
+    for (u32 i = 0; i < count; i++)
+        __builtin_prefetch(sender->umem + xsk_ring_prod__tx_desc(sender->tx, first + i)->addr);
+}
+
 // A call stops at a frame that the device refuses. Returns false if the interface is down or gone.
 static bool send_waiting(struct xdp_sender *sender) {
     enum { MAX_CALLS = 16 };
     for (u32 calls = 0; calls < MAX_CALLS && unsent(sender); calls++) {
+        prefetch_next_frames(sender);
         if (sendto(sender->fd, NULL, 0, MSG_DONTWAIT, NULL, 0) == 0)
             continue;
         if (errno == ENETDOWN || errno == ENXIO)

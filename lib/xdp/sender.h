@@ -14,6 +14,7 @@ struct xdp_sender {
     bool zero_copy;
     u32 completed; // in zero-copy mode, the completion ring's index as last seen
     int fd;
+    const u8 *umem;
     struct xsk_ring_prod *tx;
     struct xsk_ring_cons *completion;
     struct gw_ring done;

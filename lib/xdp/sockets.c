@@ -156,6 +156,7 @@ static bool start_sender(struct xdp_sender *sender, struct xdp_socket *socket,
                          struct error *error) {
     sender->zero_copy = socket->config.zero_copy;
     sender->fd = socket->fd;
+    sender->umem = socket->config.umem.start;
     sender->tx = &socket->tx;
     sender->completion = &socket->completion;
     sender->discarding = false;
