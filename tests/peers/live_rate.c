@@ -1,10 +1,10 @@
-// live-rate CAPTURE OUT IN RUNS SECONDS
+// live-rate CAPTURE OUT IN QUEUES RUNS SECONDS
 //
 // Sends a capture of TCP over IPv4, lap after lap, out of one veth, and takes it back in on
-// another, with a queue and a thread for each usable CPU. Each lap goes to an address of its own,
-// so its connections are new. No more than a window of frames is under way, so whatever lies
-// between the two sets the pace and need lose nothing. It may block frames, but not the capture's
-// last.
+// another. Each queue has a thread that sends, and where there are CPUs enough another that
+// receives. Each lap goes to an address of its own, so its connections are new. No more than a
+// window of frames is under way, so whatever lies between the two veths sets the pace and need lose
+// nothing. It may block frames, but not the capture's last.
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <net/if.h>
@@ -16,6 +16,8 @@
 #include "tests/peers/peer.h"
 
 enum { CHUNK_BYTES = 2048, SLOTS = 8192, WINDOW = 1024, BURST = 32, PATIENCE_S = 10 };
+
+enum { POLL_INTERVAL_NS = 20000 };
 
 enum {
     STAMP_AT = 6, // the source MAC address
@@ -36,19 +38,27 @@ struct end {
     u8 *chunks;
 };
 
+// What the two threads write lies in different cache lines.
 struct __attribute__((aligned(128))) lane {
-    struct thread thread;
-    struct end out, in;
-    u32 queue, sent;
-    bool *came_back;     // for each frame of the first lap
-    _Atomic u32 settled; // frames up to the latest that came back, on whichever queue
-    _Atomic u64 received, waited_ns;
+    struct thread sender, receiver;
+    u32 queue;
+    bool *came_back; // for each frame of the first lap
+
+    struct end out __attribute__((aligned(128)));
+    u32 sent;
+    _Atomic u64 waited_ns;
     atomic_bool finished;
+
+    struct end in __attribute__((aligned(128)));
+    _Atomic u64 received;
+    // Frames up to the latest that came back, on whichever queue.
+    _Atomic u32 settled __attribute__((aligned(128)));
 };
 
 static struct frames lap;
 static struct lane *lanes;
 static u32 lane_count;
+static bool has_receivers;
 static atomic_bool last_lap, stopping;
 
 static void open_end(struct end *end, const char *interface, u32 queue, u32 chunks) {
@@ -68,10 +78,19 @@ static void open_end(struct end *end, const char *interface, u32 queue, u32 chun
     REQUIRE(!status, "cannot bind to queue %u of %s: %s", queue, interface, strerror(-status));
 }
 
+// A veth that coalesces its interrupts holds 256 frames, and drops any more. Linux doubles this
+// limit, and charges at least 640 bytes for each of those frames.
+static void limit_unprocessed_frames(const struct end *end) {
+    int bytes = 256 * 640 / 2;
+    REQUIRE(!setsockopt(xsk_socket__fd(end->socket), SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes),
+            "cannot set the send buffer's size: %s", strerror(errno));
+}
+
 static void open_lane(struct lane *lane, const char *out, const char *in) {
     u32 slot = 0;
     lane->came_back = allocate(lap.count, sizeof *lane->came_back);
     open_end(&lane->out, out, lane->queue, lap.count);
+    limit_unprocessed_frames(&lane->out);
     for (u32 i = 0; i < lap.count; i++) {
         u32 length = lap.items[i].length;
         REQUIRE(length >= TCP_CHECKSUM_AT + 2 && length <= CHUNK_BYTES - XDP_PACKET_HEADROOM,
@@ -178,7 +197,8 @@ static void receive(struct lane *lane) {
 }
 
 static void await_all_but(struct lane *lane, u32 under_way) {
-    receive(lane);
+    if (!has_receivers)
+        receive(lane);
     if (lane->sent - lane->settled <= under_way)
         return;
     u64 began = monotonic_ns();
@@ -186,12 +206,24 @@ static void await_all_but(struct lane *lane, u32 under_way) {
         REQUIRE(monotonic_ns() - began < PATIENCE_S * NS_PER_S,
                 "queue %u sent %u frames, but none after the first %u came back", lane->queue,
                 lane->sent, lane->settled);
-        receive(lane);
+        if (!has_receivers)
+            receive(lane);
     }
     lane->waited_ns += monotonic_ns() - began;
 }
 
-static void *run_lane(void *argument) {
+// It pauses between polls, each of which takes the ring's index from the cache of the program
+// under test.
+static void *run_receiver(void *lane) {
+    while (!stopping) {
+        receive(lane);
+        sleep_ns(POLL_INTERVAL_NS);
+    }
+    receive(lane);
+    return NULL;
+}
+
+static void *run_sender(void *argument) {
     struct lane *lane = argument;
     while (!last_lap || lane->sent % lap.count) {
         await_all_but(lane, WINDOW - BURST);
@@ -199,10 +231,7 @@ static void *run_lane(void *argument) {
     }
     await_all_but(lane, 0);
     lane->finished = true;
-    while (!stopping)
-        receive(lane);
-    receive(lane);
-    return NULL;
+    return has_receivers ? NULL : run_receiver(lane);
 }
 
 static u64 frames_received(void) {
@@ -222,7 +251,9 @@ static u64 time_waited(void) {
 // A lap, and then the time of a run, warm up.
 static void measure(u32 runs, double seconds) {
     for (u32 i = 0; i < lane_count; i++)
-        start_pinned(&lanes[i].thread, i, run_lane, &lanes[i]);
+        start_pinned(&lanes[i].sender, i, run_sender, &lanes[i]);
+    for (u32 i = 0; i < lane_count && has_receivers; i++)
+        start_pinned(&lanes[i].receiver, lane_count + i, run_receiver, &lanes[i]);
     for (u32 i = 0; i < lane_count; i++)
         while (lanes[i].settled < lap.count)
             sleep_ns(NS_PER_MS);
@@ -239,8 +270,10 @@ static void measure(u32 runs, double seconds) {
             sleep_ns(NS_PER_MS);
     sleep_ns(20 * NS_PER_MS); // for frames that were overtaken
     stopping = true;
-    for (u32 i = 0; i < lane_count; i++)
-        thread_join(&lanes[i].thread);
+    for (u32 i = 0; i < lane_count; i++) {
+        thread_join(&lanes[i].sender);
+        thread_join(&lanes[i].receiver);
+    }
 }
 
 // `missing` has the frames, from 0, that came back from no queue's first lap.
@@ -260,11 +293,13 @@ static void print_counts(void) {
 }
 
 int main(int count, char **arguments) {
-    REQUIRE(count == 6, "usage: live-rate CAPTURE OUT IN RUNS SECONDS");
-    u32 runs = (u32)positive_number(arguments[4]);
-    double seconds = positive_number(arguments[5]);
+    REQUIRE(count == 7, "usage: live-rate CAPTURE OUT IN QUEUES RUNS SECONDS");
+    u32 runs = (u32)positive_number(arguments[5]);
+    double seconds = positive_number(arguments[6]);
     lap = frames_load(arguments[1]);
-    lane_count = usable_cpu_count();
+    lane_count = (u32)positive_number(arguments[4]);
+    REQUIRE(lane_count <= usable_cpu_count(), "%u queues need a CPU each", lane_count);
+    has_receivers = 2 * lane_count <= usable_cpu_count();
     lanes = allocate_lines(lane_count, sizeof *lanes);
     for (u32 queue = 0; queue < lane_count; queue++) {
         lanes[queue].queue = queue;

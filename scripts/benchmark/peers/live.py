@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import mean
 
 from ..rows import BASIC, NotMeasured, Row, Setup
 from . import captures, programs, veths
@@ -61,7 +62,7 @@ def prepare(setup: Setup, size: int, cpus: list[int], box_cpus: list[int]) -> Lo
 
 def drive(setup: Setup, load: Load, name: str, box: Box, filters: bool = True) -> Outcome:
     command: list[str | Path] = [find(setup, "live-rate"), load.capture, "sender", "receiver"]
-    command += [str(setup.runs), str(setup.seconds)]
+    command += [str(len(load.box_cpus)), str(setup.runs), str(setup.seconds)]
     with veths.namespace(setup, load.box_cpus) as inside, box(load.box_cpus, inside):
         result = json.loads(output_of([*inside, *command], load.cpus, setup.runs * setup.seconds))
     blocked = {connection_of(load.frames[number]) for number in result["missing"]}
@@ -88,26 +89,49 @@ def testpmd(setup: Setup, cpus: list[int], prefix: Command) -> AbstractContextMa
     return programs.testpmd(setup, devices, ["set fwd io", "start"], cpus, prefix)
 
 
+def joined(runs: list[Outcome]) -> Outcome:
+    rates = replace(runs[0].rates, runs=[rate for run in runs for rate in run.rates.runs])
+    lost, waiting = mean(run.lost_share for run in runs), mean(run.waiting_share for run in runs)
+    return Outcome(rates, lost, waiting)
+
+
 def measure_size(setup: Setup, size: int, cpus: list[int], box_cpus: list[int]) -> list[Row]:
+    """gpuwire and testpmd take turns, since a shared machine's speed drifts within seconds."""
     load = prepare(setup, size, cpus, box_cpus)
-    ours = drive(setup, load, "gpuwire", partial(programs.gpuwire, setup, BASIC))
-    cores = f"{len(cpus)} queues and cores" if len(cpus) > 1 else "one queue and core"
+    once = replace(setup, runs=1)
+    own_runs: list[Outcome] = []
+    cores = f"{len(box_cpus)} queues and cores" if len(box_cpus) > 1 else "one queue and core"
     title = f"Live xdp, basic, {size} bytes, {'GPU' if setup.gpu else 'CPU'} engine, {cores}"
 
-    def against(name: str, target: str, box: Box, filters: bool) -> Row:
+    def run_gpuwire() -> None:
+        own_runs.append(drive(once, load, "gpuwire", partial(programs.gpuwire, setup, BASIC)))
+
+    def run_testpmd() -> Outcome:
+        runs = []
+        for _ in range(setup.runs):
+            runs.append(drive(once, load, "testpmd", partial(testpmd, setup), filters=False))
+            run_gpuwire()
+        return joined(runs)
+
+    def run_suricata() -> Outcome:
+        return drive(setup, load, "Suricata", partial(programs.suricata, setup))
+
+    def against(target: str, run_peer: Callable[[], Outcome]) -> Row:
         try:
-            peer = drive(setup, load, name, box, filters)
+            peer = run_peer()
         except NotMeasured as missing:
             return Row(title, target, f"not measured: {missing}", None, "")
+        while len(own_runs) < setup.runs:
+            run_gpuwire()
+        ours = joined(own_runs)
         both = Comparison(ours.rates, peer.rates)
         figure = both.figure + ours.remarks + peer.remarks
         met = verdict(ours, peer)
         return Row(title, target, figure, met, "live interfaces (veth)", both.spread)
 
-    plain = "at least testpmd's plain forwarding on net_af_xdp"
     return [
-        against("testpmd", plain, partial(testpmd, setup), False),
-        against("Suricata", "ahead of Suricata inline", partial(programs.suricata, setup), True),
+        against("at least testpmd's plain forwarding on net_af_xdp", run_testpmd),
+        against("ahead of Suricata inline", run_suricata),
     ]
 
 
@@ -116,5 +140,5 @@ def measure(setup: Setup) -> list[Row]:
     queues = min(len(cpus) // 2, MOST_QUEUES)
     if not queues:
         raise NotMeasured("the load needs a core of its own")
-    parts = cpus[:queues], cpus[-queues:]
+    parts = cpus[:-queues][: 2 * queues], cpus[-queues:]
     return [row for size in (64, 1514) for row in measure_size(setup, size, *parts)]

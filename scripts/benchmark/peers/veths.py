@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from ..rows import NotMeasured, Setup
 from .processes import find, output_of
 
+COALESCING_NS = 50_000
 SET_IF_PRESENT = 'if [ -e "$1" ]; then echo "$2" >"$1"; fi'
 
 
@@ -35,6 +36,10 @@ def namespace(setup: Setup, cpus: list[int]) -> Iterator[list[str]]:
             output_of([*link, "add", near, *queues, "type", "veth", "peer", "name", far, *queues])
             output_of([*link, "set", near, "up"])
             output_of([*link, "set", far, "up"])
+        # The load's cores do eth1's kernel work too. Without coalescing, as a NIC has it, they
+        # would be slower than the program under test.
+        write("/sys/class/net/eth1/gro_flush_timeout", str(COALESCING_NS))
+        write("/sys/class/net/eth1/napi_defer_hard_irqs", "100")
         # A packet socket then sends on its CPU's own queue, as an AF_XDP socket does.
         for queue, cpu in enumerate(cpus if len(cpus) > 1 else []):
             write(f"/sys/class/net/eth2/queues/tx-{queue}/xps_cpus", cpu_mask(cpu))
