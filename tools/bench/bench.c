@@ -136,18 +136,33 @@ static bool offer_rate(struct bench *bench, struct measurement *run, double rate
     return run_trial(bench, &run->trial, error);
 }
 
+// Tries the rate halfway between one that has just lost nothing and one that lost packets, and
+// keeps the better trial.
+static bool refine_rate(struct bench *bench, struct measurement *run, double lossy_rate,
+                        struct error *error) {
+    struct trial passed = run->trial;
+    if (!offer_rate(bench, run, (passed.rate + lossy_rate) / 2, true, error))
+        return false;
+    if (run->trial.lost || trial_packet_rate(&run->trial) < trial_packet_rate(&passed))
+        run->trial = passed;
+    return true;
+}
+
 // Starts a little below what the rings take flat out, and steps down until a trial loses nothing.
 static bool search_rate(struct bench *bench, struct measurement *run, struct error *error) {
     struct trial flat_out = {.pace = PACE_FLAT_OUT, .seconds = 0.3};
     if (!run_trial(bench, &flat_out, error))
         return false;
     double rate = run->flat_out_rate = trial_packet_rate(&flat_out);
+    double higher_rate;
     do {
+        higher_rate = rate;
         rate *= run->trials < MAX_TRIALS / 3 ? 0.96 : 0.85;
         if (!offer_rate(bench, run, rate, run->trials + 1 < MAX_TRIALS, error))
             return false;
     } while (run->trial.lost && run->trial.stop_at_loss);
-    return true;
+    return run->trials == 1 || !run->trial.stop_at_loss ||
+           refine_rate(bench, run, higher_rate, error);
 }
 
 static double figure_of(const struct measurement *run) {

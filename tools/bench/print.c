@@ -152,7 +152,7 @@ void bench_print_text(const struct bench *bench) {
                bench->flows, plural(bench->flows));
     printf("frames        %.0f bytes on average, from %s\n", bench->mean_frame_bytes,
            source_of(request));
-    printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost (trial %u)\n",
+    printf("rate          %.2f Mpps, %.2f Gbit/s for %.2f s, %llu lost (trials: %u)\n",
            trial_packet_rate(trial) / 1e6, gigabit_rate(trial), trial->elapsed, trial->lost,
            run->trials);
     printf("latency       p50 %.1f us, p99 %.1f us, p99.9 %.1f us\n",
