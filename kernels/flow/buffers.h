@@ -75,9 +75,14 @@ DEVICE bool buffer_is_locked(struct buffer_ref ref) {
     return buffer_state_of(ref.word) == BUFFER_LOCKED;
 }
 
-DEVICE bool slot_is_idle(const struct buffer_slot *slot, u32 now_s) {
+DEVICE struct buffer_slot slot_load(const struct buffer_slot *slot) {
+    return (struct buffer_slot){.word = dev_load(&slot->word),
+                                .last_use = dev_load(&slot->last_use)};
+}
+
+DEVICE bool slot_is_idle(struct buffer_slot slot, u32 now_s) {
     // The stored seconds wrap in 12 days, so a time far in the future is also old.
-    int age = (int)((now_s << SOURCE_BITS) - dev_load(&slot->last_use)) >> SOURCE_BITS;
+    int age = (int)((now_s << SOURCE_BITS) - slot.last_use) >> SOURCE_BITS;
     return age >= BUFFER_IDLE_SECONDS || age < -BUFFER_IDLE_SECONDS;
 }
 
@@ -151,7 +156,7 @@ DEVICE void pool_penalise(const struct buffer_pool *pool, u32 source, u32 lap) {
         dev_atomic_add(penalty, 1);
 }
 
-enum { BUFFER_PROBES = 48 };
+enum { BUFFER_PROBES = 48, PROBES_AT_ONCE = WARP_LANES > 1 ? 4 : 1 };
 
 // The tickets vary the seed, so that a flow that takes many buffers probes new slots each time.
 DEVICE u32 buffer_first_seed(const struct pool_user *user, u32 tickets) {
@@ -197,13 +202,39 @@ DEVICE_CALL bool buffer_evict(const struct pool_user *user, u32 number, u32 prob
 }
 
 // The longer the search has run, the more valuable a buffer it may take from its owner.
-DEVICE bool slot_may_be_taken(const struct buffer_slot *slot, u32 state, u32 probe, u32 now_s) {
+DEVICE bool slot_may_be_taken(struct buffer_slot slot, u32 probe, u32 now_s) {
     enum { PROBES_FOR_FREE = 3, PROBES_FOR_SPARE = 24 };
-    if (state == BUFFER_SPARE)
-        return probe >= PROBES_FOR_FREE || slot_is_idle(slot, now_s);
-    if (state == BUFFER_NEEDED)
-        return probe >= PROBES_FOR_SPARE && slot_is_idle(slot, now_s);
-    return state == BUFFER_FREE;
+    u32 state = buffer_state_of(slot.word);
+    bool is_idle = slot_is_idle(slot, now_s);
+    return (state == BUFFER_FREE) |
+           ((state == BUFFER_SPARE) & ((probe >= PROBES_FOR_FREE) | is_idle)) |
+           ((state == BUFFER_NEEDED) & (probe >= PROBES_FOR_SPARE) & is_idle);
+}
+
+// The slot that a search has chosen, with its word.
+struct slot_choice {
+    u32 index, word;
+    bool is_found;
+};
+
+// Makes several probes from `first` on, whose loads overlap on a GPU, and chooses the first slot
+// that may be taken.
+DEVICE struct slot_choice pool_probe(const struct buffer_pool *pool, u32 first, u32 *seed,
+                                     u32 now_s) {
+    struct buffer_slot slots[PROBES_AT_ONCE];
+    u32 indices[PROBES_AT_ONCE];
+    UNROLLED
+    for (u32 i = 0; i < PROBES_AT_ONCE; i++, *seed = buffer_next_seed(*seed)) {
+        // The first probes stay near the pool's start, so that a light load touches few pages.
+        indices[i] = (u64)*seed * pool->count >> (first + i < 2 ? 38 - 3 * (first + i) : 32);
+        slots[i] = slot_load(&pool->slots[indices[i]]);
+    }
+    struct slot_choice choice = {0};
+    UNROLLED
+    for (u32 i = PROBES_AT_ONCE; i-- > 0;)
+        if (slot_may_be_taken(slots[i], first + i, now_s))
+            choice = (struct slot_choice){indices[i], slots[i].word, true};
+    return choice;
 }
 
 // Allocates and locks a buffer of at most LARGE_BUFFER_BYTES. Only with `evicts` may it take a
@@ -216,12 +247,9 @@ DEVICE_CALL bool buffer_alloc(const struct pool_user *user, u32 bytes, bool evic
     const struct buffer_pool *pool = &user->pools[number];
     u32 seed = buffer_first_seed(user, dev_load(&pool->counts->tickets));
     ROLLED
-    for (u32 probe = 0; probe < BUFFER_PROBES; probe++, seed = buffer_next_seed(seed)) {
-        // The first probes stay near the pool's start, so that a light load touches few pages.
-        u32 index = (u64)seed * pool->count >> (probe < 2 ? 38 - 3 * probe : 32);
-        u32 word = dev_load(&pool->slots[index].word);
-        if (slot_may_be_taken(&pool->slots[index], buffer_state_of(word), probe, user->now_s) &&
-            buffer_take_over(user, number, index, word, ref))
+    for (u32 probe = 0; probe < BUFFER_PROBES; probe += PROBES_AT_ONCE) {
+        struct slot_choice choice = pool_probe(pool, probe, &seed, user->now_s);
+        if (choice.is_found && buffer_take_over(user, number, choice.index, choice.word, ref))
             return true;
     }
     ROLLED
@@ -234,8 +262,9 @@ DEVICE_CALL bool buffer_alloc(const struct pool_user *user, u32 bytes, bool evic
 // For the statistics: counts the buffers in use among every `step`th one from `first` on.
 DEVICE u32 pool_buffers_in_use(const struct buffer_pool *pool, u32 first, u32 step, u32 now_s) {
     u32 count = 0;
-    for (u32 i = first; i < pool->count; i += step)
-        count += buffer_state_of(dev_load(&pool->slots[i].word)) >= BUFFER_NEEDED &&
-                 !slot_is_idle(&pool->slots[i], now_s);
+    for (u32 i = first; i < pool->count; i += step) {
+        struct buffer_slot slot = slot_load(&pool->slots[i]);
+        count += buffer_state_of(slot.word) >= BUFFER_NEEDED && !slot_is_idle(slot, now_s);
+    }
     return count;
 }
