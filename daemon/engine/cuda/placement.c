@@ -23,15 +23,19 @@ static bool run_clusters(struct backend *backend, u8 *sms, struct error *error) 
            cuda_ok(cudaMemcpy(sms, found, BLOCKS, cudaMemcpyDeviceToHost), task, error);
 }
 
-// It takes most of the GPU: the blocks of a smaller launch leave gaps anywhere, and beside another
-// process's persistent kernel under MPS, a cluster might never find room.
+// It is for a launch that takes most of the GPU: the blocks of a smaller one leave gaps anywhere,
+// and beside another process's persistent kernel under MPS, a cluster might never find room. It
+// pays only where most blocks are owners, and under the load of several queues. A lone packet takes
+// about a microsecond longer for it.
 static bool needs_placing(const struct backend *backend) {
     const struct reorder *reorder = &backend->configs[0].reorder;
     u32 sm_count = backend->device->all_multiprocessors;
     int has_clusters = 0;
     cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, (int)backend->device->number);
+    bool has_mostly_owners = reorder->readers + reorder->owners == reorder->processors &&
+                             reorder->owners > 2 * reorder->readers;
     return has_clusters && sm_count <= MOST_PLACED_SMS && backend->count >= sm_count * 3 / 4 &&
-           reorder->readers + reorder->owners == reorder->processors;
+           has_mostly_owners && backend->queue_map->worker_count > 1;
 }
 
 bool placement_prepare(struct backend *backend, struct placement **placement, struct error *error) {
