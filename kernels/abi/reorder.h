@@ -69,16 +69,17 @@ DEVICE u32 lease_words(u32 slots) {
 }
 
 struct reorder {
-    u32 processors;    // 0 for a CPU thread that runs the stages itself, and needs only `scratch`
-    u32 readers;       // the first so many of them take the arrivals
-    u32 owners;        // the last so many own the flows; see processor/processor.h
-    u32 mask;          // slots - 1
-    u32 frame_bytes;   // for each slot, in `frames` and in `scratch`
-    u32 shared_bytes;  // that each block on a GPU is launched with
-    u32 warp_bytes;    // of shared memory, for each of a processor's warps
-    u32 suffix_words;  // of shared memory, for a reader's suffix filter; see search/sieve.h
-    u32 turn_check_ns; // a worker that keeps up retires each packet within it; see worker/turns.h
-    u32 host_ends;     // the receiver and the sender are on the CPU, and the processors on a GPU
+    u32 processors;      // 0 for a CPU thread that runs the stages itself, and needs only `scratch`
+    u32 readers;         // the first so many of them take the arrivals
+    u32 owners;          // the last so many own the flows; see processor/processor.h
+    u32 mask;            // slots - 1
+    u32 frame_bytes;     // for each slot, in `frames` and in `scratch`
+    u32 shared_bytes;    // that each block on a GPU is launched with
+    u32 warp_bytes;      // of shared memory, for each of a processor's warps
+    u32 suffix_words;    // of shared memory, for a reader's suffix filter; see search/sieve.h
+    u32 turn_check_ns;   // a worker that keeps up retires each packet within it; see worker/turns.h
+    u32 host_ends;       // the receiver and the sender are on the CPU, and the processors on a GPU
+    u32 has_gpu_buffers; // all queues receive into GPU memory
 
     // Shared with the receiver or the sender, and so in host memory with `host_ends`.
     struct reorder_indices *indices;

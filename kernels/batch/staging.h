@@ -91,14 +91,20 @@ DEVICE u32 stretch_store(const struct stretch *stretch) {
 }
 
 // For frames whose `data` is in global memory, where a lane would take long to sum its own. So the
-// whole warp copies each that is not short, and leaves the sum of its vec16s in `staged_sum`.
-DEVICE void staging_load_to_slots(struct burst burst) {
-    enum { SHORT_VECTORS = 8, STRETCHES = 4 };
+// whole warp copies each that is not short, and leaves the sum of its vec16s in `staged_sum`. That
+// takes a few trips, so frames in GPU memory are first all fetched to L2.
+DEVICE void staging_load_to_slots(struct burst burst, bool are_in_gpu_memory) {
+    enum { SHORT_VECTORS = 8, STRETCHES = 4, PREFETCH_VECTORS = 4 };
     struct packet *packets = &DEREF(burst.packets);
     struct packet *own = &packets[min_u32(lane_index(), burst.count - 1)];
     u32 vectors = lane_index() < burst.count ? staging_vectors(own->buffer, own->length) : 0;
     u32 frames = warp_ballot(vectors > SHORT_VECTORS);
     u64 own_sum = 0;
+    ROLLED
+    for (u32 v = 0; are_in_gpu_memory && vectors > SHORT_VECTORS && v < vectors;
+         v += PREFETCH_VECTORS)
+        dev_prefetch((const u8 *)own->buffer + v * VEC16_BYTES);
+    warp_sync();
     if (bit_count(frames) < burst.count)
         staging_load(burst, staging_tile(0), SHORT_VECTORS);
     for (u32 first = 0; frames;) {

@@ -65,7 +65,7 @@ DEVICE_CALL struct staged_burst arrivals_load(SHARED(struct processor) processor
     struct tile copier = staging_tile(warp_shuffle(end, burst.count - 1) / burst.count);
     warp_sync();
     if (in_slots)
-        staging_load_to_slots(burst);
+        staging_load_to_slots(burst, reorder->has_gpu_buffers);
     else
         staging_load(burst, copier, ~0U);
     warp_sync();

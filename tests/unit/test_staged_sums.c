@@ -14,7 +14,7 @@ static struct packet packets[WARP_LANES];
 static u32 count;
 
 static void stage(UNUSED u32 block) {
-    staging_load_to_slots((struct burst){.packets = packets, .count = count});
+    staging_load_to_slots((struct burst){.packets = packets, .count = count}, true);
 }
 
 static void make_burst(u64 *random) {

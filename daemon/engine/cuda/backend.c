@@ -81,10 +81,23 @@ static bool add_schedules(struct backend *backend, struct gpu *gpu, struct error
     return clock_sync_start(&gpu->clock, clock, error);
 }
 
+static bool receives_into_gpu_memory(const struct worker_config *config) {
+    for (u32 i = 0; i < config->queue_count; i++) {
+        struct cudaPointerAttributes memory = {0};
+        cudaPointerGetAttributes(&memory, (const void *)config->queues[i].buffers_begin);
+        if (memory.type != cudaMemoryTypeDevice)
+            return false;
+    }
+    return true;
+}
+
 // The watchdog's configuration follows the workers', whether or not it is launched.
 static bool upload_configs(struct backend *backend, struct gpu *gpu, struct error *error) {
     size_t bytes = backend->count * sizeof *gpu->configs;
     gpu->configs = gpu_reserve(backend, bytes + sizeof *gpu->configs, error);
+    for (u32 i = 0; i < backend->count; i++)
+        backend->configs[i].reorder.has_gpu_buffers =
+            receives_into_gpu_memory(&backend->configs[i]);
     struct worker_config watchdog = backend->configs[0];
     watchdog.role = ROLE_WATCHDOG;
     watchdog.link = backend->watchdog;
