@@ -2,14 +2,17 @@
 
 #include <limits.h>
 
-// Returns the least difference between TAI and a GPU timestamp as it arrives, or LLONG_MAX if none
-// arrives. It includes the delay across PCIe, which a store to a ring's index has too.
+// Returns the least difference between TAI and a GPU timestamp as it arrives, or LLONG_MAX if too
+// few arrive. It includes the delay across PCIe, which a store to a ring's index has too. The first
+// reading may date from before another process's turn on the GPU, and this thread may be preempted
+// at the last, so only one between them is sure to be fresh.
 static long long watch_readings(const struct clock_link *link) {
-    enum { READINGS = 16, TIMEOUT_NS = 200000 };
+    enum { LEAST_READINGS = 3, READINGS = 16, TIMEOUT_NS = 200000 };
     long long least = LLONG_MAX;
     u64 last = sys_load_u64(&link->device_ns);
     u64 deadline = monotonic_ns() + TIMEOUT_NS;
-    for (u32 seen = 0; seen < READINGS && monotonic_ns() < deadline;) {
+    u32 seen = 0;
+    while (seen < READINGS && monotonic_ns() < deadline) {
         u64 reading = sys_load_u64(&link->device_ns);
         if (reading == last)
             continue;
@@ -18,7 +21,7 @@ static long long watch_readings(const struct clock_link *link) {
         last = reading;
         seen++;
     }
-    return least;
+    return seen >= LEAST_READINGS ? least : LLONG_MAX;
 }
 
 // Whatever delays a reading only raises it, so the least of the last few rounds is the best. Clocks
