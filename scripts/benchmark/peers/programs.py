@@ -19,6 +19,8 @@ NO_DRIVER = "failed to parse device"
 def gpuwire(
     setup: Setup, spec: Path, cpus: list[int], prefix: Command = ()
 ) -> AbstractContextManager[Running]:
+    """It starts with no saved flows, or an earlier run's blocked connections would stay blocked."""
+    (setup.folder / "run/flows").unlink(missing_ok=True)
     options = ["--device", "gpu" if setup.gpu else "cpu", "--runtime-dir", f"{setup.folder}/run"]
     command = [*prefix, setup.program, "run", spec, *options]
     return running(command, cpus, setup.folder / "gpuwire.log", "gpuwire: ready")
