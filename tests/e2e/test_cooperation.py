@@ -25,6 +25,7 @@ from support.program import (
     gpuwire,
     replay_cooperating,
     replay_on,
+    with_engine,
 )
 from support.streams import ACK, FIN, Connection, at, client_hello, pieces
 from support.usual_requests import interleaved
@@ -256,15 +257,20 @@ def test_owners_that_take_turns_keep_each_connection_in_order(seed, network, fol
         assert daemon.stats_at_rest(len(frames))["packets"]["dropped"] == passes.count(False) > 0
 
 
-@pytest.mark.parametrize("layout", ["fused", "split"])
-def test_lone_packets_that_go_another_way_than_the_last(layout, network, folder, ends):
-    """The sender writes a lone packet's descriptor beforehand, for the port of the one before."""
-    client, server = ends
-    text = f"""engine: {ENGINES[layout]}\n{PORTS}pipelines:
+def three_ways(layout):
+    """Forwards port 1, reflects port 2, and drops the rest."""
+    return f"""engine: {ENGINES[layout]}\n{PORTS}pipelines:
   - {{name: on, from: outside, match: {{dst_port: 1}}, stages: [forward: {{to: inside}}]}}
   - {{name: back, from: outside, match: {{dst_port: 2}}, stages: [forward: {{to: outside}}]}}
   - {{name: nowhere, from: outside, stages: [drop]}}
 """
+
+
+@pytest.mark.parametrize("layout", ["fused", "split"])
+def test_lone_packets_that_go_another_way_than_the_last(layout, network, folder, ends):
+    """The sender writes a lone packet's descriptor beforehand, for the port of the one before."""
+    client, server = ends
+    text = three_ways(layout)
     rng = random.Random(layout)
     ports = rng.choices([1, 2, 3], k=60)
     with Daemon(folder, text, network.box.prefix, **COOPERATING) as daemon:
@@ -282,11 +288,7 @@ def test_lone_packets_that_go_another_way_than_the_last(layout, network, folder,
 def test_a_steady_load_through_a_sender_on_its_own(network, folder, ends):
     """It takes short steps. The frames go three ways, and outnumber the buffers."""
     client, server = ends
-    text = f"""engine: {ENGINES["split"]}\n{PORTS}pipelines:
-  - {{name: on, from: outside, match: {{dst_port: 1}}, stages: [forward: {{to: inside}}]}}
-  - {{name: back, from: outside, match: {{dst_port: 2}}, stages: [forward: {{to: outside}}]}}
-  - {{name: nowhere, from: outside, stages: [drop]}}
-"""
+    text = three_ways("split")
     rng = random.Random(0)
     heads = {port: bytes(ether() / ip4() / udp(dport=port) / bytes(4))[:-4] for port in (1, 2, 3)}
     totals, expected = Counter(), {1: [], 2: [], 3: []}
@@ -346,7 +348,7 @@ def test_packets_that_are_sent_by_their_results_alone(rings, layout, tmp_path):
     options += ["--frame-size", "imix", "--rings", rings, "--rate", "1kpps", "--seconds", "0.01"]
     shutil.copy(ROOT / "pipelines/blocked-hosts.txt", tmp_path)
     text = (ROOT / "pipelines/benchmark.yaml").read_text()
-    (tmp_path / "spec.yaml").write_text(f"engine: {{layout: {layout}}}\n{text}")
+    (tmp_path / "spec.yaml").write_text(with_engine(text, layout=layout))
     done = gpuwire("bench", tmp_path / "spec.yaml", *options, "--json", program=program)
     checked = json.loads(done.stdout)["checked"]
     assert checked["as_generated"], checked["difference"]
