@@ -15,7 +15,7 @@ import pytest
 
 from support import dpdk, pcaps
 from support.daemon import Daemon
-from support.datagrams import Client, dns, hello
+from support.datagrams import Client, dns, fragments, hello, new_address, vxlan
 from support.frames import ether, get, ip4, numbered, patched, udp
 from support.program import (
     COOPERATING,
@@ -32,6 +32,7 @@ from support.usual_requests import interleaved
 
 SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
 LITERAL = b"the secret plans"
+EVIL_HELLO = hello("evil.example", 1200)  # takes two Initials
 
 # One processor is both reader and owner, and of several each is only one.
 ENGINES = {
@@ -179,6 +180,43 @@ def test_initials_among_other_datagrams():
     result = replay_cooperating(spec(ENGINES["fused"], HTTP), frames)
     assert result.raw == replay_on("cpu", spec("{flows: 4096}", HTTP), frames).raw
     assert set(result.column("reason")) == {None, "rule"}
+
+
+def halves_from_two_ports(client):
+    other = Client(connection=client.connection, sport=9)
+    return [client.say(EVIL_HELLO)[0], other.say(EVIL_HELLO)[1]]
+
+
+def a_half_in_fragments(client):
+    first, second = client.say(EVIL_HELLO)
+    return [*fragments(first, 400), second]
+
+
+def a_last_half_in_fragments(client):
+    first, second = client.say(EVIL_HELLO)
+    return [first, *fragments(second, 400)]
+
+
+def fragments_from_two_tunnel_ends(client):
+    parts = fragments(client.say(hello("evil.example"))[0], 400)
+    return [vxlan(part, src=new_address()) for part in parts]
+
+
+@pytest.mark.parametrize(
+    "parts_of",
+    [
+        halves_from_two_ports,
+        a_half_in_fragments,
+        a_last_half_in_fragments,
+        fragments_from_two_tunnel_ends,
+    ],
+)
+def test_a_replay_drops_the_last_part_of_a_message(parts_of):
+    """Readers take the parts in any order, unless `replay` sees that they belong together."""
+    messages = [parts_of(Client()) for _ in range(40)]
+    frames = [frame for parts in messages for frame in parts]
+    reasons = replay_cooperating(spec(ENGINES["fused"], HTTP), frames).column("reason")
+    assert reasons == [*[None] * (len(messages[0]) - 1), "rule"] * len(messages)
 
 
 def test_messages_that_get_no_notes(tmp_path):

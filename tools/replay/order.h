@@ -7,12 +7,18 @@
 
 enum { REPLAY_ORDER_SLOTS = 4096 };
 
-// Frames count from 1. The arrays hold the latest frame for each hash of addresses.
+// Frames count from 1. Each member is the latest frame of its kind.
 struct replay_order {
     bool is_parallel; // one CPU thread takes QUIC's packets in their order anyway
     u64 frames;
-    u64 fragments[REPLAY_ORDER_SLOTS];
-    u64 initials[REPLAY_ORDER_SLOTS], datagrams[REPLAY_ORDER_SLOTS];
+    struct {
+        u64 fragment, initial;
+    } by_addresses[REPLAY_ORDER_SLOTS];
+    struct {
+        u64 datagram, initial;
+    } by_client[REPLAY_ORDER_SLOTS];
+    // The parts of one ClientHello may come from any address and port.
+    u64 initial_by_connection_id[REPLAY_ORDER_SLOTS];
 };
 
 // Takes each frame in turn. Returns how many frames must be done before it is offered.
