@@ -13,7 +13,7 @@ from support import dpdk, pcaps
 from support.daemon import Daemon, wait_until
 from support.frames import ether, ip4, numbered, udp
 from support.match_cases import FRAMES
-from support.program import CAPTURE_FOLDER, CAPTURES, DEVICE, LAYOUT, ON_GPU, gpuwire, replay
+from support.program import DEVICE, LAYOUT, ON_GPU, captured_frames, gpuwire, replay
 
 ONE_WAY = dpdk.one_way()
 REFLECT = "[{name: main, from: outside, stages: [checksum, forward: {to: outside}]}]"
@@ -37,13 +37,6 @@ def through_files(folder, spec, received):
     with Daemon(folder, spec) as daemon:
         stats = daemon.stats_at_rest(received)
     return stats, written(folder / "out.pcap")
-
-
-def captured_frames():
-    records = [r for capture in CAPTURES for r in pcaps.read(capture.read_bytes())]
-    if not records:
-        pytest.skip(f"there are no captures in {CAPTURE_FOLDER}")
-    return [r.data for r in records if r.link == pcaps.ETHERNET and len(r.data) <= 9014]
 
 
 @pytest.mark.parametrize("source", [captured_frames, FRAMES.values], ids=["captures", "crafted"])

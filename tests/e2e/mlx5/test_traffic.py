@@ -8,7 +8,7 @@ import pytest
 from support import pcaps
 from support.connectx import WIRE, each_engine, ports
 from support.frames import ether, get, ip4, ip6, numbered, patched, segment, tcp, udp
-from support.program import CAPTURES, QUEUES_ON_GPU, ROOT, replay_on
+from support.program import QUEUES_ON_GPU, ROOT, captured_frames, replay_on
 
 FILTER = """pipelines:
   - name: web
@@ -32,11 +32,8 @@ def assert_same_as_replay(nics, spec, frames, **model):
     return stats
 
 
-@pytest.mark.skipif(not CAPTURES, reason="there are no captures")
 def test_real_captures_get_the_verdicts_of_replay(nics):
-    records = [record for capture in CAPTURES for record in pcaps.read(capture.read_bytes())]
-    whole = [r.data for r in records if r.link == 1 and len(r.data) == r.wire_length]
-    frames = [frame for frame in whole if len(frame) <= 9014]
+    frames = captured_frames()
     assert len(frames) > 5000
     stats = assert_same_as_replay(nics, ports(mtu=9000, ring_size=256) + FILTER, frames)
     assert stats["ports"]["outside"]["gpu_memory"] == QUEUES_ON_GPU

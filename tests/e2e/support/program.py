@@ -37,6 +37,25 @@ ports:
 """
 
 
+def captured_frames():
+    """The real captures' whole frames, for a live port that must agree with `replay`.
+
+    Repeated IPv4 fragments are left out. A live port's readers take fragments in any order, and a
+    repeat passes only if it is taken after its datagram's first fragment.
+    """
+    records = [record for capture in CAPTURES for record in pcaps.read(capture.read_bytes())]
+    if not records:
+        pytest.skip(f"there are no captures in {CAPTURE_FOLDER}")
+    frames, seen = [], set()
+    for frame, _, wire_length, link in records:
+        is_fragment = frame[12:14] == b"\x08\0" and int.from_bytes(frame[20:22], "big") & 0x3FFF
+        is_repeat = is_fragment and frame[14:] in seen
+        if link == pcaps.ETHERNET and len(frame) == wire_length <= 9014 and not is_repeat:
+            frames.append(frame)
+            seen.add(frame[14:])
+    return frames
+
+
 def preloading(library):
     """The value for LD_PRELOAD. AddressSanitizer must come first, if the program has it."""
     linked = subprocess.run(["ldd", GPUWIRE], capture_output=True, text=True).stdout.split()
