@@ -8,6 +8,7 @@
 
 #include "daemon/base/runtime_dir.h"
 #include "daemon/compile/compile.h"
+#include "daemon/config/file_access.h"
 #include "daemon/config/list_copies.h"
 #include "daemon/engine/restore.h"
 #include "daemon/observe/consumers.h"
@@ -291,16 +292,17 @@ static bool start_from(struct supervisor *self, const struct handover *handover,
     if (request.kind == DEVICE_AUTO)
         request.kind = handover->on_gpu ? DEVICE_GPU : DEVICE_CPU;
     daemon->runtime_dir = handover->runtime_dir;
-    if (!placement_choose_device(daemon->spec, request, &daemon->device, error))
+    if (!files_are_writable(daemon->spec->outputs, error) ||
+        !placement_choose_device(daemon->spec, request, &daemon->device, error))
         return false;
     if (self->options->device.kind == DEVICE_AUTO)
-        fail(&daemon->device.why, "as before the upgrade");
+        daemon->device.why = handover->why;
     adopt_device(daemon);
     list_copies_save(daemon->spec, daemon->state_dir);
     self->link_events = link_events_open(error);
     if (!self->link_events || !sets_attach(daemon->sets, daemon->spec, false, error) ||
         !ports_prepare(ports, daemon->spec, &daemon->device, &handover->takeover, error) ||
-        !ports_adopt_sockets(ports, &handover->sockets, error) ||
+        (handover->channel >= 0 && !ports_adopt_sockets(ports, &handover->sockets, error)) ||
         !create_engine(daemon, self->options->runtime_dir, error) ||
         !predecessor_await_queues(error))
         return false;
@@ -419,7 +421,8 @@ static bool make_way(struct supervisor *self) {
         guardian_dismiss(self->guardian);
     left_mirror_close(&self->left_mirror);
     u64 lost = ports_count_unbound(ports) - self->unbound_before;
-    log_info("%llu packet%s lost while the ports changed hands", lost, plural(lost));
+    log_info("%llu packet%s lost while the ports changed hands%s", lost, plural(lost),
+             succeeded ? "" : "; more are lost, uncounted, until they are open again");
     ports_set_restores(ports, false);
     ports_close(ports, &ignored);
     return succeeded;

@@ -56,6 +56,7 @@ char *handover_encode(const struct handover *handover) {
         json_pack(HANDOVER_FORM, "version", VERSION, "channel", handover->channel, "runtime_dir",
                   handover->runtime_dir, "on_gpu", handover->on_gpu, "ports", ports, "sockets", fds,
                   "pool", sockets->pool, "layout", (json_int_t)sockets->layout);
+    json_object_set_new(whole, "why", json_string(handover->why.text));
     char *json = json_dumps(whole, JSON_COMPACT);
     char *text = NULL;
     if (!json || asprintf(&text, HANDOVER_VARIABLE "=%s", json) < 0)
@@ -79,6 +80,8 @@ bool handover_decode(const char *json, struct handover *handover, struct error *
                     "sockets", &fds, "pool", &sockets->pool, "layout", &layout) == 0 &&
         version == VERSION && json_array_size(ports) <= MAX_PORTS &&
         json_array_size(fds) <= COUNT_OF(sockets->fds);
+    const char *why = json_string_value(json_object_get(whole, "why"));
+    fail(&handover->why, "%s", why ? why : "as before the upgrade");
     handover->on_gpu = on_gpu;
     sockets->layout = layout;
     sockets->count = sound ? json_array_size(fds) : 0;

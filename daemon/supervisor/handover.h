@@ -27,6 +27,7 @@ struct handover {
     int channel;     // -1 where a daemon takes its own ports back
     int runtime_dir; // with its lock
     bool on_gpu;
+    struct error why; // that kind of device was chosen
     struct takeover takeover;
     struct passed_sockets sockets; // none where a daemon takes its own ports back
 };

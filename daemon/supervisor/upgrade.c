@@ -141,9 +141,11 @@ static bool start_successor(const struct daemon *daemon, struct error *error) {
 }
 
 static bool describe(const struct daemon *daemon, struct handover *handover, struct error *error) {
+    const struct device *device = engine_device(daemon->engine);
     *handover = (struct handover){.channel = -1,
                                   .runtime_dir = daemon->runtime_dir,
-                                  .on_gpu = engine_device(daemon->engine)->kind == DEVICE_GPU};
+                                  .on_gpu = device->kind == DEVICE_GPU,
+                                  .why = device->why};
     if (getpid() == 1)
         return fail(error, "the daemon is process 1, and its container would end with it");
     return takeover_describe(&daemon->ports, &handover->takeover, error);

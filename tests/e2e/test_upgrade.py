@@ -73,6 +73,13 @@ def test_a_download_goes_on_and_every_lost_packet_is_counted(folder, network):
     )
 
 
+def test_the_reason_for_the_device_passes_on(folder, network):
+    with UpgradedDaemon(folder, SPEC, prefix=network.box.prefix, device="auto") as daemon:
+        before = daemon.stats()["engine"]
+        daemon.upgrade()
+        assert daemon.stats()["engine"] == before
+
+
 def test_connections_pass_on_too(folder, network, ends):
     with UpgradedDaemon(folder, edge.SMALL, prefix=network.box.prefix) as daemon:
         edge.open_connections(ends)
@@ -103,13 +110,18 @@ def test_the_old_daemon_goes_on_if_the_new_one_fails(folder, network, ends):
         assert "without saying why" in daemon.upgrade(status=1)
         daemon.program.unlink()
         assert "No such file" in daemon.upgrade(status=1)
-        assert "changed hands" not in daemon.log
-
-        # The audit log is opened only once the old daemon has given up its queues.
         daemon.install()
         daemon.write_spec(SPEC + "audit: {file: absent/audit.json}\n")
-        assert "absent/audit.json" in daemon.upgrade(status=1)
+        assert "absent/audit.json': No such file" in daemon.upgrade(status=1)
+        assert "changed hands" not in daemon.log
+
+        # A log is rotated only once the old daemon has given up its queues.
+        too_long_to_rotate = folder / ("a" * 250)
+        too_long_to_rotate.write_text("{}\n")
+        daemon.write_spec(SPEC + f"audit: {{file: {too_long_to_rotate.name}}}\n")
+        assert "File name too long" in daemon.upgrade(status=1)
         wait_until(lambda: daemon.log.count("gpuwire: ready") == 2)
+        assert "more are lost" in daemon.log and "shared memory" not in daemon.log
         for _ in range(3):
             daemon.reload(SPEC)
         assert passing(*ends, [blocked[2], *numbered(9)[1:]]) == numbered(9)[1:]
