@@ -26,10 +26,10 @@ const struct config_option spool_options[] = {
     OPTION("rotate_time", "Start a new file this long after its first record.",
            DURATION("1s", "8760h"), INTO(struct spool_spec, rotate_ns), .needs_restart = true,
            .example = "1h"),
-    OPTION(
-        "keep",
-        "Remove all but this many rotated files. By default 10, or all if the rotation is given.",
-        NUMBER(1, 100000), INTO(struct spool_spec, keep), .needs_restart = true),
+    OPTION("keep",
+           "Remove all but this many rotated files. By default 1 GB stays, or all if the rotation "
+           "is given.",
+           NUMBER(1, 100000), INTO(struct spool_spec, keep), .needs_restart = true),
     {0},
 };
 
@@ -158,7 +158,9 @@ void describe_spool(const struct spool_spec *spool, FILE *plan) {
         fprintf(plan, ", rotated at %llu bytes", spool->rotate_bytes);
     if (spool->rotate_ns)
         fprintf(plan, ", rotated after %g s", (double)spool->rotate_ns / NS_PER_S);
-    if (spool->keep)
+    if (spool->keeps_by_default)
+        fprintf(plan, ", keeping %llu bytes", spool->keep * spool->rotate_bytes);
+    else if (spool->keep)
         fprintf(plan, ", keeping %u", spool->keep);
 }
 

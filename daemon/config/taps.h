@@ -11,7 +11,7 @@ struct spool_spec {
     const char *path;
     u64 rotate_bytes, rotate_ns;
     u32 keep;              // rotated files
-    bool keeps_by_default; // so only files that were begun under that default may be removed
+    bool keeps_by_default; // so `keep` counts full files, of those begun under that default
 };
 
 enum audit_format { AUDIT_FORMAT_JSON, AUDIT_FORMAT_EVE };

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <time.h>
@@ -38,18 +39,31 @@ static bool is_rotated_from(const char *name, const char *path) {
     return strcmp(name, extension_of(path)) == 0;
 }
 
+// What a rotated file counts as against `keep`, in files. Every start rotates too, so under the
+// default a small file counts for less, or a few restarts would remove the whole history.
+static double share_of_keep(const struct spool_spec *spec, const char *path) {
+    enum { LEAST_BYTES_ON_DISK = 4096 };
+    struct stat status;
+    if (!spec->keeps_by_default)
+        return 1;
+    if (lgetxattr(path, REMOVABLE, NULL, 0) < 0 || lstat(path, &status) != 0)
+        return 0;
+    return (double)MAX(status.st_size, LEAST_BYTES_ON_DISK) / (double)spec->rotate_bytes;
+}
+
 static void remove_oldest(const struct spool_spec *spec) {
     char path[PATH_MAX + NAME_MAX];
     int folder = (int)(basename(spec->path) - spec->path);
     snprintf(path, sizeof path, "%.*s.", folder, spec->path);
     struct dirent **entries;
     int count = scandir(path, &entries, NULL, alphasort);
-    u32 seen = 0;
+    double kept = 0;
     for (int i = count - 1; i >= 0; i--) {
         snprintf(path, sizeof path, "%.*s%s", folder, spec->path, entries[i]->d_name);
-        if (is_rotated_from(entries[i]->d_name, spec->path) &&
-            (!spec->keeps_by_default || lgetxattr(path, REMOVABLE, NULL, 0) >= 0) &&
-            ++seen > spec->keep)
+        bool is_rotated = is_rotated_from(entries[i]->d_name, spec->path);
+        double share = is_rotated ? share_of_keep(spec, path) : 0;
+        kept += share;
+        if (share > 0 && kept > spec->keep)
             unlink(path);
         free(entries[i]);
     }

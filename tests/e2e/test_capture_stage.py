@@ -269,4 +269,10 @@ def test_the_default_removes_only_files_that_were_begun_under_it(folder):
         pytest.skip("the temporary folder has no extended attributes")
     files = series(current)
     assert [path.read_text() for path in files[:13]] == ["from an earlier release"] * 13
-    assert frames_in(*files[13:]) == frames[-11:]
+    assert frames_in(*files[13:]) == frames  # they take far less room than ten full files
+
+    for path in files[13:]:
+        os.truncate(path, 100_000_000)
+    gpuwire("run", folder / "spec", "--runtime-dir", folder / "run", "--device", "cpu")
+    left = series(current)
+    assert left[:-2] == files[:13] + files[16:-1] and len(left) == 13 + 10 + 1

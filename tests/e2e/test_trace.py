@@ -222,7 +222,7 @@ def test_the_audit_log_is_bounded_by_default_and_counts_what_its_rate_leaves_out
         (folder / "checked.yaml").write_text(f"{SPEC}audit: {{file: audit.json{keys}}}\n")
         return gpuwire("check", folder / "checked.yaml").stdout
 
-    assert "rotated at 100000000 bytes, keeping 10, at most 1000 lines a second" in plan("")
+    assert "at 100000000 bytes, keeping 1000000000 bytes, at most 1000 lines a second" in plan("")
     assert "audit.json', rotated after 3600 s, at most" in plan(", rotate_time: 1h")
 
     with FedDaemon(folder, SPEC + "audit: {file: audit.json, rate: 1}\n") as daemon:
