@@ -52,9 +52,14 @@ def test_a_source_is_cut_down_to_its_rate_and_the_others_are_not(keys, expected)
 @pytest.mark.parametrize("rate", ["0.1pps", "1pps", "7pps", "60pps"])
 def test_the_default_burst_takes_six_connections_and_comes_back(rate):
     frames = at(0, *[SYN] * 8) + at(61, *[SYN] * 8)
-    result = passed(limited(per="src", over=rate), frames)
-    assert result[:6] == result[8:14] == [True] * 6
-    assert not result[7] and not result[15]
+    assert passed(limited(per="src", over=rate), frames) == ([True] * 6 + [False] * 2) * 2
+
+
+@pytest.mark.parametrize("per", [{}, {"per": "src"}], ids=str)
+@pytest.mark.parametrize(("burst", "expected"), [("100s", 10), ("30s", 3), ("10s", 1), ("1s", 1)])
+def test_a_burst_is_no_longer_for_taking_a_moment(burst, expected, per):
+    frames = [record for n in range(15) for record in at(n / 100, SYN)]
+    assert sum(passed(limited(over="0.1pps", burst=burst, **per), frames)) == expected
 
 
 @pytest.mark.parametrize(

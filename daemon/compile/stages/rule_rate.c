@@ -78,8 +78,12 @@ static void give_each_a_clock(struct stage_build *build, const char *name,
     rate->evicted_counter = counter;
 }
 
-static const char *describe_rate(struct arena *arena, const char *over,
+static const char *describe_rate(struct arena *arena, const struct node *rule,
                                  const struct rate_values *values) {
+    const struct node *burst = node_get(rule, "burst");
+    const char *over = node_get(rule, "over")->text;
+    if (burst)
+        over = arena_format(arena, "%s with a burst of %s", over, burst->text);
     if (values->scope == RATE_FOR_ALL)
         return over;
     return arena_format(arena, "%s per %s (IPv4 /%u, IPv6 /%u)", over, scope_names[values->scope],
@@ -100,7 +104,7 @@ u32 rule_rate_compile(struct stage_build *build, struct rated_rule rule) {
     if (!values.limit.burst_ns)
         values.limit.burst_ns = default_burst_ns(values.limit.speed);
     describe_condition(builder, rule.words, "over",
-                       describe_rate(reader->arena, over->text, &values));
+                       describe_rate(reader->arena, rule.node, &values));
     u32 offset = rate_compile(builder, rule.node, values.limit);
     if (values.scope != RATE_FOR_ALL && !reader->failed)
         give_each_a_clock(build, rule.name, &values, offset);

@@ -1,5 +1,7 @@
 #include "daemon/compile/stages/shared_options.h"
 
+#include <sys/param.h>
+
 #include <string.h>
 
 #include "lib/threads.h"
@@ -42,6 +44,10 @@ u32 rate_compile(struct builder *builder, const struct node *map, struct rate_li
         rate.kibibyte_cost = (u64)(cost * 8 * 1024 + 0.5);
     else
         rate.packet_cost = (u64)(cost + 0.5);
+    // A packet passes while any of the burst is left, and a little comes back during the burst. So
+    // half a packet is held back, or the burst would be one packet too long.
+    u64 half = rate.packet_cost / 2;
+    rate.burst = rate.burst >= 2 * half ? rate.burst - half : MIN(rate.burst, half);
     if (rate.slot == MAX_RATES)
         reader_fail(builder->reader, map->place,
                     "a spec has at most %d rules with 'over', and a respond stage counts as %d",
