@@ -1,6 +1,7 @@
 #include "lib/bpf.h"
 
 #include <errno.h>
+#include <linux/if_link.h>
 #include <linux/membarrier.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +48,16 @@ static const char *load_remedy(int cause) {
 
 bool fail_loading_xdp(struct error *error) {
     return fail(error, "cannot load the XDP program: %s; %s", strerror(errno), load_remedy(errno));
+}
+
+u32 xdp_generic_program(u32 interface_index) {
+    u32 id = 0;
+    bpf_xdp_query_id((int)interface_index, XDP_FLAGS_SKB_MODE, &id);
+    return id;
+}
+
+const char *xdp_ip_keyword(u32 interface_index) {
+    return xdp_generic_program(interface_index) ? "xdpgeneric" : "xdp";
 }
 
 // The barrier is an RCU grace period.

@@ -37,6 +37,13 @@ bool xdp_object_add_socket(const struct bpf_object *object, u32 queue, int socke
 // Words errno after a failure to open or load.
 bool fail_loading_xdp(struct error *error);
 
+// The ID of the interface's program in generic mode, or 0.
+u32 xdp_generic_program(u32 interface_index);
+
+// What `ip link set` needs before "off" to remove the interface's program. With the wrong word it
+// succeeds, and removes nothing.
+const char *xdp_ip_keyword(u32 interface_index);
+
 // Waits until every run of a program that has begun has ended.
 void xdp_await_runs(void);
 

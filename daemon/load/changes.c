@@ -4,6 +4,7 @@
 
 #include "daemon/engine/engine.h"
 #include "daemon/load/load.h"
+#include "daemon/ports/driver.h"
 
 // A port's values are scalars, or lists of them. `b` may be NULL.
 static bool written_alike(const struct node *a, const struct node *b) {
@@ -94,15 +95,24 @@ static bool check_bypass(const struct spec *running, const struct spec *next, st
     return true;
 }
 
+static bool has_only_xdp_ports(const struct spec *spec) {
+    for (u32 i = 0; i < spec->port_count; i++)
+        if (spec->ports[i].driver != &xdp_driver)
+            return false;
+    return true;
+}
+
 bool spec_may_replace(const struct spec *running, const struct spec *next, struct error *error) {
     const char *key = options_changed(engine_options, running, next);
     struct error change;
-    bool same = check_ports(running, next, &change) && check_bypass(running, next, &change) &&
+    bool same_ports = check_ports(running, next, &change);
+    bool same = same_ports && check_bypass(running, next, &change) &&
                 check_taps(&running->taps, &next->taps, &change) &&
                 check_schedules(running, next, &change) &&
                 check_block_rings(running->program, next->program, &change) &&
                 (!key || fail(&change, "engine.%s has changed", key));
-    return same || fail(error, "%s, which needs a restart", change.text);
+    return same || fail(error, "%s, which needs a restart%s", change.text,
+                        same_ports && has_only_xdp_ports(next) ? ", or 'gpuwire upgrade'" : "");
 }
 
 static int compare_names(const void *left, const void *right) {

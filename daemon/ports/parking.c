@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/if_link.h>
 #include <string.h>
 #include <unistd.h>
@@ -48,12 +49,6 @@ static bool await_vacancy(u32 index) {
     return true;
 }
 
-static u32 generic_program_of(u32 index) {
-    u32 id = 0;
-    bpf_xdp_query_id((int)index, XDP_FLAGS_SKB_MODE, &id);
-    return id;
-}
-
 // return bpf_redirect(target, 0);
 static int load_redirect(u32 target) {
     const struct bpf_insn code[] = {
@@ -75,7 +70,7 @@ static bool bypass(u32 index, const char *target_name, int records) {
                                    XDP_FLAGS_SKB_MODE | XDP_FLAGS_UPDATE_IF_NOEXIST, NULL) == 0;
     bool sound = attached && interface_set_flag(index, IFF_PROMISC, true, &was_promiscuous);
     close(program);
-    struct bypass_record record = {index, generic_program_of(index), was_promiscuous};
+    struct bypass_record record = {index, xdp_generic_program(index), was_promiscuous};
     return attached && write(records, &record, sizeof record) == sizeof record && sound;
 }
 
@@ -100,6 +95,20 @@ bool parking_begin(const struct parking *parking, int runtime_dir, struct error 
     return sound;
 }
 
+bool parking_has_bypass(const char *runtime_dir, u32 interface_index) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" RECORDS, runtime_dir);
+    int records = open(path, O_RDONLY | O_CLOEXEC);
+    if (records < 0)
+        return false;
+    bool found = false;
+    for (struct bypass_record record; read(records, &record, sizeof record) == sizeof record;)
+        found |= record.interface_index == interface_index &&
+                 record.program_id == xdp_generic_program(interface_index);
+    close(records);
+    return found;
+}
+
 void parking_end(int runtime_dir) {
     int records = openat(runtime_dir, RECORDS, O_RDONLY | O_CLOEXEC);
     if (records < 0)
@@ -107,7 +116,7 @@ void parking_end(int runtime_dir) {
     bool all_removed = true;
     for (struct bypass_record record; read(records, &record, sizeof record) == sizeof record;) {
         u32 index = record.interface_index;
-        if (generic_program_of(index) == record.program_id)
+        if (xdp_generic_program(index) == record.program_id)
             all_removed &= bpf_xdp_detach((int)index, XDP_FLAGS_SKB_MODE, NULL) == 0 &&
                            interface_set_flag(index, IFF_PROMISC, record.was_promiscuous, NULL);
     }

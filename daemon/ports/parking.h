@@ -21,5 +21,8 @@ struct parking parking_plan(const struct spec *spec);
 // and returns the first.
 bool parking_begin(const struct parking *parking, int runtime_dir, struct error *error);
 
+// Whether the interface has a bypass that the next start in that directory will remove.
+bool parking_has_bypass(const char *runtime_dir, u32 interface_index);
+
 // Removes the bypass that an earlier daemon has left, if any.
 void parking_end(int runtime_dir);

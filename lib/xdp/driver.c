@@ -92,8 +92,8 @@ static bool xdp_open(struct gw_port *port, struct error *error) {
     if (!next_legacy && gw_xdp_has_program(interface->index))
         return fail(error,
                     "%s already has an XDP program; stop the process that owns it, such as another "
-                    "gpuwire; if none does, run 'ip link set %s xdp off'",
-                    interface->name, interface->name);
+                    "gpuwire; if none does, run 'ip link set %s %s off'",
+                    interface->name, interface->name, xdp_ip_keyword(interface->index));
     if (!mtu && interface->mtu > GW_XDP_MAX_MTU)
         return fail(error,
                     "%s has MTU %u, but an xdp port carries at most %d; set 'mtu' on the port, or "

@@ -1,6 +1,7 @@
 """What the links do while no daemon runs, and while one of a pair is down."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -44,7 +45,7 @@ def test_a_bypass_carries_both_directions_until_the_next_start(folder, network, 
         with daemon_with(folder, network, on_stop="bypass") as daemon:
             assert passing(*ends, BLOCKED) == []
             one_way = daemon.spec.read_text().replace("forward: {to: outside}", "drop")
-            assert "needs a restart" in daemon.reload(one_way, status=2).stderr
+            assert "a restart, or 'gpuwire upgrade'" in daemon.reload(one_way, status=2).stderr
             end(daemon, how, "traffic passes unfiltered")
         assert passing(*ends, BLOCKED) == passing(*ends[::-1], BLOCKED) == BLOCKED
         assert "PROMISC" in link(network.box, "b0")["flags"]
@@ -53,6 +54,30 @@ def test_a_bypass_carries_both_directions_until_the_next_start(folder, network, 
     for interface in ("b0", "b1"):
         left = link(network.box, interface)
         assert "xdp" not in left and "PROMISC" not in left["flags"]
+
+
+def test_a_bypass_is_named_with_a_remedy_that_works(folder, network):
+    with daemon_with(folder, network, on_stop="bypass") as daemon:
+        end(daemon, signal.SIGTERM, "traffic passes unfiltered")
+
+    def doctor(runtime_dir, status):
+        prefix = [*network.box.prefix, "env", f"RUNTIME_DIRECTORY={runtime_dir}"]
+        done = gpuwire("doctor", daemon.spec, "--json", prefix=prefix, status=status)
+        return [each for each in json.loads(done.stdout)["findings"] if each["check"] == "port"][0]
+
+    assert "unfiltered" in doctor(daemon.runtime_dir, 0)["text"]
+    elsewhere = ["--runtime-dir", folder / "other", "--device", "cpu"]
+    refusal = gpuwire("run", daemon.spec, *elsewhere, prefix=network.box.prefix, status=1).stderr
+    command = re.search(r"'(ip link .*)'", doctor(folder / "other", 1)["remedy"])[1]
+    assert command in refusal
+    network.box.run(command)
+    assert "xdp" not in link(network.box, "b0")
+
+
+def test_the_plan_says_what_happens_without_a_daemon(folder):
+    (folder / "spec").write_text(with_engine(SPEC, on_stop="bypass", on_link_down="partner_down"))
+    plan = gpuwire("check", folder / "spec").stdout
+    assert "traffic passes unfiltered" in plan and "takes its partner down" in plan
 
 
 def test_the_links_are_down_until_the_next_start(folder, network):

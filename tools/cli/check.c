@@ -5,6 +5,8 @@
 
 static void print_port(const struct spec *spec, const struct port_spec *port) {
     printf("port %s: %s, %s", port->name, port->driver->name, port->summary);
+    if (port->passive)
+        printf(", passive");
     if (port->queues)
         printf(", %u queue%s", port->queues, plural(port->queues));
     if (port->mtu)
@@ -28,6 +30,11 @@ static int check(const struct arguments *arguments) {
         printf(", layout %s with %u processor%s a queue", layout_names[layout.kind],
                layout.processors, plural(layout.processors));
     putchar('\n');
+    if (spec->on_stop != STOP_DROP)
+        printf("while no daemon runs: %s\n",
+               spec->on_stop == STOP_BYPASS ? "traffic passes unfiltered" : "the links are down");
+    if (spec->downs_partners)
+        printf("a link that goes down takes its partner down\n");
     for (u32 i = 0; i < spec->port_count; i++)
         print_port(spec, &spec->ports[i]);
     for (const struct set_spec *set = spec->sets; set < spec->sets + spec->set_count; set++)

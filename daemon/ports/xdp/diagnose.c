@@ -3,8 +3,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/base/runtime_dir.h"
 #include "daemon/base/system.h"
+#include "daemon/ports/parking.h"
 #include "daemon/ports/xdp/port.h"
+#include "lib/bpf.h"
 #include "lib/offloads.h"
 
 static void judge_offloads(const char *name, const struct offloads *offloads,
@@ -61,11 +64,16 @@ void xdp_diagnose(const struct port_spec *port, const struct port_needs *needs,
                   struct findings *out) {
     const char *name = port->interface;
     u64 mtu = port->mtu ? port->mtu : system_number(SYS_NET "/mtu", name);
-    if (system_is_live() && gw_xdp_has_program(if_nametoindex(name))) {
+    u32 index = system_is_live() ? if_nametoindex(name) : 0;
+    if (index && parking_has_bypass(runtime_dir_path(NULL), index)) {
+        found(out, LEVEL_NOTE, "port", name,
+              "the bypass of on_stop passes its traffic unfiltered, until the next start");
+        remedy(out, "to end that now, run 'ip link set %s xdpgeneric off'", name);
+    } else if (index && gw_xdp_has_program(index)) {
         found(out, LEVEL_FAILURE, "port", name,
               "it already has an XDP program, perhaps that of a running gpuwire");
-        remedy(out, "stop the process that owns it; if none does, run 'ip link set %s xdp off'",
-               name);
+        remedy(out, "stop the process that owns it; if none does, run 'ip link set %s %s off'",
+               name, xdp_ip_keyword(index));
     } else if (!kernel_is_at_least(5, 18)) {
         found(out, LEVEL_WARNING, "port", name, "an xdp port needs Linux 5.18 or a backport");
         remedy(out, "update Linux");
