@@ -28,6 +28,16 @@ static void write_prefixes(const struct prefix *prefix, u64 expires_ms, struct s
     }
 }
 
+// A server on a dual-stack socket logs an IPv4 client as ::ffff:192.0.2.7.
+static void unmap_address(struct prefix *prefix) {
+    struct range *range = &prefix->range;
+    if (prefix->ip_version != 6 || range->first_high || range->last_high ||
+        range->first_low != range->last_low || range->first_low >> 32 != 0xffff)
+        return;
+    prefix->ip_version = 4;
+    range->first_low = range->last_low = (u32)range->first_low;
+}
+
 static bool write_host(const char *text, u64 expires_ms, struct set_writer *writer,
                        struct error *error) {
     char key[1 + MAX_HOST_BYTES + 1] = "";
@@ -50,6 +60,7 @@ bool set_value_parse(enum set_type type, const char *text, bool from_file, u64 e
     struct prefix prefix;
     if (!(from_file ? prefix_parse_line : prefix_parse)(text, &prefix, error))
         return false;
+    unmap_address(&prefix);
     if (prefix.ip_version)
         write_prefixes(&prefix, expires_ms, writer);
     return true;

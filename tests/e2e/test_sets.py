@@ -51,6 +51,13 @@ def daemon(network, folder):
         yield running
 
 
+def test_an_ipv4_client_as_a_dual_stack_server_logs_it(daemon, ends):
+    change(daemon, "add", "banned", "::ffff:192.0.2.7")
+    assert entries(daemon) == banned(ends, "192.0.2.7", "192.0.2.8") == ["192.0.2.7"]
+    change(daemon, "remove", "banned", "::ffff:192.0.2.7")
+    assert entries(daemon) == []
+
+
 def test_addresses_agree_with_python_s(tmp_path):
     chance = random.Random(1)
     kinds = [(ipaddress.IPv4Network, 32), (ipaddress.IPv6Network, 128)] * 300
