@@ -204,6 +204,11 @@ static const char *read_line(struct name_table *names, struct zone_file *zone, c
     return PATTERNS ", or a line of a hosts, Adblock, dnsmasq, unbound or RPZ file";
 }
 
+static bool has_port(const char *pattern) {
+    const char *colon = strrchr(pattern, ':');
+    return colon && colon > pattern && (colon[-1] == ']' || colon == strchr(pattern, ':'));
+}
+
 struct hosts {
     struct name_table names;
     struct zone_file zone;
@@ -229,6 +234,10 @@ static void take_host(struct reader *reader, const struct node *value, void *con
         name_table_truncate(names, first); // a line counts whole or not at all
         reader_fail(reader, value->place, "%s is not a host pattern; %s", quoted(value->text).text,
                     refusal);
+    } else if (!value->from_list_file && has_port(value->text)) {
+        reader_warn(reader, value->place,
+                    "%s matches that host on every port; for one port, give the rule 'dst_port'",
+                    quoted(value->text).text);
     }
     reader->values_in_line = name_table_count_listed(names, first);
     if (!value->from_list_file)

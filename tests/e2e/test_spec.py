@@ -194,6 +194,7 @@ def test_keys_that_rule_each_other_out_are_warned_of(check, match, warning):
     [
         ("rest, from: a", "rest, from: a, match: {vlan: 1}", "3:3: port 'a' has no catch-all"),
         ("80", "[]", "7:23: dst_port is an empty list, which matches nothing"),
+        ("example.com", "'example.com:8080'", "12:33: 'example.com:8080' matches that host on"),
         ("match: {dst_port: 80}", "", "14:5: pipeline 'rest' is never reached"),
     ],
 )
