@@ -10,12 +10,11 @@ import shutil
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import dpdk, pcaps
-from support.daemon import Daemon, wait_until
+from support.daemon import Daemon
 from support.datagrams import Client, dns, fragments, hello, new_address, vxlan
 from support.frames import ether, get, ip4, numbered, patched, udp
 from support.program import (
@@ -347,33 +346,6 @@ def test_a_steady_load_through_a_sender_on_its_own(network, folder, ends):
     sent = {name: port["sent"] for name, port in stats["ports"].items()}
     assert sent == {"inside": totals[1], "outside": totals[2]}
     assert stats["packets"]["dropped"] == totals[3]
-
-
-def test_a_send_ring_that_fills_during_short_steps(network, folder, ends):
-    """Nobody reads the pipe until the end, so its ring fills. No descriptor is overwritten."""
-    client, _ = ends
-    text = f"""version: 1\nengine: {ENGINES["split"]}
-ports: {{outside: {{driver: xdp, interface: b0}}, pipe: {{driver: pcap, write: pipe}}}}
-pipelines: [{{name: all, from: outside, stages: [forward: {{to: pipe}}]}}]
-"""
-    frames = numbered(9000, 1000)
-    os.mkfifo(folder / "pipe")
-    with (
-        open(os.open(folder / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe,
-        ThreadPoolExecutor(1) as pool,
-        Daemon(folder, text, network.box.prefix, **COOPERATING) as daemon,
-    ):
-        for sent in range(0, len(frames), 90):
-            client.send(frames[sent : sent + 90])
-            wait_until(lambda sent=sent: daemon.stats()["packets"]["received"] >= sent - 900)
-        stats = daemon.stats_at_rest(len(frames))
-        os.set_blocking(pipe.fileno(), True)
-        written = pool.submit(pipe.read)
-        daemon.stop()
-    arrived = [record.data for record in pcaps.read(written.result())]
-    assert len(arrived) == stats["packets"]["forwarded"]
-    assert len(frames) - len(arrived) == stats["drops"]["tx_full"] > 0
-    assert arrived == sorted(set(arrived) & set(frames), key=frames.index)
 
 
 @pytest.mark.parametrize("layout", ENGINES)

@@ -3,6 +3,7 @@
 from support.connectx import WIRE, ports
 from support.daemon import Daemon, wait_until
 from support.frames import numbered, patched
+from support.program import COOPERATING
 
 # Frames of one type go on, and the rest go back where they came from.
 SOME_ONWARD = """pipelines:
@@ -33,6 +34,20 @@ def test_a_stalled_port_holds_up_no_other_and_keeps_no_frames(nics, network):
         fresh = numbered(1, 1500)
         wait_until(lambda: client.send(fresh) or daemon.request("/healthz")[0] == 200)
     assert set(nics.sent("n1")) == set(fresh)
+
+
+def test_a_send_ring_that_fills_during_short_steps(nics):
+    """A sender on its own takes them under a load. The model refuses a WQE that is overwritten."""
+    pause, frames = nics.folder / "pause", numbered(4000)
+    pause.touch()
+    spec = "engine: {layout: split, processors: 1, stall_timeout: 1min, flows: 4096}\n"
+    spec += ports(memory="host").replace('"n1"', '"n1", "ring_size": 1024') + WIRE
+    with nics.daemon(spec, {"read": frames}, {"pause_file": str(pause)}, **COOPERATING) as daemon:
+        wait_until(lambda: daemon.stats()["packets"]["received"] == len(frames))
+        pause.unlink()
+        stats = nics.settle(daemon, len(frames))
+    assert len(frames) - stats["packets"]["forwarded"] == stats["drops"]["tx_full"] > 0
+    assert nics.sent() == sorted(set(nics.sent()) & set(frames))
 
 
 def test_a_queue_that_fails_between_its_query_and_its_reset_is_restarted(nics, network):
