@@ -63,12 +63,14 @@ def test_a_bypass_is_named_with_a_remedy_that_works(folder, network):
     def doctor(runtime_dir, status):
         prefix = [*network.box.prefix, "env", f"RUNTIME_DIRECTORY={runtime_dir}"]
         done = gpuwire("doctor", daemon.spec, "--json", prefix=prefix, status=status)
-        return [each for each in json.loads(done.stdout)["findings"] if each["check"] == "port"][0]
+        findings = json.loads(done.stdout)["findings"]
+        return [each for each in findings if (each["check"], each["subject"]) == ("port", "b0")]
 
-    assert "unfiltered" in doctor(daemon.runtime_dir, 0)["text"]
+    bypass, *further_checks = doctor(daemon.runtime_dir, 0)
+    assert "unfiltered" in bypass["text"] and further_checks
     elsewhere = ["--runtime-dir", folder / "other", "--device", "cpu"]
     refusal = gpuwire("run", daemon.spec, *elsewhere, prefix=network.box.prefix, status=1).stderr
-    command = re.search(r"'(ip link .*)'", doctor(folder / "other", 1)["remedy"])[1]
+    command = re.search(r"'(ip link .*)'", doctor(folder / "other", 1)[0]["remedy"])[1]
     assert command in refusal
     network.box.run(command)
     assert "xdp" not in link(network.box, "b0")

@@ -1,8 +1,7 @@
 #include "daemon/compile/stages/shared_options.h"
 
-#include <sys/param.h>
-
 #include <string.h>
+#include <sys/param.h>
 
 #include "lib/threads.h"
 

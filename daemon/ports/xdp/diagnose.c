@@ -65,11 +65,13 @@ void xdp_diagnose(const struct port_spec *port, const struct port_needs *needs,
     const char *name = port->interface;
     u64 mtu = port->mtu ? port->mtu : system_number(SYS_NET "/mtu", name);
     u32 index = system_is_live() ? if_nametoindex(name) : 0;
-    if (index && parking_has_bypass(runtime_dir_path(NULL), index)) {
+    bool has_bypass = index && parking_has_bypass(runtime_dir_path(NULL), index);
+    if (has_bypass) {
         found(out, LEVEL_NOTE, "port", name,
               "the bypass of on_stop passes its traffic unfiltered, until the next start");
         remedy(out, "to end that now, run 'ip link set %s xdpgeneric off'", name);
-    } else if (index && gw_xdp_has_program(index)) {
+    }
+    if (index && !has_bypass && gw_xdp_has_program(index)) {
         found(out, LEVEL_FAILURE, "port", name,
               "it already has an XDP program, perhaps that of a running gpuwire");
         remedy(out, "stop the process that owns it; if none does, run 'ip link set %s %s off'",
