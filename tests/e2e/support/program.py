@@ -38,7 +38,7 @@ ports:
 
 
 def captured_frames():
-    """The real captures' whole frames, for a live port that must agree with `replay`.
+    """The real captures' frames, for a live port that must agree with `replay`.
 
     Repeated IPv4 fragments are left out. A live port's readers take fragments in any order, and a
     repeat passes only if it is taken after its datagram's first fragment.
@@ -47,10 +47,10 @@ def captured_frames():
     if not records:
         pytest.skip(f"there are no captures in {CAPTURE_FOLDER}")
     frames, seen = [], set()
-    for frame, _, wire_length, link in records:
+    for frame, _, _, link in records:
         is_fragment = frame[12:14] == b"\x08\0" and int.from_bytes(frame[20:22], "big") & 0x3FFF
         is_repeat = is_fragment and frame[14:] in seen
-        if link == pcaps.ETHERNET and len(frame) == wire_length <= 9014 and not is_repeat:
+        if link == pcaps.ETHERNET and len(frame) <= 9014 and not is_repeat:
             frames.append(frame)
             seen.add(frame[14:])
     return frames
