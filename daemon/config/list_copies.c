@@ -43,43 +43,44 @@ static struct copy_name name_of(const char *path) {
     return name_from(hash_text(hash, path));
 }
 
-// An empty file of this name says that a reload has refused this version of the list. The device's
-// number is no part of it, since that may change at a boot.
-static struct copy_name name_of_refusal(const char *path, struct file_version version) {
-    char text[sizeof(struct copy_name) + 2 * sizeof " 18446744073709551615"];
-    snprintf(text, sizeof text, "%s %llu %llu", name_of(path).text, version.bytes,
-             version.written_ns);
-    return name_from(hash_text(HASH_START, text));
+// The file of this name has the number of entries in the list's copy. A spec may name one path in
+// two ways, and read a different column through each.
+static struct copy_name name_of_count(const struct list_size *list) {
+    return name_from(hash_text(hash_text(HASH_START, name_of(list->path).text), list->name));
 }
 
-static const char *path_in_folder(struct reader *reader, struct copy_name name) {
-    return arena_format(reader->arena, "%s/" FOLDER "/%s", reader->copies->directory, name.text);
-}
-
-static bool is_in_folder(struct reader *reader, struct copy_name name) {
-    return access(path_in_folder(reader, name), R_OK) == 0;
+static const char *path_of_copy(struct arena *arena, const struct list_copies *copies,
+                                const char *path) {
+    return arena_format(arena, "%s/" FOLDER "/%s", copies->directory, name_of(path).text);
 }
 
 const char *list_copy_to_read(struct reader *reader, const char *path) {
     const struct list_copies *copies = reader->copies;
     for (size_t i = 0; copies && i < VECTOR_COUNT(&copies->replaced, char *); i++)
         if (strcmp(((const char **)copies->replaced.data)[i], path) == 0)
-            return path_in_folder(reader, name_of(path));
+            return path_of_copy(reader->arena, copies, path);
     return NULL;
 }
 
-bool list_was_refused(struct reader *reader, const char *path) {
-    return reader->copies && is_in_folder(reader, name_of(path)) &&
-           is_in_folder(reader, name_of_refusal(path, file_version_at(path)));
+static bool can_replace(struct list_copies *copies, const char *path) {
+    return access(path_of_copy(&copies->arena, copies, path), R_OK) == 0;
+}
+
+static void replace(struct list_copies *copies, const char *path) {
+    *(const char **)vector_extend(&copies->replaced, sizeof(char *)) =
+        arena_format(&copies->arena, "%s", path);
 }
 
 void list_copy_blame(struct reader *reader, const char *path) {
     struct list_copies *copies = reader->copies;
-    if (!copies || list_copy_to_read(reader, path) || !is_in_folder(reader, name_of(path)))
+    if (!copies || list_copy_to_read(reader, path) || !can_replace(copies, path))
         return;
-    *(const char **)vector_extend(&copies->replaced, sizeof(char *)) =
-        arena_format(&copies->arena, "%s", path);
+    replace(copies, path);
     copies->worth_retrying = true;
+}
+
+void list_copy_announce(const struct error *cause) {
+    log_alarm("list_broken", "%s; trying the list's last good copy", cause->text);
 }
 
 static bool is_as_loaded(int fd, const struct list_size *list) {
@@ -94,6 +95,40 @@ static bool has_copy(int folder, const struct list_size *list) {
     return fstatat(folder, name_of(list->path).text, &copy, 0) == 0 &&
            (u64)copy.st_size == list->version.bytes && copy.st_mtim.tv_sec == written.tv_sec &&
            copy.st_mtim.tv_nsec == written.tv_nsec;
+}
+
+// Returns 0 if the number is not known.
+static u64 saved_count(int folder, const struct list_size *list) {
+    int file = openat(folder, name_of_count(list).text, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    struct vector text = {0};
+    u64 entries;
+    bool is_known = file_read_rest(file, &text) && parse_number(text.data, &entries);
+    vector_free(&text);
+    close(file);
+    return is_known ? entries : 0;
+}
+
+// A file that is as its copy has fewer entries only if the spec now reads it in another way.
+bool list_copies_blame_shrunk(struct list_copies *copies, const struct spec *spec) {
+    int folder = open(arena_format(&copies->arena, "%s/" FOLDER, copies->directory),
+                      O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    bool any = false;
+    for (size_t i = 0; i < spec->list_count; i++) {
+        const struct list_size *list = &spec->lists[i];
+        struct error error;
+        if (list->is_copy || has_copy(folder, list) || !can_replace(copies, list->path) ||
+            list_has_not_shrunk(list, saved_count(folder, list), &error))
+            continue;
+        list_copy_announce(&error);
+        replace(copies, list->path);
+        any = true;
+    }
+    close(folder);
+    return any;
 }
 
 static bool write_copy(int folder, int source, const struct list_size *list) {
@@ -125,10 +160,22 @@ static void save(int folder, const struct list_size *list) {
     close(source);
 }
 
+static void save_count(int folder, const struct list_size *list) {
+    if (saved_count(folder, list) == list->entries)
+        return;
+    int file = openat(folder, UNFINISHED, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (file < 0 || dprintf(file, "%llu", list->entries) < 0 || fsync(file) != 0 ||
+        renameat(folder, UNFINISHED, folder, name_of_count(list).text) != 0) {
+        const char *cause = strerror(errno);
+        log_warning("cannot keep the size of %s: %s", quoted(list->path).text, cause);
+    }
+    if (file >= 0)
+        close(file);
+}
+
 static bool belongs_to(const char *name, const struct list_size *list) {
     return strcmp(name, name_of(list->path).text) == 0 ||
-           (list->is_copy &&
-            strcmp(name, name_of_refusal(list->path, file_version_at(list->path)).text) == 0);
+           strcmp(name, name_of_count(list).text) == 0;
 }
 
 static void remove_others(DIR *entries, int folder, const struct spec *spec) {
@@ -154,31 +201,17 @@ void list_copies_save(const struct spec *spec, const char *directory) {
             log_warning("cannot keep copies of the lists in %s: %s", path, strerror(errno));
         return;
     }
-    for (size_t i = 0; i < spec->list_count; i++)
-        if (!spec->lists[i].is_copy && !has_copy(folder, &spec->lists[i]))
-            save(folder, &spec->lists[i]);
+    for (size_t i = 0; i < spec->list_count; i++) {
+        const struct list_size *list = &spec->lists[i];
+        if (list->is_copy)
+            continue;
+        if (!has_copy(folder, list))
+            save(folder, list);
+        if (has_copy(folder, list))
+            save_count(folder, list);
+    }
     remove_others(entries, folder, spec);
     closedir(entries);
-}
-
-void list_copies_refuse_shrunk(const struct spec *running, const struct spec *next,
-                               const char *directory) {
-    for (size_t i = 0; i < next->list_count; i++) {
-        const struct list_size *list = &next->lists[i];
-        if (!list_shrunk_from(running, list))
-            continue;
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/" FOLDER "/%s", directory,
-                 name_of_refusal(list->path, list->version).text);
-        int refusal = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-        if (refusal < 0) {
-            const char *cause = strerror(errno);
-            log_warning("cannot keep a restart from taking %s: %s", quoted(list->path).text, cause);
-            continue;
-        }
-        fsync(refusal);
-        close(refusal);
-    }
 }
 
 bool lists_are_current(const struct spec *spec, struct error *error) {

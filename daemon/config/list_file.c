@@ -239,13 +239,8 @@ struct list_file list_file_take(struct reader *reader, const struct node *refere
     struct vector contents = {0};
     const char *copy = list_copy_to_read(reader, file.path);
     kept_list_begin(reader, reference, syntax->kind);
-    if (!copy && list_was_refused(reader, file.path))
-        reader_fail(reader, file.name->place,
-                    "a reload has refused %s for losing over half its entries; if that is meant, "
-                    "use 'gpuwire reload --force'",
-                    quoted(file.path).text);
-    else if (reader_load_file(reader, file.name->place, copy ? copy : file.path, "a list file",
-                              &contents))
+    if (reader_load_file(reader, file.name->place, copy ? copy : file.path, "a list file",
+                         &contents))
         take_text(&reading, contents.data, contents.length);
     vector_free(&contents);
     if (!reader->failed && syntax->end_file)

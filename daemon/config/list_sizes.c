@@ -132,27 +132,24 @@ bool lists_are_settled(const struct spec *spec, struct error *error) {
     return true;
 }
 
-const struct list_size *list_shrunk_from(const struct spec *running, const struct list_size *list) {
-    if (!running->list_count)
-        return NULL;
-    const struct list_size *old =
-        bsearch(list, running->lists, running->list_count, sizeof *list, compare_names);
-    return old && old->entries >= MIN_GUARDED_ENTRIES && 2 * list->entries < old->entries ? old
-                                                                                          : NULL;
+bool list_has_not_shrunk(const struct list_size *list, u64 old_entries, struct error *error) {
+    if (old_entries < MIN_GUARDED_ENTRIES || 2 * list->entries >= old_entries)
+        return true;
+    fail(error,
+         "%s has shrunk from %llu entries to %llu, as after a failed download; if that is meant, "
+         "use 'gpuwire reload --force'",
+         quoted(list->path).text, old_entries, list->entries);
+    return fail_at(list, error);
 }
 
 bool lists_have_not_shrunk(const struct spec *running, const struct spec *next,
                            struct error *error) {
-    for (size_t i = 0; i < next->list_count; i++) {
+    for (size_t i = 0; running->list_count && i < next->list_count; i++) {
         const struct list_size *list = &next->lists[i];
-        const struct list_size *old = list_shrunk_from(running, list);
-        if (old) {
-            fail(error,
-                 "%s has shrunk from %llu entries to %llu, as after a failed download; if that is "
-                 "meant, use 'gpuwire reload --force'",
-                 quoted(list->path).text, old->entries, list->entries);
-            return fail_at(list, error);
-        }
+        const struct list_size *old =
+            bsearch(list, running->lists, running->list_count, sizeof *list, compare_names);
+        if (old && !list_has_not_shrunk(list, old->entries, error))
+            return false;
     }
     return true;
 }

@@ -24,9 +24,8 @@ void list_sizes_collect(struct reader *reader, struct spec *spec);
 // for a list that is very new this waits a moment.
 bool lists_are_settled(const struct spec *spec, struct error *error);
 
-// Returns the running spec's reading of the list, if that was long and the list has lost more than
-// half of its entries.
-const struct list_size *list_shrunk_from(const struct spec *running, const struct list_size *list);
+// Fails if the list was long, and has lost more than half of its entries.
+bool list_has_not_shrunk(const struct list_size *list, u64 old_entries, struct error *error);
 
 // Fails for the first list that has shrunk in that way.
 bool lists_have_not_shrunk(const struct spec *running, const struct spec *next,

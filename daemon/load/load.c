@@ -233,16 +233,35 @@ struct spec *spec_parse(const char *path, const char *text, size_t length, struc
     return parse(path, text, length, NULL, error);
 }
 
+// If the spec has come to read a list in a way that its copy does not suit, as from another column,
+// the short file is all there is.
+static struct spec *parse_without_shrunk(struct spec *spec, const char *path,
+                                         const struct vector *text, struct list_copies *copies,
+                                         struct error *error) {
+    size_t of_broken_lists = copies->replaced.length;
+    if (!list_copies_blame_shrunk(copies, spec))
+        return spec;
+    spec_free(spec);
+    spec = parse(path, text->data, text->length, copies, error);
+    if (spec)
+        return spec;
+    log_warning("%s; taking the lists that have shrunk after all", error->text);
+    copies->replaced.length = of_broken_lists;
+    return parse(path, text->data, text->length, copies, error);
+}
+
 // A reading stops at its first error, so each finds one more broken list.
 static struct spec *parse_with_copies(const char *path, const struct vector *text,
                                       const char *directory, struct error *error) {
     struct list_copies copies = {.directory = directory};
     struct spec *spec = parse(path, text->data, text->length, &copies, error);
     while (!spec && copies.worth_retrying) {
-        log_alarm("list_broken", "%s; trying the list's last good copy", error->text);
+        list_copy_announce(error);
         copies.worth_retrying = false;
         spec = parse(path, text->data, text->length, &copies, error);
     }
+    if (spec)
+        spec = parse_without_shrunk(spec, path, text, &copies, error);
     vector_free(&copies.replaced);
     arena_free(&copies.arena);
     return spec;

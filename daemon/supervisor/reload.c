@@ -53,20 +53,14 @@ struct reloader {
     u64 accepted, refused;
 };
 
-static bool accepts_list_sizes(struct compilation *self, const struct spec *spec) {
-    if (self->forced || lists_have_not_shrunk(self->running, spec, &self->error))
-        return true;
-    list_copies_refuse_shrunk(self->running, spec, self->state_dir);
-    return false;
-}
-
 static void compile_and_check(void *context) {
     struct compilation *self = context;
     struct spec *spec = spec_load(self->running->path, &self->error);
     struct cleanup cleanup = {.run = spec_clean_up, .context = spec};
     cleanup_push(&cleanup);
     if (spec && spec_may_replace(self->running, spec, &self->error) &&
-        lists_are_settled(spec, &self->error) && accepts_list_sizes(self, spec) &&
+        lists_are_settled(spec, &self->error) &&
+        (self->forced || lists_have_not_shrunk(self->running, spec, &self->error)) &&
         own_state_inherit(spec, self->running, &self->error)) {
         self->counter_map = spec_counter_successors(self->running, spec);
         spec->program->generation = self->running->program->generation + 1;
