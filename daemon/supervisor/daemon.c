@@ -1,23 +1,15 @@
 #include "daemon/supervisor/daemon.h"
 
 #include <malloc.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/runtime_dir.h"
-#include "daemon/compile/compile.h"
-#include "daemon/config/file_access.h"
-#include "daemon/config/list_copies.h"
-#include "daemon/engine/restore.h"
 #include "daemon/observe/consumers.h"
 #include "daemon/observe/observer.h"
 #include "daemon/ports/driver.h"
 #include "daemon/ports/links.h"
-#include "daemon/ports/parking.h"
 #include "daemon/ports/partners.h"
-#include "daemon/supervisor/boot.h"
 #include "daemon/supervisor/control.h"
 #include "daemon/supervisor/guardian.h"
 #include "daemon/supervisor/health.h"
@@ -25,9 +17,9 @@
 #include "daemon/supervisor/predecessor.h"
 #include "daemon/supervisor/reload.h"
 #include "daemon/supervisor/sets.h"
+#include "daemon/supervisor/start.h"
 #include "daemon/supervisor/stats_server.h"
 #include "daemon/supervisor/upgrade.h"
-#include "daemon/topology/placement.h"
 #include "lib/threads.h"
 
 enum { TICK_US = 10 * 1000, TICKS_FOR_PORTS = 5, DRAIN_MS = 200 };
@@ -36,7 +28,6 @@ struct supervisor {
     struct daemon daemon;
     const struct daemon_options *options;
     struct guardian *guardian;
-    struct mnl_socket *link_events;
     struct control *control;
     struct stats_server *server;
     u64 status_ns, status_received; // when the last status line was sent, and its packet count
@@ -47,14 +38,6 @@ struct supervisor {
     bool failed;
     struct error error; // the first failure
 };
-
-static const struct spec *spec_of_generation(const void *context, u32 generation) {
-    const struct daemon *daemon = context;
-    if (daemon->spec->program->generation == generation)
-        return daemon->spec;
-    const struct spec *other = daemon->other_spec;
-    return other && other->program->generation == generation ? other : NULL;
-}
 
 struct snapshot daemon_snapshot(const struct daemon *daemon) {
     struct snapshot snapshot = snapshot_take(daemon->spec, daemon->engine, &daemon->ports);
@@ -68,7 +51,7 @@ struct snapshot daemon_snapshot(const struct daemon *daemon) {
 }
 
 static bool update_links(struct supervisor *self, struct error *error) {
-    if (!links_update(&self->daemon.ports, mnl_socket_get_fd(self->link_events), error))
+    if (!links_update(&self->daemon.ports, mnl_socket_get_fd(self->daemon.link_events), error))
         return false;
     partners_update(&self->daemon.ports);
     return true;
@@ -77,7 +60,7 @@ static bool update_links(struct supervisor *self, struct error *error) {
 static int on_link_event(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                          void *context) {
     struct supervisor *self = context;
-    link_events_read(self->link_events, &self->daemon.ports);
+    link_events_read(self->daemon.link_events, &self->daemon.ports);
     self->failed = !update_links(self, &self->error);
     return self->failed ? sd_event_exit(self->daemon.loop, 0) : 0;
 }
@@ -162,8 +145,9 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     if (status >= 0)
         status = sd_event_add_signal(self->daemon.loop, NULL, SIGHUP, on_hangup, &self->daemon);
     if (status >= 0)
-        status = sd_event_add_io(self->daemon.loop, NULL, mnl_socket_get_fd(self->link_events),
-                                 EPOLLIN, on_link_event, self);
+        status =
+            sd_event_add_io(self->daemon.loop, NULL, mnl_socket_get_fd(self->daemon.link_events),
+                            EPOLLIN, on_link_event, self);
     if (status >= 0)
         status = sd_event_add_time_relative(self->daemon.loop, &self->tick, CLOCK_MONOTONIC, 0,
                                             1000, on_tick, self);
@@ -172,154 +156,11 @@ static bool make_loop(struct supervisor *self, struct error *error) {
     return status >= 0 || fail(error, "cannot set up the event loop: %s", strerror(-status));
 }
 
-static bool create_engine(struct daemon *daemon, const char *runtime_dir, struct error *error) {
-    struct queue_map *queue_map = &daemon->ports.queue_map;
-    queue_map->supervised = queue_map->mirrored = true;
-    for (u32 i = 0; i < daemon->spec->port_count; i++) {
-        const struct port_spec *port = &daemon->spec->ports[i];
-        if (port->driver->is_offline)
-            continue;
-        queue_map->port_ids[i] = mirror_port_id(port->name);
-        queue_map->state_dir = runtime_dir;
-    }
-    daemon->engine = engine_create(&daemon->device, daemon->spec->program, queue_map, error);
-    return daemon->engine;
-}
-
-// With the flows that an earlier daemon has saved.
-static bool launch_engine(struct daemon *daemon, struct error *error) {
-    struct queue_map *queue_map = &daemon->ports.queue_map;
-    struct mirror_file file = {0};
-    if (queue_map->state_dir)
-        mirror_file_open(&file, queue_map->state_dir);
-    struct saved_flows saved = restore_survey(&file);
-    u32 ports = restore_ports(&saved, queue_map->port_ids);
-    program_keep_flows(daemon->spec->program, ports);
-    queue_map->saved = ports ? &saved : NULL;
-    bool runs = engine_launch(daemon->engine, error);
-    queue_map->saved = NULL;
-    vector_free(&saved.slots);
-    mirror_file_close(&file);
-    if (!runs) {
-        engine_free(daemon->engine);
-        daemon->engine = NULL;
-    }
-    return runs;
-}
-
-static bool choose_device(struct daemon *daemon, struct device_request request,
-                          struct error *error) {
-    if (request.kind == DEVICE_CPU || boot_await_gpu(error))
-        return placement_choose_device(daemon->spec, request, &daemon->device, error);
-    daemon->device.kind = DEVICE_GPU;
-    return device_fall_back(request, &daemon->device, error) || fail_within(error, "no usable GPU");
-}
-
-static void adopt_device(const struct daemon *daemon) {
-    journal_add_field("GPUWIRE_DEVICE", device_kind_name(&daemon->device));
-    device_announce(&daemon->device);
-    placement_apply(daemon->spec, &daemon->device);
-}
-
-// Opens the ports and starts the engine on them, but lets no packet in. `by_device` tells whether
-// the device may be the cause of a failure.
-static bool start_on_device(struct daemon *daemon, const char *runtime_dir, bool *by_device,
-                            struct error *error) {
-    *by_device = port_sites_of(NULL, daemon->spec, &daemon->device).use_gpu_memory;
-    if (!ports_open(&daemon->ports, daemon->spec, &daemon->device, error))
-        return false;
-    *by_device = false;
-    if (!links_share(&daemon->ports, error) ||
-        !observer_open(daemon->observer, daemon->spec, &daemon->ports.queue_map, error))
-        return false;
-    *by_device = true;
-    return create_engine(daemon, runtime_dir, error) && launch_engine(daemon, error);
-}
-
-// The ports were sized and placed for the GPU, so everything is opened anew.
-static bool start_on_cpu_instead(struct daemon *daemon, struct device_request request,
-                                 const char *runtime_dir, const cpu_set_t *cpus,
-                                 struct error *error) {
-    struct device cpu = daemon->device;
-    if (!device_fall_back(request, &cpu, error))
-        return false;
-    log_alarm("fallback", "%s", cpu.why.text);
-    observer_stop(daemon->observer);
-    ports_close(&daemon->ports, error);
-    observer_close(daemon->observer);
-    daemon->observer = observer_create((struct spec_lookup){spec_of_generation, daemon});
-    daemon->device = cpu;
-    sched_setaffinity(0, sizeof *cpus, cpus); // the CPU engine may not fit on the GPU's node
-    adopt_device(daemon);
-    return start_on_device(daemon, runtime_dir, &(bool){false}, error);
-}
-
-static bool start_afresh(struct supervisor *self, struct error *error) {
-    struct daemon *daemon = &self->daemon;
-    struct device_request request = self->options->device;
-    const char *runtime_dir = self->options->runtime_dir;
-    cpu_set_t cpus = {0};
-    bool by_device;
-    sched_getaffinity(0, sizeof cpus, &cpus);
-    if (!choose_device(daemon, request, error))
-        return false;
-    adopt_device(daemon);
-    daemon->runtime_dir = runtime_dir_claim(runtime_dir, error);
-    if (daemon->runtime_dir < 0)
-        return false;
-    list_copies_save(daemon->spec, daemon->state_dir);
-    if (!sets_attach(daemon->sets, daemon->spec, true, error))
-        return false;
-    guardian_arm(self->guardian);
-    parking_end(daemon->runtime_dir);
-    self->link_events = link_events_open(error);
-    if (!self->link_events ||
-        !(start_on_device(daemon, runtime_dir, &by_device, error) ||
-          (by_device && start_on_cpu_instead(daemon, request, runtime_dir, &cpus, error))))
-        return false;
-    daemon->consumers = consumers_start(daemon->engine, runtime_dir, error);
-    return daemon->consumers && ports_start(&daemon->ports, error);
-}
-
-// Packets wait on the rings from the binding until the engine runs, so all that can comes before or
-// after. The kind of device stays, since a failure on another would come only after the traffic has
-// stopped.
-static bool start_from(struct supervisor *self, const struct handover *handover,
-                       struct error *error) {
-    struct daemon *daemon = &self->daemon;
-    struct ports *ports = &daemon->ports;
-    struct device_request request = self->options->device;
-    if (request.kind == DEVICE_AUTO)
-        request.kind = handover->on_gpu ? DEVICE_GPU : DEVICE_CPU;
-    daemon->runtime_dir = handover->runtime_dir;
-    if (!files_are_writable(daemon->spec->outputs, error) ||
-        !placement_choose_device(daemon->spec, request, &daemon->device, error))
-        return false;
-    if (self->options->device.kind == DEVICE_AUTO)
-        daemon->device.why = handover->why;
-    adopt_device(daemon);
-    list_copies_save(daemon->spec, daemon->state_dir);
-    self->link_events = link_events_open(error);
-    if (!self->link_events || !sets_attach(daemon->sets, daemon->spec, false, error) ||
-        !ports_prepare(ports, daemon->spec, &daemon->device, &handover->takeover, error) ||
-        (handover->channel >= 0 && !ports_adopt_sockets(ports, &handover->sockets, error)) ||
-        !create_engine(daemon, self->options->runtime_dir, error) ||
-        !predecessor_await_queues(error))
-        return false;
-    ports_check_adopted(ports);
-    if (!ports_open_queues(ports, error) || !predecessor_await_state(error) ||
-        !sets_attach(daemon->sets, daemon->spec, true, error) || !links_share(ports, error) ||
-        !observer_open(daemon->observer, daemon->spec, &ports->queue_map, error) ||
-        !launch_engine(daemon, error) || !ports_start(ports, error))
-        return false;
-    daemon->consumers = consumers_start(daemon->engine, self->options->runtime_dir, error);
-    return daemon->consumers;
-}
-
 static bool start(struct supervisor *self, struct handover *handover, struct error *error) {
     struct daemon *daemon = &self->daemon;
     const char *runtime_dir = self->options->runtime_dir;
-    if (!(handover ? start_from(self, handover, error) : start_afresh(self, error)) ||
+    if (!(handover ? start_from(daemon, self->options, handover, error)
+                   : start_afresh(daemon, self->options, self->guardian, error)) ||
         !make_loop(self, error) || !sets_start(daemon->sets, daemon, error))
         return false;
     daemon->reloader = reloader_create(daemon, error);
@@ -406,8 +247,8 @@ static void close_all_but_ports(struct supervisor *self, struct error *error) {
     engine_free(daemon->engine);
     engine_free(daemon->health.failed_engine);
     observer_stop(daemon->observer);
-    if (self->link_events)
-        mnl_socket_close(self->link_events);
+    if (daemon->link_events)
+        mnl_socket_close(daemon->link_events);
 }
 
 // Returns whether the successor runs. The ports close only afterwards, so that the interfaces stay
@@ -440,7 +281,6 @@ static bool close_ports(struct daemon *daemon, struct error *error) {
 // One life of the ports and the engine. Returns whether the daemon must take its ports back.
 static bool run_once(struct supervisor *self, struct handover *handover) {
     struct daemon *daemon = &self->daemon;
-    daemon->observer = observer_create((struct spec_lookup){spec_of_generation, daemon});
     struct spec *first_spec = spec_retain(daemon->spec); // the ports refer to it
     self->failed = !start(self, handover, &self->error);
     if (handover) {

@@ -32,6 +32,7 @@ struct daemon {
     sd_event *loop;
     struct device device; // the device that the daemon started on
     struct ports ports;
+    struct mnl_socket *link_events;
     struct engine *engine;
     struct reloader *reloader;
     struct upgrade *upgrade;
