@@ -27,7 +27,7 @@ from support.program import (
     replay_on,
     with_engine,
 )
-from support.streams import ACK, FIN, Connection, at, client_hello, pieces
+from support.streams import ACK, FIN, Connection, at, client_hello, cut, pieces
 from support.usual_requests import interleaved
 
 SEEDS = range(int(os.environ.get("GPUWIRE_SEEDS", "1")))
@@ -247,6 +247,21 @@ def test_a_reload_brings_literals_whose_start_has_passed_already(network, folder
         daemon.reload(after)
         client.send([early[2], *whole.open(b"~#~#~#~# and then a taint".center(60))])
         assert daemon.stats_at_rest(5)["drops"]["rule"] == 2
+
+
+def test_a_request_is_judged_after_others_have_met_only_the_literals(network, folder, ends):
+    """Unless the flow notes that they passed unparsed, it waits for them as for a gap."""
+    client, server = ends
+    syn, first, unparsed, head, tail = Connection().open(get(), get(), *cut(get("/admin"), 20))
+    both, literals = (spec(ENGINES["fused"], STAGES[name]) for name in ("all", "content"))
+    with Daemon(folder, both, network.box.prefix, **COOPERATING) as daemon:
+        for frames, next_spec in (([syn, first], literals), ([unparsed], both)):
+            client.send(frames)
+            assert len(server.receive(len(frames))) == len(frames)
+            daemon.reload(next_spec)
+        client.send([head, tail])
+        stats = daemon.stats_at_rest(5)
+    assert (stats["packets"]["forwarded"], stats["drops"]["rule"]) == (4, 1)
 
 
 @pytest.mark.parametrize("layout", ENGINES)

@@ -8,10 +8,20 @@ import struct
 import pytest
 
 from support.daemon import Daemon
+from support.floods import APART
 from support.frames import get, patched
 from support.network import passing
-from support.program import pipeline, replay, with_engine
-from support.streams import Connection, assert_cases, client_hello, cut, outcome, replay_cases
+from support.program import pipeline, replay, replay_cooperating, with_engine
+from support.streams import (
+    ACK,
+    FIN,
+    Connection,
+    assert_cases,
+    client_hello,
+    cut,
+    outcome,
+    replay_cases,
+)
 
 HTTP_RULES = [
     {"name": "admin", "path": "/admin*", "action": "drop"},
@@ -122,6 +132,20 @@ def test_hpack_agrees_with_nghttp2(table_bytes):
         found.column("requests")[2:]
         == replay(SPEC, Connection().open(*older)).column("requests")[1:]
     )
+
+
+def test_closed_connections_give_up_their_hpack_tables():
+    """Or they would crowd out an open one's. A GPU takes their FINs on a fast path."""
+    start, path_from_the_table = PREFACE + headers(request()), headers(b"\x82\x86\xbf\xbe")
+    closed = []
+    for _ in range(30):
+        group = [Connection() for _ in range(100)]
+        closed += [f for c in group for f in c.open(start)] + APART
+        closed += [c.frame(len(start), flags=FIN | ACK) for c in group] + APART
+    *opening, later = Connection().open(start, path_from_the_table)
+    spec = with_engine(SPEC, flows=8000, multiprocessors=6, stall_timeout="1min")
+    last = replay_cooperating(spec, [*opening, *closed, later]).verdicts[-1]
+    assert (outcome(last), last["requests"][0]["host"]) == (None, "good.example")
 
 
 def test_http2():

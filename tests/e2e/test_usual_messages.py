@@ -11,7 +11,7 @@ import random
 
 import pytest
 
-from support.disturbed_connections import FILTERS, disturbed_traffic, stages_of, with_pauses
+from support.disturbed_connections import FILTERS, WORD, disturbed_traffic, stages_of, with_pauses
 from support.frames import get
 from support.program import replay_cooperating, replay_on
 from support.streams import ACK, Connection, cut
@@ -61,22 +61,33 @@ def test_disturbed_connections_that_time_out_or_are_evicted(name, flows, seed):
     assert {None, "rule", "connection_blocked"} <= replay_both(text, records)
 
 
-def test_a_harmless_message_in_place_of_a_blocked_one():
-    """A server that has ignored the second SYN would take it for the rest of the blocked one.
+def in_step(frames_of):
+    """The connections are so many that a batch has one packet of each."""
+    connections = [
+        frames_of(Connection(number * 7919, bytes([10, 0, *divmod(number, 256)])), number)
+        for number in range(600)
+    ]
+    return [frame for step in itertools.zip_longest(*connections) for frame in step if frame]
 
-    The connections go in step, and are so many that a batch has one packet of each.
-    """
+
+def test_a_harmless_message_in_place_of_a_blocked_one():
+    """A server that has ignored the second SYN would take it for the rest of the blocked one."""
     blocked, harmless = get("/admin"), get("/a/harmless/path")
-    connections = []
-    for number in range(600):
-        c = Connection(number * 7919, bytes([10, 0, number // 256, number % 256]))
+
+    def frames_of(c, number):
         before = [c.frame(0, flags=ACK)] * (number % 8)  # or a burst would have too many messages
-        connections.append(
-            [c.syn(), *c.send(*cut(blocked, 12)), c.syn(), *before, *c.send(harmless)]
-        )
-    frames = [frame for step in itertools.zip_longest(*connections) for frame in step if frame]
-    assert replay_both(spec(stages_of("block-lists"), ROOMY), frames) == {
-        None,
-        "rule",
-        "connection_blocked",
-    }
+        return [c.syn(), *c.send(*cut(blocked, 12)), c.syn(), *before, *c.send(harmless)]
+
+    reasons = replay_both(spec(stages_of("block-lists"), ROOMY), in_step(frames_of))
+    assert reasons == {None, "rule", "connection_blocked"}
+
+
+def test_a_literal_whose_first_byte_comes_last():
+    """The short segments are in order, but the hole before them must still learn their bytes."""
+
+    def frames_of(c, _):
+        syn, first, *rest = c.open(b"w", b"o", b"rd", b"7")
+        return [syn, *rest, first]
+
+    reasons = replay_cooperating(spec(WORD, ROOMY), in_step(frames_of)).column("reason")
+    assert reasons == [None] * 600 * 4 + ["rule"] * 600

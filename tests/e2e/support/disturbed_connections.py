@@ -33,6 +33,7 @@ OTHER_MESSAGES = [
 HTTP = """
       - http_filter:
           rules: [{path: /admin*, action: drop}, {host: evil.example, action: drop}, MORE]"""
+WORD = "\n      - content_filter: {rules: [{contains: word7, action: drop}]}"
 FILTERS = {
     "block-lists": HTTP
     + """
@@ -44,7 +45,9 @@ FILTERS = {
           on_full: pass
           max_head: 256""",
     "nothing but HTTP": HTTP + "\n          on_other: drop",
-    "literals too": HTTP + "\n      - content_filter: {rules: [{contains: word7, action: drop}]}",
+    "literals too": HTTP + WORD,
+    "literals first": WORD.replace("word7", "[word7, /admin/]") + HTTP,
+    "a stage between": HTTP + "\n      - acl: {rules: [{src: 10.0.0.0/10, action: drop}]}" + WORD,
     "all filters": HTTP
     + """
       - content_filter: {rules: [{contains: [word7, 'Cookie: xy'], action: drop}]}
