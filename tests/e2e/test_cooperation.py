@@ -143,8 +143,8 @@ def test_literals_across_the_seams_that_readers_clear(more):
     stages = f"\n      - content_filter: {{rules: [{rules}{more}}}"
     payloads, seams = [], 0
     for text in literals:
-        for cut in range(1, len(text)):
-            payloads += [*[b"." * 50] * (cut % 3), text[:cut].rjust(50), text[cut:].ljust(50)]
+        for seam in range(1, len(text)):
+            payloads += [*[b"." * 50] * (seam % 3), text[:seam].rjust(50), text[seam:].ljust(50)]
             seams += 1
     frames = Connection().open(*[b"." * 50] * 40, *payloads)
     result = replay_cooperating(spec(ENGINES["fused"], stages), frames)
