@@ -6,7 +6,15 @@ from support.daemon import Daemon, wait_until
 from support.floods import APART, outcomes_of
 from support.frames import get, numbered
 from support.network import passing
-from support.program import DEVICE, pipeline, replay, replay_cooperating, replay_on, with_engine
+from support.program import (
+    DEVICE,
+    pipeline,
+    replay,
+    replay_cooperating,
+    replay_on,
+    with_cooperating_engine,
+    with_engine,
+)
 from support.streams import ACK, FIN, RST, Connection, assert_cases, at, cut, outcome, pieces
 
 BAIT = get("/admin")
@@ -90,7 +98,7 @@ def test_a_silence_before_a_head_is_not_blamed_for_its_lost_buffer():
     """A GPU buffers the head on a fast path, which must note the time too."""
     syn, request, head, tail = Connection().open(get(), *cut(BAIT, 12))
     frames = [*at(0, syn, request, *APART), *at(200, head, *APART, *unfinished(3000), *APART, tail)]
-    spec = with_engine(web(), flows=8000, multiprocessors=6, stall_timeout="1min")
+    spec = with_cooperating_engine(web(), flows=8000)
     assert outcome(replay_cooperating(spec, frames).verdicts[-1]) == "table_full"
 
 

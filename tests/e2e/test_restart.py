@@ -8,7 +8,14 @@ import pytest
 from support.daemon import Daemon
 from support.frames import get
 from support.network import passing
-from support.program import COOPERATING, DEVICE, PORTS, pipeline, with_engine
+from support.program import (
+    COOPERATING,
+    DEVICE,
+    PORTS,
+    pipeline,
+    with_cooperating_engine,
+    with_engine,
+)
 from support.streams import Connection, client_hello, cut, pieces
 from support.tools import preloaded
 
@@ -95,7 +102,7 @@ def test_a_crowd_of_unfinished_heads_is_completed_after_a_restart(network, folde
         for number, path in enumerate(paths)
     ]
     syns, heads, tails = map(list, zip(*connections, strict=True))
-    spec = with_engine(pipeline(*FILTERS), flows=50000, multiprocessors=6, stall_timeout="1min")
+    spec = with_cooperating_engine(pipeline(*FILTERS), flows=50000)
     with Daemon(folder, spec, network.box.prefix, **COOPERATING) as daemon:
         assert passing(*ends, syns + heads) == syns + heads
         daemon.kill()

@@ -11,7 +11,13 @@ from support.daemon import Daemon
 from support.floods import APART
 from support.frames import get, patched
 from support.network import passing
-from support.program import pipeline, replay, replay_cooperating, with_engine
+from support.program import (
+    pipeline,
+    replay,
+    replay_cooperating,
+    with_cooperating_engine,
+    with_engine,
+)
 from support.streams import (
     ACK,
     FIN,
@@ -143,7 +149,7 @@ def test_closed_connections_give_up_their_hpack_tables():
         closed += [f for c in group for f in c.open(start)] + APART
         closed += [c.frame(len(start), flags=FIN | ACK) for c in group] + APART
     *opening, later = Connection().open(start, path_from_the_table)
-    spec = with_engine(SPEC, flows=8000, multiprocessors=6, stall_timeout="1min")
+    spec = with_cooperating_engine(SPEC, flows=8000)
     last = replay_cooperating(spec, [*opening, *closed, later]).verdicts[-1]
     assert (outcome(last), last["requests"][0]["host"]) == (None, "good.example")
 

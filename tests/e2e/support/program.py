@@ -87,6 +87,11 @@ def with_engine(spec, **keys):
     return f"engine: {json.dumps(layout | keys)}\n{spec}"
 
 
+def with_cooperating_engine(spec, flows):
+    """For COOPERATING, whose fibres are slow: few multiprocessors, and a pause is no stall."""
+    return with_engine(spec, flows=flows, multiprocessors=6, stall_timeout="1min")
+
+
 def gpuwire(*arguments, status=0, prefix=(), text=True, program=None, timeout=TIMEOUT, **options):
     done = subprocess.run(
         [*prefix, program or GPUWIRE, *map(str, arguments)],
