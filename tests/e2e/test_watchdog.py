@@ -129,8 +129,11 @@ def limit_descriptors(daemon, limit):
     return resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (limit, hard))[0]
 
 
-def leave_no_descriptor(daemon):
+def leave_no_descriptor(daemon, manager):
     """A lower limit would also fail poll() on those that are open, which CUDA does not survive."""
+    # After "ready", sd-event opens the boot id to set its first timer. If that descriptor were
+    # counted as used, it would be free afterwards. A feed shows that the timer has been set.
+    manager.await_feeds(1)
     used = set(map(int, os.listdir(f"/proc/{daemon.process.pid}/fd")))
     return limit_descriptors(daemon, min(set(range(len(used) + 1)) - used))
 
@@ -138,7 +141,7 @@ def leave_no_descriptor(daemon):
 @pytest.mark.parametrize("name", ["stats.sock", "control.sock"])
 def test_without_a_free_descriptor_clients_wait_and_the_loop_rests(folder, manager, connect, name):
     with Daemon(folder, PLAIN, env=manager.env) as daemon:
-        usual = leave_no_descriptor(daemon)
+        usual = leave_no_descriptor(daemon, manager)
         client = connect(daemon.runtime_dir / name, "/healthz")
         wait_until(lambda: "cannot accept a client: Too many open files" in daemon.log)
         began, busy = time.monotonic(), loop_seconds(daemon)
@@ -149,9 +152,9 @@ def test_without_a_free_descriptor_clients_wait_and_the_loop_rests(folder, manag
     assert daemon.log.count("cannot accept") == 1
 
 
-def test_links_are_followed_without_a_free_descriptor(network, folder):
-    with Daemon(folder, pipeline(), network.box.prefix) as daemon:
-        usual = leave_no_descriptor(daemon)
+def test_links_are_followed_without_a_free_descriptor(network, folder, manager):
+    with Daemon(folder, pipeline(), network.box.prefix, env=manager.env) as daemon:
+        usual = leave_no_descriptor(daemon, manager)
         network.box.run("ip link set b1 down")
         wait_until(lambda: "port inside: the link is down" in daemon.log)
         limit_descriptors(daemon, usual)
