@@ -201,13 +201,21 @@ DEVICE_CALL bool buffer_evict(const struct pool_user *user, u32 number, u32 prob
     return true;
 }
 
+enum { PROBES_FOR_FREE = 3, PROBES_FOR_SPARE = 24 };
+
+// How many probes look for a free buffer before a spare one will do. In a busy pool nearly all are
+// spare, so a long search is wasted. But until half of its buffers have been handed out, a free one
+// is sure to be near, and no flow's verdicts should depend on which thread probed first.
+DEVICE u32 pool_probes_for_free(const struct buffer_pool *pool, u32 tickets) {
+    return tickets < pool->count / 2 ? PROBES_FOR_SPARE : PROBES_FOR_FREE;
+}
+
 // The longer the search has run, the more valuable a buffer it may take from its owner.
-DEVICE bool slot_may_be_taken(struct buffer_slot slot, u32 probe, u32 now_s) {
-    enum { PROBES_FOR_FREE = 3, PROBES_FOR_SPARE = 24 };
+DEVICE bool slot_may_be_taken(struct buffer_slot slot, u32 probe, u32 probes_for_free, u32 now_s) {
     u32 state = buffer_state_of(slot.word);
     bool is_idle = slot_is_idle(slot, now_s);
     return (state == BUFFER_FREE) |
-           ((state == BUFFER_SPARE) & ((probe >= PROBES_FOR_FREE) | is_idle)) |
+           ((state == BUFFER_SPARE) & ((probe >= probes_for_free) | is_idle)) |
            ((state == BUFFER_NEEDED) & (probe >= PROBES_FOR_SPARE) & is_idle);
 }
 
@@ -220,7 +228,7 @@ struct slot_choice {
 // Makes several probes from `first` on, whose loads overlap on a GPU, and chooses the first slot
 // that may be taken.
 DEVICE struct slot_choice pool_probe(const struct buffer_pool *pool, u32 first, u32 *seed,
-                                     u32 now_s) {
+                                     u32 probes_for_free, u32 now_s) {
     struct buffer_slot slots[PROBES_AT_ONCE];
     u32 indices[PROBES_AT_ONCE];
     UNROLLED
@@ -232,7 +240,7 @@ DEVICE struct slot_choice pool_probe(const struct buffer_pool *pool, u32 first, 
     struct slot_choice choice = {0};
     UNROLLED
     for (u32 i = PROBES_AT_ONCE; i-- > 0;)
-        if (slot_may_be_taken(slots[i], first + i, now_s))
+        if (slot_may_be_taken(slots[i], first + i, probes_for_free, now_s))
             choice = (struct slot_choice){indices[i], slots[i].word, true};
     return choice;
 }
@@ -245,10 +253,12 @@ DEVICE_CALL bool buffer_alloc(const struct pool_user *user, u32 bytes, bool evic
     enum { EVICTION_TRIES = 32, LATER_PROBES = 12 };
     u32 number = (bytes > SMALL_BUFFER_BYTES) + (bytes > MEDIUM_BUFFER_BYTES);
     const struct buffer_pool *pool = &user->pools[number];
-    u32 seed = buffer_first_seed(user, dev_load(&pool->counts->tickets));
+    u32 tickets = dev_load(&pool->counts->tickets);
+    u32 seed = buffer_first_seed(user, tickets);
+    u32 probes_for_free = pool_probes_for_free(pool, tickets);
     ROLLED
     for (u32 probe = 0; probe < BUFFER_PROBES; probe += PROBES_AT_ONCE) {
-        struct slot_choice choice = pool_probe(pool, probe, &seed, user->now_s);
+        struct slot_choice choice = pool_probe(pool, probe, &seed, probes_for_free, user->now_s);
         if (choice.is_found && buffer_take_over(user, number, choice.index, choice.word, ref))
             return true;
     }

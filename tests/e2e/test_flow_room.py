@@ -44,6 +44,16 @@ def test_a_crowd_with_long_heads_fits_by_default(length):
     assert outcomes == [None] * len(crowd) * len(parts) + ["admin"] * len(crowd)
 
 
+@pytest.mark.parametrize("run", [replay, replay_cooperating])
+def test_a_crowd_keeps_its_parsed_heads_while_most_buffers_are_free(run):
+    """Only its buffer shows that a harmless retransmission differs from the original."""
+    crowd = [Connection() for _ in range(4000)]
+    originals = [frame for c in crowd for frame in c.open(*cut(get("/a"), 20))]
+    repeats = [c.frame(0, get("/b")) for c in crowd]
+    reasons = run(with_cooperating_engine(web(), 262144), originals + repeats).column("reason")
+    assert reasons == [None] * len(originals) + ["undecided_ambiguous"] * len(repeats)
+
+
 @pytest.mark.parametrize("flags", [FIN | ACK, RST], ids=["FIN", "RST"])
 def test_connections_that_have_ended_give_up_their_buffers(flags):
     slow = Connection()
