@@ -6,8 +6,9 @@
 #include "kernels/abi/sizes.h"
 
 // Vector drivers receive nothing when asked for less than a few frames, so bursts are always whole.
-// With memif, bursts of 64 are a tenth slower.
-enum { BURST = 32 };
+// Each burst costs a few cache misses on ring indices that the GPU polls or writes. With memif,
+// bursts of 32 are up to a tenth slower, and those of 128 hardly faster.
+enum { BURST = 64 };
 
 // Besides the rings, this counts what the worker holds and a burst in each direction.
 u32 relay_mbufs_in_use(u32 egress_ports, u32 held_by_worker) {
