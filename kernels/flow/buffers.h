@@ -201,34 +201,26 @@ DEVICE_CALL bool buffer_evict(const struct pool_user *user, u32 number, u32 prob
     return true;
 }
 
-enum { PROBES_FOR_FREE = 3, PROBES_FOR_SPARE = 24 };
+// What a slot's owner loses if its buffer is taken, from the least to the most.
+enum slot_loss { LOSES_NOTHING, LOSES_SPARE, LOSES_IDLE_BYTES, LOSES_TOO_MUCH };
 
-// How many probes look for a free buffer before a spare one will do. In a busy pool nearly all are
-// spare, so a long search is wasted. But until half of its buffers have been handed out, a free one
-// is sure to be near, and no flow's verdicts should depend on which thread probed first.
-DEVICE u32 pool_probes_for_free(const struct buffer_pool *pool, u32 tickets) {
-    return tickets < pool->count / 2 ? PROBES_FOR_SPARE : PROBES_FOR_FREE;
-}
-
-// The longer the search has run, the more valuable a buffer it may take from its owner.
-DEVICE bool slot_may_be_taken(struct buffer_slot slot, u32 probe, u32 probes_for_free, u32 now_s) {
+DEVICE u32 slot_loss(struct buffer_slot slot, u32 now_s) {
     u32 state = buffer_state_of(slot.word);
     bool is_idle = slot_is_idle(slot, now_s);
-    return (state == BUFFER_FREE) |
-           ((state == BUFFER_SPARE) & ((probe >= probes_for_free) | is_idle)) |
-           ((state == BUFFER_NEEDED) & (probe >= PROBES_FOR_SPARE) & is_idle);
+    if (state <= BUFFER_SPARE)
+        return (state == BUFFER_SPARE) & !is_idle ? LOSES_SPARE : LOSES_NOTHING;
+    return (state == BUFFER_NEEDED) & is_idle ? LOSES_IDLE_BYTES : LOSES_TOO_MUCH;
 }
 
-// The slot that a search has chosen, with its word.
+// The best slot of a search so far, with its word.
 struct slot_choice {
-    u32 index, word;
-    bool is_found;
+    u32 index, word, loss;
 };
 
-// Makes several probes from `first` on, whose loads overlap on a GPU, and chooses the first slot
-// that may be taken.
+// Makes several probes from `first` on, whose loads overlap on a GPU. Among equals it chooses the
+// first that loses nothing, or else the last, so that the pool's start does not bear all losses.
 DEVICE struct slot_choice pool_probe(const struct buffer_pool *pool, u32 first, u32 *seed,
-                                     u32 probes_for_free, u32 now_s) {
+                                     struct slot_choice best, u32 now_s) {
     struct buffer_slot slots[PROBES_AT_ONCE];
     u32 indices[PROBES_AT_ONCE];
     UNROLLED
@@ -237,12 +229,13 @@ DEVICE struct slot_choice pool_probe(const struct buffer_pool *pool, u32 first, 
         indices[i] = (u64)*seed * pool->count >> (first + i < 2 ? 38 - 3 * (first + i) : 32);
         slots[i] = slot_load(&pool->slots[indices[i]]);
     }
-    struct slot_choice choice = {0};
     UNROLLED
-    for (u32 i = PROBES_AT_ONCE; i-- > 0;)
-        if (slot_may_be_taken(slots[i], first + i, probes_for_free, now_s))
-            choice = (struct slot_choice){indices[i], slots[i].word, true};
-    return choice;
+    for (u32 i = 0; i < PROBES_AT_ONCE; i++) {
+        u32 loss = slot_loss(slots[i], now_s);
+        if ((best.loss != LOSES_NOTHING) & (loss <= best.loss))
+            best = (struct slot_choice){indices[i], slots[i].word, loss};
+    }
+    return best;
 }
 
 // Allocates and locks a buffer of at most LARGE_BUFFER_BYTES. Only with `evicts` may it take a
@@ -251,16 +244,21 @@ DEVICE_CALL bool buffer_alloc(const struct pool_user *user, u32 bytes, bool evic
                               struct buffer_ref *ref) {
     // Threads race for the oldest buffers. With smaller samples they collide less often.
     enum { EVICTION_TRIES = 32, LATER_PROBES = 12 };
+    // So many hardly ever miss in a pool that is half free. There, no flow's verdicts should depend
+    // on which thread probed first.
+    enum { PROBES_FOR_FREE = 24 };
     u32 number = (bytes > SMALL_BUFFER_BYTES) + (bytes > MEDIUM_BUFFER_BYTES);
     const struct buffer_pool *pool = &user->pools[number];
-    u32 tickets = dev_load(&pool->counts->tickets);
-    u32 seed = buffer_first_seed(user, tickets);
-    u32 probes_for_free = pool_probes_for_free(pool, tickets);
+    u32 seed = buffer_first_seed(user, dev_load(&pool->counts->tickets));
+    struct slot_choice best = {.loss = LOSES_TOO_MUCH};
     ROLLED
     for (u32 probe = 0; probe < BUFFER_PROBES; probe += PROBES_AT_ONCE) {
-        struct slot_choice choice = pool_probe(pool, probe, &seed, probes_for_free, user->now_s);
-        if (choice.is_found && buffer_take_over(user, number, choice.index, choice.word, ref))
+        best = pool_probe(pool, probe, &seed, best, user->now_s);
+        if (best.loss > (probe < PROBES_FOR_FREE ? LOSES_NOTHING : LOSES_IDLE_BYTES))
+            continue;
+        if (buffer_take_over(user, number, best.index, best.word, ref))
             return true;
+        best.loss = LOSES_TOO_MUCH;
     }
     ROLLED
     for (u32 tries = 0; evicts && tries < EVICTION_TRIES; tries++)

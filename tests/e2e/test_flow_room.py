@@ -45,11 +45,16 @@ def test_a_crowd_with_long_heads_fits_by_default(length):
 
 
 @pytest.mark.parametrize("run", [replay, replay_cooperating])
-def test_a_crowd_keeps_its_parsed_heads_while_most_buffers_are_free(run):
+@pytest.mark.parametrize("earlier", [0, 10000], ids=["new pool", "used pool"])
+def test_a_crowd_keeps_its_parsed_heads_while_most_buffers_are_free(run, earlier):
     """Only its buffer shows that a harmless retransmission differs from the original."""
+    parts = cut(get("/a"), 20)
     crowd = [Connection() for _ in range(4000)]
-    originals = [frame for c in crowd for frame in c.open(*cut(get("/a"), 20))]
-    repeats = [c.frame(0, get("/b")) for c in crowd]
+    originals = [
+        *at(0, *(frame for _ in range(earlier) for frame in Connection().open(*parts)), *APART),
+        *at(200, *(frame for c in crowd for frame in c.open(*parts))),
+    ]
+    repeats = at(200, *(c.frame(0, get("/b")) for c in crowd))
     reasons = run(with_cooperating_engine(web(), 262144), originals + repeats).column("reason")
     assert reasons == [None] * len(originals) + ["undecided_ambiguous"] * len(repeats)
 
