@@ -75,9 +75,10 @@ DEVICE void turns_plan(struct worker *worker) {
 }
 
 // How many owners share a step of so many packets, or 0 if they take no leases. Each is to get one
-// turn in a little more time than its batch takes.
+// turn in about twice the time that a usual batch takes: if the slowest owner is still busy at its
+// next turn, every later packet waits for it.
 DEVICE u32 turns_count_owners(const struct worker *worker, u32 packets) {
-    enum { ROUND_NS = 48000, MOST_PACKETS_EACH = 64 };
+    enum { ROUND_NS = 64000, MOST_PACKETS_EACH = 64 };
     const struct turns *self = &worker->turns;
     u32 owners = worker->reorder.owners;
     u32 passed_ns = min_u32((u32)worker->control.now_ns - self->passed_on_ns, ROUND_NS / 3);
