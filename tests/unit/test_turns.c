@@ -65,7 +65,7 @@ static void successive_steps_go_to_other_owners(void **state) {
     struct burst_word last = posted(step(STEP_NS, 10));
     for (u32 i = 0; i < 10; i++) {
         struct burst_word next = posted(step(STEP_NS, 10));
-        assert_int_equal(next.owners, 5);
+        assert_int_equal(next.owners, 4); // 24 owners in 64 µs
         assert_int_equal(next.first_owner, (last.first_owner + last.owners) % OWNERS);
         last = next;
     }
