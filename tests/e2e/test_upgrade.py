@@ -66,6 +66,7 @@ def test_a_download_goes_on_and_every_lost_packet_is_counted(folder, network):
         with Probe(network) as probe:
             daemon.upgrade()
             download.result()
+        assert daemon.stats()["packets"]["dropped"] == 0
     print(probe.summary)
     assert (folder / "got").read_bytes() == (folder / "big").read_bytes()
     assert (

@@ -3,10 +3,9 @@
 import itertools
 import socket
 import time
-from contextlib import suppress
 from threading import Thread
 
-from support.network import SERVER_IP
+from support.network import SERVER_IP, SO_RCVBUFFORCE
 
 
 class Probe:
@@ -17,6 +16,8 @@ class Probe:
             host.call(lambda: socket.socket(type=socket.SOCK_DGRAM))
             for host in (network.client, network.server)
         )
+        # What has waited on a ring comes all at once, and a default buffer holds only 256.
+        self.receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 64 << 20)
         self.receiver.bind((SERVER_IP, 9000))
         self.receiver.settimeout(1)
         self.sent, self.received, self.ending = {}, {}, False
@@ -30,10 +31,15 @@ class Probe:
             time.sleep(0.001)
 
     def receive(self):
-        with suppress(TimeoutError):
-            while True:
+        """Ends after a second's silence that began once the sending had ended."""
+        while True:
+            had_ended = self.ending
+            try:
                 number = int(self.receiver.recv(16))
                 self.received[number] = time.monotonic()
+            except TimeoutError:
+                if had_ended:
+                    return
 
     def __enter__(self):
         for thread in self.threads:
