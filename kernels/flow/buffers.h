@@ -208,8 +208,8 @@ DEVICE u32 slot_loss(struct buffer_slot slot, u32 now_s) {
     u32 state = buffer_state_of(slot.word);
     bool is_idle = slot_is_idle(slot, now_s);
     if (state <= BUFFER_SPARE)
-        return (state == BUFFER_SPARE) & !is_idle ? LOSES_SPARE : LOSES_NOTHING;
-    return (state == BUFFER_NEEDED) & is_idle ? LOSES_IDLE_BYTES : LOSES_TOO_MUCH;
+        return ((state == BUFFER_SPARE) & !is_idle) ? LOSES_SPARE : LOSES_NOTHING;
+    return ((state == BUFFER_NEEDED) & is_idle) ? LOSES_IDLE_BYTES : LOSES_TOO_MUCH;
 }
 
 // The best slot of a search so far, with its word.
